@@ -1,0 +1,29 @@
+"""The `npu` torch device over host memory, and the stand-in for `torch_npu`.
+
+Importing this package changes nothing, and does not import torch.
+"""
+
+from __future__ import annotations
+
+import threading
+
+from piton.npu import runtime as _runtime
+from piton.npu.runtime import Runtime, use_runtime
+
+__all__ = ["Runtime", "install", "use_runtime"]
+
+_install_lock = threading.Lock()
+_installed = False
+
+
+def install(runtime: Runtime) -> None:
+    """Adds the `npu` device to torch and makes `torch_npu` importable. Later calls do nothing."""
+    global _installed
+    with _install_lock:
+        if _installed:
+            return
+        from piton.npu import backend
+
+        _runtime.active = runtime
+        backend.register()
+        _installed = True

@@ -1,0 +1,54 @@
+"""Registers the npu device with torch, as its PrivateUse1 backend."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from piton.npu import torch_private
+
+# Their own kernels only inspect or rearrange metadata, or allocate through `empty`.
+_DEVICE_INDEPENDENT = frozenset(
+    "_assert_scalar _assert_tensor_metadata _functional_assert_scalar _has_same_storage_numel "
+    "_linalg_check_errors _pack_padded_sequence _pin_memory _resize_output _unsafe_view "
+    "as_strided_ dense_dim detach_ empty empty_like empty_permuted empty_strided is_coalesced "
+    "is_pinned is_same_size lift new_empty new_empty_strided resize_as_ sparse_dim squeeze_ t_ "
+    "transpose_ unsafe_split unsafe_split_with_sizes unsqueeze_".split()
+)
+
+
+def register() -> None:
+    torch_private.claim_backend("npu")
+    # These modules name the device as they load, which works only once it is claimed.
+    from piton.npu import autocast, host_kernel, memory_kernels, patches, whole_ops
+
+    torch_private.register_device_module("npu", _load_stand_in().npu)
+    for name in [name for name in sys.modules if name.startswith("torch_npu.npu.")]:
+        sys.modules[name.replace("torch_npu", "torch", 1)] = sys.modules[name]
+
+    torch_private.register_fallback(host_kernel.run)
+    # A composite op runs whole too: it is faster, and is reported once and under its own name.
+    kernels: dict[str, torch_private.Kernel] = {
+        overload: functools.partial(host_kernel.run_named, overload)
+        for overload in torch_private.composite_overloads()
+        if overload.partition(".")[0] not in _DEVICE_INDEPENDENT
+    }
+    for overload, kernel in (kernels | memory_kernels.KERNELS).items():
+        torch_private.register_kernel(overload, kernel)
+    whole_ops.register()
+    autocast.register()
+    patches.apply()
+
+
+def _load_stand_in() -> ModuleType:
+    """Imports our `torch_npu` folder as a top-level package, which the wheel must not ship as."""
+    spec = importlib.util.spec_from_file_location(
+        "torch_npu", Path(__file__).with_name("torch_npu") / "__init__.py"
+    )
+    assert spec is not None and spec.loader is not None
+    module = sys.modules["torch_npu"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

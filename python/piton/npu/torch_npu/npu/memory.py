@@ -1,0 +1,60 @@
+"""Memory statistics. Nothing is cached or rounded, so reserved bytes equal allocated bytes."""
+
+from __future__ import annotations
+
+from piton.npu import runtime
+from piton.npu.storage import usage
+
+from .utils import DeviceLike, check_device
+
+__all__ = [
+    "empty_cache",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_max_memory_allocated",
+    "reset_max_memory_cached",
+    "reset_peak_memory_stats",
+]
+
+
+def empty_cache() -> None:
+    """Memory goes back to the host as soon as it is freed."""
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    check_device(device)
+    return usage.current_bytes
+
+
+def max_memory_allocated(device: DeviceLike = None) -> int:
+    check_device(device)
+    return usage.peak_bytes
+
+
+def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    check_device(device)
+    usage.peak_bytes = usage.current_bytes
+
+
+def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
+    """Free and total bytes."""
+    total = runtime.active.hbm_bytes
+    return total - memory_allocated(device), total
+
+
+def memory_stats(device: DeviceLike = None) -> dict[str, int]:
+    figures = {"current": memory_allocated(device), "peak": max_memory_allocated(device)}
+    return {
+        f"{kind}_bytes.all.{moment}": nbytes
+        for kind in ("active", "allocated", "requested", "reserved")
+        for moment, nbytes in figures.items()
+    }
+
+
+memory_reserved = memory_allocated
+max_memory_reserved = max_memory_allocated
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats

@@ -1,0 +1,147 @@
+"""Finding, choosing and describing the one device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+
+from piton.npu import runtime, storage
+
+__all__ = [
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_device_capability",
+    "get_device_limit",
+    "get_device_name",
+    "get_device_properties",
+    "get_soc_version",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "set_device",
+    "synchronize",
+]
+
+DeviceLike = torch.device | str | int | None
+
+# The vendor's numbers for its chips.
+_SOC_VERSIONS = {
+    "310P1": 200,
+    "310P3": 202,
+    "910B1": 220,
+    "910B2": 221,
+    "910B2C": 222,
+    "910B3": 223,
+    "910B4": 224,
+}
+_UNKNOWN_SOC = -1
+
+
+def check_device(device: DeviceLike) -> None:
+    """Raises unless `device` names the NPU. None and negative numbers mean the current device."""
+    if device is None or (isinstance(device, int) and device < 0):
+        return
+    named = torch.device("npu", device) if isinstance(device, int) else torch.device(device)
+    if named.type != "npu":
+        raise ValueError(f"Expected a npu device, but got: {named}")
+    storage.require_device(named)
+
+
+def init() -> None:
+    """The device needs no start-up."""
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def is_bf16_supported() -> bool:
+    return not runtime.active.chip_name.startswith("310")
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: DeviceLike) -> None:
+    check_device(device)
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Every launch has finished by the time it returns, so there is nothing to wait for."""
+    check_device(device)
+
+
+class device:
+    """A context in which `device` is the current one."""
+
+    def __init__(self, device: DeviceLike) -> None:
+        check_device(device)
+        self.idx = 0
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+class device_of(device):
+    def __init__(self, obj: torch.Tensor) -> None:
+        super().__init__(None)
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int
+    cube_core_num: int
+    vector_core_num: int
+    L2_cache_size: int
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.vector_core_num
+
+
+def get_device_name(device_name: DeviceLike = None) -> str:
+    check_device(device_name)
+    return f"Ascend{runtime.active.chip_name}"
+
+
+def get_device_properties(device_name: DeviceLike = None) -> DeviceProperties:
+    chip = runtime.active
+    return DeviceProperties(
+        name=get_device_name(device_name),
+        total_memory=chip.hbm_bytes,
+        cube_core_num=chip.cube_cores,
+        vector_core_num=chip.vector_cores,
+        L2_cache_size=chip.l2_bytes,
+    )
+
+
+def get_device_limit(device: DeviceLike = None) -> dict[str, int]:
+    check_device(device)
+    chip = runtime.active
+    return {"cube_core_num": chip.cube_cores, "vector_core_num": chip.vector_cores}
+
+
+def get_device_capability(device: DeviceLike = None) -> None:
+    """An NPU has no CUDA compute capability."""
+    check_device(device)
+
+
+def get_soc_version() -> int:
+    return _SOC_VERSIONS.get(runtime.active.chip_name, _UNKNOWN_SOC)
