@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 
 import piton.npu
@@ -48,3 +50,8 @@ def runtime():
     recorder = RecordingRuntime()
     with piton.npu.use_runtime(recorder):
         yield recorder
+
+
+@pytest.fixture
+def torch_npu(runtime):
+    return importlib.import_module("torch_npu")

@@ -10,37 +10,39 @@ from types import ModuleType
 
 from piton.npu import torch_private
 
-# Their own kernels only inspect or rearrange metadata, or allocate through `empty`.
-_DEVICE_INDEPENDENT = frozenset(
-    "_assert_scalar _assert_tensor_metadata _functional_assert_scalar _has_same_storage_numel "
-    "_linalg_check_errors _pack_padded_sequence _pin_memory _resize_output _unsafe_view "
-    "as_strided_ dense_dim detach_ empty empty_like empty_permuted empty_strided is_coalesced "
-    "is_pinned is_same_size lift new_empty new_empty_strided resize_as_ sparse_dim squeeze_ t_ "
-    "transpose_ unsafe_split unsafe_split_with_sizes unsqueeze_".split()
+# Their own kernels handle only metadata, or allocate and copy through our memory kernels.
+_DEVICE_INDEPENDENT = (
+    "_assert_scalar _assert_tensor_metadata _foreach_copy_ _functional_assert_scalar "
+    "_has_same_storage_numel _linalg_check_errors _pack_padded_sequence _pin_memory "
+    "_resize_output _unsafe_view as_strided_ dense_dim detach_ empty empty_like empty_permuted "
+    "empty_strided is_coalesced is_pinned is_same_size lift new_empty new_empty_strided "
+    "resize_as_ sparse_dim squeeze_ t_ transpose_ unsafe_split unsafe_split_with_sizes unsqueeze_"
 )
 
 
 def register() -> None:
     torch_private.claim_backend("npu")
     # These modules name the device as they load, which works only once it is claimed.
-    from piton.npu import autocast, host_kernel, memory_kernels, patches, whole_ops
+    from piton.npu import autocast, host_kernel, memory_kernels, patches, rnn_cells, whole_ops
 
-    torch_private.register_device_module("npu", _load_stand_in().npu)
+    npu = _load_stand_in().npu
+    torch_private.register_device_module("npu", npu)
     for name in [name for name in sys.modules if name.startswith("torch_npu.npu.")]:
         sys.modules[name.replace("torch_npu", "torch", 1)] = sys.modules[name]
 
     torch_private.register_fallback(host_kernel.run)
     # A composite op runs whole too: it is faster, and is reported once and under its own name.
-    kernels: dict[str, torch_private.Kernel] = {
-        overload: functools.partial(host_kernel.run_named, overload)
-        for overload in torch_private.composite_overloads()
-        if overload.partition(".")[0] not in _DEVICE_INDEPENDENT
-    }
-    for overload, kernel in (kernels | memory_kernels.KERNELS).items():
-        torch_private.register_kernel(overload, kernel)
+    left_alone = set(_DEVICE_INDEPENDENT.split())
+    for overload in torch_private.composite_overloads():
+        name = overload.partition(".")[0]
+        if name not in left_alone and overload not in memory_kernels.KERNELS:
+            kernel = functools.partial(host_kernel.run_named, overload)
+            torch_private.register_kernel(overload, kernel)
+    memory_kernels.register()
+    rnn_cells.register()
     whole_ops.register()
     autocast.register()
-    patches.apply()
+    patches.apply(npu)
 
 
 def _load_stand_in() -> ModuleType:

@@ -50,7 +50,7 @@ class NpuGenerator(_TorchGenerator):
     def __reduce__(self) -> tuple[Any, ...]:
         return NpuGenerator, (), self.get_state()
 
-    def __setstate__(self, state: torch.Tensor) -> None:
+    def __setstate__(self, state: Any) -> None:
         self.set_state(state)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from piton.errors import UnsupportedError
 from piton.npu import accounting, generator, storage, torch_private, widening
 from piton.npu.storage import CPU, NPU
 
-# The argument that may stay on the CPU, whatever its rank.
+# Arguments that may stay on the CPU, whatever their rank.
 _CPU_ARGUMENTS = {
     "aten::_ctc_loss": ("input_lengths", "target_lengths"),
     "aten::_ctc_loss_backward": ("input_lengths", "target_lengths"),
@@ -21,11 +22,13 @@ _CPU_ARGUMENTS = {
     "aten::_index_put_impl": ("indices",),
     "aten::_unsafe_index": ("indices",),
     "aten::_unsafe_index_put": ("indices",),
+    "aten::copy": ("src",),
     "aten::index": ("indices",),
     "aten::index_put": ("indices",),
 }
 # How a Python number reaches the device, as in `x[0] = 1`: a transfer rather than a computation.
 _UNREPORTED = frozenset({"aten::scalar_tensor"})
+_FILLS = frozenset(f"aten::{name}_" for name in ("fill", "normal", "random", "uniform", "zero"))
 # Most CPUs multiply 16-bit floats tens of times slower than fp32, in which the Cube accumulates.
 _PRODUCTS = accounting.FLOP_COUNTERS.keys() - {"aten::scaled_dot_product_attention"}
 _HALF_FLOATS = (torch.float16, torch.bfloat16)
@@ -40,6 +43,7 @@ class _Operands:
         self.pairs: list[tuple[torch.Tensor, torch.Tensor]] = []  # (the caller's, on the CPU)
         self.written: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.read: list[torch.Tensor] = []
+        self.left_on_cpu: list[torch.Tensor] = []
 
     def to_host(self, value: Any, parameter: torch_private.Parameter, cpu_allowed: bool) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -53,6 +57,7 @@ class _Operands:
                     f"devices, npu:0 and {value.device}! (argument {parameter.name!r} of "
                     f"{self.op_name})"
                 )
+            self.left_on_cpu.append(value)
             return value
         if parameter.is_out and (self.fresh_outputs or not value.numel()):
             view = torch.empty(0, dtype=value.dtype, device=CPU)  # Resizable, unlike a view.
@@ -66,10 +71,13 @@ class _Operands:
         return view
 
     def follow_resizes(self) -> None:
+        """Gives each written tensor the shape and memory that the op left its view with."""
         for tensor, view in self.written:
             if view.untyped_storage() is not storage.host_storage(tensor.untyped_storage()):
                 storage.host_view(tensor.resize_(view.shape)).copy_(view)
-            elif view.shape != tensor.shape or view.stride() != tensor.stride():
+                continue
+            torch_private.copy_lazy_signs(view, tensor)
+            if view.shape != tensor.shape or view.stride() != tensor.stride():
                 memory, offset = tensor.untyped_storage(), int(view.storage_offset())
                 torch_private.set_storage(tensor, memory, offset, view.shape, view.stride())
 
@@ -88,6 +96,8 @@ class _Operands:
         for tensor, view in self.pairs:
             if memory is view.untyped_storage():
                 return storage.place(result, tensor.untyped_storage())
+        if any(memory is operand.untyped_storage() for operand in self.left_on_cpu):
+            result = result.clone()
         tensor = storage.adopt(result)
         self.pairs.append((tensor, result))
         created.append(result)
@@ -110,21 +120,8 @@ class HostKernel:
         self._cpu_arguments = _CPU_ARGUMENTS.get(stem, ())
         self._count_flops = accounting.FLOP_COUNTERS.get(stem)
         self._is_product = stem in _PRODUCTS
-        # These take a tensor for its shape alone, or only overwrite it.
-        self._reads_nothing = (
-            stem.endswith("_like")
-            or stem.startswith("aten::new_")
-            or (
-                self._name
-                in (
-                    "aten::fill_",
-                    "aten::zero_",
-                    "aten::normal_",
-                    "aten::uniform_",
-                    "aten::random_",
-                )
-            )
-        )
+        takes_only_shape = stem.endswith("_like") or stem.startswith("aten::new_")
+        self._reads_nothing = takes_only_shape or self._name in _FILLS
 
         self._takes_generator = "generator" in self._by_name
         self._borrows_cpu_stream = False
@@ -191,16 +188,25 @@ class HostKernel:
             kwargs["generator"] = generator.for_op(kwargs.get("generator"))
 
     def _compute(self, args: list[Any], kwargs: dict[str, Any], operands: _Operands) -> Any:
-        narrow = _shared_half_float(operands.pairs) if self._is_product else None
-        if narrow is None:
-            try:
-                return self._call(*args, **kwargs)
-            except RuntimeError as error:
-                narrow = widening.missing_dtype(error)
-                if narrow is None:
-                    raise
-        written = [view for _, view in operands.written]
-        return widening.call_widened(self._name, self._call, args, kwargs, narrow, written)
+        def widened(narrow: torch.dtype) -> Any:
+            written = [view for _, view in operands.written]
+            return widening.call_widened(self._name, self._call, args, kwargs, narrow, written)
+
+        try:
+            if self._is_product and (narrow := _shared_half_float(operands.pairs)):
+                return widened(narrow)
+            return self._call(*args, **kwargs)
+        except RuntimeError as error:
+            if "with arguments from the 'CPU' backend" in str(error):
+                raise UnsupportedError(
+                    f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
+                    "form of it has none"
+                ) from None
+            if narrow := widening.missing_dtype(error):
+                # If this fails too, the first error is the one that names the user's dtype.
+                with contextlib.suppress(NotImplementedError):
+                    return widened(narrow)
+            raise
 
 
 def _shared_half_float(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> torch.dtype | None:

@@ -48,6 +48,11 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -
     return adopt(torch.empty_strided(size, stride, dtype=options.get("dtype"), device=CPU))
 
 
+def _zeros(size: Sequence[int], **options: Any) -> torch.Tensor:
+    """Stands in for autograd's zeros without memory, of which no CPU view could be made."""
+    return adopt(torch.zeros(size, dtype=options.get("dtype"), device=CPU))
+
+
 def _resize(
     tensor: torch.Tensor, size: Sequence[int], memory_format: torch.memory_format | None = None
 ) -> torch.Tensor:
@@ -110,8 +115,10 @@ def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
 
 KERNELS: dict[str, torch_private.Kernel] = {
     **{overload: torch_private.cpu_kernel(overload) for overload in _METADATA_ONLY},
-    "_has_compatible_shallow_copy_type": _can_swap_data,
+    "_efficientzerotensor": _zeros,
     "_local_scalar_dense": lambda tensor: host_view(tensor).item(),
+    # "No" keeps nn.TransformerEncoder from its nested tensors, which the device lacks.
+    "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
     "_to_copy": _to_copy,
     "copy_": _copy,
     "empty.memory_format": _empty,
@@ -120,3 +127,9 @@ KERNELS: dict[str, torch_private.Kernel] = {
     "resize_": _resize,
     "set_": _release,
 }
+
+
+def register() -> None:
+    for overload, kernel in KERNELS.items():
+        torch_private.register_kernel(overload, kernel)
+    torch_private.register_above_autograd("_has_compatible_shallow_copy_type", _can_swap_data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ def _construct_storages_on_npu() -> None:
     """deepcopy and torch.load build storages directly, for which torch wants a C++ allocator."""
     construct = torch.UntypedStorage.__new__
 
+    @torch_private.hidden_from_dynamo
     def new(cls: type[torch.UntypedStorage], *args: Any, **kwargs: Any) -> torch.UntypedStorage:
         device = kwargs.get("device")
         if device is None or torch.device(device).type != "npu":
@@ -29,7 +31,16 @@ def _construct_storages_on_npu() -> None:
     torch.UntypedStorage.__new__ = staticmethod(new)  # type: ignore[assignment]
 
 
-def apply() -> None:
+def _answer_accelerator_memory_queries(npu: ModuleType) -> None:
+    """torch.accelerator would put these to the same missing allocator."""
+    for name in npu.memory.__all__:
+        if hasattr(torch.accelerator, name):
+            setattr(torch.accelerator, name, getattr(npu, name))
+    torch.accelerator.get_memory_info = npu.mem_get_info
+
+
+def apply(npu: ModuleType) -> None:
+    _answer_accelerator_memory_queries(npu)
     torch_private.print_through(_printable)
     _construct_storages_on_npu()
     torch.Generator = generator.Generator  # type: ignore[misc]

@@ -26,8 +26,7 @@ class Usage:
     def add(self, nbytes: int) -> None:
         with self._lock:
             self.current_bytes += nbytes
-            if self.current_bytes > self.peak_bytes:
-                self.peak_bytes = self.current_bytes
+            self.peak_bytes = max(self.peak_bytes, self.current_bytes)
 
 
 usage = Usage()
@@ -49,6 +48,7 @@ class _Allocation:
             self._nbytes = nbytes
             usage.add(nbytes)
 
+    @torch_private.hidden_from_dynamo
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._nbytes and not is_finalizing():
             usage.add(-self._nbytes)
@@ -81,7 +81,7 @@ def adopt_storage(memory: torch.UntypedStorage) -> torch.UntypedStorage:
 
 def allocate(nbytes: int) -> torch.UntypedStorage:
     require_capacity(nbytes)
-    return adopt_storage(torch.UntypedStorage(nbytes, device=CPU))
+    return adopt_storage(torch.empty(nbytes, dtype=torch.uint8, device=CPU).untyped_storage())
 
 
 def place(layout: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:

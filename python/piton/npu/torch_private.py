@@ -8,9 +8,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch.utils import backend_registration
 
 from piton.errors import Error, UnsupportedError
 
@@ -21,19 +22,26 @@ if not torch.__version__.startswith(TORCH_SERIES + "."):
         f"the npu device needs torch {TORCH_SERIES}, and this is torch {torch.__version__}"
     )
 
-_C: Any = torch._C
+_torch: Any = torch  # Private names have no dependable types.
+_C = _torch._C
 _Key = _C.DispatchKey
 _CPU_KEYS = _C.DispatchKeySet(_Key.CPU)
 _AUTOCAST_KEYS = _C.DispatchKeySet(_Key.AutocastCPU).add(_Key.AutocastPrivateUse1)
+
+_frames = _C._dynamo.eval_frame
+_SKIP_WITH_CALLEES = _frames._FrameExecStrategy(
+    _frames._FrameAction.SKIP, _frames._FrameAction.SKIP
+)
 
 NPU_DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 
 Op = Any  # An overload, such as torch.ops.aten.add.Tensor.
 Kernel = Callable[..., Any]
+F = TypeVar("F", bound=Kernel)
 
 # Registrations last only as long as their library object.
-_aten_library = torch.library.Library("aten", "IMPL")
-_fallback_library = torch.library.Library("_", "IMPL")
+_aten_library = _torch.library.Library("aten", "IMPL")
+_fallback_library = _torch.library.Library("_", "IMPL")
 
 
 @dataclass(frozen=True)
@@ -49,19 +57,14 @@ class Parameter:
 class Signature:
     name: str  # "aten::add", without the overload
     parameters: tuple[Parameter, ...]
-    returns_view: bool
-
-
-def _signature(schema: Any) -> Signature:
-    parameters = tuple(
-        Parameter(a.name, str(a.type), a.kwarg_only, a.is_write, a.is_out) for a in schema.arguments
-    )
-    returns_view = any(r.alias_info and not r.alias_info.is_write for r in schema.returns)
-    return Signature(schema.name, parameters, returns_view)
 
 
 def signature(op: Op) -> Signature:
-    return _signature(op._schema)
+    parameters = tuple(
+        Parameter(a.name, str(a.type), a.kwarg_only, a.is_write, a.is_out)
+        for a in op._schema.arguments
+    )
+    return Signature(op._schema.name, parameters)
 
 
 def aten_op(overload: str) -> Op:
@@ -72,15 +75,15 @@ def aten_op(overload: str) -> Op:
 
 def composite_overloads() -> Iterator[str]:
     """The aten ops, views aside, whose device-independent kernel would bypass a fallback."""
-    for key in ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"):
-        for qualified in _C._dispatch_get_registrations_for_dispatch_key(key):
-            namespace, _, overload = qualified.partition("::")
-            if namespace != "aten":
-                continue
-            name, _, variant = qualified.partition(".")
-            returns = _C._get_schema(name, variant).returns
-            if not any(r.alias_info and not r.alias_info.is_write for r in returns):
-                yield overload
+    registered = _C._dispatch_get_registrations_for_dispatch_key
+    keys = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    for qualified in {
+        name for key in keys for name in registered(key) if name.startswith("aten::")
+    }:
+        name, _, variant = qualified.partition(".")
+        returns = _C._get_schema(name, variant).returns
+        if not any(r.alias_info and not r.alias_info.is_write for r in returns):
+            yield qualified.removeprefix("aten::")
 
 
 def claim_backend(name: str) -> None:
@@ -88,21 +91,20 @@ def claim_backend(name: str) -> None:
     owner = _C._get_privateuse1_backend_name()
     if owner != "privateuseone":
         raise Error(f"cannot add the npu device: another extension has registered {owner!r}")
-    torch.utils.rename_privateuse1_backend(name)
+    backend_registration.rename_privateuse1_backend(name)
 
 
 def register_device_module(name: str, module: ModuleType) -> None:
-    from torch.utils import backend_registration as registration
-
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    torch._register_device_module(name, module)
-    vars(module)["_is_in_bad_fork"] = lambda: False  # Without it torch.manual_seed skips us.
-    _C._acc.register_python_privateuseone_hook(registration._DummyPrivateUse1Hook())
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    _torch._register_device_module(name, module)
+    # Without these, torch.manual_seed and activation checkpoints skip the device's generator.
+    vars(module).update(_is_in_bad_fork=lambda: False, _initialized=True)
+    _C._acc.register_python_privateuseone_hook(backend_registration._DummyPrivateUse1Hook())
     _C._acc.register_python_privateuseone_device_guard(_DeviceGuard())
     _complete_native_interfaces()
 
 
-class _DeviceGuard(_C._acc.DeviceGuard):  # type: ignore[misc]
+class _DeviceGuard(_C._acc.DeviceGuard):  # type: ignore[misc,name-defined]
     # Called from noexcept C++, so it must run no bytecode, in which Ctrl-C could raise.
     type_ = itertools.repeat(_C._autograd.DeviceType.PrivateUse1).__next__
 
@@ -116,7 +118,7 @@ _VTABLE_PREFIX = 2  # The Itanium ABI keeps an offset and the type's RTTI before
 def _complete_native_interfaces() -> None:
     """Points three virtual functions that Python cannot override at others that torch has."""
     torch_symbols = ctypes.CDLL(_C.__file__)
-    guards = (ctypes.c_void_p * (NPU_DEVICE_TYPE + 1)).in_dll(
+    guards: Any = (ctypes.c_void_p * (NPU_DEVICE_TYPE + 1)).in_dll(
         torch_symbols, "_ZN3c104impl26device_guard_impl_registryE"
     )
     cpu_guard, npu_guard = guards[int(_C._autograd.DeviceType.CPU)], guards[NPU_DEVICE_TYPE]
@@ -153,12 +155,26 @@ def _override_virtuals(instance: int, slots: int, functions: dict[int, Any]) -> 
 
 
 def register_kernel(overload: str, kernel: Kernel, key: str = "PrivateUse1") -> None:
-    # Library.impl does bookkeeping that would triple the cost of our 1400 registrations.
-    _aten_library.m.impl(overload, key, kernel, False)  # type: ignore[union-attr]
+    # Library.impl does bookkeeping that is too slow for some 1400 registrations at start-up.
+    _aten_library.m.impl(overload, key, hidden_from_dynamo(kernel), False)
+
+
+def register_above_autograd(overload: str, kernel: Kernel) -> None:
+    """For a kernel made of other ops, whose gradients autograd then derives."""
+    register_kernel(overload, kernel, "AutogradPrivateUse1")
+    register_kernel(overload, kernel)  # Inference mode skips the key above.
 
 
 def register_fallback(kernel: Kernel, key: str = "PrivateUse1") -> None:
-    _fallback_library.fallback(kernel, key)
+    _fallback_library.fallback(hidden_from_dynamo(kernel), key)
+
+
+def hidden_from_dynamo(function: F) -> F:
+    """Keeps torch.compile from compiling the device itself when it runs an op at a graph break."""
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    if code is not None:
+        _frames.set_code_exec_strategy(code, _SKIP_WITH_CALLEES)
+    return function
 
 
 def cpu_kernel(overload: str) -> Kernel:
@@ -217,6 +233,8 @@ def generator_identity(generator: torch.Generator) -> int:
 
 def print_through(readable: Callable[[torch.Tensor], torch.Tensor]) -> None:
     """Makes repr() format the values of `readable(tensor)`."""
-    printer: Any = torch._tensor_str
+    printer = _torch._tensor_str
     format_values = printer._tensor_str
-    printer._tensor_str = lambda tensor, indent: format_values(readable(tensor), indent)
+    printer._tensor_str = hidden_from_dynamo(
+        lambda tensor, indent: format_values(readable(tensor), indent)
+    )

@@ -24,8 +24,4 @@ def _run_whole_if_possible(op: torch_private.Op, /, *args: Any, **kwargs: Any) -
 def register() -> None:
     for overload in _OVERLOADS:
         kernel = functools.partial(_run_whole_if_possible, torch_private.aten_op(overload))
-        for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            torch_private.register_kernel(overload, kernel, key)
-    torch_private.register_kernel(
-        "_has_compatible_shallow_copy_type", torch.library.fallthrough_kernel, "AutogradPrivateUse1"
-    )
+        torch_private.register_above_autograd(overload, kernel)

@@ -31,25 +31,30 @@ _BY_ATEN_NAME = {
     "float8_e5m2": torch.float8_e5m2,
 }
 _MISSING_KERNEL = re.compile(
-    r"(?:not implemented for '|does not support |Unsupported dtype |implemented on the CPU for )(\w+)"
+    r"(?:not implemented for '|does not support |Unsupported dtype |on the CPU for )(\w+)"
 )
 
+
+def _names(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 # Their results are positions, counts or int64 totals, whatever the operands' dtype.
-_INT64_RESULT = frozenset(
-    "argmax argmin bincount bucketize count_nonzero cumprod cumsum nonzero prod searchsorted "
-    "sum tril_indices triu_indices".split()
+_INT64_RESULT = _names(
+    "argmax argmin bincount bucketize count_nonzero cumprod cumsum nonzero prod searchsorted sum "
+    "tril_indices triu_indices"
 )
 # uint64 has no wider type. These give the same bits on int64...
-_SIGN_BLIND = frozenset(
+_SIGN_BLIND = _names(
     "__lshift__ __ilshift__ add addcmul bitwise_and bitwise_left_shift bitwise_not bitwise_or "
     "bitwise_xor bmm count_nonzero cumprod cumsum dot flip gather index index_add index_copy "
     "index_fill index_put index_select masked_fill masked_scatter masked_select mm mul neg "
-    "nonzero prod put roll rsub scatter scatter_add sub sum take tril triu where".split()
+    "nonzero prod put roll rsub scatter scatter_add sub sum take tril triu where"
 )
 # ...and these once the top bit is flipped, which maps unsigned order onto signed order.
-_ORDER_ONLY = frozenset(
+_ORDER_ONLY = _names(
     "amax amin aminmax argmax argmin cummax cummin ge gt kthvalue le lt max maximum median min "
-    "minimum sort topk".split()
+    "minimum sort topk"
 )
 _TOP_BIT = -(2**63)
 

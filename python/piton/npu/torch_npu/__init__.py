@@ -1,6 +1,17 @@
 """Piton's stand-in for Huawei's `torch_npu`. It has that name only after `piton.install()`."""
 
-from . import npu
+from typing import NoReturn
 
-__all__ = ["npu"]
+from . import _inductor, contrib, npu, ops, profiler, utils
+from .ops import *  # noqa: F403
+
+__all__ = ["_inductor", "contrib", "npu", "profiler", "utils"]
+__all__ += ops.__all__
 __version__ = "2.10.0+piton"
+
+
+def __getattr__(name: str) -> NoReturn:
+    message = f"module 'torch_npu' has no attribute {name!r}"
+    if name.lstrip("_").startswith("npu_"):
+        message += f": Piton's stand-in has only these ops: {', '.join(ops.__all__)}"
+    raise AttributeError(message)

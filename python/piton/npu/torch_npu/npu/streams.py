@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,6 +14,9 @@ from piton.npu import runtime, torch_private
 from piton.npu.storage import NPU
 
 from .utils import DeviceLike, check_device
+
+if TYPE_CHECKING:
+    from typing import Self
 
 __all__ = [
     "Event",
@@ -65,7 +69,7 @@ class Stream(torch.Stream):
     npu_stream: int
     priority: int
 
-    def __new__(cls, device: DeviceLike = None, priority: int = 0, **options: object) -> Stream:
+    def __new__(cls, device: DeviceLike = None, priority: int = 0, **options: object) -> Self:
         check_device(device)
         handle = next(_handles)
         self = super().__new__(
@@ -75,7 +79,7 @@ class Stream(torch.Stream):
         self.priority = priority
         return self
 
-    def __enter__(self) -> Stream:
+    def __enter__(self) -> Self:
         _thread.entered.append(_thread.current)
         _thread.current = self
         return self

@@ -1,0 +1,44 @@
+"""The LSTM and GRU cells that torch expects of every accelerator, and has no CPU kernel for."""
+
+from __future__ import annotations
+
+import torch
+
+from piton.npu import torch_private
+
+
+def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    from_input: torch.Tensor,
+    from_hidden: torch.Tensor,
+    cell: torch.Tensor,
+    input_bias: torch.Tensor | None = None,
+    hidden_bias: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+def _gru_cell(
+    from_input: torch.Tensor,
+    from_hidden: torch.Tensor,
+    hidden: torch.Tensor,
+    input_bias: torch.Tensor | None = None,
+    hidden_bias: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    input_reset, input_update, input_new = _biased(from_input, input_bias).chunk(3, 1)
+    hidden_reset, hidden_update, hidden_new = _biased(from_hidden, hidden_bias).chunk(3, 1)
+    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    update = (input_update + hidden_update).sigmoid()
+    return candidate + update * (hidden - candidate), hidden.new_empty(0)
+
+
+def register() -> None:
+    # Autograd sees the steps, so the last result, a workspace for a fused backward, stays empty.
+    torch_private.register_above_autograd("_thnn_fused_lstm_cell", _lstm_cell)
+    torch_private.register_above_autograd("_thnn_fused_gru_cell", _gru_cell)

@@ -1,0 +1,1 @@
+"""Scripts import this to enable torch.compile on the NPU, which Piton sets up by itself."""

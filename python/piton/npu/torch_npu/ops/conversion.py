@@ -1,0 +1,51 @@
+"""Changes of dtype and of storage format."""
+
+from __future__ import annotations
+
+import torch
+
+from piton.errors import UnsupportedError
+
+from .fused import fused
+
+_ROW_MAJOR_FORMATS = {0: "NCHW", 2: "ND"}
+_INT8_MAX = 127
+
+
+@fused
+def npu_dtype_cast(input: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return input.to(dtype, copy=True)
+
+
+def npu_format_cast(input: torch.Tensor, acl_format: int) -> torch.Tensor:
+    # A kernel would see the reordered bytes of any other format, so ignoring it would mislead.
+    if int(acl_format) not in _ROW_MAJOR_FORMATS:
+        raise UnsupportedError(
+            f"npu_format_cast: format {acl_format} is not supported, only {_ROW_MAJOR_FORMATS}"
+        )
+    return input
+
+
+@fused
+def npu_dynamic_quant(
+    x: torch.Tensor,
+    *,
+    smooth_scales: torch.Tensor | None = None,
+    group_index: torch.Tensor | None = None,
+    dst_type: torch.dtype | None = None,
+    quant_mode: str = "pertoken",
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Symmetric int8 values, and one fp32 scale for each row."""
+    if dst_type not in (None, torch.int8) or quant_mode != "pertoken":
+        raise UnsupportedError(
+            f"npu_dynamic_quant supports int8 per token, not {dst_type} with {quant_mode!r}"
+        )
+    rows = x.float().flatten(0, -2)
+    if smooth_scales is not None:
+        if group_index is not None:  # The row at which each expert's group ends.
+            row_numbers = torch.arange(len(rows), device=x.device)
+            smooth_scales = smooth_scales[torch.bucketize(row_numbers, group_index, right=True)]
+        rows = rows * smooth_scales
+    scale = rows.abs().amax(-1, keepdim=True) / _INT8_MAX
+    values = torch.where(scale == 0, 0, rows / scale).round().to(torch.int8)
+    return values.reshape(x.shape), scale.reshape(x.shape[:-1])

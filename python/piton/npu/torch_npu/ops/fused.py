@@ -1,0 +1,47 @@
+"""Makes a function of several PyTorch ops count as one op of the vendor's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from piton.npu import accounting
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]:
+    """For a function that returns its result and the flops of its matrix products."""
+    name = f"npu::{function.__name__}"
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if torch.compiler.is_compiling():
+            return function(*args, **kwargs)[0]
+        operands = _tensors((*args, *kwargs.values()))
+        for operand in operands:
+            if operand.device.type != "npu":
+                raise RuntimeError(f"{name} takes npu tensors, but got one on {operand.device}")
+        with accounting.muted(), torch.autocast("npu", enabled=False):
+            result, flops = function(*args, **kwargs)
+        results = _tensors(result if isinstance(result, tuple) else (result,))
+        accounting.report(name, operands + results, flops)
+        return result
+
+    return call
+
+
+def fused(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def without_flops(*args: P.args, **kwargs: P.kwargs) -> tuple[R, int]:
+        return function(*args, **kwargs), 0
+
+    return fused_counting_flops(without_flops)

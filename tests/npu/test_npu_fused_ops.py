@@ -1,0 +1,78 @@
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+from piton.errors import UnsupportedError
+
+
+def npu(values, dtype=torch.float32):
+    return torch.tensor(values, dtype=dtype).npu()
+
+
+def test_rms_norm(runtime, torch_npu):
+    x, gamma = torch.randn(3, 8).half(), torch.randn(8).half()
+    y, rstd = torch_npu.npu_rms_norm(x.npu(), gamma.npu(), epsilon=1e-5)
+    torch.testing.assert_close(y.cpu(), functional.rms_norm(x, (8,), gamma, 1e-5))
+    assert (rstd.shape, rstd.dtype) == ((3, 1), torch.float32)
+    assert runtime.ops == [("npu::npu_rms_norm", 48 + 16 + 48 + 12, 0)]
+
+
+def test_add_rms_norm(torch_npu):
+    results = torch_npu.npu_add_rms_norm(npu([[1, 0]]), npu([[1, -2]]), npu([3, 5]), 0)
+    assert [result.tolist() for result in results] == [[[3, -5]], [[0.5]], [[2, -2]]]
+
+
+def test_gemma_rms_norm_adds_one_to_gamma(torch_npu):
+    assert torch_npu.npu_gemma_rms_norm(npu([2, -2]), npu([3, 5]), 0)[0].tolist() == [4, -6]
+
+
+def test_swiglu_gates_with_the_first_half(torch_npu):
+    assert torch_npu.npu_swiglu(npu([1, 3])).item() == pytest.approx(3 / (1 + math.exp(-1)))
+
+
+def test_fast_gelu_is_near_gelu(torch_npu):
+    x = torch.linspace(-5, 5, 41)
+    result = torch_npu.npu_fast_gelu(x.npu()).cpu()
+    torch.testing.assert_close(result, functional.gelu(x), atol=0.021, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"), [("half", [-3, -4, 1, 2]), ("interleave", [-2, 1, -4, 3])]
+)
+def test_rotary_mul_by_a_quarter_turn(torch_npu, mode, expected):
+    result = torch_npu.npu_rotary_mul(npu([1, 2, 3, 4]), npu([0] * 4), npu([1] * 4), mode)
+    assert result.tolist() == expected
+
+
+def test_dtype_cast(runtime, torch_npu):
+    assert torch_npu.npu_dtype_cast(npu([1.5]), torch.int32).tolist() == [1]
+    assert runtime.take_names() == ["npu::npu_dtype_cast"]
+
+
+def test_dynamic_quant(torch_npu):
+    values, scale = torch_npu.npu_dynamic_quant(npu([[254, -100, 3.2], [0, 0, 0]], torch.float16))
+    assert (values.dtype, values.tolist()) == (torch.int8, [[127, -50, 2], [0, 0, 0]])
+    assert scale.tolist() == [2, 0]
+
+
+def test_dynamic_quant_smooths_each_group(torch_npu):
+    values, _ = torch_npu.npu_dynamic_quant(
+        npu([[1, 1]] * 3),
+        smooth_scales=npu([[127, 1], [2, 127]]),
+        group_index=npu([1, 3], torch.int32),
+    )
+    assert values.tolist() == [[127, 1], [2, 127], [2, 127]]
+
+
+def test_unimplemented_options_are_refused(torch_npu):
+    with pytest.raises(UnsupportedError, match="int8"):
+        torch_npu.npu_dynamic_quant(npu([[1]]), dst_type=torch.quint4x2)
+    with pytest.raises(UnsupportedError, match="format 29"):
+        torch_npu.npu_format_cast(npu([[1]]), 29)
+
+
+def test_cpu_operands_are_refused(torch_npu):
+    with pytest.raises(RuntimeError, match="takes npu tensors"):
+        torch_npu.npu_swiglu(torch.ones(2))

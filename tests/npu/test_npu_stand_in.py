@@ -1,0 +1,122 @@
+import importlib
+import importlib.util
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import piton.npu
+
+
+@pytest.mark.parametrize(
+    "name", ["", ".npu", ".npu.utils", ".npu.amp", ".profiler", "._inductor", ".utils", ".contrib"]
+)
+def test_module_is_importable(name):
+    assert importlib.util.find_spec(f"torch_npu{name}") is not None
+    assert importlib.import_module(f"torch_npu{name}").__name__ == f"torch_npu{name}"
+
+
+def test_torch_npu_shares_its_device_module_with_torch(torch_npu):
+    assert torch_npu.npu is torch.npu
+    assert importlib.import_module("torch.npu.amp") is torch_npu.npu.amp
+
+
+def test_installing_again_changes_nothing(runtime):
+    piton.npu.install(object())
+    assert runtime.holds(torch.ones(1, device="npu"))
+
+
+def test_description_follows_the_runtime(runtime):
+    assert torch.npu.get_device_name() == "Ascend910B3"
+    runtime.chip_name, runtime.cube_cores = "910B1", 24
+    properties = torch.npu.get_device_properties(0)
+    assert (properties.name, properties.cube_core_num) == ("Ascend910B1", 24)
+
+
+def test_there_is_one_device():
+    torch.npu.utils.set_device("npu:0")
+    torch.accelerator.synchronize()
+    with torch.npu.device(0):
+        assert (torch.npu.device_count(), torch.npu.current_device()) == (1, 0)
+    with pytest.raises(RuntimeError, match="one NPU"):
+        torch.npu.set_device(1)
+
+
+def test_events_are_timed_by_the_runtime():
+    start, end = (torch.npu.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    with pytest.raises(RuntimeError, match="must be recorded"):
+        start.elapsed_time(end)
+    torch.ones(1, device="npu").neg().exp()
+    end.record()
+    assert start.elapsed_time(end) == 1.5  # The recording runtime gives each op 0.5 ms.
+
+
+def test_stream_context():
+    side = torch.npu.Stream()
+    with torch.npu.stream(side):
+        torch.ones(1, device="npu").record_stream(side)
+        assert torch.npu.current_stream() is side
+    assert torch.npu.current_stream() is torch.npu.default_stream()
+    assert side.npu_stream != torch.npu.current_stream().npu_stream
+
+
+def test_unknown_op_lists_the_known_ones(torch_npu):
+    with pytest.raises(AttributeError, match=r"npu_nonsense.*npu_fusion_attention"):
+        _ = torch_npu.npu_nonsense
+
+
+def test_profiler_runs_the_body_and_warns_once(torch_npu, tmp_path):
+    profiler = torch_npu.profiler
+    profiler._warn_once.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            with profiler.profile(
+                activities=[profiler.ProfilerActivity.NPU],
+                schedule=profiler.schedule(wait=1, warmup=0, active=2),
+                on_trace_ready=profiler.tensorboard_trace_handler(str(tmp_path)),
+                experimental_config=profiler._ExperimentalConfig(l2_cache=False),
+            ) as session:
+                session.step()
+    assert (session.step_num, session.current_action) == (1, profiler.ProfilerAction.RECORD)
+    assert ["piton profile" in str(warning.message) for warning in caught] == [True]
+    assert list(tmp_path.iterdir()) == []
+
+
+FRESH_PROCESS = """
+import importlib.util, sys
+import piton.npu
+assert "torch" not in sys.modules and importlib.util.find_spec("torch_npu") is None
+
+from conftest import RecordingRuntime
+piton.npu.install(RecordingRuntime())
+import torch
+from torch_npu.contrib import transfer_to_npu
+
+torch.cuda.set_device("cuda:0")
+layer = torch.nn.Linear(2, 2).cuda()
+x = torch.rand(2, device="cuda", generator=torch.Generator("cuda")) + torch.ones(2).to("cuda:0")
+with torch.autocast("cuda"):
+    y = layer(x)
+y.sum().backward()
+print(y.device, y.dtype, y.is_cuda, torch.cuda.is_available(), torch.cuda.get_device_name())
+"""
+
+
+def test_fresh_process_with_cuda_calls_redirected():
+    paths = [str(Path(__file__).parent), *sys.path]
+    process = subprocess.run(
+        [sys.executable, "-c", FRESH_PROCESS],
+        cwd=paths[0],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert process.returncode == 0, process.stderr
+    assert process.stdout == "npu:0 torch.float16 True True Ascend910B3\n"
