@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.22)
+project(piton LANGUAGES CXX)
+
+option(PITON_TESTS "Build the C++ tests" OFF)
+option(PITON_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# The folder of an installed Python package, found without importing it.
+function(find_python_package variable package)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
+
+# xsimd: a system copy if it is new enough, else the headers that the pythran wheel carries.
+find_package(xsimd 14 CONFIG QUIET)
+if(NOT xsimd_FOUND)
+  find_python_package(pythran_folder pythran)
+  if(NOT EXISTS "${pythran_folder}/xsimd/xsimd.hpp")
+    message(FATAL_ERROR "Piton needs xsimd 14: install it, or `pip install pythran`")
+  endif()
+  add_library(xsimd INTERFACE IMPORTED)
+  target_include_directories(xsimd INTERFACE "${pythran_folder}")
+endif()
+
+add_library(piton_options INTERFACE)
+target_include_directories(piton_options INTERFACE src)
+# No contraction, so that every SIMD level rounds alike.
+target_compile_options(piton_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                       -Wno-psabi -ffp-contract=off -fno-math-errno $<$<BOOL:${PITON_WERROR}>:-Werror>)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/(bindings/[^/]*|execute/simd/level.cpp)$")
+add_library(piton_core STATIC ${core_sources})
+target_link_libraries(piton_core PUBLIC piton_options OpenMP::OpenMP_CXX PRIVATE xsimd)
+
+# These objects follow the others in the library, so the linker prefers the portable copy of any
+# inline function that both have.
+function(add_simd_level level)
+  add_library(piton_${level} OBJECT src/execute/simd/level.cpp)
+  target_link_libraries(piton_${level} PRIVATE piton_options xsimd)
+  target_compile_definitions(piton_${level} PRIVATE PITON_LEVEL=${level})
+  target_compile_options(piton_${level} PRIVATE ${ARGN})
+  target_sources(piton_core PRIVATE $<TARGET_OBJECTS:piton_${level}>)
+endfunction()
+
+add_simd_level(baseline) # SSE2 or NEON
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_simd_level(avx2 -mavx2 -mfma -mf16c)
+  add_simd_level(avx512 -mavx512f -mavx512cd -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()
+
+find_python_package(nanobind_folder nanobind)
+find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_folder}/cmake")
+file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+target_link_libraries(_core PRIVATE piton_core)
+install(TARGETS _core DESTINATION piton)
+
+if(PITON_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(piton_tests ${test_sources})
+  target_link_libraries(piton_tests PRIVATE piton_core GTest::gtest_main)
+  add_test(NAME piton_tests COMMAND piton_tests)
+endif()

@@ -1,0 +1,18 @@
+// Checks the invariants of the tile IR, and so states them:
+//  - a value is defined before it is used, in the same block or an enclosing one;
+//  - an op has the operands, attributes, results and regions that its row in opcode.h gives;
+//  - extents are positive, and a tile has at most kMaxRank axes and kMaxTileElements elements;
+//  - the operands of an elementwise op share a type that the op accepts, and broadcast to its
+//  result;
+//  - views keep the element type, and their shapes and axes fit their source;
+//  - what flows into a result of a control op has that result's type.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace piton::ir {
+
+// Throws Fault::Invalid for the first op at fault.
+void verify(const Function& function);
+
+}  // namespace piton::ir
