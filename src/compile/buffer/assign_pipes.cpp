@@ -1,0 +1,137 @@
+#include "compile/buffer/assign_pipes.h"
+
+#include "base/text.h"
+#include "compile/buffer/vector_steps.h"
+
+namespace piton::compile {
+namespace {
+
+using namespace program;
+
+void run_on(Instr& instr, Unit unit) {
+  instr.pipe = unit.pipe;
+  instr.cores = 1U << unit.core;
+}
+
+const char* scalar_step(const Instr& instr) {
+  using enum MathOp;
+  const MathOp op = instr.math;
+  if (op == Div || op == DivS || op == DivU || op == RemS || op == RemU || op == Sqrt)
+    return "scalar_divide";
+  if (!is_float(instr.ins.back().dtype) && !is_float(instr.out.dtype)) return "scalar_integer";
+  const bool is_native =
+      info(op).domain != MathDomain::Float || op == MinNum || op == MaxNum || op == Fma;
+  return is_native ? "scalar_float" : "scalar_function";
+}
+
+void assign_transfer(const Program& program, Instr& instr, const Chip& chip) {
+  const Transfer transfer(instr);
+  if (!transfer.tile().is_view()) {
+    instr.steps = {{"scalar_gm_load"}};
+    return;
+  }
+  const Space space = program.space_of(transfer.tile());
+  const bool loads = instr.op == Op::Load;
+  run_on(instr, chip.route(loads ? Space::GM : space, loads ? space : Space::GM, instr.loc).unit);
+  if (instr.op == Op::Atomic) {
+    const bool has_mode =
+        instr.math == MathOp::Add || instr.math == MathOp::Min || instr.math == MathOp::Max;
+    const bool in_dma = has_mode && instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) &&
+                        instr.gm.dtype != DType::I64 && !instr.out;
+    instr.steps.push_back({in_dma ? "atomic" : "atomic_in_software"});
+  }
+  // The chip loops over the irregular axes, and moves the rest by DMA if it makes whole blocks.
+  int64_t per_piece = 1;
+  int64_t trailing = 1;
+  bool is_irregular = false;
+  for (size_t axis = 0; axis < transfer.rank(); ++axis) {
+    const int64_t extent = transfer.tile().shape[axis];
+    is_irregular |= transfer.is_irregular(axis);
+    trailing = transfer.is_irregular(axis) ? 1 : trailing * extent;
+    per_piece *= transfer.is_irregular(axis) ? 1 : extent;
+  }
+  if (!is_irregular) return;
+  if (trailing * byte_size(instr.gm.dtype) % chip.block_bytes == 0) {
+    instr.steps.push_back({"gather_row"});
+  } else {
+    instr.steps.push_back({loads ? "gather_element" : "scatter_element", 1, per_piece});
+    if (loads) instr.pipe = Pipe::Scalar;
+  }
+}
+
+void assign_mmad(Instr& instr, const Chip& chip) {
+  const Operand& a = instr.ins[0];
+  const int64_t fractals = ceil_div(instr.out.shape[0], chip.fractal_rows) *
+                           ceil_div(instr.out.shape[1], chip.fractal_rows) *
+                           ceil_div(a.shape[1] * byte_size(a.dtype), chip.fractal_row_bytes);
+  run_on(instr, chip.unit_of(Pipe::Cube));
+  instr.steps = {{cat("mmad_", instr.attrs[0] != 0 ? "hf32" : name(a.dtype)), 1, fractals}};
+}
+
+void assign_on_ub(Program& program, Instr& instr, const Chip& chip) {
+  Lowering lowering = vector_steps(instr, chip);
+  run_on(instr, {chip.unit_of(Pipe::Vector).core, lowering.pipe});
+  instr.steps = std::move(lowering.steps);
+  instr.estimated = lowering.estimated;
+  if (lowering.scratch_bytes == 0) return;
+  instr.scratch = static_cast<int>(program.buffers.size());
+  const std::string_view user = instr.op == Op::Math ? name(instr.math) : name(instr.op);
+  program.buffers.push_back(
+      {Space::UB, lowering.scratch_bytes, cat("temporary of ", user), instr.loc});
+}
+
+void assign_copy(Program& program, Instr& instr, const Chip& chip) {
+  const Space to = program.space_of(instr.out);
+  const Space from = instr.ins[0].is_view() ? program.space_of(instr.ins[0]) : to;
+  if (to == Space::UB && from == Space::UB) return assign_on_ub(program, instr, chip);
+  if (to == Space::L0C && (instr.ins[0].is_register() || from == Space::BT)) {
+    run_on(instr, chip.unit_of(Pipe::Cube));
+    instr.steps = {{"mmad_start"}};
+  } else if (to == Space::L1 && instr.ins[0].is_register()) {
+    run_on(instr, chip.route(Space::GM, to, instr.loc).unit);
+    instr.steps = {
+        {"fill_l1", 1, ceil_div(program.buffers[instr.out.buffer].bytes, chip.repeat_bytes)}};
+  } else {
+    run_on(instr, chip.route(from, to, instr.loc).unit);
+  }
+}
+
+void assign(Program& program, Instr& instr, const Chip& chip) {
+  switch (instr.op) {
+    case Op::Load:
+    case Op::Store:
+    case Op::Atomic: return assign_transfer(program, instr, chip);
+    case Op::Copy: return assign_copy(program, instr, chip);
+    case Op::Mmad: return assign_mmad(instr, chip);
+    case Op::SetFlag: return run_on(instr, program.flags[instr.attrs[0]].from);
+    case Op::WaitFlag: return run_on(instr, program.flags[instr.attrs[0]].to);
+    case Op::Rotate: return run_on(instr, {chip.unit_of(Pipe::Cube).core, Pipe::Scalar});
+    case Op::Read:
+      instr.steps = {{"scalar_ub_access"}};
+      return run_on(instr, {chip.unit_of(Pipe::Vector).core, Pipe::Scalar});
+    case Op::Print:
+    case Op::Assert:
+      instr.steps = {{instr.op == Op::Print ? "scalar_print" : "scalar_integer", 1,
+                      element_count(instr.ins[0].shape)}};
+      if (instr.ins[0].is_view()) run_on(instr, {chip.unit_of(Pipe::Vector).core, Pipe::Scalar});
+      return;
+    case Op::If:
+    case Op::Else:
+    case Op::EndLoop: instr.steps = {{"scalar_branch"}}; return;
+    case Op::Loop:
+    case Op::EndIf:
+    case Op::Declare:
+    case Op::Barrier: return;
+    default:
+      if (instr.out.is_view()) return assign_on_ub(program, instr, chip);
+      instr.steps = {{scalar_step(instr)}};
+  }
+}
+
+}  // namespace
+
+void assign_pipes(Program& program, const Chip& chip) {
+  for (Instr& instr : program.code) assign(program, instr, chip);
+}
+
+}  // namespace piton::compile

@@ -1,0 +1,377 @@
+#include "compile/buffer/bufferize.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compile/buffer/emitter.h"
+#include "compile/buffer/matmul.h"
+#include "ir/dma.h"
+#include "ir/origins.h"
+
+namespace piton::compile {
+namespace {
+
+using ir::Opcode;
+using ir::Value;
+using ir::Values;
+using program::Instr;
+using program::kNone;
+using program::Op;
+using program::Operand;
+using Operands = std::vector<Operand>;
+
+// A tile is a view; or a register, if it repeats a scalar; or absent, if it is undefined.
+class Bufferizer {
+ public:
+  Bufferizer(const ir::Function& function, const Chip& chip)
+      : function_(function),
+        chip_(chip),
+        out_(program_),
+        matmul_(out_, chip),
+        operands_(function),
+        uses_(ir::count_uses(function)),
+        origins_(ir::pointer_origins(function)) {}
+
+  program::Program run() {
+    program_.name = function_.name;
+    program_.loc = function_.loc;
+    program_.registers.assign(program::kFirstParam, {DType::I32});
+    for (size_t i = 0; i < function_.params.size(); ++i) {
+      const Value param = function_.body.args[i];
+      program_.params.push_back({function_.params[i].name, function_.params[i].is_pointer});
+      operands_[param] = program_.add_register(type(param).dtype);
+    }
+    lower_block(function_.body);
+    return std::move(program_);
+  }
+
+ private:
+  const ir::Type& type(Value value) const { return function_.type(value); }
+
+  Operand storage_for(Value value) {
+    const ir::Type& of = type(value);
+    if (of.is_scalar()) return program_.add_register(of.dtype);
+    Operand view = out_.buffer(of.space, of.dtype, of.shape);
+    int64_t& bytes = program_.buffers[view.buffer].bytes;
+    if (of.space == Space::L1) bytes = fractal_bytes(chip_, of.dtype, of.shape);
+    if (of.space == Space::L0C)
+      bytes = fractal_bytes(chip_, DType::F16, of.shape) * byte_size(of.dtype) / 2;
+    return view;
+  }
+
+  Operand copy_of(Value value) {
+    Operand copy = storage_for(value);
+    out_.assign(copy, operands_[value]);
+    return copy;
+  }
+
+  Operand get(Value value) {
+    if (!value) return {};
+    return operands_[value] ? operands_[value] : copy_of(value);
+  }
+
+  Operands get_all(const Values& values, size_t first = 0) {
+    Operands operands;
+    for (size_t i = first; i < values.size(); ++i) operands.push_back(get(values[i]));
+    return operands;
+  }
+
+  // A view in which every element is stored.
+  Operand stored(Value value) {
+    const Operand& view = operands_[value];
+    bool repeats = !view.is_view();
+    for (size_t axis = 0; axis < view.shape.size(); ++axis)
+      repeats |= view.strides[axis] == 0 && view.shape[axis] > 1;
+    return repeats ? copy_of(value) : view;
+  }
+
+  Operand dense(Value value) {
+    if (!value) return {};
+    return operands_[value].is_view() && operands_[value].is_dense() ? operands_[value]
+                                                                     : copy_of(value);
+  }
+
+  void lower_block(const ir::Block& block) {
+    for (const ir::Op* op : block.ops) {
+      out_.loc = op->loc;
+      if (!op->regions.empty()) {
+        lower_control(*op);
+      } else if (op->results.empty()) {
+        lower(*op);
+      } else {
+        operands_[op->result()] = lower(*op);
+      }
+    }
+  }
+
+  // All at once: a source that lives in one of the targets is saved first.
+  void assign_all(const Operands& targets, const Values& values) {
+    Operands sources;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Operand& from = operands_[values[i]];
+      const auto overwrites = [&](const Operand& to) {
+        return to.is_view() ? to.buffer == from.buffer : to.reg == from.reg;
+      };
+      const bool at_risk = from != targets[i] && std::ranges::any_of(targets, overwrites);
+      sources.push_back(at_risk ? copy_of(values[i]) : from);
+    }
+    for (size_t i = 0; i < values.size(); ++i) out_.assign(targets[i], sources[i]);
+  }
+
+  void lower_region(const ir::Op& op, const ir::Block& region, const Operands& results) {
+    lower_block(region);
+    out_.loc = op.loc;
+    if (region.condition && function_.def(region.condition) == nullptr) {
+      operands_[region.condition] =
+          copy_of(region.condition);  // it may be carried, and change below
+    }
+    assign_all(results, region.yields);
+  }
+
+  void lower_control(const ir::Op& op) {
+    Operands results;
+    for (const Value result : op.results)
+      results.push_back(operands_[result] = storage_for(result));
+    const Values carried = op.carried();
+    for (size_t i = 0; i < carried.size(); ++i) operands_[carried[i]] = results[i];
+    if (op.opcode == Opcode::If) {
+      out_.emit(Op::If, {}, {get(op.operands[0])});
+      lower_region(op, op.regions[0], results);
+      out_.emit(Op::Else);
+      lower_region(op, op.regions[1], results);
+      if (program_.code.back().op == Op::Else) program_.code.pop_back();
+      out_.emit(Op::EndIf);
+      return;
+    }
+    assign_all(results, op.inits());
+    if (op.opcode == Opcode::For) return lower_for(op, results);
+    out_.emit(Op::Loop, {}, {}, {0});
+    lower_region(op, op.regions[0], results);
+    out_.emit(Op::EndLoop, {}, {get(op.regions[0].condition)});
+  }
+
+  void lower_for(const ir::Op& op, const Operands& results) {
+    const Operand stop = get(op.operands[1]);
+    const Operand step = get(op.operands[2]);
+    const Operand counter = operands_[op.regions[0].args[0]] = copy_of(op.operands[0]);
+    const auto test = [&](MathOp how, const Operand& a, const Operand& b) {
+      return out_.scalar(how, DType::Bool, {a, b});
+    };
+    const Operand zero = out_.constant(step.dtype, 0);
+    const bool rises = program_.constant(step).value_or(0) > 0 ||
+                       function_.def(op.operands[2], Opcode::NumPrograms) != nullptr;
+    if (!rises)
+      out_.emit(Op::Assert, {}, {test(MathOp::Ne, step, zero)}).text =
+          "the step of a loop must not be zero";
+    const Operand upwards = rises ? Operand{} : test(MathOp::Gt, step, zero);
+    const auto goes_on = [&] {
+      Operand below = test(MathOp::Lt, counter, stop);
+      if (rises) return below;
+      return out_.scalar(MathOp::Select, DType::Bool,
+                         {upwards, below, test(MathOp::Gt, counter, stop)});
+    };
+    const auto first = function_.constant(op.operands[0]);
+    const bool surely_runs = rises && first && first < program_.constant(stop);
+
+    if (!surely_runs) out_.emit(Op::If, {}, {goes_on()});
+    out_.emit(Op::Loop, {}, {}, op.attrs);
+    lower_region(op, op.regions[0], results);
+    out_.emit(Op::Math, counter, {counter, step}).math = MathOp::Add;
+    out_.emit(Op::EndLoop, {}, {goes_on()});
+    if (!surely_runs) out_.emit(Op::EndIf);
+  }
+
+  // The real compiler fills the whole buffer first, but only when the bounds cut the tile.
+  void pad_if_cut(const ir::Dma& dma, const Operand& tile) {
+    bool always = false;
+    Operand cut;
+    const auto note = [&](MathOp beyond, Value bound, int64_t limit) {
+      if (const auto known = function_.constant(bound)) {
+        always |= beyond == MathOp::Gt ? *known > limit : *known < limit;
+        return;
+      }
+      const Operand cuts = out_.scalar(beyond, DType::Bool, {get(bound), out_.i64(limit)});
+      cut = cut ? out_.scalar(MathOp::Or, DType::Bool, {cut, cuts}) : cuts;
+    };
+    for (size_t axis = 0; axis < dma.axes.size(); ++axis) {
+      note(MathOp::Gt, dma.axes[axis].begin, 0);
+      note(MathOp::Lt, dma.axes[axis].end, tile.shape[axis]);
+    }
+    if (!always && !cut) return;
+    if (!always) out_.emit(Op::If, {}, {cut});
+    out_.emit(Op::Copy, tile, {get(dma.value)}, {0}).pads = true;
+    if (!always) out_.emit(Op::EndIf);
+  }
+
+  Operand lower_transfer(const ir::Op& op) {
+    using program::Transfer;
+    const ir::Dma dma = ir::Dma::of(function_, op);
+    const ir::Type& moved = type(ir::Dma::tile_of(op));
+    const bool loads = op.opcode == Opcode::DmaLoad;
+    Operands ins;
+    for (const Value operand : op.operands) {
+      const bool is_sent = !loads && ins.size() == Transfer::kValue;
+      ins.push_back(ins.size() == Transfer::kExpected ? dense(operand)
+                    : is_sent                         ? stored(operand)
+                                                      : Emitter::spread(get(operand), moved.shape));
+    }
+    const bool returns = loads || (op.opcode == Opcode::DmaAtomic && uses_[op.result()] > 0);
+    Operand result = returns ? storage_for(op.result()) : Operand{};
+    if (result.is_view()) out_.define(Op::Declare, result);
+    if (loads && dma.value) pad_if_cut(dma, result);
+    if (loads) ins[Transfer::kValue] = {};
+
+    const bool stores = op.opcode == Opcode::DmaStore;
+    Instr& instr = out_.emit(loads ? Op::Load : stores ? Op::Store : Op::Atomic, result, ins);
+    instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
+                std::max(origins_[dma.base], kNone), loads && op.attrs[0] != 0,
+                loads && op.attrs[1] != 0};
+    instr.attrs = {loads ? static_cast<int64_t>(!dma.value) : op.attrs[1]};
+    if (!loads && !stores) instr.math = op.math();
+    return result;
+  }
+
+  Operand lower_math(const ir::Op& op) {
+    Operands ins = get_all(op.operands);
+    for (Operand& in : ins) in = Emitter::spread(in, type(op.result()).shape);
+    Operand result = storage_for(op.result());
+    out_.define(Op::Math, result, ins).math = op.math();
+    return result;
+  }
+
+  // Vector instructions need their last axis contiguous, so such a view is copied.
+  Operand usable(const ir::Op& op, const Operand& view) {
+    const Shape strides =
+        across_units<int64_t>(view.strides, view.shape, without_units(view.shape), 0);
+    const bool contiguous = strides.empty() || strides.back() == 1 || strides.back() == 0;
+    if (contiguous || type(op.result()).space != Space::UB) return view;
+    operands_[op.result()] = view;
+    return copy_of(op.result());
+  }
+
+  Operand lower_view(const ir::Op& op) {
+    const ir::Type& to = type(op.result());
+    Operand view = get(op.operands[0]);
+    view.dtype = to.dtype;
+    if (!view.is_view()) return view;
+    switch (op.opcode) {
+      case Opcode::Broadcast: return Emitter::spread(view, to.shape);
+      case Opcode::Slice:
+        return usable(op, out_.part(view, get_all(op.operands, 1), to.shape, op.attrs));
+      case Opcode::Transpose: view.strides = permuted(view.strides, op.attrs); break;
+      case Opcode::Reshape:
+        if (without_units(view.shape) == without_units(to.shape)) {
+          view.strides = across_units<int64_t>(view.strides, view.shape, to.shape, 1);
+        } else {
+          view = dense(op.operands[0]);
+          view.strides = dense_strides(to.shape);
+        }
+        break;
+      default: break;
+    }
+    view.shape = to.shape;
+    return usable(op, view);
+  }
+
+  Operand lower_insert(const ir::Op& op) {
+    const Value part = op.operands[1];
+    const Operand from = type(op.result()).space == Space::UB ? get(part) : stored(part);
+    Operand whole = copy_of(op.operands[0]);
+    out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs),
+              {from}, {0});
+    return whole;
+  }
+
+  Operand lower_extract(const ir::Op& op) {
+    Operand tile = get(op.operands[0]);
+    if (tile.is_register()) return tile;
+    const Shape ones(tile.shape.size(), 1);
+    Operand result = storage_for(op.result());
+    out_.emit(Op::Read, result, {out_.part(tile, get_all(op.operands, 1), ones, ones)});
+    return result;
+  }
+
+  Operand lower_dot(const ir::Op& op) {
+    const Value start = op.operands[2];
+    Operand sum = start ? copy_of(start) : storage_for(op.result());
+    matmul_.emit(sum, get(op.operands[0]), get(op.operands[1]), static_cast<bool>(start),
+                 op.attrs[0] != 0);
+    return sum;
+  }
+
+  // An op on dense tiles; a combiner, where it has one, is its first attribute.
+  Operand lower_dense(Op kind, const ir::Op& op) {
+    Operands ins;
+    for (const Value operand : op.operands) ins.push_back(dense(operand));
+    Operand result = storage_for(op.result());
+    const bool combines = ir::attr_kind(op.opcode, 0) == 'm';
+    Instr& instr =
+        out_.define(kind, result, ins, {op.attrs.begin() + (combines ? 1 : 0), op.attrs.end()});
+    if (combines) instr.math = op.math();
+    return result;
+  }
+
+  Operand lower_debug(Op kind, const ir::Op& op) {
+    const Value value = op.operands[0];
+    out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)}, op.attrs)
+        .text = op.text;
+    return {};
+  }
+
+  Operand lower(const ir::Op& op) {
+    using enum Opcode;
+    switch (op.opcode) {
+      case Const: return out_.constant(type(op.result()).dtype, op.attrs[0]);
+      case Undef: return {};
+      case ProgramId: return {DType::I32, program::kProgramId + static_cast<int>(op.attrs[0])};
+      case NumPrograms: return {DType::I32, program::kNumPrograms + static_cast<int>(op.attrs[0])};
+      case SubCore:
+        program_.vector_cores = chip_.cores[chip_.unit_of(Pipe::Vector).core].per_group;
+        return {DType::I32, program::kSubCore};
+      case Math: return lower_math(op);
+      case Bitcast:
+      case Broadcast:
+      case Reshape:
+      case Transpose:
+      case Slice: return lower_view(op);
+      case Insert: return lower_insert(op);
+      case Extract: return lower_extract(op);
+      case Iota: return lower_dense(Op::Iota, op);
+      case Reduce: return lower_dense(Op::Reduce, op);
+      case ArgReduce: return lower_dense(Op::ArgReduce, op);
+      case Scan: return lower_dense(Op::Scan, op);
+      case Sort: return lower_dense(Op::Sort, op);
+      case Gather: return lower_dense(Op::Gather, op);
+      case Histogram: return lower_dense(Op::Histogram, op);
+      case Dot: return lower_dot(op);
+      case Move: {
+        const Operand from = stored(op.operands[0]);
+        return out_.define(Op::Copy, storage_for(op.result()), {from}, op.attrs).out;
+      }
+      case DmaLoad:
+      case DmaStore:
+      case DmaAtomic: return lower_transfer(op);
+      case Barrier: out_.emit(Op::Barrier); return {};
+      case Print: return lower_debug(Op::Print, op);
+      case Assert: return lower_debug(Op::Assert, op);
+      default: fail(Fault::Internal, op.loc, ir::info(op.opcode).name, " should have been lowered");
+    }
+  }
+
+  const ir::Function& function_;
+  const Chip& chip_;
+  program::Program program_;
+  Emitter out_;
+  Matmul matmul_;
+  ir::ValueMap<Operand> operands_;
+  ir::ValueMap<int> uses_;
+  ir::ValueMap<int> origins_;
+};
+
+}  // namespace
+
+program::Program bufferize(const ir::Function& function, const Chip& chip) {
+  return Bufferizer(function, chip).run();
+}
+
+}  // namespace piton::compile

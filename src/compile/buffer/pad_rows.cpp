@@ -1,0 +1,71 @@
+#include "compile/buffer/pad_rows.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "program/loops.h"
+
+namespace piton::compile {
+namespace {
+
+using namespace program;
+
+// The rows that an instruction works in, or 0 if it runs straight through.
+int64_t row_length(const Program& program, const Instr& instr) {
+  if (instr.op == Op::Math || instr.op == Op::Copy) {
+    const std::vector<LoopLevel> loops = joint_loops(instr);
+    return loops.size() > 1 ? loops.back().extent : 0;
+  }
+  if (instr.op == Op::Reduce || instr.op == Op::ArgReduce || instr.op == Op::Scan) {
+    const AxisSplit split = split_at(instr.ins[0].shape, instr.attrs[0]);
+    return split.inner > 1 ? split.inner : split.length;
+  }
+  if (!instr.is_transfer()) return 0;
+  const Transfer transfer(instr);
+  int64_t run = 1;
+  for (size_t axis = transfer.rank(); axis-- > 0;) {
+    const int64_t extent = transfer.tile().shape[axis];
+    // A stride that is known only at run time may be anything, so the chip plans for rows.
+    if (extent > 1 && run > 1 &&
+        program.constant(transfer.stride(axis)) != run * byte_size(instr.gm.dtype))
+      return run;
+    run *= extent;
+    if (run > 1 && program.constant(transfer.end(axis)) != extent) return run;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void pad_rows(Program& program, const Chip& chip) {
+  std::vector<int64_t> rows_of(program.buffers.size());
+  bool changed = true;
+  const auto pad = [&](const Operand& view, int64_t row) {
+    if (!view.is_view() || row == 0 || rows_of[view.buffer] != 0 || !view.is_dense()) return;
+    Buffer& buffer = program.buffers[view.buffer];
+    const int64_t elements = element_count(view.shape);
+    if (buffer.space != Space::UB || elements <= row || elements % row != 0) return;
+    const int64_t row_bytes = round_up(ceil_div(row * bits(view.dtype), 8), chip.block_bytes);
+    buffer.bytes = std::max(buffer.bytes, elements / row * row_bytes);
+    rows_of[view.buffer] = row;
+    changed = true;
+  };
+  while (std::exchange(changed, false)) {
+    for (const Instr& instr : program.code) {
+      int64_t row = row_length(program, instr);
+      if (instr.is_transfer()) {
+        pad(Transfer(instr).tile(), row);
+        continue;
+      }
+      if (instr.op == Op::Math && instr.out.is_view() && row == 0) {
+        row = rows_of[instr.out.buffer];
+        for (const Operand& in : instr.ins)
+          row = std::max(row, in.is_view() ? rows_of[in.buffer] : 0);
+      }
+      if (instr.op != Op::Reduce && instr.op != Op::ArgReduce) pad(instr.out, row);
+      for (const Operand& in : instr.ins) pad(in, row);
+    }
+  }
+}
+
+}  // namespace piton::compile

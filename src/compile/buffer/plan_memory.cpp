@@ -1,0 +1,175 @@
+#include "compile/buffer/plan_memory.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "compile/buffer/liveness.h"
+
+namespace piton::compile {
+namespace {
+
+using namespace program;
+
+enum class Sharing { WithinOnePipe, AcrossLoops, Anywhere };
+
+struct Usage {
+  Life life;
+  Life loops;  // the outermost loops that use the buffer
+  unsigned pipes = 0;
+  bool is_transferred = false;
+};
+
+// One copy of a buffer.
+struct Slot {
+  int buffer;
+  int64_t bytes;
+  int64_t address = 0;
+};
+
+std::vector<Usage> find_usage(const Program& program) {
+  std::vector<Usage> usage;
+  for (Life& life : buffer_lives(program, false)) usage.push_back({std::move(life), {}});
+  int depth = 0;
+  int loop = 0;
+  for (const Instr& instr : program.code) {
+    if (instr.op == Op::Loop && depth++ == 0) ++loop;
+    if (instr.op == Op::EndLoop) --depth;
+    if (instr.op == Op::Declare) continue;
+    for_each_buffer(instr, [&](int buffer) {
+      usage[buffer].pipes |= 1U << index_of(instr.pipe);
+      usage[buffer].is_transferred |= program.touches_gm(instr);
+      if (depth > 0) usage[buffer].loops.add({2 * loop, 2 * loop});
+    });
+  }
+  return usage;
+}
+
+class Planner {
+ public:
+  Planner(Program& program, const std::vector<Usage>& usage, Space space, Memory memory)
+      : program_(program), usage_(usage), space_(space), memory_(memory) {
+    for (int buffer = 0; buffer < std::ssize(usage); ++buffer) {
+      const Buffer& about = program.buffers[buffer];
+      if (about.space != space || usage[buffer].life.empty()) continue;
+      slots_.insert(slots_.end(), about.copies, {buffer, round_up(about.bytes, memory.alignment)});
+    }
+  }
+
+  void run() {
+    int64_t total = 0;
+    for (Slot& slot : slots_) slot.address = std::exchange(total, total + slot.bytes);
+    if (is_on_chip(space_) && total > memory_.bytes) share();
+    for (const Slot& slot : slots_) program_.buffers[slot.buffer].addresses.push_back(slot.address);
+  }
+
+ private:
+  bool must_not_overlap(int a, int b, Sharing sharing) const {
+    const Usage& one = usage_[a];
+    const Usage& other = usage_[b];
+    if (a == b || one.life.overlaps(other.life)) return true;
+    if (sharing == Sharing::Anywhere || std::has_single_bit(one.pipes | other.pipes)) return false;
+    return sharing == Sharing::WithinOnePipe || one.loops.overlaps(other.loops);
+  }
+
+  int64_t lowest_fit(size_t index, Sharing sharing) const {
+    std::vector<std::pair<int64_t, int64_t>> taken;
+    for (size_t i = 0; i < index; ++i) {
+      if (must_not_overlap(slots_[index].buffer, slots_[i].buffer, sharing)) {
+        taken.emplace_back(slots_[i].address, slots_[i].address + slots_[i].bytes);
+      }
+    }
+    std::ranges::sort(taken);
+    int64_t address = 0;
+    for (const auto& [begin, end] : taken) {
+      if (address + slots_[index].bytes <= begin) break;
+      address = std::max(address, end);
+    }
+    return address;
+  }
+
+  // Places the slots in order of `rank`, and returns the bytes that this takes.
+  template <class Rank>
+  int64_t place(Sharing mildest, const Rank& rank) {
+    std::ranges::stable_sort(slots_, {}, rank);
+    int64_t peak = 0;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      for (const Sharing sharing :
+           {Sharing::WithinOnePipe, Sharing::AcrossLoops, Sharing::Anywhere}) {
+        if (sharing < mildest) continue;
+        slots_[i].address = lowest_fit(i, sharing);
+        if (slots_[i].address + slots_[i].bytes <= memory_.bytes) break;
+      }
+      peak = std::max(peak, slots_[i].address + slots_[i].bytes);
+    }
+    return peak;
+  }
+
+  void share() {
+    const auto transfers_first = [&](const Slot& slot) {
+      return std::pair(!usage_[slot.buffer].is_transferred, -slot.bytes);
+    };
+    const auto largest_first = [](const Slot& slot) { return -slot.bytes; };
+    const auto longest_lived_first = [&](const Slot& slot) {
+      const auto& spans = usage_[slot.buffer].life.spans();
+      return spans.front().first - spans.back().last;
+    };
+    int64_t needed = std::numeric_limits<int64_t>::max();
+    const auto fits = [&](Sharing mildest, const auto& rank) {
+      needed = std::min(needed, place(mildest, rank));
+      return needed <= memory_.bytes;
+    };
+    if (fits(Sharing::WithinOnePipe, transfers_first) ||
+        fits(Sharing::AcrossLoops, transfers_first) || fits(Sharing::Anywhere, largest_first) ||
+        fits(Sharing::Anywhere, longest_lived_first)) {
+      return;
+    }
+    report_overflow(needed);
+  }
+
+  [[noreturn]] void report_overflow(int64_t needed) const {
+    std::map<int, int64_t> changes;
+    for (const Slot& slot : slots_) {
+      for (const Life::Span span : usage_[slot.buffer].life.spans()) {
+        changes[span.first] += slot.bytes;
+        changes[span.last + 1] -= slot.bytes;
+      }
+    }
+    int64_t live = 0;
+    for (auto& [time, bytes] : changes) bytes = live += bytes;
+    const int fullest = std::ranges::max_element(changes, {}, [](const auto& entry) {
+                          return entry.second;
+                        })->first;
+
+    std::vector<LiveTile> tiles;
+    for (int buffer = 0; buffer < std::ssize(usage_); ++buffer) {
+      const Buffer& about = program_.buffers[buffer];
+      if (about.space != space_ || !usage_[buffer].life.contains(fullest)) continue;
+      tiles.push_back({about.what, about.loc,
+                       round_up(about.bytes, memory_.alignment) * about.copies, about.copies});
+    }
+    std::ranges::stable_sort(tiles, std::greater<>(), &LiveTile::bytes);
+    throw Overflow(tiles.front().loc, std::string(name(space_)), needed, memory_.bytes, tiles);
+  }
+
+  Program& program_;
+  const std::vector<Usage>& usage_;
+  Space space_;
+  Memory memory_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+void plan_memory(Program& program, const Chip& chip) {
+  using enum Space;
+  const std::vector<Usage> usage = find_usage(program);
+  for (const Space space : {L0C, L1, UB, L0A, L0B, BT, Workspace}) {
+    Planner(program, usage, space, chip.memory(space)).run();
+  }
+}
+
+}  // namespace piton::compile

@@ -1,0 +1,17 @@
+#pragma once
+
+namespace piton::compile {
+
+// The choices that a launch leaves to the user. docs/options.md maps Triton-Ascend's names to them.
+struct Options {
+  bool multibuffer = true;
+  bool multibuffer_l0c = false;
+  int workspace_depth = 1;  // iterations in flight between Cube and Vector
+  int vector_pieces = 1;    // into how many a pipelined Vector stage is cut
+  int cube_pieces = 1;
+  bool subtile = true;  // share a mixed kernel's Vector work between both Vector cores
+  bool loop_over_grid = false;
+  bool barrier_all = false;
+};
+
+}  // namespace piton::compile

@@ -1,0 +1,109 @@
+// The order of the passes is here, and nowhere else.
+#include "compile/pipeline.h"
+
+#include <array>
+
+#include "compile/buffer/assign_cores.h"
+#include "compile/buffer/assign_pipes.h"
+#include "compile/buffer/bufferize.h"
+#include "compile/buffer/insert_sync.h"
+#include "compile/buffer/multibuffer.h"
+#include "compile/buffer/pad_rows.h"
+#include "compile/buffer/plan_memory.h"
+#include "compile/buffer/reuse_in_place.h"
+#include "compile/tile/analyze_access.h"
+#include "compile/tile/eliminate_dead_code.h"
+#include "compile/tile/fuse_dots.h"
+#include "compile/tile/loop_over_grid.h"
+#include "compile/tile/pipeline_stages.h"
+#include "compile/tile/place_tiles.h"
+#include "compile/tile/split_subtiles.h"
+#include "ir/rewriter.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+
+namespace piton::compile {
+namespace {
+
+using ir::Function;
+using program::Program;
+
+struct Target {
+  const Chip& chip;
+  const Options& options;
+};
+
+struct TilePass {
+  std::string_view name;
+  Function (*run)(const Function& function, Target target);
+};
+
+struct BufferPass {
+  std::string_view name;
+  void (*run)(Program& program, Target target);
+};
+
+constexpr std::string_view kImport = "import";
+constexpr std::string_view kBufferize = "bufferize";
+
+// clang-format off
+constexpr std::array kTilePasses{
+    TilePass{"loop-over-grid",  [](const Function& f, Target t) { return t.options.loop_over_grid ? loop_over_grid(f) : ir::Rewriter(f).run(); }},
+    TilePass{"analyze-access",  [](const Function& f, Target) { return analyze_access(f); }},
+    // From here on, it matters whether a tile comes straight from a regular DMA.
+    TilePass{"fuse-dots",       [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
+    TilePass{"place-tiles",     [](const Function& f, Target) { return place_tiles(f); }},
+    TilePass{"pipeline-stages", [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
+    TilePass{"split-subtiles",  [](const Function& f, Target t) { return t.options.subtile ? split_subtiles(f) : ir::Rewriter(f).run(); }},
+};
+
+constexpr std::array kBufferPasses{
+    // Before pipes, since the copies that it removes may have no route.
+    BufferPass{"reuse-in-place", [](Program& p, Target) { reuse_in_place(p); }},
+    BufferPass{"pad-rows",       [](Program& p, Target t) { pad_rows(p, t.chip); }},
+    BufferPass{"assign-pipes",   [](Program& p, Target t) { assign_pipes(p, t.chip); }},
+    BufferPass{"assign-cores",   [](Program& p, Target t) { assign_cores(p, t.chip); }},
+    // After merging, so that a chain from a load to a store is doubled as one.
+    BufferPass{"multibuffer",    [](Program& p, Target t) { multibuffer(p, t.options); }},
+    BufferPass{"plan-memory",    [](Program& p, Target t) { plan_memory(p, t.chip); }},
+    // Last, because buffers that share an address need ordering too.
+    BufferPass{"insert-sync",    [](Program& p, Target t) { insert_sync(p, t.options); }},
+};
+// clang-format on
+
+}  // namespace
+
+Program compile(const Function& function, const Chip& chip, const Options& options,
+                const Observer& observe) {
+  const Target target{chip, options};
+  Function tiles;
+  const auto settle = [&](std::string_view pass, const Function& made) {
+    ir::verify(made);
+    tiles = eliminate_dead_code(made);
+    if (observe) observe(pass, [&] { return ir::print(tiles); });
+  };
+  settle(kImport, function);
+  for (const TilePass& pass : kTilePasses) settle(pass.name, pass.run(tiles, target));
+
+  Program program = bufferize(tiles, chip);
+  program.loops_over_grid = options.loop_over_grid;
+  const auto show = [&](std::string_view pass) {
+    if (observe) observe(pass, [&] { return print(program); });
+  };
+  show(kBufferize);
+  for (const BufferPass& pass : kBufferPasses) {
+    pass.run(program, target);
+    show(pass.name);
+  }
+  return program;
+}
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names{kImport};
+  for (const TilePass& pass : kTilePasses) names.push_back(pass.name);
+  names.push_back(kBufferize);
+  for (const BufferPass& pass : kBufferPasses) names.push_back(pass.name);
+  return names;
+}
+
+}  // namespace piton::compile

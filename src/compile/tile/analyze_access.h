@@ -1,0 +1,16 @@
+// Turns loads, stores and atomics on tiles of addresses into DMA descriptors.
+//
+//     load (x + 4 * (start + iota)), (start + iota < n)   =>   dma_load x + 4 * start, by 4, 0 : n
+//     - start
+//
+// What is not affine stays a tile, and the chip loops over it. A mask that is not a box costs a
+// select, and for a store a read of what is there. The tiles of addresses are left for dead.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace piton::compile {
+
+ir::Function analyze_access(const ir::Function& function);
+
+}  // namespace piton::compile

@@ -1,0 +1,15 @@
+// Shares the Vector work of a mixed kernel between the two Vector cores of an AI Core. Each store
+// and each hand-over is halved along an axis that no reduction crosses, and the cut is carried back
+// through what produces it. If any cannot be halved, nothing is, and Vector core 0 works alone.
+//
+//     y = exp (move w); dma_store y   =>   y = exp (move (slice w, sub_core * 64)); dma_store y,
+//     its rows
+#pragma once
+
+#include "ir/ir.h"
+
+namespace piton::compile {
+
+ir::Function split_subtiles(const ir::Function& function);
+
+}  // namespace piton::compile

@@ -1,0 +1,79 @@
+// The state of one import, shared by the files that each translate a family of Triton ops.
+#pragma once
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "triton/mlir.h"
+
+namespace piton::triton {
+
+using ir::Opcode;
+using ir::Value;
+using ir::Values;
+using mlir::Operation;
+
+struct SourceType {
+  ir::Type type;                 // i64 for pointers
+  std::optional<DType> pointee;  // set for pointers
+  bool is_window = false;        // a block pointer or a tensor descriptor; `type` is its tile's
+};
+
+class Importer {
+ public:
+  Importer(const mlir::Module& module, const std::vector<std::string>& library,
+           ir::Builder& builder);
+
+  void import_kernel(const Operation& function);
+
+  SourceType parse_type(std::string_view text) const;
+  ir::Type result_type(const Operation& op, size_t index = 0) const;
+
+  // A window is several scalars; anything else is one value.
+  const Values& parts(const Operation& op, size_t index) const;
+  Value operand(const Operation& op, size_t index) const { return parts(op, index).at(0); }
+  Values operands(const Operation& op, size_t first = 0) const;
+  void define(const Operation& op, Value value) { define_all(op, {value}); }
+  void define_all(const Operation& op, const Values& flat);
+
+  // Translates a region with these arguments, and returns the operands of its last op.
+  Values inline_region(const mlir::Region& region, const Values& args);
+  Values call(const Operation& op);
+  // The op that a combiner applies to its two arguments, if that is all it does.
+  std::optional<MathOp> as_single_op(const mlir::Region& combiner, DType dtype);
+
+  template <class... Parts>
+  [[noreturn]] void unsupported(const Parts&... parts) const {
+    fail(Fault::Unsupported, b.loc, parts...);
+  }
+
+  ir::Builder& b;
+
+ private:
+  Values run_block(const mlir::Region& region, const mlir::Block& block, const Values& args);
+  Values jump(const mlir::Region& region, std::string_view label);
+  void translate(const Operation& op);
+  void locate(const Operation& op);
+  template <class Names>
+  void bind(const Names& names, const mlir::Names& types, const Values& flat);
+
+  const mlir::Module& module_;
+  const std::vector<std::string>& library_;
+  std::unordered_map<std::string, const Operation*> functions_;
+  std::unordered_map<std::string_view, Values> scope_;
+  int depth_ = 0;
+};
+
+using Handler = void (*)(Importer& in, const Operation& op);
+using Handlers = std::unordered_map<std::string_view, Handler>;
+
+Handlers arithmetic_handlers();
+Handlers control_handlers();
+Handlers memory_handlers();
+Handlers tile_handlers();
+
+// How many scalars stand for a window on a tile of this rank.
+constexpr size_t window_parts(size_t rank) { return 2 + 3 * rank; }
+
+}  // namespace piton::triton
