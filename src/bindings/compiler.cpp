@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "bindings/bindings.h"
+#include "compile/pipeline.h"
+#include "ir/text.h"
+#include "runtime/device.h"
+#include "triton/import.h"
+
+namespace piton::bindings {
+namespace {
+
+using compile::Options;
+using runtime::Kernel;
+using namespace nb::literals;
+
+const simd::Kernels& kernels_named(const std::optional<std::string>& level) {
+  if (!level) return simd::default_kernels();
+  for (const simd::Kernels* kernels : simd::available_kernels()) {
+    if (kernels->level == *level) return *kernels;
+  }
+  fail(Fault::Invalid, {}, "this CPU has no SIMD level '", *level, "'");
+}
+
+// Stops at the pass, so that what comes before a failing pass can still be seen.
+std::string dump_after(const ir::Function& function, const Chip& chip, const Options& options,
+                       std::string_view wanted) {
+  struct Reached {
+    std::string text;
+  };
+  try {
+    compile::compile(function, chip, options, [&](std::string_view pass, const auto& print) {
+      if (pass == wanted) throw Reached{print()};  // NOLINT(hicpp-exception-baseclass)
+    });
+  } catch (const Reached& reached) {
+    return reached.text;
+  }
+  fail(Fault::Invalid, {}, "there is no pass '", wanted, "'; the passes are ",
+       join(compile::pass_names(), ", "));
+}
+
+std::string kind_of(const Kernel& kernel) {
+  const auto uses = [&](Pipe pipe) {
+    return kernel.program.cores[kernel.chip->unit_of(pipe).core].instances > 0;
+  };
+  return !uses(Pipe::Cube) ? "vector" : uses(Pipe::Vector) ? "mix" : "cube";
+}
+
+nb::dict peak_memory(const Kernel& kernel) {
+  nb::dict peaks;
+  for (const Space space : {Space::UB, Space::L1, Space::L0A, Space::L0B, Space::L0C}) {
+    peaks[nb::cast(name(space))] =
+        round_up(kernel.program.peak_bytes(space), kernel.chip->memory(space).alignment);
+  }
+  return peaks;
+}
+
+std::shared_ptr<Kernel> without_flag(const Kernel& kernel, int64_t flag) {
+  program::Program broken = kernel.program;
+  std::erase_if(broken.code, [&](const program::Instr& instr) {
+    return (instr.op == program::Op::SetFlag || instr.op == program::Op::WaitFlag) &&
+           instr.attrs[0] == flag;
+  });
+  return std::make_shared<Kernel>(std::move(broken), kernel.chip, simd::default_kernels());
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<Chip>(module, "Chip")
+      .def("__init__",
+           [](Chip* self, std::string name,
+              const std::map<std::string, std::variant<double, std::string>>& values,
+              const std::set<std::string>& unmeasured) {
+             new (self) Chip(std::move(name), {{values.begin(), values.end()},
+                                               {unmeasured.begin(), unmeasured.end()}});
+           })
+      .def_ro("name", &Chip::name);
+
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("multibuffer", &Options::multibuffer)
+      .def_rw("multibuffer_l0c", &Options::multibuffer_l0c)
+      .def_rw("workspace_depth", &Options::workspace_depth)
+      .def_rw("vector_pieces", &Options::vector_pieces)
+      .def_rw("cube_pieces", &Options::cube_pieces)
+      .def_rw("subtile", &Options::subtile)
+      .def_rw("loop_over_grid", &Options::loop_over_grid)
+      .def_rw("barrier_all", &Options::barrier_all);
+
+  nb::class_<ir::Function>(module, "Function")
+      .def("__str__", [](const ir::Function& function) { return ir::print(function); })
+      .def_ro("name", &ir::Function::name)
+      .def_prop_ro("file", [](const ir::Function& function) { return function.loc.file; })
+      .def_prop_ro("line", [](const ir::Function& function) { return function.loc.line; });
+
+  nb::class_<Kernel>(module, "Kernel")
+      .def("__str__", [](const Kernel& kernel) { return program::print(kernel.program); })
+      .def_prop_ro("kind", kind_of)
+      .def_prop_ro("memory", peak_memory)
+      .def_prop_ro("flag_count", [](const Kernel& kernel) { return kernel.program.flags.size(); })
+      .def("without_flag", without_flag,
+           "A broken copy, to show that the hazard check would catch it.");
+
+  module.def("import_triton", triton::import_kernel, "text"_a, "library"_a);
+  module.def("parse_ir", ir::parse, "text"_a);
+  module.def("pass_names", compile::pass_names);
+  module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a);
+  module.def(
+      "compile",
+      [](const ir::Function& function, const std::shared_ptr<Chip>& chip, const Options& options,
+         const std::optional<std::string>& simd) {
+        return std::make_shared<Kernel>(compile::compile(function, *chip, options), chip,
+                                        kernels_named(simd));
+      },
+      "function"_a, "chip"_a, "options"_a, "simd"_a = nb::none());
+  module.def("simd_levels", [] {
+    std::vector<std::string_view> levels;
+    for (const simd::Kernels* kernels : simd::available_kernels()) levels.push_back(kernels->level);
+    return levels;
+  });
+  module.def("math_ops", [] {
+    std::map<std::string_view, int> arities;
+    for (const MathInfo& op : kMathOps) {
+      if (op.domain == MathDomain::Float) arities[op.name] = op.arity;
+    }
+    return arities;
+  });
+}
+
+}  // namespace piton::bindings

@@ -1,0 +1,9 @@
+#include "bindings/bindings.h"
+
+NB_MODULE(_core, module) {
+  // Kernels and the device are held by Triton's and PyTorch's own globals until the process ends.
+  nanobind::set_leak_warnings(false);
+  piton::bindings::bind_errors();
+  piton::bindings::bind_compiler(module);
+  piton::bindings::bind_device(module);
+}

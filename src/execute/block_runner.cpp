@@ -1,0 +1,85 @@
+#include "execute/block_runner.h"
+
+#include "base/error.h"
+
+namespace piton::execute {
+namespace {
+
+constexpr int64_t kSliceWork = 30'000;
+constexpr size_t kSpareRunners = 64;
+
+}  // namespace
+
+void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
+  std::byte* workspace = workspace_.reserve(launch.workspace_bytes);
+  cores_ = 0;
+  for (const CoreImage& image : executable.images) {
+    for (int instance = 0; instance < executable.program.cores[image.kind].instances; ++instance) {
+      machines_.at(cores_++).bind(image, launch, instance, workspace, flags_);
+    }
+  }
+}
+
+void BlockRunner::start(int64_t block) {
+  for (size_t core = 0; core < cores_; ++core) machines_[core].start(block);
+  is_done_.fill(false);
+  if (cores_ > 1) flags_.reset(*machines_[0].launch->program);
+}
+
+Loc BlockRunner::loc() const {
+  size_t core = 0;
+  while (core + 1 < cores_ && is_done_[core]) ++core;
+  return machines_[core].loc();
+}
+
+BlockRunner::Status BlockRunner::run_slice(program::TraceBatch& batch) {
+  bool is_done = true;
+  bool has_moved = false;
+  bool is_spinning = false;
+  for (size_t core = 0; core < cores_; ++core) {
+    if (is_done_[core]) continue;
+    Machine& machine = machines_[core];
+    const int from = machine.pc();
+    const int64_t signals = flags_.changes;
+    const Machine::Status status = machine.run(kSliceWork);
+    is_done &= is_done_[core] = status == Machine::Status::Done;
+    const bool is_idle =
+        flags_.changes == signals && (status == Machine::Status::Stuck ||
+                                      (status == Machine::Status::Blocked && machine.pc() == from));
+    has_moved |= !is_idle;
+    is_spinning |= status == Machine::Status::Stuck;
+    // A trip that changed nothing is left out of the trace: the simulator times it as a wait.
+    if (machine.launch->traces && !is_idle) {
+      const size_t begin = batch.words.size();
+      batch.words.insert(batch.words.end(), machine.trace.begin(), machine.trace.end());
+      batch.stretches.push_back(
+          {machine.block, static_cast<int>(core), is_done_[core], begin, batch.words.size()});
+    }
+    machine.trace.clear();
+  }
+  if (is_done || has_moved) return is_done ? Status::Done : Status::Running;
+  if (is_spinning) return Status::Stuck;
+  fail(Fault::Deadlock, loc(), "the cores of program ", machines_[0].program_id(),
+       " wait for flags that none of them sets");
+}
+
+RunnerPool::Runner RunnerPool::take(const Executable& executable, LaunchState& launch) {
+  Runner runner;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!spare_.empty()) {
+      runner = std::move(spare_.back());
+      spare_.pop_back();
+    }
+  }
+  if (!runner) runner = std::make_unique<BlockRunner>();
+  runner->bind(executable, launch);
+  return runner;
+}
+
+void RunnerPool::give_back(Runner runner) {
+  const std::scoped_lock lock(mutex_);
+  if (runner && spare_.size() < kSpareRunners) spare_.push_back(std::move(runner));
+}
+
+}  // namespace piton::execute

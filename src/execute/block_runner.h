@@ -1,0 +1,45 @@
+// Runs one block at a time: its cores take turns, each until it needs another or has had its share.
+#pragma once
+
+#include <memory>
+
+#include "execute/executable.h"
+
+namespace piton::execute {
+
+class BlockRunner {
+ public:
+  enum class Status { Done, Running, Stuck };
+
+  void bind(const Executable& executable, LaunchState& launch);
+  void start(int64_t block);
+  // Runs a short slice, the same on any host, and appends what it traced to `batch`.
+  Status run_slice(program::TraceBatch& batch);
+
+  int64_t block() const { return machines_[0].block; }
+  Loc loc() const;
+
+ private:
+  static constexpr size_t kMaxCores = 4;
+
+  std::array<Machine, kMaxCores> machines_;
+  std::array<bool, kMaxCores> is_done_{};
+  size_t cores_ = 0;
+  Arena workspace_;
+  CrossFlags flags_;
+};
+
+// Runners keep their arenas from launch to launch.
+class RunnerPool {
+ public:
+  using Runner = std::unique_ptr<BlockRunner>;
+
+  Runner take(const Executable& executable, LaunchState& launch);
+  void give_back(Runner runner);
+
+ private:
+  std::mutex mutex_;
+  std::vector<Runner> spare_;
+};
+
+}  // namespace piton::execute

@@ -1,0 +1,92 @@
+#include "execute/executable.h"
+
+#include "execute/tile_work.h"
+
+namespace piton::execute {
+namespace {
+
+using namespace program;
+
+int64_t estimate_work(const Instr& instr) {
+  constexpr int64_t kOverhead = 20;
+  const int64_t elements = element_count(instr.ins.empty() || instr.op == Op::Load ? instr.out.shape
+                                         : instr.is_transfer() ? Transfer(instr).tile().shape
+                                                               : instr.ins[0].shape);
+  if (instr.op == Op::Mmad) return elements * instr.out.shape[1] / 32;
+  return kOverhead +
+         std::max(elements, element_count(instr.out.shape)) / (instr.pipe == Pipe::Scalar ? 1 : 8);
+}
+
+TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
+  if (instr.is_transfer()) return decode_transfer(layout, instr, polls);
+  if (instr.op != Op::Math && instr.op != Op::Copy) return decode_dense(layout, instr);
+  return then(layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : TileWork{},
+              decode_map(layout, instr));
+}
+
+// Nothing is left of what orders the pipes of one core, since the host runs in program order.
+std::optional<Action> decode(Layout& layout, const Instr& instr, int target, bool polls) {
+  constexpr int64_t kLoopWork = 20;
+  switch (instr.op) {
+    case Op::Loop:
+    case Op::EndIf:
+    case Op::Barrier: return std::nullopt;
+    case Op::If: return Action{Action::Branch, {instr.ins[0].reg}, target};
+    case Op::Else: return Action{Action::Jump, {}, target};
+    case Op::EndLoop:
+      return Action{polls ? Action::Poll : Action::Repeat, {instr.ins[0].reg}, target, kLoopWork};
+    case Op::Rotate: return Action{Action::Rotate, {}, 1 + instr.out.buffer};
+    case Op::SetFlag:
+    case Op::WaitFlag:
+      if (!layout.program.flags[instr.attrs[0]].crosses_cores()) return std::nullopt;
+      return Action{instr.op == Op::SetFlag ? Action::Signal : Action::Await,
+                    {},
+                    static_cast<int>(instr.attrs[0])};
+    default: break;
+  }
+  if (instr.op == Op::Math && instr.out.is_register()) {
+    if (const simd::ScalarKernel kernel =
+            simd::scalar_kernel(instr.math, instr.ins.back().dtype, instr.out.dtype)) {
+      Action action{Action::Scalar, {instr.out.reg}, 0, 0, kernel};
+      for (size_t i = 0; i < instr.ins.size(); ++i) action.regs[i + 1] = instr.ins[i].reg;
+      return action;
+    }
+  }
+  return Action{Action::Tile,         {},      0,
+                estimate_work(instr), nullptr, decode_tile(layout, instr, polls)};
+}
+
+CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int kind) {
+  CoreImage image{kind};
+  Layout layout(program, kernels, image);
+  const CoreCode code = code_of(program, kind);
+  std::vector<int> action_at;
+  for (size_t at = 0; at < code.instrs.size(); ++at) {
+    action_at.push_back(static_cast<int>(image.actions.size()));
+    if (auto action = decode(layout, *code.instrs[at], code.targets[at], code.polls[at])) {
+      action->loc = code.instrs[at]->loc;
+      image.actions.push_back(std::move(*action));
+    }
+  }
+  action_at.push_back(static_cast<int>(image.actions.size()));
+  for (Action& action : image.actions) {
+    if (action.kind >= Action::Jump) action.target = action_at[action.target];
+  }
+  image.actions.emplace_back();
+  layout.finish();
+  return image;
+}
+
+}  // namespace
+
+Executable::Executable(const Program& program, const simd::Kernels& kernels) : program(program) {
+  for (int kind = 0; kind < std::ssize(program.cores); ++kind) {
+    if (program.cores[kind].instances > 0) images.push_back(decode_core(program, kernels, kind));
+  }
+  for (const Instr& instr : program.code) {
+    has_unknown_origin |= instr.is_transfer() && instr.gm.origin == kNone;
+    is_ordered |= instr.op == Op::Atomic || instr.op == Op::Print || instr.gm.is_volatile;
+  }
+}
+
+}  // namespace piton::execute

@@ -1,0 +1,19 @@
+// A compiled program, decoded once so that the host can run it many times.
+#pragma once
+
+#include "execute/machine.h"
+
+namespace piton::execute {
+
+struct Executable {
+  // Both must outlive the executable.
+  Executable(const program::Program& program, const simd::Kernels& kernels);
+
+  const program::Program& program;
+  std::vector<CoreImage> images;  // one for each kind of core that the program uses
+  bool has_unknown_origin = false;
+  // Its blocks can tell in which order they ran, so they run in one fixed order, on one thread.
+  bool is_ordered = false;
+};
+
+}  // namespace piton::execute

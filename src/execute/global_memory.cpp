@@ -1,0 +1,76 @@
+#include "execute/global_memory.h"
+
+#include <algorithm>
+
+#include "base/shape.h"
+
+namespace piton::execute {
+namespace {
+
+constexpr int64_t kAlignment = 512;  // what the vendor's allocator guarantees
+
+}  // namespace
+
+void GlobalMemory::attach(int64_t host, int64_t bytes) {
+  detach(host);
+  storages_[host] = {{host, bytes}, next_serial_++};
+}
+
+void GlobalMemory::detach(int64_t host) {
+  const auto entry = storages_.extract(host);
+  if (entry && entry.mapped().storage.device >= 0) release(entry.mapped().storage.device);
+}
+
+// A storage is placed when a kernel first sees it, so PyTorch's temporaries leave no mark.
+const Storage& GlobalMemory::placed(Entry& entry) {
+  if (entry.storage.device < 0) entry.storage.device = reserve(entry.storage.bytes);
+  return entry.storage;
+}
+
+std::optional<Storage> GlobalMemory::find(int64_t address) {
+  auto after = storages_.upper_bound(address);
+  if (after == storages_.begin() || !(--after)->second.storage.holds(address, 0))
+    return std::nullopt;
+  return placed(after->second);
+}
+
+std::vector<Storage> GlobalMemory::all() {
+  std::map<int64_t, Entry*> by_age;
+  for (auto& [host, entry] : storages_) by_age[entry.serial] = &entry;
+  for (const auto& [serial, entry] : by_age) placed(*entry);
+  std::vector<Storage> storages;
+  storages.reserve(storages_.size());
+  for (const auto& [host, entry] : storages_) storages.push_back(entry.storage);
+  return storages;
+}
+
+int64_t GlobalMemory::reserve(int64_t bytes) {
+  const int64_t length = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  const auto gap =
+      std::ranges::find_if(gaps_, [&](const auto& free) { return free.second >= length; });
+  int64_t device = top_;
+  if (gap == gaps_.end()) {
+    top_ += length;
+  } else {
+    device = gap->first;
+    if (gap->second > length) gaps_[device + length] = gap->second - length;
+    gaps_.erase(gap);
+  }
+  taken_[device] = length;
+  return device;
+}
+
+void GlobalMemory::release(int64_t device) {
+  int64_t end = device + taken_.extract(device).mapped();
+  if (const auto next = gaps_.extract(end)) end += next.mapped();
+  if (auto before = gaps_.lower_bound(device); before != gaps_.begin()) {
+    if (--before; before->first + before->second == device) device = gaps_.extract(before).key();
+  }
+  if (end == top_) {
+    top_ = device;
+  } else {
+    gaps_[device] = end - device;
+  }
+}
+
+}  // namespace piton::execute

@@ -1,0 +1,94 @@
+#include "execute/launch.h"
+
+#include "base/error.h"
+#include "execute/schedules.h"
+
+namespace piton::execute {
+namespace {
+
+using namespace program;
+
+// Zero for the register that Layout relies on, and room for a kernel to read past the last.
+constexpr size_t kSpareRegisters = 1 + simd::kOverRead / sizeof(int64_t);
+
+void bind_arguments(LaunchState& state, const Launch& launch, GlobalMemory& memory) {
+  const Program& program = *state.program;
+  if (launch.args.size() != program.params.size()) {
+    fail(Fault::Invalid, program.loc, "expected ", program.params.size(), " arguments, got ",
+         launch.args.size());
+  }
+  state.arguments.resize(program.params.size());
+  for (size_t i = 0; i < program.params.size(); ++i) {
+    const int64_t value = state.registers[kFirstParam + i] = launch.args[i];
+    // An empty tensor has a null pointer.
+    if (!program.params[i].is_pointer || value == 0) continue;
+    const std::optional<Storage> storage = memory.find(value);
+    if (!storage) {
+      fail(Fault::Invalid, program.loc, "argument '", program.params[i].name,
+           "' is not in npu memory; move the tensor with .npu()");
+    }
+    state.arguments[i] = *storage;
+  }
+}
+
+// Holds the workspace's device addresses for the length of a launch.
+class Reservation {
+ public:
+  Reservation(GlobalMemory& memory, int64_t bytes)
+      : address(bytes > 0 ? memory.reserve(bytes) : -1), memory_(memory) {}
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() {
+    if (address >= 0) memory_.release(address);
+  }
+
+  const int64_t address;
+
+ private:
+  GlobalMemory& memory_;
+};
+
+}  // namespace
+
+int64_t block_count(const Program& program, const Grid& grid, int groups) {
+  int64_t programs = 1;
+  for (const int64_t extent : grid) {
+    if (extent < 0)
+      fail(Fault::Invalid, program.loc, "the grid (", join(grid, ", "), ") has a negative extent");
+    if (__builtin_mul_overflow(programs, extent, &programs) || programs > INT32_MAX / 2) {
+      fail(Fault::Limit, program.loc, "the grid (", join(grid, ", "),
+           ") has more than 2^30 programs");
+    }
+  }
+  return program.loops_over_grid ? std::min<int64_t>(programs, program.resident_blocks(groups))
+                                 : programs;
+}
+
+LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemory& memory,
+                 RunnerPool& pool) {
+  const Program& program = executable.program;
+  const int64_t blocks = block_count(program, launch.grid, launch.groups);
+  LaunchState state;
+  state.program = &program;
+  state.grid = launch.grid;
+  state.traces = launch.sink != nullptr;
+  state.registers.resize(program.registers.size() + kSpareRegisters);
+  for (size_t i = 0; i < program.registers.size(); ++i)
+    state.registers[i] = program.registers[i].constant.value_or(0);
+  std::ranges::copy(launch.grid, &state.registers[kNumPrograms]);
+  state.registers[kNumPrograms + launch.grid.size()] = blocks;
+  bind_arguments(state, launch, memory);
+  if (executable.has_unknown_origin) state.storages = memory.all();
+
+  // As on the chip, each block of the grid has a workspace of its own.
+  constexpr int64_t kLine = 512;
+  state.workspace_bytes = round_up(program.peak_bytes(Space::Workspace), kLine);
+  const Reservation workspace(memory, blocks * state.workspace_bytes);
+  state.workspace = workspace.address;
+
+  const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.groups)};
+  executable.is_ordered ? run_in_order(job) : run_in_parallel(job);
+  return {std::move(state.stray_load), std::move(state.printed)};
+}
+
+}  // namespace piton::execute

@@ -1,0 +1,33 @@
+// Runs a program over a grid.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "execute/block_runner.h"
+
+namespace piton::execute {
+
+struct Launch {
+  Grid grid;
+  std::span<const int64_t> args;  // host addresses, and the bits of scalars
+  int groups;                     // the chip's AI Cores
+  int threads = 1;
+  program::TraceSink* sink = nullptr;
+  // Called on the calling thread every few milliseconds; it may throw to stop the launch.
+  std::function<void()> check_interrupt = {};
+};
+
+struct LaunchResult {
+  std::optional<StrayLoad> stray_load;
+  std::string printed;
+};
+
+// The blocks that the chip starts for a grid.
+int64_t block_count(const program::Program& program, const Grid& grid, int groups);
+
+// Values and traces do not depend on the number of threads, unless the kernel has a race.
+LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemory& memory,
+                 RunnerPool& pool);
+
+}  // namespace piton::execute

@@ -1,0 +1,93 @@
+#include "execute/layout.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "program/loops.h"
+
+namespace piton::execute {
+namespace {
+
+using namespace program;
+
+constexpr int64_t kSectionAlignment = 256;
+
+bool holds_fp32(Space space) { return space == Space::L0A || space == Space::L0B; }
+
+}  // namespace
+
+Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& image)
+    : program(program),
+      kernels(kernels),
+      image_(image),
+      host_bytes_(program.buffers.size() + kTemporaries) {
+  // For each buffer that this core uses, how far its memory is stretched.
+  std::map<int, int64_t> stretch;
+  const auto note = [&](const Operand& view) {
+    if (!view.is_view()) return;
+    const Space space = program.space_of(view);
+    const int64_t factor = holds_fp32(space)                                ? 4
+                           : view.dtype == DType::Bool && is_on_chip(space) ? 8
+                                                                            : 1;
+    stretch[view.buffer] = std::max(stretch[view.buffer], factor);
+  };
+  for (const Instr& instr : program.code) {
+    if (!instr.runs_on(image.kind)) continue;
+    note(instr.out);
+    std::ranges::for_each(instr.ins, note);
+  }
+  image.regions.resize(1 + host_bytes_.size());
+  std::map<std::pair<int64_t, Space>, std::vector<int>> sections;
+  for (const auto& [buffer, factor] : stretch)
+    sections[{factor, program.buffers[buffer].space}].push_back(buffer);
+  for (const auto& [section, buffers] : sections) {
+    const auto [factor, space] = section;
+    const int64_t base = space == Space::Workspace ? 0 : image.arena_bytes;
+    for (const int buffer : buffers) {
+      const Buffer& planned = program.buffers[buffer];
+      ensure(!planned.addresses.empty() && planned.copies <= 2, "one or two planned copies",
+             planned.loc);
+      host_bytes_[buffer] = planned.bytes * factor;
+      Region& region = image.regions[1 + buffer];
+      region = {
+          space == Space::Workspace,
+          {base + planned.addresses.front() * factor, base + planned.addresses.back() * factor}};
+      if (region.is_shared) continue;
+      const int64_t end = std::ranges::max(region.offsets) + host_bytes_[buffer];
+      image.arena_bytes = std::max(image.arena_bytes, round_up(end, kSectionAlignment));
+    }
+    if (space == Space::UB && factor == 1) image.state_bytes = image.arena_bytes;
+  }
+}
+
+Operand Layout::on_host(Operand operand) const {
+  if (operand.is_view() && holds_fp32(program.space_of(operand))) operand.dtype = DType::F32;
+  return operand;
+}
+
+Place Layout::place(const Operand& operand, Loc loc) const {
+  if (!operand.is_view())
+    return {0, std::max(operand.reg, 0) * static_cast<int64_t>(sizeof(int64_t))};
+  const int64_t size = byte_size(operand.dtype);
+  const auto [low, high] = reach_of(operand);
+  const int64_t lowest = -(operand.offset + low);
+  const int64_t highest = host_bytes_[operand.buffer] / size - 1 - (operand.offset + high);
+  ensure(operand.reg != kNone || (lowest <= 0 && highest >= 0), "a view inside its buffer", loc);
+  return {1 + operand.buffer, operand.offset * size, operand.reg, size, lowest, highest, loc};
+}
+
+Operand Layout::temporary(int slot, DType dtype, const Shape& shape) {
+  const int buffer = static_cast<int>(program.buffers.size()) + slot;
+  host_bytes_.at(buffer) = std::max(host_bytes_[buffer], element_count(shape) * byte_size(dtype));
+  return {dtype, kNone, buffer, 0, shape, dense_strides(shape)};
+}
+
+void Layout::finish() {
+  for (size_t buffer = program.buffers.size(); buffer < host_bytes_.size(); ++buffer) {
+    image_.regions[1 + buffer].offsets.fill(image_.arena_bytes);
+    image_.arena_bytes += round_up(host_bytes_[buffer], kSectionAlignment);
+  }
+}
+
+}  // namespace piton::execute

@@ -1,0 +1,152 @@
+#include "execute/machine.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "base/error.h"
+
+namespace piton::execute {
+
+using namespace program;
+
+void Arena::Free::operator()(void* memory) const { std::free(memory); }  // NOLINT(*-no-malloc)
+
+std::byte* Arena::reserve(int64_t bytes) {
+  constexpr int64_t kAlignment = 4096;
+  if (bytes > capacity_) {
+    memory_.reset(std::calloc(bytes + kAlignment + simd::kOverRead, 1));  // NOLINT(*-no-malloc)
+    capacity_ = memory_ ? bytes : -1;
+    if (!memory_) throw std::bad_alloc();
+  }
+  const auto address = reinterpret_cast<intptr_t>(memory_.get());
+  return static_cast<std::byte*>(memory_.get()) + (round_up(address, kAlignment) - address);
+}
+
+void CrossFlags::reset(const Program& program) {
+  program_ = &program;
+  counts_.resize(program.flags.size());
+  for (size_t flag = 0; flag < counts_.size(); ++flag) {
+    for (auto& waiters : counts_[flag]) waiters.fill(program.flags[flag].initial);
+  }
+}
+
+void CrossFlags::set(int flag, int instance) {
+  for (int64_t& count : counts_[flag][instance]) ++count;
+  ++changes;
+}
+
+bool CrossFlags::try_wait(int flag, int instance) {
+  const std::span setters(counts_[flag].data(),
+                          program_->cores[program_->flags[flag].from.core].instances);
+  if (std::ranges::any_of(setters, [&](const auto& waiters) { return waiters[instance] == 0; }))
+    return false;
+  for (auto& waiters : setters) --waiters[instance];
+  ++changes;
+  return true;
+}
+
+void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, std::byte* workspace,
+                   CrossFlags& flags) {
+  image_ = &image;
+  launch = &shared;
+  instance_ = instance;
+  workspace_ = workspace;
+  flags_ = &flags;
+  memory_ = arena_.reserve(image.arena_bytes);
+  registers_ = shared.registers;
+  registers_[kSubCore] = instance;
+  regions_.resize(image.regions.size());
+  other_copies_.resize(image.regions.size());
+  for (size_t i = 0; i < image.regions.size(); ++i) {
+    const Region& region = image.regions[i];
+    std::byte* base = region.is_shared ? workspace : memory_;
+    regions_[i] = base + region.offsets[0];
+    other_copies_[i] = base + region.offsets[1];
+  }
+  regions_[0] = reinterpret_cast<std::byte*>(registers_.data());
+}
+
+// Every other register is written before it is read, and it does not matter which copy comes first.
+void Machine::start(int64_t number) {
+  block = number;
+  pc_ = 0;
+  polled_pc_ = kNone;
+  trace.clear();
+  const Grid& grid = launch->grid;
+  const bool is_flat = grid[1] == 1 && grid[2] == 1;
+  registers_[kProgramId] = is_flat ? number : number / (grid[1] * grid[2]);
+  registers_[kProgramId + 1] = is_flat ? 0 : number / grid[2] % grid[1];
+  registers_[kProgramId + 2] = is_flat ? 0 : number % grid[2];
+  registers_[kProgramId + 3] = number;
+}
+
+std::string Machine::program_id() const {
+  return cat('(', join(std::span(&registers_[kProgramId], 3), ", "), ')');
+}
+
+void Machine::outside_tile(const Place& place) const {
+  fail(Fault::Memory, place.loc, "program ", program_id(),
+       " takes a slice or an element outside its tile");
+}
+
+Machine::Status Machine::finish_poll() {
+  const std::span state(memory_, image_->state_bytes);
+  const bool repeats = !changed_gm && polled_pc_ == pc_ && polled_registers_ == registers_;
+  if (repeats && std::ranges::equal(polled_memory_, state)) return Status::Stuck;
+  polled_pc_ = pc_;
+  polled_registers_ = registers_;
+  // Copying UB is costly, so it waits until the registers have settled.
+  polled_memory_.clear();
+  if (repeats) polled_memory_.assign(state.begin(), state.end());
+  return Status::Polled;
+}
+
+Machine::Status Machine::run(int64_t budget) {
+  const Action* const actions = image_->actions.data();
+  int64_t* const r = registers_.data();
+  const bool traces = launch->traces;
+  changed_gm = false;
+  const auto test = [&](const Action& action) {
+    const bool holds = (r[action.regs[0]] & 1) != 0;
+    if (traces) trace.push_back(holds ? 1 : 0);
+    return holds;
+  };
+  const auto stop = [&](const Action* at, Status status) {
+    pc_ = static_cast<int>(at - actions);
+    polled_pc_ = kNone;
+    return status;
+  };
+  for (const Action* next = actions + pc_;;) {
+    const Action& action = *next++;
+    if (action.kind == Action::Scalar) {
+      action.scalar(r + action.regs[0], r + action.regs[1], r + action.regs[2], r + action.regs[3]);
+      continue;
+    }
+    budget -= action.work;
+    switch (action.kind) {
+      case Action::Tile: action.tile(*this); break;
+      case Action::Rotate: std::swap(regions_[action.target], other_copies_[action.target]); break;
+      case Action::Signal: flags_->set(action.target, instance_); break;
+      case Action::Await:
+        if (!flags_->try_wait(action.target, instance_)) return stop(&action, Status::Blocked);
+        break;
+      case Action::Jump: next = actions + action.target; break;
+      case Action::Branch:
+        if (!test(action)) next = actions + action.target;
+        break;
+      case Action::Repeat:
+        if (!test(action)) break;
+        next = actions + action.target;
+        if (budget < 0) return stop(next, Status::Paused);
+        break;
+      case Action::Poll:
+        if (!test(action)) break;
+        pc_ = action.target;
+        return finish_poll();
+      default: return stop(&action, Status::Done);
+    }
+  }
+}
+
+}  // namespace piton::execute

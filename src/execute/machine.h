@@ -1,0 +1,183 @@
+// One core of one block: a resumable interpreter of that core's code.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "execute/global_memory.h"
+#include "execute/simd/kernels.h"
+#include "program/program.h"
+#include "program/trace.h"
+
+namespace piton::execute {
+
+class Machine;
+
+using Grid = std::array<int64_t, 3>;
+
+// An operand, resolved as far as it can be before a block runs.
+struct Place {
+  int region = 0;  // 0 is the registers; buffers and then temporaries follow
+  int64_t offset = 0;
+  int reg = program::kNone;  // adds this many elements, which must be within the bounds below
+  int64_t element_bytes = 0;
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  Loc loc = {};
+};
+
+using TileWork = std::function<void(Machine&)>;
+
+struct Action {
+  enum Kind : uint8_t { Scalar, Tile, Rotate, Signal, Await, Jump, Branch, Repeat, Poll, End };
+
+  Kind kind = End;
+  std::array<int, 4> regs{};  // the result, then the operands; a condition is the first
+  int target = 0;             // an action, a region or a flag
+  int64_t work = 0;           // roughly in nanoseconds
+  simd::ScalarKernel scalar = nullptr;
+  TileWork tile = {};
+  Loc loc = {};
+};
+
+// Where a buffer's copies lie in a core's arena, or in its block's workspace.
+struct Region {
+  bool is_shared = false;
+  std::array<int64_t, 2> offsets{};
+};
+
+// A program, decoded for the host.
+struct CoreImage {
+  int kind = 0;
+  std::vector<Action> actions;
+  std::vector<Region> regions;
+  int64_t arena_bytes = 0;
+  int64_t state_bytes = 0;  // the start of the arena, which holds UB
+};
+
+// A load outside its tensor, which read zeros.
+struct StrayLoad {
+  int64_t block;
+  Loc loc;
+  std::string what;
+};
+
+// What all the blocks of a launch share.
+struct LaunchState {
+  struct Signal {
+    program::Word id;
+    program::Word version;
+  };
+
+  const program::Program* program = nullptr;
+  Grid grid{};
+  std::vector<int64_t> registers;  // as each core starts, but for its own ids
+  std::vector<Storage> arguments;  // for each parameter
+  std::vector<Storage> storages;   // all of them, if some address has no known origin
+  int64_t workspace = 0;           // the device address of block 0's
+  int64_t workspace_bytes = 0;
+  bool traces = false;
+
+  std::mutex mutex;
+  std::optional<StrayLoad> stray_load;
+  // Only launches that run in one fixed order use these.
+  std::unordered_map<int64_t, Signal> signals;
+  std::string printed;
+};
+
+// Zeroed memory that only grows. The system maps its pages when they are first touched.
+class Arena {
+ public:
+  std::byte* reserve(int64_t bytes);
+
+ private:
+  struct Free {
+    void operator()(void* memory) const;
+  };
+  std::unique_ptr<void, Free> memory_;
+  int64_t capacity_ = -1;
+};
+
+// The flags between the cores of one block.
+class CrossFlags {
+ public:
+  static constexpr int kInstances = 2;
+
+  void reset(const program::Program& program);
+  void set(int flag, int instance);
+  bool try_wait(int flag, int instance);
+
+  int64_t changes = 0;  // sets and successful waits so far
+
+ private:
+  const program::Program* program_ = nullptr;
+  std::vector<std::array<std::array<int64_t, kInstances>, kInstances>>
+      counts_;  // by setter, then waiter
+};
+
+class Machine {
+ public:
+  enum class Status {
+    Done,
+    Paused,   // it has used its budget
+    Polled,   // it has come round a loop that watches other blocks
+    Stuck,    // the same, and the trip changed nothing
+    Blocked,  // on a flag from another core
+  };
+
+  void bind(const CoreImage& image, LaunchState& launch, int instance, std::byte* workspace,
+            CrossFlags& flags);
+  void start(int64_t block);
+  Status run(int64_t budget);
+
+  std::byte* at(const Place& place) const {
+    std::byte* address = regions_[place.region] + place.offset;
+    if (place.reg == program::kNone) [[likely]]
+      return address;
+    const int64_t moved = registers_[place.reg];
+    if (moved < place.lowest || moved > place.highest) outside_tile(place);
+    return address + moved * place.element_bytes;
+  }
+  int64_t reg(int index) const { return registers_[index]; }
+  int64_t workspace_address(const std::byte* host) const {
+    return launch->workspace + block * launch->workspace_bytes + (host - workspace_);
+  }
+  // "(x, y, z)": the program that the block runs, or its first.
+  std::string program_id() const;
+  Loc loc() const { return image_->actions[pc_].loc; }
+  int pc() const { return pc_; }
+
+  LaunchState* launch = nullptr;
+  int64_t block = 0;
+  std::vector<program::Word> trace;
+  bool changed_gm = false;
+
+ private:
+  [[noreturn]] void outside_tile(const Place& place) const;
+  Status finish_poll();
+
+  const CoreImage* image_ = nullptr;
+  int instance_ = 0;
+  int pc_ = 0;
+  std::vector<int64_t> registers_;
+  std::vector<std::byte*> regions_;
+  std::vector<std::byte*> other_copies_;
+  Arena arena_;
+  std::byte* memory_ = nullptr;
+  std::byte* workspace_ = nullptr;
+  CrossFlags* flags_ = nullptr;
+
+  // As they were when the core last came round a polling loop.
+  int polled_pc_ = program::kNone;
+  std::vector<int64_t> polled_registers_;
+  std::vector<std::byte> polled_memory_;
+};
+
+}  // namespace piton::execute

@@ -1,0 +1,238 @@
+// The helpers that the expressions in base/math_ops.def use, and a functor for each of its rows.
+// What Triton leaves undefined (a division by zero, a long shift, a cast out of range) gets one
+// fixed result here.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <xsimd/xsimd.hpp>
+
+#include "execute/simd/lanes.h"
+
+namespace piton::simd {
+namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
+
+// No level lets xsimd fuse multiplies and adds, so that all round alike.
+#ifdef __AVX2__
+using Batch = xsimd::batch<float, xsimd::avx2>;
+#else
+using Batch = xsimd::batch<float>;
+#endif
+
+template <class V, class Function>
+V in_batches(V value, Function function) {
+  static_assert(sizeof(V) % sizeof(Batch) == 0);
+  auto parts = same_bits<std::array<Batch, sizeof(V) / sizeof(Batch)>>(value);
+  for (Batch& part : parts) part = function(part);
+  return same_bits<V>(parts);
+}
+
+#define PITON_XSIMD(function, value) in_batches(value, [](Batch x) { return xsimd::function(x); })
+
+// 2^whole * e^rest, for a small `rest`; the scaling takes two steps so as to reach subnormals.
+template <class V>
+V scaled_exponential(V whole, V rest) {
+  V series = splat<V>(1.0F / 5040);
+  for (const float inverse_factorial : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F}) {
+    series = series * rest + inverse_factorial;
+  }
+  const V near_one = series * (rest * rest) + rest + 1.0F;
+  const auto exponent = convert<int32_t>(whole);
+  const auto half = exponent >> 1;
+  return near_one * same_bits<V>((half + 127) << 23) * same_bits<V>((exponent - half + 127) << 23);
+}
+
+template <class V>
+V nearest_whole(V x) {
+  constexpr float kShift = 0x1.8p23F;
+  return (x + kShift) - kShift;
+}
+
+// Runs `power` where the result can be finite and not zero. NaN passes through.
+template <class V, class Power>
+V within(V x, float lowest, float highest, Power power) {
+  const auto is_inside = x > lowest;
+  const V inside = is_inside ? (x > highest ? splat<V>(highest) : x) : V{};
+  return is_inside ? power(inside) : (x != x ? x : V{});  // NOLINT(misc-redundant-expression)
+}
+
+template <class V>
+V exponential(V value) {
+  return within(value, -104.0F, 89.0F, [](V x) {
+    constexpr float kLn2High = 0.693359375F;
+    constexpr auto kLn2Low = static_cast<float>(M_LN2 - kLn2High);
+    const V whole = nearest_whole(x * static_cast<float>(M_LOG2E));
+    return scaled_exponential(whole, (x - whole * kLn2High) - whole * kLn2Low);
+  });
+}
+
+template <class V>
+V power_of_two(V value) {
+  return within(value, -150.0F, 128.0F, [](V x) {
+    const V whole = nearest_whole(x);
+    return scaled_exponential(whole, (x - whole) * static_cast<float>(M_LN2));
+  });
+}
+
+template <class V>
+V negated(V a) {
+  using Bits = Vec<std::make_unsigned_t<Lane<V>>, kLanes<V>>;
+  return same_bits<V>(static_cast<Bits>(Bits{} - same_bits<Bits>(a)));
+}
+
+template <class V>
+V magnitude(V a) {
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+    return same_bits<V>(same_bits<Vec<uint32_t, kLanes<V>>>(a) & 0x7fffffffU);
+  } else {
+    return a < 0 ? negated(a) : a;
+  }
+}
+
+template <class T>
+bool is_minus_one(T value) {
+  return std::is_signed_v<T> && value == static_cast<T>(-1);
+}
+
+template <class V>
+V quotient(V a, V b) {
+  using T = Lane<V>;
+  return each([](T x, T y) -> T { return y == 0            ? 0
+                                         : is_minus_one(y) ? negated(x)
+                                                           : x / y; }, a,
+              b);
+}
+
+template <class V>
+V remainder_of(V a, V b) {
+  using T = Lane<V>;
+  return each([](T x, T y) -> T { return y == 0 || is_minus_one(y) ? 0 : x % y; }, a, b);
+}
+
+template <class V>
+V high_product(V a, V b) {
+  using T = Lane<V>;
+  return each([](T x, T y) -> T { return static_cast<__uint128_t>(x) * y >> (8 * sizeof(T)); }, a,
+              b);
+}
+
+template <class V>
+V shift_left(V a, V b) {
+  constexpr Lane<V> kLongest = 8 * sizeof(Lane<V>) - 1;
+  return b > kLongest ? V{} : static_cast<V>(a << (b & kLongest));
+}
+
+template <class V>
+V shift_right(V a, V b) {
+  constexpr Lane<V> kLongest = 8 * sizeof(Lane<V>) - 1;
+  const V beyond = std::is_signed_v<Lane<V>> ? static_cast<V>(a >> kLongest) : V{};
+  return (b & kLongest) != b ? beyond : static_cast<V>(a >> (b & kLongest));
+}
+
+inline float log_gamma(float x) {
+  int sign = 0;
+  return ::lgammaf_r(x, &sign);
+}
+
+// Newton's method on log(erfc), which stays well behaved in the tails.
+inline float inverse_erf(float y) {
+  const double tail = 1.0 - ::fabs(y);
+  if (!(tail > 0)) return tail == 0 ? y * HUGE_VALF : NAN;
+  if (tail > 0.9999) return static_cast<float>(y / M_2_SQRTPI);
+  double x = ::sqrt(-::log(tail));
+  for (int step = 0; step < 8; ++step) {
+    x += (::log(::erfc(x)) - ::log(tail)) * ::erfc(x) * ::exp(x * x) / M_2_SQRTPI;
+  }
+  return ::copysignf(static_cast<float>(x), y);
+}
+
+inline float bessel_i0(float x) {
+  if (::fabsf(x) > 100) return HUGE_VALF;
+  double sum = 1;
+  double term = 1;
+  for (int k = 1; term > sum * 1e-10; ++k) sum += term *= 0.25 * x * x / (k * k);
+  return static_cast<float>(sum);
+}
+
+// Out of range, a float saturates at 32 or 64 bits, and narrower integers take the low bits.
+template <class To, class V>
+auto to_integer(V value) {
+  if constexpr (sizeof(To) == 8 || std::is_same_v<To, uint32_t>) {
+    const auto one = [](float x) -> To {
+      if (x >= static_cast<float>(std::numeric_limits<To>::max()))
+        return std::numeric_limits<To>::max();
+      if (x <= static_cast<float>(std::numeric_limits<To>::min()))
+        return std::numeric_limits<To>::min();
+      return x == x ? static_cast<To>(x) : 0;  // NOLINT(misc-redundant-expression)
+    };
+    Vec<To, kLanes<V>> result{};
+    for (int i = 0; i < kLanes<V>; ++i) result[i] = one(value[i]);
+    return result;
+  } else {
+    using Whole = Vec<int32_t, kLanes<V>>;
+    const Whole inside = convert<int32_t>(magnitude(value) < 0x1p31F ? value : V{});
+    return value >= 0x1p31F    ? splat<Whole>(INT32_MAX)
+           : value <= -0x1p31F ? splat<Whole>(INT32_MIN)
+                               : inside;
+  }
+}
+
+template <class To, class V>
+auto cast_lanes(V value) {
+  if constexpr (std::is_same_v<Lane<V>, float> && !is_float(To::kDType)) {
+    return to_integer<typename To::Value>(value);
+  } else if constexpr (is_float(To::kDType) && sizeof(Lane<V>) < 4) {
+    return convert<float>(convert<int32_t>(value));
+  } else {
+    return convert<typename To::Value>(value);
+  }
+}
+
+template <MathOp kOp>
+struct Apply;
+
+// NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression,readability-implicit-bool-conversion)
+#define PITON_MATH(id, name, arity, domain, result, value, recipe)                \
+  template <>                                                                     \
+  struct Apply<MathOp::id> {                                                      \
+    template <class V>                                                            \
+    static auto to(V a, [[maybe_unused]] V b = V{}, [[maybe_unused]] V c = V{}) { \
+      return value;                                                               \
+    }                                                                             \
+  };
+#include "base/math_ops.def"
+// NOLINTEND(bugprone-macro-parentheses,misc-redundant-expression,readability-implicit-bool-conversion)
+
+template <MathOp kOp>
+struct OpTag {
+  static constexpr MathOp kValue = kOp;
+};
+
+// Calls `make(OpTag, Element)` for a row of the table and a type that it accepts; else gives null.
+template <class Kernel, class Make>
+Kernel with_op(MathOp op, DType dtype, const Make& make) {
+  const auto for_op = [&](auto tag) {
+    constexpr MathDomain kDomain = info(decltype(tag)::kValue).domain;
+    constexpr bool kSigned = kDomain == MathDomain::Signed || kDomain == MathDomain::Ordered;
+    return with_element<kSigned>(dtype, [&](auto element) -> Kernel {
+      if constexpr (accepts(kDomain, decltype(element)::kDType)) {
+        return make(tag, element);
+      } else {
+        return nullptr;
+      }
+    });
+  };
+  switch (op) {
+#define PITON_MATH(id, ...) \
+  case MathOp::id: return for_op(OpTag<MathOp::id>{});
+#include "base/math_ops.def"
+    default: return nullptr;
+  }
+}
+
+template <MathOp kOp, class In>
+using ResultElement =
+    std::conditional_t<info(kOp).result == MathResult::Bool, Element<DType::Bool>, In>;
+
+}  // namespace
+}  // namespace piton::simd

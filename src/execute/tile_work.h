@@ -1,0 +1,28 @@
+// Decodes instructions on tiles into what the host does for them.
+#pragma once
+
+#include "execute/layout.h"
+
+namespace piton::execute {
+
+// Elementwise instructions and copies.
+TileWork decode_map(Layout& layout, const program::Instr& instr);
+// Converts `from`, and applies FixPipe's ReLU; the views are as the host holds them.
+TileWork decode_copy(Layout& layout, const program::Operand& to, const program::Operand& from,
+                     Relu relu, Loc loc);
+// Loads, stores and atomics; `polls` if they take part in waiting for another block.
+TileWork decode_transfer(Layout& layout, const program::Instr& instr, bool polls);
+// Records a copy to or from the workspace in the trace.
+TileWork decode_workspace_trace(Layout& layout, const program::Instr& instr);
+// Everything else that works on whole dense tiles.
+TileWork decode_dense(Layout& layout, const program::Instr& instr);
+
+inline TileWork then(TileWork first, TileWork second) {
+  if (!first) return second;
+  return [first = std::move(first), second = std::move(second)](Machine& machine) {
+    first(machine);
+    second(machine);
+  };
+}
+
+}  // namespace piton::execute

@@ -1,0 +1,418 @@
+// Loads, stores and atomics. Every byte of GM that they touch is first checked against a storage.
+//
+// A transfer is a set of pieces, one for each position on its irregular axes, and each piece is the
+// same strided box. A piece that lies inside its storage and needs no mask moves row by row. Any
+// other is walked lane by lane, so that only the lanes that the source asks for can fault.
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "execute/strided.h"
+#include "execute/tile_work.h"
+#include "program/loops.h"
+
+namespace piton::execute {
+namespace {
+
+using namespace program;
+
+// Byte offsets, or byte strides, in everything that a transfer walks together.
+struct Offsets {
+  int64_t gm = 0;
+  int64_t tile = 0;
+  int64_t mask = 0;
+  int64_t dense = 0;  // in a dense tile of the same shape: an atomic's result and expected value
+
+  // GM addresses are the kernel's own, so they may wrap.
+  Offsets plus(const Offsets& step, int64_t times = 1) const {
+    const auto moved =
+        static_cast<uint64_t>(gm) + static_cast<uint64_t>(step.gm) * static_cast<uint64_t>(times);
+    return {static_cast<int64_t>(moved), tile + step.tile * times, mask + step.mask * times,
+            dense + step.dense * times};
+  }
+  bool operator==(const Offsets&) const = default;
+};
+
+struct Level {
+  int64_t extent;
+  Offsets step;
+};
+
+struct AxisPlan {
+  int64_t extent;
+  int stride_reg;
+  int begin_reg;
+  int end_reg;
+  Offsets step;
+  bool is_irregular;
+};
+
+struct TermPlan {
+  Place place;
+  int64_t size;
+  int scale_reg;
+  Shape strides;
+};
+
+struct Plan {
+  const Instr* instr;
+  int64_t size;
+  int base_reg;
+  Place tile;
+  Place mask;
+  Place expected;
+  Place result;
+  bool has_mask;
+  bool polls;
+  std::vector<AxisPlan> axes;
+  std::vector<TermPlan> terms;
+  simd::RowKernel combine;
+  Place staging;  // room for one row of an atomic's old values
+};
+
+std::byte* host_pointer(int64_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// One execution of a transfer.
+class Mover {
+ public:
+  Mover(const Plan& plan, Machine& machine)
+      : plan_(plan),
+        instr_(*plan.instr),
+        machine_(machine),
+        launch_(*machine.launch),
+        tile_(machine.at(plan.tile)),
+        mask_(plan.has_mask ? machine.at(plan.mask) : nullptr),
+        first_{machine.reg(plan.base_reg)} {
+    if (instr_.gm.origin != kNone) storage_ = &launch_.arguments[instr_.gm.origin];
+    resolve_box();
+  }
+
+  void run() {
+    const bool leaves_lanes = instr_.op == Op::Atomic
+                                  ? static_cast<bool>(instr_.out) && (is_cut_ || plan_.has_mask)
+                                  : instr_.op == Op::Load && is_cut_ && instr_.attrs[0] != 0;
+    // Lanes that nothing defines still get one fixed value, so that results repeat.
+    if (leaves_lanes)
+      std::memset(machine_.at(plan_.result), 0, element_count(instr_.out.shape) * plan_.size);
+    if (launch_.traces) begin_trace();
+    if (!is_empty_) plan_.terms.empty() ? move_piece(first_) : move_pieces(0, first_);
+    machine_.changed_gm |= changed_;
+    if (launch_.traces) end_trace();
+  }
+
+ private:
+  void resolve_box() {
+    for (size_t axis = 0; axis < plan_.axes.size(); ++axis) {
+      const AxisPlan& about = plan_.axes[axis];
+      const int64_t begin = std::max<int64_t>(machine_.reg(about.begin_reg), 0);
+      const int64_t end = std::min(machine_.reg(about.end_reg), about.extent);
+      is_cut_ |= begin > 0 || end < about.extent;
+      is_empty_ |= begin >= end;
+      if (is_empty_) return;
+      Level level{end - begin, about.step};
+      level.step.gm = machine_.reg(about.stride_reg);
+      first_ = first_.plus(level.step, begin);
+      position_[axis] = begin;
+      if (about.is_irregular) {
+        irregular_[irregular_count_++] = {axis, level};
+      } else if (level.extent > 1) {
+        add_level(level);
+      }
+    }
+    if (depth_ == 0) levels_[depth_++] = {1, {plan_.size, plan_.size, 0, plan_.size}};
+    for (size_t i = 0; i < depth_; ++i) {
+      constexpr int64_t kFar = int64_t{1} << 42;
+      const int64_t stride = levels_[i].step.gm;
+      is_wild_ |= stride > kFar || stride < -kFar;
+      if (!is_wild_) (stride < 0 ? low_ : high_) += (levels_[i].extent - 1) * stride;
+    }
+  }
+
+  void add_level(const Level& level) {
+    if (depth_ > 0 && levels_[depth_ - 1].step == Offsets{}.plus(level.step, level.extent)) {
+      levels_[depth_ - 1] = {levels_[depth_ - 1].extent * level.extent, level.step};
+    } else {
+      levels_[depth_++] = level;
+    }
+  }
+
+  void move_pieces(size_t loop, Offsets at) {
+    if (loop == irregular_count_) {
+      for (const TermPlan& term : plan_.terms) {
+        const std::byte* index = machine_.at(term.place);
+        for (size_t i = 0; i < irregular_count_; ++i)
+          index += position_[irregular_[i].first] * term.strides[irregular_[i].first];
+        at = at.plus({machine_.reg(term.scale_reg)}, read_integer(index, term.size));
+      }
+      return move_piece(at);
+    }
+    const auto& [axis, level] = irregular_[loop];
+    for (int64_t i = 0; i < level.extent; ++i, ++position_[axis])
+      move_pieces(loop + 1, at.plus(level.step, i));
+    position_[axis] -= level.extent;
+  }
+
+  // The storage that an access must lie in: its argument's, or else whichever holds it.
+  bool is_inside(int64_t address, int64_t length) {
+    if (storage_ != nullptr && storage_->holds(address, length)) return true;
+    if (instr_.gm.origin != kNone) return false;
+    const auto after = std::ranges::upper_bound(launch_.storages, address, {}, &Storage::host);
+    if (after == launch_.storages.begin()) return false;
+    storage_ = &*(after - 1);
+    return storage_->holds(address, length);
+  }
+
+  template <class Visit>
+  void for_each_row(size_t level, const Offsets& at, const Visit& visit) {
+    if (level + 1 == depth_) return visit(at);
+    const Level outer = levels_[level];
+    const bool is_last = level + 2 == depth_;
+    for (int64_t i = 0; i < outer.extent; ++i) {
+      is_last ? visit(at.plus(outer.step, i))
+              : for_each_row(level + 1, at.plus(outer.step, i), visit);
+    }
+  }
+
+  void move_piece(const Offsets& at) {
+    const Level along = levels_[depth_ - 1];
+    const bool is_whole = !is_wild_ && is_inside(at.plus({low_}).gm, high_ - low_ + plan_.size);
+    if (is_whole && (mask_ == nullptr || instr_.op == Op::Load)) {
+      for_each_row(0, at, [&](const Offsets& row) { move_line(row, along.step, along.extent); });
+    } else {
+      for_each_row(0, at, [&](const Offsets& row) { move_lanes(row, along, is_whole); });
+    }
+    if (launch_.traces) trace_piece(at, is_whole);
+  }
+
+  bool is_asked(const Offsets& lane) const {
+    return mask_ == nullptr || mask_[lane.mask] != std::byte{};
+  }
+
+  void move_lanes(const Offsets& row, const Level& along, bool is_whole) {
+    for (int64_t i = 0; i < along.extent;) {
+      const Offsets lane = row.plus(along.step, i);
+      int64_t run = 1;
+      if (is_asked(lane) && (is_whole || is_inside(lane.gm, plan_.size))) {
+        while (is_whole && i + run < along.extent && is_asked(lane.plus(along.step, run))) ++run;
+        move_line(lane, along.step, run);
+      } else {
+        if (is_asked(lane) && !instr_.gm.only_to_merge) report_stray(lane.gm);
+        if (instr_.op == Op::Load) std::memset(tile_ + lane.tile, 0, plan_.size);
+      }
+      i += run;
+    }
+  }
+
+  void move_line(const Offsets& at, const Offsets& step, int64_t count) {
+    const int64_t size = plan_.size;
+    if (instr_.op == Op::Load)
+      return copy_line(tile_ + at.tile, step.tile, host_pointer(at.gm), step.gm, count, size);
+    if (instr_.op == Op::Store) {
+      changed_ = true;
+      return copy_line(host_pointer(at.gm), step.gm, tile_ + at.tile, step.tile, count, size);
+    }
+    // Lanes of a contiguous line cannot meet, so it is updated at once.
+    const bool is_contiguous = step.gm == size && step.tile == size && step.dense == size &&
+                               !instr_.ins[Transfer::kExpected];
+    const int64_t run = is_contiguous ? count : 1;
+    for (int64_t i = 0; i < count; i += run) update(at.plus(step, i), run);
+  }
+
+  void update(const Offsets& at, int64_t count) {
+    const int64_t bytes = count * plan_.size;
+    std::byte* target = host_pointer(at.gm);
+    std::byte* old = instr_.out ? machine_.at(plan_.result) + at.dense : machine_.at(plan_.staging);
+    std::memcpy(old, target, bytes);
+    const auto kind = static_cast<AtomicKind>(instr_.attrs[0]);
+    if (kind == AtomicKind::Combine) {
+      plan_.combine({target, {old, tile_ + at.tile}, count});
+    } else if (kind == AtomicKind::Exchange ||
+               std::memcmp(old, machine_.at(plan_.expected) + at.dense, bytes) == 0) {
+      std::memcpy(target, tile_ + at.tile, bytes);
+    }
+    changed_ = changed_ || std::memcmp(old, target, bytes) != 0;
+  }
+
+  void report_stray(int64_t address) {
+    const auto describe = [&] {
+      const char* verb = instr_.op == Op::Load    ? " loads "
+                         : instr_.op == Op::Store ? " stores to "
+                                                  : " updates ";
+      const std::string who = cat("program ", machine_.program_id(), verb);
+      if (instr_.gm.origin == kNone) return who + "an address that is in no npu tensor";
+      const auto element = [&](int64_t at) {
+        return Offsets{at}.plus({launch_.registers[kFirstParam + instr_.gm.origin]}, -1).gm /
+               plan_.size;
+      };
+      const std::string& argument = launch_.program->params[instr_.gm.origin].name;
+      if (storage_->bytes == 0)
+        return cat(who, argument, '[', element(address), "], but that tensor is empty");
+      return cat(who, argument, '[', element(address), "], outside its tensor's memory (offsets ",
+                 element(storage_->host), " to ", element(storage_->host + storage_->bytes) - 1,
+                 ')');
+    };
+    if (instr_.op != Op::Load) fail(Fault::Memory, instr_.loc, describe());
+    if (std::exchange(has_strayed_, true)) return;
+    const std::scoped_lock lock(launch_.mutex);
+    if (!launch_.stray_load || machine_.block < launch_.stray_load->block) {
+      launch_.stray_load = {machine_.block, instr_.loc, describe()};
+    }
+  }
+
+  void begin_trace() {
+    std::vector<Word>& trace = machine_.trace;
+    if (plan_.polls) trace.resize(trace.size() + Ticket::kWords);
+    header_ = trace.size();
+    if (is_empty_) {
+      trace.resize(header_ + Footprint::kHeaderWords);
+      return;
+    }
+    const Level& along = levels_[depth_ - 1];
+    const bool is_contiguous = along.step.gm == plan_.size;
+    const size_t loops = depth_ - (is_contiguous ? 1 : 0);
+    for (const Word word : {Word{0}, (is_contiguous ? along.extent : 1) * plan_.size,
+                            static_cast<Word>(loops), Word{0}})
+      trace.push_back(word);
+    for (size_t i = 0; i < loops; ++i) {
+      trace.push_back(levels_[i].extent);
+      trace.push_back(is_wild_ ? 0 : levels_[i].step.gm);
+    }
+  }
+
+  void trace_piece(const Offsets& at, bool is_whole) {
+    // What lies partly outside all tensors still takes time, but has no place in L2.
+    machine_.trace.push_back(is_whole ? storage_->device + (at.gm - storage_->host)
+                                      : Footprint::kNowhere);
+    ++pieces_;
+    const Level along = levels_[depth_ - 1];
+    if (mask_ == nullptr) {
+      int64_t lanes = 1;
+      for (size_t i = 0; i < depth_; ++i) lanes *= levels_[i].extent;
+      asked_ += lanes;
+      return;
+    }
+    for_each_row(0, at, [&](const Offsets& row) {
+      for (int64_t i = 0; i < along.extent; ++i)
+        asked_ += static_cast<int64_t>(mask_[row.mask + i * along.step.mask]);
+    });
+  }
+
+  void end_trace() {
+    Word* header = &machine_.trace[header_];
+    header[Footprint::kAskedBytes] = instr_.gm.only_to_merge ? 0 : asked_ * plan_.size;
+    header[Footprint::kPieces] = pieces_;
+    if (!plan_.polls) return;
+    const auto next = static_cast<Word>(launch_.signals.size());
+    LaunchState::Signal& signal =
+        launch_.signals.try_emplace(first_.gm, LaunchState::Signal{next, 0}).first->second;
+    const Ticket ticket{signal.id, signal.version, changed_ ? 1 : 0};
+    std::memcpy(header - Ticket::kWords, &ticket, sizeof ticket);
+    signal.version += ticket.writes;
+  }
+
+  const Plan& plan_;
+  const Instr& instr_;
+  Machine& machine_;
+  LaunchState& launch_;
+  std::byte* tile_;
+  const std::byte* mask_;
+  const Storage* storage_ = nullptr;
+
+  Offsets first_;
+  // Only the first `depth_` and `irregular_count_` entries are set: clearing the rest shows in
+  // profiles.
+  union {
+    std::array<Level, kMaxRank> levels_;
+  };
+  union {
+    std::array<std::pair<size_t, Level>, kMaxRank> irregular_;
+  };
+  std::array<int64_t, kMaxRank> position_{};
+  size_t depth_ = 0;
+  size_t irregular_count_ = 0;
+  int64_t low_ = 0;  // the reach of a piece in GM
+  int64_t high_ = 0;
+  bool is_cut_ = false;
+  bool is_empty_ = false;
+  bool is_wild_ = false;  // strides so large that the reach could overflow
+  bool changed_ = false;
+  bool has_strayed_ = false;
+
+  size_t header_ = 0;
+  int64_t pieces_ = 0;
+  int64_t asked_ = 0;
+};
+
+Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool polls) {
+  const Transfer transfer(instr);
+  const auto place = [&](const Operand& operand) { return layout.place(operand, instr.loc); };
+  const int64_t size = byte_size(instr.gm.dtype);
+  const Operand& mask = transfer.mask();
+  Plan plan{&instr,
+            size,
+            transfer.base().reg,
+            place(tile),
+            place(mask),
+            place(transfer.expected()),
+            place(instr.out),
+            static_cast<bool>(mask),
+            polls};
+  const Shape dense = instr.op == Op::Atomic ? dense_strides(tile.shape) : tile.strides;
+  for (size_t axis = 0; axis < transfer.rank(); ++axis) {
+    const Offsets step{0, tile.strides[axis] * size, mask.is_view() ? mask.strides[axis] : 0,
+                       dense[axis] * size};
+    plan.axes.push_back({tile.shape[axis], transfer.stride(axis).reg, transfer.begin(axis).reg,
+                         transfer.end(axis).reg, step, transfer.is_irregular(axis)});
+  }
+  for (size_t term = 0; term < transfer.terms(); ++term) {
+    const Operand& index = transfer.index(term);
+    Shape strides = index.strides;
+    strides.resize(transfer.rank());
+    for (int64_t& stride : strides) stride *= byte_size(index.dtype);
+    plan.terms.push_back({place(index), byte_size(index.dtype), transfer.scale(term).reg, strides});
+  }
+  if (instr.op == Op::Atomic) {
+    plan.combine = layout.kernels.elementwise(instr.math, tile.dtype, tile.dtype);
+    plan.staging = place(layout.temporary(0, tile.dtype, tile.shape));
+    if (plan.combine == nullptr)
+      fail(Fault::Unsupported, instr.loc, "there is no atomic ", name(instr.math), " on ",
+           name(tile.dtype));
+  }
+  return plan;
+}
+
+}  // namespace
+
+TileWork decode_transfer(Layout& layout, const Instr& instr, bool polls) {
+  Operand tile = Transfer(instr).tile();
+  TileWork prepare;
+  if (instr.op == Op::Store && (tile.dtype != instr.gm.dtype || instr.attrs[0] != 0)) {
+    const Operand drained = layout.temporary(2, instr.gm.dtype, tile.shape);
+    prepare = decode_copy(layout, drained, tile, static_cast<Relu>(instr.attrs[0]), instr.loc);
+    tile = drained;
+  }
+  return then(prepare, [plan = make_plan(layout, instr, tile, polls)](Machine& machine) {
+    Mover(plan, machine).run();
+  });
+}
+
+TileWork decode_workspace_trace(Layout& layout, const Instr& instr) {
+  const Operand& view =
+      layout.program.space_of(instr.out) == Space::Workspace ? instr.out : instr.ins[0];
+  const int64_t size = byte_size(view.dtype);
+  std::vector<LoopLevel> loops = joint_loops(view.shape, std::array{&view});
+  const int64_t row = loops.back().strides[0] == 1 ? loops.back().extent : 1;
+  if (loops.back().strides[0] == 1) loops.pop_back();
+  std::vector<Word> words{element_count(view.shape) * size, row * size, std::ssize(loops), 1};
+  for (const LoopLevel& loop : loops)
+    words.insert(words.end(), {loop.extent, loop.strides[0] * size});
+  return [words, place = layout.place(view, instr.loc)](Machine& machine) {
+    if (!machine.launch->traces) return;
+    machine.trace.insert(machine.trace.end(), words.begin(), words.end());
+    machine.trace.push_back(machine.workspace_address(machine.at(place)));
+  };
+}
+
+}  // namespace piton::execute

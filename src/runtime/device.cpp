@@ -1,0 +1,51 @@
+#include "runtime/device.h"
+
+#include "base/error.h"
+
+namespace piton::runtime {
+
+execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) {
+  launch.groups = kernel.chip->groups;
+  const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.groups);
+  if (blocks > kernel.chip->max_blocks) {
+    fail(Fault::Limit, kernel.program.loc, "the grid has ", blocks, " programs, and the ",
+         kernel.chip->name, " starts at most ", kernel.chip->max_blocks, " (coreDim=", blocks,
+         " can't be greater than UINT16_MAX). Use larger tiles, loop over tiles "
+         "inside the kernel, or set TRITON_ALL_BLOCKS_PARALLEL=1");
+  }
+  return blocks == 0 ? execute::LaunchResult{}
+                     : execute::run(kernel.executable, launch, memory, pool_);
+}
+
+std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simulate(
+    const Kernel& kernel, execute::Launch launch, L2Start start) {
+  const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
+  if (blocks == 0) return {};
+  const auto simulator =
+      simulate::Simulator::create(kernel.timed, blocks, l2_for(kernel, launch, start));
+  launch.sink = simulator.get();
+  execute::LaunchResult result = run(kernel, launch);
+  return {std::move(result), simulator->finish()};
+}
+
+void Device::flush_l2() {
+  if (l2_) l2_->clear();
+}
+
+simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& launch,
+                                  L2Start start) {
+  if (!l2_ || l2_chip_ != kernel.chip)
+    l2_.emplace(kernel.chip->l2_bytes, kernel.chip->l2_line_bytes);
+  l2_chip_ = kernel.chip;
+  if (start != L2Start::Carry) l2_->clear();
+  const size_t count = std::min(launch.args.size(), kernel.program.params.size());
+  for (size_t i = 0; start == L2Start::Warm && i < count; ++i) {
+    const auto storage =
+        kernel.program.params[i].is_pointer ? memory.find(launch.args[i]) : std::nullopt;
+    simulate::L2Cache::Traffic ignored;
+    if (storage) l2_->touch(storage->device, storage->bytes, false, ignored);
+  }
+  return *l2_;
+}
+
+}  // namespace piton::runtime

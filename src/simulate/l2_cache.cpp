@@ -1,0 +1,45 @@
+#include "simulate/l2_cache.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace piton::simulate {
+
+L2Cache::L2Cache(int64_t bytes, int64_t line_bytes)
+    : line_shift_(std::countr_zero(static_cast<uint64_t>(line_bytes))),
+      capacity_(bytes / line_bytes),
+      epoch_lines_(std::max<int64_t>(capacity_ / 256, 1)),
+      epochs_(kMaxEpochs) {}
+
+void L2Cache::add_page(size_t page) {
+  pages_.resize(std::max(pages_.size(), page + 1));
+  pages_[page] = std::make_unique<Page>();
+}
+
+void L2Cache::evict_oldest() {
+  Epoch& oldest = epochs_[oldest_++ % kMaxEpochs];
+  resident_ -= oldest.lines;
+  write_backs_ += oldest.dirty;
+  oldest = {};
+}
+
+void L2Cache::next_epoch() {
+  Epoch& closed = epochs_[epoch_++ % kMaxEpochs];
+  closed = {closed.lines + current_.lines, closed.dirty + current_.dirty};
+  current_ = {};
+  while (resident_ > capacity_ || epoch_ - oldest_ >= kMaxEpochs - 1) evict_oldest();
+}
+
+int64_t L2Cache::take_write_backs(int64_t wanted) {
+  const int64_t taken = std::min(wanted, write_backs_);
+  write_backs_ -= taken;
+  return taken;
+}
+
+void L2Cache::clear() {
+  next_epoch();
+  while (oldest_ < epoch_) evict_oldest();
+  write_backs_ = 0;
+}
+
+}  // namespace piton::simulate

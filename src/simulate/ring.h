@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace piton::simulate {
+
+// A queue that grows when it must and never shrinks, for the simulator's inner loop.
+template <class T>
+class Ring {
+ public:
+  bool empty() const { return head_ == tail_; }
+  uint32_t size() const { return tail_ - head_; }
+  T& operator[](uint32_t index) { return items_[(head_ + index) & mask_]; }
+  T& front() { return items_[head_ & mask_]; }
+  void pop() { ++head_; }
+  void clear() { head_ = tail_; }
+
+  void push(const T& item) {
+    if (size() == mask_ + 1) [[unlikely]]
+      grow();
+    items_[tail_++ & mask_] = item;
+  }
+
+ private:
+  [[gnu::noinline]] void grow() {
+    std::vector<T> larger(items_.empty() ? 4 : 2 * items_.size());
+    for (uint32_t i = 0; i < size(); ++i) larger[i] = (*this)[i];
+    tail_ = size();
+    head_ = 0;
+    items_ = std::move(larger);
+    mask_ = static_cast<uint32_t>(items_.size()) - 1;
+  }
+
+  std::vector<T> items_;
+  uint32_t mask_ = UINT32_MAX;
+  uint32_t head_ = 0;
+  uint32_t tail_ = 0;
+};
+
+}  // namespace piton::simulate

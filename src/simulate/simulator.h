@@ -1,0 +1,49 @@
+// The event simulator. It follows each core through its trace, with one in-order queue for each
+// pipe.
+//
+// Whatever a block does on its own is worked out at once. Only what blocks share goes through the
+// event queue, in order of time: L2 and HBM, and the dispatch of the next block. The result is a
+// function of the traces alone, however they are cut up and delivered.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "program/trace.h"
+#include "simulate/memory_system.h"
+#include "simulate/timed_program.h"
+
+namespace piton::simulate {
+
+// Shares of the time that the cores of one kind had a block.
+struct PipeUse {
+  double busy = 0;
+  std::map<std::string, double> waits;  // by what the pipe waited for
+};
+
+struct Timing {
+  double cycles = 0;  // with the launch's own cost
+  int64_t blocks = 0;
+  int cores = 0;
+  int64_t gm_read_bytes = 0;
+  int64_t gm_write_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t cube_flops = 0;
+  int64_t vector_flops = 0;
+  MemoryTraffic traffic;
+  std::map<std::string, PipeUse> pipes;
+  std::set<std::string> uncalibrated;
+};
+
+class Simulator : public program::TraceSink {
+ public:
+  static std::unique_ptr<Simulator> create(const TimedProgram& program, int64_t blocks,
+                                           L2Cache& l2);
+
+  // Once every trace has been consumed.
+  virtual Timing finish() = 0;
+};
+
+}  // namespace piton::simulate

@@ -1,0 +1,163 @@
+#include "simulate/timed_program.h"
+
+#include <set>
+#include <utility>
+
+#include "base/text.h"
+
+namespace piton::simulate {
+namespace {
+
+using namespace program;
+
+int64_t vector_flops(const Instr& instr) {
+  if (instr.op == Op::Reduce || instr.op == Op::Scan)
+    return is_float(instr.out.dtype) ? element_count(instr.ins[0].shape) : 0;
+  const bool computes = instr.op == Op::Math && instr.out.is_view() && is_float(instr.out.dtype) &&
+                        info(instr.math).domain != MathDomain::Any;
+  return computes ? element_count(instr.out.shape) * (instr.math == MathOp::Fma ? 2 : 1) : 0;
+}
+
+class Pricer {
+ public:
+  Pricer(const Program& program, const Chip& chip, TimedCore& core)
+      : program_(program), chip_(chip), core_(core) {}
+
+  void run() {
+    const CoreCode code = code_of(program_, core_.kind);
+    const std::set<int> targets(code.targets.begin(), code.targets.end());
+    std::vector<int> step_at;
+    for (int at = 0; at <= std::ssize(code.instrs); ++at) {
+      if (targets.contains(at) && step_.scalar > 0) finish(TimedStep::Scalar);
+      step_at.push_back(static_cast<int>(core_.steps.size()));
+      if (at < std::ssize(code.instrs)) price(*code.instrs[at], code.targets[at], code.polls[at]);
+    }
+    finish(TimedStep::End);
+    for (TimedStep& step : core_.steps) {
+      if (step.kind >= TimedStep::Branch && step.kind != TimedStep::End)
+        step.target = step_at[step.target];
+    }
+  }
+
+ private:
+  void finish(TimedStep::Kind kind, Pipe pipe = Pipe::Scalar, int64_t target = 0) {
+    step_.kind = kind;
+    step_.pipe = pipe;
+    step_.target = static_cast<int>(target);
+    core_.steps.push_back(std::exchange(step_, {}));
+    core_.facts.push_back(std::exchange(facts_, {}));
+  }
+
+  Cost cost_of(const Step& step) {
+    const Cost cost = chip_.cost(step.name, facts_.loc);
+    if (!cost.measured) facts_.uncalibrated.push_back(step.name);
+    return cost;
+  }
+
+  double serial_cycles(const Instr& instr) {
+    double cycles = 0;
+    for (const Step& step : instr.steps) {
+      const Cost cost = cost_of(step);
+      cycles += cost.fixed_cycles * static_cast<double>(step.count) +
+                cost.cycles_per_unit * static_cast<double>(step.units);
+    }
+    return cycles;
+  }
+
+  const Route& use_route(Space from, Space to) {
+    const Route& route = chip_.route(from, to, facts_.loc);
+    if (!route.measured) facts_.uncalibrated.push_back(route.key);
+    step_.latency = route.start_cycles;
+    return route;
+  }
+
+  void price_transfer(const Instr& instr, bool polls) {
+    using enum StepFacts::Traffic;
+    step_.polls = polls;
+    if (instr.op == Op::Copy) {
+      step_.writes = program_.space_of(instr.out) == Space::Workspace;
+      step_.route = &use_route(program_.space_of(instr.ins[0]), program_.space_of(instr.out));
+      facts_.traffic = Workspace;
+    } else {
+      const Operand& tile = Transfer(instr).tile();
+      const Space space = tile.is_view() ? program_.space_of(tile) : Space::UB;
+      step_.writes = instr.op != Op::Load;
+      step_.route = step_.writes ? &use_route(space, Space::GM) : &use_route(Space::GM, space);
+      facts_.traffic = !step_.writes ? Read : instr.out ? Update : Write;
+    }
+    if (instr.pipe == Pipe::Scalar) {
+      const Cost cost = cost_of(instr.steps[0]);
+      step_.per_piece = cost.cycles_per_unit * static_cast<double>(instr.steps[0].units);
+      step_.per_miss = cost.fixed_cycles;
+      step_.latency = 0;
+    } else {
+      step_.scalar += chip_.transfer_issue_cycles;
+      step_.per_piece = serial_cycles(instr);
+    }
+    finish(TimedStep::Transfer, instr.pipe);
+  }
+
+  // Each step of a sequence waits for the one before it; its own instructions overlap.
+  void price_work(const Instr& instr) {
+    for (const Step& step : instr.steps) {
+      const Cost cost = cost_of(step);
+      const double overlapped = std::min(cost.fixed_cycles, chip_.overlap_cycles);
+      if (&step != instr.steps.data()) step_.occupancy += chip_.dependent_cycles;
+      step_.occupancy += overlapped * static_cast<double>(step.count) +
+                         cost.cycles_per_unit * static_cast<double>(step.units);
+      step_.latency = cost.fixed_cycles - overlapped;
+      step_.scalar += chip_.issue_cycles * static_cast<double>(step.count);
+    }
+    if (instr.op == Op::Copy && instr.steps.empty()) {
+      const Space to = program_.space_of(instr.out);
+      const Route& route = use_route(program_.space_of(instr.ins[0]), to);
+      const int64_t bytes = to == Space::BT ? program_.buffers[instr.out.buffer].bytes
+                                            : fractal_bytes(chip_, instr.out.dtype, instr.out.shape,
+                                                            to == Space::L0B);
+      step_.occupancy = static_cast<double>(bytes) / route.bytes_per_cycle;
+      step_.scalar += chip_.issue_cycles;
+    }
+    if (instr.op == Op::Mmad)
+      facts_.cube_flops = 2 * element_count(instr.out.shape) * instr.ins[0].shape[1];
+    finish(TimedStep::Work, instr.pipe);
+  }
+
+  void price(const Instr& instr, int target, bool polls) {
+    facts_.loc = instr.loc;
+    facts_.vector_flops += vector_flops(instr);
+    if (instr.estimated)
+      facts_.uncalibrated.emplace_back(instr.op == Op::Math ? name(instr.math) : name(instr.op));
+    if (program_.touches_gm(instr)) return price_transfer(instr, polls);
+    if (instr.op == Op::SetFlag || instr.op == Op::WaitFlag || instr.op == Op::Barrier) {
+      step_.scalar += 1;
+      if (instr.op == Op::Barrier) return finish(TimedStep::Barrier, instr.pipe);
+      step_.latency = program_.flags[instr.attrs[0]].crosses_cores() ? chip_.cross_core_flag_cycles
+                                                                     : chip_.flag_cycles;
+      return finish(instr.op == Op::SetFlag ? TimedStep::Set : TimedStep::Wait, instr.pipe,
+                    instr.attrs[0]);
+    }
+    if (instr.pipe != Pipe::Scalar) return price_work(instr);
+    step_.scalar += instr.op == Op::Rotate ? 1 : serial_cycles(instr);
+    if (instr.op == Op::If) finish(TimedStep::Branch, Pipe::Scalar, target);
+    if (instr.op == Op::Else) finish(TimedStep::Jump, Pipe::Scalar, target);
+    if (instr.op == Op::EndLoop) finish(TimedStep::Repeat, Pipe::Scalar, target);
+  }
+
+  const Program& program_;
+  const Chip& chip_;
+  TimedCore& core_;
+  TimedStep step_;  // being put together
+  StepFacts facts_;
+};
+
+}  // namespace
+
+TimedProgram::TimedProgram(const Program& program, const Chip& chip)
+    : program(program), chip(chip) {
+  for (int kind = 0; kind < std::ssize(program.cores); ++kind) {
+    if (program.cores[kind].instances == 0) continue;
+    Pricer(program, chip, cores.emplace_back(TimedCore{kind, program.cores[kind].instances})).run();
+  }
+}
+
+}  // namespace piton::simulate
