@@ -1,0 +1,44 @@
+"""Run, check and profile Ascend NPU kernels with no NPU.
+
+Importing this package changes nothing; `install` is what adds the `npu` device.
+"""
+
+from __future__ import annotations
+
+from piton.api import install, profile
+from piton.errors import (
+    CapacityError,
+    DeadlockError,
+    Error,
+    InternalError,
+    InvalidInputError,
+    KernelAssertionError,
+    LimitError,
+    MemoryFault,
+    PartialTimeWarning,
+    RaceError,
+    StrayLoadWarning,
+    UnsupportedError,
+)
+from piton.profiles import Launch, Profile
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CapacityError",
+    "DeadlockError",
+    "Error",
+    "InternalError",
+    "InvalidInputError",
+    "KernelAssertionError",
+    "Launch",
+    "LimitError",
+    "MemoryFault",
+    "PartialTimeWarning",
+    "Profile",
+    "RaceError",
+    "StrayLoadWarning",
+    "UnsupportedError",
+    "install",
+    "profile",
+]

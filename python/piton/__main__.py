@@ -1,0 +1,3 @@
+from piton.cli import main
+
+main()

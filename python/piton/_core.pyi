@@ -1,0 +1,74 @@
+import enum
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+# What the kernel printed, and its first stray load: (what, file, line).
+Remarks: TypeAlias = tuple[str, tuple[str, str, int] | None] | None
+_Grid: TypeAlias = tuple[int, int, int]
+
+class Chip:
+    name: str
+    def __init__(
+        self, name: str, values: dict[str, float | str], unmeasured: set[str], /
+    ) -> None: ...
+
+class Options:
+    multibuffer: bool
+    multibuffer_l0c: bool
+    workspace_depth: int
+    vector_pieces: int
+    cube_pieces: int
+    subtile: bool
+    loop_over_grid: bool
+    barrier_all: bool
+
+class Function:
+    name: str
+    file: str
+    line: int
+
+class Kernel:
+    kind: str
+    memory: dict[str, int]
+    flag_count: int
+    def without_flag(self, flag: int, /) -> Kernel: ...
+
+class Timing:
+    cycles: float
+    blocks: int
+    cores: int
+    gm_read_bytes: int
+    gm_write_bytes: int
+    workspace_bytes: int
+    cube_flops: int
+    vector_flops: int
+    l2_bytes: int
+    hbm_read_bytes: int
+    hbm_write_bytes: int
+    uncalibrated: set[str]
+    pipes: dict[str, tuple[float, dict[str, float]]]
+
+class L2Start(enum.Enum):
+    carry = ...
+    cold = ...
+    warm = ...
+
+class Device:
+    def attach(self, address: int, nbytes: int) -> None: ...
+    def detach(self, address: int) -> None: ...
+    def flush_l2(self) -> None: ...
+    def run(self, kernel: Kernel, grid: _Grid, args: Sequence[Any], threads: int, /) -> Remarks: ...
+    def simulate(
+        self, kernel: Kernel, grid: _Grid, args: Sequence[Any], threads: int, l2: L2Start, /
+    ) -> tuple[Remarks, Timing | None]: ...
+    def find_hazards(self, kernel: Kernel, grid: _Grid, args: Sequence[Any], /) -> set[str]: ...
+
+def import_triton(text: str, library: Sequence[str]) -> Function: ...
+def parse_ir(text: str) -> Function: ...
+def pass_names() -> list[str]: ...
+def dump_after(function: Function, chip: Chip, options: Options, name: str) -> str: ...
+def compile(
+    function: Function, chip: Chip, options: Options, simd: str | None = None
+) -> Kernel: ...
+def simd_levels() -> list[str]: ...
+def math_ops() -> dict[str, int]: ...

@@ -1,0 +1,42 @@
+"""The two entry points. They import PyTorch, Triton and the core only when they are called."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from piton.profiles import Profile
+
+DEFAULT_CHIP = "910B3"
+
+
+def install(chip: str | os.PathLike[str] = DEFAULT_CHIP) -> None:
+    """Adds the `npu` device to PyTorch and sends Triton's kernels to a simulated `chip`.
+
+    `chip` is a name that `piton chips` lists, or a chip file. Call it again to change the chip.
+    """
+    from piton import chips, npu, runtime, triton
+
+    npu.install(runtime.start(chips.load(chip)))
+    triton.install()
+
+
+@contextlib.contextmanager
+def profile(
+    chip: str | os.PathLike[str] | None = None, *, kernel: str = "*", l2: str = "carry"
+) -> Iterator[Profile]:
+    """Simulates the launches inside the `with` block, and installs Piton first if need be.
+
+    `chip` applies for the length of the block. `kernel` is a glob on the kernels' names. `l2` is
+    what L2 holds at each launch: `carry` (what the block's earlier launches left), `cold` or `warm`.
+    """
+    from piton import chips, runtime
+
+    if not runtime.is_started():
+        install(chip or DEFAULT_CHIP)
+    active = runtime.current()
+    with active.on_chip(chips.load(chip) if chip else active.chip):
+        recorded = Profile(active.chip.name)
+        with active.recording(recorded, kernel, l2):
+            yield recorded

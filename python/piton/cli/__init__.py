@@ -1,0 +1,5 @@
+"""The `piton` command."""
+
+from piton.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,81 @@
+"""Running the user's script or module as `python` would."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+import piton
+from piton.errors import Error, InvalidInputError
+
+_INTERRUPTED = 130
+
+
+@dataclasses.dataclass(frozen=True)
+class Script:
+    target: str
+    is_module: bool
+    args: list[str]
+
+    @classmethod
+    def from_words(cls, words: list[str]) -> Script:
+        """`SCRIPT ARGS...` or `-m MODULE ARGS...`; all that follows is the script's own."""
+        is_module = words[:1] == ["-m"]
+        if len(words) <= is_module:
+            raise InvalidInputError("give a script to run, or -m and a module")
+        target, *args = words[is_module:]
+        if not is_module and not os.path.exists(target):
+            raise InvalidInputError(
+                f"no such {'option' if target.startswith('-') else 'script'}: {target}"
+            )
+        return cls(target, is_module, args)
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        sys.argv = [self.target, *self.args]
+        sys.path[0] = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
+        if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
+            raise InvalidInputError(f"no such module: {self.target}")
+        try:
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.target, run_name="__main__")
+        except SystemExit as stop:
+            if stop.code is None or isinstance(stop.code, int):
+                return stop.code or 0
+            print(stop.code, file=sys.stderr)
+            return 1
+        except BaseException as error:
+            _print_failure(error)
+            return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+        return 0
+
+
+def _print_failure(error: BaseException) -> None:
+    """A traceback from the user's first frame on. Piton's own errors need none of Piton's frames."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = list(report.stack)
+    while frames and (frames[0].filename == __file__ or "runpy" in frames[0].filename):
+        frames.pop(0)
+    if isinstance(error, Error) and not isinstance(error, piton.InternalError):
+        from piton.triton.private import library_folders
+
+        ours = (*library_folders(), os.path.dirname(piton.__file__) + os.sep)
+        frames = [frame for frame in frames if not frame.filename.startswith(ours)]
+        print(
+            "Traceback (most recent call last):",
+            *traceback.format_list(frames),
+            sep="\n",
+            end="",
+            file=sys.stderr,
+        )
+        print(f"piton.{type(error).__name__}: {error}", file=sys.stderr)
+        return
+    report.stack = traceback.StackSummary.from_list(frames)
+    print(*report.format(), sep="", end="", file=sys.stderr)

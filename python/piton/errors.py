@@ -1,0 +1,87 @@
+"""The errors that Piton raises. Those about a kernel name it, its file and its line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Error(Exception):
+    """Base of all Piton's errors. `kernel`, `file` and `line` are None where they do not apply."""
+
+    def __init__(
+        self,
+        message: str,
+        kernel: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        Exception.__init__(self, message)
+        self.reason = message
+        self.kernel = kernel
+        self.file = file
+        self.line = line
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        kernel = f"in kernel {self.kernel}: " if self.kernel else ""
+        return f"{place}{kernel}{self.reason}"
+
+
+class UnsupportedError(Error):
+    """The kernel or script uses an op, dtype or option that Piton or the chip lacks."""
+
+
+class InvalidInputError(Error, ValueError):
+    """An argument, a chip file or a piece of IR is malformed."""
+
+
+class MemoryFault(Error):  # noqa: N818
+    """A kernel wrote outside its tensor, or indexed outside a tile."""
+
+
+class RaceError(Error):
+    """Programs of one launch touch the same memory in no fixed order."""
+
+
+class DeadlockError(Error):
+    """Every running program waits for something that none of them will do."""
+
+
+class KernelAssertionError(Error, AssertionError):
+    """A `tl.device_assert` failed."""
+
+
+class LimitError(Error):
+    """The kernel or the launch passes a limit of the chip, of its toolchain or of Piton."""
+
+
+class InternalError(Error):
+    """A bug in Piton."""
+
+
+class LiveTile(NamedTuple):
+    """A buffer that is live where a memory overflows. `bytes` covers all its copies."""
+
+    what: str
+    bytes: int
+    copies: int
+    file: str
+    line: int
+
+
+class CapacityError(Error):
+    """The kernel's tiles do not fit an on-chip memory. `needed` and `available` count bytes."""
+
+    memory: str = ""
+    needed: int = 0
+    available: int = 0
+    tiles: Sequence[LiveTile] = ()
+
+
+class StrayLoadWarning(RuntimeWarning):
+    """A kernel read outside its tensor, and got zeros."""
+
+
+class PartialTimeWarning(RuntimeWarning):
+    """A timed region holds PyTorch ops, which have no simulated time."""

@@ -1,0 +1,272 @@
+"""The simulated device of this process: its chip, its memory, its clock and who is watching it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fnmatch
+import math
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+
+from piton import _core
+from piton.chips import Chip
+from piton.errors import Error, InvalidInputError, PartialTimeWarning, StrayLoadWarning
+from piton.findings import findings_of
+from piton.profiles import Launch, Profile
+
+Grid = tuple[int, int, int]
+
+
+class Launchable(Protocol):
+    """What a front end tells the runtime about a compiled kernel."""
+
+    name: str
+    file: str
+    line: int
+    binary: _core.Kernel
+    constants: dict[str, Any]
+    options: dict[str, Any]
+    ignored: list[str]  # options and hints that would change the time, but are not modelled
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    """A point on the device's timeline."""
+
+    kernel_us: float
+    host_ops: Counter[str]
+    host_roofline_us: float
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recording:
+    profile: Profile
+    kernels: str
+    l2: str
+
+
+class Runtime:
+    def __init__(self, chip: Chip) -> None:
+        self.chip = chip
+        self.device = _core.Device()
+        self.attach = self.device.attach
+        self.detach = self.device.detach
+        self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
+        self._recordings: list[_Recording] = []
+        self._timers = 0  # while there is one, every launch is simulated
+        self._trial = threading.local()
+        self._kernel_us = 0.0
+        self._host_ops: Counter[str] = Counter()
+        self._host_roofline_us = 0.0
+        self._said: set[object] = set()
+
+    @property
+    def chip_name(self) -> str:
+        return self.chip.name
+
+    @property
+    def cube_cores(self) -> int:
+        return self.chip.cube_cores
+
+    @property
+    def vector_cores(self) -> int:
+        return self.chip.vector_cores
+
+    @property
+    def hbm_bytes(self) -> int:
+        return int(self.chip.number("hbm.bytes"))
+
+    @property
+    def l2_bytes(self) -> int:
+        return int(self.chip.number("l2.bytes"))
+
+    @property
+    def in_trial(self) -> bool:
+        return getattr(self._trial, "active", False)
+
+    @contextlib.contextmanager
+    def on_chip(self, chip: Chip) -> Iterator[None]:
+        before, self.chip = self.chip, chip
+        try:
+            yield
+        finally:
+            self.chip = before
+
+    @contextlib.contextmanager
+    def recording(self, profile: Profile, kernels: str, l2: str) -> Iterator[None]:
+        if l2 not in _core.L2Start.__members__:
+            raise InvalidInputError(f"l2 must be carry, cold or warm, not {l2!r}")
+        if not self._recordings:
+            self.device.flush_l2()
+        recording = _Recording(profile, kernels, l2)
+        self._recordings.append(recording)
+        try:
+            yield
+        finally:
+            self._recordings = [other for other in self._recordings if other is not recording]
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        self._timers += 1
+        try:
+            yield
+        finally:
+            self._timers -= 1
+
+    @contextlib.contextmanager
+    def autotune_trial(self) -> Iterator[None]:
+        """PyTorch ops in a trial only reset its tensors, so they count for nothing."""
+        before, self._trial.active = self.in_trial, True
+        try:
+            yield
+        finally:
+            self._trial.active = before
+
+    def launch(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> None:
+        try:
+            if self._recordings or self._timers:
+                remarks = self._simulate(kernel, grid, args)
+            else:
+                remarks = self.device.run(kernel.binary, grid, args, torch.get_num_threads())
+        except Error as error:
+            error.kernel = kernel.name
+            raise
+        if remarks is not None:
+            self._pass_on(kernel, *remarks)
+
+    def _simulate(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> _core.Remarks:
+        l2 = self._recordings[-1].l2 if self._recordings else "carry"
+        remarks, timing = self.device.simulate(
+            kernel.binary, grid, args, torch.get_num_threads(), _core.L2Start[l2]
+        )
+        if timing is None:
+            return remarks
+        self._kernel_us += round(timing.cycles) / self.chip.mhz
+        profiles = [
+            r.profile for r in self._recordings if fnmatch.fnmatchcase(kernel.name, r.kernels)
+        ]
+        if profiles:
+            launch = self._record(kernel, grid, args, timing, l2)
+            for profile in profiles:
+                profile.launches.append(launch)
+        return remarks
+
+    def _record(
+        self, kernel: Launchable, grid: Grid, args: Sequence[Any], timing: _core.Timing, l2: str
+    ) -> Launch:
+        cycles = round(timing.cycles)
+        launch = Launch(
+            kernel=kernel.name,
+            file=kernel.file,
+            line=kernel.line,
+            kind=kernel.binary.kind,
+            grid=[int(extent) for extent in grid],
+            cores=timing.cores,
+            args=kernel.describe_args(args),
+            constants=kernel.constants,
+            options=kernel.options,
+            cycles=cycles,
+            duration_us=cycles / self.chip.mhz,
+            basis="simulated",
+            uncalibrated=sorted(timing.uncalibrated.union(kernel.ignored)),
+            bytes={
+                "gm_read": timing.gm_read_bytes,
+                "gm_write": timing.gm_write_bytes,
+                "workspace": timing.workspace_bytes,
+            },
+            traffic={
+                "l2": timing.l2_bytes,
+                "hbm_read": timing.hbm_read_bytes,
+                "hbm_write": timing.hbm_write_bytes,
+            },
+            flops={"cube": timing.cube_flops, "vector": timing.vector_flops},
+            memory=kernel.binary.memory,
+            pipes={
+                pipe: {"busy": busy, "waits": waits} for pipe, (busy, waits) in timing.pipes.items()
+            },
+            findings=[],
+            l2=l2,
+            autotune_trial=self.in_trial,
+        )
+        launch.findings.extend(findings_of(launch, self.chip, timing.blocks))
+        return launch
+
+    def _pass_on(
+        self, kernel: Launchable, printed: str, stray: tuple[str, str, int] | None
+    ) -> None:
+        sys.stdout.write(printed)
+        if stray is not None and self._is_news(stray[1:]):
+            what, file, line = stray
+            message = (
+                f"in kernel {kernel.name}: {what}; such lanes read as zero here, but not on a chip"
+            )
+            warnings.warn_explicit(message, StrayLoadWarning, file, line)
+
+    def _is_news(self, topic: object) -> bool:
+        is_news = topic not in self._said
+        self._said.add(topic)
+        return is_news
+
+    def host_op(self, name: str, nbytes: int, flops: int) -> None:
+        if self.in_trial:
+            return
+        for recording in self._recordings:
+            recording.profile.host_ops[name] += 1
+        self._host_ops[name] += 1
+        self._host_roofline_us += self.chip.roofline_us(nbytes, flops)
+
+    def now(self) -> Mark:
+        return Mark(self._kernel_us, self._host_ops.copy(), self._host_roofline_us)
+
+    def mark(self) -> Mark:
+        """An event can be asked for its time at any later point, so timing stays on from here."""
+        if self._is_news("events"):
+            self._timers += 1
+        return self.now()
+
+    def elapsed_ms(self, start: object, end: object) -> float:
+        """The simulated time between two marks, or NaN if PyTorch ops ran between them."""
+        assert isinstance(start, Mark) and isinstance(end, Mark)
+        if self._is_news("simulated") and not self.in_trial:
+            print(f"piton: timers give simulated {self.chip.name} time", file=sys.stderr)
+        kernel_us = end.kernel_us - start.kernel_us
+        host_ops = end.host_ops - start.host_ops
+        if not host_ops:
+            return round(kernel_us, 6) / 1e3
+        warnings.warn(
+            f"this time is NaN, because Piton does not simulate {', '.join(host_ops)}. Its kernels take "
+            f"{kernel_us:.2f} us (simulated); a roofline estimate for the PyTorch ops, which is no "
+            f"simulation, adds at least {end.host_roofline_us - start.host_roofline_us:.2f} us",
+            PartialTimeWarning,
+            stacklevel=3,
+        )
+        return math.nan
+
+
+_runtime: Runtime | None = None
+
+
+def start(chip: Chip) -> Runtime:
+    global _runtime
+    _runtime = _runtime or Runtime(chip)
+    _runtime.chip = chip
+    return _runtime
+
+
+def is_started() -> bool:
+    return _runtime is not None
+
+
+def current() -> Runtime:
+    if _runtime is None:
+        raise Error("call piton.install() first")
+    return _runtime

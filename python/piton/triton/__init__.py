@@ -1,0 +1,20 @@
+"""Makes stock Triton behave as Triton-Ascend, with Piton as its compiler and its device."""
+
+from __future__ import annotations
+
+import functools
+
+
+@functools.cache
+def install() -> None:
+    from piton.triton import private
+
+    private.check_version()
+
+    from piton.triton import backend, kernel, language, modules, semantic, timing
+
+    private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
+    private.use_semantic(semantic.AscendSemantic)
+    language.install()
+    modules.install()
+    timing.install()

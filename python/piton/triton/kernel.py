@@ -1,0 +1,183 @@
+"""Compiling a Triton kernel, and the object that Triton then launches."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import triton
+
+from piton import _core, runtime
+from piton.errors import CapacityError, Error, UnsupportedError
+from piton.triton import libdevice, overflow, private
+from piton.triton.options import LaunchOptions
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON can hold it."""
+    value = private.unwrap(value)
+    if (
+        value is None
+        or isinstance(value, (bool, int, str))
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
+        return value
+    return [_plain(item) for item in value] if isinstance(value, (tuple, list)) else str(value)
+
+
+def _to_tile_ir(
+    source: Any, options: LaunchOptions, ignored: list[str]
+) -> tuple[str, _core.Function]:
+    codegen = {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": ignored}
+    try:
+        text = private.to_generic_ir(
+            source, options, codegen, {"triton.language.extra.libdevice": libdevice}
+        )
+    except triton.CompilationError as error:
+        # Triton wraps whatever a builtin raises.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, Error):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise cause from None
+    return text, _core.import_triton(text, private.library_folders())
+
+
+def _picker(paths: list[tuple[int, ...]]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    if len(paths) > 1 and all(len(path) == 1 for path in paths):
+        return operator.itemgetter(*(path[0] for path in paths))
+    return lambda args: [functools.reduce(operator.getitem, path, args) for path in paths]
+
+
+class CompiledKernel:
+    """Stands in for Triton's class of this name. It compiles again when the chip changes."""
+
+    function = packed_metadata = None
+    n_regs = n_spills = 0
+
+    def __init__(self, source: Any, options: LaunchOptions) -> None:
+        self.src = source
+        self.name: str = source.name
+        self.ignored = options.ignored()
+        self.options = options.for_profile()
+        self._launch_options = options
+        self._runtime = runtime.current()
+        self._ttir, self.tile_ir = _to_tile_ir(source, options, self.ignored)
+        self.file, self.line = self.tile_ir.file, self.tile_ir.line
+        self._paths = private.flat_arg_paths(source)
+        self.pick_args = _picker(self._paths)
+        self.constants = {
+            param.name: _plain(source.constants[(param.num,)])
+            for param in source.fn.params
+            if param.is_constexpr and (param.num,) in source.constants
+        }
+        self._compile()
+
+    def _compile(self) -> None:
+        chip = self._runtime.chip
+        options = self._launch_options.for_core()
+        if self._runtime.on_compile is not None:
+            title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
+            self._runtime.on_compile(
+                f"{self.name}[{title}]",
+                functools.partial(_core.dump_after, self.tile_ir, chip.core, options),
+            )
+        try:
+            self.binary = _core.compile(self.tile_ir, chip.core, options)
+        except CapacityError as error:
+            raise overflow.CapacityError(error, self.name, self.constants, self._fits) from None
+        except Error as error:
+            error.kernel = self.name
+            raise
+        self._chip = chip
+
+    def _fits(self, changes: dict[str, Any]) -> bool:
+        """Whether the kernel compiles with other constants, or other options."""
+        names = self.src.fn.arg_names
+        constants = self.src.constants | {
+            (names.index(k),): v for k, v in changes.items() if k in names
+        }
+        source = type(self.src)(self.src.fn, self.src.signature, constants, self.src.attrs)
+        options = LaunchOptions(vars(self._launch_options) | changes)
+        try:
+            _core.compile(
+                _to_tile_ir(source, options, [])[1], self._runtime.chip.core, options.for_core()
+            )
+        except (Error, triton.TritonError):
+            return False
+        return True
+
+    @functools.cached_property
+    def metadata(self) -> types.SimpleNamespace:
+        return types.SimpleNamespace(**vars(self._launch_options), name=self.name, shared=0)
+
+    @property
+    def asm(self) -> dict[str, str]:
+        return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        described = []
+        for path, arg in zip(self._paths, args, strict=True):
+            name = self.src.fn.arg_names[path[0]] + "".join(f"[{index}]" for index in path[1:])
+            tensor = getattr(arg, "base", None) if isinstance(arg, triton.TensorWrapper) else arg
+            if hasattr(tensor, "stride"):
+                dtype = str(arg.dtype).removeprefix("torch.")
+                described.append(
+                    {
+                        "name": name,
+                        "dtype": dtype,
+                        "shape": list(arg.shape),
+                        "strides": list(arg.stride()),
+                    }
+                )
+            else:
+                described.append(
+                    {
+                        "name": name,
+                        "dtype": type(arg).__name__,
+                        "shape": [],
+                        "strides": [],
+                        "value": _plain(arg),
+                    }
+                )
+        return described
+
+    def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> None:
+        return None
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        """After the grid come a stream, three handles and two hooks, then the kernel's arguments."""
+        if self._chip is not self._runtime.chip:
+            self._compile()
+        grid = (operator.index(x), operator.index(y), operator.index(z))
+        self._runtime.launch(self, grid, self.pick_args(rest[6:]))
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            # Callers leave the constexpr arguments out, or pass them all.
+            given = iter(args)
+            if len(args) < len(self.src.fn.params):
+                args = tuple(
+                    None if param.is_constexpr else next(given) for param in self.src.fn.params
+                )
+            self.run(*(*grid, 1, 1)[:3], *[None] * 6, *args)
+
+        return launch
+
+
+def compile_kernel(
+    src: Any, target: Any = None, options: dict[str, Any] | None = None, **_: Any
+) -> CompiledKernel:
+    """Takes the place of `triton.compile`."""
+    if not isinstance(src, triton.compiler.ASTSource):
+        raise UnsupportedError("Piton compiles kernels from their Python source, not from IR files")
+    try:
+        return CompiledKernel(src, LaunchOptions(options or {}))
+    except Error as error:
+        error.kernel = src.name
+        raise

@@ -1,0 +1,134 @@
+"""The functions of `triton.language` that take other arguments, or other types, on Ascend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton.triton import extension, libdevice, private
+from piton.triton.private import unwrap
+
+_stock_load = tl.load
+_stock_cast = tl.cast
+_stock_max = tl.max
+_stock_min = tl.min
+
+_HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor ceil"
+# Before version 3.2.1, the extensions were in `triton.language` itself.
+_OLD_NAMES = "compile_hint extract_slice get_element insert_slice multibuffer parallel sync_block_all sync_block_set sync_block_wait"
+
+
+@builtin
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    *args: Any,
+    care_padding: Any = True,
+    _semantic: Any = None,
+    **kwargs: Any,
+) -> Any:
+    if not unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
+        dtype = pointer.type.scalar.element_ty
+        dtype = tl.int8 if dtype == tl.int1 else dtype
+        other = tl.tensor(_semantic.builder.create_poison(dtype.to_ir(_semantic.builder)), dtype)
+    return _stock_load(pointer, mask, other, *args, **kwargs, _semantic=_semantic)
+
+
+@builtin
+def cast(
+    input: Any,
+    dtype: Any,
+    fp_downcast_rounding: Any = None,
+    bitcast: Any = False,
+    overflow_mode: Any = None,
+    _semantic: Any = None,
+) -> Any:
+    """Triton-Ascend takes `overflow_mode` here and ignores it; the extension's `cast` heeds it."""
+    return _stock_cast(input, dtype, fp_downcast_rounding, bitcast, _semantic=_semantic)
+
+
+@builtin
+def cdiv(x: Any, div: Any, _semantic: Any = None) -> Any:
+    x, div = unwrap(x), unwrap(div)
+    if not isinstance(x, tl.tensor) and not isinstance(div, tl.tensor):
+        return tl.constexpr(int(-(-x // div)))
+    x, div = _semantic.to_tensor(x), _semantic.to_tensor(div)
+    if x.dtype.is_int() and div.dtype.is_int():
+        return _semantic.floordiv(_semantic.add(x, _semantic.sub(div, 1, False), False), div)
+    return _semantic.cast(tl.ceil(_semantic.truediv(x, div), _semantic=_semantic), x.dtype)
+
+
+@builtin
+def view(input: Any, *shape: Any, _semantic: Any = None) -> Any:
+    return tl.reshape(input, *shape, _semantic=_semantic)
+
+
+@triton.jit
+def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
+def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def sum(
+    input: tl.tensor,
+    axis: tl.constexpr = None,
+    keep_dims: tl.constexpr = False,
+    dtype: tl.constexpr = None,
+) -> tl.tensor:
+    if input.dtype == tl.int1:
+        input = input.to(tl.int32)
+    return tl.reduce(input, axis, _add, keep_dims=keep_dims)
+
+
+@triton.jit
+def max(
+    input: tl.tensor,
+    axis: tl.constexpr = None,
+    return_indices: tl.constexpr = False,
+    return_indices_tie_break_left: tl.constexpr = True,
+    keep_dims: tl.constexpr = False,
+    propagate_nan: tl.constexpr = False,
+) -> Any:
+    if return_indices:
+        return _stock_max(input, axis, True, return_indices_tie_break_left, keep_dims)
+    elif propagate_nan and input.dtype.is_floating():
+        return tl.reduce(input.to(tl.float32), axis, _max_keeping_nan, keep_dims=keep_dims)
+    elif input.dtype.is_floating():
+        return _stock_max(input, axis, keep_dims=keep_dims)
+    else:
+        return tl.reduce(input, axis, tl.standard._elementwise_max, keep_dims=keep_dims)
+
+
+@triton.jit
+def min(
+    input: tl.tensor,
+    axis: tl.constexpr = None,
+    return_indices: tl.constexpr = False,
+    return_indices_tie_break_left: tl.constexpr = True,
+    keep_dims: tl.constexpr = False,
+) -> Any:
+    if return_indices or input.dtype.is_floating():
+        return _stock_min(input, axis, return_indices, return_indices_tie_break_left, keep_dims)
+    else:
+        return tl.reduce(input, axis, tl.standard._elementwise_min, keep_dims=keep_dims)
+
+
+def install() -> None:
+    for name in _HALF_PRECISION.split():
+        private.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
+    for function in (load, cast, cdiv, view, sum, max, min):
+        private.replace_in_language(function.__name__, function)
+    tl.tensor.to = cast
+    tl.math.tanh = libdevice.tanh
+    for name in _OLD_NAMES.split():
+        setattr(tl, name, getattr(extension, name))
+    private.loop_like_range(extension.parallel, extension.INDEPENDENT_ITERATIONS)

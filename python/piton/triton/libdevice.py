@@ -1,0 +1,105 @@
+"""`triton.language.extra.cann.libdevice`: the core's float ops by name, and a few built on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton import _core
+from piton.triton.extension import flip as flip
+
+
+def _float_op(name: str, symbol: str) -> Any:
+    def call(*args: Any, _semantic: Any = None) -> Any:
+        operands = [_semantic.to_tensor(arg) for arg in args]
+        tiles = [arg for arg in args if isinstance(arg, tl.tensor)] or operands
+        dtype = next((arg.dtype for arg in tiles if arg.dtype.is_floating()), tl.float32)
+        operands = [_semantic.cast(operand, dtype) for operand in operands]
+        if len(operands) == 2:
+            operands = list(_semantic.broadcast_impl_value(*operands))
+        result = _semantic.external(symbol, operands, operands[0].type)
+        # As in the real library, an integer to an integer power is an integer.
+        is_whole = name == "pow" and all(operand.dtype.is_int() for operand in tiles)
+        return _semantic.cast(result, tiles[0].dtype) if is_whole else result
+
+    call.__name__ = call.__qualname__ = name
+    return builtin(call)
+
+
+_FROM_TL_MATH = (
+    "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
+)
+globals().update({name: _float_op(name, name) for name in _core.math_ops()})
+globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
+tanh = _float_op("tanh", "tanh")
+trunc = _float_op("trunc", "trunc")
+nearbyint = _float_op("nearbyint", "rint")
+fast_expf = tl.math.exp
+fast_dividef = tl.math.fdiv
+
+
+@builtin
+def relu(x: Any, _semantic: Any = None) -> Any:
+    return _semantic.external("relu", [x], x.type)
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    return (1.0 / x).to(x.dtype)
+
+
+@triton.jit
+def isnan(x: tl.tensor) -> tl.tensor:
+    return x != x
+
+
+@triton.jit
+def isinf(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) == float("inf")
+
+
+@triton.jit
+def isfinited(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) < float("inf")
+
+
+finitef = isfinited
+
+
+@triton.jit
+def float_as_int(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.int32, bitcast=True)
+
+
+@triton.jit
+def signbit(x: tl.tensor) -> tl.tensor:
+    return float_as_int(x.to(tl.float32)) < 0
+
+
+@triton.jit
+def div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """The quotient with its fraction dropped."""
+    return trunc(x / y).to(x.dtype)
+
+
+@triton.jit
+def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    return (x * tl.exp2(exponent.to(tl.float32))).to(x.dtype)
+
+
+@triton.jit
+def ilogb(x: tl.tensor) -> tl.tensor:
+    return tl.floor(tl.log2(tl.abs(x)))
+
+
+@triton.jit
+def nextafter(x: tl.tensor, towards: tl.tensor) -> tl.tensor:
+    whole: tl.constexpr = tl.int32 if x.dtype == tl.float32 else tl.int16
+    bits = x.to(whole, bitcast=True)
+    stepped = tl.where((towards > x) == (x > 0), bits + 1, bits - 1).to(x.dtype, bitcast=True)
+    smallest = tl.full(x.shape, 1, whole).to(x.dtype, bitcast=True)
+    moved = tl.where(x == 0, tl.where(towards > 0, smallest, -smallest), stepped)
+    return tl.where(x == towards, towards, tl.where(isnan(x) | isnan(towards), x + towards, moved))

@@ -1,0 +1,143 @@
+"""Triton-Ascend's launch options, and what each means to Piton's compiler (docs/options.md)."""
+
+from __future__ import annotations
+
+import os
+import types
+from typing import Any
+
+from piton import _core
+from piton.errors import InvalidInputError, UnsupportedError
+
+MAX_DEPTH = 16
+
+_MODELLED: dict[str, Any] = {
+    "multibuffer": True,
+    "limit_auto_multi_buffer_only_for_local_buffer": True,
+    "limit_auto_multi_buffer_of_local_buffer": "no-l0c",
+    "set_workspace_multibuffer": 2,
+    "tile_mix_vector_loop": 1,
+    "tile_mix_cube_loop": 1,
+    "enable_auto_bind_sub_block": True,
+    "inject_barrier_all": False,
+}
+
+# These can change the time on a chip. A launch that sets one says so under `uncalibrated`.
+_NOT_MODELLED: dict[str, Any] = {
+    "add_auto_scheduling": False,
+    "auto_blockify_size": 1,
+    "auto_tile_and_bind_subblock": True,
+    "disable_auto_inject_block_sync": False,
+    "disable_size_align_for_cast": False,
+    "enable_drop_unit_dims": None,
+    "enable_flatten": None,
+    "enable_hivm_auto_cv_balance": False,
+    "enable_mask_fallback_conversion": False,
+    "enable_mixed_cv": None,
+    "enable_nd2nz_on_vector": False,
+    "enable_select_analysis": True,
+    "enable_sync_block_lock": False,
+    "enable_ubuf_saving": False,
+    "hfusion_enable_multiple_consumer_fusion": False,
+    "inject_block_all": False,
+    "optimize_dynamic_offset": False,
+    "sync_solver": True,
+    "unit_flag": False,
+}
+
+# These select the 950's SIMT mode.
+_REFUSED: dict[str, Any] = {
+    "compile_mode": "simd",
+    "compile_on_910_95": False,
+    "force_simt_only": False,
+    "force_simt_template": False,
+    "parallel_mode": "simd",
+}
+
+# These mean nothing on an A2 or A3 chip, or are read only by Triton's front end.
+_INERT: dict[str, Any] = {
+    "allowed_dot_input_precisions": ("ieee", "hf32"),
+    "debug": False,
+    "default_dot_input_precision": "ieee",
+    "deprecated_fp8_dot_operand_dtypes": (),
+    "enable_fp_fusion": True,
+    "max_num_imprecise_acc_default": 0,
+    "num_ctas": 1,
+    "num_stages": 1,
+    "num_warps": 32,
+    "sanitize_overflow": False,
+    "supported_fp8_dtypes": ("fp8e5", "fp8e4b15", "fp8e4nv", "fp8e4b8", "fp8e5b16"),
+    "warp_size": 32,
+} | dict.fromkeys(
+    """allow_fp8e4nv arch auto_vectorize_v2_max_fused_ops_num bisheng_options cluster_dims
+    deprecated_fp8_dtypes disable_fma disable_tightly_coupled_buffer_reuse enable_auto_vectorize_v2
+    enable_bishengir_simt_optimization enable_cce_vf_auto_sync enable_cce_vf_remove_membar
+    enable_persistent enable_simt_reorder_instruction enable_vf_fusion enable_warp_specialization
+    extern_libs instrumentation_mode kernel_name launch_cooperative_grid llvm_version maxnreg mix_mode
+    num_buffers_warp_spec num_consumer_groups optimize_epilogue prevec_max_fused_ops_num
+    reg_dec_producer reg_inc_consumer shared_mem_dynamic_size simt_stack_limit stream use_bytecode
+    vf_merge_level""".split()  # noqa: SIM905
+)
+
+_DEFAULTS = _MODELLED | _NOT_MODELLED | _REFUSED | _INERT
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "on")
+
+
+class LaunchOptions(types.SimpleNamespace):
+    """Has an attribute for each option. None stands for the default, as in Triton-Ascend."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        super().__init__(
+            **{
+                name: default if given.get(name) is None else given[name]
+                for name, default in _DEFAULTS.items()
+            }
+        )
+        for name in self._changed(_REFUSED):
+            raise UnsupportedError(
+                f"{name}={getattr(self, name)!r} is for the Ascend 950, which Piton does not model"
+            )
+
+    def hash(self) -> str:
+        return repr(self)
+
+    def _changed(self, defaults: dict[str, Any]) -> list[str]:
+        return [name for name, default in defaults.items() if getattr(self, name) != default]
+
+    def _count(self, name: str) -> int:
+        value = getattr(self, name)
+        if type(value) is not int or not 1 <= value <= MAX_DEPTH:
+            raise InvalidInputError(
+                f"{name} must be a whole number from 1 to {MAX_DEPTH}, not {value!r}"
+            )
+        return value
+
+    def for_profile(self) -> dict[str, Any]:
+        changed = self._changed(_MODELLED | _NOT_MODELLED)
+        return {"multibuffer": bool(self.multibuffer)} | {
+            name: getattr(self, name) for name in changed
+        }
+
+    def ignored(self) -> list[str]:
+        return [f"option {name}" for name in self._changed(_NOT_MODELLED)]
+
+    def for_core(self) -> _core.Options:
+        scope = self.limit_auto_multi_buffer_of_local_buffer
+        if scope not in ("no-l0c", "no-limit"):
+            raise InvalidInputError(
+                f"limit_auto_multi_buffer_of_local_buffer must be 'no-l0c' or 'no-limit', not {scope!r}"
+            )
+        pipelines = self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer
+        options = _core.Options()
+        options.multibuffer = bool(self.multibuffer)
+        options.multibuffer_l0c = scope == "no-limit"
+        options.workspace_depth = self._count("set_workspace_multibuffer") if pipelines else 1
+        options.vector_pieces = self._count("tile_mix_vector_loop")
+        options.cube_pieces = self._count("tile_mix_cube_loop")
+        options.subtile = bool(self.enable_auto_bind_sub_block)
+        options.barrier_all = bool(self.inject_barrier_all)
+        options.loop_over_grid = is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
+        return options

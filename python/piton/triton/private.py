@@ -1,0 +1,150 @@
+"""Every touch of a name that Triton does not promise to keep. All of it is for one pinned version.
+
+The rest of this package uses Triton's backend interface, its semantic class and its IR builder,
+which the same version check covers.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import importlib
+import inspect
+import os
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from piton.errors import UnsupportedError
+
+VERSION = "3.6"
+
+
+def check_version() -> None:
+    if not triton.__version__.startswith(f"{VERSION}."):
+        raise UnsupportedError(
+            f"Piton needs stock Triton {VERSION}, but Triton {triton.__version__} is installed. "
+            "Give Piton an environment of its own, without triton-ascend."
+        )
+    if triton.knobs.runtime.interpret:
+        raise UnsupportedError("TRITON_INTERPRET=1 would run kernels past Piton: unset it")
+
+
+def libtriton_ir() -> Any:
+    return importlib.import_module("triton._C.libtriton").ir
+
+
+def unwrap(value: Any) -> Any:
+    """A constexpr's value, or anything else as it is."""
+    return tl.core._unwrap_if_constexpr(value)
+
+
+def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any]) -> None:
+    """Kernels compile in memory: that is quicker than finding them in Triton's cache on disk."""
+    triton.backends.backends["ascend"] = triton.backends.Backend(backend, driver)
+    triton.runtime.driver.set_active(driver())
+    triton.runtime.driver._default = triton.runtime.driver.active
+    triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = compile_kernel
+
+
+def use_semantic(semantic: type) -> None:
+    # The code generator borrows from `triton.language` as it loads, so it must see the stock names.
+    importlib.import_module("triton.compiler.code_generator")
+    tl.semantic.TritonSemantic = semantic
+    # Ascend's tiles have any size. MLIR's verifier would refuse them; Piton's own takes its place.
+    triton._utils.is_power_of_two = lambda extent: True
+    ir = libtriton_ir()
+    ir.module.verify = ir.OpState.verify = lambda self: True
+
+
+def to_generic_ir(
+    source: Any, options: Any, codegen: dict[str, Any], modules: dict[str, Any]
+) -> str:
+    """Runs Triton's front end, and prints its module in MLIR's generic form, with locations."""
+    ir = libtriton_ir()
+    _ = source.fn.cache_key  # notes the globals that it uses, so that Triton sees one change later
+    context = ir.context()
+    ir.load_dialects(context)
+    with triton.knobs.compilation.scope(), warnings.catch_warnings():
+        triton.knobs.compilation.disable_line_info = False
+        # Triton-Ascend has no quarrel with `and` and `or` on tiles.
+        warnings.filterwarnings("ignore", "Logical operators 'and' and 'or'")
+        try:
+            module = source.make_ir(None, options, codegen, modules, context)
+        except Exception as error:
+            triton.compiler.compiler.filter_traceback(error)
+            raise
+    # MLIR prints an invalid module in generic form, and an attribute with no dialect makes it so.
+    module.set_attr("generic", ir.builder(context).get_unit_attr())
+    return str(module)
+
+
+def library_folders() -> list[str]:
+    """Where the functions live that kernels call, but that users did not write."""
+    return [os.path.dirname(file) + os.sep for file in (triton.__file__, __file__)]
+
+
+def current_line(semantic: Any) -> tuple[str | None, int | None]:
+    """The line that the front end is translating."""
+    found = re.search(r'"([^"]*)":(\d+):\d+', str(semantic.builder.get_loc()))
+    return (found[1], int(found[2])) if found else (None, None)
+
+
+def flat_arg_paths(source: Any) -> list[tuple[int, ...]]:
+    """Where in a launch's arguments each parameter of the compiled kernel is, tuples included."""
+    types = [source.signature.get(name, "constexpr") for name in source.fn.arg_names]
+    paths = triton._utils.find_paths_if(types, lambda _, kind: kind != "constexpr")
+    return [path for path in paths if path not in source.constants]
+
+
+def accept_dtypes(function: Any, names: list[str]) -> None:
+    """Widens the list of types that a function of `tl.math` checks its arguments against."""
+    while function is not None:
+        inspect.getclosurevars(function).nonlocals.get("dtypes", []).extend(names)
+        function = getattr(function, "__wrapped__", None)
+
+
+def replace_in_language(name: str, function: Any) -> None:
+    """Replaces a function of `triton.language`, in its home module and as a method of tensors."""
+    for module in (tl, tl.core, tl.standard, tl.math):
+        if module is tl or hasattr(module, name):
+            setattr(module, name, function)
+    if hasattr(tl.tensor, name):
+        setattr(tl.tensor, name, function)
+
+
+def loop_like_range(iterator: type, stages_marker: int) -> None:
+    """Lets a kernel loop over `iterator` as over `tl.range`, and marks such loops in the IR."""
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    visit_for = generator.visit_For
+
+    def visit(self: Any, node: ast.For) -> Any:
+        call = node.iter
+        if isinstance(call, ast.Call) and self.visit(call.func) is iterator:
+            self.gscope["__range"] = tl.range
+            kept = [k for k in call.keywords if k.arg not in ("bind_sub_block", "num_stages")]
+            marker = ast.keyword("num_stages", ast.Constant(stages_marker))
+            node = copy.copy(node)
+            node.iter = ast.Call(ast.Name("__range", ast.Load()), call.args, [*kept, marker])
+        return visit_for(self, node)
+
+    generator.visit_For = visit
+
+
+def around_autotune_trials(context: Callable[[], Any]) -> None:
+    autotuner = triton.runtime.Autotuner
+    bench = autotuner._bench
+
+    def trial(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with context():
+            return bench(self, *args, **kwargs)
+
+    autotuner._bench = trial
+
+
+def summarize_times(times: list[float], quantiles: Any, return_mode: str) -> Any:
+    return triton.testing._summarize_statistics(times, quantiles, return_mode)

@@ -1,0 +1,35 @@
+"""What many tests need: one launch's record, and the hazard check."""
+
+import contextlib
+from unittest import mock
+
+import piton
+from piton import runtime
+
+
+def profiled(launch, **settings):
+    """Calls `launch`, and returns the record of the one kernel that it launches."""
+    with piton.profile(**settings) as recorded:
+        launch()
+    (only,) = recorded.launches
+    return only
+
+
+@contextlib.contextmanager
+def captured_launches():
+    """Launches nothing, and collects (compiled program, grid, arguments) instead."""
+    launches = []
+
+    def capture(kernel, grid, args):
+        launches.append((kernel.binary, grid, args))
+
+    with mock.patch.object(runtime.current(), "launch", capture):
+        yield launches
+
+
+def hazards_of(launch):
+    """Runs the launches of `launch`, and returns the accesses that no flag or barrier orders."""
+    with captured_launches() as launches:
+        launch()
+    assert launches
+    return set().union(*(runtime.current().device.find_hazards(*each) for each in launches))
