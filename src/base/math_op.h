@@ -38,7 +38,7 @@ struct MathInfo {
 };
 
 inline constexpr MathInfo kMathOps[] = {
-    // NOLINT(*-avoid-c-arrays): sized by its rows
+// NOLINT(*-avoid-c-arrays): sized by its rows
 #define PITON_MATH(id, name, arity, domain, result, value, recipe) \
   {name, arity, MathDomain::domain, MathResult::result, recipe},
 #include "base/math_ops.def"

@@ -12,6 +12,7 @@
 #include "compile/buffer/plan_memory.h"
 #include "compile/buffer/reuse_in_place.h"
 #include "compile/tile/analyze_access.h"
+#include "compile/tile/cut_stages.h"
 #include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/fuse_dots.h"
 #include "compile/tile/loop_over_grid.h"
@@ -55,6 +56,7 @@ constexpr std::array kTilePasses{
     TilePass{"place-tiles",     [](const Function& f, Target) { return place_tiles(f); }},
     TilePass{"pipeline-stages", [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
     TilePass{"split-subtiles",  [](const Function& f, Target t) { return t.options.subtile ? split_subtiles(f) : ir::Rewriter(f).run(); }},
+    TilePass{"cut-stages",      [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
 };
 
 constexpr std::array kBufferPasses{

@@ -280,8 +280,9 @@ Values Builder::control(Op op, size_t carried, const RegionBody& body) {
 }
 
 Values Builder::counted_loop(Value start, Value stop, Value step, const Values& inits,
-                             const std::function<Values(Value, const Values&)>& body) {
-  return control({Opcode::For, with_front({start, stop, step}, inits), {0}}, inits.size(),
+                             const std::function<Values(Value, const Values&)>& body,
+                             LoopKind kind) {
+  return control({Opcode::For, with_front({start, stop, step}, inits), {kind}}, inits.size(),
                  [&](size_t, Block& region) {
                    region.yields =
                        body(region.args[0], {region.args.begin() + 1, region.args.end()});

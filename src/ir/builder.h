@@ -50,7 +50,8 @@ class Builder {
   // A `for`, `loop` or `if`; the last `carried` operands of a loop are its initial values.
   Values control(Op op, size_t carried, const RegionBody& body);
   Values counted_loop(Value start, Value stop, Value step, const Values& inits,
-                      const std::function<Values(Value counter, const Values& carried)>& body);
+                      const std::function<Values(Value counter, const Values& carried)>& body,
+                      LoopKind kind = kSerial);
   Values branch(Value condition, const std::function<Values(bool taken)>& body);
 
   Loc loc;  // given to each new op

@@ -39,7 +39,7 @@
   X(DmaLoad,     "dma_load",     Reads, -1, "ii")   /* see ir/dma.h {volatile, only for merge} */ \
   X(DmaStore,    "dma_store",    Writes,-1, "di")   /* {type in GM, relu} */                      \
   X(DmaAtomic,   "dma_atomic",   Writes,-1, "mi")                                                 \
-  X(For,         "for",          Nested,-1, "i")    /* start, stop, step, inits {independent} */  \
+  X(For,         "for",          Nested,-1, "i")    /* start, stop, step, inits {LoopKind} */     \
   X(Loop,        "loop",         Nested,-1, "")     /* inits; the body runs at least once */      \
   X(If,          "if",           Nested, 1, "")                                                   \
   X(Barrier,     "barrier",      Writes, 0, "")                                                   \
@@ -57,6 +57,9 @@ enum class Opcode : uint8_t {
 
 // Beside the three axes of the grid: the blocks that the chip starts, which may be fewer.
 inline constexpr int64_t kBlockAxis = 3;
+
+// What a `for` is known to be. The iterations of a parallel one do not meet in GM.
+enum LoopKind : int64_t { kSerial, kParallel, kPipelined };
 
 enum class Effect : uint8_t {
   Pure,    // may be shared, dropped and moved out of loops

@@ -8,13 +8,13 @@ void call(Importer& in, const Operation& op) { in.define_all(op, in.call(op)); }
 
 void for_loop(Importer& in, const Operation& op) {
   const Values operands = in.operands(op);
-  constexpr int64_t kParallel = -1;  // how the front end marks a loop over `parallel`
-  const int64_t independent =
-      op.has("tt.num_stages") && op.integer("tt.num_stages") == kParallel ? 1 : 0;
-  in.define_all(op, in.b.control({Opcode::For, operands, {independent}}, in.operands(op, 3).size(),
-                                 [&](size_t, ir::Block& body) {
-                                   body.yields = in.inline_region(op.regions.at(0), body.args);
-                                 }));
+  constexpr int64_t kMarker = -1;  // how the front end marks a loop over `parallel`
+  const bool is_parallel = op.has("tt.num_stages") && op.integer("tt.num_stages") == kMarker;
+  in.define_all(op,
+                in.b.control({Opcode::For, operands, {is_parallel ? ir::kParallel : ir::kSerial}},
+                             in.operands(op, 3).size(), [&](size_t, ir::Block& body) {
+                               body.yields = in.inline_region(op.regions.at(0), body.args);
+                             }));
 }
 
 // The test goes inside a loop that runs at least once, and guards the body.

@@ -1,6 +1,7 @@
 #include "compile/buffer/bufferize.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "compile/buffer/emitter.h"
@@ -41,6 +42,10 @@ class Bufferizer {
       program_.params.push_back({function_.params[i].name, function_.params[i].is_pointer});
       operands_[param] = program_.add_register(type(param).dtype);
     }
+    ir::walk(function_.body, [&](const ir::Op& op) {
+      if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
+        inserted_.insert(op.operands[1]);
+    });
     lower_block(function_.body);
     return std::move(program_);
   }
@@ -174,7 +179,7 @@ class Bufferizer {
     const bool surely_runs = rises && first && first < program_.constant(stop);
 
     if (!surely_runs) out_.emit(Op::If, {}, {goes_on()});
-    out_.emit(Op::Loop, {}, {}, op.attrs);
+    out_.emit(Op::Loop, {}, {}, {op.attrs[0] == ir::kParallel ? 1 : 0});
     lower_region(op, op.regions[0], results);
     out_.emit(Op::Math, counter, {counter, step}).math = MathOp::Add;
     out_.emit(Op::EndLoop, {}, {goes_on()});
@@ -275,10 +280,13 @@ class Bufferizer {
 
   Operand lower_insert(const ir::Op& op) {
     const Value part = op.operands[1];
-    const Operand from = type(op.result()).space == Space::UB ? get(part) : stored(part);
+    // A move that only feeds this insert goes straight to its part of the workspace.
+    const ir::Op* move = type(part).space == Space::Workspace ? function_.def(part) : nullptr;
+    const Value sent = move != nullptr ? move->operands[0] : part;
+    const Operand from = type(op.result()).space == Space::UB ? get(sent) : stored(sent);
     Operand whole = copy_of(op.operands[0]);
     out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs),
-              {from}, {0});
+              {from}, {move != nullptr ? move->attrs[0] : 0});
     return whole;
   }
 
@@ -345,6 +353,7 @@ class Bufferizer {
       case Histogram: return lower_dense(Op::Histogram, op);
       case Dot: return lower_dot(op);
       case Move: {
+        if (inserted_.contains(op.result())) return {};
         const Operand from = stored(op.operands[0]);
         return out_.define(Op::Copy, storage_for(op.result()), {from}, op.attrs).out;
       }
@@ -366,6 +375,7 @@ class Bufferizer {
   ir::ValueMap<Operand> operands_;
   ir::ValueMap<int> uses_;
   ir::ValueMap<int> origins_;
+  std::set<Value> inserted_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ class GridLooper : public Rewriter {
   void rewrite_body() override {
     const Values bounds{ask(Opcode::ProgramId, kBlockAxis), programs_from(0),
                         ask(Opcode::NumPrograms, kBlockAxis)};
-    b.control({Opcode::For, bounds, {1}}, 0, [&](size_t, Block& body) {
+    b.control({Opcode::For, bounds, {kParallel}}, 0, [&](size_t, Block& body) {
       program_ = body.args[0];
       rewrite_ops(source.body);
     });

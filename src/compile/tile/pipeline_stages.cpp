@@ -143,10 +143,12 @@ class StagePipeliner : public Rewriter {
     const Value rest = b.add(
         start, b.math(MathOp::Select, {b.math(MathOp::Gt, {step, number(0)}), whole, number(0)}));
 
-    const Values grouped = b.counted_loop(start, rest, stride, get_all(op.inits()),
-                                          [&](Value counter, const Values& carried) {
-                                            return emit_group(op, *stages, counter, carried);
-                                          });
+    const Values grouped = b.counted_loop(
+        start, rest, stride, get_all(op.inits()),
+        [&](Value counter, const Values& carried) {
+          return emit_group(op, *stages, counter, carried);
+        },
+        kPipelined);
     map_all(op.results,
             b.counted_loop(rest, stop, step, grouped, [&](Value counter, const Values& carried) {
               map(op.regions[0].args[0], counter);

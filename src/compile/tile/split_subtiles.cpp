@@ -25,14 +25,6 @@ class SubtileSplitter : public Rewriter {
   }
 
  private:
-  bool is_root(const Op& op) const {
-    if (op.opcode == Opcode::Move) {
-      return source.type(op.operands[0]).space == Space::UB;
-    }
-    return is_dma(op) && op.opcode != Opcode::DmaLoad &&
-           source.type(Dma::tile_of(op)).space == Space::UB;
-  }
-
   bool choose_axes() {
     const ValueMap<int> uses = count_uses(source);
     bool possible = true;
@@ -40,14 +32,12 @@ class SubtileSplitter : public Rewriter {
       const bool must_run_once =
           op.opcode == Opcode::Print || (op.opcode == Opcode::DmaAtomic && uses[op.result()] > 0);
       if (must_run_once || op.opcode == Opcode::SubCore) possible = false;
-      if (!possible || !is_root(op)) return;
-      const Shape& shape =
-          source.type(op.opcode == Opcode::Move ? op.result() : Dma::tile_of(op)).shape;
-      int axis = 0;
-      while (axis < std::ssize(shape) && !cuts_.demand_operands(op, shape, axis)) ++axis;
+      const Value sent = sent_tile(source, op);
+      if (!possible || !sent || source.type(sent).space != Space::UB) return;
+      const int axis = roots_[&op] = cuts_.demand_sent(op);
       // A lone element is stored by core 0.
-      possible = axis < std::ssize(shape) || (is_dma(op) && element_count(shape) == 1);
-      roots_[&op] = axis < std::ssize(shape) ? axis : Cuts::kWhole;
+      possible =
+          axis != Cuts::kWhole || (is_dma(op) && element_count(source.type(sent).shape) == 1);
     });
     return possible && !cores_would_race();
   }
@@ -74,43 +64,23 @@ class SubtileSplitter : public Rewriter {
 
   Value sub_core() { return b.emit(Opcode::SubCore, {}, {DType::I32}); }
 
-  Value half(Value old, int axis) {
-    return axis == Cuts::kWhole ? get(old) : halves_.at({old, axis});
-  }
-
-  Values halved_operands(const Op& op, const Shape& shape, int axis) {
-    Values operands;
-    for (size_t i = 0; i < op.operands.size(); ++i) {
-      operands.push_back(
-          half(op.operands[i], cuts_.operand_axis(op, i, shape, axis).value_or(Cuts::kWhole)));
-    }
-    return operands;
-  }
-
   void rewrite_root(const Op& op, int axis) {
-    if (axis == Cuts::kWhole) {
-      b.branch(b.math(MathOp::Eq, {sub_core(), b.i32(0)}), [&](bool is_first) {
-        if (is_first) copy(op);
-        return Values{};
-      });
+    if (axis != Cuts::kWhole) {
+      const Value handed = cuts_.emit_sent(b, op, {axis, kVectorCores, sub_core()}, half_);
+      if (handed) map(op.result(), handed);
       return;
     }
-    const Type& type = source.type(op.opcode == Opcode::Move ? op.result() : Dma::tile_of(op));
-    const Values operands = halved_operands(op, type.shape, axis);
-    if (op.opcode != Opcode::Move) {
-      emit_piece(b, op, operands, type, {axis, kVectorCores, sub_core()});
-      return;
-    }
-    Values starts(type.rank(), b.i32(0));
-    starts[axis] = b.mul(sub_core(), b.i32(type.shape[axis] / kVectorCores));
-    map(op.result(), b.insert(b.emit(Opcode::Undef, {}, type), operands[0], starts));
+    b.branch(b.math(MathOp::Eq, {sub_core(), b.i32(0)}), [&](bool is_first) {
+      if (is_first) copy(op);
+      return Values{};
+    });
   }
 
   void rewrite_control(const Op& op) {
     const auto with_halves = [&](const Values& old) {
       Values values = get_all(old);
       for (size_t i = 0; i < old.size(); ++i) {
-        for (const int axis : cuts_.axes(op.results[i])) values.push_back(half(old[i], axis));
+        for (const int axis : cuts_.axes(op.results[i])) values.push_back(half_(old[i], axis));
       }
       return values;
     };
@@ -136,10 +106,8 @@ class SubtileSplitter : public Rewriter {
       return rewrite_root(op, root->second);
     copy(op);
     for (const Value result : op.results) {
-      const Type& type = source.type(result);
       for (const int axis : cuts_.axes(result)) {
-        halves_[{result, axis}] = emit_piece(b, op, halved_operands(op, type.shape, axis), type,
-                                             {axis, kVectorCores, sub_core()});
+        halves_[{result, axis}] = cuts_.emit(b, op, {axis, kVectorCores, sub_core()}, half_);
       }
     }
   }
@@ -147,6 +115,9 @@ class SubtileSplitter : public Rewriter {
   Cuts cuts_;
   std::map<const Op*, int> roots_;
   std::map<std::pair<Value, int>, Value> halves_;
+  Cuts::PieceOf half_ = [this](Value old, int axis) {
+    return axis == Cuts::kWhole ? get(old) : halves_.at({old, axis});
+  };
 };
 
 }  // namespace
