@@ -1,0 +1,1 @@
+"""Random Triton kernels, run on Piton and compared with an evaluation in NumPy."""

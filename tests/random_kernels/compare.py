@@ -1,0 +1,104 @@
+"""Runs a case on Piton in every configuration, and compares it with the reference."""
+
+import copy
+import math
+import runpy
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import piton
+from piton import _core, runtime
+from piton.triton.options import LaunchOptions
+from random_kernels.reference import evaluate
+from support import hazards_of, profiled
+
+_PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
+OPTIONS = [{"multibuffer": False}, {"multibuffer": True}]
+DOT_OPTIONS = [
+    {"enable_auto_bind_sub_block": False},
+    *({**_PIPELINED, "set_workspace_multibuffer": depth} for depth in (2, 3, 4)),
+    {**_PIPELINED, "enable_auto_bind_sub_block": False},
+    {**_PIPELINED, "tile_mix_vector_loop": 2, "tile_mix_cube_loop": 2},
+    {"limit_auto_multi_buffer_of_local_buffer": "no-limit"},
+]
+
+
+def _to_host(array, dtype):
+    return torch.from_numpy(array).to(torch.bool if dtype == "int1" else getattr(torch, dtype))
+
+
+class _Arguments:
+    """Tensors that hold just what the reference touched, so that any other access is stray."""
+
+    def __init__(self, case):
+        self._memories = evaluate(case)
+        self._initial = {n: _to_host(m.initial(), m.dtype) for n, m in self._memories.items()}
+        self._tensors = {name: host.to("npu") for name, host in self._initial.items()}
+        self.values = [self._tensors[name][-m.start :] for name, m in self._memories.items()]
+        self.values += case.scalars.values()
+
+    def reset(self):
+        for name, tensor in self._tensors.items():
+            tensor.copy_(self._initial[name])
+
+    def verify(self):
+        for name, memory in self._memories.items():
+            host = self._tensors[name].cpu()
+            actual = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
+            wrong = np.flatnonzero(actual != memory.data)
+            assert not wrong.size, (
+                f"wrong values: {wrong.size} in {name}, at {wrong[:6] + memory.start}: "
+                f"{actual[wrong[:6]]} for {memory.data[wrong[:6]]}"
+            )
+
+
+def _check_configuration(kernel, grid, arguments, options):
+    """Compiles from the tile IR, since Triton's front end would take most of the time."""
+    device, kernel = runtime.current(), copy.copy(kernel)
+
+    def launch():
+        arguments.reset()
+        device.launch(kernel, grid, kernel.pick_args(arguments.values))
+
+    for level in reversed(_core.simd_levels()):
+        settings = LaunchOptions(options).for_core()
+        kernel.binary = _core.compile(kernel.tile_ir, device.chip.core, settings, level)
+        launch()
+        arguments.verify()
+    duration_us = profiled(launch).duration_us
+    arguments.verify()
+    assert 0 < duration_us < math.inf, f"a bad time: {duration_us}"
+    hazards = hazards_of(launch)
+    assert not hazards, f"hazards: {sorted(hazards)[:3]}"
+
+
+def configurations(case):
+    return OPTIONS + DOT_OPTIONS * ("tl.dot" in case.function)
+
+
+def check(case, only=None):
+    """Raises unless Piton is right. Returns how many configurations did not fit on the chip."""
+    arguments, wanted, skipped = _Arguments(case), only or configurations(case), 0
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("error", piton.StrayLoadWarning)
+        path = Path(folder, "random_kernel.py")
+        path.write_text(case.source)
+        try:
+            function = runpy.run_path(str(path))["kernel"]
+            kernel = function.warmup(*arguments.values, grid=case.grid, multibuffer=False)
+        except piton.CapacityError:
+            return len(wanted)
+        for options in wanted:
+            try:
+                _check_configuration(kernel, case.grid, arguments, options)
+            except piton.CapacityError:
+                skipped += 1
+            except Exception as error:
+                error.add_note(f"with {options}")
+                error.options = options
+                raise
+    return skipped
