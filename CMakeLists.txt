@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(piton LANGUAGES CXX)
 
-option(PITON_TESTS "Build the C++ tests" OFF)
+option(PITON_TESTS "Build the C++ tests, if GoogleTest is installed" OFF)
 option(PITON_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -73,7 +73,9 @@ target_link_libraries(_core PRIVATE piton_core)
 install(TARGETS _core DESTINATION piton)
 
 if(PITON_TESTS)
-  find_package(GTest REQUIRED)
+  find_package(GTest)
+endif()
+if(PITON_TESTS AND GTest_FOUND)
   enable_testing()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(piton_tests ${test_sources})

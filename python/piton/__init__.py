@@ -8,6 +8,7 @@ from __future__ import annotations
 from piton.api import install, profile
 from piton.errors import (
     CapacityError,
+    CapacityWarning,
     DeadlockError,
     Error,
     InternalError,
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CapacityError",
+    "CapacityWarning",
     "DeadlockError",
     "Error",
     "InternalError",

@@ -21,6 +21,8 @@ class Options:
     subtile: bool
     loop_over_grid: bool
     barrier_all: bool
+    order_gm_between_cores: bool
+    allow_overflow: bool
 
 class Function:
     name: str

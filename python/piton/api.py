@@ -11,14 +11,16 @@ from piton.profiles import Profile
 DEFAULT_CHIP = "910B3"
 
 
-def install(chip: str | os.PathLike[str] = DEFAULT_CHIP) -> None:
+def install(chip: str | os.PathLike[str] = DEFAULT_CHIP, *, allow_overflow: bool = False) -> None:
     """Adds the `npu` device to PyTorch and sends Triton's kernels to a simulated `chip`.
 
-    `chip` is a name that `piton chips` lists, or a chip file. Call it again to change the chip.
+    `chip` is a name that `piton chips` lists, or a chip file. With `allow_overflow`, a kernel that
+    overflows an on-chip memory warns and still gives its values. Call it again to change either.
     """
     from piton import chips, npu, runtime, triton
 
     npu.install(runtime.start(chips.load(chip)))
+    runtime.current().allows_overflow = allow_overflow
     triton.install()
 
 
@@ -29,7 +31,7 @@ def profile(
     """Simulates the launches inside the `with` block, and installs Piton first if need be.
 
     `chip` applies for the length of the block. `kernel` is a glob on the kernels' names. `l2` is
-    what L2 holds at each launch: `carry` (what the block's earlier launches left), `cold` or `warm`.
+    what L2 holds at each launch: `carry` (what the block's launches left), `cold` or `warm`.
     """
     from piton import chips, runtime
 

@@ -79,6 +79,10 @@ class CapacityError(Error):
     tiles: Sequence[LiveTile] = ()
 
 
+class CapacityWarning(RuntimeWarning):
+    """A kernel overflows, and runs only because the user allowed that."""
+
+
 class StrayLoadWarning(RuntimeWarning):
     """A kernel read outside its tensor, and got zeros."""
 

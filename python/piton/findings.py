@@ -28,5 +28,5 @@ def findings_of(launch: Launch, chip: Chip, blocks: int) -> Iterator[dict[str, A
         yield {
             "id": "low-utilization",
             **place,
-            "message": f"the grid uses {blocks} of {cores} cores: split the work into more programs",
+            "message": f"the grid uses {blocks} of {cores} cores: use more programs",
         }

@@ -60,6 +60,7 @@ class Runtime:
         self.device = _core.Device()
         self.attach = self.device.attach
         self.detach = self.device.detach
+        self.allows_overflow = False
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[_Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
@@ -243,9 +244,9 @@ class Runtime:
         if not host_ops:
             return round(kernel_us, 6) / 1e3
         warnings.warn(
-            f"this time is NaN, because Piton does not simulate {', '.join(host_ops)}. Its kernels take "
-            f"{kernel_us:.2f} us (simulated); a roofline estimate for the PyTorch ops, which is no "
-            f"simulation, adds at least {end.host_roofline_us - start.host_roofline_us:.2f} us",
+            f"this time is NaN, because Piton does not simulate {', '.join(host_ops)}. "
+            f"The kernels take {kernel_us:.2f} us (simulated); a roofline estimate for the "
+            f"PyTorch ops adds at least {end.host_roofline_us - start.host_roofline_us:.2f} us",
             PartialTimeWarning,
             stacklevel=3,
         )

@@ -9,7 +9,7 @@ namespace piton {
 
 using Shape = std::vector<int64_t>;
 
-inline constexpr size_t kMaxRank = 8;
+inline constexpr size_t kMaxRank = 24;  // `tl.sort` works on a cube with sides of 2
 inline constexpr int64_t kMaxTileElements = 1 << 20;
 
 constexpr int64_t ceil_div(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }

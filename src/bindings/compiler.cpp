@@ -86,6 +86,8 @@ void bind_compiler(nb::module_& module) {
       .def_rw("cube_pieces", &Options::cube_pieces)
       .def_rw("subtile", &Options::subtile)
       .def_rw("loop_over_grid", &Options::loop_over_grid)
+      .def_rw("order_gm_between_cores", &Options::order_gm_between_cores)
+      .def_rw("allow_overflow", &Options::allow_overflow)
       .def_rw("barrier_all", &Options::barrier_all);
 
   nb::class_<ir::Function>(module, "Function")

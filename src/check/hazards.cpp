@@ -172,13 +172,17 @@ class Replay {
 
   void touch(size_t core, const Instr& instr, Pipe pipe, const Access& access) {
     const Clock& clock = clock_of(core, pipe);
-    for (const auto& [earlier, last] : history_) {
-      if (earlier.space != access.space || earlier.end <= access.begin ||
-          access.end <= earlier.begin)
-        continue;
-      // Twin cores have their own on-chip memories, and their own halves of what lies in GM.
+    int64_t& widest = widest_[index_of(access.space)];
+    widest = std::max(widest, access.end - access.begin);
+    const auto end = history_.lower_bound({access.space, access.end, 0, false, 0});
+    for (auto next = history_.lower_bound({access.space, access.begin - widest, 0, false, 0});
+         next != end; ++next) {
+      const auto& [earlier, last] = *next;
+      if (earlier.end <= access.begin) continue;
+      // Twin cores have their own on-chip memories, and their own halves of a workspace tile.
       const size_t other = earlier.lane / kPipes.size();
-      if (other != core && cores_[other].kind == cores_[core].kind) continue;
+      if (access.space != Space::GM && other != core && cores_[other].kind == cores_[core].kind)
+        continue;
       const auto [count, by] = last;
       const bool is_same_run = earlier.lane == access.lane && count == issued_[access.lane];
       if ((!earlier.writes && !access.writes) || is_same_run || count <= clock[earlier.lane])
@@ -197,6 +201,7 @@ class Replay {
   std::vector<Clock> known_;
   std::map<std::tuple<int64_t, size_t, size_t>, std::deque<Clock>> tokens_;
   std::map<Access, std::pair<int64_t, const Instr*>> history_;
+  std::array<int64_t, kSpaces.size()> widest_{};
 };
 
 }  // namespace

@@ -12,6 +12,8 @@ struct Options {
   bool subtile = true;  // share a mixed kernel's Vector work between both Vector cores
   bool loop_over_grid = false;
   bool barrier_all = false;
+  bool order_gm_between_cores = true;  // or else the author's own flags do
+  bool allow_overflow = false;         // plans as if the on-chip memories had no end
 };
 
 }  // namespace piton::compile

@@ -67,7 +67,7 @@ constexpr std::array kBufferPasses{
     BufferPass{"assign-cores",   [](Program& p, Target t) { assign_cores(p, t.chip); }},
     // After merging, so that a chain from a load to a store is doubled as one.
     BufferPass{"multibuffer",    [](Program& p, Target t) { multibuffer(p, t.options); }},
-    BufferPass{"plan-memory",    [](Program& p, Target t) { plan_memory(p, t.chip); }},
+    BufferPass{"plan-memory",    [](Program& p, Target t) { plan_memory(p, t.chip, t.options.allow_overflow); }},
     // Last, because buffers that share an address need ordering too.
     BufferPass{"insert-sync",    [](Program& p, Target t) { insert_sync(p, t.options); }},
 };

@@ -18,18 +18,19 @@ void write_i32(std::byte* to, int64_t index, int64_t value) {
 }
 
 // Maps an element to an unsigned key that is smaller for the one that a min or max op prefers.
-// NaN comes last for either.
+// NaN comes first for the ops that keep it, and last for those that skip it.
 class Ranking {
  public:
   Ranking(MathOp op, DType dtype)
       : dtype_(dtype),
         is_unsigned_(op == MathOp::MinU || op == MathOp::MaxU),
+        nan_(op == MathOp::Min || op == MathOp::Max ? 0 : ~uint64_t{0}),
         flip_(op == MathOp::Max || op == MathOp::MaxU || op == MathOp::MaxNum ? ~uint64_t{0} : 0) {}
 
   uint64_t operator()(const std::byte* element) const {
     int64_t value = read_integer(element, byte_size(dtype_));
     if (is_float(dtype_)) {
-      if (std::isnan(decode_float(value, dtype_))) return ~uint64_t{0};
+      if (std::isnan(decode_float(value, dtype_))) return nan_;
       const int64_t magnitude = value & ((int64_t{1} << (bits(dtype_) - 1)) - 1);
       value = value < 0 ? -magnitude : magnitude;
     }
@@ -40,6 +41,7 @@ class Ranking {
  private:
   DType dtype_;
   bool is_unsigned_;
+  uint64_t nan_;
   uint64_t flip_;
 };
 

@@ -62,6 +62,7 @@ int64_t GlobalMemory::reserve(int64_t bytes) {
 
 void GlobalMemory::release(int64_t device) {
   int64_t end = device + taken_.extract(device).mapped();
+  if (on_release) on_release(device, end - device);
   if (const auto next = gaps_.extract(end)) end += next.mapped();
   if (auto before = gaps_.lower_bound(device); before != gaps_.begin()) {
     if (--before; before->first + before->second == device) device = gaps_.extract(before).key();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -36,6 +37,9 @@ class GlobalMemory {
   // Device addresses with nothing behind them on the host, for a workspace.
   int64_t reserve(int64_t bytes);
   void release(int64_t device);
+
+  // Told the device address and length of whatever is freed.
+  std::function<void(int64_t, int64_t)> on_release;
 
  private:
   struct Entry {

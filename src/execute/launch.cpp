@@ -25,7 +25,7 @@ void bind_arguments(LaunchState& state, const Launch& launch, GlobalMemory& memo
     const std::optional<Storage> storage = memory.find(value);
     if (!storage) {
       fail(Fault::Invalid, program.loc, "argument '", program.params[i].name,
-           "' is not in npu memory; move the tensor with .npu()");
+           "' cannot be accessed from Triton (cpu tensor?): move it with .npu()");
     }
     state.arguments[i] = *storage;
   }

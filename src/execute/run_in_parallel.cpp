@@ -1,12 +1,14 @@
-// The launch proceeds in short rounds. In each, one thread first hands the last round's traces to
-// the sink, and all then run blocks until the round's time is up. How the rounds fall depends on
-// the host, but neither values nor traces do.
+// Threads take whatever there is to do: handing finished traces to the sink, going on with a block
+// that was put aside, or starting new blocks. None waits for another while it has any of these. Who
+// does what depends on the host, but neither values nor traces do.
 #include <omp.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <exception>
+#include <map>
 #include <utility>
 
 #include "execute/schedules.h"
@@ -17,13 +19,16 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using program::TraceBatch;
+using Runner = RunnerPool::Runner;
 
-constexpr auto kSoloRound = 25us;  // a launch this short is not worth waking threads for
-constexpr auto kTracedRound = 500us;
-constexpr auto kPlainRound = 10ms;
-constexpr auto kChunkTime = 15us;
+constexpr auto kSoloTime = 25us;  // a launch this short is not worth waking threads for
+constexpr auto kChunkTime = 40us;
+constexpr auto kIdleTime = 20ms;
+// In trace words. Blocks that are further ahead of the sink than this have to wait.
 constexpr size_t kBlockBacklog = 1 << 13;
-constexpr size_t kUnstartedBacklog = 1 << 19;
+constexpr size_t kUnstartedBacklog = 1 << 18;
+constexpr size_t kPendingBacklog = 1 << 17;
+constexpr size_t kWorthConsuming = 1 << 12;
 
 struct Range {
   int64_t begin = 0;
@@ -31,158 +36,188 @@ struct Range {
 };
 
 struct alignas(128) Worker {
-  RunnerPool::Runner runner;
+  bool is_caller = false;
+  Runner runner;
+  Range range;  // claimed and not yet finished
   TraceBatch batch;
   int64_t chunk = 1;
 };
 
-class Rounds {
+class Scheduler {
  public:
-  explicit Rounds(const Job& job)
+  explicit Scheduler(const Job& job)
       : job_(job), sink_(job.launch.sink), workers_(std::max(job.launch.threads, 1)) {}
 
   void run() {
-    deadline_ = Clock::now() + kSoloRound;
-    work(workers_[0]);
-    std::vector<TraceBatch> published(sink_ != nullptr ? workers_.size() : 0);
-    while (true) {
-      if (error_) std::rethrow_exception(error_);
-      for (size_t i = 0; i < published.size(); ++i) std::swap(published[i], workers_[i].batch);
-      if (suspended_.empty() && returned_.empty() && next_ >= job_.blocks) break;
-      if (job_.launch.check_interrupt) job_.launch.check_interrupt();
-      plan_round();
+    workers_[0].is_caller = true;
+    const bool can_share = workers_.size() > 1 && job_.blocks > 1;
+    work(workers_[0], can_share ? Clock::now() + kSoloTime : Clock::time_point::max());
+    if (!is_over()) {
 #pragma omp parallel num_threads(workers_.size())
-      {
-        if (omp_get_thread_num() == 0) guarded(-1, [&] { publish(published); });
-        work(workers_[omp_get_thread_num()]);
-      }
-      for (RunnerPool::Runner& left : ready_) {
-        if (left) suspended_.push_back(std::move(left));
-      }
+      work(workers_[omp_get_thread_num()], Clock::time_point::max());
     }
-    publish(published);
+    if (error_) std::rethrow_exception(error_);
     for (Worker& worker : workers_) job_.pool.give_back(std::move(worker.runner));
   }
 
  private:
-  void publish(std::vector<TraceBatch>& batches) {
-    if (sink_ != nullptr) sink_->consume(batches);
-    for (TraceBatch& batch : batches) {
-      batch.words.clear();
-      batch.stretches.clear();
-    }
+  using Lock = std::unique_lock<std::mutex>;
+
+  bool is_over() const {
+    return error_ || (finished_ == job_.blocks && pending_.empty() && !is_consuming_);
   }
 
-  // The sink needs all of the blocks that the chip holds at once, and none that is far ahead.
-  void plan_round() {
-    ready_.clear();
-    next_ready_ = 0;
-    open_blocks_ = std::ssize(suspended_);
-    for (RunnerPool::Runner& runner : std::exchange(suspended_, {})) {
-      const bool is_ahead = sink_ != nullptr && sink_->backlog(runner->block()) > kBlockBacklog;
-      (is_ahead ? suspended_ : ready_).push_back(std::move(runner));
-    }
-    std::ranges::sort(ready_, {}, [](const auto& runner) { return runner->block(); });
-    may_start_ = sink_ == nullptr || sink_->unstarted_backlog() < kUnstartedBacklog;
-    deadline_ = Clock::now() + (sink_ != nullptr ? Clock::duration(kTracedRound) : kPlainRound);
-  }
-
-  // Of several faults, the one in the lowest block is reported.
-  template <class Work>
-  void guarded(const int64_t& block, const Work& work) {
+  void work(Worker& worker, Clock::time_point deadline) {
+    Lock lock(mutex_);
     try {
-      work();
+      while (!is_over() && (deadline == Clock::time_point::max() || Clock::now() < deadline)) {
+        const bool can_consume = !is_consuming_ && !pending_.empty();
+        // The sink's state stays in one core's cache if the same thread keeps it.
+        if (can_consume && worker.is_caller && pending_words_ >= kWorthConsuming) {
+          consume(lock);
+        } else if (take_work(worker)) {
+          run_claimed(worker, lock, deadline);
+        } else if (can_consume) {
+          consume(lock);
+        } else {
+          ++idle_;
+          changed_.wait_for(lock, kIdleTime);
+          --idle_;
+          lock.unlock();
+          poll(worker);
+          lock.lock();
+          continue;
+        }
+        if (idle_ > 0) changed_.notify_all();
+      }
     } catch (...) {
-      const std::scoped_lock lock(mutex_);
-      if (!error_ || block < error_block_)
-        std::tie(error_, error_block_) = std::pair(std::current_exception(), block);
-      has_failed_ = true;
+      if (!lock) lock.lock();
+      // Of several faults, the one in the lowest block is reported.
+      if (!error_ || worker.range.begin < error_block_) error_ = std::current_exception();
+      error_block_ = std::min<int64_t>(error_block_, worker.range.begin);
+      changed_.notify_all();
     }
   }
 
-  // Returns false if it had to put the block aside.
-  bool finish(RunnerPool::Runner& runner, TraceBatch& batch) {
-    const size_t traced = batch.words.size();
-    while (runner->run_slice(batch) != BlockRunner::Status::Done) {
-      if (batch.words.size() - traced < kBlockBacklog && Clock::now() < deadline_) continue;
-      const std::scoped_lock lock(mutex_);
-      suspended_.push_back(std::move(runner));
+  void poll(const Worker& worker) const {
+    if (worker.is_caller && job_.launch.check_interrupt) job_.launch.check_interrupt();
+  }
+
+  void consume(Lock& lock) {
+    is_consuming_ = true;
+    std::vector<TraceBatch> batches = std::exchange(pending_, {});
+    std::map<int64_t, Runner> held = std::exchange(held_, {});
+    pending_words_ = 0;
+    lock.unlock();
+    sink_->consume(batches);
+    std::map<int64_t, Runner> wanted;
+    for (auto next = held.begin(); next != held.end();) {
+      const auto entry = next++;
+      if (sink_->backlog(entry->first) <= kBlockBacklog) wanted.insert(held.extract(entry));
+    }
+    const bool may_start = sink_->unstarted_backlog() < kUnstartedBacklog;
+    lock.lock();
+    ready_.merge(wanted);
+    held_.merge(held);
+    for (TraceBatch& batch : batches) spare_batches_.push_back(std::move(batch));
+    may_start_ = may_start;
+    is_consuming_ = false;
+  }
+
+  // The sink needs all the blocks that the chip holds at once, and none that is far ahead.
+  bool take_work(Worker& worker) {
+    if (pending_words_ > kPendingBacklog) return false;
+    if (!ready_.empty()) {
+      auto entry = ready_.extract(ready_.begin());
+      job_.pool.give_back(std::exchange(worker.runner, std::move(entry.mapped())));
+      worker.range = {entry.key(), entry.key()};
+      --set_aside_;
+    } else if (!returned_.empty()) {
+      worker.range = returned_.back();
+      returned_.pop_back();
+    } else if (may_start_ && set_aside_ < job_.resident && next_ < job_.blocks) {
+      worker.range = {next_, std::min(next_ + worker.chunk, job_.blocks)};
+      next_ = worker.range.end;
+    } else {
       return false;
     }
     return true;
   }
 
-  Range claim(int64_t count) {
-    const std::scoped_lock lock(mutex_);
-    if (!returned_.empty()) {
-      const Range range = returned_.back();
-      returned_.pop_back();
-      return range;
+  // Returns false if the block has to be put aside.
+  bool finish_block(Worker& worker, Clock::time_point deadline) {
+    const size_t traced = worker.batch.words.size();
+    while (worker.runner->run_slice(worker.batch) != BlockRunner::Status::Done) {
+      poll(worker);
+      if (worker.batch.words.size() - traced > kBlockBacklog || Clock::now() > deadline ||
+          error_block_ != INT64_MAX)
+        return false;
     }
-    if (!may_start_ || open_blocks_ >= job_.resident) return {};
-    const int64_t begin = next_;
-    next_ = std::min(begin + count, job_.blocks);
-    return {begin, next_};
+    return true;
   }
 
-  void run_chunk(Worker& worker, Range range, int64_t& block) {
-    for (block = range.begin; block < range.end; ++block) {
+  // An empty range stands for the block that the worker's runner is in the middle of.
+  void run_claimed(Worker& worker, Lock& lock, Clock::time_point deadline) {
+    lock.unlock();
+    const auto started = Clock::now();
+    Range& range = worker.range;
+    const int64_t first = range.begin;
+    bool resumes = range.begin == range.end;
+    range.end += resumes ? 1 : 0;
+    for (; range.begin < range.end; ++range.begin) {
       if (!worker.runner) worker.runner = job_.pool.take(job_.executable, job_.state);
-      worker.runner->start(block);
-      if (finish(worker.runner, worker.batch)) continue;
-      const std::scoped_lock lock(mutex_);
-      ++open_blocks_;
-      if (block + 1 < range.end) returned_.push_back({block + 1, range.end});
-      return;
+      if (!std::exchange(resumes, false)) worker.runner->start(range.begin);
+      if (!finish_block(worker, deadline)) break;
     }
+    const bool was_quick = Clock::now() - started < kChunkTime;
+    worker.chunk =
+        std::clamp<int64_t>(was_quick ? 2 * worker.chunk : worker.chunk * 3 / 4, 1, job_.blocks);
+    poll(worker);
+
+    lock.lock();
+    finished_ += range.begin - first;
+    publish(worker.batch);
+    if (range.begin == range.end) return;
+    (sink_ != nullptr ? held_ : ready_).emplace(range.begin, std::move(worker.runner));
+    ++set_aside_;
+    if (range.begin + 1 < range.end) returned_.push_back({range.begin + 1, range.end});
   }
 
-  void work(Worker& worker) {
-    int64_t block = 0;
-    guarded(block, [&] {
-      // Each thread does something in each round, however late it comes.
-      for (auto now = Clock::now(); !has_failed_;) {
-        if (const size_t index = next_ready_++; index < ready_.size()) {
-          RunnerPool::Runner runner = std::move(ready_[index]);
-          block = runner->block();
-          if (finish(runner, worker.batch)) {
-            --open_blocks_;
-            job_.pool.give_back(std::exchange(worker.runner, std::move(runner)));
-          }
-        } else if (const Range range = claim(worker.chunk); range.begin < range.end) {
-          run_chunk(worker, range, block);
-        } else {
-          return;
-        }
-        const auto before = std::exchange(now, Clock::now());
-        worker.chunk = now - before < kChunkTime ? 2 * worker.chunk
-                                                 : std::max<int64_t>(worker.chunk * 3 / 4, 1);
-        worker.chunk = std::min(worker.chunk, job_.blocks);
-        if (now >= deadline_) return;
-      }
-    });
+  void publish(TraceBatch& batch) {
+    if (sink_ == nullptr) return;
+    pending_words_ += batch.words.size() + batch.stretches.size();
+    pending_.push_back(std::exchange(batch, {}));
+    if (spare_batches_.empty()) return;
+    batch = std::move(spare_batches_.back());
+    spare_batches_.pop_back();
+    batch.words.clear();
+    batch.stretches.clear();
   }
 
   const Job& job_;
   program::TraceSink* sink_;
   std::vector<Worker> workers_;
-  Clock::time_point deadline_;
-  bool may_start_ = true;
-  std::vector<RunnerPool::Runner> ready_;  // the suspended blocks that this round goes on with
-  std::atomic<size_t> next_ready_ = 0;
-  std::atomic<int64_t> open_blocks_ = 0;
-  std::atomic<bool> has_failed_ = false;
+  std::atomic<int64_t> error_block_ = INT64_MAX;
 
   std::mutex mutex_;  // guards the rest
+  std::condition_variable changed_;
+  int idle_ = 0;
   int64_t next_ = 0;
-  std::vector<Range> returned_;  // claimed, but put back unstarted
-  std::vector<RunnerPool::Runner> suspended_;
+  int64_t finished_ = 0;
+  bool may_start_ = true;
+  std::vector<Range> returned_;      // claimed, but put back unstarted
+  std::map<int64_t, Runner> held_;   // put aside until the sink has caught up
+  std::map<int64_t, Runner> ready_;  // put aside, and free to go on
+  int64_t set_aside_ = 0;
+  std::vector<TraceBatch> pending_;
+  std::vector<TraceBatch> spare_batches_;
+  size_t pending_words_ = 0;
+  bool is_consuming_ = false;
   std::exception_ptr error_;
-  int64_t error_block_ = 0;
 };
 
 }  // namespace
 
-void run_in_parallel(const Job& job) { Rounds(job).run(); }
+void run_in_parallel(const Job& job) { Scheduler(job).run(); }
 
 }  // namespace piton::execute

@@ -43,6 +43,8 @@
   X(Loop,        "loop",         Nested,-1, "")     /* inits; the body runs at least once */      \
   X(If,          "if",           Nested, 1, "")                                                   \
   X(Barrier,     "barrier",      Writes, 0, "")                                                   \
+  X(SetFlag,     "set_flag",     Writes, 0, "iii")  /* {from the Cube core, id, Pipe} */          \
+  X(WaitFlag,    "wait_flag",    Writes, 0, "iii")                                                \
   X(Print,       "print",        Writes, 1, "ii")   /* [value] {signed, hex} "prefix" */          \
   X(Assert,      "assert",       Writes, 1, "")     /* condition "message" */
 // clang-format on

@@ -287,6 +287,10 @@ class Verifier {
       case DmaLoad:
       case DmaStore:
       case DmaAtomic: return check_dma(op);
+      case SetFlag:
+      case WaitFlag:
+        return require(op.results.empty() && op.attrs[2] >= 0 && op.attrs[2] < std::ssize(kPipes),
+                       "names no pipe");
       case Assert:
         require(operand(0).dtype == DType::Bool, "needs an i1 condition");
         [[fallthrough]];

@@ -85,7 +85,7 @@ class TraceSink {
   TraceSink& operator=(const TraceSink&) = delete;
   virtual ~TraceSink() = default;
 
-  // Takes what one round of execution produced. A core's stretches arrive in order.
+  // One thread at a time calls these. A core's stretches arrive in order.
   virtual void consume(std::span<const TraceBatch> batches) = 0;
   // The words that it holds unread: for one block, and for the blocks that it has not yet started.
   // The executor holds back those that are far ahead, which bounds the memory that traces take.

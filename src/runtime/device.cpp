@@ -4,6 +4,13 @@
 
 namespace piton::runtime {
 
+// A new tensor starts outside L2, whichever addresses it happens to get.
+Device::Device() {
+  memory.on_release = [this](int64_t address, int64_t bytes) {
+    if (l2_) l2_->drop(address, bytes);
+  };
+}
+
 execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) {
   launch.groups = kernel.chip->groups;
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.groups);

@@ -38,6 +38,10 @@ enum class L2Start {
 // Not thread-safe: one launch at a time.
 class Device {
  public:
+  Device();
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device() = default;
   execute::LaunchResult run(const Kernel& kernel, execute::Launch launch);
   // The timing is absent for an empty grid, which launches nothing.
   std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(const Kernel& kernel,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace piton::simulate {
 
@@ -34,6 +35,21 @@ int64_t L2Cache::take_write_backs(int64_t wanted) {
   const int64_t taken = std::min(wanted, write_backs_);
   write_backs_ -= taken;
   return taken;
+}
+
+void L2Cache::drop(int64_t address, int64_t bytes) {
+  const int64_t end =
+      std::min((address + bytes - 1) >> line_shift_, (std::ssize(pages_) << kPageShift) - 1);
+  for (int64_t line = address >> line_shift_; line <= end; ++line) {
+    if (!pages_[line >> kPageShift]) {
+      line |= (1 << kPageShift) - 1;
+    } else if (const uint32_t stamp = std::exchange(stamp_of(line), 0); stamp / 2 >= oldest_) {
+      Epoch& epoch = epochs_[stamp / 2 % kMaxEpochs];
+      --epoch.lines;
+      epoch.dirty -= static_cast<int32_t>(stamp & 1U);
+      --resident_;
+    }
+  }
 }
 
 void L2Cache::clear() {

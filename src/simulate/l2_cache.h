@@ -32,6 +32,8 @@ class L2Cache {
 
   // Evicted dirty lines go to HBM as new lines need their room: this takes up to `wanted` of them.
   int64_t take_write_backs(int64_t wanted);
+  // Forgets the lines of memory that has been freed.
+  void drop(int64_t address, int64_t bytes);
   void clear();
 
  private:

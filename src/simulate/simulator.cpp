@@ -33,17 +33,25 @@ struct StepTotals {
   int64_t bytes = 0;
 };
 
+// How long Scalar has been held up in all, and by what last.
+struct Stall {
+  double cycles = 0;
+  int cause = 0;
+};
+
 struct Issued {
   const TimedStep* step;
   double time;
   double not_before;  // a transfer cannot end before Scalar has issued its last piece
   size_t footprint;   // in the core's trace
+  Stall stall = {};
 };
 
 struct PipeState {
   double free = 0;       // when it can start another instruction
   double drained = 0;    // when all that it started has finished
   double accounted = 0;  // up to where its time has been counted as busy or waiting
+  Stall stall;           // Scalar's own; for another pipe, as it was for its last instruction
   bool is_scheduled = false;
   Ring<Issued> queue;   // issued, and not yet started
   Ring<double> starts;  // of the last instructions, as many as the hardware's queue holds
@@ -231,6 +239,7 @@ class EventSimulator final : public Simulator {
       for (const Pipe pipe : chip_.cores[core.code->kind].pipes) {
         core.pipes[index_of(pipe)].accounted = slot.start;
         core.pipes[index_of(pipe)].starts.clear();
+        core.pipes[index_of(pipe)].stall = {};
       }
       occupy(core.pipes[0], slot.start, slot.start + chip_.prologue_cycles, 0);
       wake(slot, static_cast<int>(index), Pipe::Scalar);
@@ -258,6 +267,23 @@ class EventSimulator final : public Simulator {
     const double reached = std::max(pipe.accounted, time);
     pipe.totals->waits[cause] += reached - pipe.accounted;
     pipe.accounted = reached;
+  }
+
+  static void hold_scalar(PipeState& scalar, double until, int cause) {
+    if (until <= scalar.free) return;
+    scalar.stall = {scalar.stall.cycles + until - scalar.free, cause};
+    wait_until(scalar, until, cause);
+    scalar.free = until;
+  }
+
+  // A pipe with nothing issued to it waits for whatever held Scalar up, and then for Scalar.
+  static void wait_for_issue(PipeState& pipe, const Issued& issued, int scalar) {
+    const double stalled =
+        issued.stall.cycles - std::exchange(pipe.stall.cycles, issued.stall.cycles);
+    if (issued.time <= pipe.accounted) return;
+    if (stalled > 0)
+      wait_until(pipe, std::min(issued.time, pipe.accounted + stalled), issued.stall.cause);
+    wait_until(pipe, issued.time, scalar);
   }
 
   static void occupy(PipeState& pipe, double start, double free, double latency) {
@@ -312,9 +338,7 @@ class EventSimulator final : public Simulator {
     if (pipe.queue.size() + pipe.starts.size() < static_cast<uint32_t>(chip_.queue_depth))
       return true;
     if (pipe.starts.empty()) return false;
-    PipeState& scalar = core.pipes[0];
-    wait_until(scalar, pipe.starts.front(), cause_of({core.code->kind, target}));
-    scalar.free = scalar.accounted;
+    hold_scalar(core.pipes[0], pipe.starts.front(), cause_of({core.code->kind, target}));
     pipe.starts.pop();
     return true;
   }
@@ -355,7 +379,8 @@ class EventSimulator final : public Simulator {
     return misses;
   }
 
-  void hand_over(Slot& slot, int index, const Issued& issued) {
+  void hand_over(Slot& slot, int index, Issued issued) {
+    issued.stall = slot.cores[index].pipes[0].stall;
     const auto target = static_cast<int>(issued.step->pipe);
     PipeState& pipe = slot.cores[index].pipes[target];
     if (!pipe.queue.empty() || !try_start(slot, index, target, issued)) pipe.queue.push(issued);
@@ -374,7 +399,7 @@ class EventSimulator final : public Simulator {
     CoreState& core = slot.cores[index];
     PipeState& pipe = core.pipes[target];
     const TimedStep& step = *issued.step;
-    wait_until(pipe, issued.time, core.code->kind * kPipeCount);
+    wait_for_issue(pipe, issued, core.code->kind * kPipeCount);
     const double start = std::max(pipe.free, issued.time);
     switch (step.kind) {
       case TimedStep::Work: occupy(pipe, start, start + step.occupancy, step.latency); break;
@@ -428,6 +453,7 @@ class EventSimulator final : public Simulator {
       start = std::max(start, set.front());
       set.pop();
     }
+    if (flag.to.pipe == Pipe::Scalar) hold_scalar(pipe, start, cause_of(flag.from));
     wait_until(pipe, start, cause_of(flag.from));
     pipe.free = start;
     return true;
@@ -443,8 +469,7 @@ class EventSimulator final : public Simulator {
       if (const double idle = std::max(state.free, state.drained); idle > time)
         std::tie(time, last) = std::pair(idle, pipe);
     }
-    wait_until(core.pipes[0], time, cause_of({core.code->kind, last}));
-    core.pipes[0].free = time;
+    hold_scalar(core.pipes[0], time, cause_of({core.code->kind, last}));
     return true;
   }
 

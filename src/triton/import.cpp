@@ -15,6 +15,7 @@ const Handlers& handlers() {
     Handlers merged = arithmetic_handlers();
     merged.merge(control_handlers());
     merged.merge(memory_handlers());
+    merged.merge(reduction_handlers());
     merged.merge(tile_handlers());
     return merged;
   }();
@@ -164,16 +165,16 @@ Values Importer::call(const Operation& op) {
   return results;
 }
 
-std::optional<MathOp> Importer::as_single_op(const mlir::Region& combiner, DType dtype) {
-  ir::Builder trial("", b.loc);
-  Values args{trial.add_param({}, dtype), trial.add_param({}, dtype)};
-  const Values results = Importer(module_, library_, trial).inline_region(combiner, args);
-  const ir::Op* op = trial.function().def(results.at(0), Opcode::Math);
-  if (op == nullptr || !is_combiner(op->math()) ||
-      !std::ranges::is_permutation(op->operands, args)) {
-    return std::nullopt;
+ir::Function Importer::combiner_of(const Operation& op) {
+  ir::Builder apart("combiner", b.loc);
+  Values args;
+  for (size_t i = 0; i < 2 * op.operands.size(); ++i) {
+    args.push_back(apart.add_param({}, b.type(operand(op, i % op.operands.size())).dtype));
   }
-  return op->math();
+  const Values results = Importer(module_, library_, apart).inline_region(op.regions.at(0), args);
+  ir::Function combiner = apart.finish();
+  combiner.body.yields = results;
+  return combiner;
 }
 
 void Importer::import_kernel(const Operation& function) {

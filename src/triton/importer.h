@@ -40,8 +40,8 @@ class Importer {
   // Translates a region with these arguments, and returns the operands of its last op.
   Values inline_region(const mlir::Region& region, const Values& args);
   Values call(const Operation& op);
-  // The op that a combiner applies to its two arguments, if that is all it does.
-  std::optional<MathOp> as_single_op(const mlir::Region& combiner, DType dtype);
+  // The combiner of a reduction or a scan, as a function of its own that yields its results.
+  ir::Function combiner_of(const Operation& op);
 
   template <class... Parts>
   [[noreturn]] void unsupported(const Parts&... parts) const {
@@ -71,6 +71,7 @@ using Handlers = std::unordered_map<std::string_view, Handler>;
 Handlers arithmetic_handlers();
 Handlers control_handlers();
 Handlers memory_handlers();
+Handlers reduction_handlers();
 Handlers tile_handlers();
 
 // How many scalars stand for a window on a tile of this rank.

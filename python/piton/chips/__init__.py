@@ -149,7 +149,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> tuple[str, dict[str, Fig
 def _flatten(
     path: Path, table: dict[str, Any], prefix: str, basis: str, source: str
 ) -> Iterator[tuple[str, Figure]]:
-    """`basis` and `source` hold for all that is in their table, unless an inner table has its own."""
+    """`basis` and `source` hold for all in their table, unless an inner table has its own."""
     basis, source = table.get("basis", basis), str(table.get("source", source))
     if basis not in BASES:
         raise InvalidInputError(f"{path}: {prefix}basis must be one of {', '.join(BASES)}")

@@ -13,7 +13,7 @@ from rich.table import Table
 
 import piton
 from piton.api import DEFAULT_CHIP
-from piton.cli.script import Script
+from piton.cli.script import Script, install_for_children_too
 from piton.errors import Error, InvalidInputError
 from piton.report.summary import print_summary
 
@@ -38,6 +38,10 @@ class L2(enum.StrEnum):
 
 ChipOption = Annotated[
     str, typer.Option("--chip", metavar="C", help="A name from `piton chips`, or a chip file.")
+]
+OverflowOption = Annotated[
+    bool,
+    typer.Option("--allow-overflow", help="Warn of an overflow, and still compute the values."),
 ]
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="(SCRIPT | -m MODULE) [ARGS]...", show_default=False)
@@ -65,17 +69,17 @@ def _root(
 
 
 @app.command(context_settings=_PASS_THROUGH)
-def run(words: Words = None, chip: ChipOption = DEFAULT_CHIP) -> None:
+def run(
+    words: Words = None, chip: ChipOption = DEFAULT_CHIP, allow_overflow: OverflowOption = False
+) -> None:
     """Run a script like python, with an `npu` device."""
     script = Script.from_words(words or [])
-    piton.install(chip)
+    install_for_children_too(chip, allow_overflow)
     raise typer.Exit(script.run())
 
 
-def _profile(
-    script: Script, chip: str, output: Path | None, kernel: str = "*", l2: str = "carry"
-) -> int:
-    with piton.profile(chip, kernel=kernel, l2=l2) as recorded:
+def _profile(script: Script, output: Path | None, kernel: str = "*", l2: str = "carry") -> int:
+    with piton.profile(kernel=kernel, l2=l2) as recorded:
         if output is not None:
             output.mkdir(parents=True, exist_ok=True)
         status = script.run()
@@ -98,12 +102,13 @@ def profile(
         str, typer.Option(metavar="GLOB", help="Record only the kernels with such names.")
     ] = "*",
     l2: Annotated[L2, typer.Option("--l2", help="What L2 holds at each launch.")] = L2.CARRY,
+    allow_overflow: OverflowOption = False,
 ) -> None:
     """Run a script, and simulate each of its launches."""
+    script = Script.from_words(words or [])
+    install_for_children_too(chip, allow_overflow)
     # The script may change the working directory.
-    raise typer.Exit(
-        _profile(Script.from_words(words or []), chip, output.absolute(), kernel, l2.value)
-    )
+    raise typer.Exit(_profile(script, output.absolute(), kernel, l2.value))
 
 
 @app.command("compile", context_settings=_PASS_THROUGH)
@@ -113,6 +118,7 @@ def compile_(
     after: Annotated[
         str | None, typer.Option(metavar="PASS", help="Print the kernel as this pass leaves it.")
     ] = None,
+    allow_overflow: OverflowOption = False,
 ) -> None:
     """Run a script, and print each kernel's AI Core program. The script's output goes to stderr."""
     from piton import _core
@@ -122,7 +128,7 @@ def compile_(
     if wanted not in passes:
         raise InvalidInputError(f"unknown pass '{after}': the passes are {', '.join(passes)}")
     script = Script.from_words(words or [])
-    piton.install(chip)
+    install_for_children_too(chip, allow_overflow)
     from piton import runtime
 
     listing = sys.stdout
@@ -198,7 +204,8 @@ def demo(
     demos = sorted(path.stem for path in _DEMOS.glob("[!_]*.py"))
     if name not in demos:
         raise InvalidInputError(f"unknown demo '{name}': the demos are {', '.join(demos)}")
-    raise typer.Exit(_profile(Script(f"piton.demos.{name}", True, context.args), chip, None))
+    piton.install(chip)
+    raise typer.Exit(_profile(Script(f"piton.demos.{name}", True, context.args), None))
 
 
 def main() -> None:

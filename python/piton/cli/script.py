@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import json
 import os
 import runpy
 import sys
@@ -14,6 +15,17 @@ import piton
 from piton.errors import Error, InvalidInputError
 
 _INTERRUPTED = 130
+
+
+def install_for_children_too(chip: str, allow_overflow: bool) -> None:
+    piton.install(chip, allow_overflow=allow_overflow)
+    settings = {
+        "chip": os.path.abspath(chip) if os.path.isfile(chip) else chip,
+        "allow_overflow": allow_overflow,
+    }
+    os.environ["PITON_INHERITED"] = json.dumps(settings)
+    folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +70,7 @@ class Script:
 
 
 def _print_failure(error: BaseException) -> None:
-    """A traceback from the user's first frame on. Piton's own errors need none of Piton's frames."""
+    """A traceback from the user's first frame on; for Piton's own errors, only their frames."""
     report = traceback.TracebackException.from_exception(error)
     frames = list(report.stack)
     while frames and (frames[0].filename == __file__ or "runpy" in frames[0].filename):

@@ -6,13 +6,14 @@ import functools
 import math
 import operator
 import types
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
 
 from piton import _core, runtime
-from piton.errors import CapacityError, Error, UnsupportedError
+from piton.errors import CapacityError, CapacityWarning, Error, UnsupportedError
 from piton.triton import libdevice, overflow, private
 from piton.triton.options import LaunchOptions
 
@@ -90,7 +91,15 @@ class CompiledKernel:
         try:
             self.binary = _core.compile(self.tile_ir, chip.core, options)
         except CapacityError as error:
-            raise overflow.CapacityError(error, self.name, self.constants, self._fits) from None
+            explained = overflow.CapacityError(error, self.name, self.constants, self._fits)
+            if not self._runtime.allows_overflow or self._runtime.in_trial:
+                raise explained from None
+            warnings.warn(
+                f"a chip would refuse this kernel. {explained}", CapacityWarning, stacklevel=1
+            )
+            self.ignored.append(f"{error.memory} overflow")
+            options.allow_overflow = True
+            self.binary = _core.compile(self.tile_ir, chip.core, options)
         except Error as error:
             error.kernel = self.name
             raise
@@ -151,7 +160,7 @@ class CompiledKernel:
         return None
 
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
-        """After the grid come a stream, three handles and two hooks, then the kernel's arguments."""
+        """After the grid come a stream, three handles and two hooks, then the arguments."""
         if self._chip is not self._runtime.chip:
             self._compile()
         grid = (operator.index(x), operator.index(y), operator.index(z))

@@ -9,16 +9,19 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from piton.triton import extension, libdevice, private
+from piton.triton.extension import cores
 from piton.triton.private import unwrap
 
 _stock_load = tl.load
 _stock_cast = tl.cast
+_stock_ceil = tl.ceil
 _stock_max = tl.max
 _stock_min = tl.min
 
 _HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor ceil"
 # Before version 3.2.1, the extensions were in `triton.language` itself.
-_OLD_NAMES = "compile_hint extract_slice get_element insert_slice multibuffer parallel sync_block_all sync_block_set sync_block_wait"
+_OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
+    sync_block_all sync_block_set sync_block_wait"""
 
 
 @builtin
@@ -60,6 +63,51 @@ def cdiv(x: Any, div: Any, _semantic: Any = None) -> Any:
     if x.dtype.is_int() and div.dtype.is_int():
         return _semantic.floordiv(_semantic.add(x, _semantic.sub(div, 1, False), False), div)
     return _semantic.cast(tl.ceil(_semantic.truediv(x, div), _semantic=_semantic), x.dtype)
+
+
+@builtin
+def ceil(x: Any, _semantic: Any = None) -> Any:
+    x = _semantic.to_tensor(x)
+    return x if x.dtype.is_int() else _stock_ceil(x, _semantic=_semantic)
+
+
+@triton.jit
+def _scaled(tile: tl.tensor, exponents: tl.tensor) -> tl.tensor:
+    """Each exponent scales a run of 32 along a row: by 2**e if signed, else by 2**(e - 127)."""
+    if exponents is not None:
+        biased = exponents.to(tl.int32) + (127 if exponents.dtype == tl.int8 else 0)
+        factors = (biased << 23).to(tl.float32, bitcast=True).to(tile.dtype)
+        runs = tl.reshape(
+            tile, (tile.shape[0], exponents.shape[1], tile.shape[1] // exponents.shape[1])
+        )
+        tile = tl.reshape(runs * factors[:, :, None], tile.shape)
+    return tile
+
+
+@triton.jit
+def dot_scaled(
+    lhs: tl.tensor,
+    lhs_scale: tl.tensor,
+    lhs_format: tl.constexpr,
+    rhs: tl.tensor,
+    rhs_scale: tl.tensor,
+    rhs_format: tl.constexpr,
+    acc: tl.tensor = None,
+    fast_math: tl.constexpr = False,
+    lhs_k_pack: tl.constexpr = True,
+    rhs_k_pack: tl.constexpr = True,
+    out_dtype: tl.constexpr = tl.float32,
+) -> tl.tensor:
+    tl.static_assert(
+        lhs_format == "fp16" or lhs_format == "bf16", "this chip scales only fp16 and bf16"
+    )
+    tl.static_assert(
+        lhs_format == rhs_format and lhs_k_pack and rhs_k_pack,
+        "operands must be alike, and packed along K",
+    )
+    if rhs_scale is not None:
+        rhs = tl.trans(_scaled(tl.trans(rhs), rhs_scale))
+    return tl.dot(_scaled(lhs, lhs_scale), rhs, acc, out_dtype=out_dtype)
 
 
 @builtin
@@ -125,10 +173,10 @@ def min(
 def install() -> None:
     for name in _HALF_PRECISION.split():
         private.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
-    for function in (load, cast, cdiv, view, sum, max, min):
+    for function in (load, cast, cdiv, ceil, dot_scaled, view, sum, max, min):
         private.replace_in_language(function.__name__, function)
     tl.tensor.to = cast
     tl.math.tanh = libdevice.tanh
     for name in _OLD_NAMES.split():
         setattr(tl, name, getattr(extension, name))
-    private.loop_like_range(extension.parallel, extension.INDEPENDENT_ITERATIONS)
+    private.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)

@@ -10,6 +10,7 @@ from triton.language.core import builtin
 
 from piton import _core
 from piton.triton.extension import flip as flip
+from piton.triton.extension import index_select_simd as index_select_simd
 
 
 def _float_op(name: str, symbol: str) -> Any:

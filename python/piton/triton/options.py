@@ -20,6 +20,7 @@ _MODELLED: dict[str, Any] = {
     "tile_mix_cube_loop": 1,
     "enable_auto_bind_sub_block": True,
     "inject_barrier_all": False,
+    "disable_auto_inject_block_sync": False,
 }
 
 # These can change the time on a chip. A launch that sets one says so under `uncalibrated`.
@@ -27,7 +28,6 @@ _NOT_MODELLED: dict[str, Any] = {
     "add_auto_scheduling": False,
     "auto_blockify_size": 1,
     "auto_tile_and_bind_subblock": True,
-    "disable_auto_inject_block_sync": False,
     "disable_size_align_for_cast": False,
     "enable_drop_unit_dims": None,
     "enable_flatten": None,
@@ -73,8 +73,8 @@ _INERT: dict[str, Any] = {
     deprecated_fp8_dtypes disable_fma disable_tightly_coupled_buffer_reuse enable_auto_vectorize_v2
     enable_bishengir_simt_optimization enable_cce_vf_auto_sync enable_cce_vf_remove_membar
     enable_persistent enable_simt_reorder_instruction enable_vf_fusion enable_warp_specialization
-    extern_libs instrumentation_mode kernel_name launch_cooperative_grid llvm_version maxnreg mix_mode
-    num_buffers_warp_spec num_consumer_groups optimize_epilogue prevec_max_fused_ops_num
+    extern_libs instrumentation_mode kernel_name launch_cooperative_grid llvm_version maxnreg
+    mix_mode num_buffers_warp_spec num_consumer_groups optimize_epilogue prevec_max_fused_ops_num
     reg_dec_producer reg_inc_consumer shared_mem_dynamic_size simt_stack_limit stream use_bytecode
     vf_merge_level""".split()  # noqa: SIM905
 )
@@ -128,7 +128,8 @@ class LaunchOptions(types.SimpleNamespace):
         scope = self.limit_auto_multi_buffer_of_local_buffer
         if scope not in ("no-l0c", "no-limit"):
             raise InvalidInputError(
-                f"limit_auto_multi_buffer_of_local_buffer must be 'no-l0c' or 'no-limit', not {scope!r}"
+                "limit_auto_multi_buffer_of_local_buffer must be 'no-l0c' or 'no-limit', "
+                f"not {scope!r}"
             )
         pipelines = self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer
         options = _core.Options()
@@ -139,5 +140,6 @@ class LaunchOptions(types.SimpleNamespace):
         options.cube_pieces = self._count("tile_mix_cube_loop")
         options.subtile = bool(self.enable_auto_bind_sub_block)
         options.barrier_all = bool(self.inject_barrier_all)
+        options.order_gm_between_cores = not self.disable_auto_inject_block_sync
         options.loop_over_grid = is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
         return options

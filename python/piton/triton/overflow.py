@@ -46,13 +46,14 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
 
     @functools.cached_property
     def suggestion(self) -> dict[str, Any] | None:
-        """Constants with which the kernel does fit. Finding them takes compiles, so it waits until asked."""
+        """Constants with which the kernel fits. Finding them takes compiles, so it is lazy."""
         return next(filter(self._fits, self._smaller_tiles()), None)
 
     @functools.cached_property
     def message(self) -> str:
         lines = [
-            f"{self.memory} overflow: {self.needed} bytes needed, {self.available} available. Live at the peak:"
+            f"{self.memory} overflow: {self.needed} bytes needed, {self.available} available.",
+            "Live at the peak:",
         ]
         for tile in self.tiles[:_MOST_TILES_SHOWN]:
             copies = f" x {tile.copies} copies" if tile.copies > 1 else ""
@@ -72,7 +73,8 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
         )
         real_name = _REAL_NAMES.get(self.memory, self.memory.lower())
         lines.append(
-            f"({real_name} overflow, requires {8 * self.needed} bits while {8 * self.available} bits available!)"
+            f"({real_name} overflow, requires {8 * self.needed} bits "
+            f"while {8 * self.available} bits available!)"
         )
         return "\n".join(lines)
 

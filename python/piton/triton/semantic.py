@@ -16,7 +16,7 @@ def is_loaded_bool(value: Any) -> bool:
 
 class AscendSemantic(TritonSemantic):
     def external(self, symbol: str, args: list[Any], result: Any) -> Any:
-        """An op that Triton lacks. The importer reads `symbol`: a name, then constants after colons."""
+        """An op that Triton lacks. `symbol` is its name, then any constants after colons."""
         handles = [arg.handle for arg in args]
         handle = self.builder.create_extern_elementwise(
             "", "", symbol, handles, result.to_ir(self.builder), True
@@ -99,6 +99,14 @@ class AscendSemantic(TritonSemantic):
             ptr.handle, cmp.handle, val.handle, self._str_to_sem(sem), self._str_to_scope(scope)
         )
         return tl.tensor(handle, val.type)
+
+    def dot(
+        self, lhs: Any, rhs: Any, acc: Any, precision: Any, imprecise: Any, out_dtype: Any
+    ) -> Any:
+        """An accumulator needs no `out_dtype` to match it."""
+        return super().dot(
+            lhs, rhs, acc, precision, imprecise, out_dtype if acc is None else acc.dtype
+        )
 
     def _str_to_dot_input_precision(self, input_precision: str) -> Any:
         if input_precision.lower() in ("hf32", "tf32"):

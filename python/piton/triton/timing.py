@@ -1,4 +1,4 @@
-"""Triton's timing helpers, in simulated time. The simulation repeats exactly, so one run is enough."""
+"""Triton's timing helpers. Simulated time repeats exactly, so one timed call is enough."""
 
 from __future__ import annotations
 

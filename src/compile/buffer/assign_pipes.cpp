@@ -103,7 +103,11 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
     case Op::Atomic: return assign_transfer(program, instr, chip);
     case Op::Copy: return assign_copy(program, instr, chip);
     case Op::Mmad: return assign_mmad(instr, chip);
-    case Op::SetFlag: return run_on(instr, program.flags[instr.attrs[0]].from);
+    case Op::SetFlag: {
+      // The author's own flags may be set from another pipe each time.
+      const Flag& flag = program.flags[instr.attrs[0]];
+      return run_on(instr, flag.crosses_cores() ? Unit{flag.from.core, instr.pipe} : flag.from);
+    }
     case Op::WaitFlag: return run_on(instr, program.flags[instr.attrs[0]].to);
     case Op::Rotate: return run_on(instr, {chip.unit_of(Pipe::Cube).core, Pipe::Scalar});
     case Op::Read:

@@ -319,6 +319,26 @@ class Bufferizer {
     return result;
   }
 
+  Operand lower_flag(const ir::Op& op) {
+    const int cube = chip_.unit_of(Pipe::Cube).core;
+    const int vector = chip_.unit_of(Pipe::Vector).core;
+    const bool from_cube = op.attrs[0] != 0;
+    const auto [known, is_new] = user_flags_.try_emplace({from_cube, op.attrs[1]}, kNone);
+    if (is_new)
+      known->second = program_.add_flag({{from_cube ? cube : vector}, {from_cube ? vector : cube}});
+    Unit& setter = program_.flags[known->second].from;
+    if (op.opcode == Opcode::SetFlag) setter.pipe = static_cast<Pipe>(op.attrs[2]);
+    const std::vector<Pipe>& pipes = chip_.cores[setter.core].pipes;
+    if (std::ranges::find(pipes, setter.pipe) == pipes.end()) {
+      fail(Fault::Invalid, op.loc, "the ", from_cube ? "Cube" : "Vector", " core has no ",
+           name(setter.pipe), " pipe to set a flag");
+    }
+    Instr& instr = out_.emit(op.opcode == Opcode::SetFlag ? Op::SetFlag : Op::WaitFlag, {}, {},
+                             {known->second});
+    instr.pipe = op.opcode == Opcode::SetFlag ? setter.pipe : Pipe::Scalar;
+    return {};
+  }
+
   Operand lower_debug(Op kind, const ir::Op& op) {
     const Value value = op.operands[0];
     out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)}, op.attrs)
@@ -361,6 +381,8 @@ class Bufferizer {
       case DmaStore:
       case DmaAtomic: return lower_transfer(op);
       case Barrier: out_.emit(Op::Barrier); return {};
+      case SetFlag:
+      case WaitFlag: return lower_flag(op);
       case Print: return lower_debug(Op::Print, op);
       case Assert: return lower_debug(Op::Assert, op);
       default: fail(Fault::Internal, op.loc, ir::info(op.opcode).name, " should have been lowered");
@@ -376,6 +398,7 @@ class Bufferizer {
   ir::ValueMap<int> uses_;
   ir::ValueMap<int> origins_;
   std::set<Value> inserted_;
+  std::map<std::pair<bool, int64_t>, int> user_flags_;
 };
 
 }  // namespace

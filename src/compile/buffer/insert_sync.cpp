@@ -42,15 +42,16 @@ struct Order {
 
 class Synchronizer {
  public:
-  explicit Synchronizer(Program& program)
+  Synchronizer(Program& program, const Options& options)
       : program_(program),
+        options_(options),
         any_gm_(static_cast<int>(program.buffers.size() + program.params.size())),
         before_(program.code.size()),
         after_(program.code.size()) {
     find_aliases();
   }
 
-  void run(bool barrier_all) {
+  void run() {
     int at = 0;
     sync_block(at, false, false);
     std::vector<Instr> code;
@@ -60,7 +61,7 @@ class Synchronizer {
       code.push_back(instr);
       code.insert(code.end(), after_[i].begin(), after_[i].end());
       const bool works = instr.pipe != Pipe::Scalar && (instr.out || instr.is_transfer());
-      if (barrier_all && works)
+      if (options_.barrier_all && works)
         code.push_back(sync(Op::Barrier, {core_of(instr), Pipe::Scalar}, instr.loc));
     }
     program_.code = std::move(code);
@@ -222,6 +223,9 @@ class Synchronizer {
             if (across_iterations && (at < index || (at == index && !node.arms.empty() &&
                                                      !in_different_arms(node, earlier, access))))
               continue;
+            if (is_gm(alias) && earlier.unit.core != access.unit.core &&
+                !options_.order_gm_between_cores)
+              continue;
             const bool alternates = alias == access.resource && rotated.contains(alias);
             const int iterations = !across_iterations ? 0
                                    : alternates       ? program_.buffers[alias].copies
@@ -292,6 +296,7 @@ class Synchronizer {
   }
 
   Program& program_;
+  const Options& options_;
   int any_gm_;
   std::vector<std::set<int>> aliases_;
   std::vector<std::vector<Instr>> before_;
@@ -300,8 +305,6 @@ class Synchronizer {
 
 }  // namespace
 
-void insert_sync(Program& program, const Options& options) {
-  Synchronizer(program).run(options.barrier_all);
-}
+void insert_sync(Program& program, const Options& options) { Synchronizer(program, options).run(); }
 
 }  // namespace piton::compile

@@ -59,10 +59,10 @@ class Planner {
     }
   }
 
-  void run() {
+  void run(bool allow_overflow) {
     int64_t total = 0;
     for (Slot& slot : slots_) slot.address = std::exchange(total, total + slot.bytes);
-    if (is_on_chip(space_) && total > memory_.bytes) share();
+    if (is_on_chip(space_) && total > memory_.bytes) share(allow_overflow);
     for (const Slot& slot : slots_) program_.buffers[slot.buffer].addresses.push_back(slot.address);
   }
 
@@ -108,7 +108,7 @@ class Planner {
     return peak;
   }
 
-  void share() {
+  void share(bool allow_overflow) {
     const auto transfers_first = [&](const Slot& slot) {
       return std::pair(!usage_[slot.buffer].is_transferred, -slot.bytes);
     };
@@ -127,7 +127,8 @@ class Planner {
         fits(Sharing::Anywhere, longest_lived_first)) {
       return;
     }
-    report_overflow(needed);
+    constexpr int64_t kMostAllowed = int64_t{1} << 28;
+    if (!allow_overflow || needed > kMostAllowed) report_overflow(needed);
   }
 
   [[noreturn]] void report_overflow(int64_t needed) const {
@@ -164,11 +165,11 @@ class Planner {
 
 }  // namespace
 
-void plan_memory(Program& program, const Chip& chip) {
+void plan_memory(Program& program, const Chip& chip, bool allow_overflow) {
   using enum Space;
   const std::vector<Usage> usage = find_usage(program);
   for (const Space space : {L0C, L1, UB, L0A, L0B, BT, Workspace}) {
-    Planner(program, usage, space, chip.memory(space)).run();
+    Planner(program, usage, space, chip.memory(space)).run(allow_overflow);
   }
 }
 

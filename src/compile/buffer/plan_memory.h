@@ -10,6 +10,6 @@
 
 namespace piton::compile {
 
-void plan_memory(program::Program& program, const Chip& chip);
+void plan_memory(program::Program& program, const Chip& chip, bool allow_overflow);
 
 }  // namespace piton::compile

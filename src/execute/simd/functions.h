@@ -89,6 +89,13 @@ V magnitude(V a) {
   }
 }
 
+// Rounding to zero keeps the sign, which xsimd's SSE2 code drops.
+template <class V>
+V signed_like(V original, V rounded) {
+  using Bits = Vec<uint32_t, kLanes<V>>;
+  return same_bits<V>(same_bits<Bits>(rounded) | (same_bits<Bits>(original) & 0x80000000U));
+}
+
 template <class T>
 bool is_minus_one(T value) {
   return std::is_signed_v<T> && value == static_cast<T>(-1);

@@ -1,0 +1,122 @@
+"""How fast Piton runs and profiles kernels, beside PyTorch and Triton's interpreter, in one run.
+
+python benchmarks/speed.py [--no-interpreter] [NAME...]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+from cases import GROUPS, Case
+
+ROUNDS = 15
+
+
+def seconds(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def check(case: Case) -> None:
+    expected = case.eager()
+    actual = case.out.cpu().to(expected.dtype)
+    torch.testing.assert_close(actual, expected, atol=case.tolerance, rtol=case.tolerance)
+
+
+def interpreted(names: list[str]) -> dict[str, float]:
+    """The interpreter replaces `triton.jit`, so it needs a process of its own."""
+    command = [sys.executable, __file__, "--as-interpreter", *names]
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    return json.loads(
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+    )
+
+
+def measure(case: Case) -> dict[str, float]:
+    """Medians over rounds in which the three take turns, so that they share any noise."""
+    import piton
+
+    def profiled() -> None:
+        with piton.profile():
+            case.launch()
+
+    case.launch()
+    check(case)
+    peers = {"eager": case.eager, "run": case.launch, "profile": profiled}
+    times: dict[str, list[float]] = {name: [] for name in peers}
+    for _ in range(ROUNDS):
+        for name, function in peers.items():
+            function()  # each finds its own data in the cache, as far as it fits
+            times[name].append(seconds(function))
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> None:
+    print(
+        f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}{'profile/run':>13}{'interpreter/run':>17}"
+    )
+    rows = []
+    for name, make in cases.items():
+        took = measure(make("npu"))
+        rows.append(
+            [
+                took["run"] / took["eager"],
+                took["profile"] / took["run"],
+                interpreter.get(name, torch.nan) / took["run"],
+            ]
+        )
+        print(
+            f"{name:24}{took['eager'] * 1e3:10.2f}{took['run'] * 1e3:9.2f}{ratios(rows[-1])}",
+            flush=True,
+        )
+    print(
+        f"{'geometric mean':43}{ratios([statistics.geometric_mean(column) for column in zip(*rows, strict=True)])}\n"
+    )
+
+
+def ratios(row: list[float]) -> str:
+    return f"{row[0]:11.2f}{row[1]:13.2f}{row[2]:17.0f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only the cases whose names hold one of these")
+    parser.add_argument("--no-interpreter", action="store_true")
+    parser.add_argument("--as-interpreter", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    groups = [
+        {
+            name: make
+            for name, make in group.items()
+            if any(part in name for part in options.names or [""])
+        }
+        for group in GROUPS.values()
+    ]
+    if options.as_interpreter:
+        times = {}
+        for name, make in (item for group in groups for item in group.items()):
+            case = make("cpu")
+            times[name] = seconds(case.launch)
+            check(case)
+        print(json.dumps(times))
+        return
+
+    import piton
+
+    interpreter = {} if options.no_interpreter else interpreted(options.names)
+    piton.install()
+    print(f"{torch.get_num_threads()} threads")
+    for group in filter(None, groups):
+        report(group, interpreter)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+#include <gtest/gtest.h>
+
+#include "execute/global_memory.h"
+#include "simulate/l2_cache.h"
+
+namespace piton {
+namespace {
+
+constexpr int64_t kLine = 512;
+constexpr int64_t kLines = 1024;
+
+int64_t misses(simulate::L2Cache& l2, int64_t first_line, int64_t lines, bool writes = false) {
+  simulate::L2Cache::Traffic traffic;
+  l2.touch(first_line * kLine, lines * kLine, writes, traffic);
+  return traffic.missed;
+}
+
+TEST(L2Cache, HoldsWhatFits) {
+  simulate::L2Cache l2(kLines * kLine, kLine);
+  EXPECT_EQ(misses(l2, 0, kLines), kLines);
+  EXPECT_EQ(misses(l2, 0, kLines), 0);
+  l2.clear();
+  EXPECT_EQ(misses(l2, 0, 10), 10);
+}
+
+// As measured on a chip: a loop over half as much again as L2 holds never hits.
+TEST(L2Cache, HasACliff) {
+  simulate::L2Cache l2(kLines * kLine, kLine);
+  for (int pass = 0; pass < 3; ++pass) EXPECT_EQ(misses(l2, 0, kLines * 3 / 2), kLines * 3 / 2);
+}
+
+TEST(L2Cache, KeepsWhatWasUsedLately) {
+  simulate::L2Cache l2(kLines * kLine, kLine);
+  misses(l2, 0, 16);
+  for (int64_t stream = 1; stream < 20; ++stream) {
+    misses(l2, stream * kLines, kLines / 2);
+    EXPECT_EQ(misses(l2, 0, 16), 0);
+  }
+}
+
+TEST(L2Cache, WritesBackEachDirtyLineOnce) {
+  simulate::L2Cache l2(kLines * kLine, kLine);
+  misses(l2, 0, 100, true);
+  misses(l2, 50, 100, true);
+  misses(l2, 0, 200);
+  EXPECT_EQ(l2.take_write_backs(kLines), 0);
+  misses(l2, kLines, 2 * kLines);
+  EXPECT_EQ(l2.take_write_backs(kLines), 150);
+}
+
+TEST(GlobalMemory, FindsOnlyLiveStorages) {
+  execute::GlobalMemory memory;
+  memory.attach(0x1000, 100);
+  EXPECT_FALSE(memory.find(0xfff));
+  EXPECT_TRUE(memory.find(0x1000 + 99));
+  EXPECT_FALSE(memory.find(0x1000 + 101));
+  memory.detach(0x1000);
+  EXPECT_FALSE(memory.find(0x1000));
+}
+
+TEST(GlobalMemory, DeviceAddressesFollowFirstUseAndAreReused) {
+  execute::GlobalMemory memory;
+  for (const int64_t host : {0x9000, 0x5000, 0x1000}) memory.attach(host, 600);
+  EXPECT_EQ(memory.find(0x5000)->device, 0);
+  EXPECT_EQ(memory.find(0x1000)->device, 1024);
+  EXPECT_EQ(memory.find(0x9000)->device, 2048);
+  memory.detach(0x5000);
+  memory.detach(0x1000);
+  EXPECT_EQ(memory.reserve(2000), 0);
+  EXPECT_EQ(memory.reserve(1), 3072);
+}
+
+TEST(Storage, IsNotFooledByWrapAround) {
+  const execute::Storage storage{0x1000, 64};
+  EXPECT_TRUE(storage.holds(0x1000 + 60, 4));
+  EXPECT_FALSE(storage.holds(0x1000 + 61, 4));
+  EXPECT_FALSE(storage.holds(INT64_MAX, 4));
+  EXPECT_FALSE(storage.holds(INT64_MIN, 4));
+}
+
+}  // namespace
+}  // namespace piton
