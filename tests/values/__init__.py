@@ -1,0 +1,1 @@
+"""What each op of the language computes, against PyTorch, NumPy and worked examples."""

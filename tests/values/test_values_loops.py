@@ -1,0 +1,58 @@
+"""Loop bounds that are known only at run time."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from values.harness import poisoned
+
+
+@triton.jit
+def _count(out, n, FLATTEN: tl.constexpr):
+    counter, tile = 7, tl.full((2,), 7, tl.int32)
+    for _ in tl.range(3, flatten=FLATTEN):
+        for _inner in range(4, n):
+            counter += 1
+            tile += 1
+    tl.store(out, counter)
+    tl.store(out + 1 + tl.arange(0, 2), tile)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize(("n", "expected"), [(2, 7), (4, 7), (6, 13), (-(2**31), 7)])
+def test_no_trips_leave_carried_values_alone(n, expected, flatten):
+    out = poisoned(3, torch.int32)
+    _count[(1,)](out, n, flatten)
+    assert out.tolist() == [expected] * 3
+
+
+@triton.jit
+def _digits(out, start, stop, step):
+    number = tl.cast(0, tl.int64)
+    for i in range(start, stop, step):
+        number = number * 10 + i % 10
+    tl.store(out, number)
+
+
+@triton.jit
+def _digits_by_constant(out, start, stop, STEP: tl.constexpr):
+    _digits(out, start, stop, STEP)
+
+
+@pytest.mark.parametrize("kernel", [_digits, _digits_by_constant], ids=["run-time", "constant"])
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [
+        ((7, 0, -3), 741),
+        ((7, 1, -3), 74),
+        ((0, 7, -3), 0),
+        ((2, 9, 3), 258),
+        ((2**40, 2**40 + 3, 2), 68),
+        ((2**31 - 5, 2**31 - 1, 3), 36),
+    ],
+)
+def test_steps(kernel, bounds, expected):
+    out = poisoned(1, torch.int64)
+    kernel[(1,)](out, *bounds)
+    assert out.item() == expected

@@ -1,0 +1,216 @@
+"""Reductions and scans, with built-in and custom combiners."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from values.harness import (
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    assert_tiles,
+    edge_values,
+    npu,
+    poisoned,
+    small,
+)
+
+NAN, INF = math.nan, math.inf
+LAYOUTS = [((1,), 0), ((1031,), 0), ((5, 67), 1), ((67, 5), 0), ((3, 9, 17), 1), ((4, 1, 8), 2)]
+
+
+def _numpy(tensor):
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+
+
+def _like(x, array):
+    return torch.from_numpy(np.array(array)).to(x.dtype)
+
+
+@triton.jit
+def _extremes(x, AXIS: tl.constexpr):
+    return tl.max(x, AXIS), tl.min(x, AXIS), tl.argmax(x, AXIS), tl.argmin(x, AXIS)
+
+
+@triton.jit
+def _sums(x, AXIS: tl.constexpr):
+    return tl.sum(x, AXIS), tl.cumsum(x, AXIS), tl.cumsum(x, AXIS, reverse=True), tl.sum(x)
+
+
+def _assert_extremes(x, axis):
+    a = _numpy(x)
+    indices = [torch.tensor(a.argmax(axis)).int(), torch.tensor(a.argmin(axis)).int()]
+    assert_tiles(_extremes, [x], [_like(x, a.max(axis)), _like(x, a.min(axis)), *indices], axis)
+
+
+def _assert_sums(x, axis):
+    a = _numpy(x)
+    sums = [a.sum(axis), a.cumsum(axis), np.flip(np.flip(a, axis).cumsum(axis), axis), a.sum()]
+    assert_tiles(_sums, [x], [_like(x, each) for each in sums], axis)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_extremes_of_edge_values(dtype, axis):
+    values = edge_values(dtype)
+    picks = torch.randint(len(values) - dtype.is_floating_point, (7, 37))
+    _assert_extremes(_like(values, _numpy(values)[picks.numpy()]), axis)
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_sums_of_each_dtype(dtype):
+    _assert_sums(small((5, 21), dtype), 1)
+
+
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
+def test_each_layout(shape, axis):
+    _assert_extremes(small(shape, torch.float32), axis)
+    _assert_sums(small(shape, torch.float32), axis)
+
+
+@triton.jit
+def _total(x):
+    return tl.sum(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_sums_accumulate_in_fp32(dtype):
+    assert_tiles(_total, [torch.ones(8192, dtype=dtype)], [torch.tensor(8192, dtype=dtype)])
+
+
+def test_small_integer_sums_do_not_widen():
+    assert_tiles(_total, [torch.full((3,), 100, dtype=torch.int8)], [torch.tensor(44)])
+
+
+@triton.jit
+def _nan_rows(x):
+    index = tl.argmax(x, 1)
+    return tl.max(x, 1), tl.min(x, 1), tl.max(x, 1, propagate_nan=True), (index >= 0) & (index < 4)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_max_and_min_skip_nan(dtype):
+    x = torch.tensor([[NAN, 6, 8, -1], [6, 8, -1, NAN], [NAN] * 4], dtype=dtype)
+    expected = torch.tensor([[8, 8, NAN], [-1, -1, NAN], [NAN] * 3, [1, 1, 1]])
+    assert_tiles(_nan_rows, [x], list(expected))
+
+
+@triton.jit
+def _skipping_nan(x, AXIS: tl.constexpr):
+    return tl.max(x, AXIS), tl.min(x, AXIS)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_number_among_nans_wins_in_any_lane(axis):
+    numbers = torch.arange(70.0) - 30
+    x = torch.where(torch.eye(70, dtype=torch.bool), numbers, NAN)
+    assert_tiles(_skipping_nan, [x], [numbers, numbers], axis)
+
+
+@triton.jit
+def _indices(x):
+    return tl.argmax(x, 1), tl.argmin(x, 1), tl.argmax(x, 0), tl.argmin(x, 0)
+
+
+def test_the_first_of_equal_values_wins():
+    x = torch.tensor([[2, 7, 7, 2], [5, 5, 5, 5], [-INF] * 4, [2, 7, 9, 9]])
+    expected = torch.tensor([[1, 0, 0, 2], [0, 0, 0, 0], [1, 0, 3, 3], [2, 2, 2, 2]])
+    assert_tiles(_indices, [x], list(expected))
+
+
+@triton.jit
+def _max_and_sum(x):
+    return tl.max(x, 1), tl.sum(x, 0)
+
+
+def test_padding_takes_no_part():
+    expected = [torch.tensor([-1.0, -6, -11]), torch.tensor([-18.0, -21, -24, -27, -30])]
+    assert_tiles(_max_and_sum, [-torch.arange(1.0, 16).view(3, 5)], expected)
+
+
+@triton.jit
+def _compose(m1, c1, m2, c2):
+    return m1 * m2, c1 * m2 + c2
+
+
+@triton.jit
+def _recurrences(m, c, AXIS: tl.constexpr):
+    forward = tl.associative_scan((m, c), AXIS, _compose)
+    backward = tl.associative_scan((m, c), AXIS, _compose, reverse=True)
+    return forward + backward + tl.reduce((m, c), AXIS, _compose)
+
+
+def test_a_combiner_keeps_its_operands_in_order():
+    scans = [[2, 6, 24, 120], [1, 4, 17, 86], [120, 60, 20, 5], [33, 16, 5, 1], 120, 86]
+    inputs = [torch.tensor([2.0, 3, 4, 5]), torch.ones(4)]
+    assert_tiles(_recurrences, inputs, [torch.tensor(each).float() for each in scans], 0)
+
+
+def _recur(m, c, axis):
+    states = []
+    for pair in zip(m.unbind(axis), c.unbind(axis), strict=True):
+        states.append(_compose.fn(*states[-1], *pair) if states else pair)
+    return [torch.stack(each, axis) for each in zip(*states, strict=True)]
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_combiner_on_each_axis(axis):
+    m, c = small((2, 3, 5, 7), torch.int32)
+    forward = _recur(m, c, axis)
+    backward = [each.flip(axis) for each in _recur(m.flip(axis), c.flip(axis), axis)]
+    totals = [each.select(axis, -1) for each in forward]
+    assert_tiles(_recurrences, [m, c], forward + backward + totals, axis)
+
+
+@triton.jit
+def _later(a, b):
+    return b
+
+
+@triton.jit
+def _later_unless_zero(a, b):
+    if b != 0:
+        a = b
+    return a
+
+
+@triton.jit
+def _odd_scans(x):
+    filled = tl.associative_scan(x, 0, _later_unless_zero)
+    return tl.associative_scan(x, 0, _later), filled, tl.cumprod(x + 1, 0)
+
+
+def test_combiners_that_pick_or_branch():
+    x = torch.tensor([3, 0, 0, 5, 0], dtype=torch.int32)
+    assert_tiles(_odd_scans, [x], [x, torch.tensor([3, 3, 3, 5, 5]), (x + 1).cumprod(0)])
+
+
+@triton.jit
+def _bitwise(x):
+    return tl.xor_sum(x, 1), tl.reduce_or(x, 0), tl.sum(x > 1, 1), tl.max(x > 1, 0)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS[:5])
+def test_bitwise_and_boolean_reductions(dtype):
+    x = small((3, 19), dtype)
+    a = x.numpy()
+    bits = [_like(x, np.bitwise_xor.reduce(a, 1)), _like(x, np.bitwise_or.reduce(a, 0))]
+    assert_tiles(_bitwise, [x], [*bits, (x > 1).sum(1), (x > 1).any(0)])
+
+
+@triton.jit
+def _tile_sums(x, out, n):
+    for trip in range(3):
+        i = trip * 4 + tl.arange(0, 4)
+        tl.store(out + trip, tl.sum(tl.load(x + i, i < n)))
+
+
+@pytest.mark.parametrize("multibuffer", [False, True])
+def test_a_mask_with_no_other_leaves_no_stale_lane(multibuffer):
+    out = poisoned(3)
+    _tile_sums[(1,)](npu(torch.arange(1.0, 12)), out, 11, multibuffer=multibuffer)
+    assert out.tolist() == [10, 26, 30]
