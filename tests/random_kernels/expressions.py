@@ -6,10 +6,15 @@ from random_kernels.accesses import Accesses, along, listed
 from random_kernels.tiles import FLOATS, INTEGERS
 
 
+def distinct(value, dtype="int32"):
+    """Triton's front end fails to carry a variable that a loop sets to an alias of its start."""
+    return f"({value} | {value})" if dtype == "int1" else f"({value} * 1)"
+
+
 def cast(value, source, dtype):
     """Converts so that the result is defined, and small enough for later sums to be exact."""
     if source == dtype:
-        return value
+        return distinct(value, dtype) if value.isidentifier() else value
     if source in FLOATS and dtype in INTEGERS and dtype not in ("int32", "int64"):
         value = f"tl.minimum(tl.abs({value}), 100.0)"
     elif source in INTEGERS and dtype in FLOATS and source not in ("int8", "uint8"):
@@ -75,7 +80,7 @@ class Expressions:
     def _pattern(self, shape, dtype, depth):
         d = self.draft
         if not shape:
-            return f"tl.cast({self.count()}, tl.{dtype})"
+            return f"tl.cast({distinct(self.count())}, tl.{dtype})"
         if d.chance(0.5):
             return f"tl.full({shape}, {d.pick(0, 1)}, tl.{dtype})"
         terms = [f"{along(axis, shape)} * {d.pick(1, 1, 2, -1)}" for axis in range(len(shape))]

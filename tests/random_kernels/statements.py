@@ -5,7 +5,7 @@ import random
 
 from random_kernels.accesses import listed
 from random_kernels.draft import Draft, Variable
-from random_kernels.expressions import Expressions
+from random_kernels.expressions import Expressions, distinct
 from random_kernels.reference import evaluate
 from random_kernels.tiles import UndefinedError
 
@@ -86,7 +86,7 @@ class Statements:
         shape, dtype = tile.shape, tile.dtype
         for _ in range(d.pick(0, 1, 2, 3)):
             if d.chance(0.25):
-                d.define(d.pick(0, 3, self.values.count()), "count")
+                d.define(d.pick(0, 3, distinct(self.values.count())), "count")
             elif shape and dtype != "int1" and d.chance(0.3):
                 d.define(self.accesses.input_block(shape, dtype), "block", shape, dtype)
             else:
