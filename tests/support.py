@@ -21,7 +21,7 @@ def captured_launches():
     launches = []
 
     def capture(kernel, grid, args):
-        launches.append((kernel.binary, grid, args))
+        launches.append((kernel.binary, grid, kernel.core_args(args)))
 
     with mock.patch.object(runtime.current(), "launch", capture):
         yield launches

@@ -34,8 +34,8 @@ class Launchable(Protocol):
     constants: dict[str, Any]
     options: dict[str, Any]
     ignored: list[str]  # options and hints that would change the time, but are not modelled
-
-    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
+    core_args: Callable[[Sequence[Any]], Sequence[Any]]
+    describe_args: Callable[[Sequence[Any]], list[dict[str, Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +137,9 @@ class Runtime:
             if self._recordings or self._timers:
                 remarks = self._simulate(kernel, grid, args)
             else:
-                remarks = self.device.run(kernel.binary, grid, args, torch.get_num_threads())
+                remarks = self.device.run(
+                    kernel.binary, grid, kernel.core_args(args), torch.get_num_threads()
+                )
         except Error as error:
             error.kernel = kernel.name
             raise
@@ -147,7 +149,7 @@ class Runtime:
     def _simulate(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> _core.Remarks:
         l2 = self._recordings[-1].l2 if self._recordings else "carry"
         remarks, timing = self.device.simulate(
-            kernel.binary, grid, args, torch.get_num_threads(), _core.L2Start[l2]
+            kernel.binary, grid, kernel.core_args(args), torch.get_num_threads(), _core.L2Start[l2]
         )
         if timing is None:
             return remarks

@@ -184,6 +184,8 @@ class Replay {
       if (access.space != Space::GM && other != core && cores_[other].kind == cores_[core].kind)
         continue;
       const auto [count, by] = last;
+      // Atomics that commute, and whose results go unused, may come in either order.
+      if (other != core && by == &instr && instr.op == Op::Atomic) continue;
       const bool is_same_run = earlier.lane == access.lane && count == issued_[access.lane];
       if ((!earlier.writes && !access.writes) || is_same_run || count <= clock[earlier.lane])
         continue;

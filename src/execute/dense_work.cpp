@@ -70,9 +70,11 @@ class Decoder {
         in_(instr.ins.empty() ? Place{} : place(instr.ins[0])) {}
 
   TileWork iota() const {
-    return [out = out_, length = instr_.out.shape[0]](Machine& machine) {
-      std::byte* to = machine.at(out);
-      for (int64_t i = 0; i < length; ++i) write_i32(to, i, i);
+    std::vector<int32_t> counts(instr_.out.shape[0]);
+    std::iota(counts.begin(), counts.end(), 0);
+    return [out = out_, counts, copy = layout_.kernels.copy_rows](Machine& machine) {
+      copy(machine.at(out), 0, reinterpret_cast<const std::byte*>(counts.data()), 0,
+           4 * std::ssize(counts), 1);
     };
   }
 

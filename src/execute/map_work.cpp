@@ -73,6 +73,15 @@ TileWork map_with(const Layout& layout, MathOp op, const std::vector<Operand>& v
   Walk walk(layout, views, loc);
   const LoopLevel along = walk.has_contiguous_rows() ? take_innermost(walk.levels) : LoopLevel{};
   const LoopLevel down = take_innermost(walk.levels);
+  const int64_t size = walk.sizes[0];
+  if (is_cast(op) && views[0].dtype == views[1].dtype && views[1].is_view() &&
+      along.strides[1] == size) {
+    return [=, copy = layout.kernels.copy_rows](Machine& machine) {
+      walk.run(machine, [&](const Addresses& at) {
+        copy(at[0], down.strides[0], at[1], down.strides[1], along.extent * size, down.extent);
+      });
+    };
+  }
   simd::Rows shape{nullptr, {}, along.extent, down.extent, down.strides[0]};
   for (size_t i = 1; i < views.size(); ++i) {
     shape.in_pitch[i - 1] = down.strides[i];

@@ -66,6 +66,7 @@ struct Plan {
   bool polls;
   std::vector<AxisPlan> axes;
   std::vector<TermPlan> terms;
+  const simd::Kernels* kernels;
   simd::RowKernel combine;
   Place staging;  // room for one row of an atomic's old values
 };
@@ -178,12 +179,26 @@ class Mover {
   void move_piece(const Offsets& at) {
     const Level along = levels_[depth_ - 1];
     const bool is_whole = !is_wild_ && is_inside(at.plus({low_}).gm, high_ - low_ + plan_.size);
-    if (is_whole && (mask_ == nullptr || instr_.op == Op::Load)) {
+    const bool moves_all = is_whole && (mask_ == nullptr || instr_.op == Op::Load);
+    const bool is_contiguous =
+        along.extent > 1 && along.step.gm == plan_.size && along.step.tile == plan_.size;
+    if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic) {
+      move_rows(at, depth_ == 2 ? levels_[0] : Level{1, {}}, along.extent * plan_.size);
+    } else if (moves_all) {
       for_each_row(0, at, [&](const Offsets& row) { move_line(row, along.step, along.extent); });
     } else {
       for_each_row(0, at, [&](const Offsets& row) { move_lanes(row, along, is_whole); });
     }
     if (launch_.traces) trace_piece(at, is_whole);
+  }
+
+  void move_rows(const Offsets& at, const Level& down, int64_t bytes) {
+    const auto copy = plan_.kernels->copy_rows;
+    if (instr_.op == Op::Load)
+      return copy(tile_ + at.tile, down.step.tile, host_pointer(at.gm), down.step.gm, bytes,
+                  down.extent);
+    copy(host_pointer(at.gm), down.step.gm, tile_ + at.tile, down.step.tile, bytes, down.extent);
+    changed_ = true;
   }
 
   bool is_asked(const Offsets& lane) const {
@@ -329,7 +344,7 @@ class Mover {
   union {
     std::array<std::pair<size_t, Level>, kMaxRank> irregular_;
   };
-  std::array<int64_t, kMaxRank> position_{};
+  std::array<int64_t, kMaxRank> position_;
   size_t depth_ = 0;
   size_t irregular_count_ = 0;
   int64_t low_ = 0;  // the reach of a piece in GM
@@ -373,6 +388,7 @@ Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool pol
     for (int64_t& stride : strides) stride *= byte_size(index.dtype);
     plan.terms.push_back({place(index), byte_size(index.dtype), transfer.scale(term).reg, strides});
   }
+  plan.kernels = &layout.kernels;
   if (instr.op == Op::Atomic) {
     plan.combine = layout.kernels.elementwise(instr.math, tile.dtype, tile.dtype);
     plan.staging = place(layout.temporary(0, tile.dtype, tile.shape));

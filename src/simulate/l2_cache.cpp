@@ -42,7 +42,7 @@ void L2Cache::drop(int64_t address, int64_t bytes) {
       std::min((address + bytes - 1) >> line_shift_, (std::ssize(pages_) << kPageShift) - 1);
   for (int64_t line = address >> line_shift_; line <= end; ++line) {
     if (!pages_[line >> kPageShift]) {
-      line |= (1 << kPageShift) - 1;
+      line |= kPageLines - 1;
     } else if (const uint32_t stamp = std::exchange(stamp_of(line), 0); stamp / 2 >= oldest_) {
       Epoch& epoch = epochs_[stamp / 2 % kMaxEpochs];
       --epoch.lines;

@@ -4,6 +4,7 @@
 // touched, and the oldest epoch is evicted as a whole. That makes a touch one array access.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -20,13 +21,19 @@ class L2Cache {
 
   L2Cache(int64_t bytes, int64_t line_bytes);
 
+  // Neighbouring lines mostly have one history, so they are renewed in runs.
   void touch(int64_t address, int64_t bytes, bool writes, Traffic& traffic) {
-    const int64_t last = (address + bytes - 1) >> line_shift_;
-    for (int64_t line = address >> line_shift_; line <= last; ++line) {
-      uint32_t& stamp = stamp_of(line);
-      ++traffic.lines;
-      if ((stamp | (writes ? 0U : 1U)) != (2 * epoch_ | 1U))
-        traffic.missed += renew(stamp, writes) ? 0 : 1;
+    const int64_t end = ((address + bytes - 1) >> line_shift_) + 1;
+    for (int64_t line = address >> line_shift_; line < end;) {
+      uint32_t* const stamps = &stamp_of(line);
+      const int64_t most =
+          std::min({end - line, kPageLines - line % kPageLines, epoch_lines_ - current_.lines});
+      int32_t run = 1;
+      while (run < most && stamps[run] == stamps[0]) ++run;
+      const bool is_current = (stamps[0] | (writes ? 0U : 1U)) == (2 * epoch_ | 1U);
+      if (!is_current && !renew(stamps, run, writes)) traffic.missed += run;
+      traffic.lines += run;
+      line += run;
     }
   }
 
@@ -38,8 +45,9 @@ class L2Cache {
 
  private:
   static constexpr int kPageShift = 12;
+  static constexpr int64_t kPageLines = 1 << kPageShift;
   static constexpr uint32_t kMaxEpochs = 1 << 16;
-  using Page = std::array<uint32_t, 1 << kPageShift>;  // twice the epoch, plus one if dirty
+  using Page = std::array<uint32_t, kPageLines>;  // twice the epoch, plus one if dirty
   struct Epoch {
     int32_t lines = 0;
     int32_t dirty = 0;
@@ -49,24 +57,25 @@ class L2Cache {
     const auto page = static_cast<size_t>(line >> kPageShift);
     if (page >= pages_.size() || !pages_[page]) [[unlikely]]
       add_page(page);
-    return (*pages_[page])[line & ((1 << kPageShift) - 1)];
+    return (*pages_[page])[line & (kPageLines - 1)];
   }
 
-  // Moves a line to the current epoch, and returns whether it was resident.
-  bool renew(uint32_t& stamp, bool writes) {
-    const bool is_resident = stamp / 2 >= oldest_;
-    const uint32_t was_dirty = is_resident ? stamp & 1U : 0;
+  // Moves lines with equal stamps to the current epoch, and returns whether they were resident.
+  bool renew(uint32_t* stamps, int32_t lines, bool writes) {
+    const bool is_resident = *stamps / 2 >= oldest_;
+    const bool was_dirty = is_resident && (*stamps & 1U) != 0;
     if (is_resident) {
-      Epoch& old = epochs_[stamp / 2 % kMaxEpochs];
-      --old.lines;
-      old.dirty -= static_cast<int32_t>(was_dirty);
+      Epoch& old = epochs_[*stamps / 2 % kMaxEpochs];
+      old.lines -= lines;
+      old.dirty -= was_dirty ? lines : 0;
     } else {
-      ++resident_;
+      resident_ += lines;
     }
-    const uint32_t dirty = writes ? 1U : was_dirty;
-    stamp = 2 * epoch_ | dirty;
-    current_.dirty += static_cast<int32_t>(dirty);
-    if (++current_.lines >= epoch_lines_) [[unlikely]]
+    const bool is_dirty = writes || was_dirty;
+    std::fill_n(stamps, lines, 2 * epoch_ | (is_dirty ? 1U : 0U));
+    current_.dirty += is_dirty ? lines : 0;
+    current_.lines += lines;
+    if (current_.lines >= epoch_lines_) [[unlikely]]
       next_epoch();
     return is_resident;
   }

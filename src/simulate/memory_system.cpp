@@ -4,8 +4,8 @@
 
 namespace piton::simulate {
 
-double MemorySystem::serve(double start, const program::Footprint& footprint, const Route& route,
-                           bool writes) {
+[[gnu::flatten]] double MemorySystem::serve(double start, const program::Footprint& footprint,
+                                            const Route& route, bool writes) {
   const int64_t row_bytes = footprint.row_bytes();
   const int64_t unit = chip_.request_bytes;
   int64_t rows = 0;

@@ -2,12 +2,12 @@
 
 #include <bit>
 #include <cstring>
-#include <queue>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
 #include "simulate/block_traces.h"
+#include "simulate/event_queue.h"
 #include "simulate/ring.h"
 
 namespace piton::simulate {
@@ -74,6 +74,7 @@ struct Slot {
   int index = 0;
   int64_t block = kNone;
   double start = 0;
+  double end = 0;
   size_t running = 0;
   uint32_t awake = 0;  // a bit for each pipe of each core that may be able to go on
   std::vector<CoreState> cores;
@@ -81,19 +82,10 @@ struct Slot {
   std::unique_ptr<BlockTrace> trace;
 };
 
-// A transfer that is ready to start, or a slot that is free.
-struct Event {
-  static constexpr uint32_t kFree = kMaxCores * kPipeCount;
-
-  double time;
-  uint32_t slot;
-  uint32_t pipe;
-
-  bool operator<(const Event& other) const {
-    return time > other.time ||
-           (time == other.time && std::tie(slot, pipe) > std::tie(other.slot, other.pipe));
-  }
-};
+// An event is a transfer that is ready to start, or a slot that is free. Its id is the slot's
+// index, and below that the pipe's bit or kFreeSlot.
+constexpr uint32_t kFreeSlot = kMaxCores * kPipeCount;
+constexpr int kPipeBits = std::bit_width(kFreeSlot);
 
 // A word through which blocks signal each other.
 struct Signal {
@@ -127,7 +119,7 @@ class EventSimulator final : public Simulator {
             core.pipes[pipe].totals = &pipe_totals_[code.kind * kPipeCount + pipe];
         }
       }
-      events_.push({0, static_cast<uint32_t>(slot.index), Event::kFree});
+      events_.push(0, slot.index << kPipeBits | kFreeSlot);
     }
   }
 
@@ -138,10 +130,11 @@ class EventSimulator final : public Simulator {
     for (Slot& slot : slots_) settle(slot);
     // A core that lacks its trace might have the earliest event, so nothing can go on without it.
     while (starved_ == 0 && !events_.empty()) {
-      const Event event = events_.top();
-      if (event.pipe == Event::kFree && waiting_.next() < blocks_ && !waiting_.has_next()) break;
+      Slot& slot = slots_[events_.next() >> kPipeBits];
+      const uint32_t bit = events_.next() % (1U << kPipeBits);
+      if (bit == kFreeSlot && waiting_.next() < blocks_ && !waiting_.has_next()) break;
       events_.pop();
-      event.pipe == Event::kFree ? dispatch(slots_[event.slot], event.time) : start_transfer(event);
+      bit == kFreeSlot ? dispatch(slot) : start_transfer(slot, static_cast<int>(bit));
     }
   }
 
@@ -219,11 +212,11 @@ class EventSimulator final : public Simulator {
     trace.read -= dropped;
   }
 
-  void dispatch(Slot& slot, double free) {
+  void dispatch(Slot& slot) {
     if (waiting_.next() == blocks_) return;
     slot.block = waiting_.next();
     waiting_.take_next(slot.trace, cores_);
-    slot.start = dispatcher_free_ = std::max(free, dispatcher_free_) + chip_.dispatch_cycles;
+    slot.start = dispatcher_free_ = std::max(slot.end, dispatcher_free_) + chip_.dispatch_cycles;
     slot.running = cores_;
     for (size_t flag = 0; flag < flags_.size(); ++flag) {
       for (int pair = 0; pair < (cores_ == 1 ? 1 : kInstances * kInstances); ++pair) {
@@ -252,7 +245,7 @@ class EventSimulator final : public Simulator {
   }
 
   // Lets the slot's pipes go on until each needs an event, a flag or more trace.
-  void settle(Slot& slot) {
+  [[gnu::flatten]] void settle(Slot& slot) {
     while (slot.awake != 0) {
       // Highest first, so that Scalar finds the other pipes as far along as they can be.
       const int bit = std::bit_width(slot.awake) - 1;
@@ -476,11 +469,10 @@ class EventSimulator final : public Simulator {
   void finish_core(Slot& slot, CoreState& core) {
     core.is_done = true;
     if (--slot.running > 0) return;
-    double end = 0;
-    for (const CoreState& each : slot.cores) end = std::max(end, each.pipes[0].free);
-    end_ = std::max(end_, end);
-    active_ += end - slot.start;
-    events_.push({end, static_cast<uint32_t>(slot.index), Event::kFree});
+    for (const CoreState& each : slot.cores) slot.end = std::max(slot.end, each.pipes[0].free);
+    end_ = std::max(end_, slot.end);
+    active_ += slot.end - slot.start;
+    events_.push(slot.end, slot.index << kPipeBits | kFreeSlot);
   }
 
   static Ticket ticket_of(const CoreTrace& trace, const Issued& issued) {
@@ -500,27 +492,26 @@ class EventSimulator final : public Simulator {
       wait_until(pipe, start, kOtherBlock);
     }
     pipe.is_scheduled = true;
-    events_.push({start, static_cast<uint32_t>(slot.index),
-                  static_cast<uint32_t>(index * kPipeCount + target)});
+    pipe.free = start;
+    events_.push(start, slot.index << kPipeBits | (index * kPipeCount + target));
   }
 
-  void start_transfer(const Event& event) {
-    Slot& slot = slots_[event.slot];
-    const auto index = static_cast<int>(event.pipe / kPipeCount);
-    PipeState& pipe = slot.cores[index].pipes[event.pipe % kPipeCount];
+  void start_transfer(Slot& slot, int bit) {
+    const int index = bit / kPipeCount;
+    PipeState& pipe = slot.cores[index].pipes[bit % kPipeCount];
+    const double start = pipe.free;
     const CoreTrace& trace = (*slot.trace)[index];
     const Issued issued = pipe.queue.front();
     const TimedStep& step = *issued.step;
-    const double served = memory_.serve(event.time, Footprint(&trace.words[issued.footprint]),
-                                        *step.route, step.writes);
+    const double served =
+        memory_.serve(start, Footprint(&trace.words[issued.footprint]), *step.route, step.writes);
     // Scalar's own loads wait for each line in turn, whenever they begin.
-    const double not_before = step.pipe == Pipe::Scalar
-                                  ? issued.not_before + (event.time - issued.time)
-                                  : issued.not_before;
-    occupy(pipe, event.time, std::max(served, not_before), step.latency);
+    const double not_before =
+        step.pipe == Pipe::Scalar ? issued.not_before + (start - issued.time) : issued.not_before;
+    occupy(pipe, start, std::max(served, not_before), step.latency);
     pipe.is_scheduled = false;
     pipe.queue.pop();
-    if (step.pipe != Pipe::Scalar) pipe.starts.push(event.time);
+    if (step.pipe != Pipe::Scalar) pipe.starts.push(start);
     wake(slot, index, step.pipe);
     wake(slot, index, Pipe::Scalar);
     if (step.polls) publish(ticket_of(trace, issued), pipe.drained);
@@ -578,7 +569,7 @@ class EventSimulator final : public Simulator {
   MemorySystem memory_;
   std::vector<Slot> slots_;
   WaitingBlocks waiting_;
-  std::priority_queue<Event> events_;
+  EventQueue events_;
   std::unordered_map<Word, Signal> signals_;
   int starved_ = 0;
   double dispatcher_free_ = 0;

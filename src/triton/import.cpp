@@ -182,9 +182,13 @@ void Importer::import_kernel(const Operation& function) {
   Values args;
   for (size_t i = 0; i < body.at(0).args.size(); ++i) {
     const SourceType type = parse_type(body[0].arg_types[i]);
-    if (type.is_window) unsupported("a tensor descriptor must be made inside the kernel");
-    args.push_back(
-        b.add_param({std::string(body[0].args[i]), type.pointee.has_value()}, type.type.dtype));
+    const std::string name(body[0].args[i]);
+    const DType dtype = type.is_window ? DType::I64 : type.type.dtype;
+    args.push_back(b.add_param({name, type.is_window || type.pointee.has_value()}, dtype));
+    // The launcher passes every part of a descriptor that was made on the host.
+    for (size_t part = 1; type.is_window && part < window_parts(type.type.rank()); ++part) {
+      args.push_back(b.add_param({cat(name, '.', part)}, DType::I64));
+    }
   }
   inline_region(body, args);
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 import types
 import warnings
@@ -15,19 +14,8 @@ import triton
 from piton import _core, runtime
 from piton.errors import CapacityError, CapacityWarning, Error, UnsupportedError
 from piton.triton import libdevice, overflow, private
+from piton.triton.arguments import Arguments, plain
 from piton.triton.options import LaunchOptions
-
-
-def _plain(value: Any) -> Any:
-    """A value as JSON can hold it."""
-    value = private.unwrap(value)
-    if (
-        value is None
-        or isinstance(value, (bool, int, str))
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
-        return value
-    return [_plain(item) for item in value] if isinstance(value, (tuple, list)) else str(value)
 
 
 def _to_tile_ir(
@@ -49,12 +37,6 @@ def _to_tile_ir(
     return text, _core.import_triton(text, private.library_folders())
 
 
-def _picker(paths: list[tuple[int, ...]]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    if len(paths) > 1 and all(len(path) == 1 for path in paths):
-        return operator.itemgetter(*(path[0] for path in paths))
-    return lambda args: [functools.reduce(operator.getitem, path, args) for path in paths]
-
-
 class CompiledKernel:
     """Stands in for Triton's class of this name. It compiles again when the chip changes."""
 
@@ -70,10 +52,10 @@ class CompiledKernel:
         self._runtime = runtime.current()
         self._ttir, self.tile_ir = _to_tile_ir(source, options, self.ignored)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
-        self._paths = private.flat_arg_paths(source)
-        self.pick_args = _picker(self._paths)
+        arguments = Arguments(source)
+        self.core_args, self.describe_args = arguments.for_core, arguments.describe
         self.constants = {
-            param.name: _plain(source.constants[(param.num,)])
+            param.name: plain(source.constants[(param.num,)])
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
@@ -129,33 +111,6 @@ class CompiledKernel:
     def asm(self) -> dict[str, str]:
         return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
 
-    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
-        described = []
-        for path, arg in zip(self._paths, args, strict=True):
-            name = self.src.fn.arg_names[path[0]] + "".join(f"[{index}]" for index in path[1:])
-            tensor = getattr(arg, "base", None) if isinstance(arg, triton.TensorWrapper) else arg
-            if hasattr(tensor, "stride"):
-                dtype = str(arg.dtype).removeprefix("torch.")
-                described.append(
-                    {
-                        "name": name,
-                        "dtype": dtype,
-                        "shape": list(arg.shape),
-                        "strides": list(arg.stride()),
-                    }
-                )
-            else:
-                described.append(
-                    {
-                        "name": name,
-                        "dtype": type(arg).__name__,
-                        "shape": [],
-                        "strides": [],
-                        "value": _plain(arg),
-                    }
-                )
-        return described
-
     def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> None:
         return None
 
@@ -164,7 +119,7 @@ class CompiledKernel:
         if self._chip is not self._runtime.chip:
             self._compile()
         grid = (operator.index(x), operator.index(y), operator.index(z))
-        self._runtime.launch(self, grid, self.pick_args(rest[6:]))
+        self._runtime.launch(self, grid, rest[6:])
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:

@@ -21,10 +21,7 @@ def _float_op(name: str, symbol: str) -> Any:
         operands = [_semantic.cast(operand, dtype) for operand in operands]
         if len(operands) == 2:
             operands = list(_semantic.broadcast_impl_value(*operands))
-        result = _semantic.external(symbol, operands, operands[0].type)
-        # As in the real library, an integer to an integer power is an integer.
-        is_whole = name == "pow" and all(operand.dtype.is_int() for operand in tiles)
-        return _semantic.cast(result, tiles[0].dtype) if is_whole else result
+        return _semantic.external(symbol, operands, operands[0].type)
 
     call.__name__ = call.__qualname__ = name
     return builtin(call)
@@ -37,6 +34,7 @@ globals().update({name: _float_op(name, name) for name in _core.math_ops()})
 globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
 tanh = _float_op("tanh", "tanh")
 trunc = _float_op("trunc", "trunc")
+_float_pow = _float_op("pow", "pow")
 nearbyint = _float_op("nearbyint", "rint")
 fast_expf = tl.math.exp
 fast_dividef = tl.math.fdiv
@@ -87,13 +85,38 @@ def div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _whole_pow(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """By squaring. Past 127, only the exponent's parity can still matter."""
+    bits = tl.minimum(tl.abs(exponent), 126 + (exponent & 1))
+    result = (base * 0 + 1 + bits * 0).to(base.dtype)
+    square = base
+    for bit in tl.static_range(7):
+        result = tl.where((bits >> bit) & 1 != 0, result * square, result)
+        square *= square
+    return tl.where((exponent < 0) & (tl.abs(base) != 1), 0, result).to(base.dtype)
+
+
+@builtin
+def pow(x: Any, y: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+    operands = [_semantic.to_tensor(arg) for arg in (x, y)]
+    if all(operand.dtype.is_int() for operand in operands):
+        return _generator.call_JitFunction(_whole_pow, operands, {})
+    return _float_pow(x, y, _semantic=_semantic)
+
+
+@triton.jit
 def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    return (x * tl.exp2(exponent.to(tl.float32))).to(x.dtype)
+    """In three steps, since the factor alone may not fit fp32."""
+    whole = tl.minimum(tl.maximum(exponent.to(tl.int32), -300), 300)
+    third = tl.exp2((whole // 3).to(tl.float32))
+    return (x * tl.exp2((whole % 3 + whole // 3).to(tl.float32)) * third * third).to(x.dtype)
 
 
 @triton.jit
 def ilogb(x: tl.tensor) -> tl.tensor:
-    return tl.floor(tl.log2(tl.abs(x)))
+    size = tl.abs(x).to(tl.float32)
+    guess = tl.floor(tl.log2(size))
+    return tl.where(tl.exp2(guess) > size, guess - 1, guess).to(x.dtype)
 
 
 @triton.jit

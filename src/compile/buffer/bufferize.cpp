@@ -169,20 +169,30 @@ class Bufferizer {
       out_.emit(Op::Assert, {}, {test(MathOp::Ne, step, zero)}).text =
           "the step of a loop must not be zero";
     const Operand upwards = rises ? Operand{} : test(MathOp::Gt, step, zero);
-    const auto goes_on = [&] {
-      Operand below = test(MathOp::Lt, counter, stop);
-      if (rises) return below;
-      return out_.scalar(MathOp::Select, DType::Bool,
-                         {upwards, below, test(MathOp::Gt, counter, stop)});
+    const auto either_way = [&](const auto& holds) {
+      const Operand rising = holds(counter, stop, true);
+      return rises ? rising
+                   : out_.scalar(MathOp::Select, DType::Bool,
+                                 {upwards, rising, holds(stop, counter, false)});
+    };
+    const auto starts = [&](const Operand& low, const Operand& high, bool) {
+      return test(MathOp::Lt, low, high);
+    };
+    // Measures what is left before stepping, since the counter may wrap after its last trip.
+    const auto goes_on = [&](const Operand& low, const Operand& high, bool up) {
+      const Operand left = out_.scalar(MathOp::Sub, step.dtype, {high, low});
+      return test(MathOp::GtU, left,
+                  up ? step : out_.scalar(MathOp::Sub, step.dtype, {zero, step}));
     };
     const auto first = function_.constant(op.operands[0]);
     const bool surely_runs = rises && first && first < program_.constant(stop);
 
-    if (!surely_runs) out_.emit(Op::If, {}, {goes_on()});
+    if (!surely_runs) out_.emit(Op::If, {}, {either_way(starts)});
     out_.emit(Op::Loop, {}, {}, {op.attrs[0] == ir::kParallel ? 1 : 0});
     lower_region(op, op.regions[0], results);
+    const Operand again = either_way(goes_on);
     out_.emit(Op::Math, counter, {counter, step}).math = MathOp::Add;
-    out_.emit(Op::EndLoop, {}, {goes_on()});
+    out_.emit(Op::EndLoop, {}, {again});
     if (!surely_runs) out_.emit(Op::EndIf);
   }
 

@@ -47,6 +47,7 @@ class Synchronizer {
         options_(options),
         any_gm_(static_cast<int>(program.buffers.size() + program.params.size())),
         before_(program.code.size()),
+        before_fill_(program.code.size()),
         after_(program.code.size()) {
     find_aliases();
   }
@@ -58,6 +59,7 @@ class Synchronizer {
     for (size_t i = 0; i < program_.code.size(); ++i) {
       const Instr& instr = program_.code[i];
       code.insert(code.end(), before_[i].begin(), before_[i].end());
+      code.insert(code.end(), before_fill_[i].begin(), before_fill_[i].end());
       code.push_back(instr);
       code.insert(code.end(), after_[i].begin(), after_[i].end());
       const bool works = instr.pipe != Pipe::Scalar && (instr.out || instr.is_transfer());
@@ -137,7 +139,7 @@ class Synchronizer {
                                       [](const Instr& instr) { return instr.op == Op::Load; });
     const Unit filler{core_of(fill), fill.pipe};
     const Unit loader{core_of(load), load.pipe};
-    if (filler != loader) emit(loader, filler, 0, before_[at], before_[at], fill.loc);
+    if (filler != loader) emit(loader, filler, 0, before_fill_[at], before_fill_[at], fill.loc);
     emit(filler, loader, 0, after_[at], after_[at], fill.loc);
     return load.pipe;
   }
@@ -300,6 +302,7 @@ class Synchronizer {
   int any_gm_;
   std::vector<std::set<int>> aliases_;
   std::vector<std::vector<Instr>> before_;
+  std::vector<std::vector<Instr>> before_fill_;  // follows the load's own waits, to pass them on
   std::vector<std::vector<Instr>> after_;
 };
 

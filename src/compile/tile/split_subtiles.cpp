@@ -42,21 +42,35 @@ class SubtileSplitter : public Rewriter {
     return possible && !cores_would_race();
   }
 
-  // Nothing orders the two cores, so each may read back only the half that it writes itself.
+  std::vector<int> cut_axes(const Op& access) const {
+    return access.opcode == Opcode::DmaLoad ? cuts_.axes(access.result())
+                                            : std::vector{roots_.at(&access)};
+  }
+
+  // Nothing orders the two cores, so where two accesses may meet, each core must keep to the same
+  // bytes in both. Copies of one store that was unrolled are taken to be as apart as its trips.
+  bool may_cross(const Op& write, const Op& other) const {
+    const Dma one = Dma::of(source, write);
+    const Dma two = Dma::of(source, other);
+    const bool is_unrolled = write.opcode == other.opcode && write.loc == other.loc;
+    return cut_axes(write) != cut_axes(other) || (one.base != two.base && !is_unrolled) ||
+           (one.terms != two.terms && !is_unrolled) ||
+           (!one.terms.empty() && write.opcode != other.opcode) ||
+           source.type(one.value) != source.type(Dma::tile_of(other)) ||
+           !std::ranges::equal(one.axes, two.axes, {}, &Dma::Axis::stride, &Dma::Axis::stride);
+  }
+
   bool cores_would_race() const {
     const ValueMap<int> origins = pointer_origins(source);
     bool races = false;
-    walk(source.body, [&](const Op& load) {
-      if (load.opcode != Opcode::DmaLoad || source.type(load.result()).space != Space::UB) return;
-      const Dma read = Dma::of(source, load);
-      for (const auto& [root, axis] : roots_) {
-        if (!is_dma(*root) || !may_alias(origins[read.base], origins[root->operands[0]])) continue;
-        const Dma written = Dma::of(source, *root);
-        races |= cuts_.axes(load.result()) != std::vector{axis} || read.base != written.base ||
-                 read.terms != written.terms ||
-                 source.type(load.result()) != source.type(written.value) ||
-                 !std::ranges::equal(read.axes, written.axes, {}, &Dma::Axis::stride,
-                                     &Dma::Axis::stride);
+    walk(source.body, [&](const Op& access) {
+      if (!is_dma(access) || source.type(Dma::tile_of(access)).space != Space::UB) return;
+      for (const auto& [write, axis] : roots_) {
+        if (write == &access || !is_dma(*write) ||
+            !may_alias(origins[access.operands[0]], origins[write->operands[0]]))
+          continue;
+        races |= may_cross(*write, access) &&
+                 !(axis == Cuts::kWhole && cut_axes(access) == std::vector{axis});
       }
     });
     return races;

@@ -1,63 +1,75 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "execute/simd/functions.h"
 
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
-// Walks along one row of an input. One that repeats an element stands still on N copies of it.
-template <class In, int N>
-class Cursor {
- public:
-  using Stored = typename In::Stored;
-
-  void start(const Rows& rows, size_t input, int64_t row) {
-    at_ = rows.in[input] + row * rows.in_pitch[input];
-    step_ = N * sizeof(Stored);
-    if (!rows.repeats[input]) return;
-    copies_ = splat<Vec<Stored, N>>(load_bits<Stored>(at_));
-    at_ = reinterpret_cast<const std::byte*>(&copies_);
-    step_ = 0;
-  }
-
-  auto next() {
-    const auto value = In::template load<N>(at_);
-    at_ += step_;
-    return value;
-  }
-
- private:
-  Vec<Stored, N> copies_;
-  const std::byte* at_;
-  int64_t step_;
-};
-
 // The tail goes through the same code as the rest, so a value does not depend on its position.
-template <class Out, class Function, class... Ins>
-[[gnu::flatten]] void map_rows(const Rows& given) {
+template <class Out, class Function, class... Ins, size_t... kInput>
+void map_each_row(const Rows rows, std::index_sequence<kInput...> /*inputs*/) {
   constexpr int kWidth =
       kRegisterBytes / std::max({sizeof(typename Out::Value), sizeof(typename Ins::Value)...});
   // xsimd's functions need whole registers of floats, whatever the other types are.
   constexpr int N = std::max(kWidth, kRegisterBytes / 4);
   constexpr int64_t kSize = sizeof(typename Out::Stored);
-  const Rows rows = given;
-  const auto run_row = [&](int64_t row, auto... cursors) {
-    size_t input = 0;
-    (cursors.start(rows, input++, row), ...);
+  // An input that repeats an element stands still on N copies of it.
+  std::tuple<Vec<typename Ins::Stored, N>...> copies;
+  const auto start = [&]<class In>(In, size_t input, int64_t row, auto& repeated) {
+    const std::byte* at = rows.in[input] + row * rows.in_pitch[input];
+    if (!rows.repeats[input]) return at;
+    repeated = splat<Vec<typename In::Stored, N>>(load_bits<typename In::Stored>(at));
+    return reinterpret_cast<const std::byte*>(&repeated);
+  };
+  const std::array steps{(rows.repeats[kInput] ? 0 : N * sizeof(typename Ins::Stored))...};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    std::array at{start(Ins{}, kInput, row, std::get<kInput>(copies))...};
     std::byte* out = rows.out + row * rows.out_pitch;
-    for (int64_t left = rows.length; left > 0; left -= N, out += N * kSize) {
-      const auto encoded = Out::encode(Function::to(cursors.next()...));
-      if (left >= N) [[likely]] {
-        std::memcpy(out, &encoded, N * kSize);
-      } else {
-        const auto tail = encoded;
-        std::memcpy(out, &tail, left * kSize);
+    const auto next = [&] {
+      return Out::encode(Function::to(
+          Ins::template load<N>(std::exchange(at[kInput], at[kInput] + steps[kInput]))...));
+    };
+    for (const std::byte* end = out + rows.length / N * N * kSize; out != end; out += N * kSize) {
+      const auto encoded = next();
+      std::memcpy(out, &encoded, N * kSize);
+    }
+    if (const int64_t left = rows.length % N; left > 0) {
+      const auto encoded = next();
+      std::memcpy(out, &encoded, left * kSize);
+    }
+  }
+}
+
+template <class Out, class Function, class... Ins>
+[[gnu::flatten]] void map_rows(const Rows& rows) {
+  map_each_row<Out, Function, Ins...>(rows, std::index_sequence_for<Ins...>{});
+}
+
+// Reads no byte that it does not copy, so it may work on GM. Rows must not overlap.
+inline void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
+                      int64_t bytes, int64_t rows) {
+  using Chunk = Vec<uint64_t, kRegisterBytes / 8>;
+  constexpr int64_t kStep = 4 * sizeof(Chunk);
+  for (int64_t row = 0; row < rows; ++row, to += to_pitch, from += from_pitch) {
+    int64_t at = 0;
+    for (; at + kStep <= bytes; at += kStep) {
+      // The CPU's own prefetcher starts afresh on each page, and tiles are about a page long.
+      for (int64_t line = 0; rows == 1 && line < kStep; line += 64) {
+        __builtin_prefetch(from + at + line + 2048);
+        __builtin_prefetch(to + at + line + 2048);
+      }
+#pragma GCC unroll 4
+      for (int64_t part = at; part < at + kStep; part += sizeof(Chunk)) {
+        const auto chunk = load_bits<Chunk>(from + part);
+        std::memcpy(to + part, &chunk, sizeof chunk);
       }
     }
-  };
-  for (int64_t row = 0; row < rows.count; ++row) run_row(row, Cursor<Ins, N>{}...);
+    if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
+  }
 }
 
 struct Choose {

@@ -29,48 +29,59 @@ V in_batches(V value, Function function) {
 
 #define PITON_XSIMD(function, value) in_batches(value, [](Batch x) { return xsimd::function(x); })
 
+// a * b + c with one rounding, on every level.
+template <class V>
+V fused(V a, V b, V c) {
+#ifdef __FMA__
+  using Native = xsimd::batch<float>;
+  return same_bits<V>(xsimd::fma(same_bits<Native>(a), same_bits<Native>(b), same_bits<Native>(c)));
+#else
+  return each([](float x, float y, float z) { return __builtin_fmaf(x, y, z); }, a, b, c);
+#endif
+}
+
+// Adding this leaves a float's nearest integer in its low bits.
+constexpr float kRoundingShift = 0x1.8p23F;
+
 // 2^whole * e^rest, for a small `rest`; the scaling takes two steps so as to reach subnormals.
 template <class V>
-V scaled_exponential(V whole, V rest) {
+V scaled_exponential(V shifted_whole, V rest) {
   V series = splat<V>(1.0F / 5040);
-  for (const float inverse_factorial : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F}) {
-    series = series * rest + inverse_factorial;
+#pragma GCC unroll 8
+  for (const float inverse_factorial :
+       {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = fused(series, rest, splat<V>(inverse_factorial));
   }
-  const V near_one = series * (rest * rest) + rest + 1.0F;
-  const auto exponent = convert<int32_t>(whole);
-  const auto half = exponent >> 1;
-  return near_one * same_bits<V>((half + 127) << 23) * same_bits<V>((exponent - half + 127) << 23);
+  const auto biased = same_bits<Vec<uint32_t, kLanes<V>>>(shifted_whole) + 2 * 127;
+  const auto half = biased >> 1;
+  return series * same_bits<V>(half << 23) * same_bits<V>((biased - half) << 23);
 }
 
-template <class V>
-V nearest_whole(V x) {
-  constexpr float kShift = 0x1.8p23F;
-  return (x + kShift) - kShift;
-}
-
-// Runs `power` where the result can be finite and not zero. NaN passes through.
+// Runs `power` only where the result can be above zero: some CPUs underflow very slowly.
 template <class V, class Power>
 V within(V x, float lowest, float highest, Power power) {
-  const auto is_inside = x > lowest;
-  const V inside = is_inside ? (x > highest ? splat<V>(highest) : x) : V{};
-  return is_inside ? power(inside) : (x != x ? x : V{});  // NOLINT(misc-redundant-expression)
+  const auto vanishes = x <= lowest;
+  const V inside = vanishes ? V{} : x;
+  return vanishes ? V{} : power(highest < inside ? splat<V>(highest) : inside);
 }
 
 template <class V>
 V exponential(V value) {
   return within(value, -104.0F, 89.0F, [](V x) {
-    constexpr float kLn2High = 0.693359375F;
-    constexpr auto kLn2Low = static_cast<float>(M_LN2 - kLn2High);
-    const V whole = nearest_whole(x * static_cast<float>(M_LOG2E));
-    return scaled_exponential(whole, (x - whole * kLn2High) - whole * kLn2Low);
+    constexpr auto kLn2 = static_cast<float>(M_LN2);
+    const V shifted = fused(x, splat<V>(M_LOG2E), splat<V>(kRoundingShift));
+    const V whole = shifted - kRoundingShift;
+    return scaled_exponential(
+        shifted, fused(whole, splat<V>(kLn2 - M_LN2), fused(whole, splat<V>(-kLn2), x)));
   });
 }
 
 template <class V>
 V power_of_two(V value) {
   return within(value, -150.0F, 128.0F, [](V x) {
-    const V whole = nearest_whole(x);
-    return scaled_exponential(whole, (x - whole) * static_cast<float>(M_LN2));
+    const V shifted = x + kRoundingShift;
+    return scaled_exponential(shifted,
+                              (x - (shifted - kRoundingShift)) * static_cast<float>(M_LN2));
   });
 }
 

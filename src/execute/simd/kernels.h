@@ -53,6 +53,9 @@ struct Kernels {
   RowKernel (*elementwise)(MathOp op, DType from, DType to);
   ReduceKernel (*reduce)(MathOp op, DType dtype);
   ScanKernel (*scan)(MathOp op, DType dtype);
+  // Pitches count bytes.
+  void (*copy_rows)(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
+                    int64_t bytes, int64_t rows);
   void (*multiply)(const Product& product);
   // out[j][i] = in[i][j] for 4-byte elements; pitches count elements.
   void (*transpose)(std::byte* out, const std::byte* in, int64_t rows, int64_t columns,

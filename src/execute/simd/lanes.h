@@ -53,6 +53,21 @@ constexpr int kLanes = sizeof(V) / sizeof(Lane<V>);
 
 template <class To, class V>
 Vec<To, kLanes<V>> convert(V value) {
+#ifdef __AVX2__
+  // GCC takes these, which every mask goes through, one lane at a time.
+  using Result = Vec<To, kLanes<V>>;
+  if constexpr (kLanes<V> == 8 && std::is_same_v<Lane<V>, uint8_t> && std::is_integral_v<To> &&
+                sizeof(To) == 4) {
+    return same_bits<Result>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(same_bits<int64_t>(value))));
+  } else if constexpr (kLanes<V> == 8 && std::is_integral_v<Lane<V>> && sizeof(V) == 32 &&
+                       sizeof(To) == 1) {
+    const __m256i low_bytes =
+        _mm256_shuffle_epi8(same_bits<__m256i>(value), _mm256_set1_epi32(0x0c080400));
+    const __m128i packed = _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes),
+                                              _mm256_extracti128_si256(low_bytes, 1));
+    return same_bits<Result>(static_cast<int64_t>(_mm_cvtsi128_si64(packed)));
+  }
+#endif
   if constexpr (kIsVector<V>) {
     return __builtin_convertvector(value, Vec<To, kLanes<V>>);
   } else {

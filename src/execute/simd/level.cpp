@@ -3,9 +3,9 @@
 #include "execute/simd/matrices.h"
 #include "execute/simd/reductions.h"
 
-#define PITON_DEFINE_LEVEL(level)                                                      \
-  extern const Kernels kernels_##level{#level,      elementwise_kernel, reduce_kernel, \
-                                       scan_kernel, multiply,           transpose};
+#define PITON_DEFINE_LEVEL(level)                                                                 \
+  extern const Kernels kernels_##level{#level,    elementwise_kernel, reduce_kernel, scan_kernel, \
+                                       copy_rows, multiply,           transpose};
 #define PITON_EXPAND_LEVEL(level) PITON_DEFINE_LEVEL(level)
 
 namespace piton::simd {

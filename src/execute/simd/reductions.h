@@ -34,14 +34,18 @@ typename E::Value reduce_line(const std::byte* in, int64_t length) {
     if (length < kPartials) return reduce_line<kOp, E, kFewer>(in, length);
   }
   std::array<Vec<T, N>, kVectors> partials;
+#pragma GCC unroll 16
   for (int v = 0; v < kVectors; ++v) partials[v] = E::template load<N>(in + v * N * kSize);
   int64_t at = kPartials;
   for (; at + kPartials <= length; at += kPartials) {
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       partials[v] = combine<kOp>(partials[v], E::template load<N>(in + (at + v * N) * kSize));
     }
   }
+#pragma GCC unroll 4
   for (int half = kVectors / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
     for (int v = 0; v < half; ++v) partials[v] = combine<kOp>(partials[v], partials[v + half]);
   }
   const T result = fold_lanes<kOp>(partials[0]);
@@ -53,7 +57,7 @@ typename E::Value reduce_line(const std::byte* in, int64_t length) {
 }
 
 template <MathOp kOp, class E>
-void reduce_tile(std::byte* out, const std::byte* in, const AxisSplit& extents) {
+[[gnu::flatten]] void reduce_tile(std::byte* out, const std::byte* in, const AxisSplit& extents) {
   constexpr int64_t kSize = sizeof(typename E::Stored);
   constexpr int N = kRegisterBytes / sizeof(typename E::Value);
   const auto [outer, length, inner] = extents;
