@@ -1,0 +1,47 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+namespace piton::simulate {
+
+// A heap of small ids by time, and then by id. Both share one word, so that a comparison needs no
+// branch; times that agree in their first 34 bits count as equal.
+class EventQueue {
+ public:
+  static constexpr int kIdBits = 18;
+
+  bool empty() const { return keys_.empty(); }
+  uint32_t next() const { return keys_[0] & kIdMask; }
+
+  void push(double time, uint32_t id) {
+    keys_.emplace_back();
+    rise(keys_.size() - 1, (std::bit_cast<uint64_t>(time) & ~kIdMask) | id);
+  }
+
+  void pop() {
+    const size_t last = keys_.size() - 1;
+    size_t hole = 0;
+    for (size_t child = 1; child < last; child = 2 * hole + 1) {
+      child += static_cast<size_t>(keys_[child + 1] < keys_[child]);
+      keys_[hole] = keys_[child];
+      hole = child;
+    }
+    if (hole < last) rise(hole, keys_[last]);
+    keys_.pop_back();
+  }
+
+ private:
+  static constexpr uint64_t kIdMask = (uint64_t{1} << kIdBits) - 1;
+
+  void rise(size_t hole, uint64_t key) {
+    for (; hole > 0 && key < keys_[(hole - 1) / 2]; hole = (hole - 1) / 2)
+      keys_[hole] = keys_[(hole - 1) / 2];
+    keys_[hole] = key;
+  }
+
+  std::vector<uint64_t> keys_;
+};
+
+}  // namespace piton::simulate
