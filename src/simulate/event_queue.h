@@ -15,6 +15,8 @@ class EventQueue {
   bool empty() const { return keys_.empty(); }
   uint32_t next() const { return keys_[0] & kIdMask; }
 
+  double next_time() const { return std::bit_cast<double>(keys_[0] | kIdMask); }
+
   void push(double time, uint32_t id) {
     keys_.emplace_back();
     rise(keys_.size() - 1, (std::bit_cast<uint64_t>(time) & ~kIdMask) | id);

@@ -4,6 +4,20 @@
 
 namespace piton::simulate {
 
+double Bandwidth::reserve(double start, int64_t bytes) {
+  double needed = static_cast<double>(bytes) * cycles_per_byte_;
+  const double alone = start + needed;
+  for (auto number = static_cast<int64_t>(start / kSpanCycles);; ++number) {
+    Span& span = spans_[number % kSpans];
+    if (span.number > number) return alone;
+    const double total = (span.number == number ? span.used : 0) + needed;
+    span = {number, std::min(total, kSpanCycles)};
+    if (total <= kSpanCycles)
+      return std::max(alone, static_cast<double>(number) * kSpanCycles + total);
+    needed = total - kSpanCycles;
+  }
+}
+
 [[gnu::flatten]] double MemorySystem::serve(double start, const program::Footprint& footprint,
                                             const Route& route, bool writes) {
   const int64_t row_bytes = footprint.row_bytes();
@@ -31,14 +45,9 @@ namespace piton::simulate {
       missed / route.miss_bytes_per_cycle + (1 - missed) / route.bytes_per_cycle;
   double done = start + std::max(static_cast<double>(moved) * per_byte,
                                  static_cast<double>(rows) * route.burst_cycles);
-  l2_free_ = std::max(l2_free_, start) + static_cast<double>(moved) / chip_.l2_bytes_per_cycle;
-  done = std::max(done, l2_free_);
-  if (const int64_t hbm_bytes = (fetched + written_back) * chip_.l2_line_bytes; hbm_bytes > 0) {
-    hbm_free_ =
-        std::max(hbm_free_, start) + static_cast<double>(hbm_bytes) / chip_.hbm_bytes_per_cycle;
-    done = std::max(done, hbm_free_);
-  }
-  return done;
+  done = std::max(done, l2_bandwidth_.reserve(start, moved));
+  const int64_t hbm_bytes = (fetched + written_back) * chip_.l2_line_bytes;
+  return hbm_bytes > 0 ? std::max(done, hbm_bandwidth_.reserve(start, hbm_bytes)) : done;
 }
 
 }  // namespace piton::simulate

@@ -11,7 +11,7 @@ class Ring {
  public:
   bool empty() const { return head_ == tail_; }
   uint32_t size() const { return tail_ - head_; }
-  T& operator[](uint32_t index) { return items_[(head_ + index) & mask_]; }
+
   T& front() { return items_[head_ & mask_]; }
   void pop() { ++head_; }
   void clear() { head_ = tail_; }
@@ -25,7 +25,7 @@ class Ring {
  private:
   [[gnu::noinline]] void grow() {
     std::vector<T> larger(items_.empty() ? 4 : 2 * items_.size());
-    for (uint32_t i = 0; i < size(); ++i) larger[i] = (*this)[i];
+    for (uint32_t i = 0; i < size(); ++i) larger[i] = items_[(head_ + i) & mask_];
     tail_ = size();
     head_ = 0;
     items_ = std::move(larger);

@@ -1,9 +1,9 @@
 // The event simulator. It follows each core through its trace, with one in-order queue for each
 // pipe.
 //
-// Whatever a block does on its own is worked out at once. Only what blocks share goes through the
-// event queue, in order of time: L2 and HBM, and the dispatch of the next block. The result is a
-// function of the traces alone, however they are cut up and delivered.
+// Whatever a core does on its own is worked out at once. For what cores share (L2, HBM and the
+// dispatcher) they take turns in order of time, through an event queue. The result is a function of
+// the traces alone, however they are cut up and delivered.
 #pragma once
 
 #include <map>

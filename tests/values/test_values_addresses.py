@@ -25,14 +25,21 @@ def _mark(x, stride, WIDE: tl.constexpr, TILE: tl.constexpr):
     tl.store(x + (index.to(tl.int64) if WIDE else index) * stride, 1)
 
 
-@pytest.mark.parametrize("tile", [False, True], ids=["scalar", "tile"])
-def test_int32_offsets_wrap(tile):
+def test_int32_offsets_wrap():
     x = torch.empty(2**31 + 1, dtype=torch.int8, device="npu")
     with pytest.raises(piton.MemoryFault) as raised:
-        _mark[(3,)](x, 2**30, False, tile)
+        _mark[(3,)](x, 2**30, False, False)
     assert (raised.value.kernel, raised.value.line) == ("_mark", _line_of(_mark, "tl.store"))
     x[:: 2**30] = 0
-    _mark[(3,)](x, 2**30, True, tile)
+    _mark[(3,)](x, 2**30, True, False)
+    assert x[:: 2**30].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_strides_within_a_dma_are_64_bits_wide_as_on_ascend(wide):
+    x = torch.empty(2**31 + 1, dtype=torch.int8, device="npu")
+    x[:: 2**30] = 0
+    _mark[(1,)](x, 2**30, wide, True)
     assert x[:: 2**30].tolist() == [1, 1, 1]
 
 

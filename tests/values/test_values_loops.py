@@ -56,3 +56,18 @@ def test_steps(kernel, bounds, expected):
     out = poisoned(1, torch.int64)
     kernel[(1,)](out, *bounds)
     assert out.item() == expected
+
+
+def test_a_variable_that_starts_as_an_alias_is_still_carried():
+    @triton.jit
+    def rotate(x):
+        a = tl.load(x)
+        b = tl.load(x + 1)
+        c = b
+        for _ in range(2):
+            a, c, b = b, a, c
+        tl.store(x + 2, b)
+
+    x = npu([1, 2, 0])
+    rotate[(1,)](x)
+    assert x.tolist() == [1, 2, 1]

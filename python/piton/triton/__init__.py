@@ -15,6 +15,7 @@ def install() -> None:
 
     private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
     private.use_semantic(semantic.AscendSemantic)
+    private.carry_every_assigned_variable()
     language.install()
     modules.install()
     timing.install()

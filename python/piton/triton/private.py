@@ -13,6 +13,7 @@ import inspect
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -133,6 +134,32 @@ def loop_like_range(iterator: type, stages_marker: int) -> None:
         return visit_for(self, node)
 
     generator.visit_For = visit
+
+
+def carry_every_assigned_variable() -> None:
+    """Triton takes a variable for unchanged if a loop assigns it an alias of its first value."""
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    find_carries = generator._find_carries
+
+    def with_aliases_apart(
+        self: Any, node: ast.AST, liveins: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        assigned = {
+            n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        }
+        handles = Counter(
+            value.handle.id() for value in liveins.values() if isinstance(value, tl.tensor)
+        )
+        for name in sorted(assigned & liveins.keys()):
+            value = liveins[name]
+            if isinstance(value, tl.tensor) and handles[value.handle.id()] > 1:
+                same = self.builder.create_select(
+                    self.builder.get_int1(True), value.handle, value.handle
+                )
+                liveins[name] = self.lscope[name] = tl.tensor(same, value.type)
+        return find_carries(self, node, liveins, *args, **kwargs)
+
+    generator._find_carries = with_aliases_apart
 
 
 def around_autotune_trials(context: Callable[[], Any]) -> None:

@@ -55,9 +55,12 @@ inline void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, in
   using Chunk = Vec<uint64_t, kRegisterBytes / 8>;
   constexpr int64_t kStep = 4 * sizeof(Chunk);
   for (int64_t row = 0; row < rows; ++row, to += to_pitch, from += from_pitch) {
+    // The CPU's own prefetcher does not follow rows that lie far apart.
+    for (int64_t line = 0; row + 8 < rows && line < bytes && line < 256; line += 64)
+      __builtin_prefetch(from + 8 * from_pitch + line);
     int64_t at = 0;
     for (; at + kStep <= bytes; at += kStep) {
-      // The CPU's own prefetcher starts afresh on each page, and tiles are about a page long.
+      // And it starts afresh on each page, and tiles are about a page long.
       for (int64_t line = 0; rows == 1 && line < kStep; line += 64) {
         __builtin_prefetch(from + at + line + 2048);
         __builtin_prefetch(to + at + line + 2048);

@@ -43,9 +43,13 @@ template <int kRows>
 #pragma GCC unroll 4
     for (Fused& sum : row) sum = Fused(0.0F);
   }
+  for (int i = 0; i < kRows; ++i) {
+    for (int64_t line = 0; line < 4 * kPanelWidth; line += 64)
+      __builtin_prefetch(c + 4 * i * product.c_pitch + line);
+  }
   const int64_t pitch = product.k;
   const float* b = panel.b.data();
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (const float* end = a + panel.depth; a != end; ++a, b += kPanelWidth) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
