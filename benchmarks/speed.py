@@ -61,7 +61,8 @@ def measure(case: Case) -> dict[str, float]:
 
 def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> None:
     print(
-        f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}{'profile/run':>13}{'interpreter/run':>17}"
+        f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}"
+        f"{'profile/run':>13}{'interpreter/run':>17}"
     )
     rows = []
     for name, make in cases.items():
@@ -77,9 +78,8 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
             f"{name:24}{took['eager'] * 1e3:10.2f}{took['run'] * 1e3:9.2f}{ratios(rows[-1])}",
             flush=True,
         )
-    print(
-        f"{'geometric mean':43}{ratios([statistics.geometric_mean(column) for column in zip(*rows, strict=True)])}\n"
-    )
+    means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
+    print(f"{'geometric mean':43}{ratios(means)}\n")
 
 
 def ratios(row: list[float]) -> str:

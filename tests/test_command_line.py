@@ -124,3 +124,11 @@ endless[(4,)](out, 2)
             assert process.wait(30) == 130
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("first", ["torch", "torch_npu", "triton"])
+def test_a_child_process_inherits_the_device(piton, tmp_path, first):
+    (tmp_path / "child.py").write_text(f"import {first}\n{SCRIPT}")
+    parent = "import subprocess, sys; subprocess.run([sys.executable, 'child.py'], check=True)"
+    done = piton("run", "--chip", "910B1", "module.py", script=parent)
+    assert (done.returncode, done.stdout) == (0, "[0, 1, 2, 3, 4] [] Ascend910B1\n")

@@ -35,8 +35,8 @@ def buffers(listing, space="UB"):
 
 def copy_where(test):
     return (
-        pointers(8)
-        + f"%m = math{{{test}}} %i, %n : i1[8]  %v = load{{0}} %xs, %m, _ : f32[8]  store %ys, %m, %v :"
+        pointers(8) + f"%m = math{{{test}}} %i, %n : i1[8]  %v = load{{0}} %xs, %m, _ : f32[8] "
+        "store %ys, %m, %v :"
     )
 
 
@@ -44,7 +44,8 @@ def exp_in_a_loop(size=64):
     return (
         pointers(size)
         + f"""for{{0}} %zero, %n, %one : (%k) {{
-      %v = load{{0}} %xs, _, _ : f32[{size}]  %e = math{{exp}} %v : f32[{size}]  store %ys, _, %e : }}"""
+      %v = load{{0}} %xs, _, _ : f32[{size}]  %e = math{{exp}} %v : f32[{size}]
+      store %ys, _, %e : }}"""
     )
 
 
@@ -77,9 +78,11 @@ def test_a_row_gather_uses_dma_only_for_whole_blocks(columns, pipe):
     body = (
         pointers(4)
         + f"""%rows = load{{0}} %ys, _, _ : i32[4]  %r = math{{cast}} %rows : i64[4]
-      %down = reshape %r : i64[4x1]  %j = iota : i32[{columns}]  %c = math{{cast}} %j : i64[{columns}]
+      %down = reshape %r : i64[4x1]  %j = iota : i32[{columns}]
+      %c = math{{cast}} %j : i64[{columns}]
       %cb = math{{mul}} %c, %four : i64[{columns}]  %across = reshape %cb : i64[1x{columns}]
-      %at = math{{add}} %down, %across : i64[4x{columns}]  %p = math{{offset}} %x, %at : i64[4x{columns}]
+      %at = math{{add}} %down, %across : i64[4x{columns}]
+      %p = math{{offset}} %x, %at : i64[4x{columns}]
       %v = load{{0}} %p, _, _ : f32[4x{columns}]  print{{0, 0}} %v "v" :"""
     )
     assert re.search(rf"{pipe} +b\d+\[4x{columns}\] = load GM\[x \+ b", after("insert-sync", body))

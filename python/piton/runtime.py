@@ -35,7 +35,8 @@ class Launchable(Protocol):
     options: dict[str, Any]
     ignored: list[str]  # options and hints that would change the time, but are not modelled
     core_args: Callable[[Sequence[Any]], Sequence[Any]]
-    describe_args: Callable[[Sequence[Any]], list[dict[str, Any]]]
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
 
 
 @dataclasses.dataclass(frozen=True)

@@ -79,6 +79,7 @@ class Printer {
   std::string show_gm(const Instr& instr) const {
     const Transfer transfer(instr);
     std::vector<std::string> parts;
+    parts.reserve(transfer.rank());
     for (size_t axis = 0; axis < transfer.rank(); ++axis) {
       parts.push_back(cat(show(transfer.begin(axis)), ':', show(transfer.end(axis)), " by ",
                           show(transfer.stride(axis))));

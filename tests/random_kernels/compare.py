@@ -62,7 +62,7 @@ def _check_configuration(kernel, grid, arguments, options):
 
     def launch():
         arguments.reset()
-        device.launch(kernel, grid, kernel.pick_args(arguments.values))
+        device.launch(kernel, grid, arguments.values)
 
     for level in reversed(_core.simd_levels()):
         settings = LaunchOptions(options).for_core()

@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from values.harness import poisoned
+from values.harness import npu, poisoned
 
 
 @triton.jit

@@ -104,7 +104,7 @@ def register_device_module(name: str, module: ModuleType) -> None:
     _complete_native_interfaces()
 
 
-class _DeviceGuard(_C._acc.DeviceGuard):  # type: ignore[misc,name-defined]
+class _DeviceGuard(_C._acc.DeviceGuard):  # type: ignore[name-defined]
     # Called from noexcept C++, so it must run no bytecode, in which Ctrl-C could raise.
     type_ = itertools.repeat(_C._autograd.DeviceType.PrivateUse1).__next__
 

@@ -82,7 +82,7 @@ def _overview(groups: list[_Group]) -> Table:
 def _pipes(launch: Launch) -> Table:
     table = Table.grid(padding=(0, 1))
     for justify in ("left", "left", "right", "left"):
-        table.add_column(justify=justify, no_wrap=True)  # type: ignore[arg-type]
+        table.add_column(justify=justify, no_wrap=True)
     for pipe, use in launch.pipes.items():
         filled = round(use["busy"] * _BAR_WIDTH)
         waits = sorted(use["waits"].items(), key=lambda wait: wait[1], reverse=True)[:2]
@@ -133,7 +133,8 @@ def print_summary(profile: Profile, console: Console) -> None:
             f"{name}={value}" for name, value in (launch.constants | options).items()
         )
         console.print(Text.assemble((f"\n#{number} {launch.kernel} ", "bold"), settings))
-        for part in (_pipes(launch), *_facts(launch)):
+        parts: list[Table | Text] = [_pipes(launch), *_facts(launch)]
+        for part in parts:
             console.print(Padding(part, (0, 0, 0, 2), expand=False))
     console.print()
     if trials := len(profile.launches) - len(launches):

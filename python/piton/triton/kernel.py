@@ -52,8 +52,8 @@ class CompiledKernel:
         self._runtime = runtime.current()
         self._ttir, self.tile_ir = _to_tile_ir(source, options, self.ignored)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
-        arguments = Arguments(source)
-        self.core_args, self.describe_args = arguments.for_core, arguments.describe
+        self._arguments = Arguments(source)
+        self.core_args = self._arguments.for_core
         self.constants = {
             param.name: plain(source.constants[(param.num,)])
             for param in source.fn.params
@@ -110,6 +110,9 @@ class CompiledKernel:
     @property
     def asm(self) -> dict[str, str]:
         return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        return self._arguments.describe(args)
 
     def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> None:
         return None

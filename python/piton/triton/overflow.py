@@ -32,7 +32,7 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
         fits: Callable[[dict[str, Any]], bool],
     ) -> None:
         errors.CapacityError.__init__(self, found.reason)
-        vars(self).update(vars(found), kernel=kernel)
+        self.__dict__ |= vars(found) | {"kernel": kernel}
         self.name, self.required, self.limit = self.memory, self.needed, self.available
         self._constants = constants
         self._fits = fits
@@ -102,4 +102,4 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
 
 
 def _halved(size: int, times: int) -> int:
-    return max(triton.next_power_of_2(size) >> times, 1)  # type: ignore[no-any-return]
+    return 1 << max((size - 1).bit_length() - times, 0)

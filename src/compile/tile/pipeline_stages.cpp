@@ -149,13 +149,15 @@ class StagePipeliner : public Rewriter {
           return emit_group(op, *stages, counter, carried);
         },
         kPipelined);
-    map_all(op.results,
-            b.counted_loop(rest, stop, step, grouped, [&](Value counter, const Values& carried) {
-              map(op.regions[0].args[0], counter);
-              map_all(op.carried(), carried);
-              rewrite_ops(op.regions[0]);
-              return get_all(op.regions[0].yields);
-            }));
+    map_all(op.results, b.counted_loop(
+                            rest, stop, step, grouped,
+                            [&](Value counter, const Values& carried) {
+                              map(op.regions[0].args[0], counter);
+                              map_all(op.carried(), carried);
+                              rewrite_ops(op.regions[0]);
+                              return get_all(op.regions[0].yields);
+                            },
+                            kPipelined));
   }
 
   int depth_;

@@ -1,0 +1,162 @@
+"""Ascend's additions to the language, and the options that change what fits."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+import triton.language.extra.cann.extension as al
+
+import piton
+from support import hazards_of, profiled
+
+PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
+
+
+@triton.jit
+def square(SIDE: tl.constexpr):
+    return tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+
+
+@triton.jit
+def handed_over_by_hand(x, slot, out, tiles, FORGET: tl.constexpr):
+    """The Cube's whole loop comes first in the text, so only the flags interleave the two."""
+    with al.scope(core_mode="cube"):
+        for i in range(tiles):
+            tile = tl.load(x + i * 256 + square(16))
+            if i > 0:
+                al.sync_block_wait("vector", "cube", 1)
+            tl.store(slot + square(16), tl.dot(tile, tile))
+            al.sync_block_set("cube", "vector", 0)
+    with al.scope(core_mode="vector"):
+        for i in range(tiles):
+            al.sync_block_wait("cube", "vector", 0)
+            tl.store(out + i * 256 + square(16), tl.load(slot + square(16)) + 1)
+            if not FORGET:
+                al.sync_block_set("vector", "cube", 1)
+
+
+def hand_over(x, out, forget=False):
+    slot = torch.empty(16, 16, device="npu")
+    handed_over_by_hand[(1,)](
+        x.npu(), slot, out, len(x), forget, disable_auto_inject_block_sync=True
+    )
+
+
+def test_an_authors_own_flags_order_the_cores():
+    x = torch.randint(-3, 4, (5, 16, 16)).float()
+    out = torch.empty_like(x, device="npu")
+    assert profiled(lambda: hand_over(x, out)).kind == "mix"
+    assert torch.equal(out.cpu(), x @ x + 1)
+
+
+def test_a_flag_that_is_never_set_is_a_deadlock():
+    with pytest.raises(piton.DeadlockError, match="wait for flags that none of them sets"):
+        hand_over(torch.ones(5, 16, 16), torch.empty(5, 16, 16, device="npu"), forget=True)
+
+
+@triton.jit
+def wide_epilogue(a, b, out, tiles, M: tl.constexpr, N: tl.constexpr):
+    rows, columns, depth = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :], tl.arange(0, 16)
+    right = tl.load(b + depth[:, None] * N + columns)
+    for i in range(tiles):
+        product = tl.dot(tl.load(a + (i * M + rows) * 16 + depth[None, :]), right)
+        tl.store(out + (i * M + rows) * N + columns, tl.abs(product) * product + product * 3)
+
+
+@pytest.mark.parametrize(
+    ("M", "memory", "options"),
+    [
+        (256, "UB", {"tile_mix_vector_loop": 2}),
+        (512, "L0C", {"tile_mix_vector_loop": 4, "tile_mix_cube_loop": 2}),
+    ],
+)
+def test_cutting_a_pipelined_stage_makes_it_fit(M, memory, options):
+    a, b = torch.randint(-3, 4, (4 * M, 16)).half(), torch.randint(-3, 4, (16, 128)).half()
+    out = torch.empty(4 * M, 128, device="npu")
+
+    def launch(**more):
+        wide_epilogue[(1,)](a.npu(), b.npu(), out, 3, M, 128, **PIPELINED, **more)
+
+    with pytest.raises(piton.CapacityError, match=f"{memory} overflow"):
+        launch()
+    assert hazards_of(lambda: launch(**options)) == set()
+    product = (a.float() @ b.float())[: 3 * M]
+    assert torch.equal(out.cpu()[: 3 * M], product.abs() * product + product * 3)
+
+
+def test_an_overflow_can_be_allowed_to_get_at_the_values():
+    @triton.jit
+    def double(x):
+        at = tl.arange(0, 65536)
+        tl.store(x + at, 2 * tl.load(x + at))
+
+    x = torch.arange(65536.0).npu()
+    piton.install(allow_overflow=True)
+    try:
+        with pytest.warns(piton.CapacityWarning, match="262144 bytes needed"):
+            launch = profiled(lambda: double[(1,)](x))
+    finally:
+        piton.install()
+    assert "UB overflow" in launch.uncalibrated
+    assert torch.equal(x.cpu(), 2 * torch.arange(65536.0))
+
+
+@triton.jit
+def indexed(table, index, out, WHICH: tl.constexpr):
+    at = tl.arange(0, 3)[:, None] * 8 + tl.arange(0, 8)[None, :]
+    rows, each = tl.load(index + tl.arange(0, 3) * 8), tl.load(index + at)
+    if WHICH == "select":
+        tl.store(out + at, al.index_select_simd(table, 0, rows, (6, 8), (-1, 0), (-1, 8)))
+    elif WHICH == "gather":
+        tl.store(
+            out + at, al.gather_out_to_ub(table, each, 5, 0, (8, 1), (3, 8), (0, 0), other=-1.0)
+        )
+    elif WHICH == "put":
+        al.index_put(out, rows, tl.load(table + at), 0, 6, (3, 8), (0, 0), (8, 1))
+    else:
+        al.scatter_ub_to_out(out, tl.load(table + at), each, 6, 0, (8, 1), (3, 8), (0, 0))
+
+
+@pytest.mark.parametrize("which", ["select", "gather", "put", "scatter"])
+def test_indexed_transfers_match_pytorch(which):
+    table, zeros = torch.randn(6, 8), torch.zeros(6, 8)
+    index = torch.rand(6, 8).argsort(0)[:3].contiguous()
+    expected = {
+        "select": torch.cat([table[index[:, 0]], zeros[3:]]),
+        "gather": torch.cat([table.gather(0, index).where(index < 5, -1), zeros[3:]]),
+        "put": zeros.index_copy(0, index[:, 0], table[:3]),
+        "scatter": zeros.scatter(0, index, table[:3]),
+    }[which]
+    out = zeros.npu()
+    indexed[(1,)](table.npu(), index.npu(), out, which)
+    assert torch.equal(out.cpu(), expected)
+
+
+def test_dot_scaled_scales_each_run_of_32():
+    @triton.jit
+    def scaled(x, exponents, out):
+        tile = tl.load(x + square(64))
+        scales = tl.load(exponents + tl.arange(0, 64)[:, None] * 2 + tl.arange(0, 2)[None, :])
+        tl.store(out + square(64), tl.dot_scaled(tile, scales, "fp16", tile, scales, "fp16"))
+
+    x, exponents = torch.randint(-3, 4, (64, 64)).float(), torch.randint(-2, 3, (64, 2))
+    out = torch.empty(64, 64, device="npu")
+    scaled[(1,)](x.half().npu(), exponents.to(torch.int8).npu(), out)
+    factors = (2.0**exponents).repeat_interleave(32, 1)
+    assert torch.equal(out.cpu(), (x * factors) @ (x * factors.T))
+
+
+def test_an_index_reduction_gives_the_position_whatever_the_indices_hold():
+    @triton.jit
+    def larger(a, i, b, j):
+        wins = (a > b) | ((a == b) & (i < j))
+        return tl.where(wins, a, b), tl.where(wins, i, j)
+
+    @triton.jit
+    def best(x, out):
+        at = tl.arange(0, 4)
+        tl.store(out, tl.reduce((tl.load(x + at), at + 100), 0, larger)[1])
+
+    out = torch.empty(1, dtype=torch.int32, device="npu")
+    best[(1,)](torch.tensor([1.0, 5, 5, 2]).npu(), out)
+    assert out.item() == 1
