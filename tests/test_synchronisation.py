@@ -182,3 +182,65 @@ def test_values_and_cycles_do_not_depend_on_threads_or_on_profiling(kernel, prog
     assert outputs[0].any()
     assert torch.equal(outputs[0], outputs[1])
     assert torch.equal(outputs[0], outputs[2])
+
+
+@triton.jit
+def update_beside_a_dot(a, state, new_state, out):
+    row = tl.arange(0, 16)
+    at = row[:, None] * 16 + row[None, :]
+    before = tl.load(state + row)
+    tl.store(out + at, tl.dot(tl.load(a + at), tl.load(a + at)) * 2 + before[None, :])
+    tl.store(state + row if new_state is None else new_state + row, before + 1)
+
+
+@pytest.mark.parametrize("given_twice", [False, True])
+def test_both_vector_cores_read_a_state_before_either_overwrites_it(given_twice):
+    a, start = torch.randint(-3, 4, (16, 16)).float(), torch.arange(16.0)
+    state, out = start.npu(), torch.empty(16, 16, device="npu")
+    update_beside_a_dot[(1,)](a.npu(), state, state if given_twice else None, out)
+    assert torch.equal(out.cpu(), 2 * a @ a + start)
+    assert torch.equal(state.cpu(), start + 1)
+
+
+def test_an_option_that_cannot_act_is_pointed_out():
+    x, out = torch.ones(2, 2048).npu()
+    launch = profiled(lambda: two_dots[(1,)](x, out, 2, 32, 32, set_workspace_multibuffer=4))
+    assert launch.findings[0]["id"] == "option-without-effect"
+
+
+@triton.jit
+def after_the_last(flags, x, trips, TILE: tl.constexpr):
+    """Program 0 works only once program 3 has, and sees that in a tile or by a plain load."""
+    me = tl.program_id(0)
+    if me == 0:
+        if TILE:
+            while tl.sum(tl.load(flags + tl.arange(0, 4), volatile=True)) == 0:
+                pass
+        else:
+            while tl.load(flags + 3) == 0:
+                pass
+    if me % 3 == 0:
+        at = me * 64 + tl.arange(0, 64)
+        for _ in range(trips):
+            tl.store(x + at, tl.load(x + at) + 1)
+        tl.store(flags + me, 1)
+
+
+@pytest.mark.parametrize("tile", [True, False])
+def test_any_spin_is_timed_as_a_wait(tile):
+    with threads(1):
+        launch = profiled(lambda: after_the_last[(4,)](zeros(4), zeros(256), 100, tile))
+    assert launch.cycles > 2 * 100 * (192 + 142)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_lowest_program_that_faults_is_reported(count):
+    @triton.jit
+    def late_fault(x, trips):
+        total = 0
+        for i in range(trips if tl.program_id(0) == 0 else 0):
+            total += tl.load(x + i % 2)
+        tl.store(x + 2 + total, 1)
+
+    with threads(count), pytest.raises(piton.MemoryFault, match=r"program \(0, 0, 0\)"):
+        profiled(lambda: late_fault[(8,)](zeros(2), 100_000))

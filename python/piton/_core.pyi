@@ -22,6 +22,7 @@ class Options:
     loop_over_grid: bool
     barrier_all: bool
     order_gm_between_cores: bool
+    aliases: dict[int, int]
     allow_overflow: bool
 
 class Function:

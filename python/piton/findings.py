@@ -1,4 +1,4 @@
-"""What a launch's grid says about it. Each finding gives its evidence and what to change."""
+"""What a launch's grid and options say. Each finding gives its evidence and what to change."""
 
 from __future__ import annotations
 
@@ -12,10 +12,19 @@ from piton.profiles import Launch
 _SIGNIFICANT = 0.5
 
 
-def findings_of(launch: Launch, chip: Chip, blocks: int) -> Iterator[dict[str, Any]]:
+def findings_of(
+    launch: Launch, chip: Chip, blocks: int, idle_options: list[str]
+) -> Iterator[dict[str, Any]]:
     cores = chip.vector_cores if launch.kind == "vector" else chip.cube_cores
     dispatch_us = chip.number("launch.dispatch_us")
     place = {"file": launch.file, "line": launch.line}
+    if idle_options and launch.kind == "mix":
+        yield {
+            "id": "option-without-effect",
+            **place,
+            "message": f"{' and '.join(idle_options)} cannot act without multibuffer=True and "
+            "limit_auto_multi_buffer_only_for_local_buffer=False",
+        }
     if blocks > 2 * cores and blocks * dispatch_us > _SIGNIFICANT * launch.duration_us:
         yield {
             "id": "dispatch-rounds",

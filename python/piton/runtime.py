@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import math
+import os
 import sys
 import threading
 import warnings
@@ -21,6 +22,8 @@ from piton.errors import Error, InvalidInputError, PartialTimeWarning, StrayLoad
 from piton.findings import findings_of
 from piton.profiles import Launch, Profile
 
+_PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
+
 Grid = tuple[int, int, int]
 
 
@@ -34,6 +37,7 @@ class Launchable(Protocol):
     constants: dict[str, Any]
     options: dict[str, Any]
     ignored: list[str]  # options and hints that would change the time, but are not modelled
+    idle_options: list[str]  # those that the real compiler would ignore too
     core_args: Callable[[Sequence[Any]], Sequence[Any]]
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
@@ -69,6 +73,7 @@ class Runtime:
         self._kernel_us = 0.0
         self._host_ops: Counter[str] = Counter()
         self._host_roofline_us = 0.0
+        self._profiled_process = int(os.environ.get(_PROFILED_PROCESS, 0)) or None
         self._said: set[object] = set()
 
     @property
@@ -116,6 +121,10 @@ class Runtime:
         finally:
             self._recordings = [other for other in self._recordings if other is not recording]
 
+    def tell_children_of_profile(self) -> None:
+        self._profiled_process = os.getpid()
+        os.environ[_PROFILED_PROCESS] = str(os.getpid())
+
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
         self._timers += 1
@@ -134,6 +143,8 @@ class Runtime:
             self._trial.active = before
 
     def launch(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> None:
+        if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
+            print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
         try:
             if self._recordings or self._timers:
                 remarks = self._simulate(kernel, grid, args)
@@ -201,7 +212,7 @@ class Runtime:
             l2=l2,
             autotune_trial=self.in_trial,
         )
-        launch.findings.extend(findings_of(launch, self.chip, timing.blocks))
+        launch.findings.extend(findings_of(launch, self.chip, timing.blocks, kernel.idle_options))
         return launch
 
     def _pass_on(

@@ -87,6 +87,7 @@ void bind_compiler(nb::module_& module) {
       .def_rw("subtile", &Options::subtile)
       .def_rw("loop_over_grid", &Options::loop_over_grid)
       .def_rw("order_gm_between_cores", &Options::order_gm_between_cores)
+      .def_rw("aliases", &Options::aliases)
       .def_rw("allow_overflow", &Options::allow_overflow)
       .def_rw("barrier_all", &Options::barrier_all);
 

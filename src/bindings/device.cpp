@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <mutex>
 
@@ -50,7 +52,7 @@ class SharedDevice {
       bits[i] =
           to_bits(args[i], program.params[i], program.registers[program::kFirstParam + i].dtype);
     }
-    execute::Launch launch{grid, bits, 0, threads};
+    execute::Launch launch{grid, bits, 0, getpid() == process_ ? threads : 1};
     launch.check_interrupt = [last = Clock::now()]() mutable {
       if (Clock::now() - last < kSignalInterval) return;
       const nb::gil_scoped_acquire acquired;
@@ -67,6 +69,7 @@ class SharedDevice {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kSignalInterval{50};
 
+  pid_t process_ = getpid();    // OpenMP's threads do not survive a fork
   std::recursive_mutex mutex_;  // a signal handler may free a tensor in the middle of a launch
   runtime::Device device_;
 };

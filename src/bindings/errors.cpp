@@ -19,7 +19,7 @@ const char* class_name(Fault fault) {
 }
 
 // Messages can quote malformed input.
-nb::object text(std::string_view bytes) {
+nb::object text(const std::string& bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
@@ -31,14 +31,14 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::object type = errors.attr(class_name(error.fault));
     const nb::object raised = type(text(error.what()));
     if (!error.loc.file.empty()) {
-      raised.attr("file") = text(error.loc.file);
+      raised.attr("file") = text(std::string(error.loc.file));
       raised.attr("line") = error.loc.line;
     }
     if (const auto* overflow = dynamic_cast<const Overflow*>(&error)) {
       nb::list tiles;
       for (const LiveTile& tile : overflow->tiles) {
         tiles.append(errors.attr("LiveTile")(tile.what, tile.bytes, tile.copies,
-                                             text(tile.loc.file), tile.loc.line));
+                                             text(std::string(tile.loc.file)), tile.loc.line));
       }
       raised.attr("memory") = overflow->memory;
       raised.attr("needed") = overflow->needed;

@@ -160,7 +160,7 @@ class Replay {
     touch_buffer(index, instr, instr.pipe, instr.out, true);
     touch_buffer(index, instr, instr.pipe, {DType::I8, kNone, instr.scratch}, true);
     if (!program_.touches_gm(instr)) return;
-    const Footprint footprint(core.trace += polls ? Ticket::kWords : 0);
+    const Footprint footprint(core.trace += polls ? Ticket(core.trace).size() : 0);
     core.trace += footprint.size();
     if (!instr.is_transfer()) return;
     footprint.for_each_row([&](int64_t address) {

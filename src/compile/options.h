@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 namespace piton::compile {
 
 // The choices that a launch leaves to the user. docs/options.md maps Triton-Ascend's names to them.
@@ -13,7 +15,8 @@ struct Options {
   bool loop_over_grid = false;
   bool barrier_all = false;
   bool order_gm_between_cores = true;  // or else the author's own flags do
-  bool allow_overflow = false;         // plans as if the on-chip memories had no end
+  std::map<int, int> aliases = {};  // from a parameter to an earlier one whose tensor it overlaps
+  bool allow_overflow = false;      // plans as if the on-chip memories had no end
 };
 
 }  // namespace piton::compile

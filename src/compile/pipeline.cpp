@@ -85,6 +85,8 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
     if (observe) observe(pass, [&] { return ir::print(tiles); });
   };
   settle(kImport, function);
+  for (const auto& [param, earlier] : options.aliases)
+    tiles.params.at(param).same_memory_as = earlier;
   for (const TilePass& pass : kTilePasses) settle(pass.name, pass.run(tiles, target));
 
   Program program = bufferize(tiles, chip);

@@ -29,9 +29,9 @@ const Storage& GlobalMemory::placed(Entry& entry) {
 
 std::optional<Storage> GlobalMemory::find(int64_t address) {
   auto after = storages_.upper_bound(address);
-  if (after == storages_.begin() || !(--after)->second.storage.holds(address, 0))
-    return std::nullopt;
-  return placed(after->second);
+  if (after == storages_.begin()) return std::nullopt;
+  Entry& entry = std::prev(after)->second;
+  return entry.storage.holds(address, 0) ? std::optional(placed(entry)) : std::nullopt;
 }
 
 std::vector<Storage> GlobalMemory::all() {

@@ -4,11 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "execute/global_memory.h"
@@ -88,7 +88,7 @@ struct LaunchState {
   std::mutex mutex;
   std::optional<StrayLoad> stray_load;
   // Only launches that run in one fixed order use these.
-  std::unordered_map<int64_t, Signal> signals;
+  std::map<int64_t, Signal> signals;  // by address
   std::string printed;
 };
 

@@ -11,6 +11,7 @@
 #include <map>
 #include <utility>
 
+#include "base/error.h"
 #include "execute/schedules.h"
 
 namespace piton::execute {
@@ -56,12 +57,36 @@ class Scheduler {
 #pragma omp parallel num_threads(workers_.size())
       work(workers_[omp_get_thread_num()], Clock::time_point::max());
     }
-    if (error_) std::rethrow_exception(error_);
+    if (error_) report_first_fault();
     for (Worker& worker : workers_) job_.pool.give_back(std::move(worker.runner));
   }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+
+  // Blocks before the one that failed may fail too, and the same one must be reported every time.
+  [[noreturn]] void report_first_fault() {
+    try {
+      std::rethrow_exception(error_);
+    } catch (const Error&) {
+      ready_.merge(held_);
+      for (const Range range : returned_) {
+        for (int64_t block = range.begin; block < range.end; ++block) ready_[block];
+      }
+      job_.state.traces = false;
+      for (auto next = ready_.begin(); next != ready_.lower_bound(error_block_); ++next) {
+        const Runner runner = next->second ? std::move(next->second) : start(next->first);
+        while (runner->run_slice(workers_[0].batch) != BlockRunner::Status::Done) poll(workers_[0]);
+      }
+      throw;
+    }
+  }
+
+  Runner start(int64_t block) {
+    Runner runner = job_.pool.take(job_.executable, job_.state);
+    runner->start(block);
+    return runner;
+  }
 
   bool is_over() const {
     return error_ || (finished_ == job_.blocks && pending_.empty() && !is_consuming_);
@@ -73,9 +98,9 @@ class Scheduler {
       while (!is_over() && (deadline == Clock::time_point::max() || Clock::now() < deadline)) {
         const bool can_consume = !is_consuming_ && !pending_.empty();
         // The sink's state stays in one core's cache if the same thread keeps it.
-        if (can_consume && worker.is_caller && pending_words_ >= kWorthConsuming) {
-          consume(lock);
-        } else if (take_work(worker)) {
+        const bool consumes_first =
+            can_consume && worker.is_caller && pending_words_ >= kWorthConsuming;
+        if (!consumes_first && take_work(worker)) {
           run_claimed(worker, lock, deadline);
         } else if (can_consume) {
           consume(lock);
@@ -92,7 +117,7 @@ class Scheduler {
       }
     } catch (...) {
       if (!lock) lock.lock();
-      // Of several faults, the one in the lowest block is reported.
+
       if (!error_ || worker.range.begin < error_block_) error_ = std::current_exception();
       error_block_ = std::min<int64_t>(error_block_, worker.range.begin);
       changed_.notify_all();

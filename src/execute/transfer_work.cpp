@@ -278,7 +278,7 @@ class Mover {
 
   void begin_trace() {
     std::vector<Word>& trace = machine_.trace;
-    if (plan_.polls) trace.resize(trace.size() + Ticket::kWords);
+
     header_ = trace.size();
     if (is_empty_) {
       trace.resize(header_ + Footprint::kHeaderWords);
@@ -318,13 +318,22 @@ class Mover {
     Word* header = &machine_.trace[header_];
     header[Footprint::kAskedBytes] = instr_.gm.only_to_merge ? 0 : asked_ * plan_.size;
     header[Footprint::kPieces] = pieces_;
-    if (!plan_.polls) return;
-    const auto next = static_cast<Word>(launch_.signals.size());
-    LaunchState::Signal& signal =
-        launch_.signals.try_emplace(first_.gm, LaunchState::Signal{next, 0}).first->second;
-    const Ticket ticket{signal.id, signal.version, changed_ ? 1 : 0};
-    std::memcpy(header - Ticket::kWords, &ticket, sizeof ticket);
-    signal.version += ticket.writes;
+    if (plan_.polls) add_ticket();
+  }
+
+  void add_ticket() {
+    auto& signals = launch_.signals;
+    const int64_t lowest = first_.plus({low_}).gm;
+    const auto first =
+        signals.try_emplace(lowest, LaunchState::Signal{std::ssize(signals), 0}).first;
+    std::vector<Word> ticket{changed_ ? 1 : 0, 0};
+    for (auto next = first; next != signals.end() && next->first - lowest <= high_ - low_; ++next) {
+      ticket.insert(ticket.end(), {next->second.id, next->second.version});
+      ++ticket[Ticket::kSignals];
+    }
+    first->second.version += ticket[Ticket::kWrites];
+    machine_.trace.insert(machine_.trace.begin() + static_cast<ptrdiff_t>(header_), ticket.begin(),
+                          ticket.end());
   }
 
   const Plan& plan_;

@@ -68,6 +68,8 @@ struct Op {
 struct Param {
   std::string name;
   bool is_pointer = false;
+  std::optional<int> same_memory_as =
+      {};  // an earlier parameter; pointers are otherwise taken to be apart
 };
 
 class Function {

@@ -8,7 +8,9 @@ ValueMap<int> pointer_origins(const Function& function) {
   constexpr int kUnseen = -2;
   ValueMap<int> origins(function, kUnseen);
   for (int i = 0; i < std::ssize(function.params); ++i) {
-    origins[function.body.args[i]] = function.params[i].is_pointer ? i : kUnknownOrigin;
+    origins[function.body.args[i]] = function.params[i].is_pointer
+                                         ? function.params[i].same_memory_as.value_or(i)
+                                         : kUnknownOrigin;
   }
   bool changed = true;
   const auto meet = [&](Value value, int origin) {

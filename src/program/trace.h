@@ -14,13 +14,22 @@ namespace piton::program {
 
 using Word = int64_t;
 
-// Orders the accesses to a word through which blocks signal each other: this one comes after
-// `version` writes to it.
-struct Ticket {
-  static constexpr size_t kWords = 3;
-  Word signal;
-  Word version;
-  Word writes;
+// Orders the accesses to the words through which blocks signal each other. This access comes after
+// so many writes to each signal that it covers, and may itself be a write to the first.
+class Ticket {
+ public:
+  enum Field : size_t { kWrites, kSignals, kHeaderWords };
+
+  explicit Ticket(const Word* words) : words_(words) {}
+
+  bool writes() const { return words_[kWrites] != 0; }
+  Word signals() const { return words_[kSignals]; }
+  Word signal(Word index) const { return words_[kHeaderWords + 2 * index]; }
+  Word version(Word index) const { return words_[kHeaderWords + 2 * index + 1]; }
+  size_t size() const { return kHeaderWords + 2 * signals(); }
+
+ private:
+  const Word* words_;
 };
 
 // The GM that an access covers: from each piece's address, rows of contiguous bytes that repeat

@@ -255,31 +255,28 @@ class EventSimulator final : public Simulator {
       return !core.is_parked;
     }
     if (step.kind != TimedStep::Transfer) return true;
-    if (step.polls) {
-      const Ticket ticket = ticket_at(trace);
-      Signal& signal = signals_[ticket.signal];
-      if (signal.version < ticket.version) return signal.waiters.push_back(core.event), false;
+    const Ticket ticket(&trace.words[trace.read]);
+    for (Word i = 0; step.polls && i < ticket.signals(); ++i) {
+      Signal& signal = signals_[ticket.signal(i)];
+      if (signal.version < ticket.version(i)) return signal.waiters.push_back(core.event), false;
     }
     const double start = core.timeline.ready(step.pipe);
     if (start > horizon_) events_.push(start, core.event);
     return start <= horizon_;
   }
 
-  static Ticket ticket_at(const CoreTrace& trace) {
-    const Word* words = &trace.words[trace.read];
-    return {words[0], words[1], words[2]};
-  }
-
   // Returns the bytes that the kernel asked for.
   int64_t transfer(Core& core, const TimedStep& step, CoreTrace& trace) {
     CoreTimeline& timeline = core.timeline;
-    const Ticket ticket = step.polls ? ticket_at(trace) : Ticket{};
-    const Footprint footprint(&trace.words[trace.read += step.polls ? Ticket::kWords : 0]);
+    const Ticket ticket(&trace.words[trace.read]);
+    const Footprint footprint(&trace.words[trace.read += step.polls ? ticket.size() : 0]);
     trace.read += footprint.size();
     const double piece_cycles = step.per_piece * static_cast<double>(footprint.pieces().size());
 
     timeline.issue(step.pipe);
-    if (step.polls) timeline.wait(step.pipe, signals_[ticket.signal].time, kOtherBlock);
+    for (Word i = 0; step.polls && i < ticket.signals(); ++i) {
+      timeline.wait(step.pipe, signals_[ticket.signal(i)].time, kOtherBlock);
+    }
     const double start = timeline.ready(step.pipe);
     if (step.pipe == Pipe::Scalar) {
       const int64_t misses = step.polls ? 1 : scalar_misses(core, footprint);
@@ -295,8 +292,8 @@ class EventSimulator final : public Simulator {
           std::max(memory_.serve(start, footprint, *step.route, step.writes), timeline.now()),
           step.latency);
     }
-    if (ticket.writes != 0) {
-      Signal& signal = signals_[ticket.signal];
+    if (step.polls && ticket.writes()) {
+      Signal& signal = signals_[ticket.signal(0)];
       ++signal.version;
       signal.time = timeline.drained(step.pipe);
       for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time);

@@ -79,6 +79,9 @@ def run(
 
 
 def _profile(script: Script, output: Path | None, kernel: str = "*", l2: str = "carry") -> int:
+    from piton import runtime
+
+    runtime.current().tell_children_of_profile()
     with piton.profile(kernel=kernel, l2=l2) as recorded:
         if output is not None:
             output.mkdir(parents=True, exist_ok=True)

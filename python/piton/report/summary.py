@@ -93,6 +93,9 @@ def _pipes(launch: Launch) -> Table:
 
 
 def _facts(launch: Launch) -> Iterator[Text]:
+    tensors = [f"{arg['dtype']}{arg['shape']}" for arg in launch.args if "value" not in arg]
+    if tensors:
+        yield Text(", ".join(dict.fromkeys(tensors)))
     moved = f"GM {_size(launch.bytes['gm_read'])} read, {_size(launch.bytes['gm_write'])} written"
     if launch.bytes["workspace"]:
         moved += f"; workspace {_size(launch.bytes['workspace'])}"

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from piton.triton import private
@@ -70,3 +71,22 @@ class Arguments:
                 }
             described.append({"name": name, **facts})
         return described
+
+
+def overlapping(args: Sequence[Any]) -> dict[int, int]:
+    """For each tensor that overlaps an earlier one, the index of the first of their group."""
+    spans = []
+    for index, arg in enumerate(args):
+        if isinstance(arg, torch.Tensor) and arg.numel() > 0:
+            last = sum(
+                (extent - 1) * step for extent, step in zip(arg.shape, arg.stride(), strict=True)
+            )
+            spans.append((arg.data_ptr(), arg.data_ptr() + last * arg.element_size(), index))
+    groups: list[list[int]] = []
+    reached = -1
+    for begin, end, index in sorted(spans):
+        if begin > reached:
+            groups.append([])
+        groups[-1].append(index)
+        reached = max(reached, end)
+    return {index: min(group) for group in groups for index in group if index != min(group)}

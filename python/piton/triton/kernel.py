@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import types
@@ -14,7 +15,7 @@ import triton
 from piton import _core, runtime
 from piton.errors import CapacityError, CapacityWarning, Error, UnsupportedError
 from piton.triton import libdevice, overflow, private
-from piton.triton.arguments import Arguments, plain
+from piton.triton.arguments import Arguments, overlapping, plain
 from piton.triton.options import LaunchOptions
 
 
@@ -48,6 +49,7 @@ class CompiledKernel:
         self.name: str = source.name
         self.ignored = options.ignored()
         self.options = options.for_profile()
+        self.idle_options = options.without_effect()
         self._launch_options = options
         self._runtime = runtime.current()
         self._ttir, self.tile_ir = _to_tile_ir(source, options, self.ignored)
@@ -59,11 +61,20 @@ class CompiledKernel:
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
-        self._compile()
+        self._binaries: dict[object, _core.Kernel] = {}
+        self.binary = self._binary_for({})
+        self._is_mixed = self.binary.kind == "mix"
 
-    def _compile(self) -> None:
+    def _binary_for(self, aliases: dict[int, int]) -> _core.Kernel:
+        key = (self._runtime.chip, *aliases.items())
+        if key not in self._binaries:
+            self._binaries[key] = self._compile(aliases)
+        return self._binaries[key]
+
+    def _compile(self, aliases: dict[int, int]) -> _core.Kernel:
         chip = self._runtime.chip
         options = self._launch_options.for_core()
+        options.aliases = aliases
         if self._runtime.on_compile is not None:
             title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
             self._runtime.on_compile(
@@ -71,7 +82,7 @@ class CompiledKernel:
                 functools.partial(_core.dump_after, self.tile_ir, chip.core, options),
             )
         try:
-            self.binary = _core.compile(self.tile_ir, chip.core, options)
+            return _core.compile(self.tile_ir, chip.core, options)
         except CapacityError as error:
             explained = overflow.CapacityError(error, self.name, self.constants, self._fits)
             if not self._runtime.allows_overflow or self._runtime.in_trial:
@@ -81,11 +92,10 @@ class CompiledKernel:
             )
             self.ignored.append(f"{error.memory} overflow")
             options.allow_overflow = True
-            self.binary = _core.compile(self.tile_ir, chip.core, options)
+            return _core.compile(self.tile_ir, chip.core, options)
         except Error as error:
             error.kernel = self.name
             raise
-        self._chip = chip
 
     def _fits(self, changes: dict[str, Any]) -> bool:
         """Whether the kernel compiles with other constants, or other options."""
@@ -119,10 +129,15 @@ class CompiledKernel:
 
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         """After the grid come a stream, three handles and two hooks, then the arguments."""
-        if self._chip is not self._runtime.chip:
-            self._compile()
+        # One core keeps program order, but several must know when two arguments are one tensor.
+        aliases = overlapping(self.core_args(rest[6:])) if self._is_mixed else {}
+        binary = self._binary_for(aliases)
         grid = (operator.index(x), operator.index(y), operator.index(z))
-        self._runtime.launch(self, grid, rest[6:])
+        kernel = self
+        if binary is not self.binary:
+            kernel = copy.copy(self)
+            kernel.binary = binary
+        self._runtime.launch(kernel, grid, rest[6:])
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:

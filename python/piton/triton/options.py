@@ -124,6 +124,18 @@ class LaunchOptions(types.SimpleNamespace):
     def ignored(self) -> list[str]:
         return [f"option {name}" for name in self._changed(_NOT_MODELLED)]
 
+    def without_effect(self) -> list[str]:
+        """Those that shape a Cube/Vector pipeline, where none is asked for."""
+        shaping = ("set_workspace_multibuffer", "tile_mix_vector_loop", "tile_mix_cube_loop")
+        return (
+            []
+            if self._pipelines()
+            else [name for name in shaping if name in self._changed(_MODELLED)]
+        )
+
+    def _pipelines(self) -> bool:
+        return bool(self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer)
+
     def for_core(self) -> _core.Options:
         scope = self.limit_auto_multi_buffer_of_local_buffer
         if scope not in ("no-l0c", "no-limit"):
@@ -131,11 +143,17 @@ class LaunchOptions(types.SimpleNamespace):
                 "limit_auto_multi_buffer_of_local_buffer must be 'no-l0c' or 'no-limit', "
                 f"not {scope!r}"
             )
-        pipelines = self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer
+        for name, default in _MODELLED.items():
+            if type(default) is bool and getattr(self, name) not in (True, False):
+                raise InvalidInputError(
+                    f"{name} must be True or False, not {getattr(self, name)!r}"
+                )
         options = _core.Options()
         options.multibuffer = bool(self.multibuffer)
         options.multibuffer_l0c = scope == "no-limit"
-        options.workspace_depth = self._count("set_workspace_multibuffer") if pipelines else 1
+        options.workspace_depth = (
+            self._count("set_workspace_multibuffer") if self._pipelines() else 1
+        )
         options.vector_pieces = self._count("tile_mix_vector_loop")
         options.cube_pieces = self._count("tile_mix_cube_loop")
         options.subtile = bool(self.enable_auto_bind_sub_block)

@@ -49,6 +49,13 @@ def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any])
     triton.backends.backends["ascend"] = triton.backends.Backend(backend, driver)
     triton.runtime.driver.set_active(driver())
     triton.runtime.driver._default = triton.runtime.driver.active
+    pack_args = triton.JITFunction._pack_args
+
+    def without_stream(self: Any, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
+        """Triton-Ascend takes a `stream`, which changes nothing where work runs in order."""
+        return pack_args(self, backend, {k: v for k, v in kwargs.items() if k != "stream"}, *rest)
+
+    triton.JITFunction._pack_args = without_stream
     triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = compile_kernel
 
 
@@ -125,6 +132,8 @@ def loop_like_range(iterator: type, stages_marker: int) -> None:
 
     def visit(self: Any, node: ast.For) -> Any:
         call = node.iter
+        if any(keyword.arg == "loop_unroll_factor" for keyword in getattr(call, "keywords", ())):
+            self.builder.codegen_fns["ignored"].append("hint loop_unroll_factor")
         if isinstance(call, ast.Call) and self.visit(call.func) is iterator:
             self.gscope["__range"] = tl.range
             kept = [k for k in call.keywords if k.arg not in ("bind_sub_block", "num_stages")]

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/error.h"
+
 namespace piton::compile {
 namespace {
 
@@ -84,6 +86,10 @@ void assign_cores(Program& program, const Chip& chip) {
                 [](const Instr& instr) { return instr.cores == 0 && instr.op != Op::Declare; });
 
   const bool is_mixed = (used & (used - 1)) != 0;
+  if (!is_mixed && program.vector_cores > 1) {
+    fail(Fault::Unsupported, program.loc,
+         "sub_vec_id needs a kernel that uses both Cube and Vector");
+  }
   if (used == 1U << vector) program.blocks_per_group = chip.cores[vector].per_group;
   for (int core = 0; core < std::ssize(chip.cores); ++core) {
     const int instances = is_mixed && core == vector ? program.vector_cores : 1;

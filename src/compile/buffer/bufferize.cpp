@@ -45,6 +45,7 @@ class Bufferizer {
     ir::walk(function_.body, [&](const ir::Op& op) {
       if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
         inserted_.insert(op.operands[1]);
+      if (ir::is_dma(op) && op.opcode != Opcode::DmaLoad) written_.insert(origins_[op.operands[0]]);
     });
     lower_block(function_.body);
     return std::move(program_);
@@ -151,7 +152,9 @@ class Bufferizer {
     assign_all(results, op.inits());
     if (op.opcode == Opcode::For) return lower_for(op, results);
     out_.emit(Op::Loop, {}, {}, {0});
+    ++open_whiles_;
     lower_region(op, op.regions[0], results);
+    --open_whiles_;
     out_.emit(Op::EndLoop, {}, {get(op.regions[0].condition)});
   }
 
@@ -238,8 +241,11 @@ class Bufferizer {
 
     const bool stores = op.opcode == Opcode::DmaStore;
     Instr& instr = out_.emit(loads ? Op::Load : stores ? Op::Store : Op::Atomic, result, ins);
+    // A `while` on a scalar that the kernel also writes may be a spin, volatile or not.
+    const bool may_spin =
+        open_whiles_ > 0 && moved.is_scalar() && written_.contains(origins_[dma.base]);
     instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
-                std::max(origins_[dma.base], kNone), loads && op.attrs[0] != 0,
+                std::max(origins_[dma.base], kNone), loads && (op.attrs[0] != 0 || may_spin),
                 loads && op.attrs[1] != 0};
     instr.attrs = {loads ? static_cast<int64_t>(!dma.value) : op.attrs[1]};
     if (!loads && !stores) instr.math = op.math();
@@ -408,6 +414,8 @@ class Bufferizer {
   ir::ValueMap<int> uses_;
   ir::ValueMap<int> origins_;
   std::set<Value> inserted_;
+  std::set<int> written_;  // origins
+  int open_whiles_ = 0;
   std::map<std::pair<bool, int64_t>, int> user_flags_;
 };
 

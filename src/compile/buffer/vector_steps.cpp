@@ -42,7 +42,9 @@ Recipe parse_recipe(std::string_view text, bool for_floats) {
   return recipe;
 }
 
-int64_t halvings(int64_t count) { return std::bit_width(static_cast<uint64_t>(count - 1)); }
+int64_t halvings(int64_t count) {
+  return static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(count - 1)));
+}
 
 bool is_one_of(MathOp op, std::initializer_list<MathOp> set) {
   return std::ranges::find(set, op) != set.end();

@@ -74,12 +74,13 @@ class StageCutter : public Rewriter {
     return stages;
   }
 
-  bool reads_what_it_writes(const Stage& stage) const {
+  // Cutting interleaves the accesses of a stage.
+  bool may_meet_in_gm(const Stage& stage) const {
     return std::ranges::any_of(stage.ops, [&](const Op* store) {
       return store->opcode == Opcode::DmaStore &&
-             std::ranges::any_of(stage.ops, [&](const Op* load) {
-               return load->opcode == Opcode::DmaLoad &&
-                      may_alias(origins_[load->operands[0]], origins_[store->operands[0]]);
+             std::ranges::any_of(stage.ops, [&](const Op* other) {
+               return other != store && is_dma(*other) &&
+                      may_alias(origins_[other->operands[0]], origins_[store->operands[0]]);
              });
     });
   }
@@ -105,7 +106,7 @@ class StageCutter : public Rewriter {
     const int count = stage.space == Space::UB ? vector_pieces_ : cube_pieces_;
     std::map<const Op*, int> outputs;
     Cuts cuts(source, count, [&](Value value) { return !stage.made.contains(value); });
-    if (count > 1 && !stage.members.empty() && !reads_what_it_writes(stage))
+    if (count > 1 && !stage.members.empty() && !may_meet_in_gm(stage))
       outputs = choose_axes(stage, cuts);
     // What is kept whole here and then not needed is left for dead.
     for (const Op* op : stage.ops) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compile/tile/cuts.h"
+#include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/sides.h"
 #include "ir/dma.h"
 #include "ir/origins.h"
@@ -134,8 +135,29 @@ class SubtileSplitter : public Rewriter {
   };
 };
 
+// Whether one core may write its half of what both load whole.
+bool overwrites_shared_load(const Function& split) {
+  const ValueMap<int> origins = pointer_origins(split);
+  ValueMap<bool> differs(split);  // between the cores
+  std::vector<int> shared;
+  std::vector<int> written;
+  walk(split.body, [&](const Op& op) {
+    const bool is_own = op.opcode == Opcode::SubCore ||
+                        std::ranges::any_of(op.operands, [&](Value v) { return v && differs[v]; });
+    for (const Value result : op.results) differs[result] = is_own;
+    if (!is_dma(op) || split.type(Dma::tile_of(op)).space != Space::UB) return;
+    if (is_own != (op.opcode == Opcode::DmaLoad))
+      (is_own ? written : shared).push_back(origins[op.operands[0]]);
+  });
+  return std::ranges::find_first_of(shared, written, may_alias) != shared.end();
+}
+
 }  // namespace
 
-Function split_subtiles(const Function& function) { return SubtileSplitter(function).run(); }
+Function split_subtiles(const Function& function) {
+  // Which tiles both cores need whole shows only once the dead ones are gone.
+  Function split = eliminate_dead_code(SubtileSplitter(function).run());
+  return overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
+}
 
 }  // namespace piton::compile

@@ -154,7 +154,7 @@ inline float log_gamma(float x) {
 
 // Newton's method on log(erfc), which stays well behaved in the tails.
 inline float inverse_erf(float y) {
-  const double tail = 1.0 - ::fabs(y);
+  const double tail = 1.0 - ::fabsf(y);
   if (!(tail > 0)) return tail == 0 ? y * HUGE_VALF : NAN;
   if (tail > 0.9999) return static_cast<float>(y / M_2_SQRTPI);
   double x = ::sqrt(-::log(tail));

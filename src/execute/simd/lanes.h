@@ -49,7 +49,7 @@ auto first_lane(V value) {
 template <class V>
 using Lane = decltype(first_lane(V{}));
 template <class V>
-constexpr int kLanes = sizeof(V) / sizeof(Lane<V>);
+constexpr int kLanes = sizeof(V) / sizeof(Lane<V>);  // NOLINT(bugprone-sizeof-expression)
 
 template <class To, class V>
 Vec<To, kLanes<V>> convert(V value) {
