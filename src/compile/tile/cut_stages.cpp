@@ -89,6 +89,11 @@ class StageCutter : public Rewriter {
   std::map<const Op*, int> choose_axes(const Stage& stage, Cuts& cuts) const {
     std::map<Value, int> uses_inside;
     for (const Op* op : stage.members) for_each_use(*op, [&](Value used) { ++uses_inside[used]; });
+    // An accumulator is updated in place, so it is never cut apart from the dots on either side.
+    const auto is_handed_in = [&](const auto& use) {
+      return source.type(use.first).space == Space::L0C && !stage.made.contains(use.first);
+    };
+    if (std::ranges::any_of(uses_inside, is_handed_in)) return {};
     std::map<const Op*, int> axes;
     for (const Op* op : stage.members) {
       const bool sends = static_cast<bool>(sent_tile(source, *op));
