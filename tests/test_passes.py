@@ -122,3 +122,16 @@ def test_three_flags_order_a_load_an_op_and_a_store(multibuffer, copies):
 def test_what_a_tile_pass_prints_reads_back(name):
     listing = after(name, exp_in_a_loop())
     assert str(_core.parse_ir(listing)) == listing
+
+
+def test_a_scalar_divisor_takes_one_block_beside_the_tile():
+    def divide(size):
+        return (
+            pointers(size)
+            + f"""%v = load{{0}} %xs, _, _ : f32[{size}]  %d = math{{cast}} %n : f32
+          %q = math{{div}} %v, %d : f32[{size}]  store %ys, _, %q :"""
+        )
+
+    assert buffers(after("plan-memory", divide(49144))) == [[0], [196576]]
+    with pytest.raises(CapacityError):
+        after("plan-memory", divide(49145))

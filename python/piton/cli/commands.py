@@ -203,7 +203,7 @@ def demo(
     name: Annotated[str, typer.Argument()] = "softmax",
     chip: ChipOption = DEFAULT_CHIP,
 ) -> None:
-    """Check a built-in kernel against PyTorch, and profile it: add, softmax or matmul."""
+    """Check and profile a built-in add, softmax or matmul."""
     demos = sorted(path.stem for path in _DEMOS.glob("[!_]*.py"))
     if name not in demos:
         raise InvalidInputError(f"unknown demo '{name}': the demos are {', '.join(demos)}")

@@ -149,8 +149,9 @@ class Lowerer {
         if (chip_.has_cost(last + 's')) {
           last += 's';
         } else if (last != "vsel" && last != "vshift") {
-          add_on_tile("vdup", width);
-          add_temporary(width);
+          // With no scalar form, the value fills one block that every repeat reads.
+          add("vdup", width, 1, 1);
+          result_.scratch_bytes += chip_.block_bytes;
         }
         continue;
       }
