@@ -27,6 +27,12 @@ struct Access {
   auto operator<=>(const Access&) const = default;
 };
 
+// The latest run of each access, by address.
+struct History {
+  std::map<Access, std::pair<int64_t, const Instr*>> latest;
+  int64_t widest = 0;
+};
+
 struct Core {
   int kind;
   int instance;
@@ -171,11 +177,21 @@ class Replay {
   }
 
   void touch(size_t core, const Instr& instr, Pipe pipe, const Access& access) {
+    History& reads = reads_[index_of(access.space)];
+    History& writes = writes_[index_of(access.space)];
+    check_against(writes, core, instr, pipe, access);
+    if (access.writes) check_against(reads, core, instr, pipe, access);
+    History& own = access.writes ? writes : reads;
+    own.widest = std::max(own.widest, access.end - access.begin);
+    own.latest[access] = {issued_[access.lane], &instr};
+  }
+
+  void check_against(const History& history, size_t core, const Instr& instr, Pipe pipe,
+                     const Access& access) {
     const Clock& clock = clock_of(core, pipe);
-    int64_t& widest = widest_[index_of(access.space)];
-    widest = std::max(widest, access.end - access.begin);
-    const auto end = history_.lower_bound({access.space, access.end, 0, false, 0});
-    for (auto next = history_.lower_bound({access.space, access.begin - widest, 0, false, 0});
+    const auto& [latest, widest] = history;
+    const auto end = latest.lower_bound({access.space, access.end, 0, false, 0});
+    for (auto next = latest.lower_bound({access.space, access.begin - widest, 0, false, 0});
          next != end; ++next) {
       const auto& [earlier, last] = *next;
       if (earlier.end <= access.begin) continue;
@@ -187,13 +203,11 @@ class Replay {
       // Atomics that commute, and whose results go unused, may come in either order.
       if (other != core && by == &instr && instr.op == Op::Atomic) continue;
       const bool is_same_run = earlier.lane == access.lane && count == issued_[access.lane];
-      if ((!earlier.writes && !access.writes) || is_same_run || count <= clock[earlier.lane])
-        continue;
+      if (is_same_run || count <= clock[earlier.lane]) continue;
       hazards_.insert(cat(name(access.space), ": ", name(instr.op), " on ", name(pipe), " at line ",
                           instr.loc.line, " is not ordered after ", name(by->op), " on ",
                           name(by->pipe), " at line ", by->loc.line));
     }
-    history_[access] = {issued_[access.lane], &instr};
   }
 
   const Program& program_;
@@ -202,8 +216,9 @@ class Replay {
   Clock issued_;
   std::vector<Clock> known_;
   std::map<std::tuple<int64_t, size_t, size_t>, std::deque<Clock>> tokens_;
-  std::map<Access, std::pair<int64_t, const Instr*>> history_;
-  std::array<int64_t, kSpaces.size()> widest_{};
+  // Kept apart, so that the many small reads of a gather are not compared with one another.
+  std::array<History, kSpaces.size()> reads_;
+  std::array<History, kSpaces.size()> writes_;
 };
 
 }  // namespace
