@@ -14,6 +14,26 @@ std::optional<MathOp> as_single_op(const ir::Function& combiner) {
   return is_plain ? std::optional(op->math()) : std::nullopt;
 }
 
+// A combiner may compute a value only to ask for its type, which must not hide its form.
+std::vector<const ir::Op*> live_ops(const ir::Function& combiner) {
+  auto uses = ir::count_uses(combiner);
+  for (const Value result : combiner.body.yields) ++uses[result];
+  std::vector<const ir::Op*> live;
+  for (auto next = combiner.body.ops.rbegin(); next != combiner.body.ops.rend(); ++next) {
+    const ir::Op* op = *next;
+    const bool is_used =
+        std::ranges::any_of(op->results, [&](Value result) { return uses[result] > 0; });
+    if (is_used || info(op->opcode).effect != ir::Effect::Pure || !op->regions.empty()) {
+      live.push_back(op);
+      continue;
+    }
+    for (const Value operand : op->operands) {
+      if (operand) --uses[operand];
+    }
+  }
+  return live;
+}
+
 // For a combiner that keeps the better of two (value, index) pairs, and of equals the earlier, the
 // op that picks the value. Like the real compiler, this looks at which comparisons it makes.
 std::optional<MathOp> as_choice_with_index(const ir::Function& combiner) {
@@ -29,7 +49,7 @@ std::optional<MathOp> as_choice_with_index(const ir::Function& combiner) {
   }
   std::optional<MathOp> picks;
   bool keeps_nan = false;
-  for (const ir::Op* op : combiner.body.ops) {
+  for (const ir::Op* op : live_ops(combiner)) {
     if (op == value || op == index || op->opcode == Opcode::Const ||
         op->opcode == Opcode::Broadcast)
       continue;
