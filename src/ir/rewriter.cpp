@@ -39,8 +39,11 @@ void Rewriter::copy(const Op& op) {
     map_all(op.results, b.emit({op.opcode, get_all(op.operands), op.attrs, op.text}, types));
     return;
   }
-  map_all(op.results,
-          rebuild(op, get_all(op.inits()), [&](const Block& old, const Values& carried) {
+  copy_control(op, get_all(op.inits()));
+}
+
+void Rewriter::copy_control(const Op& op, const Values& inits) {
+  map_all(op.results, rebuild(op, inits, [&](const Block& old, const Values& carried) {
             map_all(op.carried(), carried);
             rewrite_ops(old);
             return get_all(old.yields);

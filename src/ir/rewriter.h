@@ -25,6 +25,8 @@ class Rewriter {
   virtual void rewrite(const Op& op) { copy(op); }
   void rewrite_ops(const Block& block);
   void copy(const Op& op);
+  // Copies a control op, with `inits` as the first values of what it carries.
+  void copy_control(const Op& op, const Values& inits);
   // Emits an op like `op`, which has no regions and one result, from other parts.
   Value emit_like(const Op& op, Values operands, const Type& type);
   // Emits a control op like `op` that carries other values.

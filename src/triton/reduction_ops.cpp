@@ -1,5 +1,6 @@
 // Reductions and scans. The combiners that the chip has instructions for are known by their form.
 #include <algorithm>
+#include <ranges>
 
 #include "triton/importer.h"
 
@@ -16,20 +17,15 @@ std::optional<MathOp> as_single_op(const ir::Function& combiner) {
 
 // A combiner may compute a value only to ask for its type, which must not hide its form.
 std::vector<const ir::Op*> live_ops(const ir::Function& combiner) {
-  auto uses = ir::count_uses(combiner);
-  for (const Value result : combiner.body.yields) ++uses[result];
+  ir::ValueMap<bool> is_used(combiner);
+  for (const Value result : combiner.body.yields) is_used[result] = true;
   std::vector<const ir::Op*> live;
-  for (auto next = combiner.body.ops.rbegin(); next != combiner.body.ops.rend(); ++next) {
-    const ir::Op* op = *next;
-    const bool is_used =
-        std::ranges::any_of(op->results, [&](Value result) { return uses[result] > 0; });
-    if (is_used || info(op->opcode).effect != ir::Effect::Pure || !op->regions.empty()) {
-      live.push_back(op);
+  for (const ir::Op* op : std::views::reverse(combiner.body.ops)) {
+    if (!ir::has_side_effect(*op) &&
+        std::ranges::none_of(op->results, [&](Value result) -> bool { return is_used[result]; }))
       continue;
-    }
-    for (const Value operand : op->operands) {
-      if (operand) --uses[operand];
-    }
+    live.push_back(op);
+    ir::for_each_use(*op, [&](Value used) { is_used[used] = true; });
   }
   return live;
 }

@@ -116,11 +116,6 @@ def view(input: Any, *shape: Any, _semantic: Any = None) -> Any:
 
 
 @triton.jit
-def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return a + b
-
-
-@triton.jit
 def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
@@ -134,7 +129,7 @@ def sum(
 ) -> tl.tensor:
     if input.dtype == tl.int1:
         input = input.to(tl.int32)
-    return tl.reduce(input, axis, _add, keep_dims=keep_dims)
+    return tl.reduce(input, axis, tl.standard._sum_combine, keep_dims=keep_dims)
 
 
 @triton.jit

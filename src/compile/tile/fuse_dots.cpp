@@ -101,11 +101,7 @@ class DotFuser : public Rewriter {
       inits[i] =
           b.broadcast(b.cast(b.reshape(get(row), {1, type.shape[1]}), type.dtype), type.shape);
     }
-    map_all(loop.results, rebuild(loop, inits, [&](const Block& old, const Values& carried) {
-              map_all(loop.carried(), carried);
-              rewrite_ops(old);
-              return get_all(old.yields);
-            }));
+    copy_control(loop, inits);
   }
 
   void rewrite(const Op& op) override {
