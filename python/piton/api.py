@@ -34,11 +34,12 @@ def profile(
     what L2 holds at each launch: `carry` (what the block's launches left), `cold` or `warm`.
     """
     from piton import chips, runtime
+    from piton.recording import Recording
 
     if not runtime.is_started():
         install(chip or DEFAULT_CHIP)
     active = runtime.current()
     with active.on_chip(chips.load(chip) if chip else active.chip):
         recorded = Profile(active.chip.name)
-        with active.recording(recorded, kernel, l2):
+        with active.recording(Recording(recorded, kernel, l2)):
             yield recorded

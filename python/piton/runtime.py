@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import fnmatch
 import math
 import os
 import sys
@@ -18,9 +17,8 @@ import torch
 
 from piton import _core
 from piton.chips import Chip
-from piton.errors import Error, InvalidInputError, PartialTimeWarning, StrayLoadWarning
-from piton.findings import findings_of
-from piton.profiles import Launch, Profile
+from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
+from piton.recording import Recording, Simulated, record
 
 _PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
 
@@ -52,13 +50,6 @@ class Mark:
     host_roofline_us: float
 
 
-@dataclasses.dataclass(frozen=True)
-class _Recording:
-    profile: Profile
-    kernels: str
-    l2: str
-
-
 class Runtime:
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
@@ -67,7 +58,7 @@ class Runtime:
         self.detach = self.device.detach
         self.allows_overflow = False
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
-        self._recordings: list[_Recording] = []
+        self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
         self._trial = threading.local()
         self._kernel_us = 0.0
@@ -109,12 +100,9 @@ class Runtime:
             self.chip = before
 
     @contextlib.contextmanager
-    def recording(self, profile: Profile, kernels: str, l2: str) -> Iterator[None]:
-        if l2 not in _core.L2Start.__members__:
-            raise InvalidInputError(f"l2 must be carry, cold or warm, not {l2!r}")
+    def recording(self, recording: Recording) -> Iterator[None]:
         if not self._recordings:
             self.device.flush_l2()
-        recording = _Recording(profile, kernels, l2)
         self._recordings.append(recording)
         try:
             yield
@@ -166,54 +154,10 @@ class Runtime:
         if timing is None:
             return remarks
         self._kernel_us += round(timing.cycles) / self.chip.mhz
-        profiles = [
-            r.profile for r in self._recordings if fnmatch.fnmatchcase(kernel.name, r.kernels)
-        ]
-        if profiles:
-            launch = self._record(kernel, grid, args, timing, l2)
-            for profile in profiles:
-                profile.launches.append(launch)
-        return remarks
-
-    def _record(
-        self, kernel: Launchable, grid: Grid, args: Sequence[Any], timing: _core.Timing, l2: str
-    ) -> Launch:
-        cycles = round(timing.cycles)
-        launch = Launch(
-            kernel=kernel.name,
-            file=kernel.file,
-            line=kernel.line,
-            kind=kernel.binary.kind,
-            grid=[int(extent) for extent in grid],
-            cores=timing.cores,
-            args=kernel.describe_args(args),
-            constants=kernel.constants,
-            options=kernel.options,
-            cycles=cycles,
-            duration_us=cycles / self.chip.mhz,
-            basis="simulated",
-            uncalibrated=sorted(timing.uncalibrated.union(kernel.ignored)),
-            bytes={
-                "gm_read": timing.gm_read_bytes,
-                "gm_write": timing.gm_write_bytes,
-                "workspace": timing.workspace_bytes,
-            },
-            traffic={
-                "l2": timing.l2_bytes,
-                "hbm_read": timing.hbm_read_bytes,
-                "hbm_write": timing.hbm_write_bytes,
-            },
-            flops={"cube": timing.cube_flops, "vector": timing.vector_flops},
-            memory=kernel.binary.memory,
-            pipes={
-                pipe: {"busy": busy, "waits": waits} for pipe, (busy, waits) in timing.pipes.items()
-            },
-            findings=[],
-            l2=l2,
-            autotune_trial=self.in_trial,
+        record(
+            self._recordings, Simulated(kernel, grid, args, timing, self.chip, l2, self.in_trial)
         )
-        launch.findings.extend(findings_of(launch, self.chip, timing.blocks, kernel.idle_options))
-        return launch
+        return remarks
 
     def _pass_on(
         self, kernel: Launchable, printed: str, stray: tuple[str, str, int] | None

@@ -1,0 +1,23 @@
+"""What several commands share."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+ChipOption = Annotated[
+    str, typer.Option("--chip", metavar="C", help="A name from `piton chips`, or a chip file.")
+]
+OverflowOption = Annotated[
+    bool,
+    typer.Option("--allow-overflow", help="Warn of an overflow, and still compute the values."),
+]
+Words = Annotated[
+    list[str] | None, typer.Argument(metavar="(SCRIPT | -m MODULE) [ARGS]...", show_default=False)
+]
+
+
+def stderr_console() -> Console:
+    return Console(stderr=True, highlight=False, markup=False, emoji=False)
