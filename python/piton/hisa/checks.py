@@ -1,0 +1,128 @@
+"""Checks of the arguments that all forms share. None of them reads a tensor's values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from piton.errors import InvalidInputError, LimitError
+from piton.hisa.request import Blocks, Keys, Request
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+FP8 = torch.float8_e4m3fn
+OPERANDS = (*FLOATS, FP8)
+INDICES = (torch.int32, torch.int64)
+# Leaves room for a tile or a block past the end in 32-bit token arithmetic.
+MAX_TOKENS = 2**30
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def tensor(
+    name: str,
+    value: object,
+    shape: Sequence[int | str],
+    dtypes: Sequence[torch.dtype],
+    beside: Tensor | None = None,
+) -> Tensor:
+    """Returns `value` if it fits. A letter in `shape` is any extent; `beside` gives the device."""
+    if not isinstance(value, Tensor):
+        raise InvalidInputError(f"{name} must be a tensor, not {type(value).__name__}")
+    if value.layout != torch.strided:
+        raise InvalidInputError(f"{name} must be a dense tensor, not {value.layout}")
+    if value.dim() != len(shape) or any(
+        not isinstance(wanted, str) and wanted != extent
+        for wanted, extent in zip(shape, value.shape, strict=True)
+    ):
+        wanted = ", ".join(map(str, shape))
+        raise InvalidInputError(f"{name} must have shape [{wanted}], not {list(value.shape)}")
+    if value.dtype not in dtypes:
+        wanted = " or ".join(map(_name, dtypes))
+        raise InvalidInputError(f"{name} must be {wanted}, not {_name(value.dtype)}")
+    if beside is not None and value.device != beside.device:
+        raise InvalidInputError(f"{name} is on {value.device}, but the keys are on {beside.device}")
+    return value.detach() if value.requires_grad else value
+
+
+def indices(name: str, value: object, shape: Sequence[int | str], beside: Tensor) -> Tensor:
+    """As `tensor`, but gives contiguous int32. Wider values saturate."""
+    checked = tensor(name, value, shape, INDICES, beside)
+    if checked.dtype != torch.int32:
+        checked = checked.clamp(-1, 2**31 - 1).to(torch.int32)
+    return checked.contiguous()
+
+
+def count(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | Integral):
+        raise InvalidInputError(f"{name} must be an integer, not {type(value).__name__}")
+    number = int(value)
+    if number < least:
+        raise InvalidInputError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def tokens(name: str, value: object, least: int) -> int:
+    number = count(name, value, least)
+    if number > MAX_TOKENS:
+        raise LimitError(f"{name} is {number}, but HISA takes at most {MAX_TOKENS}")
+    return number
+
+
+def flat_keys(keys: object, key_scales: object) -> Keys:
+    data = tensor("keys", keys, ("L", "D"), OPERANDS).contiguous()
+    length = data.shape[0]
+    if length > MAX_TOKENS:
+        raise LimitError(f"there are {length} keys, but HISA takes at most {MAX_TOKENS}")
+    if key_scales is None:
+        return Keys(data, length)
+    scales = tensor("key_scales", key_scales, (length,), (torch.float32,), data)
+    return Keys(data, length, scales.contiguous())
+
+
+def queries_for(keys: Keys, queries: object) -> Tensor:
+    dtypes = OPERANDS if keys.data.dtype == FP8 else (keys.data.dtype,)
+    checked = tensor("queries", queries, ("Q", "H", keys.depth), dtypes, keys.data)
+    if 0 in checked.shape[1:]:
+        raise InvalidInputError(f"H and D must be at least 1, but queries is {list(checked.shape)}")
+    return checked.contiguous()
+
+
+def request(
+    queries: object,
+    keys: Keys,
+    weights: object,
+    positions: object,
+    blocks: Blocks,
+    *,
+    top_m: object,
+    top_k: object,
+    sorted: bool,
+    query_sequences: Tensor | None = None,
+    means: Tensor | None = None,
+    packed_indices: bool = False,
+) -> Request:
+    queries = queries_for(keys, queries)
+    weights = tensor("weights", weights, queries.shape[:2], FLOATS, keys.data).contiguous()
+    seen = None
+    if positions is not None:
+        seen = tensor("query_positions", positions, queries.shape[:1], INDICES, keys.data)
+        seen = seen.contiguous()
+    most_blocks = max(2, -(-keys.max_length // blocks.size))
+    return Request(
+        queries,
+        weights,
+        keys,
+        blocks,
+        min(count("top_m", top_m, 2), most_blocks),
+        tokens("top_k", top_k, 1),
+        seen,
+        query_sequences,
+        means,
+        bool(sorted),
+        bool(packed_indices),
+    )
