@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from piton.errors import InvalidInputError
 from piton.files import write_whole
 
 FORMAT = 1
@@ -72,6 +73,23 @@ class Profile:
             "launches": [dataclasses.asdict(launch) for launch in self.launches],
             "not_modelled": self.not_modelled,
         }
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Profile:
+        """Reads a saved profile, given its directory or its `profile.json`."""
+        file = Path(path) / "profile.json" if Path(path).is_dir() else Path(path)
+        try:
+            saved = json.loads(file.read_bytes())
+            if saved["format"] != FORMAT:
+                raise InvalidInputError(f"{file}: format {saved['format']!r} is not {FORMAT}")
+            known = [field.name for field in dataclasses.fields(Launch)]
+            return cls(
+                saved["chip"],
+                [Launch(**{name: each[name] for name in known}) for each in saved["launches"]],
+                Counter({each["op"]: each["calls"] for each in saved["not_modelled"]}),
+            )
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InvalidInputError(f"{file} is not a profile: {error!r}") from None
 
     def save(self, directory: str | os.PathLike[str]) -> Path:
         """Writes `profile.json` into the directory, and returns its path."""

@@ -6,6 +6,8 @@ namespace piton::bindings {
 using simulate::Timing;
 
 void bind_timing(nb::module_& module) {
+  nb::class_<simulate::Request>(module, "Request").def(nb::init<>());
+
   nb::class_<Timing>(module, "Timing")
       .def_ro("cycles", &Timing::cycles)
       .def_ro("blocks", &Timing::blocks)

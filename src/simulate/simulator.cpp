@@ -422,7 +422,7 @@ class EventSimulator final : public Simulator {
 }  // namespace
 
 std::unique_ptr<Simulator> Simulator::create(const TimedProgram& program, int64_t blocks,
-                                             L2Cache& l2) {
+                                             L2Cache& l2, const Request& /*request*/) {
   return std::make_unique<EventSimulator>(program, blocks, l2);
 }
 

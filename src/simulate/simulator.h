@@ -13,6 +13,7 @@
 
 #include "program/trace.h"
 #include "simulate/memory_system.h"
+#include "simulate/request.h"
 #include "simulate/timed_program.h"
 
 namespace piton::simulate {
@@ -39,8 +40,8 @@ struct Timing {
 
 class Simulator : public program::TraceSink {
  public:
-  static std::unique_ptr<Simulator> create(const TimedProgram& program, int64_t blocks,
-                                           L2Cache& l2);
+  static std::unique_ptr<Simulator> create(const TimedProgram& program, int64_t blocks, L2Cache& l2,
+                                           const Request& request = {});
 
   // Once every trace has been consumed.
   virtual Timing finish() = 0;
