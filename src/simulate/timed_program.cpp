@@ -124,6 +124,7 @@ class Pricer {
 
   void price(const Instr& instr, int target, bool polls) {
     facts_.loc = instr.loc;
+    facts_.parts.push_back({&instr, step_.scalar});
     facts_.vector_flops += vector_flops(instr);
     if (instr.estimated)
       facts_.uncalibrated.emplace_back(instr.op == Op::Math ? name(instr.math) : name(instr.op));

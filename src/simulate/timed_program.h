@@ -31,7 +31,14 @@ struct TimedStep {
 struct StepFacts {
   enum class Traffic : uint8_t { None, Read, Write, Update, Workspace };
 
+  // An instruction of the step, and how much of the step's Scalar time comes before its own.
+  struct Part {
+    const program::Instr* instr;
+    double scalar_before;
+  };
+
   Loc loc = {};
+  std::vector<Part> parts = {};
   Traffic traffic = Traffic::None;
   int64_t cube_flops = 0;
   int64_t vector_flops = 0;
