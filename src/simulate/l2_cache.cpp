@@ -14,7 +14,7 @@ L2Cache::L2Cache(int64_t bytes, int64_t line_bytes)
 
 void L2Cache::add_page(size_t page) {
   pages_.resize(std::max(pages_.size(), page + 1));
-  pages_[page] = std::make_unique<Page>();
+  pages_[page].resize(kPageLines);
 }
 
 void L2Cache::evict_oldest() {
@@ -41,7 +41,7 @@ void L2Cache::drop(int64_t address, int64_t bytes) {
   const int64_t end =
       std::min((address + bytes - 1) >> line_shift_, (std::ssize(pages_) << kPageShift) - 1);
   for (int64_t line = address >> line_shift_; line <= end; ++line) {
-    if (!pages_[line >> kPageShift]) {
+    if (pages_[line >> kPageShift].empty()) {
       line |= kPageLines - 1;
     } else if (const uint32_t stamp = std::exchange(stamp_of(line), 0); stamp / 2 >= oldest_) {
       Epoch& epoch = epochs_[stamp / 2 % kMaxEpochs];

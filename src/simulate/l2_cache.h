@@ -5,9 +5,7 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 namespace piton::simulate {
@@ -47,7 +45,7 @@ class L2Cache {
   static constexpr int kPageShift = 12;
   static constexpr int64_t kPageLines = 1 << kPageShift;
   static constexpr uint32_t kMaxEpochs = 1 << 16;
-  using Page = std::array<uint32_t, kPageLines>;  // twice the epoch, plus one if dirty
+  using Page = std::vector<uint32_t>;  // twice the epoch, plus one if dirty; empty until touched
   struct Epoch {
     int32_t lines = 0;
     int32_t dirty = 0;
@@ -55,9 +53,9 @@ class L2Cache {
 
   uint32_t& stamp_of(int64_t line) {
     const auto page = static_cast<size_t>(line >> kPageShift);
-    if (page >= pages_.size() || !pages_[page]) [[unlikely]]
+    if (page >= pages_.size() || pages_[page].empty()) [[unlikely]]
       add_page(page);
-    return (*pages_[page])[line & (kPageLines - 1)];
+    return pages_[page][line & (kPageLines - 1)];
   }
 
   // Moves lines with equal stamps to the current epoch, and returns whether they were resident.
@@ -87,7 +85,7 @@ class L2Cache {
   int line_shift_;
   int64_t capacity_;  // in lines
   int64_t epoch_lines_;
-  std::vector<std::unique_ptr<Page>> pages_;
+  std::vector<Page> pages_;
   std::vector<Epoch> epochs_;
   Epoch current_;  // not yet added to its entry of `epochs_`
   uint32_t oldest_ = 1;
