@@ -24,8 +24,14 @@ TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
               decode_map(layout, instr));
 }
 
+TileWork decode_footprint(Layout& layout, const Instr& instr) {
+  if (instr.is_transfer()) return decode_transfer_trace(layout, instr);
+  return layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : [](Machine&) {};
+}
+
 // Nothing is left of what orders the pipes of one core, since the host runs in program order.
-std::optional<Action> decode(Layout& layout, const Instr& instr, int target, bool polls) {
+std::optional<Action> decode(Layout& layout, const Instr& instr, int target, bool polls,
+                             bool is_needed) {
   constexpr int64_t kLoopWork = 20;
   switch (instr.op) {
     case Op::Loop:
@@ -47,23 +53,28 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
   if (instr.op == Op::Math && instr.out.is_register()) {
     if (const simd::ScalarKernel kernel =
             simd::scalar_kernel(instr.math, instr.ins.back().dtype, instr.out.dtype)) {
+      if (!is_needed) return std::nullopt;
       Action action{Action::Scalar, {instr.out.reg}, 0, 0, kernel};
       for (size_t i = 0; i < instr.ins.size(); ++i) action.regs[i + 1] = instr.ins[i].reg;
       return action;
     }
   }
-  return Action{Action::Tile,         {},      0,
-                estimate_work(instr), nullptr, decode_tile(layout, instr, polls)};
+  // What is left out keeps its work, so that blocks take turns as they do in a full run.
+  TileWork tile = is_needed ? decode_tile(layout, instr, polls) : decode_footprint(layout, instr);
+  return Action{Action::Tile, {}, 0, estimate_work(instr), nullptr, std::move(tile)};
 }
 
-CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int kind) {
+CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int kind,
+                      const std::vector<bool>& needed) {
   CoreImage image{kind};
   Layout layout(program, kernels, image);
   const CoreCode code = code_of(program, kind);
   std::vector<int> action_at;
   for (size_t at = 0; at < code.instrs.size(); ++at) {
     action_at.push_back(static_cast<int>(image.actions.size()));
-    if (auto action = decode(layout, *code.instrs[at], code.targets[at], code.polls[at])) {
+    const bool is_needed = needed.empty() || needed[code.instrs[at] - program.code.data()];
+    if (auto action =
+            decode(layout, *code.instrs[at], code.targets[at], code.polls[at], is_needed)) {
       action->loc = code.instrs[at]->loc;
       image.actions.push_back(std::move(*action));
     }
@@ -79,9 +90,12 @@ CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int 
 
 }  // namespace
 
-Executable::Executable(const Program& program, const simd::Kernels& kernels) : program(program) {
+Executable::Executable(const Program& program, const simd::Kernels& kernels,
+                       const std::vector<bool>& needed)
+    : program(program) {
   for (int kind = 0; kind < std::ssize(program.cores); ++kind) {
-    if (program.cores[kind].instances > 0) images.push_back(decode_core(program, kernels, kind));
+    if (program.cores[kind].instances > 0)
+      images.push_back(decode_core(program, kernels, kind, needed));
   }
   for (const Instr& instr : program.code) {
     has_unknown_origin |= instr.is_transfer() && instr.gm.origin == kNone;

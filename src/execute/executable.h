@@ -6,8 +6,10 @@
 namespace piton::execute {
 
 struct Executable {
-  // Both must outlive the executable.
-  Executable(const program::Program& program, const simd::Kernels& kernels);
+  // The first two must outlive the executable. If `needed` is given, an instruction that it leaves
+  // out computes and moves nothing, but is still checked and traced (program/steering.h).
+  Executable(const program::Program& program, const simd::Kernels& kernels,
+             const std::vector<bool>& needed = {});
 
   const program::Program& program;
   std::vector<CoreImage> images;  // one for each kind of core that the program uses

@@ -12,6 +12,8 @@ TileWork decode_copy(Layout& layout, const program::Operand& to, const program::
                      Relu relu, Loc loc);
 // Loads, stores and atomics; `polls` if they take part in waiting for another block.
 TileWork decode_transfer(Layout& layout, const program::Instr& instr, bool polls);
+// Checks a transfer's addresses and records it in the trace, but moves nothing.
+TileWork decode_transfer_trace(Layout& layout, const program::Instr& instr);
 // Records a copy to or from the workspace in the trace.
 TileWork decode_workspace_trace(Layout& layout, const program::Instr& instr);
 // Everything else that works on whole dense tiles.

@@ -69,6 +69,7 @@ struct Plan {
   const simd::Kernels* kernels;
   simd::RowKernel combine;
   Place staging;  // room for one row of an atomic's old values
+  bool moves = true;
 };
 
 std::byte* host_pointer(int64_t address) {
@@ -95,7 +96,7 @@ class Mover {
                                   ? static_cast<bool>(instr_.out) && (is_cut_ || plan_.has_mask)
                                   : instr_.op == Op::Load && is_cut_ && instr_.attrs[0] != 0;
     // Lanes that nothing defines still get one fixed value, so that results repeat.
-    if (leaves_lanes)
+    if (leaves_lanes && plan_.moves)
       std::memset(machine_.at(plan_.result), 0, element_count(instr_.out.shape) * plan_.size);
     if (launch_.traces) begin_trace();
     if (!is_empty_) plan_.terms.empty() ? move_piece(first_) : move_pieces(0, first_);
@@ -182,7 +183,9 @@ class Mover {
     const bool moves_all = is_whole && (mask_ == nullptr || instr_.op == Op::Load);
     const bool is_contiguous =
         along.extent > 1 && along.step.gm == plan_.size && along.step.tile == plan_.size;
-    if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic) {
+    if (!plan_.moves && is_whole) {
+      // There is nothing to move, and no lane can fault.
+    } else if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic) {
       move_rows(at, depth_ == 2 ? levels_[0] : Level{1, {}}, along.extent * plan_.size);
     } else if (moves_all) {
       for_each_row(0, at, [&](const Offsets& row) { move_line(row, along.step, along.extent); });
@@ -221,6 +224,7 @@ class Mover {
   }
 
   void move_line(const Offsets& at, const Offsets& step, int64_t count) {
+    if (!plan_.moves) return;
     const int64_t size = plan_.size;
     if (instr_.op == Op::Load)
       return copy_line(tile_ + at.tile, step.tile, host_pointer(at.gm), step.gm, count, size);
@@ -369,6 +373,12 @@ class Mover {
   int64_t asked_ = 0;
 };
 
+// Whether a store goes through a temporary, for FixPipe's cast or ReLU.
+bool converts(const Instr& instr) {
+  return instr.op == Op::Store &&
+         (Transfer(instr).tile().dtype != instr.gm.dtype || instr.attrs[0] != 0);
+}
+
 Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool polls) {
   const Transfer transfer(instr);
   const auto place = [&](const Operand& operand) { return layout.place(operand, instr.loc); };
@@ -413,7 +423,7 @@ Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool pol
 TileWork decode_transfer(Layout& layout, const Instr& instr, bool polls) {
   Operand tile = Transfer(instr).tile();
   TileWork prepare;
-  if (instr.op == Op::Store && (tile.dtype != instr.gm.dtype || instr.attrs[0] != 0)) {
+  if (converts(instr)) {
     const Operand drained = layout.temporary(2, instr.gm.dtype, tile.shape);
     prepare = decode_copy(layout, drained, tile, static_cast<Relu>(instr.attrs[0]), instr.loc);
     tile = drained;
@@ -421,6 +431,14 @@ TileWork decode_transfer(Layout& layout, const Instr& instr, bool polls) {
   return then(prepare, [plan = make_plan(layout, instr, tile, polls)](Machine& machine) {
     Mover(plan, machine).run();
   });
+}
+
+TileWork decode_transfer_trace(Layout& layout, const Instr& instr) {
+  Operand tile = Transfer(instr).tile();
+  if (converts(instr)) tile = layout.temporary(2, instr.gm.dtype, tile.shape);
+  Plan plan = make_plan(layout, instr, tile, false);
+  plan.moves = false;
+  return [plan = std::move(plan)](Machine& machine) { Mover(plan, machine).run(); };
 }
 
 TileWork decode_workspace_trace(Layout& layout, const Instr& instr) {
