@@ -10,8 +10,8 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -40,6 +40,20 @@ class Launchable(Protocol):
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
 
+    def variant(self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]) -> Launchable:
+        """The same kernel, compiled for these arguments on `chip`, with some options changed."""
+
+
+class Call(NamedTuple):
+    kernel: Launchable
+    grid: Grid
+    args: Sequence[Any]
+
+
+class _ThreadState(threading.local):
+    in_trial = False
+    collected: list[Call] | None = None
+
 
 @dataclasses.dataclass(frozen=True)
 class Mark:
@@ -60,7 +74,7 @@ class Runtime:
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
-        self._trial = threading.local()
+        self._thread = _ThreadState()
         self._kernel_us = 0.0
         self._host_ops: Counter[str] = Counter()
         self._host_roofline_us = 0.0
@@ -89,7 +103,7 @@ class Runtime:
 
     @property
     def in_trial(self) -> bool:
-        return getattr(self._trial, "active", False)
+        return self._thread.in_trial
 
     @contextlib.contextmanager
     def on_chip(self, chip: Chip) -> Iterator[None]:
@@ -124,13 +138,25 @@ class Runtime:
     @contextlib.contextmanager
     def autotune_trial(self) -> Iterator[None]:
         """PyTorch ops in a trial only reset its tensors, so they count for nothing."""
-        before, self._trial.active = self.in_trial, True
+        before, self._thread.in_trial = self.in_trial, True
         try:
             yield
         finally:
-            self._trial.active = before
+            self._thread.in_trial = before
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[list[Call]]:
+        """This thread's launches do not run, but go into the list, ready for `rehearse`."""
+        calls: list[Call] = []
+        before, self._thread.collected = self._thread.collected, calls
+        try:
+            yield calls
+        finally:
+            self._thread.collected = before
 
     def launch(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> None:
+        if self._thread.collected is not None:
+            return self._thread.collected.append(Call(kernel, grid, args))
         if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
             print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
         try:
@@ -158,6 +184,40 @@ class Runtime:
             self._recordings, Simulated(kernel, grid, args, timing, self.chip, l2, self.in_trial)
         )
         return remarks
+
+    def rehearse(
+        self,
+        kernel: Launchable,
+        grid: Grid,
+        args: Sequence[Any],
+        *,
+        options: Mapping[str, Any] | None = None,
+        chip: Chip | None = None,
+        l2: str = "cold",
+        request: _core.Request | None = None,
+    ) -> Simulated | None:
+        """Times a launch without values. No tensor, clock, profile or L2 state changes.
+
+        `options` replace some of the kernel's launch options; among them, `loop_over_grid` stands
+        for TRITON_ALL_BLOCKS_PARALLEL. `l2` is `cold`, `warm`, or `carry` for L2 as it is now.
+        Addresses and branches follow what the tensors hold now. An empty grid gives None.
+        """
+        chip = chip or self.chip
+        try:
+            kernel = kernel.variant(args, chip, options or {})
+            _, timing = self.device.simulate(
+                kernel.binary,
+                grid,
+                kernel.core_args(args),
+                torch.get_num_threads(),
+                _core.L2Start[l2],
+                _core.Leaves.nothing,
+                request,
+            )
+        except Error as error:
+            error.kernel = kernel.name
+            raise
+        return timing and Simulated(kernel, grid, args, timing, chip, l2, self.in_trial)
 
     def _pass_on(
         self, kernel: Launchable, printed: str, stray: tuple[str, str, int] | None

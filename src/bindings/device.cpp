@@ -14,6 +14,7 @@ namespace {
 
 using runtime::Kernel;
 using runtime::L2Start;
+using runtime::Leaves;
 using namespace nb::literals;
 
 int64_t to_bits(nb::handle arg, const program::Param& param, DType dtype) {
@@ -73,6 +74,11 @@ class SharedDevice {
   runtime::Device device_;
 };
 
+// What a kernel does with its pointer parameters.
+struct Uses : program::Effects {
+  program::Origins steers;
+};
+
 // None for the usual launch, which has nothing to say.
 nb::object remarks_of(const execute::LaunchResult& result) {
   if (!result.stray_load && result.printed.empty()) return nb::none();
@@ -93,6 +99,19 @@ void bind_device(nb::module_& module) {
       .value("cold", L2Start::Cold)
       .value("warm", L2Start::Warm);
 
+  nb::enum_<Leaves>(module, "Leaves")
+      .value("values", Leaves::Values)
+      .value("time", Leaves::Time)
+      .value("nothing", Leaves::Nothing);
+
+  nb::class_<Uses>(module, "Uses")
+      .def_ro("reads", &Uses::reads)
+      .def_ro("writes", &Uses::writes)
+      .def_ro("steers", &Uses::steers)
+      .def_ro("reports", &Uses::reports);
+  module.def("uses_of",
+             [](const Kernel& kernel) { return Uses{kernel.effects, kernel.skeleton().touched}; });
+
   nb::class_<SharedDevice>(module, "Device")
       .def(nb::init<>())
       .def("attach",
@@ -112,15 +131,19 @@ void bind_device(nb::module_& module) {
                  kernel, grid, args, threads,
                  [&](Device& device, const Launch& launch) { return device.run(kernel, launch); }));
            })
-      .def("simulate",
-           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
-              int threads, L2Start start) {
-             auto [result, timing] = self.launch(kernel, grid, args, threads,
-                                                 [&](Device& device, const Launch& launch) {
-                                                   return device.simulate(kernel, launch, start);
-                                                 });
-             return nb::make_tuple(remarks_of(result), std::move(timing));
-           })
+      .def(
+          "simulate",
+          [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
+             int threads, L2Start start, Leaves leaves, const simulate::Request* request) {
+            auto [result, timing] =
+                self.launch(kernel, grid, args, threads, [&](Device& device, const Launch& launch) {
+                  return device.simulate(kernel, launch, start, leaves,
+                                         request ? *request : simulate::Request{});
+                });
+            return nb::make_tuple(remarks_of(result), std::move(timing));
+          },
+          "kernel"_a, "grid"_a, "args"_a, "threads"_a, "l2"_a, "leaves"_a = Leaves::Values,
+          "request"_a = nb::none())
       .def("find_hazards", [](SharedDevice& self, const Kernel& kernel, const Grid& grid,
                               const nb::sequence& args) {
         return self.launch(kernel, grid, args, 1, [&](Device& device, Launch launch) {

@@ -1,8 +1,17 @@
 #include "runtime/device.h"
 
 #include "base/error.h"
+#include "runtime/without_values.h"
 
 namespace piton::runtime {
+
+const Kernel::Skeleton& Kernel::skeleton(const program::Origins& observed) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = skeletons_.find(observed); known != skeletons_.end()) return known->second;
+  const program::Steering steering = program::find_steering(program, observed);
+  Skeleton made{{program, kernels_, steering.needed}, steering.touched};
+  return skeletons_.emplace(observed, std::move(made)).first->second;
+}
 
 // A new tensor starts outside L2, whichever addresses it happens to get.
 Device::Device() {
@@ -12,6 +21,11 @@ Device::Device() {
 }
 
 execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) {
+  return run(kernel, kernel.executable, std::move(launch));
+}
+
+execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executable& executable,
+                                  execute::Launch launch) {
   launch.groups = kernel.chip->groups;
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.groups);
   if (blocks > kernel.chip->max_blocks) {
@@ -20,18 +34,29 @@ execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) 
          " can't be greater than UINT16_MAX). Use larger tiles, loop over tiles "
          "inside the kernel, or set TRITON_ALL_BLOCKS_PARALLEL=1");
   }
-  return blocks == 0 ? execute::LaunchResult{}
-                     : execute::run(kernel.executable, launch, memory, pool_);
+  return blocks == 0 ? execute::LaunchResult{} : execute::run(executable, launch, memory, pool_);
 }
 
 std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simulate(
-    const Kernel& kernel, execute::Launch launch, L2Start start) {
+    const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves,
+    const simulate::Request& request) {
+  if (leaves == Leaves::Nothing) {
+    Device twin;
+    auto on_release = std::move(twin.memory.on_release);
+    twin.memory = memory;
+    twin.memory.on_release = std::move(on_release);
+    if (start == L2Start::Carry) twin.l2_ = l2_;
+    twin.l2_chip_ = l2_chip_;
+    return twin.simulate(kernel, std::move(launch), start, Leaves::Time, request);
+  }
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
   if (blocks == 0) return {};
   const auto simulator =
-      simulate::Simulator::create(kernel.timed, blocks, l2_for(kernel, launch, start));
+      simulate::Simulator::create(kernel.timed, blocks, l2_for(kernel, launch, start), request);
   launch.sink = simulator.get();
-  execute::LaunchResult result = run(kernel, launch);
+  std::optional<WithoutValues> cut;
+  if (leaves == Leaves::Time) cut.emplace(kernel, launch.args, memory);
+  execute::LaunchResult result = run(kernel, cut ? cut->executable() : kernel.executable, launch);
   return {std::move(result), simulator->finish()};
 }
 

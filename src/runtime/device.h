@@ -2,10 +2,13 @@
 // it.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "execute/launch.h"
+#include "program/steering.h"
 #include "simulate/simulator.h"
 
 namespace piton::runtime {
@@ -17,15 +20,32 @@ struct Kernel {
       : chip(std::move(target)),
         program(std::move(compiled)),
         timed(program, *chip),
-        executable(program, kernels) {}
+        executable(program, kernels),
+        effects(program::effects_of(program)),
+        kernels_(kernels) {}
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
   ~Kernel() = default;
+
+  // The kernel cut down to what steers it.
+  struct Skeleton {
+    execute::Executable executable;
+    program::Origins touched;
+  };
+
+  // It is made when first asked for. `observed` is as for `find_steering`.
+  const Skeleton& skeleton(const program::Origins& observed = {}) const;
 
   std::shared_ptr<const Chip> chip;
   program::Program program;
   simulate::TimedProgram timed;
   execute::Executable executable;
+  program::Effects effects;
+
+ private:
+  const simd::Kernels& kernels_;
+  mutable std::mutex mutex_;
+  mutable std::map<program::Origins, Skeleton> skeletons_;
 };
 
 // What L2 holds when a launch starts.
@@ -33,6 +53,13 @@ enum class L2Start {
   Carry,  // what earlier simulated launches left
   Cold,
   Warm,  // the launch's own tensors, as far as they fit
+};
+
+// What a simulated launch leaves behind.
+enum class Leaves {
+  Values,   // as on a chip
+  Time,     // L2 changes as on a chip, but no tensor does
+  Nothing,  // the device is as it was
 };
 
 // Not thread-safe: one launch at a time.
@@ -44,14 +71,16 @@ class Device {
   ~Device() = default;
   execute::LaunchResult run(const Kernel& kernel, execute::Launch launch);
   // The timing is absent for an empty grid, which launches nothing.
-  std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(const Kernel& kernel,
-                                                                             execute::Launch launch,
-                                                                             L2Start start);
+  std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(
+      const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves = Leaves::Values,
+      const simulate::Request& request = {});
   void flush_l2();
 
   execute::GlobalMemory memory;
 
  private:
+  execute::LaunchResult run(const Kernel& kernel, const execute::Executable& executable,
+                            execute::Launch launch);
   simulate::L2Cache& l2_for(const Kernel& kernel, const execute::Launch& launch, L2Start start);
 
   execute::RunnerPool pool_;

@@ -7,13 +7,14 @@ import functools
 import operator
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import triton
 
 from piton import _core, runtime
-from piton.errors import CapacityError, CapacityWarning, Error, UnsupportedError
+from piton.chips import Chip
+from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
 from piton.triton import libdevice, overflow, private
 from piton.triton.arguments import Arguments, overlapping, plain
 from piton.triton.options import LaunchOptions
@@ -43,16 +44,15 @@ class CompiledKernel:
 
     function = packed_metadata = None
     n_regs = n_spills = 0
+    _loops_over_grid: bool | None = None  # None leaves it to the environment
+    _may_overflow = True
 
     def __init__(self, source: Any, options: LaunchOptions) -> None:
         self.src = source
         self.name: str = source.name
-        self.ignored = options.ignored()
-        self.options = options.for_profile()
-        self.idle_options = options.without_effect()
-        self._launch_options = options
         self._runtime = runtime.current()
-        self._ttir, self.tile_ir = _to_tile_ir(source, options, self.ignored)
+        self._hints: list[str] = []
+        self._ttir, self.tile_ir = _to_tile_ir(source, options, self._hints)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core
@@ -61,20 +61,57 @@ class CompiledKernel:
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
+        self._use_options(options, self._runtime.chip)
+
+    def _use_options(self, options: LaunchOptions, chip: Chip) -> None:
+        self.ignored = options.ignored() + self._hints
+        self.options = options.for_profile()
+        self.idle_options = options.without_effect()
+        self._launch_options = options
         self._binaries: dict[object, _core.Kernel] = {}
-        self.binary = self._binary_for({})
+        self._variants: dict[str, CompiledKernel] = {}
+        self.binary = self._binary_for(chip, {})
         self._is_mixed = self.binary.kind == "mix"
 
-    def _binary_for(self, aliases: dict[int, int]) -> _core.Kernel:
-        key = (self._runtime.chip, *aliases.items())
+    def variant(
+        self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
+    ) -> CompiledKernel:
+        if options:
+            return self._with_options(options, chip).variant(args, chip, {})
+        # One core keeps program order, but several must know when two arguments are one tensor.
+        binary = self._binary_for(chip, overlapping(self.core_args(args)) if self._is_mixed else {})
+        if binary is self.binary:
+            return self
+        kernel = copy.copy(self)
+        kernel.binary = binary
+        return kernel
+
+    def _with_options(self, changes: Mapping[str, Any], chip: Chip) -> CompiledKernel:
+        """Ascend's options do not reach the front end, so its work is kept."""
+        known = vars(self._launch_options)
+        for name in changes.keys() - known.keys() - {"loop_over_grid"}:
+            raise InvalidInputError(f"there is no launch option {name!r}")
+        key = repr(sorted(changes.items()))
+        if key not in self._variants:
+            kernel = copy.copy(self)
+            vars(kernel).pop("metadata", None)
+            kernel._loops_over_grid = changes.get("loop_over_grid", self._loops_over_grid)
+            kernel._may_overflow = False
+            kernel._use_options(LaunchOptions({**known, **changes}), chip)
+            self._variants[key] = kernel
+        return self._variants[key]
+
+    def _binary_for(self, chip: Chip, aliases: dict[int, int]) -> _core.Kernel:
+        key = (chip, *aliases.items())
         if key not in self._binaries:
-            self._binaries[key] = self._compile(aliases)
+            self._binaries[key] = self._compile(chip, aliases)
         return self._binaries[key]
 
-    def _compile(self, aliases: dict[int, int]) -> _core.Kernel:
-        chip = self._runtime.chip
+    def _compile(self, chip: Chip, aliases: dict[int, int]) -> _core.Kernel:
         options = self._launch_options.for_core()
         options.aliases = aliases
+        if self._loops_over_grid is not None:
+            options.loop_over_grid = self._loops_over_grid
         if self._runtime.on_compile is not None:
             title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
             self._runtime.on_compile(
@@ -85,7 +122,7 @@ class CompiledKernel:
             return _core.compile(self.tile_ir, chip.core, options)
         except CapacityError as error:
             explained = overflow.CapacityError(error, self.name, self.constants, self._fits)
-            if not self._runtime.allows_overflow or self._runtime.in_trial:
+            if self._runtime.in_trial or not (self._runtime.allows_overflow and self._may_overflow):
                 raise explained from None
             warnings.warn(
                 f"a chip would refuse this kernel. {explained}", CapacityWarning, stacklevel=1
@@ -129,15 +166,8 @@ class CompiledKernel:
 
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         """After the grid come a stream, three handles and two hooks, then the arguments."""
-        # One core keeps program order, but several must know when two arguments are one tensor.
-        aliases = overlapping(self.core_args(rest[6:])) if self._is_mixed else {}
-        binary = self._binary_for(aliases)
-        grid = (operator.index(x), operator.index(y), operator.index(z))
-        kernel = self
-        if binary is not self.binary:
-            kernel = copy.copy(self)
-            kernel.binary = binary
-        self._runtime.launch(kernel, grid, rest[6:])
+        grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
+        self._runtime.launch(self.variant(args, self._runtime.chip, {}), grid, args)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:
