@@ -1,5 +1,5 @@
 // The clocks of one core: Scalar issues instructions in order into one in-order queue for each
-// pipe.
+// pipe. Every cycle of every pipe is counted once, as busy or as a wait.
 //
 // A flag within a core is always set earlier in the program than it is waited for, so each
 // instruction's times follow from those before it, and no queue has to be kept.
@@ -9,76 +9,91 @@
 #include <array>
 #include <utility>
 
-#include "chip/chip.h"
+#include "simulate/observers.h"
 
 namespace piton::simulate {
-
-// What a pipe can wait for: a pipe of either kind of core, or another block.
-inline constexpr int kOtherBlock = 2 * kPipes.size();
-inline int cause_of(Unit unit) {
-  return static_cast<int>(unit.core * kPipes.size() + index_of(unit.pipe));
-}
 
 // Cycles, over all cores of a kind.
 struct PipeTotals {
   double busy = 0;
-  std::array<double, kOtherBlock + 1> waits{};
+  std::array<double, kCauses> waits{};
 };
 
+template <class Observer>
 class CoreTimeline {
  public:
-  // `totals` has an entry for each pipe of this kind of core.
-  CoreTimeline(int kind, int queue_depth, PipeTotals* totals)
-      : kind_(kind), depth_(queue_depth), totals_(totals), starts_(kPipes.size() * queue_depth) {}
+  using Moment = typename Observer::Moment;
 
-  void begin_block(double time) {
-    pipes_.fill({time, time, time});
+  // `totals` has an entry for each pipe of this kind of core.
+  CoreTimeline(typename Observer::Core observer, int kind, int queue_depth, PipeTotals* totals)
+      : observer(observer),
+        kind_(kind),
+        depth_(queue_depth),
+        totals_(totals),
+        starts_(kPipes.size() * queue_depth) {}
+
+  void begin_block(Moment time) {
+    pipes_.fill({time, time, time.at});
     stalled_ = 0;
   }
 
-  // How far Scalar has come. Nothing that it has yet to issue can start earlier.
-  double now() const { return pipes_[0].free; }
-  // When the pipe could start an instruction that is issued now.
-  double ready(Pipe pipe) const { return std::max(now(), pipes_[index_of(pipe)].free); }
-  double drained(Pipe pipe) const { return std::max(ready(pipe), pipes_[index_of(pipe)].drained); }
+  void end_block(const std::vector<Pipe>& pipes, double time) {
+    for (const Pipe pipe : pipes) account(pipe, time, observer.blame(kBlockEnd));
+  }
 
-  void spend(double cycles) {
+  // How far Scalar has come. Nothing that it has yet to issue can start earlier.
+  Moment now() const { return pipes_[0].free; }
+  // When the pipe could start an instruction that is issued now.
+  Moment ready(Pipe pipe) const { return later(pipes_[index_of(pipe)].free, now()); }
+  Moment drained(Pipe pipe) const { return later(pipes_[index_of(pipe)].drained, ready(pipe)); }
+
+  Moment after(Moment time, double cycles, Phase phase) const {
+    return observer.reach(time, time.at + cycles, phase);
+  }
+
+  void spend(double cycles, Phase phase = Phase::Issue) {
+    State& scalar = pipes_[0];
     totals_[0].busy += cycles;
-    pipes_[0].accounted = pipes_[0].free += cycles;
+    observer.busy(Pipe::Scalar, scalar.free.at, scalar.free.at + cycles, phase);
+    scalar.free = after(scalar.free, cycles, phase);
+    scalar.accounted = scalar.free.at;
   }
 
   // Puts an instruction into the pipe's queue, and returns when it can start. A full queue stops
   // Scalar until its oldest instruction has started.
-  double issue(Pipe pipe) {
+  Moment issue(Pipe pipe) {
     if (pipe == Pipe::Scalar) return now();
     State& state = pipes_[index_of(pipe)];
-    double& oldest = starts_[index_of(pipe) * depth_ + state.next];
+    Moment& oldest = starts_[index_of(pipe) * depth_ + state.next];
     if (state.is_full) wait(Pipe::Scalar, oldest, cause_of({kind_, pipe}));
     if (++state.next == depth_) std::tie(state.next, state.is_full) = std::pair(0, true);
 
     // A pipe with nothing to do waits for whatever held Scalar up, and then for Scalar.
     const double stalled = stalled_ - std::exchange(state.stalled, stalled_);
-    if (stalled > 0) account(pipe, std::min(now(), state.accounted + stalled), stall_cause_);
-    account(pipe, now(), cause_of({kind_, Pipe::Scalar}));
+    const Blame scalar = observer.blame_scalar(cause_of({kind_, Pipe::Scalar}), state.accounted);
+    if (stalled > 0) account(pipe, std::min(now().at, state.accounted + stalled), stall_);
+    account(pipe, now().at, scalar);
     return oldest = state.free = ready(pipe);
   }
 
   // The pipe is taken from when it is ready until `free`, and its result comes `latency` later.
-  void occupy(Pipe pipe, double free, double latency) {
+  void occupy(Pipe pipe, Moment free, double latency) {
     State& state = pipes_[index_of(pipe)];
-    state.drained = std::max(state.drained, free + latency);
-    totals_[index_of(pipe)].busy +=
-        std::max(state.drained, state.accounted) - std::max(state.free, state.accounted);
-    state.accounted = std::max(state.drained, state.accounted);
+    state.drained = later(state.drained, after(free, latency, Phase::Latency));
+    const double begin = std::max(state.free.at, state.accounted);
+    state.accounted = std::max(state.drained.at, state.accounted);
+    totals_[index_of(pipe)].busy += state.accounted - begin;
+    observer.busy(pipe, begin, state.accounted, Phase::Work);
     state.free = free;
   }
 
-  void wait(Pipe pipe, double until, int cause) {
+  void wait(Pipe pipe, Moment until, int cause, int setter = 0) {
     State& state = pipes_[index_of(pipe)];
-    if (until <= state.free) return;
+    if (until.at <= state.free.at) return;
+    const Blame blame = observer.blame(cause, setter);
     if (pipe == Pipe::Scalar)
-      std::tie(stalled_, stall_cause_) = std::pair(stalled_ + until - state.free, cause);
-    account(pipe, until, cause);
+      std::tie(stalled_, stall_) = std::pair(stalled_ + until.at - state.free.at, blame);
+    account(pipe, until.at, blame);
     state.free = until;
   }
 
@@ -86,34 +101,46 @@ class CoreTimeline {
   void barrier(Pipe pipe) {
     Pipe last = pipe;
     for (size_t other = 1; pipe == Pipe::Scalar && other < kPipes.size(); ++other) {
-      if (drained(static_cast<Pipe>(other)) > drained(last)) last = static_cast<Pipe>(other);
+      if (drained(static_cast<Pipe>(other)).at > drained(last).at) last = static_cast<Pipe>(other);
     }
     wait(pipe, drained(last), cause_of({kind_, last}));
   }
 
+  template <class Visit>
+  void for_each_moment(const Visit& visit) {
+    for (State& state : pipes_) {
+      visit(state.free);
+      visit(state.drained);
+    }
+    std::ranges::for_each(starts_, visit);
+  }
+
+  [[no_unique_address]] typename Observer::Core observer;
+
  private:
   struct State {
-    double free = 0;       // when it can start another instruction
-    double drained = 0;    // when all that it started has finished
+    Moment free;           // when it can start another instruction
+    Moment drained;        // when all that it started has finished
     double accounted = 0;  // up to where its time has been counted as busy or waiting
     double stalled = 0;    // `stalled_`, when it was last issued to
     int next = 0;          // in its part of `starts_`
     bool is_full = false;
   };
 
-  void account(Pipe pipe, double until, int cause) {
+  void account(Pipe pipe, double until, Blame blame) {
     double& accounted = pipes_[index_of(pipe)].accounted;
     const double reached = std::max(accounted, until);
-    totals_[index_of(pipe)].waits[cause] += reached - std::exchange(accounted, reached);
+    observer.waited(pipe, accounted, reached, blame);
+    totals_[index_of(pipe)].waits[blame.cause] += reached - std::exchange(accounted, reached);
   }
 
   int kind_;
   int depth_;
   PipeTotals* totals_;
   std::array<State, kPipes.size()> pipes_;
-  std::vector<double> starts_;  // of each pipe's last instructions, as many as its queue holds
+  std::vector<Moment> starts_;  // of each pipe's last instructions, as many as its queue holds
   double stalled_ = 0;          // how long Scalar has been held up in this block
-  int stall_cause_ = 0;
+  Blame stall_;                 // by what, most lately
 };
 
 }  // namespace piton::simulate

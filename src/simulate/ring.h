@@ -16,6 +16,11 @@ class Ring {
   void pop() { ++head_; }
   void clear() { head_ = tail_; }
 
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    for (uint32_t at = head_; at != tail_; ++at) visit(items_[at & mask_]);
+  }
+
   void push(const T& item) {
     if (size() == mask_ + 1) [[unlikely]]
       grow();

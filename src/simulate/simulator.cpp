@@ -1,22 +1,21 @@
 #include "simulate/simulator.h"
 
 #include <bit>
+#include <deque>
 #include <limits>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
-#include "simulate/block_traces.h"
-#include "simulate/core_timeline.h"
+#include "simulate/compact_tiles.h"
 #include "simulate/event_queue.h"
-#include "simulate/ring.h"
+#include "simulate/slots.h"
 
 namespace piton::simulate {
 namespace {
 
 using namespace program;
 
-constexpr int kKinds = 2;
 constexpr int kInstances = 2;
 // A block that has just started may run this far ahead of the others, so that a short one needs
 // only one turn. Later turns are strictly in order of time, or cores that are ahead would stay
@@ -26,67 +25,48 @@ constexpr double kLeadCycles = 1024;
 struct StepTotals {
   int64_t runs = 0;
   int64_t bytes = 0;
-};
-
-// The times at which a flag within a core was set. Sets and waits alternate, after the presets.
-struct LocalFlag {
-  std::array<double, 4> times{};
-  uint32_t sets = 0;
-  uint32_t waits = 0;
-};
-
-struct Core {
-  const TimedCore* code;
-  int instance;
-  uint32_t event;  // its id in the event queue
-  CoreTimeline timeline;
-  std::vector<LocalFlag> flags;
-  std::vector<int64_t> cached_lines = {};  // Scalar's data cache, direct-mapped
-  int pc = 0;
-  bool is_done = false;
-  bool is_parked = false;  // on a flag from another core
-};
-
-// Where one block runs at a time.
-struct Slot {
-  int64_t block = kNone;
-  double start = 0;
-  double end = 0;
-  size_t running = 0;
-  std::vector<Core> cores;
-  std::vector<Ring<double>> cross_flags;  // for each flag, setter and waiter
-  std::unique_ptr<BlockTrace> trace;
+  bool is_contiguous = false;  // in a what-if
 };
 
 // An event is a core that can go on, or a slot that is free.
 constexpr uint32_t kFreeSlot = kMaxCores;
 constexpr uint32_t kEventsPerSlot = 8;
 
-// A word through which blocks signal each other.
-struct Signal {
-  Word version = 0;
-  double time = 0;
-  std::vector<uint32_t> waiters;
-};
-
+template <class Observer>
 class EventSimulator final : public Simulator {
+  using Moment = typename Observer::Moment;
+  using Core = CoreState<Observer>;
+  using Slot = SlotState<Observer>;
+
+  // A word through which blocks signal each other.
+  struct Signal {
+    Word version = 0;
+    Moment time;
+    std::vector<uint32_t> waiters;
+  };
+
  public:
-  EventSimulator(const TimedProgram& timed, int64_t blocks, L2Cache& l2)
+  EventSimulator(const TimedProgram& timed, int64_t blocks, L2Cache& l2, const Request& request)
       : timed_(timed),
         chip_(timed.chip),
         flags_(timed.program.flags),
+        request_(request),
         blocks_(blocks),
-        memory_(timed.chip, l2),
-        slots_(std::min<int64_t>(blocks, timed.program.resident_blocks(timed.chip.groups))) {
-    std::vector<LocalFlag> presets(flags_.size());
+        resident_(timed.program.resident_blocks(timed.chip.groups)),
+        slots_(std::min(blocks, resident_)),
+        observer_(timed, slots_.size() * kMaxCores, request),
+        tiles_(l2, timed.chip.request_bytes, request.tiles_start_in_l2) {
+    std::vector<LocalFlag<Moment>> presets(flags_.size());
     for (size_t flag = 0; flag < flags_.size(); ++flag) presets[flag].sets = flags_[flag].initial;
     for (const TimedCore& code : timed.cores) {
       step_totals_[code.kind].resize(code.steps.size());
       first_core_[code.kind] = static_cast<int>(cores_);
       cores_ += code.instances;
+      mark_contiguous_steps(code);
     }
     for (uint32_t index = 0; index < slots_.size(); ++index) {
       Slot& slot = slots_[index];
+      slot.memory = &memory_for_slot(l2);
       slot.cross_flags.resize(cores_ > 1 ? flags_.size() * kInstances * kInstances : 0);
       for (const TimedCore& code : timed.cores) {
         for (int instance = 0; instance < code.instances; ++instance) {
@@ -95,12 +75,14 @@ class EventSimulator final : public Simulator {
               {&code,
                instance,
                event,
-               {code.kind, chip_.queue_depth, &pipe_totals_[cause_of({code.kind})]},
+               {observer_.watch(code, static_cast<int>(index), instance), code.kind,
+                chip_.queue_depth, &pipe_totals_[cause_of({code.kind})]},
                presets});
         }
       }
       events_.push(0, index * kEventsPerSlot + kFreeSlot);
     }
+    if (request.progress) request.progress->begin(blocks);
   }
 
   void consume(std::span<const TraceBatch> batches) override {
@@ -114,8 +96,10 @@ class EventSimulator final : public Simulator {
       const uint32_t what = *current_ % kEventsPerSlot;
       if (!(what == kFreeSlot ? dispatch(slot)
                               : advance(slot, slot.cores[what], (*slot.trace)[what])))
-        return;
+        break;
     }
+    if (request_.progress)
+      request_.progress->advance(finished_blocks_, slots_[0].cores[0].timeline.now().at);
   }
 
   size_t backlog(int64_t block) const override {
@@ -139,10 +123,12 @@ class EventSimulator final : public Simulator {
       }
     }
     Timing timing;
-    timing.cycles = chip_.launch_cycles + end_;
+    timing.cycles = chip_.launch_cycles + (request_.spreads_evenly ? end_if_even() : end_.at);
+    timing.block_cycles = active_;
+    timing.attribution = observer_.finish(end_);
     timing.blocks = blocks_;
     timing.cores = static_cast<int>(slots_.size());
-    timing.traffic = memory_.traffic;
+    timing.traffic = memories_.front().traffic;
     for (const TimedCore& code : timed_.cores) {
       add_steps(code, timing);
       add_pipes(code, timing);
@@ -151,6 +137,50 @@ class EventSimulator final : public Simulator {
   }
 
  private:
+  void mark_contiguous_steps(const TimedCore& code) {
+    for (size_t i = 0; i < code.steps.size() && !request_.contiguous_lines.empty(); ++i) {
+      const StepFacts& facts = code.facts[i];
+      step_totals_[code.kind][i].is_contiguous =
+          facts.traffic != StepFacts::Traffic::Workspace &&
+          request_.contiguous_lines.contains({std::string(facts.loc.file), facts.loc.line});
+    }
+  }
+
+  // With an even spread all cores are always at work, so each has its share of L2 and HBM.
+  MemorySystem& memory_for_slot(L2Cache& l2) {
+    if (!request_.spreads_evenly)
+      return memories_.empty() ? memories_.emplace_back(chip_, l2) : memories_.front();
+    if (!one_share_) {
+      one_share_ = chip_;
+      one_share_->l2_bytes_per_cycle /= static_cast<double>(resident_);
+      one_share_->hbm_bytes_per_cycle /= static_cast<double>(resident_);
+    }
+    return memories_.emplace_back(*one_share_, l2);
+  }
+
+  double end_if_even() const {
+    const auto all = static_cast<double>(resident_);
+    const double prologues = (all - static_cast<double>(slots_.size())) * chip_.prologue_cycles;
+    return all * chip_.dispatch_cycles + (active_ + prologues) / all;
+  }
+
+  void prune_paths() {
+    if constexpr (Observer::kKeepsPaths) {
+      if (observer_.paths.needs_pruning()) [[unlikely]]
+        prune_paths_now();
+    }
+  }
+
+  [[gnu::noinline]] void prune_paths_now() {
+    std::vector<PathTree::Path*> in_use{&dispatcher_free_.path, &end_.path};
+    const auto keep = [&](Moment& moment) {
+      if (moment.path != 0) in_use.push_back(&moment.path);
+    };
+    for (Slot& slot : slots_) slot.for_each_moment(keep);
+    for (auto& [address, signal] : signals_) keep(signal.time);
+    observer_.paths.prune(in_use);
+  }
+
   size_t slot_of(int64_t block) const {
     return std::ranges::find(slots_, block, &Slot::block) - slots_.begin();
   }
@@ -188,22 +218,26 @@ class EventSimulator final : public Simulator {
     if (!waiting_.has_next()) return false;
     slot.block = waiting_.next();
     waiting_.take_next(slot.trace, cores_);
-    slot.start = dispatcher_free_ = std::max(slot.end, dispatcher_free_) + chip_.dispatch_cycles;
+    prune_paths();
+    const Moment free = later(slot.end, dispatcher_free_);
+    dispatcher_free_ = observer_.dispatched(free, free.at + chip_.dispatch_cycles);
+    slot.start = dispatcher_free_.at;
     slot.running = cores_;
     for (size_t i = 0; i < slot.cross_flags.size(); ++i) {
       slot.cross_flags[i].clear();
       for (int preset = 0; preset < flags_[i / kInstances / kInstances].initial; ++preset)
-        slot.cross_flags[i].push(0);
+        slot.cross_flags[i].push({});
     }
     for (Core& core : slot.cores) {
       core.pc = 0;
       core.is_done = false;
-      core.timeline.begin_block(slot.start);
+      core.timeline.begin_block(dispatcher_free_);
+      core.timeline.observer.enter(static_cast<int>(core.code->steps.size()));
       core.timeline.spend(chip_.prologue_cycles);
-      if (&core != slot.cores.data()) events_.push(core.timeline.now(), core.event);
+      if (&core != slot.cores.data()) events_.push(core.timeline.now().at, core.event);
     }
     current_ = slot.cores[0].event;
-    horizon_ = slot.cores[0].timeline.now() + kLeadCycles;
+    horizon_ = slot.cores[0].timeline.now().at + kLeadCycles;
     return true;
   }
 
@@ -211,7 +245,7 @@ class EventSimulator final : public Simulator {
   [[gnu::flatten]] bool advance(Slot& slot, Core& core, CoreTrace& trace) {
     const TimedStep* const steps = core.code->steps.data();
     StepTotals* const totals = step_totals_[core.code->kind].data();
-    CoreTimeline& timeline = core.timeline;
+    CoreTimeline<Observer>& timeline = core.timeline;
     while (true) {
       const TimedStep& step = steps[core.pc];
       const bool reads_trace = step.kind == TimedStep::Transfer || step.kind == TimedStep::Branch ||
@@ -220,6 +254,7 @@ class EventSimulator final : public Simulator {
           (reads_trace || (step.kind == TimedStep::End && !trace.is_complete)))
         return false;
       if (!can_go_on(slot, core, step, trace)) return current_.reset(), true;
+      timeline.observer.enter(core.pc);
       StepTotals& counted = totals[core.pc++];
       ++counted.runs;
       timeline.spend(step.scalar);
@@ -230,11 +265,16 @@ class EventSimulator final : public Simulator {
         case TimedStep::Repeat:
           if ((trace.words[trace.read++] != 0) == (step.kind == TimedStep::Repeat))
             core.pc = step.target;
+          prune_paths();
           break;
         case TimedStep::Work:
-          timeline.occupy(step.pipe, timeline.issue(step.pipe) + step.occupancy, step.latency);
+          timeline.occupy(step.pipe,
+                          timeline.after(timeline.issue(step.pipe), step.occupancy, Phase::Work),
+                          step.latency);
           break;
-        case TimedStep::Transfer: counted.bytes += transfer(core, step, trace); break;
+        case TimedStep::Transfer:
+          counted.bytes += transfer(*slot.memory, core, step, trace, counted.is_contiguous);
+          break;
         case TimedStep::Set: set_flag(slot, core, step); break;
         case TimedStep::Wait: wait_flag(slot, core, step); break;
         case TimedStep::Barrier:
@@ -260,45 +300,57 @@ class EventSimulator final : public Simulator {
       Signal& signal = signals_[ticket.signal(i)];
       if (signal.version < ticket.version(i)) return signal.waiters.push_back(core.event), false;
     }
-    const double start = core.timeline.ready(step.pipe);
+    const double start = core.timeline.ready(step.pipe).at;
     if (start > horizon_) events_.push(start, core.event);
     return start <= horizon_;
   }
 
   // Returns the bytes that the kernel asked for.
-  int64_t transfer(Core& core, const TimedStep& step, CoreTrace& trace) {
-    CoreTimeline& timeline = core.timeline;
+  int64_t transfer(MemorySystem& memory, Core& core, const TimedStep& step, CoreTrace& trace,
+                   bool is_contiguous) {
+    CoreTimeline<Observer>& timeline = core.timeline;
     const Ticket ticket(&trace.words[trace.read]);
-    const Footprint footprint(&trace.words[trace.read += step.polls ? ticket.size() : 0]);
+    Footprint footprint(&trace.words[trace.read += step.polls ? ticket.size() : 0]);
     trace.read += footprint.size();
-    const double piece_cycles = step.per_piece * static_cast<double>(footprint.pieces().size());
+    double piece_cycles = step.per_piece * static_cast<double>(footprint.pieces().size());
+    if (is_contiguous) [[unlikely]] {
+      footprint = compact(footprint);
+      piece_cycles = 0;
+    }
 
     timeline.issue(step.pipe);
     for (Word i = 0; step.polls && i < ticket.signals(); ++i) {
       timeline.wait(step.pipe, signals_[ticket.signal(i)].time, kOtherBlock);
     }
-    const double start = timeline.ready(step.pipe);
+    const Moment start = timeline.ready(step.pipe);
+    const MemoryTraffic before = memory.traffic;
     if (step.pipe == Pipe::Scalar) {
-      const int64_t misses = step.polls ? 1 : scalar_misses(core, footprint);
+      const int64_t misses = step.polls || is_contiguous ? 1 : scalar_misses(core, footprint);
       const double served =
-          misses > 0 ? memory_.serve(start, footprint, *step.route, false) : start;
+          misses > 0 ? memory.serve(start.at, footprint, *step.route, false) : start.at;
       timeline.spend(
-          std::max(served - start, piece_cycles + step.per_miss * static_cast<double>(misses)));
+          std::max(served - start.at, piece_cycles + step.per_miss * static_cast<double>(misses)),
+          Phase::Pieces);
     } else {
       // The transfer cannot end before Scalar has issued its last piece.
-      timeline.spend(piece_cycles);
-      timeline.occupy(
-          step.pipe,
-          std::max(memory_.serve(start, footprint, *step.route, step.writes), timeline.now()),
-          step.latency);
+      timeline.spend(piece_cycles, Phase::Pieces);
+      const double served = memory.serve(start.at, footprint, *step.route, step.writes);
+      timeline.occupy(step.pipe,
+                      later(timeline.observer.reach(start, served, Phase::Work), timeline.now()),
+                      step.latency);
     }
+    timeline.observer.moved(footprint, before, memory.traffic);
     if (step.polls && ticket.writes()) {
       Signal& signal = signals_[ticket.signal(0)];
       ++signal.version;
       signal.time = timeline.drained(step.pipe);
-      for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time);
+      for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time.at);
     }
     return footprint.asked_bytes();
+  }
+
+  [[gnu::noinline]] Footprint compact(const Footprint& footprint) {
+    return tiles_.compact(footprint);
   }
 
   int64_t scalar_misses(Core& core, const Footprint& footprint) const {
@@ -319,23 +371,24 @@ class EventSimulator final : public Simulator {
 
   int instances(Unit unit) const { return timed_.program.cores[unit.core].instances; }
 
-  static Ring<double>& cross_flag(Slot& slot, int flag, int setter, int waiter) {
+  static Ring<Moment>& cross_flag(Slot& slot, int flag, int setter, int waiter) {
     return slot.cross_flags[(flag * kInstances + setter) * kInstances + waiter];
   }
 
   void set_flag(Slot& slot, Core& core, const TimedStep& step) {
     core.timeline.issue(step.pipe);
-    const double time = core.timeline.drained(step.pipe) + step.latency;
+    const Moment time =
+        core.timeline.after(core.timeline.drained(step.pipe), step.latency, Phase::Latency);
     const Flag& flag = flags_[step.target];
     if (!flag.crosses_cores()) {
-      LocalFlag& local = core.flags[step.target];
+      LocalFlag<Moment>& local = core.flags[step.target];
       local.times[local.sets++ % local.times.size()] = time;
       return;
     }
     for (int instance = 0; instance < instances(flag.to); ++instance) {
       cross_flag(slot, step.target, core.instance, instance).push(time);
       Core& waiter = slot.cores[first_core_[flag.to.core] + instance];
-      if (std::exchange(waiter.is_parked, false)) wake(waiter.event, time);
+      if (std::exchange(waiter.is_parked, false)) wake(waiter.event, time.at);
     }
   }
 
@@ -343,14 +396,14 @@ class EventSimulator final : public Simulator {
     core.timeline.issue(step.pipe);
     const Flag& flag = flags_[step.target];
     if (!flag.crosses_cores()) {
-      LocalFlag& local = core.flags[step.target];
+      LocalFlag<Moment>& local = core.flags[step.target];
       ensure(local.sets - local.waits - 1 < local.times.size(), "a set shortly before each wait");
       return core.timeline.wait(step.pipe, local.times[local.waits++ % local.times.size()],
                                 cause_of(flag.from));
     }
     for (int setter = 0; setter < instances(flag.from); ++setter) {
-      Ring<double>& times = cross_flag(slot, step.target, setter, core.instance);
-      core.timeline.wait(step.pipe, times.front(), cause_of(flag.from));
+      Ring<Moment>& times = cross_flag(slot, step.target, setter, core.instance);
+      core.timeline.wait(step.pipe, times.front(), cause_of(flag.from), setter);
       times.pop();
     }
   }
@@ -358,17 +411,22 @@ class EventSimulator final : public Simulator {
   void finish_core(Slot& slot, Core& core) {
     core.timeline.barrier(Pipe::Scalar);
     core.is_done = true;
-    slot.end = std::max(slot.end, core.timeline.now());
+    slot.end = later(slot.end, core.timeline.now());
     if (--slot.running > 0) return;
-    end_ = std::max(end_, slot.end);
-    active_ += slot.end - slot.start;
-    events_.push(slot.end, core.event / kEventsPerSlot * kEventsPerSlot + kFreeSlot);
+    for (Core& each : slot.cores) {
+      each.timeline.end_block(chip_.cores[each.code->kind].pipes, slot.end.at);
+      each.timeline.observer.ran_block(slot.start, slot.end.at);
+    }
+    end_ = later(end_, slot.end);
+    active_ += slot.end.at - slot.start;
+    ++finished_blocks_;
+    events_.push(slot.end.at, core.event / kEventsPerSlot * kEventsPerSlot + kFreeSlot);
   }
 
   void add_steps(const TimedCore& code, Timing& timing) const {
     using enum StepFacts::Traffic;
     for (size_t i = 0; i < code.steps.size(); ++i) {
-      const auto [runs, bytes] = step_totals_[code.kind][i];
+      const auto [runs, bytes, is_contiguous] = step_totals_[code.kind][i];
       const StepFacts& facts = code.facts[i];
       if (runs > 0)
         timing.uncalibrated.insert(facts.uncalibrated.begin(), facts.uncalibrated.end());
@@ -386,12 +444,9 @@ class EventSimulator final : public Simulator {
       const PipeTotals& totals = pipe_totals_[cause_of({code.kind, pipe})];
       PipeUse& use = timing.pipes[chip_.unit_name({code.kind, pipe})];
       use.busy = total > 0 ? totals.busy / total : 0;
-      for (int cause = 0; cause <= kOtherBlock; ++cause) {
-        if (totals.waits[cause] == 0) continue;
-        const Unit unit{cause / static_cast<int>(kPipes.size()),
-                        static_cast<Pipe>(cause % static_cast<int>(kPipes.size()))};
-        use.waits[cause == kOtherBlock ? "other-program" : chip_.unit_name(unit)] =
-            totals.waits[cause] / total;
+      for (int cause = 0; cause < kCauses; ++cause) {
+        if (totals.waits[cause] > 0)
+          use.waits[cause_name(chip_, cause)] = totals.waits[cause] / total;
       }
     }
   }
@@ -399,21 +454,27 @@ class EventSimulator final : public Simulator {
   const TimedProgram& timed_;
   const Chip& chip_;
   const std::vector<Flag>& flags_;
+  Request request_;
   int64_t blocks_;
+  int64_t resident_;  // how many the chip holds at once
   size_t cores_ = 0;  // of one block
   std::array<int, kKinds> first_core_{};
 
-  MemorySystem memory_;
+  std::optional<Chip> one_share_;
+  std::deque<MemorySystem> memories_;
   std::vector<Slot> slots_;
+  Observer observer_;
+  CompactTiles tiles_;
   WaitingBlocks waiting_;
   std::unordered_map<Word, Signal> signals_;
-  double dispatcher_free_ = 0;
+  Moment dispatcher_free_;
 
   EventQueue events_;
   std::optional<uint32_t> current_;  // the event in hand
   double horizon_ = 0;               // which no transfer of the current core may start after
 
-  double end_ = 0;
+  Moment end_;
+  int64_t finished_blocks_ = 0;
   double active_ = 0;  // summed over blocks
   std::array<PipeTotals, kOtherBlock> pipe_totals_;
   std::array<std::vector<StepTotals>, kKinds> step_totals_;
@@ -421,9 +482,16 @@ class EventSimulator final : public Simulator {
 
 }  // namespace
 
+std::string cause_name(const Chip& chip, int cause) {
+  if (cause == kOtherBlock) return "other-program";
+  return cause == kBlockEnd ? "end-of-program" : chip.unit_name(unit_of(cause));
+}
+
 std::unique_ptr<Simulator> Simulator::create(const TimedProgram& program, int64_t blocks,
-                                             L2Cache& l2, const Request& /*request*/) {
-  return std::make_unique<EventSimulator>(program, blocks, l2);
+                                             L2Cache& l2, const Request& request) {
+  if (request.attributes)
+    return std::make_unique<EventSimulator<AttributingObserver>>(program, blocks, l2, request);
+  return std::make_unique<EventSimulator<NoObserver>>(program, blocks, l2, request);
 }
 
 }  // namespace piton::simulate

@@ -18,14 +18,17 @@
 
 namespace piton::simulate {
 
-// Shares of the time that the cores of one kind had a block.
+struct Attribution;
+
+// Shares of the time that the cores of one kind had a block. They add up to 1.
 struct PipeUse {
   double busy = 0;
   std::map<std::string, double> waits;  // by what the pipe waited for
 };
 
 struct Timing {
-  double cycles = 0;  // with the launch's own cost
+  double cycles = 0;        // with the launch's own cost
+  double block_cycles = 0;  // summed over the blocks
   int64_t blocks = 0;
   int cores = 0;
   int64_t gm_read_bytes = 0;
@@ -36,7 +39,11 @@ struct Timing {
   MemoryTraffic traffic;
   std::map<std::string, PipeUse> pipes;
   std::set<std::string> uncalibrated;
+  std::shared_ptr<const Attribution> attribution;  // if the request was for one
 };
+
+// The name of what a pipe waits for.
+std::string cause_name(const Chip& chip, int cause);
 
 class Simulator : public program::TraceSink {
  public:

@@ -1,0 +1,49 @@
+// For a what-if: the footprint that a transfer would have if GM held its tile as one aligned run.
+// Each distinct tile gets a place of its own, so a tile that is read again is still found in L2.
+#pragma once
+
+#include <array>
+#include <unordered_map>
+
+#include "base/shape.h"
+#include "program/trace.h"
+#include "simulate/l2_cache.h"
+
+namespace piton::simulate {
+
+class CompactTiles {
+ public:
+  CompactTiles(L2Cache& l2, int64_t request_bytes, bool start_in_l2)
+      : l2_(l2), request_bytes_(request_bytes), start_in_l2_(start_in_l2) {}
+
+  // The result holds until the next call.
+  program::Footprint compact(const program::Footprint& footprint) {
+    const int64_t bytes = footprint.asked_bytes();
+    if (bytes == 0 || footprint.pieces().empty()) return footprint;
+    auto key = static_cast<uint64_t>(bytes);
+    for (const program::Word piece : footprint.pieces()) key = key * kMixer + piece;
+    const auto [place, is_new] = places_.try_emplace(key, next_);
+    if (is_new) {
+      L2Cache::Traffic ignored;
+      if (start_in_l2_) l2_.touch(next_, bytes, false, ignored);
+      next_ += round_up(bytes, request_bytes_);
+    }
+    words_[program::Footprint::kAskedBytes] = words_[program::Footprint::kRowBytes] = bytes;
+    words_[program::Footprint::kPieces] = 1;
+    words_.back() = place->second;
+    return program::Footprint(words_.data());
+  }
+
+ private:
+  static constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  static constexpr int64_t kAboveAllTensors = int64_t{1} << 38;
+
+  L2Cache& l2_;
+  int64_t request_bytes_;
+  bool start_in_l2_;
+  int64_t next_ = kAboveAllTensors;
+  std::unordered_map<uint64_t, int64_t> places_;
+  std::array<program::Word, program::Footprint::kHeaderWords + 1> words_{};
+};
+
+}  // namespace piton::simulate

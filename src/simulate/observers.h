@@ -1,0 +1,144 @@
+// The simulator tells an observer what each core does. It is compiled once for each of the two
+// here, so a plain simulation pays nothing for the other's detail.
+#pragma once
+
+#include <memory>
+
+#include "simulate/attribution.h"
+#include "simulate/memory_system.h"
+#include "simulate/path_tree.h"
+#include "simulate/request.h"
+#include "simulate/timed_program.h"
+
+namespace piton::simulate {
+
+// What a wait is put down to.
+struct Blame {
+  int cause = 0;
+  int step = 0;
+  int setter = 0;
+};
+
+class NoObserver {
+ public:
+  struct Moment {
+    double at = 0;
+  };
+
+  struct Core {
+    static void enter(int /*step*/) {}
+    static Blame blame(int cause, int /*setter*/ = 0) { return {cause}; }
+    static Blame blame_scalar(int cause, double /*since*/) { return {cause}; }
+    static Moment reach(Moment /*from*/, double at, Phase /*phase*/) { return {at}; }
+    static void busy(Pipe /*pipe*/, double /*begin*/, double /*end*/, Phase /*phase*/) {}
+    static void waited(Pipe /*pipe*/, double /*begin*/, double /*end*/, Blame /*blame*/) {}
+    static void moved(const program::Footprint& /*footprint*/, const MemoryTraffic& /*before*/,
+                      const MemoryTraffic& /*after*/) {}
+    static void ran_block(double /*start*/, double /*end*/) {}
+  };
+
+  static constexpr bool kKeepsPaths = false;
+
+  NoObserver(const TimedProgram& /*timed*/, size_t /*cores*/, const Request& /*request*/) {}
+  static Core watch(const TimedCore& /*code*/, int /*slot*/, int /*instance*/) { return {}; }
+  static Moment dispatched(Moment /*from*/, double at) { return {at}; }
+  static std::shared_ptr<const Attribution> finish(Moment /*last*/) { return nullptr; }
+};
+
+class AttributingObserver {
+ public:
+  struct Moment {
+    double at = 0;
+    PathTree::Path path = 0;
+  };
+
+  class Core {
+   public:
+    Core(AttributingObserver& all, CoreAttribution& own)
+        : paths_(&all.paths),
+          own_(&own),
+          waits_(all.result_->waits[own.kind].data()),
+          first_tag_(all.first_tags_[own.kind]),
+          request_bytes_(all.request_bytes_),
+          events_left_(all.most_events_) {}
+
+    void enter(int step) { ++own_->steps[step_ = step].runs; }
+    Blame blame(int cause, int setter = 0) const { return {cause, step_, setter}; }
+    // A wait for Scalar is put down to a long step, if Scalar has had one since.
+    Blame blame_scalar(int cause, double since) const {
+      return {cause, long_step_end_ > since ? long_step_ : step_};
+    }
+
+    Moment reach(Moment from, double at, Phase phase) const {
+      if (at <= from.at) return from;
+      const auto tag = static_cast<uint32_t>(first_tag_ + step_ * kPhases + index_of(phase));
+      return {at, paths_->extend(from.path, tag, at - from.at)};
+    }
+
+    void busy(Pipe pipe, double begin, double end, Phase phase) {
+      own_->steps[step_].busy[index_of(phase)] += end - begin;
+      if (pipe == Pipe::Scalar && end - begin > kLongCycles) {
+        long_step_ = step_;
+        long_step_end_ = end;
+      }
+      log({begin, end, step_, pipe, phase, Event::kBusy, 0});
+    }
+
+    void waited(Pipe pipe, double begin, double end, Blame blame) {
+      if (end <= begin) return;
+      waits_[blame.step][index_of(pipe)][blame.cause] += end - begin;
+      if (pipe == Pipe::Scalar) own_->scalar_waits[blame.cause] += end - begin;
+      log({begin, end, blame.step, pipe, Phase::Work, static_cast<int8_t>(blame.cause),
+           static_cast<int8_t>(blame.setter)});
+    }
+
+    void moved(const program::Footprint& footprint, const MemoryTraffic& before,
+               const MemoryTraffic& after);
+    void ran_block(double start, double end);
+
+   private:
+    static constexpr double kLongCycles = 100;
+
+    void log(const Event& event) {
+      if (events_left_-- > 0) return own_->events.push_back(event);
+      own_->has_all_events = false;
+    }
+
+    PathTree* paths_;
+    CoreAttribution* own_;
+    Attribution::Waits* waits_;
+    size_t first_tag_;
+    int64_t request_bytes_;
+    int64_t events_left_;
+    int step_ = 0;
+    int long_step_ = 0;
+    double long_step_end_ = 0;
+  };
+
+  static constexpr bool kKeepsPaths = true;
+
+  // `watch` may then be called for so many cores.
+  AttributingObserver(const TimedProgram& timed, size_t cores, const Request& request);
+  Core watch(const TimedCore& code, int slot, int instance);
+  Moment dispatched(Moment from, double at) {
+    return {at, paths.extend(from.path, kDispatchTag, at - from.at)};
+  }
+  std::shared_ptr<const Attribution> finish(Moment last);
+
+  PathTree paths;
+
+ private:
+  static constexpr uint32_t kDispatchTag = 0;
+
+  std::shared_ptr<Attribution> result_ = std::make_shared<Attribution>();
+  std::array<size_t, kKinds> first_tags_{};
+  int64_t request_bytes_;
+  int64_t most_events_;
+};
+
+template <class Moment>
+Moment later(Moment a, Moment b) {
+  return a.at < b.at ? b : a;
+}
+
+}  // namespace piton::simulate
