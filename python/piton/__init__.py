@@ -19,6 +19,7 @@ from piton.errors import (
     PartialTimeWarning,
     RaceError,
     StrayLoadWarning,
+    UndefinedValueError,
     UnsupportedError,
 )
 from piton.profiles import Launch, Profile
@@ -40,6 +41,7 @@ __all__ = [
     "Profile",
     "RaceError",
     "StrayLoadWarning",
+    "UndefinedValueError",
     "UnsupportedError",
     "install",
     "profile",

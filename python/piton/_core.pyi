@@ -68,11 +68,39 @@ class Uses:
     steers: set[int]
     reports: bool
 
+class WrittenBytes:
+    is_complete: bool
+    def __init__(self, address: int, nbytes: int, /) -> None: ...
+    def mark_view(
+        self, address: int, nbytes: int, shape: Sequence[int], strides: Sequence[int], /
+    ) -> None: ...
+
+class CheckedKernel:
+    binary: Kernel
+
+class Checker:
+    def __init__(
+        self,
+        kernel: CheckedKernel,
+        spans: dict[int, tuple[int, int]],
+        uninitialised: list[WrittenBytes],
+        /,
+    ) -> None: ...
+    def raise_finding(self) -> None: ...
+
 class Device:
     def attach(self, address: int, nbytes: int) -> None: ...
     def detach(self, address: int) -> None: ...
     def flush_l2(self) -> None: ...
-    def run(self, kernel: Kernel, grid: _Grid, args: Sequence[Any], threads: int, /) -> Remarks: ...
+    def run(
+        self,
+        kernel: Kernel,
+        grid: _Grid,
+        args: Sequence[Any],
+        threads: int,
+        watcher: Checker | None = None,
+        /,
+    ) -> Remarks: ...
     def simulate(
         self,
         kernel: Kernel,
@@ -92,5 +120,8 @@ def dump_after(function: Function, chip: Chip, options: Options, name: str) -> s
 def compile(
     function: Function, chip: Chip, options: Options, simd: str | None = None
 ) -> Kernel: ...
+def compile_checked(
+    function: Function, chip: Chip, options: Options, unwritten: set[int], /
+) -> CheckedKernel: ...
 def simd_levels() -> list[str]: ...
 def math_ops() -> dict[str, int]: ...

@@ -37,7 +37,11 @@ class InvalidInputError(Error, ValueError):
 
 
 class MemoryFault(Error):  # noqa: N818
-    """A kernel wrote outside its tensor, or indexed outside a tile."""
+    """A kernel wrote outside its tensor, or indexed outside a tile. `--check` adds loads."""
+
+
+class UndefinedValueError(MemoryFault):
+    """A result depends on masked-off lanes with no `other`, or on memory never written."""
 
 
 class RaceError(Error):

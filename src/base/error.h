@@ -17,6 +17,8 @@ enum class Fault {
   Unsupported,  // Piton or the chip lacks the op, dtype or option
   Capacity,     // an on-chip memory overflows
   Memory,       // an access outside a tensor or a tile
+  Race,         // between programs
+  Undefined,    // a result depends on a value that nothing defined
   Deadlock,
   Assertion,  // the kernel's own assertion failed
   Limit,

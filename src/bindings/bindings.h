@@ -20,6 +20,7 @@ namespace nb = nanobind;
 void bind_errors();
 void bind_compiler(nb::module_& module);
 void bind_timing(nb::module_& module);
+void bind_check(nb::module_& module);
 void bind_device(nb::module_& module);
 
 }  // namespace piton::bindings

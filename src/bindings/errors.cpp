@@ -10,6 +10,8 @@ const char* class_name(Fault fault) {
     case Fault::Unsupported: return "UnsupportedError";
     case Fault::Capacity: return "CapacityError";
     case Fault::Memory: return "MemoryFault";
+    case Fault::Race: return "RaceError";
+    case Fault::Undefined: return "UndefinedValueError";
     case Fault::Deadlock: return "DeadlockError";
     case Fault::Assertion: return "KernelAssertionError";
     case Fault::Limit: return "LimitError";

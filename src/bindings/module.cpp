@@ -6,5 +6,6 @@ NB_MODULE(_core, module) {
   piton::bindings::bind_errors();
   piton::bindings::bind_compiler(module);
   piton::bindings::bind_timing(module);
+  piton::bindings::bind_check(module);
   piton::bindings::bind_device(module);
 }

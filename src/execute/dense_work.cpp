@@ -211,6 +211,17 @@ class Decoder {
     };
   }
 
+  TileWork watch() const {
+    std::vector<Place> places;
+    for (const Operand& in : instr_.ins) places.push_back(place(in));
+    return [out = out_, places, instr = &instr_](Machine& machine) {
+      ensure(machine.launch->watcher != nullptr, "a watcher for a checked kernel", instr->loc);
+      std::vector<const std::byte*> ins;
+      for (const Place& in : places) ins.push_back(machine.at(in));
+      machine.launch->watcher->watch(machine, *instr, machine.at(out), ins);
+    };
+  }
+
   TileWork check() const {
     return
         [in = in_, instr = &instr_, length = element_count(instr_.ins[0].shape)](Machine& machine) {
@@ -249,6 +260,7 @@ TileWork decode_dense(Layout& layout, const Instr& instr) {
     case Op::Histogram: return decoder.histogram();
     case Op::Mmad: return decoder.mmad();
     case Op::Print: return decoder.print();
+    case Op::Watch: return decoder.watch();
     case Op::Assert: return decoder.check();
     default: fail(Fault::Internal, instr.loc, "the executor does not know ", name(instr.op));
   }

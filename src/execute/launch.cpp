@@ -79,6 +79,8 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   state.registers[kNumPrograms + launch.grid.size()] = blocks;
   bind_arguments(state, launch, memory);
   if (executable.has_unknown_origin) state.storages = memory.all();
+  state.watcher = launch.watcher;
+  if (state.watcher != nullptr) state.watcher->begin(state, blocks);
 
   // As on the chip, each block of the grid has a workspace of its own.
   constexpr int64_t kLine = 512;

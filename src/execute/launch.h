@@ -16,6 +16,7 @@ struct Launch {
   program::TraceSink* sink = nullptr;
   // Called on the calling thread every few milliseconds; it may throw to stop the launch.
   std::function<void()> check_interrupt = {};
+  Watcher* watcher = nullptr;
 };
 
 struct LaunchResult {

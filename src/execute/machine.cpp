@@ -81,8 +81,9 @@ void Machine::start(int64_t number) {
   registers_[kProgramId + 3] = number;
 }
 
-std::string Machine::program_id() const {
-  return cat('(', join(std::span(&registers_[kProgramId], 3), ", "), ')');
+std::string program_id(const Grid& grid, int64_t block) {
+  return cat('(', block / (grid[1] * grid[2]), ", ", block / grid[2] % grid[1], ", ",
+             block % grid[2], ')');
 }
 
 void Machine::outside_tile(const Place& place) const {

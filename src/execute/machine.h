@@ -13,14 +13,16 @@
 
 #include "execute/global_memory.h"
 #include "execute/simd/kernels.h"
+#include "execute/watcher.h"
 #include "program/program.h"
 #include "program/trace.h"
 
 namespace piton::execute {
 
-class Machine;
-
 using Grid = std::array<int64_t, 3>;
+
+// "(x, y, z)" for a block that runs one program.
+std::string program_id(const Grid& grid, int64_t block);
 
 // An operand, resolved as far as it can be before a block runs.
 struct Place {
@@ -84,6 +86,7 @@ struct LaunchState {
   int64_t workspace = 0;           // the device address of block 0's
   int64_t workspace_bytes = 0;
   bool traces = false;
+  Watcher* watcher = nullptr;
 
   std::mutex mutex;
   std::optional<StrayLoad> stray_load;
@@ -150,7 +153,7 @@ class Machine {
     return launch->workspace + block * launch->workspace_bytes + (host - workspace_);
   }
   // "(x, y, z)": the program that the block runs, or its first.
-  std::string program_id() const;
+  std::string program_id() const { return execute::program_id(launch->grid, block); }
   Loc loc() const { return image_->actions[pc_].loc; }
   int pc() const { return pc_; }
 

@@ -7,6 +7,10 @@
 
 namespace piton::execute {
 
+inline std::byte* host_pointer(int64_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Calls `visit` with a value of the unsigned type of this many bytes.
 template <class Visit>
 void with_size(int64_t bytes, const Visit& visit) {

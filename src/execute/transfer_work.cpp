@@ -72,10 +72,6 @@ struct Plan {
   bool moves = true;
 };
 
-std::byte* host_pointer(int64_t address) {
-  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 // One execution of a transfer.
 class Mover {
  public:
@@ -88,6 +84,7 @@ class Mover {
         mask_(plan.has_mask ? machine.at(plan.mask) : nullptr),
         first_{machine.reg(plan.base_reg)} {
     if (instr_.gm.origin != kNone) storage_ = &launch_.arguments[instr_.gm.origin];
+    if (launch_.watcher != nullptr) watch_ = launch_.watcher->open(machine, instr_);
     resolve_box();
   }
 
@@ -180,12 +177,12 @@ class Mover {
   void move_piece(const Offsets& at) {
     const Level along = levels_[depth_ - 1];
     const bool is_whole = !is_wild_ && is_inside(at.plus({low_}).gm, high_ - low_ + plan_.size);
-    const bool moves_all = is_whole && (mask_ == nullptr || instr_.op == Op::Load);
+    const bool moves_all = is_whole && (mask_ == nullptr || (instr_.op == Op::Load && !watch_));
     const bool is_contiguous =
         along.extent > 1 && along.step.gm == plan_.size && along.step.tile == plan_.size;
     if (!plan_.moves && is_whole) {
       // There is nothing to move, and no lane can fault.
-    } else if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic) {
+    } else if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic && !watch_) {
       move_rows(at, depth_ == 2 ? levels_[0] : Level{1, {}}, along.extent * plan_.size);
     } else if (moves_all) {
       for_each_row(0, at, [&](const Offsets& row) { move_line(row, along.step, along.extent); });
@@ -226,6 +223,7 @@ class Mover {
   void move_line(const Offsets& at, const Offsets& step, int64_t count) {
     if (!plan_.moves) return;
     const int64_t size = plan_.size;
+    if (watch_) watch_->before({at.gm, step.gm, count, tile_ + at.tile, step.tile});
     if (instr_.op == Op::Load)
       return copy_line(tile_ + at.tile, step.tile, host_pointer(at.gm), step.gm, count, size);
     if (instr_.op == Op::Store) {
@@ -347,6 +345,7 @@ class Mover {
   std::byte* tile_;
   const std::byte* mask_;
   const Storage* storage_ = nullptr;
+  std::unique_ptr<TransferWatch> watch_;
 
   Offsets first_;
   // Only the first `depth_` and `irregular_count_` entries are set: clearing the rest shows in

@@ -33,7 +33,7 @@
   X(Histogram,   "histogram",    Pure,   2, "")     /* values, [mask] */                          \
   X(Dot,         "dot",          Pure,   3, "i")    /* a, b, [accumulator] {hf32} */              \
   X(Move,        "move",         Pure,   1, "i")    /* to another memory {relu} */                \
-  X(Load,        "load",         Reads,  3, "i")    /* addresses, [mask], [other] {volatile} */   \
+  X(Load,        "load",         Reads,  3, "ii")   /* addresses, [mask], [other]; see below */   \
   X(Store,       "store",        Writes, 3, "")     /* addresses, [mask], value */                \
   X(Atomic,      "atomic",       Writes, 4, "mi")   /* ..., [expected] {combiner, AtomicKind} */  \
   X(DmaLoad,     "dma_load",     Reads, -1, "ii")   /* see ir/dma.h {volatile, only for merge} */ \
@@ -46,8 +46,10 @@
   X(SetFlag,     "set_flag",     Writes, 0, "iii")  /* {from the Cube core, id, Pipe} */          \
   X(WaitFlag,    "wait_flag",    Writes, 0, "iii")                                                \
   X(Print,       "print",        Writes, 1, "ii")   /* [value] {signed, hex} "prefix" */          \
+  X(Watch,       "watch",        Writes,-1, "i")    /* [tiles] for the checker {its site} */      \
   X(Assert,      "assert",       Writes, 1, "")     /* condition "message" */
 // clang-format on
+// A load's attributes: whether it is volatile, and whether `other` is the toolchain's own choice.
 
 namespace piton::ir {
 

@@ -24,7 +24,9 @@ ValueMap<int> pointer_origins(const Function& function) {
     for (size_t i = 0; i < op.results.size(); ++i) {
       Values sources;
       if (!op.regions.empty()) sources = op.incoming(i);
-      if (op.is(MathOp::Offset)) sources = {op.operands[0]};
+      if (op.is(MathOp::Offset) || op.opcode == Opcode::Broadcast || op.opcode == Opcode::Reshape ||
+          op.opcode == Opcode::Transpose)
+        sources = {op.operands[0]};
       if (op.is(MathOp::Select)) sources = {op.operands[1], op.operands[2]};
       if (sources.empty()) meet(op.results[i], kUnknownOrigin);
       for (const Value from : sources) meet(op.results[i], origins[from]);

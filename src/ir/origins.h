@@ -6,7 +6,7 @@ namespace piton::ir {
 
 inline constexpr int kUnknownOrigin = -1;
 
-// For each scalar address, the index of the pointer parameter that it derives from.
+// For each address or tile of addresses, the index of the pointer parameter that it derives from.
 ValueMap<int> pointer_origins(const Function& function);
 
 inline bool may_alias(int origin, int other) {

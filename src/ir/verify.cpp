@@ -291,6 +291,7 @@ class Verifier {
       case WaitFlag:
         return require(op.results.empty() && op.attrs[2] >= 0 && op.attrs[2] < std::ssize(kPipes),
                        "names no pipe");
+      case Watch: return require(op.results.size() <= 1 && !operand(0).is_scalar(), "takes tiles");
       case Assert:
         require(operand(0).dtype == DType::Bool, "needs an i1 condition");
         [[fallthrough]];

@@ -44,6 +44,7 @@
   X(Loop,      "loop")       /* runs at least once {iterations are independent in GM} */           \
   X(EndLoop,   "end_loop")   /* <- whether to run again */                                         \
   X(Print,     "print")      /* <- [value] {signed, hex} */                                        \
+  X(Watch,     "watch")      /* [view] <- views, for the launch's watcher {its site} */            \
   X(Assert,    "assert")     /* <- condition */
 // clang-format on
 

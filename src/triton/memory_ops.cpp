@@ -113,12 +113,13 @@ void load(Importer& in, const Operation& op) {
   Lanes lanes{in.operand(op, 0), optional_operand(in, op, 1)};
   Value other = optional_operand(in, op, 2);
   if (through_window(in, op)) lanes = expand(in.b, window_of(in, op), op.integers("boundaryCheck"));
+  const bool is_implicit = !other && !op.has("padding");
   if (!other) other = padding(in.b, type.dtype, pads_with_nan(in.b, op));
   const ir::Function& function = in.b.function();
   if (!lanes.mask || function.def(function.unbroadcast(other), Opcode::Undef) != nullptr)
     other = {};
   in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type,
-                          {op.integer("isVolatile")}));
+                          {op.integer("isVolatile"), is_implicit ? 1 : 0}));
 }
 
 void store(Importer& in, const Operation& op) {
@@ -131,7 +132,7 @@ void load_described(Importer& in, const Operation& op) {
   const ir::Type type = in.result_type(op);
   const Lanes lanes = expand_descriptor(in, op, 1);
   const Value other = padding(in.b, type.dtype, in.parts(op, 0).at(1));
-  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, {0}));
+  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, {0, 0}));
 }
 
 void store_described(Importer& in, const Operation& op) {

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from piton.errors import UnsupportedError
-from piton.npu import accounting, generator, storage, torch_private, widening
+from piton.npu import accounting, generator, storage, torch_private, uninitialised, widening
 from piton.npu.storage import CPU, NPU
 
 # Arguments that may stay on the CPU, whatever their rank.
@@ -168,6 +168,8 @@ class HostKernel:
             return host_result
 
         operands.follow_resizes()
+        for tensor, _ in operands.written:
+            uninitialised.note_written(tensor)
         if self._writes_lists:  # torch leaves this to the kernel when the operand is a list.
             torch.autograd.graph.increment_version([tensor for tensor, _ in operands.written])
         touched = [view for _, view in operands.written]

@@ -11,6 +11,7 @@ import torch
 from piton.errors import UnsupportedError
 from piton.npu import accounting, storage, torch_private
 from piton.npu.storage import CPU, adopt, host_view, on_npu
+from piton.npu.uninitialised import note_empty, note_written
 
 _METADATA_ONLY = (
     "_reshape_alias",
@@ -40,12 +41,16 @@ def _empty(size: Sequence[int], **options: Any) -> torch.Tensor:
     dtype = options.get("dtype") or torch.get_default_dtype()
     storage.require_capacity(math.prod(size) * dtype.itemsize)
     memory_format = options.get("memory_format")
-    return adopt(torch.empty(size, dtype=dtype, device=CPU, memory_format=memory_format))
+    return note_empty(
+        adopt(torch.empty(size, dtype=dtype, device=CPU, memory_format=memory_format))
+    )
 
 
 def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> torch.Tensor:
     _check_options(options)
-    return adopt(torch.empty_strided(size, stride, dtype=options.get("dtype"), device=CPU))
+    return note_empty(
+        adopt(torch.empty_strided(size, stride, dtype=options.get("dtype"), device=CPU))
+    )
 
 
 def _zeros(size: Sequence[int], **options: Any) -> torch.Tensor:
@@ -81,6 +86,7 @@ def _readable(tensor: Any) -> Any:
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
     _readable(target).copy_(_readable(source))
+    note_written(target)
     if isinstance(source, torch.Tensor) and on_npu(source) and on_npu(target):
         accounting.report("aten::copy_", (source, target))
     return target

@@ -73,19 +73,24 @@ class Arguments:
         return described
 
 
+def span_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of a tensor's first element, and the address after its last."""
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + length
+
+
 def overlapping(args: Sequence[Any]) -> dict[int, int]:
     """For each tensor that overlaps an earlier one, the index of the first of their group."""
-    spans = []
-    for index, arg in enumerate(args):
-        if isinstance(arg, torch.Tensor) and arg.numel() > 0:
-            last = sum(
-                (extent - 1) * step for extent, step in zip(arg.shape, arg.stride(), strict=True)
-            )
-            spans.append((arg.data_ptr(), arg.data_ptr() + last * arg.element_size(), index))
+    spans = [
+        (*span_of(arg), index)
+        for index, arg in enumerate(args)
+        if isinstance(arg, torch.Tensor) and arg.numel() > 0
+    ]
     groups: list[list[int]] = []
     reached = -1
     for begin, end, index in sorted(spans):
-        if begin > reached:
+        if begin >= reached:
             groups.append([])
         groups[-1].append(index)
         reached = max(reached, end)

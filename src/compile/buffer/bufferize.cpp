@@ -327,6 +327,7 @@ class Bufferizer {
   Operand lower_dense(Op kind, const ir::Op& op) {
     Operands ins;
     for (const Value operand : op.operands) ins.push_back(dense(operand));
+    if (op.results.empty()) return out_.emit(kind, {}, ins, op.attrs).out;
     Operand result = storage_for(op.result());
     const bool combines = ir::attr_kind(op.opcode, 0) == 'm';
     Instr& instr =
@@ -387,6 +388,7 @@ class Bufferizer {
       case Sort: return lower_dense(Op::Sort, op);
       case Gather: return lower_dense(Op::Gather, op);
       case Histogram: return lower_dense(Op::Histogram, op);
+      case Watch: return lower_dense(Op::Watch, op);
       case Dot: return lower_dot(op);
       case Move: {
         if (inserted_.contains(op.result())) return {};

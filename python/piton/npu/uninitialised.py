@@ -1,0 +1,51 @@
+"""Under `--check`: which bytes of the storages from `torch.empty` have been written since."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+
+
+class Record(Protocol):
+    @property
+    def is_complete(self) -> bool: ...
+
+    def mark_view(
+        self, address: int, nbytes: int, shape: Sequence[int], strides: Sequence[int], /
+    ) -> None: ...
+
+
+new_record: Callable[[int, int], Record] | None = None  # from an address and a length
+_records: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def note_empty(tensor: torch.Tensor) -> torch.Tensor:
+    if new_record is not None and (storage := tensor.untyped_storage()).nbytes():
+        vars(storage)["written"] = record = new_record(storage.data_ptr(), storage.nbytes())
+        _records.add(record)
+    return tensor
+
+
+def note_written(tensor: torch.Tensor) -> None:
+    if _records and (record := _record_of(tensor)) is not None:
+        size = tensor.element_size()
+        record.mark_view(
+            tensor.data_ptr(), size, tensor.shape, [stride * size for stride in tensor.stride()]
+        )
+
+
+def _record_of(tensor: torch.Tensor) -> Record | None:
+    record: Record | None = vars(tensor.untyped_storage()).get("written")
+    return None if record is None or record.is_complete else record
+
+
+def has_gaps(tensor: torch.Tensor) -> bool:
+    return _record_of(tensor) is not None
+
+
+def with_gaps() -> list[Any]:
+    _records.difference_update([record for record in _records if record.is_complete])
+    return list(_records)

@@ -1,0 +1,75 @@
+// An id for each cell of a tensor, all 0 at first. Tiles cover long runs of cells, so a page keeps
+// one id for all its cells until they differ.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "execute/machine.h"
+
+namespace piton::check {
+
+class Plane {
+ public:
+  using Id = uint32_t;
+  static constexpr Id kMaxId = (Id{1} << 31) - 1;
+
+  explicit Plane(int64_t cells) : cells_(cells) {}
+
+  // Gives each run of equal ids in a range the id that `change(id, first, count)` returns.
+  template <class Change>
+  void update(int64_t first, int64_t count, const Change& change) {
+    if (pages_ == nullptr) {
+      pages_ = reinterpret_cast<Id*>(arena_.reserve(ceil_div(cells_, kPage) * int64_t{sizeof(Id)}));
+    }
+    for (const int64_t end = first + count; first < end;) {
+      const int64_t low = first & (kPage - 1);
+      const int64_t high = std::min(kPage, low + end - first);
+      update_page(first - low, low, high, change);
+      first += high - low;
+    }
+  }
+
+  // Calls `see(id, first, count)` for each run of equal ids other than 0.
+  template <class See>
+  void visit(int64_t first, int64_t count, const See& see) {
+    if (pages_ == nullptr) return;
+    update(first, count, [&](Id id, int64_t from, int64_t length) {
+      if (id != 0) see(id, from, length);
+      return id;
+    });
+  }
+
+ private:
+  static constexpr int64_t kPage = 64;
+  static constexpr Id kSplit = kMaxId + 1;  // the rest of the entry is an index into `split_`
+
+  template <class Change>
+  void update_page(int64_t base, int64_t low, int64_t high, const Change& change) {
+    Id& entry = pages_[base / kPage];
+    if (entry < kSplit) {
+      const Id id = change(entry, base + low, high - low);
+      if (id == entry) return;
+      if (high - low == kPage) return void(entry = id);
+      auto& cells = split_.emplace_back();
+      cells.fill(entry);
+      std::fill(cells.begin() + low, cells.begin() + high, id);
+      entry = kSplit + static_cast<Id>(split_.size() - 1);
+      return;
+    }
+    auto& cells = split_[entry - kSplit];
+    for (int64_t stop = low + 1; low < high; low = stop++) {
+      while (stop < high && cells[stop] == cells[low]) ++stop;
+      const Id id = change(cells[low], base + low, stop - low);
+      if (id != cells[low]) std::fill(cells.begin() + low, cells.begin() + stop, id);
+    }
+  }
+
+  int64_t cells_;
+  execute::Arena arena_;
+  Id* pages_ = nullptr;
+  std::vector<std::array<Id, kPage>> split_;
+};
+
+}  // namespace piton::check

@@ -1,0 +1,292 @@
+#include "check/track_undefined.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "ir/origins.h"
+#include "ir/rewriter.h"
+
+namespace piton::check {
+namespace {
+
+using namespace ir;
+
+// One lane of a tile, computed from scalars, so that a report keeps no tile of addresses alive.
+Value lane_of(Builder& b, Value tile, Values position, int& budget) {
+  const Shape& shape = b.type(tile).shape;
+  if (shape.empty()) return tile;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) position[axis] = b.i32(0);
+  }
+  const Op* op = b.function().def(tile);
+  if (op == nullptr || --budget < 0) return b.extract(tile, position);
+  if (op->opcode == Opcode::Iota) return position[0];
+  if (op->opcode == Opcode::Broadcast) return lane_of(b, op->operands[0], position, budget);
+  if (op->opcode == Opcode::Reshape) {
+    const Shape& from = b.type(op->operands[0]).shape;
+    if (without_units(from) == without_units(shape))
+      return lane_of(b, op->operands[0], across_units(position, shape, from, b.i32(0)), budget);
+  }
+  if (op->opcode != Opcode::Math) return b.extract(tile, position);
+  Values lanes;
+  for (const Value operand : op->operands) lanes.push_back(lane_of(b, operand, position, budget));
+  return b.emit(Opcode::Math, lanes, {b.type(tile).dtype}, op->attrs);
+}
+
+// An absent shadow stands for a value that is defined throughout.
+class Tracker : public Rewriter {
+ public:
+  Tracker(const Function& function, const std::set<int>& unwritten)
+      : Rewriter(function),
+        unwritten_(unwritten),
+        origins_(pointer_origins(function)),
+        suspect_(function),
+        shadows_(function) {
+    find_suspects();
+    int64_t count = 0;
+    walk(source.body, [&](const Op& op) {
+      count += static_cast<int>(masks_lanes(op)) + static_cast<int>(may_read_unwritten(op));
+    });
+    dtype_ = count <= INT8_MAX ? DType::I8 : DType::I32;
+  }
+
+  std::vector<Site> sources;
+  std::vector<Site> sinks;
+
+ private:
+  static bool masks_lanes(const Op& op) {
+    return op.opcode == Opcode::Load && op.operands[1] && (!op.operands[2] || op.attrs[1] != 0);
+  }
+
+  int origin_of(const Op& op) const { return std::max(origins_[op.operands[0]], kUnknownOrigin); }
+
+  // A volatile load waits for what another program has yet to write.
+  bool may_read_unwritten(const Op& op) const {
+    return op.opcode == Opcode::Load && op.attrs[0] == 0 && unwritten_.contains(origin_of(op));
+  }
+
+  void find_suspects() {
+    bool changed = true;
+    const auto mark = [&](Value value, bool is_source, const Values& inputs) {
+      const auto is_suspect = [&](Value input) { return input && suspect_[input]; };
+      if (!suspect_[value] && (is_source || std::ranges::any_of(inputs, is_suspect)))
+        suspect_[value] = changed = true;
+    };
+    const auto visit = [&](const Op& op) {
+      for (size_t i = 0; i < op.results.size(); ++i) {
+        mark(op.results[i], masks_lanes(op) || may_read_unwritten(op),
+             op.regions.empty() ? op.operands : op.incoming(i));
+        if (op.is_loop()) mark(op.carried()[i], false, {op.results[i]});
+      }
+    };
+    while (std::exchange(changed, false)) walk(source.body, visit);
+  }
+
+  Value defined() { return b.constant(dtype_, 0); }
+  Value shadow(Value old) const { return old ? shadows_[old] : old; }
+  Value or_defined(Value maybe) { return maybe ? maybe : defined(); }
+  Value whole_shadow(Value old) {
+    return b.broadcast(or_defined(shadow(old)), source.type(old).shape);
+  }
+  Value worst(Value first, Value second) {
+    return first && second ? b.math(MathOp::Max, {first, second}) : first ? first : second;
+  }
+  Value choose(Value condition, Value taken, Value otherwise) {
+    if (!condition || (!taken && !otherwise)) return taken;
+    return b.math(MathOp::Select, {condition, or_defined(taken), or_defined(otherwise)});
+  }
+  Value worst_along(Value tile, size_t axis) {
+    if (!tile) return tile;
+    const Value stored = b.function().unbroadcast(tile);
+    Type type = b.type(stored);
+    if (type.is_scalar() || std::exchange(type.shape[axis], 1) == 1) return stored;
+    return b.emit(Opcode::Reduce, {stored}, type,
+                  {static_cast<int64_t>(MathOp::Max), static_cast<int64_t>(axis)});
+  }
+  Value flat(Value tile) { return b.reshape(tile, {element_count(b.type(tile).shape)}); }
+  Value worst_of_all(Value tile) {
+    return b.reshape(worst_along(flat(b.function().unbroadcast(tile)), 0), {});
+  }
+
+  Site site_of(Site::Kind kind, const Op& op) const {
+    if (kind == Site::Control) return {kind, op.loc, kUnknownOrigin, 1};
+    const Value moved = op.opcode == Opcode::Store ? op.operands[2] : op.result();
+    return {kind, op.loc, origin_of(op), byte_size(source.type(moved).dtype)};
+  }
+
+  Value address_of_worst(Value lanes, Value addresses) {
+    const Shape& shape = b.type(addresses).shape;
+    Value index =
+        b.first_element(b.emit(Opcode::ArgReduce, {flat(b.broadcast(lanes, shape))},
+                               {DType::I32, {1}}, {static_cast<int64_t>(MathOp::Max), 0}));
+    Values position(shape.size());
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      position[axis] = b.math(MathOp::RemS, {index, b.i32(shape[axis])});
+      index = b.math(MathOp::DivS, {index, b.i32(shape[axis])});
+    }
+    int budget = 64;
+    return lane_of(b, addresses, position, budget);
+  }
+
+  void forbid(Value lanes, Site::Kind kind, const Op& op) {
+    if (!lanes) return;
+    const Value number = worst_of_all(lanes);
+    b.branch(b.math(MathOp::Ne, {number, defined()}), [&](bool taken) {
+      if (!taken) return Values{};
+      const Value address =
+          kind == Site::Control ? b.i64(0) : address_of_worst(lanes, get(op.operands[0]));
+      b.emit({Opcode::Watch, {flat(number), flat(address)}, {std::ssize(sinks)}}, {});
+      sinks.push_back(site_of(kind, op));
+      return Values{};
+    });
+  }
+
+  void check_access(const Op& op) {
+    const Value mask = get(op.operands[1]);
+    forbid(shadow(op.operands[1]), Site::Mask, op);
+    forbid(choose(mask, shadow(op.operands[0]), {}), Site::Address, op);
+    if (op.opcode == Opcode::Load) return;
+    const bool stores = op.opcode == Opcode::Store;
+    const Value sent = worst(shadow(op.operands[2]), stores ? Value{} : shadow(op.operands[3]));
+    forbid(choose(mask, sent, {}), stores ? Site::StoredValue : Site::AtomicValue, op);
+  }
+
+  Value shadow_of_load(const Op& op) {
+    const Value mask = get(op.operands[1]);
+    const Shape& shape = source.type(op.result()).shape;
+    Value loaded;
+    if (may_read_unwritten(op)) {
+      sources.push_back(site_of(Site::UnwrittenMemory, op));
+      // The loaded tile is an operand only so that the Vector core asks after the load.
+      const Values operands{flat(get(op.operands[0])), mask ? flat(b.broadcast(mask, shape)) : mask,
+                            flat(get(op.result()))};
+      loaded = b.reshape(
+          b.emit(Opcode::Watch, operands, {dtype_, {element_count(shape)}}, {std::ssize(sources)}),
+          shape);
+    }
+    if (!masks_lanes(op)) return choose(mask, loaded, shadow(op.operands[2]));
+    sources.push_back(site_of(Site::MaskedLanes, op));
+    return choose(mask, loaded, b.constant(dtype_, std::ssize(sources)));
+  }
+
+  Value worst_operand(const Op& op, size_t first = 0) {
+    Value lanes;
+    for (size_t i = first; i < op.operands.size(); ++i)
+      lanes = worst(lanes, shadow(op.operands[i]));
+    return lanes;
+  }
+
+  Value shadow_of_math(const Op& op) {
+    const Values& in = op.operands;
+    if (op.is(MathOp::Select))
+      return worst(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
+    Value lanes = worst_operand(op);
+    // A defined 0 decides an integer `and` or product. No float does, since the other may be NaN.
+    const DType dtype = source.type(in[0]).dtype;
+    if (is_float(dtype) || !(op.is(MathOp::And) || op.is(MathOp::Mul) || op.is(MathOp::Or)))
+      return lanes;
+    const Value deciding = b.constant(dtype, op.is(MathOp::Or) ? -1 : 0);
+    for (const size_t side : {0, 1}) {
+      if (!shadow(in[1 - side])) continue;
+      Value decides = b.math(MathOp::Eq, {get(in[side]), deciding});
+      if (const Value own = shadow(in[side]))
+        decides = b.math(MathOp::And, {decides, b.math(MathOp::Eq, {own, defined()})});
+      lanes = choose(decides, {}, lanes);
+    }
+    return lanes;
+  }
+
+  // The same op, on the shadows of its first `tiles` operands.
+  Value rearranged(const Op& op, size_t tiles) {
+    Values operands = get_all(op.operands);
+    for (size_t i = 0; i < tiles; ++i) operands[i] = whole_shadow(op.operands[i]);
+    const Value moved = emit_like(op, operands, {dtype_, source.type(op.result()).shape});
+    return worst(moved, worst_operand(op, tiles));
+  }
+
+  Value shadow_of(const Op& op) {
+    using enum Opcode;
+    const Value first = shadow(op.operands[0]);
+    switch (op.opcode) {
+      case Load: return shadow_of_load(op);
+      case Atomic: return {};
+      case Math: return shadow_of_math(op);
+      case Bitcast: return first;
+      case Broadcast:
+      case Reshape:
+      case Transpose:
+      case Slice:
+      case Extract:
+      case Gather: return rearranged(op, 1);
+      case Insert: return rearranged(op, 2);
+      case Reduce:
+      case ArgReduce:
+      case Sort: return worst_along(first, op.attrs[1]);
+      case Scan:
+        return b.emit(Scan, {whole_shadow(op.operands[0])}, b.type(whole_shadow(op.operands[0])),
+                      {static_cast<int64_t>(MathOp::Max), op.attrs[1], op.attrs[2]});
+      case Histogram:
+        return worst_along(worst(choose(get(op.operands[1]), first, {}), shadow(op.operands[1])),
+                           0);
+      case Dot: {
+        const size_t last = source.type(op.result()).rank() - 1;
+        return worst(worst(worst_along(first, last), worst_along(shadow(op.operands[1]), last - 1)),
+                     shadow(op.operands[2]));
+      }
+      default: fail(Fault::Internal, op.loc, "the checker has no rule for ", info(op.opcode).name);
+    }
+  }
+
+  void rewrite_control(const Op& op) {
+    Value steering;
+    for (size_t i = 0; i < op.operands.size() - op.inits().size(); ++i)
+      steering = worst(steering, shadow(op.operands[i]));
+    forbid(steering, Site::Control, op);
+    const auto with_shadows = [&](const Values& old) {
+      Values values = get_all(old);
+      for (size_t i = 0; i < old.size(); ++i) {
+        if (suspect_[op.results[i]]) values.push_back(whole_shadow(old[i]));
+      }
+      return values;
+    };
+    const auto adopt = [&](const Values& old, const Values& values) {
+      map_all(old, values);
+      for (size_t i = 0, next = old.size(); i < old.size(); ++i) {
+        if (suspect_[op.results[i]]) shadows_[old[i]] = values[next++];
+      }
+    };
+    adopt(op.results,
+          rebuild(op, with_shadows(op.inits()), [&](const Block& old, const Values& carried) {
+            adopt(op.carried(), carried);
+            rewrite_ops(old);
+            forbid(shadow(old.condition), Site::Control, op);
+            return with_shadows(old.yields);
+          }));
+  }
+
+  void rewrite(const Op& op) override {
+    if (!op.regions.empty()) return rewrite_control(op);
+    if (op.opcode == Opcode::Load || op.opcode == Opcode::Store || op.opcode == Opcode::Atomic)
+      check_access(op);
+    copy(op);
+    if (op.results.empty() || !suspect_[op.result()]) return;
+    if (const Value lanes = shadow_of(op))
+      shadows_[op.result()] = b.broadcast(lanes, source.type(op.result()).shape);
+  }
+
+  const std::set<int>& unwritten_;
+  ValueMap<int> origins_;
+  ValueMap<bool> suspect_;
+  ValueMap<Value> shadows_;
+  DType dtype_ = DType::I8;
+};
+
+}  // namespace
+
+Tracked track_undefined(const Function& function, const std::set<int>& unwritten) {
+  Tracker tracker(function, unwritten);
+  return {tracker.run(), std::move(tracker.sources), std::move(tracker.sinks)};
+}
+
+}  // namespace piton::check

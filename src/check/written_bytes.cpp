@@ -1,0 +1,65 @@
+#include "check/written_bytes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace piton::check {
+namespace {
+
+constexpr int64_t kWordBits = 64;
+
+// Calls `visit(word, bits)` for the words that hold a range of bits.
+template <class Visit>
+void for_each_word(int64_t first, int64_t count, const Visit& visit) {
+  for (const int64_t end = first + count; first < end;) {
+    const int64_t low = first % kWordBits;
+    const int64_t taken = std::min(kWordBits - low, end - first);
+    visit(first / kWordBits, ~uint64_t{0} >> (kWordBits - taken) << low);
+    first += taken;
+  }
+}
+
+}  // namespace
+
+WrittenBytes::WrittenBytes(int64_t host, int64_t bytes)
+    : storage{host, bytes},
+      bits_(reinterpret_cast<uint64_t*>(arena_.reserve(round_up(bytes, kWordBits) / 8))),
+      unwritten_(bytes) {}
+
+void WrittenBytes::mark(int64_t address, int64_t bytes) {
+  ensure(storage.holds(address, bytes), "a write inside its storage");
+  int64_t fresh = 0;
+  for_each_word(address - storage.host, bytes, [&](int64_t word, uint64_t bits) {
+    const uint64_t added = bits & ~bits_[word];
+    fresh += added == ~uint64_t{0} ? kWordBits : std::popcount(added);
+    bits_[word] |= bits;
+  });
+  unwritten_.store(unwritten_ - fresh, std::memory_order_relaxed);
+}
+
+void WrittenBytes::mark_view(int64_t address, int64_t bytes, const Shape& shape,
+                             const Shape& strides) {
+  if (element_count(shape) == 0) return;
+  std::vector<std::pair<int64_t, int64_t>> axes;  // stride and extent
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (strides.at(axis) != 0 && shape[axis] > 1) axes.emplace_back(strides[axis], shape[axis]);
+  }
+  std::ranges::sort(axes, std::greater());
+  for (; !axes.empty() && axes.back().first == bytes; axes.pop_back()) bytes *= axes.back().second;
+  const auto mark_from = [&](const auto& self, size_t axis, int64_t at) -> void {
+    if (axis == axes.size()) return mark(at, bytes);
+    for (int64_t i = 0; i < axes[axis].second; ++i) self(self, axis + 1, at + i * axes[axis].first);
+  };
+  mark_from(mark_from, 0, address);
+}
+
+bool WrittenBytes::has(int64_t address, int64_t bytes) const {
+  uint64_t missing = 0;
+  for_each_word(address - storage.host, bytes,
+                [&](int64_t word, uint64_t bits) { missing |= bits & ~bits_[word]; });
+  return missing == 0;
+}
+
+}  // namespace piton::check

@@ -1,0 +1,53 @@
+// An observer that sees a launch's accesses as they happen, with their values. Several threads call
+// it at once, unless the launch runs in one fixed order.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "program/program.h"
+
+namespace piton::execute {
+
+class Machine;
+struct LaunchState;
+
+// Evenly spaced lanes of a transfer, all asked for and all inside one storage. Steps count bytes.
+struct Line {
+  int64_t address;
+  int64_t step;
+  int64_t count;
+  const std::byte* values;  // that a store sends
+  int64_t value_step;
+};
+
+// Lasts for one execution of a transfer.
+class TransferWatch {
+ public:
+  TransferWatch() = default;
+  TransferWatch(const TransferWatch&) = delete;
+  TransferWatch& operator=(const TransferWatch&) = delete;
+  virtual ~TransferWatch() = default;
+
+  virtual void before(const Line& line) = 0;
+};
+
+class Watcher {
+ public:
+  Watcher() = default;
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  virtual ~Watcher() = default;
+
+  // It may narrow the memory that each argument can reach.
+  virtual void begin(LaunchState& launch, int64_t blocks) = 0;
+  // Null for a transfer that is of no interest.
+  virtual std::unique_ptr<TransferWatch> open(const Machine& machine,
+                                              const program::Instr& transfer) = 0;
+  // Runs a `watch` instruction on its dense operands.
+  virtual void watch(const Machine& machine, const program::Instr& instr, std::byte* out,
+                     std::span<const std::byte* const> ins) = 0;
+};
+
+}  // namespace piton::execute
