@@ -42,6 +42,7 @@ class Launch(Mapping[str, Any]):
     findings: list[dict[str, Any]]
     l2: str
     autotune_trial: bool
+    origin: dict[str, Any] | None = None  # where in a model torch.compile found this work
 
     def __getitem__(self, field: str) -> Any:
         return vars(self)[field]
@@ -85,7 +86,7 @@ class Profile:
             known = [field.name for field in dataclasses.fields(Launch)]
             return cls(
                 saved["chip"],
-                [Launch(**{name: each[name] for name in known}) for each in saved["launches"]],
+                [Launch(**{n: each[n] for n in known if n in each}) for each in saved["launches"]],
                 Counter({each["op"]: each["calls"] for each in saved["not_modelled"]}),
             )
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from piton import _core
@@ -15,6 +16,9 @@ from piton.profiles import Launch, Profile
 
 if TYPE_CHECKING:
     from piton.runtime import Grid, Launchable
+
+# Set around a launch by a front end that knows which part of a model the launch stands for.
+ORIGIN: ContextVar[dict[str, Any] | None] = ContextVar("origin", default=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +88,7 @@ def describe(run: Simulated) -> Launch:
         findings=[],
         l2=run.l2,
         autotune_trial=run.in_trial,
+        origin=ORIGIN.get(),
     )
     launch.findings.extend(findings_of(launch, chip, timing.blocks, kernel.idle_options))
     return launch
