@@ -11,16 +11,25 @@ from piton.profiles import Profile
 DEFAULT_CHIP = "910B3"
 
 
-def install(chip: str | os.PathLike[str] = DEFAULT_CHIP, *, allow_overflow: bool = False) -> None:
+def install(
+    chip: str | os.PathLike[str] = DEFAULT_CHIP,
+    *,
+    allow_overflow: bool = False,
+    check: bool = False,
+) -> None:
     """Adds the `npu` device to PyTorch and sends Triton's kernels to a simulated `chip`.
 
     `chip` is a name that `piton chips` lists, or a chip file. With `allow_overflow`, a kernel that
-    overflows an on-chip memory warns and still gives its values. Call it again to change either.
+    overflows an on-chip memory warns and still gives its values. With `check`, a launch raises
+    on stray accesses, races and undefined values. Call it again to change any of these.
     """
-    from piton import chips, npu, runtime, triton
+    from piton import _core, chips, npu, runtime, triton
+    from piton.npu import uninitialised
 
     npu.install(runtime.start(chips.load(chip)))
     runtime.current().allows_overflow = allow_overflow
+    runtime.current().checks = check
+    uninitialised.new_record = _core.WrittenBytes if check else None
     triton.install()
 
 
