@@ -40,6 +40,9 @@ class Launchable(Protocol):
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]: ...
 
+    def run_checked(self, grid: Grid, args: Sequence[Any]) -> _core.Remarks:
+        """Computes the values under `--check`, and raises what that finds."""
+
     def variant(self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]) -> Launchable:
         """The same kernel, compiled for these arguments on `chip`, with some options changed."""
 
@@ -71,6 +74,7 @@ class Runtime:
         self.attach = self.device.attach
         self.detach = self.device.detach
         self.allows_overflow = False
+        self.checks = False
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
@@ -160,7 +164,12 @@ class Runtime:
         if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
             print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
         try:
-            if self._recordings or self._timers:
+            if self.checks and not self.in_trial:
+                # The checked program is another one, so the time comes from a run without values.
+                if self._recordings or self._timers:
+                    self._simulate(kernel, grid, args, _core.Leaves.time)
+                remarks = kernel.run_checked(grid, args)
+            elif self._recordings or self._timers:
                 remarks = self._simulate(kernel, grid, args)
             else:
                 remarks = self.device.run(
@@ -172,10 +181,21 @@ class Runtime:
         if remarks is not None:
             self._pass_on(kernel, *remarks)
 
-    def _simulate(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> _core.Remarks:
+    def _simulate(
+        self,
+        kernel: Launchable,
+        grid: Grid,
+        args: Sequence[Any],
+        leaves: _core.Leaves = _core.Leaves.values,
+    ) -> _core.Remarks:
         l2 = self._recordings[-1].l2 if self._recordings else "carry"
         remarks, timing = self.device.simulate(
-            kernel.binary, grid, kernel.core_args(args), torch.get_num_threads(), _core.L2Start[l2]
+            kernel.binary,
+            grid,
+            kernel.core_args(args),
+            torch.get_num_threads(),
+            _core.L2Start[l2],
+            leaves,
         )
         if timing is None:
             return remarks

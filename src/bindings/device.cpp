@@ -124,13 +124,17 @@ void bind_device(nb::module_& module) {
            })
       .def("flush_l2",
            [](SharedDevice& self) { self.exclusively([](Device& device) { device.flush_l2(); }); })
-      .def("run",
-           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
-              int threads) {
-             return remarks_of(self.launch(
-                 kernel, grid, args, threads,
-                 [&](Device& device, const Launch& launch) { return device.run(kernel, launch); }));
-           })
+      .def(
+          "run",
+          [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
+             int threads, execute::Watcher* watcher) {
+            return remarks_of(
+                self.launch(kernel, grid, args, threads, [&](Device& device, Launch launch) {
+                  launch.watcher = watcher;
+                  return device.run(kernel, std::move(launch));
+                }));
+          },
+          "kernel"_a, "grid"_a, "args"_a, "threads"_a, "watcher"_a = nb::none())
       .def(
           "simulate",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,

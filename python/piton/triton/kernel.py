@@ -15,7 +15,7 @@ import triton
 from piton import _core, runtime
 from piton.chips import Chip
 from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
-from piton.triton import libdevice, overflow, private
+from piton.triton import checking, libdevice, overflow, private
 from piton.triton.arguments import Arguments, overlapping, plain
 from piton.triton.options import LaunchOptions
 
@@ -72,6 +72,7 @@ class CompiledKernel:
         self._variants: dict[str, CompiledKernel] = {}
         self.binary = self._binary_for(chip, {})
         self._is_mixed = self.binary.kind == "mix"
+        self._checked = checking.CheckedKernel(self.tile_ir, options, self.binary.kind != "vector")
 
     def variant(
         self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
@@ -157,6 +158,9 @@ class CompiledKernel:
     @property
     def asm(self) -> dict[str, str]:
         return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
+
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+        return self._checked.run(grid, self.core_args(args))
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
         return self._arguments.describe(args)
