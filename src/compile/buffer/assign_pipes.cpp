@@ -114,6 +114,7 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
       instr.steps = {{"scalar_ub_access"}};
       return run_on(instr, {chip.unit_of(Pipe::Vector).core, Pipe::Scalar});
     case Op::Print:
+    case Op::Watch:
     case Op::Assert:
       instr.steps = {{instr.op == Op::Print ? "scalar_print" : "scalar_integer", 1,
                       element_count(instr.ins[0].shape)}};
