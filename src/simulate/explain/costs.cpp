@@ -1,0 +1,186 @@
+// The busy time and the bytes of a launch, by source line and by core.
+#include <algorithm>
+#include <tuple>
+
+#include "simulate/explain/steps.h"
+
+namespace piton::simulate {
+namespace {
+
+using namespace program;
+
+void add(StepUse& sum, const StepUse& use) {
+  sum.runs += use.runs;
+  for (size_t phase = 0; phase < kPhases; ++phase) sum.busy[phase] += use.busy[phase];
+  sum.asked_bytes += use.asked_bytes;
+  sum.moved_bytes += use.moved_bytes;
+  sum.missed_bytes += use.missed_bytes;
+  sum.rows += use.rows;
+  sum.unaligned_rows += use.unaligned_rows;
+}
+
+bool works(const TimedStep& step) {
+  return step.kind == TimedStep::Work || step.kind == TimedStep::Transfer;
+}
+
+std::string_view activity_of(const Program& program, const Instr& instr) {
+  if (instr.is_transfer()) return instr.op == Op::Load ? "load" : "store";
+  if (program.touches_gm(instr)) return "hand-over";
+  return route_of(program, instr) ? "move" : "compute";
+}
+
+class LineTable {
+ public:
+  LineTable(const TimedProgram& timed, const Timing& timing) : timed_(timed), timing_(timing) {}
+
+  std::vector<LineCost> run() {
+    for (const TimedCore& code : timed_.cores) {
+      std::vector<StepUse> uses(code.steps.size() + 1);
+      for (const CoreAttribution& core : timing_.attribution->cores) {
+        for (size_t step = 0; core.kind == code.kind && step < uses.size(); ++step)
+          add(uses[step], core.steps[step]);
+      }
+      for (size_t step = 0; step < uses.size(); ++step) {
+        if (uses[step].runs == 0) continue;
+        add_scalar(code, step, uses[step]);
+        if (step < code.steps.size()) add_own(code, step, uses[step]);
+      }
+    }
+    std::vector<LineCost> result;
+    for (auto& [key, row] : rows_) {
+      if (row.busy > 0 || row.critical > 0) result.push_back(std::move(row));
+    }
+    return result;
+  }
+
+ private:
+  LineCost& row(Loc loc, Unit unit, std::string_view activity, int origin = kNone) {
+    if (loc.line == 0) loc = timed_.program.loc;
+    const auto [found, is_new] = rows_.try_emplace({loc.file, loc.line, unit, activity, origin});
+    if (is_new)
+      found->second = {loc, timed_.chip.unit_name(unit), activity,
+                       origin == kNone ? "" : timed_.program.params[origin].name};
+    return found->second;
+  }
+
+  double share(const TimedCore& code, double cycles) const {
+    return cycles / (timing_.block_cycles * code.instances);
+  }
+
+  double critical(const TimedCore& code, size_t step, Phase phase) const {
+    return timing_.attribution->critical[code.kind][step][index_of(phase)];
+  }
+
+  void count(LineCost& cost, const Instr& instr, const StepUse& use) const {
+    ++cost.sites;
+    cost.runs += use.runs;
+    cost.instructions.insert(name_of(timed_.program, instr));
+  }
+
+  // A step's Scalar time is that of several instructions, each with a line of its own.
+  void add_scalar(const TimedCore& code, size_t step, const StepUse& use) {
+    const Unit scalar{code.kind, Pipe::Scalar};
+    const auto charge = [&](LineCost& cost, double part) {
+      cost.busy += part * share(code, use.busy[index_of(Phase::Issue)]);
+      cost.critical += part * critical(code, step, Phase::Issue);
+    };
+    if (instr_of(code, step, Phase::Issue) == nullptr)
+      return charge(row({}, scalar, step == code.steps.size() ? "prologue" : "issue"), 1);
+    const auto& parts = code.facts[step].parts;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      const double cycles = scalar_cycles(code, step, part);
+      if (cycles == 0) continue;
+      const Instr& instr = *parts[part].instr;
+      const bool loops_over_tile =
+          instr.pipe == Pipe::Scalar && instr.op != Op::Rotate && !instr.is_transfer() &&
+          (instr.out.is_view() || std::ranges::any_of(instr.ins, &Operand::is_view));
+      LineCost& cost = row(instr.loc, scalar, loops_over_tile ? "compute" : "issue");
+      charge(cost, cycles / code.steps[step].scalar);
+      if (loops_over_tile) count(cost, instr, use);
+    }
+  }
+
+  void add_own(const TimedCore& code, size_t step, const StepUse& use) {
+    const TimedStep& timed = code.steps[step];
+    const Instr* instr = instr_of(code, step, Phase::Work);
+    if (instr == nullptr) return;
+    const std::string_view activity = works(timed) ? activity_of(timed_.program, *instr) : "flag";
+    const int origin = instr->is_transfer() ? instr->gm.origin : kNone;
+    LineCost& cost = row(instr->loc, {code.kind, timed.pipe}, activity, origin);
+    cost.busy += share(code, use.busy[index_of(Phase::Work)]);
+    cost.critical += critical(code, step, Phase::Work) + critical(code, step, Phase::Latency);
+    cost.latency += critical(code, step, Phase::Latency);
+    if (!works(timed)) return;
+    count(cost, *instr, use);
+    add(cost.transfers, use);
+    if (use.busy[index_of(Phase::Pieces)] == 0) return;
+    LineCost& pieces = row(instr->loc, {code.kind, Pipe::Scalar}, activity, origin);
+    pieces.busy += share(code, use.busy[index_of(Phase::Pieces)]);
+    pieces.critical += critical(code, step, Phase::Pieces);
+    if (&pieces != &cost) count(pieces, *instr, use);
+  }
+
+  const TimedProgram& timed_;
+  const Timing& timing_;
+  std::map<std::tuple<std::string_view, int, Unit, std::string_view, int>, LineCost> rows_;
+};
+
+// A broadcast reads each element once.
+int64_t bytes_of(const Operand& view) {
+  int64_t elements = 1;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis)
+    elements *= view.strides[axis] == 0 ? 1 : view.shape[axis];
+  return ceil_div(elements * bits(view.dtype), 8);
+}
+
+void add_paths(const Program& program, const Instr& instr, const StepUse& use, CoreCost& core) {
+  if (const auto route = route_of(program, instr)) {
+    core.paths[{name(route->first), name(route->second)}] +=
+        program.touches_gm(instr) ? use.asked_bytes : use.runs * bytes_of(instr.out);
+    return;
+  }
+  if (instr.pipe != Pipe::Vector && instr.op != Op::Mmad) return;
+  for (const Operand& in : instr.ins) {
+    if (in.is_view() && program.space_of(in) != Space::L0C)
+      core.paths[{name(program.space_of(in)), name(instr.pipe)}] += use.runs * bytes_of(in);
+  }
+  if (instr.out.is_view())
+    core.paths[{name(instr.pipe), name(program.space_of(instr.out))}] +=
+        use.runs * bytes_of(instr.out);
+}
+
+}  // namespace
+
+std::vector<LineCost> line_costs(const TimedProgram& timed, const Timing& timing) {
+  return LineTable(timed, timing).run();
+}
+
+std::vector<CoreCost> core_costs(const TimedProgram& timed, const Timing& timing) {
+  std::vector<CoreCost> cores;
+  for (const CoreAttribution& core : timing.attribution->cores) {
+    const TimedCore& code = code_of_kind(timed, core.kind);
+    CoreCost& cost = cores.emplace_back(CoreCost{timed.chip.cores[core.kind].name, &core});
+    for (const Pipe pipe : timed.chip.cores[core.kind].pipes)
+      cost.busy[std::string(name(pipe))] = 0;
+    double& scalar = cost.busy[std::string(name(Pipe::Scalar))];
+    for (size_t step = 0; step < core.steps.size(); ++step) {
+      const StepUse& use = core.steps[step];
+      scalar += use.busy[index_of(Phase::Issue)] + use.busy[index_of(Phase::Pieces)];
+      if (step == code.steps.size() || !works(code.steps[step]) || use.runs == 0) continue;
+      const std::string pipe(name(code.steps[step].pipe));
+      cost.busy[pipe] += use.busy[index_of(Phase::Work)];
+      cost.instructions[pipe] += use.runs;
+      add_paths(timed.program, *instr_of(code, step, Phase::Work), use, cost);
+      if (code.steps[step].kind != TimedStep::Transfer || code.steps[step].writes) continue;
+      cost.read_bytes += use.moved_bytes;
+      cost.missed_bytes += use.missed_bytes;
+    }
+    for (int cause = 0; cause < kCauses; ++cause) {
+      if (core.scalar_waits[cause] > 0)
+        cost.scalar_waits[cause_name(timed.chip, cause)] = core.scalar_waits[cause];
+    }
+  }
+  return cores;
+}
+
+}  // namespace piton::simulate

@@ -1,0 +1,166 @@
+// A flag does not say what it guards, so that is read off the program: the nearest accesses before
+// its set and after its wait that conflict.
+#include <algorithm>
+#include <tuple>
+
+#include "base/text.h"
+#include "simulate/explain/steps.h"
+
+namespace piton::simulate {
+namespace {
+
+using namespace program;
+
+constexpr ptrdiff_t kMostInstructionsAway = 512;
+
+struct Access {
+  const Instr* instr;
+  int buffer;  // none for a tensor in GM
+  bool writes;
+};
+
+// Those of the instructions from `start` on, in the direction of `step`.
+std::vector<Access> accesses_near(const Program& program, const Instr* start, int step, int core,
+                                  std::optional<Pipe> pipe) {
+  std::vector<Access> found;
+  const ptrdiff_t first = start - program.code.data();
+  for (ptrdiff_t at = first;
+       at >= 0 && at < std::ssize(program.code) && std::abs(at - first) < kMostInstructionsAway;
+       at += step) {
+    const Instr& instr = program.code[at];
+    if (!instr.runs_on(core) || instr.op == Op::Declare || instr.op == Op::Rotate) continue;
+    const bool is_on_pipe = !pipe || instr.pipe == pipe;
+    for (const int buffer : {instr.out.buffer, instr.scratch}) {
+      if (is_on_pipe && buffer != kNone) found.push_back({&instr, buffer, true});
+    }
+    for (size_t i = 0; i < instr.ins.size(); ++i) {
+      if (instr.ins[i].is_view() && (!pipe || reader_of(instr, i) == pipe))
+        found.push_back({&instr, instr.ins[i].buffer, false});
+    }
+    if (is_on_pipe && instr.is_transfer()) found.push_back({&instr, kNone, instr.op != Op::Load});
+  }
+  return found;
+}
+
+bool conflict(const Program& program, const Access& a, const Access& b) {
+  if (!a.writes && !b.writes) return false;
+  if (a.buffer == kNone || b.buffer == kNone) {
+    const int one = a.instr->gm.origin;
+    const int other = b.instr->gm.origin;
+    return a.buffer == b.buffer && (one == other || one == kNone || other == kNone);
+  }
+  const Buffer& one = program.buffers[a.buffer];
+  const Buffer& other = program.buffers[b.buffer];
+  return one.space == other.space && std::ranges::any_of(one.addresses, [&](int64_t here) {
+           return std::ranges::any_of(other.addresses, [&](int64_t there) {
+             return here < there + other.bytes && there < here + one.bytes;
+           });
+         });
+}
+
+std::string buffer_name(const Program& program, const Access& access) {
+  if (access.buffer == kNone) {
+    const int origin = access.instr->gm.origin;
+    return origin == kNone ? "GM" : cat("GM ", program.params[origin].name);
+  }
+  const Buffer& buffer = program.buffers[access.buffer];
+  return cat(name(buffer.space), " b", access.buffer, ' ', buffer.what);
+}
+
+// The last set before the wait, or else the last of all, which an earlier iteration ran.
+const Instr* set_for(const Program& program, const Instr& wait) {
+  const Instr* found = nullptr;
+  for (const Instr& instr : program.code) {
+    if (&instr == &wait && found != nullptr) break;
+    if (instr.op == Op::SetFlag && instr.attrs[0] == wait.attrs[0]) found = &instr;
+  }
+  return found;
+}
+
+Reason reason_of_flag(const Program& program, const Instr& wait) {
+  const Instr* set = set_for(program, wait);
+  if (set == nullptr) return {"flag", wait.loc, wait.loc};
+  const Flag& flag = program.flags[wait.attrs[0]];
+  const std::optional<Pipe> waiter =
+      flag.crosses_cores() ? std::nullopt : std::optional(flag.to.pipe);
+  const auto before = accesses_near(program, set, -1, flag.from.core, set->pipe);
+  const auto after = accesses_near(program, &wait, 1, flag.to.core, waiter);
+  for (const Access& earlier : before) {
+    const auto later = std::ranges::find_if(
+        after, [&](const Access& access) { return conflict(program, earlier, access); });
+    if (later == after.end()) continue;
+    const std::string_view kind = later->buffer == kNone ? "order"
+                                  : later->writes        ? "space"
+                                                         : "data";
+    return {kind, later->instr->loc, earlier.instr->loc, buffer_name(program, *later)};
+  }
+  return {"flag", wait.loc, before.empty() ? set->loc : before[0].instr->loc};
+}
+
+// The line of the pipe's last work before a step.
+Loc last_work(const TimedCore& code, size_t step, Pipe pipe) {
+  for (size_t back = 1; back <= code.steps.size(); ++back) {
+    const size_t at = (step + code.steps.size() - back) % code.steps.size();
+    const TimedStep& earlier = code.steps[at];
+    if (earlier.pipe == pipe &&
+        (earlier.kind == TimedStep::Work || earlier.kind == TimedStep::Transfer))
+      return code.facts[at].loc;
+  }
+  return code.facts[step].loc;
+}
+
+}  // namespace
+
+Reason reason_for(const TimedProgram& timed, const TimedCore& code, size_t step, int cause) {
+  const Loc kernel = timed.program.loc;
+  if (cause == kBlockEnd) return {"end", kernel, kernel};
+  const Instr* own = instr_of(code, step, Phase::Work);
+  const Loc loc = own != nullptr ? own->loc : kernel;
+  if (cause == kOtherBlock)
+    return {"signal", loc, loc, buffer_name(timed.program, {own, kNone, false})};
+  const Unit unit = unit_of(cause);
+  if (unit == Unit{code.kind, Pipe::Scalar}) {
+    const bool loops = own != nullptr && code.steps[step].per_piece > 0;
+    const Instr* busy = loops ? own : instr_of(code, step, Phase::Issue);
+    return {"issue", loc, busy != nullptr ? busy->loc : kernel};
+  }
+  const TimedStep& timed_step = code.steps[step];
+  if (timed_step.kind == TimedStep::Wait && own != nullptr) {
+    const Flag& flag = timed.program.flags[own->attrs[0]];
+    if (flag.from == unit) return reason_of_flag(timed.program, *own);
+  }
+  const bool ends = timed_step.kind == TimedStep::End;
+  return {ends || timed_step.kind == TimedStep::Barrier ? "drain" : "queue", ends ? kernel : loc,
+          last_work(code, step, unit.pipe)};
+}
+
+std::vector<Stall> stalls(const TimedProgram& timed, const Timing& timing) {
+  using Key = std::tuple<int, int, std::string_view, std::string_view, int, std::string_view, int,
+                         std::string>;
+  std::map<Key, Stall> merged;
+  for (const TimedCore& code : timed.cores) {
+    const auto& table = timing.attribution->waits[code.kind];
+    for (size_t step = 0; step < table.size(); ++step) {
+      for (int cause = 0; cause < kCauses; ++cause) {
+        std::optional<Reason> why;
+        for (const Pipe pipe : timed.chip.cores[code.kind].pipes) {
+          const double cycles = table[step][index_of(pipe)][cause];
+          if (cycles == 0) continue;
+          if (!why) why = reason_for(timed, code, step, cause);
+          Stall& stall =
+              merged[{cause_of({code.kind, pipe}), cause, why->kind, why->loc.file, why->loc.line,
+                      why->cause_loc.file, why->cause_loc.line, why->buffer}];
+          stall = {timed.chip.unit_name({code.kind, pipe}), cause_name(timed.chip, cause), *why,
+                   stall.share + cycles / (timing.block_cycles * code.instances)};
+        }
+      }
+    }
+  }
+  std::vector<Stall> result;
+  result.reserve(merged.size());
+  for (auto& [key, stall] : merged) result.push_back(std::move(stall));
+  std::ranges::stable_sort(result, std::greater<>(), &Stall::share);
+  return result;
+}
+
+}  // namespace piton::simulate
