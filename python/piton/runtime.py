@@ -19,6 +19,7 @@ from piton import _core
 from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
 from piton.recording import Recording, Simulated, record
+from piton.timing_only import SkippedLaunches
 
 _PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
 
@@ -55,6 +56,7 @@ class Call(NamedTuple):
 
 class _ThreadState(threading.local):
     in_trial = False
+    without_values: str | None = None  # the kernel that is on trial
     collected: list[Call] | None = None
 
 
@@ -78,6 +80,8 @@ class Runtime:
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
+        self.skipped = SkippedLaunches()
+        self._skips_values = False
         self._thread = _ThreadState()
         self._kernel_us = 0.0
         self._host_ops: Counter[str] = Counter()
@@ -140,13 +144,27 @@ class Runtime:
             self._timers -= 1
 
     @contextlib.contextmanager
-    def autotune_trial(self) -> Iterator[None]:
-        """PyTorch ops in a trial only reset its tensors, so they count for nothing."""
-        before, self._thread.in_trial = self.in_trial, True
+    def timing_only(self, wanted: bool = True) -> Iterator[None]:
+        """Recorded launches are computed only when something needs their values."""
+        before, self._skips_values = self._skips_values, wanted
         try:
             yield
         finally:
-            self._thread.in_trial = before
+            self._skips_values = before
+
+    @contextlib.contextmanager
+    def autotune_trial(self, without_values: str | None = None) -> Iterator[None]:
+        """PyTorch ops in a trial only reset its tensors, so they count for nothing.
+
+        The kernel that `without_values` names is timed, but changes no tensor.
+        """
+        state = self._thread
+        before = state.in_trial, state.without_values
+        state.in_trial, state.without_values = True, without_values or state.without_values
+        try:
+            yield
+        finally:
+            state.in_trial, state.without_values = before
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[list[Call]]:
@@ -159,19 +177,25 @@ class Runtime:
             self._thread.collected = before
 
     def launch(self, kernel: Launchable, grid: Grid, args: Sequence[Any]) -> None:
+        call = Call(kernel, grid, args)
         if self._thread.collected is not None:
-            return self._thread.collected.append(Call(kernel, grid, args))
+            return self._thread.collected.append(call)
         if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
             print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
         try:
             if self.checks and not self.in_trial:
                 # The checked program is another one, so the time comes from a run without values.
                 if self._recordings or self._timers:
-                    self._simulate(kernel, grid, args, _core.Leaves.time)
+                    self._simulate(call, _core.Leaves.time)
+                self.skipped.prepare(call, for_values=True)
                 remarks = kernel.run_checked(grid, args)
             elif self._recordings or self._timers:
-                remarks = self._simulate(kernel, grid, args)
+                is_on_trial = kernel.name == self._thread.without_values
+                waits = self._skips_values and not is_on_trial and self.skipped.can_wait(call)
+                leaves = _core.Leaves.time if is_on_trial or waits else _core.Leaves.values
+                remarks = self._simulate(call, leaves, postpones=waits)
             else:
+                self.skipped.prepare(call, for_values=True)
                 remarks = self.device.run(
                     kernel.binary, grid, kernel.core_args(args), torch.get_num_threads()
                 )
@@ -181,13 +205,9 @@ class Runtime:
         if remarks is not None:
             self._pass_on(kernel, *remarks)
 
-    def _simulate(
-        self,
-        kernel: Launchable,
-        grid: Grid,
-        args: Sequence[Any],
-        leaves: _core.Leaves = _core.Leaves.values,
-    ) -> _core.Remarks:
+    def _simulate(self, call: Call, leaves: _core.Leaves, postpones: bool = False) -> _core.Remarks:
+        kernel, grid, args = call
+        self.skipped.prepare(call, for_values=leaves is _core.Leaves.values)
         l2 = self._recordings[-1].l2 if self._recordings else "carry"
         remarks, timing = self.device.simulate(
             kernel.binary,
@@ -199,6 +219,8 @@ class Runtime:
         )
         if timing is None:
             return remarks
+        if postpones:
+            self.skipped.postpone(call)
         self._kernel_us += round(timing.cycles) / self.chip.mhz
         record(
             self._recordings, Simulated(kernel, grid, args, timing, self.chip, l2, self.in_trial)
@@ -225,6 +247,7 @@ class Runtime:
         chip = chip or self.chip
         try:
             kernel = kernel.variant(args, chip, options or {})
+            self.skipped.prepare(Call(kernel, grid, args), for_values=False)
             _, timing = self.device.simulate(
                 kernel.binary,
                 grid,
@@ -237,7 +260,9 @@ class Runtime:
         except Error as error:
             error.kernel = kernel.name
             raise
-        return timing and Simulated(kernel, grid, args, timing, chip, l2, self.in_trial)
+        if timing is None:
+            return None
+        return Simulated(kernel, grid, args, timing, chip, l2, self.in_trial)
 
     def _pass_on(
         self, kernel: Launchable, printed: str, stray: tuple[str, str, int] | None

@@ -39,6 +39,23 @@ def _to_tile_ir(
     return text, _core.import_triton(text, private.library_folders())
 
 
+_TRANSLATIONS: dict[object, tuple[str, _core.Function, list[str]]] = {}
+_MOST_TRANSLATIONS = 512
+
+
+def _translated(source: Any, options: LaunchOptions) -> tuple[str, _core.Function, list[str]]:
+    """The front end takes most of a compile, so trials that differ only in options share it."""
+    active, hints = runtime.current(), list[str]()
+    if not active.in_trial:
+        return *_to_tile_ir(source, options, hints), hints
+    key = (source.fn, source.hash(), repr(source.constants), options.debug, active.chip)
+    if key not in _TRANSLATIONS:
+        if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
+            _TRANSLATIONS.clear()
+        _TRANSLATIONS[key] = *_to_tile_ir(source, options, hints), hints
+    return _TRANSLATIONS[key]
+
+
 class CompiledKernel:
     """Stands in for Triton's class of this name. It compiles again when the chip changes."""
 
@@ -51,8 +68,7 @@ class CompiledKernel:
         self.src = source
         self.name: str = source.name
         self._runtime = runtime.current()
-        self._hints: list[str] = []
-        self._ttir, self.tile_ir = _to_tile_ir(source, options, self._hints)
+        self._ttir, self.tile_ir, self._hints = _translated(source, options)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core

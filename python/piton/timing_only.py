@@ -1,0 +1,188 @@
+"""`piton profile --timing-only`: a launch is timed at once, and computed only if that is needed.
+
+A skipped launch waits in a list. It runs in full when its outputs come to steer another launch,
+when the host reads them, or before the host changes what it uses. So nothing ever sees a value that
+a full run would not have given.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from piton import _core
+from piton.errors import Error
+
+if TYPE_CHECKING:
+    from piton.runtime import Call, Grid
+
+_UNKNOWN = -1
+# Skipped launches keep their tensors' memory. Beyond these, the oldest are computed.
+_MOST_FREED_BYTES = 2 << 30
+_MOST_WAITING = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """The storages that a launch uses, by their host addresses."""
+
+    reads: set[int]
+    writes: set[int]
+    steers: set[int]
+    storages: dict[int, Any]
+    is_known: bool  # or else it follows pointers that are not tensors among its arguments
+    reports: bool  # it prints or asserts
+
+
+def memory_of(call: Call) -> Memory:
+    uses = _core.uses_of(call.kernel.binary)
+    args = call.kernel.core_args(call.args)
+    used = uses.reads | uses.writes | uses.steers
+    storages = {i: storage_of(args[i]) for i in used if i != _UNKNOWN}
+    known = {i: storage for i, storage in storages.items() if storage is not None}
+    reads, writes, steers = (
+        {known[i].data_ptr() for i in indices if i in known}
+        for indices in (uses.reads, uses.writes, uses.steers)
+    )
+    by_address = {storage.data_ptr(): storage for storage in known.values()}
+    return Memory(reads, writes, steers, by_address, len(known) == len(used), uses.reports)
+
+
+def storage_of(arg: Any) -> Any:
+    """`triton.reinterpret` wraps a tensor."""
+    tensor = arg if isinstance(arg, torch.Tensor) else getattr(arg, "base", None)
+    return tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
+
+
+@dataclasses.dataclass(eq=False)
+class _Skipped:
+    """It holds no tensor: each must leave the device when it would in a full run."""
+
+    name: str
+    binary: _core.Kernel
+    grid: Grid
+    args: list[Any]
+    reads: set[int]
+    writes: set[int]
+    repeats: int = 1
+
+
+class SkippedLaunches:
+    def __init__(self) -> None:
+        self.count = 0  # launches whose outputs have not been computed
+        self._waiting: list[_Skipped] = []
+        self._held: dict[int, tuple[torch.UntypedStorage, weakref.ref[Any]]] = {}
+        self._device = _core.Device()  # its addresses and its L2 are nobody's concern
+        self._lock = threading.RLock()
+
+    def prepare(self, call: Call, *, for_values: bool) -> None:
+        """Brings up to date what the launch uses, or only what steers it."""
+        if not self._waiting:
+            return
+        memory = memory_of(call)
+        reads, writes = (memory.reads, memory.writes) if for_values else (memory.steers, set())
+        # Where a launch steers itself, more of its inputs may come to matter.
+        reads = memory.reads if memory.steers & memory.writes else reads
+        self._compute((reads, writes) if memory.is_known else None)
+
+    def can_wait(self, call: Call) -> bool:
+        memory = memory_of(call)
+        is_ours = memory.is_known and all("allocation" in vars(s) for s in memory.storages.values())
+        return is_ours and not memory.reports and not memory.steers & memory.writes
+
+    def postpone(self, call: Call) -> None:
+        memory = memory_of(call)
+        args = [
+            arg.data_ptr() if hasattr(arg, "data_ptr") else arg
+            for arg in call.kernel.core_args(call.args)
+        ]
+        kernel = call.kernel
+        launch = _Skipped(kernel.name, kernel.binary, call.grid, args, memory.reads, memory.writes)
+        with self._lock:
+            self.count += 1
+            if not self._repeats_last(launch):
+                self._waiting.append(launch)
+                self._hold(memory.storages)
+
+    def _before_host_access(self, address: int, writes: bool) -> None:
+        if address in self._held:
+            self._compute(({address}, {address} if writes else set()))
+
+    def _repeats_last(self, launch: _Skipped) -> bool:
+        """A benchmark's loop computes the same values again and again."""
+        if not self._waiting or launch.reads & launch.writes:
+            return False
+        last = self._waiting[-1]
+        repeats = (last.binary, last.grid, last.args) == (launch.binary, launch.grid, launch.args)
+        last.repeats += repeats
+        return repeats
+
+    def _hold(self, storages: dict[int, Any]) -> None:
+        for address in storages.keys() - self._held.keys():
+            owner = vars(storages[address])["allocation"]
+            owner.before_access = self._before_host_access
+            self._held[address] = (owner.memory, weakref.ref(owner))
+            self._device.attach(address, owner.memory.nbytes())
+        self._forget_unobservable()
+        freed = sum(memory.nbytes() for memory, owner in self._held.values() if owner() is None)
+        if freed > _MOST_FREED_BYTES or len(self._waiting) > _MOST_WAITING:
+            self._run(self._waiting[: (len(self._waiting) + 1) // 2])
+
+    def _forget_unobservable(self) -> None:
+        wanted = {address for address, (_, owner) in self._held.items() if owner() is not None}
+        if len(wanted) == len(self._held):
+            return
+        kept = []
+        for launch in reversed(self._waiting):
+            if launch.writes & wanted:
+                kept.append(launch)
+                wanted |= launch.reads
+        self._keep(kept[::-1])
+
+    def _compute(self, access: tuple[set[int], set[int]] | None) -> None:
+        """Runs the launches that must precede some reads and writes; None stands for any."""
+        with self._lock:
+            if access is None:
+                return self._run(self._waiting)
+            reads, writes = map(set, access)
+            needed = []
+            for launch in reversed(self._waiting if reads or writes else []):
+                if launch.writes & (reads | writes) or launch.reads & writes:
+                    needed.append(launch)
+                    reads |= launch.reads
+                    writes |= launch.writes
+            self._run(needed[::-1])
+
+    def _run(self, launches: list[_Skipped]) -> None:
+        if not launches:
+            return
+        done = set(launches)
+        try:
+            for launch in launches:
+                self.count -= launch.repeats
+                self._device.run(launch.binary, launch.grid, launch.args, torch.get_num_threads())
+        except Error as error:
+            error.kernel = launch.name
+            raise
+        finally:
+            self._keep(other for other in self._waiting if other not in done)
+
+    def _keep(self, launches: Iterable[_Skipped]) -> None:
+        self._waiting = list(launches)
+        used = set().union(*(launch.reads | launch.writes for launch in self._waiting))
+        for address in self._held.keys() - used:
+            self._device.detach(address)
+            del self._held[address]
+
+
+def notice(skipped: int, launches: int) -> str:
+    return (
+        f"TIMING ONLY: OUTPUTS WERE NOT COMPUTED for {skipped} of {launches} launches. Any other "
+        "ran in full, because the script or a later launch needed its values. Cycles are those of "
+        "a full run."
+    )
