@@ -10,8 +10,7 @@ from typing import Any
 
 import triton
 
-from piton.errors import UnsupportedError
-from piton.triton import backend, extension, libdevice, overflow, timing
+from piton.triton import autotune, backend, extension, libdevice, overflow, timing
 from piton.triton.extension import indexing
 
 
@@ -31,17 +30,6 @@ def _libentry() -> Any:
     return lambda kernel: kernel
 
 
-def _autotune(
-    configs: Any, key: Any, *args: Any, hints: Any = None, auto_prof_dir: Any = None, **kwargs: Any
-) -> Any:
-    """Triton's autotuner, with the arguments that Triton-Ascend adds."""
-    if hints and (not configs or hints.get("auto_gen_config")):
-        raise UnsupportedError("autotune cannot generate configs: list them with triton.Config")
-    return triton.runtime.autotune(
-        configs, list(key.values()) if isinstance(key, dict) else key, *args, **kwargs
-    )
-
-
 def install() -> None:
     for package in ("cann", "ascend"):
         _provide(f"triton.language.extra.{package}")
@@ -52,10 +40,11 @@ def install() -> None:
         "triton.backends.ascend.driver", NPUDriver=backend.Driver, NPUUtils=backend.DeviceUtils
     )
     _provide("triton.backends.ascend.testing", do_bench_npu=timing.do_bench_npu)
-    _provide("triton.backends.ascend.runtime", autotune=_autotune)
+    _provide("triton.backends.ascend.runtime", autotune=autotune.autotune)
+    _provide("triton.backends.ascend.runtime.autotuner", autotune)
     _provide("triton.language.extra.kernels", gather_2d_simd=indexing.gather_2d_simd)
-    _provide("triton.runtime.libentry", libentry=_libentry, libtuner=_autotune)
-    triton.autotune = _autotune
+    _provide("triton.runtime.libentry", libentry=_libentry, libtuner=autotune.autotune)
+    triton.autotune = autotune.autotune
     _provide("triton.tools.get_ascend_devices", is_compile_on_910_95=False)
     triton.compiler.errors.MLIRCompilationError = overflow.MLIRCompilationError
     triton.testing.do_bench_npu = timing.do_bench_npu
