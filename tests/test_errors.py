@@ -86,7 +86,7 @@ def packed_mask(x):
 @pytest.mark.parametrize(
     ("kernel", "text", "name"),
     [
-        (assembly, "inline_asm", "inline_asm"),
+        (assembly, "inline_asm", "inline assembly"),
         (doubles, "float64", "fp64"),
         (packed_mask, "compile_hint", "bitwise_mask"),
     ],

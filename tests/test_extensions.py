@@ -3,6 +3,7 @@
 import pytest
 import torch
 import triton
+import triton.extension.buffer.language as bl
 import triton.language as tl
 import triton.language.extra.cann.extension as al
 
@@ -179,3 +180,82 @@ def test_an_unused_value_does_not_hide_an_index_reduction():
     out = torch.empty(1, dtype=torch.int32, device="npu")
     best[(1,)](x.npu(), out)
     assert out.item() == x.argmin().item()
+
+
+@triton.jit
+def bind(tile, buffer):
+    bl.to_buffer(tile, bind_buffer=buffer)
+
+
+@triton.jit
+def doubled(buffer):
+    return buffer.to_tensor() * 2
+
+
+@triton.jit
+def rows_through_a_buffer(x, out, rows, IN_A_CALL: tl.constexpr):
+    whole = bl.alloc(tl.float32, [4, 8], al.ascend_address_space.UB)
+    last = whole.subview([3, 0], [1, 8], [1, 1])
+    bl.to_buffer(tl.zeros((4, 8), tl.float32), bind_buffer=whole)
+    for row in range(rows):
+        part = bl.subview(whole, [row, 0], [1, 8], [1, 1])
+        tile = tl.load(x + row * 8 + tl.arange(0, 8))[None, :]
+        if IN_A_CALL:
+            bind(tile, part)
+        elif row != 1:
+            bl.to_buffer(tile, bind_buffer=part)
+    at = tl.arange(0, 4)[:, None] * 8 + tl.arange(0, 8)
+    tl.store(out + at, bl.to_tensor(whole) + doubled(last))
+
+
+def test_a_buffer_and_its_views_see_what_loops_and_branches_bind():
+    x, out = torch.randn(4, 8), torch.empty(4, 8, device="npu")
+    rows_through_a_buffer[(1,)](x.npu(), out, 4, False)
+    assert torch.equal(out.cpu(), x * torch.tensor([[1], [0], [1], [1]]) + 2 * x[3])
+    with pytest.raises(piton.UnsupportedError, match="another function"):
+        rows_through_a_buffer[(1,)](x.npu(), out, 4, True)
+
+
+def test_inline_assembly_runs_on_scalar():
+    @triton.jit
+    def kernel(x, y):
+        i = tl.arange(0, 64)
+        product, larger = tl.inline_asm_elementwise(
+            "MUL.s64 $0, $2, $3\n MAX.s64 $1, $0, $2",
+            "=l,=l,l,l",
+            [tl.load(x + i), tl.load(y)],
+            (tl.int64, tl.int64),
+            True,
+            1,
+        )
+        tl.store(x + i, product)
+        tl.store(y + i, larger)
+
+    values = torch.arange(-32, 32) << 33
+    x, y = values.npu(), torch.full((64,), -3).npu()
+    launch = profiled(lambda: kernel[(1,)](x, y))
+    assert torch.equal(x.cpu(), values * -3)
+    assert torch.equal(y.cpu(), torch.maximum(values * -3, values))
+    assert launch.pipes["aiv.scalar"]["busy"] > launch.pipes["aiv.vector"]["busy"]
+
+
+PIPE = al.PIPE
+
+
+def test_a_kernel_may_name_the_pipes_as_a_global():
+    @triton.jit
+    def kernel(x):
+        tl.store(x, PIPE.PIPE_V.value)
+
+    x = torch.zeros(1, device="npu")
+    kernel[(1,)](x)
+    assert x.item() == al.PIPE.PIPE_V.value
+
+
+def test_float_tests_refuse_integers_as_the_toolchain_does():
+    @triton.jit
+    def kernel(x):
+        tl.store(x, al.isfinited(tl.load(x)))
+
+    with pytest.raises(triton.CompilationError, match="but got int32"):
+        kernel[(1,)](torch.zeros(1, dtype=torch.int32, device="npu"))

@@ -142,13 +142,34 @@ class Tracker : public Rewriter {
     });
   }
 
+  // To write back, unchanged, what was loaded from the same place makes nothing depend on it.
+  Value shadow_as_stored(const Op& store) {
+    const auto own = [&](Value old) {
+      const Op* load = source.def(old, Opcode::Load);
+      const bool returns = load != nullptr && load->operands[0] == store.operands[0] &&
+                           (!load->operands[1] || load->operands[1] == store.operands[1]);
+      return returns ? Value{} : shadow(old);
+    };
+    const Value stored = store.operands[2];
+    const Op* op = source.def(stored);
+    if (op == nullptr || !shadow(stored)) return shadow(stored);
+    const Values& in = op->operands;
+    if (op->is(MathOp::Select))
+      return worst(shadow(in[0]), choose(get(in[0]), own(in[1]), own(in[2])));
+    if (op->opcode != Opcode::Insert || own(in[0])) return own(stored);
+    Values operands = get_all(in);
+    operands[0] = b.broadcast(defined(), source.type(stored).shape);
+    operands[1] = whole_shadow(in[1]);
+    return worst(emit_like(*op, operands, b.type(operands[0])), worst_operand(*op, 2));
+  }
+
   void check_access(const Op& op) {
     const Value mask = get(op.operands[1]);
     forbid(shadow(op.operands[1]), Site::Mask, op);
     forbid(choose(mask, shadow(op.operands[0]), {}), Site::Address, op);
     if (op.opcode == Opcode::Load) return;
     const bool stores = op.opcode == Opcode::Store;
-    const Value sent = worst(shadow(op.operands[2]), stores ? Value{} : shadow(op.operands[3]));
+    const Value sent = stores ? shadow_as_stored(op) : worst_operand(op, 2);
     forbid(choose(mask, sent, {}), stores ? Site::StoredValue : Site::AtomicValue, op);
   }
 

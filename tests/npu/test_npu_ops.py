@@ -186,3 +186,14 @@ def test_ops_run_on_any_thread(runtime, x):
 def test_cpu_autocast_leaves_npu_ops_alone(x):
     with torch.autocast("cpu"):
         assert (x @ x.t()).dtype == torch.float32
+
+
+def test_integer_tensors_take_fills_that_the_cpu_refuses():
+    whole = torch.zeros(1000, dtype=torch.int32, device="npu")
+    whole[0] = 2**31
+    whole[1:3].fill_(2**32 + 5)
+    assert whole[:4].tolist() == [-(2**31), 5, 5, 0]
+    assert set(whole.uniform_(2, 5).tolist()) == {2, 3, 4}
+    normal = torch.randn(1000, dtype=torch.int32, device="npu")
+    assert normal.dtype == torch.int32
+    assert 600 < int((normal == 0).sum()) < 760  # 68% lie within one deviation

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
 from piton.api import DEFAULT_CHIP
@@ -10,9 +12,14 @@ from piton.cli.script import Script, install_for_children_too
 
 
 def run(
-    words: Words = None, chip: ChipOption = DEFAULT_CHIP, allow_overflow: OverflowOption = False
+    words: Words = None,
+    chip: ChipOption = DEFAULT_CHIP,
+    check: Annotated[
+        bool, typer.Option("--check", help="Stop at stray accesses, races and undefined values.")
+    ] = False,
+    allow_overflow: OverflowOption = False,
 ) -> None:
     """Run a script like python, with an `npu` device."""
     script = Script.from_words(words or [])
-    install_for_children_too(chip, allow_overflow)
+    install_for_children_too(chip, allow_overflow, check)
     raise typer.Exit(script.run())

@@ -17,11 +17,12 @@ from piton.errors import Error, InvalidInputError
 _INTERRUPTED = 130
 
 
-def install_for_children_too(chip: str, allow_overflow: bool) -> None:
-    piton.install(chip, allow_overflow=allow_overflow)
+def install_for_children_too(chip: str, allow_overflow: bool, check: bool = False) -> None:
+    piton.install(chip, allow_overflow=allow_overflow, check=check)
     settings = {
         "chip": os.path.abspath(chip) if os.path.isfile(chip) else chip,
         "allow_overflow": allow_overflow,
+        "check": check,
     }
     os.environ["PITON_INHERITED"] = json.dumps(settings)
     folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]

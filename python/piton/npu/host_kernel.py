@@ -204,6 +204,8 @@ class HostKernel:
                     f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
                     "form of it has none"
                 ) from None
+            if widening.is_integer_fill(self._name, error):
+                return widening.fill_integers(self._name, self._call, args, kwargs)
             if narrow := widening.missing_dtype(error):
                 # If this fails too, the first error is the one that names the user's dtype.
                 with contextlib.suppress(NotImplementedError):

@@ -65,6 +65,27 @@ def missing_dtype(error: Exception) -> torch.dtype | None:
     return _BY_ATEN_NAME.get(match[1].lower()) if match else None
 
 
+def is_integer_fill(name: str, error: Exception) -> bool:
+    """Whether the CPU refused to give an integer tensor values that an NPU just converts."""
+    if name in ("aten::fill_", "aten::scalar_tensor"):
+        return "without overflow" in str(error) and "Half" not in str(error)
+    is_random = name in ("aten::normal_", "aten::uniform_", "aten::rand", "aten::randn")
+    return is_random and re.search("for '(Char|Byte|Short|Int|Long)'", str(error)) is not None
+
+
+def fill_integers(
+    name: str, call: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> torch.Tensor:
+    is_whole = name in ("aten::fill_", "aten::scalar_tensor") and isinstance(args[-1], int)
+    wide = torch.int64 if is_whole else torch.float64
+    filled: torch.Tensor
+    if name.endswith("_"):
+        filled = args[0].copy_(call(args[0].to(wide), *args[1:], **kwargs))
+    else:
+        filled = call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])
+    return filled
+
+
 def call_widened(
     name: str,
     call: Callable[..., Any],

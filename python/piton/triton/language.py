@@ -10,6 +10,7 @@ from triton.language.core import builtin
 
 from piton.triton import extension, libdevice, private
 from piton.triton.extension import cores
+from piton.triton.inline_asm import inline_asm_elementwise
 from piton.triton.private import unwrap
 
 _stock_load = tl.load
@@ -37,7 +38,7 @@ def load(
     if not unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
         dtype = pointer.type.scalar.element_ty
         dtype = tl.int8 if dtype == tl.int1 else dtype
-        other = tl.tensor(_semantic.builder.create_poison(dtype.to_ir(_semantic.builder)), dtype)
+        other = _semantic.undefined(dtype)
     return _stock_load(pointer, mask, other, *args, **kwargs, _semantic=_semantic)
 
 
@@ -168,10 +169,23 @@ def min(
 def install() -> None:
     for name in _HALF_PRECISION.split():
         private.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
-    for function in (load, cast, cdiv, ceil, dot_scaled, view, sum, max, min):
+    for function in (
+        load,
+        cast,
+        cdiv,
+        ceil,
+        dot_scaled,
+        view,
+        sum,
+        max,
+        min,
+        inline_asm_elementwise,
+    ):
         private.replace_in_language(function.__name__, function)
     tl.tensor.to = cast
-    tl.math.tanh = libdevice.tanh
+    tl.math.tanh, tl.math.cdiv = libdevice.tanh, cdiv
+    for name in ("atan2", "finitef", "isfinited"):
+        setattr(extension, name, getattr(libdevice, name))
     for name in _OLD_NAMES.split():
         setattr(tl, name, getattr(extension, name))
     private.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)

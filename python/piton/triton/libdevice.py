@@ -50,16 +50,30 @@ def reciprocal(x: tl.tensor) -> tl.tensor:
     return (1.0 / x).to(x.dtype)
 
 
+def _of_floats(test: Any) -> Any:
+    def call(x: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+        x = _semantic.to_tensor(x)
+        if not x.dtype.is_floating():
+            raise ValueError(f"Expected dtype fp16/fp32/bf16, but got {x.dtype}: cast it first")
+        return _generator.call_JitFunction(test, [x], {})
+
+    call.__name__ = call.__qualname__ = test.__name__
+    return builtin(call)
+
+
+@_of_floats
 @triton.jit
 def isnan(x: tl.tensor) -> tl.tensor:
     return x != x
 
 
+@_of_floats
 @triton.jit
 def isinf(x: tl.tensor) -> tl.tensor:
     return tl.abs(x) == float("inf")
 
 
+@_of_floats
 @triton.jit
 def isfinited(x: tl.tensor) -> tl.tensor:
     return tl.abs(x) < float("inf")

@@ -10,8 +10,8 @@ from typing import Any
 
 import triton
 
-from piton.triton import autotune, backend, extension, libdevice, overflow, timing
-from piton.triton.extension import indexing
+from piton.triton import ascend_utils, autotune, backend, extension, libdevice, overflow, timing
+from piton.triton.extension import buffers, indexing
 
 
 def _provide(name: str, module: types.ModuleType | None = None, **members: Any) -> None:
@@ -39,6 +39,10 @@ def install() -> None:
     _provide(
         "triton.backends.ascend.driver", NPUDriver=backend.Driver, NPUUtils=backend.DeviceUtils
     )
+    _provide("triton.backends.ascend.utils", ascend_utils)
+    _provide("triton.extension")
+    _provide("triton.extension.buffer")
+    _provide("triton.extension.buffer.language", buffers)
     _provide("triton.backends.ascend.testing", do_bench_npu=timing.do_bench_npu)
     _provide("triton.backends.ascend.runtime", autotune=autotune.autotune)
     _provide("triton.backends.ascend.runtime.autotuner", autotune)

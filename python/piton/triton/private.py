@@ -145,6 +145,13 @@ def loop_like_range(iterator: type, stages_marker: int) -> None:
     generator.visit_For = visit
 
 
+def update_variables(generator: Any, change: Callable[[Any], Any]) -> None:
+    """Assigns anew each variable of the function being translated that `change` replaces."""
+    for name, value in list(generator.lscope.items()):
+        if (changed := change(value)) is not value:
+            generator.set_value(name, changed)
+
+
 def carry_every_assigned_variable() -> None:
     """Triton takes a variable for unchanged if a loop assigns it an alias of its first value."""
     generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator

@@ -23,6 +23,13 @@ class AscendSemantic(TritonSemantic):
         )
         return tl.tensor(handle, result)
 
+    def undefined(self, of_type: Any) -> Any:
+        return tl.tensor(self.builder.create_poison(of_type.to_ir(self.builder)), of_type)
+
+    def leave_out(self, what: str) -> None:
+        """Names, under a launch's `uncalibrated`, a wish of the author's that is not modelled."""
+        self.builder.codegen_fns["ignored"].append(what)
+
     def arange(self, start: int, end: int, *, ret_ty: Any = None) -> Any:
         if not isinstance(start, int) or not isinstance(end, int) or not 0 <= start < end < 2**31:
             return super().arange(start, end, ret_ty=ret_ty)

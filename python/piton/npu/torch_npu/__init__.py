@@ -9,6 +9,9 @@ __all__ = ["_inductor", "contrib", "npu", "profiler", "utils"]
 __all__ += ops.__all__
 __version__ = "2.10.0+piton"
 
+# Types that only the vendor's ops take, as opaque numbers. Projects name them on import.
+int4, hifloat8, float8_e8m0fnu, float4_e2m1fn_x2, float4_e1m2fn_x2 = 285, 290, 293, 296, 297
+
 
 def __getattr__(name: str) -> NoReturn:
     message = f"module 'torch_npu' has no attribute {name!r}"

@@ -20,24 +20,16 @@ class parallel(tl.range):  # noqa: N801
     """A `range` whose iterations do not depend on each other through GM."""
 
 
-def _refuse(what: str, semantic: Any) -> NoReturn:
+def refuse(what: str, semantic: Any) -> NoReturn:
     raise UnsupportedError(f"{what} is not supported", None, *private.current_line(semantic))
-
-
-def _unsupported(name: str) -> Any:
-    def call(*args: Any, _semantic: Any = None, **kwargs: Any) -> NoReturn:
-        _refuse(f"the extension {name}", _semantic)
-
-    call.__name__ = call.__qualname__ = name
-    return builtin(call)
 
 
 @builtin
 def compile_hint(ptr: Any, hint_name: Any, hint_val: Any = None, _semantic: Any = None) -> None:
     name = unwrap(hint_name)
     if name == "bitwise_mask" or (name == "overflow_mode" and unwrap(hint_val) == "saturate"):
-        _refuse(f"the hint {name}, which changes values,", _semantic)
-    _semantic.builder.codegen_fns["ignored"].append(f"hint {name}")
+        refuse(f"the hint {name}, which changes values,", _semantic)
+    _semantic.leave_out(f"hint {name}")
 
 
 @builtin
@@ -60,6 +52,7 @@ def sub_vec_num(_semantic: Any = None) -> Any:
 class PIPE(enum.Enum):
     """The values are the core's numbers for its pipes."""
 
+    __triton_builtin__ = True  # so that a kernel may name it as a global
     PIPE_S = 0
     PIPE_V = 1
     PIPE_M = 2
@@ -78,7 +71,7 @@ def _flag(name: str, sender: Any, receiver: Any, event_id: Any, pipe: Any, seman
     if ends not in (("cube", "vector"), ("vector", "cube")):
         raise ValueError(f"a flag goes from 'cube' to 'vector' or back, not {ends}")
     if isinstance(event_id, tl.tensor):
-        _refuse("a flag whose id is known only at run time", semantic)
+        refuse("a flag whose id is known only at run time", semantic)
     if event_id not in _FLAG_IDS:
         raise ValueError(f"a flag's id is from 0 to 15, not {event_id}")
     from_cube = ends[0] == "cube"
@@ -120,14 +113,11 @@ class scope:  # noqa: N801
     def __init__(self, core_mode: Any = None, _semantic: Any = None, **hints: Any) -> None:
         if unwrap(core_mode) not in (None, "cube", "vector"):
             raise ValueError(f"core_mode is 'cube' or 'vector', not {unwrap(core_mode)!r}")
-        _semantic.builder.codegen_fns["ignored"].extend(f"hint {name}" for name in hints)
+        for name in hints:
+            _semantic.leave_out(f"hint {name}")
 
     def __enter__(self) -> scope:
         return self
 
     def __exit__(self, *failure: object) -> None:
         return None
-
-
-sync_block_all = _unsupported("sync_block_all")
-custom = _unsupported("custom")

@@ -11,7 +11,7 @@ from triton.language.core import builtin
 from piton.triton.private import unwrap
 
 
-def _numbers(values: Sequence[Any]) -> list[int]:
+def numbers(values: Sequence[Any]) -> list[int]:
     return [int(unwrap(value)) for value in unwrap(values)]
 
 
@@ -23,12 +23,12 @@ def _position(tile: Any, offsets: Sequence[Any], semantic: Any) -> list[Any]:
 
 
 def _symbol(name: str, constants: Sequence[Any]) -> str:
-    return ":".join([name, *map(str, _numbers(constants))])
+    return ":".join([name, *map(str, numbers(constants))])
 
 
 @builtin
 def extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None) -> Any:
-    part = tl.block_type(ful.dtype, _numbers(sizes))
+    part = tl.block_type(ful.dtype, numbers(sizes))
     return _semantic.external(
         _symbol("extract_slice", strides), [ful, *_position(ful, offsets, _semantic)], part
     )
@@ -38,9 +38,9 @@ def extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any, _semantic: A
 def insert_slice(
     ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None
 ) -> Any:
-    if _numbers(sub.shape) != _numbers(sizes) or sub.dtype != ful.dtype:
+    if numbers(sub.shape) != numbers(sizes) or sub.dtype != ful.dtype:
         raise ValueError(
-            f"cannot insert {sub.type} as a slice of {ful.type} with sizes {_numbers(sizes)}"
+            f"cannot insert {sub.type} as a slice of {ful.type} with sizes {numbers(sizes)}"
         )
     args = [ful, sub, *_position(ful, offsets, _semantic)]
     return _semantic.external(_symbol("insert_slice", strides), args, ful.type)
@@ -53,7 +53,7 @@ def get_element(src: Any, indice: Any, _semantic: Any = None) -> Any:
 
 @builtin
 def flip(ptr: Any, dim: Any = -1, _semantic: Any = None) -> Any:
-    shape = _numbers(ptr.shape)
+    shape = numbers(ptr.shape)
     flipped = range(len(shape))[unwrap(dim)]
     starts = [extent - 1 if axis == flipped else 0 for axis, extent in enumerate(shape)]
     steps = [-1 if axis == flipped else 1 for axis in range(len(shape))]

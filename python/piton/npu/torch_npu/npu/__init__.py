@@ -1,11 +1,12 @@
 """`torch.npu`, also known as `torch_npu.npu`."""
 
-from . import amp, memory, random, streams, utils
+from . import amp, graphs, memory, random, streams, utils
 from .amp import get_amp_supported_dtype
+from .graphs import *  # noqa: F403
 from .memory import *  # noqa: F403
 from .options import *  # noqa: F403
 from .random import *  # noqa: F403
 from .streams import *  # noqa: F403
 from .utils import *  # noqa: F403
 
-__all__ = ["amp", "get_amp_supported_dtype", "memory", "random", "streams", "utils"]
+__all__ = ["amp", "get_amp_supported_dtype", "graphs", "memory", "random", "streams", "utils"]

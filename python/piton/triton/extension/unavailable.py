@@ -1,0 +1,42 @@
+"""Extensions that Piton refuses. Their names exist, so that a module that has them imports."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NoReturn, TypeVar
+
+from triton.language.core import builtin
+
+from piton.triton.extension.cores import refuse
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def _refused(name: str, why: str) -> Any:
+    def call(*args: Any, _semantic: Any = None, **kwargs: Any) -> NoReturn:
+        refuse(f"the extension {name}, which {why},", _semantic)
+
+    call.__name__ = call.__qualname__ = name
+    return builtin(call)
+
+
+def _choices(name: str, members: str) -> Any:
+    choices: Any = enum.Enum(name, members)  # type: ignore[misc]
+    choices.__triton_builtin__ = True
+    return choices
+
+
+def register_custom_op(op: _Class) -> _Class:
+    return op
+
+
+custom = _refused("custom", "calls the vendor's bitcode")
+sync_block_all = _refused("sync_block_all", "is a barrier across programs")
+copy, copy_from_ub_to_l1, debug_barrier, fixpipe = (
+    _refused(name, "needs an Ascend 950")
+    for name in ("copy", "copy_from_ub_to_l1", "debug_barrier", "fixpipe")
+)
+CORE = _choices("CORE", "VECTOR CUBE CUBE_OR_VECTOR CUBE_AND_VECTOR")
+MODE = _choices("MODE", "SIMD SIMT MIX")
+FixpipeDMAMode = _choices("FixpipeDMAMode", "NZ2DN NZ2ND NZ2NZ")
+FixpipeDualDstMode = _choices("FixpipeDualDstMode", "NO_DUAL COLUMN_SPLIT ROW_SPLIT")
