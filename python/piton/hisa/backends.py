@@ -6,22 +6,19 @@ import torch
 from torch import Tensor
 
 from piton.errors import InvalidInputError, UnsupportedError
-from piton.hisa import reference_backend
+from piton.hisa import reference_backend, triton_backend
 from piton.hisa.request import Backend, Blocks, Keys, Request
 
 # In order of preference. The reference runs on any device, but only when it is asked for.
-_BY_DEVICE: dict[str, tuple[str, ...]] = {"cpu": (), "npu": (), "cuda": ()}
+_BY_DEVICE: dict[str, tuple[str, ...]] = {"cpu": (), "npu": ("triton",), "cuda": ("triton",)}
+_BACKENDS: dict[str, Backend] = {"reference": reference_backend, "triton": triton_backend}
 _last_name: str | None = None
-
-
-def _load(name: str) -> Backend:
-    return reference_backend
 
 
 def available_backends(device: torch.device | str) -> list[str]:
     """The values of `backend` that this installation can run on `device`, the preferred first."""
     names = (*_BY_DEVICE.get(torch.device(device).type, ()), "reference")
-    return [name for name in names if _load(name).missing() is None]
+    return [name for name in names if _BACKENDS[name].missing() is None]
 
 
 def last_backend() -> str | None:
@@ -38,7 +35,7 @@ def _choose(name: str | None, keys: Keys, blocks: Blocks, request: Request | Non
         raise InvalidInputError(f"backend is {name!r}, but those for {device} tensors are {known}")
     reasons = []
     for candidate in names if name is None else (name,):
-        backend = _load(candidate)
+        backend = _BACKENDS[candidate]
         reason = backend.missing() or backend.refusal(keys, blocks, request)
         if reason is None:
             _last_name = candidate

@@ -82,9 +82,7 @@ def _paged_keys(cache: PagedKeyCache, page_table: Tensor, lengths: Tensor) -> Ke
     if not isinstance(cache, PagedKeyCache):
         raise InvalidInputError(f"cache must be a PagedKeyCache, not {type(cache).__name__}")
     table = checks.indices("page_table", page_table, ("S", "pages"), cache.keys)
-    covered = checks.tokens(
-        "the length that page_table covers", table.shape[1] * cache.page_size, 0
-    )
+    covered = checks.tokens("what page_table covers", table.shape[1] * cache.page_size, 0)
     lengths = checks.indices("lengths", lengths, table.shape[:1], cache.keys)
     return Keys(cache.keys, covered, cache.scales, lengths, page_table=table)
 

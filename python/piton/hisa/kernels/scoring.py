@@ -1,0 +1,82 @@
+"""Scores of one tile of candidates: the products on the Cube, the sum over heads on Vector."""
+
+import triton
+import triton.language as tl
+
+from piton.hisa.kernels.portable import Ptr, Tile
+
+
+@triton.jit
+def _operand(tile: Tile, queries: Ptr, keys: Ptr) -> Tile:
+    """Widens exactly. fp8 always is, as a GPU sums its products with fewer bits than fp32 has."""
+    if keys.dtype.element_ty == tl.float32:
+        tile = tile.to(tl.float32)
+    elif queries.dtype.element_ty.primitive_bitwidth == 8:
+        tile = tile.to(tl.float16)
+    else:
+        tile = tile.to(queries.dtype.element_ty)
+    return tile
+
+
+@triton.jit
+def load_heads(
+    query: Ptr, keys: Ptr, h: int, d: int,
+    H: tl.constexpr, D: tl.constexpr, HEADS: tl.constexpr, DEPTH: tl.constexpr,
+) -> Tile:  # fmt: skip
+    heads = h + tl.arange(0, HEADS)[:, None]
+    columns = d + tl.arange(0, DEPTH)[None, :]
+    tile = tl.load(query + heads * D + columns, (heads < H) & (columns < D), other=0.0)
+    return _operand(tile, query, keys)
+
+
+@triton.jit
+def load_weights(weights: Ptr, h: int, H: tl.constexpr, HEADS: tl.constexpr) -> Tile:
+    heads = h + tl.arange(0, HEADS)
+    return tl.load(weights + heads, heads < H, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _load_keys(
+    query: Ptr, keys: Ptr, at: Tile, inside: Tile, d: int, D: tl.constexpr, DEPTH: tl.constexpr
+) -> Tile:
+    columns = d + tl.arange(0, DEPTH)[None, :]
+    tile = tl.load(keys + at[:, None] + columns, inside[:, None] & (columns < D), other=0.0)
+    return tl.trans(_operand(tile, query, keys))
+
+
+@triton.jit
+def _sum_heads(products: Tile, weights: Tile, h: int, H: tl.constexpr) -> Tile:
+    """Heads lie down the tile, since Vector adds whole rows far faster than it reduces one."""
+    HEADS: tl.constexpr = weights.shape[0]
+    # FixPipe applies this form of relu for nothing.
+    terms = tl.maximum(products, 0.0, propagate_nan=tl.PropagateNan.ALL) * weights[:, None]
+    if H % HEADS != 0:
+        # A head of padding is zero, but zero times an infinite key is not.
+        terms = tl.where(h + tl.arange(0, HEADS)[:, None] < H, terms, 0.0)
+    return tl.sum(terms, 0)
+
+
+@triton.jit
+def score_tile(
+    heads: Tile, head_weights: Tile, query: Ptr, weights: Ptr, keys: Ptr, scales: Ptr,
+    at: Tile, scales_at: Tile, inside: Tile, H: tl.constexpr, D: tl.constexpr,
+) -> Tile:  # fmt: skip
+    """`heads` and `head_weights` are the query's first tile, which is usually all of it."""
+    HEADS: tl.constexpr = heads.shape[0]
+    DEPTH: tl.constexpr = heads.shape[1]
+    TILE: tl.constexpr = at.shape[0]
+    if H <= HEADS and D <= DEPTH:
+        rows = _load_keys(query, keys, at, inside, 0, D, DEPTH)
+        scores = _sum_heads(tl.dot(heads, rows, input_precision="ieee"), head_weights, 0, H)
+    else:
+        scores = tl.zeros((TILE,), tl.float32)
+        for h in range(0, H, HEADS):
+            products = tl.zeros((HEADS, TILE), tl.float32)
+            for d in range(0, D, DEPTH):
+                left = load_heads(query, keys, h, d, H, D, HEADS, DEPTH)
+                right = _load_keys(query, keys, at, inside, d, D, DEPTH)
+                products = tl.dot(left, right, products, input_precision="ieee")
+            scores += _sum_heads(products, load_weights(weights, h, H, HEADS), h, H)
+    if scales is not None:
+        scores *= tl.load(scales + scales_at, inside, other=0.0)
+    return scores

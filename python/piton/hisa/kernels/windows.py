@@ -1,0 +1,126 @@
+"""What a query sees, and where it lies.
+
+A window is the list of candidates that one stage ranks, in ascending order: the blocks between the
+two forced ones, or the visible tokens of the kept blocks. So a lower place is a lower index, and
+only a window's last tile can be ragged.
+"""
+
+import triton
+import triton.language as tl
+
+from piton.hisa.kernels.portable import Ptr, Tile, gather_integers
+
+# Arguments that change from call to call, and must not cause a new compile.
+SIZES = ["begin", "end", "per_sequence", "sequences", "max_length", "top_m"]
+
+
+@triton.jit
+def length_of(sequence: int, lengths: Ptr, max_length: int) -> int:
+    length = max_length
+    if lengths is not None:
+        length = tl.minimum(tl.maximum(tl.load(lengths + sequence), 0), max_length)
+    return length
+
+
+@triton.jit
+def locate(
+    q: int, positions: Ptr, owners: Ptr, lengths: Ptr,
+    per_sequence: int, sequences: int, max_length: int,
+) -> tuple[int, int]:  # fmt: skip
+    """The sequence of query q, and how many of its tokens the query sees."""
+    owner = q // per_sequence if owners is None else tl.load(owners + q)
+    sequence = tl.minimum(tl.maximum(owner, 0), sequences - 1)
+    seen = tl.where(sequence == owner, length_of(sequence, lengths, max_length), 0)
+    if positions is not None:
+        position = tl.minimum(tl.maximum(tl.load(positions + q), -1), seen - 1)
+        seen = position.to(tl.int32) + 1
+    return sequence, seen
+
+
+@triton.jit
+def blocks_between(seen: int, BLOCK: tl.constexpr) -> int:
+    return tl.maximum(tl.cdiv(seen, BLOCK) - 2, 0)
+
+
+@triton.jit
+def kept_tokens(seen: int, top_m: int, BLOCK: tl.constexpr) -> int:
+    return seen - tl.maximum(tl.cdiv(seen, BLOCK) - top_m, 0) * BLOCK
+
+
+@triton.jit
+def first_mean(sequence: int, first_rows: Ptr, max_length: int, BLOCK: tl.constexpr) -> Tile:
+    if first_rows is None:
+        row = sequence.to(tl.int64) * (max_length // BLOCK)
+    else:
+        row = tl.load(first_rows + sequence).to(tl.int64)
+    return row
+
+
+@triton.jit
+def origin_of(sequence: int, starts: Ptr, max_length: int, PAGE: tl.constexpr) -> Tile:
+    """Where a sequence begins: in the page table if PAGE is not 0, else among the keys."""
+    if starts is not None:
+        origin = tl.load(starts + sequence).to(tl.int64)
+    elif PAGE:
+        origin = sequence.to(tl.int64) * (max_length // PAGE)
+    else:
+        origin = tl.zeros((), tl.int64)
+    return origin
+
+
+@triton.jit
+def _divide(numbers: Tile, DIVISOR: tl.constexpr) -> tuple[Tile, Tile]:
+    """On A2, `%` on a tile is a scalar loop, and `//` is exact only below 2**24."""
+    if DIVISOR & (DIVISOR - 1) == 0:
+        quotients = numbers
+        for bit in tl.static_range(1, 31):
+            if (1 << bit) == DIVISOR:
+                quotients = numbers >> bit
+    else:
+        quotients = numbers // DIVISOR
+    return quotients, numbers - quotients * DIVISOR
+
+
+@triton.jit
+def offsets_of(
+    first: int, count: int, kept: Ptr, table: Ptr, origin: Tile, pages: int,
+    D: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr, KEY_PITCH: tl.constexpr,
+    SCALE_PITCH: tl.constexpr, TILE: tl.constexpr, IN_RUNS: tl.constexpr,
+) -> tuple[Tile, Tile]:  # fmt: skip
+    """The offsets of the keys and of the scales of TILE candidates, from place `first` on.
+
+    IN_RUNS says that no tile crosses a block or a page. Then the look-ups are scalar, and the keys
+    come in one transfer. Otherwise each row is fetched by itself.
+    """
+    lanes = tl.arange(0, TILE)
+    token = first if IN_RUNS else tl.minimum(first + lanes, count - 1)
+    if kept is not None:
+        slot, within = _divide(token, BLOCK)
+        token = tl.load(kept + slot) * BLOCK + within
+    if table is None:
+        scales = origin + token
+        keys = scales * D
+    else:
+        entry, within = _divide(token, PAGE)
+        page = tl.minimum(tl.maximum(tl.load(table + origin + entry), 0), pages - 1).to(tl.int64)
+        scales = page * SCALE_PITCH + within
+        keys = page * KEY_PITCH + within * D
+    if IN_RUNS:
+        scales += lanes
+        keys += lanes * D
+    return keys, scales
+
+
+@triton.jit
+def tokens_at(places: Tile, count: int, kept: Ptr, BLOCK: tl.constexpr, KEPT: tl.constexpr) -> Tile:
+    """The tokens at `places` of a window. KEPT is a tile that holds the kept blocks, or 0."""
+    if kept is not None:
+        slots, within = _divide(tl.minimum(places, tl.maximum(count - 1, 0)), BLOCK)
+        if KEPT:
+            lanes = tl.arange(0, KEPT)
+            listed = tl.load(kept + lanes, lanes < tl.cdiv(count, BLOCK), other=0)
+            blocks = gather_integers(listed, slots)
+        else:
+            blocks = tl.load(kept + slots)
+        places = blocks * BLOCK + within
+    return places

@@ -1,0 +1,144 @@
+"""Chooses the Triton kernels' tiles and path. Every tile is a power of two, sized for A2's UB."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+
+from piton.errors import InvalidInputError
+
+# fp32 elements in the largest tile: 32 KiB, of which UB holds six.
+_TILE_ELEMENTS = 8192
+_LEAST_TILE = 16  # a Cube fractal, and a GPU's least dot
+_LEAST_SPAN = 32
+_MOST_TOKENS = 128
+_MOST_HEADS = 64
+_MOST_DEPTH = 128
+_MOST_IN_ONE_TILE = _TILE_ELEMENTS // _LEAST_TILE
+_MOST_BEST = 2048
+_LEAST_SHARE_OF_BEST = 256
+# Sorting a row packs two places of this many into an fp32.
+MOST_ORDERED = 4096
+
+
+def padded(size: int, least: int = _LEAST_TILE) -> int:
+    return max(1 << max(size - 1, 0).bit_length(), least)
+
+
+def _switch(name: str) -> bool | None:
+    value = os.environ.get(name, "").strip().lower()
+    if value not in ("", "0", "1", "false", "true"):
+        raise InvalidInputError(f"{name} must be 0 or 1, not {value!r}")
+    return value in ("1", "true") if value else None
+
+
+def _one_tile_elements() -> int:
+    name = "HISA_FUSED_TOPK_MAX_ELEMS"
+    value = os.environ.get(name, "").strip() or "8192"
+    if not (value.isascii() and value.isdigit()):
+        raise InvalidInputError(f"{name} must be a whole number, not {value!r}")
+    return int(value)
+
+
+def _tile_within(most: int, runs: tuple[int, ...]) -> tuple[int, bool]:
+    """The tile to use, and whether it divides all `runs`. A run of 0 has no end."""
+    common = math.gcd(most, *runs)
+    return (common, True) if common >= _LEAST_TILE else (most, False)
+
+
+def kept_tile(top_m: int) -> int:
+    """The tile for a query's kept blocks, or 0 if they must be looked up in GM."""
+    return padded(top_m) if top_m <= _MOST_BEST else 0
+
+
+def pooling_tiles(block_size: int, page_size: int, depth: int) -> dict[str, int]:
+    columns = min(padded(depth), _MOST_DEPTH)
+    rows = min(padded(block_size), _TILE_ELEMENTS // columns)
+    # Blocks begin anywhere in a page, unless the tile divides both.
+    rows, in_runs = _tile_within(rows, (block_size, page_size) if page_size else ())
+    return {"TILE": rows, "DEPTH": columns, "IN_RUNS": in_runs}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """How to pick `k` of at most `window` candidates for each of `queries`."""
+
+    is_fused: bool
+    heads: int
+    depth: int
+    tile: int
+    in_runs: bool
+    window: int
+    k: int
+
+    @classmethod
+    def plan(
+        cls,
+        switch: str,
+        shape: tuple[int, int, int],
+        window: int,
+        k: int,
+        runs: tuple[int, ...],
+        cores: int,
+    ) -> Stage:
+        """`shape` is the queries'. `runs` are the block and page sizes that break up the window."""
+        queries, heads, depth = shape
+        k = min(k, window)
+        is_small = window * max(depth, _LEAST_TILE) <= _one_tile_elements()
+        is_small = is_small and window <= _MOST_IN_ONE_TILE
+        is_fused = _switch(switch)
+        if is_fused is None:
+            # A fused program keeps a query on one core, so a few long windows are better spread.
+            is_fused = is_small or 2 * queries > cores
+        is_fused = is_fused and k <= _MOST_BEST
+        if is_small:
+            tile = padded(window, _LEAST_SPAN)
+            in_runs = all(run % tile == 0 for run in runs)
+        else:
+            tile, in_runs = _tile_within(min(padded(window), _MOST_TOKENS), runs)
+        # Rows that are gathered pass through UB on their way to the Cube.
+        columns = (2 * _TILE_ELEMENTS if in_runs else _TILE_ELEMENTS // 2) // tile
+        return cls(
+            is_fused,
+            min(padded(heads), _MOST_HEADS, _TILE_ELEMENTS // tile),
+            min(padded(depth), _MOST_DEPTH, max(columns, _LEAST_TILE)),
+            tile,
+            in_runs,
+            window,
+            k,
+        )
+
+    @property
+    def span(self) -> int:
+        return min(padded(self.window, _LEAST_SPAN), _TILE_ELEMENTS)
+
+    @property
+    def scoring_tiles(self) -> dict[str, int]:
+        return {"HEADS": self.heads, "DEPTH": self.depth, "TILE": self.tile}
+
+    @property
+    def fused_tiles(self) -> dict[str, int]:
+        if self.window <= self.span:
+            return {"SPAN": self.span, "BEST": padded(self.k), "CARRY": 0}
+        best = padded(self.k, self.tile)
+        return {"SPAN": self.span, "BEST": best, "CARRY": best}
+
+    def scoring_parts(self, queries: int, cores: int) -> int:
+        """Into how many jobs to cut each window, so that the cores end at about the same time."""
+        tiles = -(-self.window // self.tile)
+        start_up = 4  # a job's fixed cost, in tiles
+
+        def time(parts: int) -> int:
+            return -(-queries * parts // cores) * (-(-tiles // parts) + start_up)
+
+        return min(range(1, cores + 1), key=time)
+
+    def stored_tiles(self, queries: int, cores: int) -> tuple[int, dict[str, int]]:
+        """The number of programs that share a row of stored scores, and their tiles."""
+        spans = -(-self.window // self.span)
+        # Winners are expected to spread evenly over the spans; more just take another trip.
+        best = min(padded(self.k // spans), _MOST_BEST)
+        parts = max(min(cores // queries, spans * max(best // _LEAST_SHARE_OF_BEST, 1)), 1)
+        best = min(best, padded(max(self.k // parts, _LEAST_SHARE_OF_BEST)))
+        return parts, {"SPAN": self.span, "BEST": best}
