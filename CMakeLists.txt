@@ -45,14 +45,14 @@ target_compile_options(piton_options INTERFACE -Wall -Wextra -Wno-missing-field-
                        -Wno-psabi -ffp-contract=off -fno-math-errno $<$<BOOL:${PITON_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(bindings/[^/]*|execute/simd/level.cpp)$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(bindings/[^/]*|(execute/simd|hisa)/level.cpp)$")
 add_library(piton_core STATIC ${core_sources})
 target_link_libraries(piton_core PUBLIC piton_options OpenMP::OpenMP_CXX PRIVATE xsimd)
 
 # These objects follow the others in the library, so the linker prefers the portable copy of any
 # inline function that both have.
 function(add_simd_level level)
-  add_library(piton_${level} OBJECT src/execute/simd/level.cpp)
+  add_library(piton_${level} OBJECT src/execute/simd/level.cpp src/hisa/level.cpp)
   target_link_libraries(piton_${level} PRIVATE piton_options xsimd)
   target_compile_definitions(piton_${level} PRIVATE PITON_LEVEL=${level})
   target_compile_options(piton_${level} PRIVATE ${ARGN})
