@@ -113,6 +113,10 @@ class Runtime:
     def in_trial(self) -> bool:
         return self._thread.in_trial
 
+    @property
+    def launches_for_real(self) -> bool:
+        return not self._thread.in_trial and self._thread.collected is None
+
     @contextlib.contextmanager
     def on_chip(self, chip: Chip) -> Iterator[None]:
         before, self.chip = self.chip, chip

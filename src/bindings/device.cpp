@@ -122,6 +122,13 @@ void bind_device(nb::module_& module) {
            [](SharedDevice& self, int64_t address) {
              self.exclusively([&](Device& device) { device.memory.detach(address); });
            })
+      .def("holds",
+           [](SharedDevice& self, int64_t address) {
+             // Finding a storage would place it, so this asks a copy.
+             return self.exclusively([&](Device& device) {
+               return execute::GlobalMemory(device.memory).find(address).has_value();
+             });
+           })
       .def("flush_l2",
            [](SharedDevice& self) { self.exclusively([](Device& device) { device.flush_l2(); }); })
       .def(

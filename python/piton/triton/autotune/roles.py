@@ -37,6 +37,7 @@ class Roles:
     # parameters that may hold that number.
     strided_axes: dict[int, set[str]] = dataclasses.field(default_factory=dict)
     has_dot: bool = False
+    has_loop: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +97,11 @@ class _Reader:
             case ast.AugAssign(target, op, value):
                 self._bind(target, self._flow(ast.BinOp(target, op, value)))
             case ast.For():
+                self._roles.has_loop = True
                 self._loop(node)
+            case ast.While(test, body):
+                self._roles.has_loop = True
+                _joined(map(self._flow, [test, *body]))
             case ast.Return(value):
                 self._returned = self._flow(value)
             case ast.Tuple(elements) | ast.List(elements):

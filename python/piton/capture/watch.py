@@ -1,0 +1,187 @@
+"""Watches a program's launches, and keeps one of each kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fnmatch
+import math
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import triton
+from triton.runtime.autotuner import Heuristics
+
+from piton import runtime
+from piton.capture import Capture, formulas
+from piton.capture.values import Encoder
+from piton.errors import Error, InvalidInputError, UnsupportedError
+from piton.npu.storage import host_storage
+from piton.timing_only import memory_of
+from piton.triton.options import LaunchOptions, is_switched_on
+
+
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """`capture` is an error if the launch cannot be captured."""
+
+    capture: Capture | Error
+    number: int  # among the launches of kernels that match, from 1
+    cycles: float  # infinite if it failed
+
+
+class _Decorators(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+class Watcher:
+    """It keeps the longest launch of each kernel or of all, or else launch `number`.
+
+    A launch that fails counts as the longest.
+    """
+
+    def __init__(
+        self, kernels: str = "*", number: int | None = None, only_one: bool = False
+    ) -> None:
+        self.kept: dict[str, Kept] = {}
+        self.launches: Counter[str] = Counter()
+        self._kernels, self._number, self._only_one = kernels, number, only_one
+        self._matched = 0
+        self._timed: set[object] = set()
+        self._decorators = _Decorators()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        launch = triton.JITFunction.run
+
+        def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if not warmup and runtime.current().launches_for_real:
+                self._consider(launch, function, args, grid, kwargs)
+            return launch(function, *args, grid=grid, warmup=warmup, **kwargs)
+
+        with contextlib.ExitStack() as patches:
+            patches.enter_context(mock.patch.object(triton.JITFunction, "run", run))
+            for kind in (Heuristics, triton.runtime.Autotuner):
+                patches.enter_context(mock.patch.object(kind, "run", self._noting(kind.run)))
+            yield
+
+    def require_any(self) -> None:
+        if self.kept:
+            return
+        seen = ", ".join(f"{name} ({count})" for name, count in self.launches.items())
+        if not seen:
+            raise InvalidInputError("the program launched no Triton kernel")
+        wanted = f"launch {self._number}" if self._number else "launch"
+        raise InvalidInputError(f"there is no {wanted} of {self._kernels!r}; it launched {seen}")
+
+    def _noting(self, inner: Any) -> Any:
+        def run(decorator: Any, *args: Any, **kwargs: Any) -> Any:
+            self._decorators.stack.append(decorator)
+            try:
+                return inner(decorator, *args, **kwargs)
+            finally:
+                self._decorators.stack.pop()
+
+        return run
+
+    def _consider(
+        self, launch: Any, function: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]
+    ) -> None:
+        name, active = function.__name__, runtime.current()
+        self.launches[name] += 1
+        if not fnmatch.fnmatchcase(name, self._kernels):
+            return
+        self._matched += 1
+        if self._number not in (None, self._matched):
+            return
+        calls: list[runtime.Call] = []
+        try:
+            with active.collecting() as calls:
+                launch(function, *args, grid=grid, warmup=False, **kwargs)
+            (call,) = calls
+            shape = (call.kernel.binary, call.grid, repr(call.kernel.describe_args(call.args)))
+            if shape in self._timed:
+                return
+            self._timed.add(shape)
+            run = active.rehearse(*call)
+            cycles = run.timing.cycles if run else 0
+        except Error:
+            cycles = math.inf
+        rivals = [other for other in self.kept if self._only_one or other == name]
+        if cycles <= max((self.kept[other].cycles for other in rivals), default=0):
+            return
+        for other in rivals:
+            del self.kept[other]
+        try:
+            for call in calls:
+                _refuse_stored_pointers(call)
+            capture: Capture | Error = self._capture(function, args, grid, kwargs)
+        except UnsupportedError as error:
+            capture, error.kernel = error, name
+        self.kept[name] = Kept(capture, self._matched, cycles)
+
+    def _capture(
+        self, function: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]
+    ) -> Capture:
+        bound = function.signature.bind(
+            *args, **{name: value for name, value in kwargs.items() if name in function.arg_names}
+        )
+        bound.apply_defaults()
+        named = dict(bound.arguments)
+        constants = [param.name for param in function.params if param.is_constexpr]
+        above = [each for each in self._decorators.stack if _wraps(each, function)]
+        derived = {}
+        for name, rule in (item for each in above for item in getattr(each, "values", {}).items()):
+            traced = formulas.trace(rule, kwargs | named, constants)
+            if name in named and traced and len(traced) == 1:
+                derived[name] = traced[0]
+        encoder = Encoder()
+        encoder.encode(function, function.__name__)
+        known = vars(LaunchOptions({})).keys() - {"stream"}
+        options = {k: v for k, v in kwargs.items() if k in known and k not in named}
+        return Capture(
+            kernel=function.__name__,
+            chip=runtime.current().chip.name,
+            functions=encoder.functions,
+            args={k: encoder.encode(v, f"the argument {k!r}") for k, v in named.items()},
+            options={k: encoder.encode(v, f"the option {k!r}") for k, v in options.items()},
+            loops_over_grid=is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"),
+            grid=[int(extent) for extent in (grid(named) if callable(grid) else grid)][:3],
+            grid_formulas=formulas.trace(grid, named, constants) if callable(grid) else None,
+            derived=derived,
+            configs=[
+                {k: v for k, v in config.kwargs.items() if type(v) in (bool, int, str)}
+                for each in above
+                for config in getattr(each, "configs", ())
+            ],
+            storages=[_bytes_of(storage).clone().numpy() for storage in encoder.storages],
+        )
+
+
+def _wraps(decorator: Any, function: Any) -> bool:
+    return decorator is function or (hasattr(decorator, "fn") and _wraps(decorator.fn, function))
+
+
+def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    on_host = host_storage(storage, writes=False) if storage.device.type == "npu" else storage
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(on_host)
+
+
+def _refuse_stored_pointers(call: runtime.Call) -> None:
+    """A tensor lies elsewhere in a replay, so an address that was kept as a number is useless."""
+    memory = memory_of(call)
+    if memory.is_known:
+        return
+    numbers = [arg for arg in call.kernel.core_args(call.args) if type(arg) is int]
+    for storage in (memory.storages[address] for address in memory.steers):
+        words = _bytes_of(storage)
+        numbers += words[: len(words) // 8 * 8].view(torch.int64)[:64].tolist()
+    if any(map(runtime.current().device.holds, numbers)):
+        raise UnsupportedError(
+            "a capture cannot hold a launch that is given the addresses of tensors as numbers"
+        )

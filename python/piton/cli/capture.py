@@ -1,0 +1,71 @@
+"""`--capture`, which several commands have."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from piton.errors import Error, InvalidInputError
+
+if TYPE_CHECKING:
+    from piton.capture.watch import Watcher
+
+CaptureOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--capture",
+        metavar="FILE",
+        help="Save the longest launch, with its inputs. FILE can then stand for the script.",
+    ),
+]
+LaunchOption = Annotated[
+    int | None,
+    typer.Option(
+        "--launch", metavar="N", min=1, help="Take launch N of those that --kernel matches."
+    ),
+]
+
+
+@contextlib.contextmanager
+def capturing(file: Path | None, kernels: str, number: int | None) -> Iterator[None]:
+    if file is None:
+        if number is not None:
+            raise InvalidInputError("--launch chooses what to capture: give --capture too")
+        yield
+        return
+    from piton.capture.watch import Watcher
+
+    file, watcher = writable(file), Watcher(kernels, number, only_one=True)
+    with watcher.watching():
+        yield
+    save_longest(watcher, file)
+
+
+def writable(file: Path) -> Path:
+    """Fails before a long program runs, not after. The program may change directory."""
+    if file.is_dir() or not file.absolute().parent.is_dir():
+        raise InvalidInputError(f"cannot write a capture to {file}")
+    from piton.capture import is_capture
+
+    if file.exists() and file.stat().st_size > 0 and not is_capture(str(file)):
+        raise InvalidInputError(f"--capture would overwrite {file}, which is not a capture")
+    return file.absolute()
+
+
+def save_longest(watcher: Watcher, file: Path) -> None:
+    watcher.require_any()
+    kept = max(watcher.kept.values(), key=lambda each: each.cycles)
+    if isinstance(kept.capture, Error):
+        raise kept.capture
+    kept.capture.save(file)
+    which = f"launch {kept.number}, of {kept.capture.kernel}" + ", which fails" * math.isinf(
+        kept.cycles
+    )
+    sys.stdout.flush()
+    print(f"piton: captured {which}: {file}", file=sys.stderr)

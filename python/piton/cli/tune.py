@@ -1,0 +1,213 @@
+"""`piton tune`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import enum
+import fnmatch
+import math
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from piton.api import DEFAULT_CHIP
+from piton.cli.capture import CaptureOption, LaunchOption, save_longest, writable
+from piton.cli.options import ChipOption, Words, stderr_console
+from piton.cli.script import Script, install_for_children_too
+from piton.errors import Error, InvalidInputError
+
+if TYPE_CHECKING:
+    from piton.capture import Capture
+    from piton.tune import Settings, Tuning, Wishes
+    from piton.tune.trials import Trials
+
+_INTERRUPTED = 130
+
+
+class L2(enum.StrEnum):
+    COLD = "cold"
+    WARM = "warm"
+
+
+def _option(metavar: str, about: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=about, **limits)
+
+
+def tune(
+    words: Words = None,
+    chip: ChipOption = DEFAULT_CHIP,
+    output: Annotated[
+        Path, _option("DIR", "Where the records go. A search resumes from there.", "-o", "--output")
+    ] = Path("piton-tune"),
+    kernel: Annotated[str, _option("GLOB", "Tune only the kernels with such names.")] = "*",
+    launch: LaunchOption = None,
+    space: Annotated[
+        list[str] | None,
+        _option("NAME=A,B,...", "Vary this argument or option, and none that is not named."),
+    ] = None,
+    grid: Annotated[str | None, _option("FORMULAS", "The grid, such as 'cdiv(n, BLOCK)'.")] = None,
+    derive: Annotated[
+        list[str] | None, _option("NAME=FORMULA", "An argument that follows from the others.")
+    ] = None,
+    trials: Annotated[
+        int, _option("N", "The budget. A space of no more configs is searched whole.", min=1)
+    ] = 400,
+    top: Annotated[int, _option("N", "How many of the best to check and print.", min=1)] = 5,
+    l2: Annotated[L2, typer.Option("--l2", help="What L2 holds as each trial starts.")] = L2.COLD,
+    tolerance: Annotated[
+        float | None, _option("SHARE", "How far outputs may be from the original's.", min=0)
+    ] = None,
+    timeout: Annotated[
+        float, _option("SECONDS", "The CPU time of one trial.", min=0.001, max=1e6)
+    ] = 60,
+    seed: Annotated[int, _option("N", "Seeds the search.", min=0, max=2**32 - 1)] = 0,
+    jobs: Annotated[
+        int | None, _option("N", "Local processes; by default, one a core.", "-j", "--jobs", min=1)
+    ] = None,
+    ray: Annotated[str | None, _option("ADDRESS", "Run the trials on this Ray cluster.")] = None,
+    capture: CaptureOption = None,
+) -> None:
+    """Run a script, and search for the fastest config of each kernel's longest launch."""
+    script = Script.from_words(words or [])
+    if not math.isfinite(timeout + (tolerance or 0)):
+        raise InvalidInputError("--tolerance and --timeout must be finite")
+    values = {name: _values(name, text) for name, text in _assignments("--space", space).items()}
+    # A start that overflows is a good reason to tune, and still has outputs to reproduce.
+    install_for_children_too(chip, allow_overflow=True)
+    from piton.capture import formulas
+    from piton.tune import Settings, Wishes, cluster
+
+    wishes = Wishes(values, grid, _assignments("--derive", derive))
+    for formula in filter(None, [grid, *wishes.derived.values()]):
+        formulas.split(formula)
+    settings = Settings(trials, top, l2.value, seed, tolerance, timeout, jobs, ray is not None)
+    output, capture = output.absolute(), capture and writable(capture)
+    with cluster.connected(ray) if ray is not None else contextlib.nullcontext():
+        output.mkdir(parents=True, exist_ok=True)
+        status, captures = _launches_of(script, kernel, launch, capture)
+        try:
+            is_complete = _tune_all(_wished_for(captures, wishes), wishes, settings, output)
+        except KeyboardInterrupt:
+            _say("interrupted. The same command resumes the search")
+            raise typer.Exit(_INTERRUPTED) from None
+    raise typer.Exit(status or int(not is_complete))
+
+
+def _assignments(option: str, given: list[str] | None) -> dict[str, str]:
+    assignments: dict[str, str] = {}
+    for each in given or ():
+        name, _, text = (part.strip() for part in each.partition("="))
+        if not name.isidentifier() or not text or name in assignments:
+            raise InvalidInputError(f"{option} takes NAME=..., once for each name, not {each!r}")
+        assignments[name] = text
+    return assignments
+
+
+def _values(name: str, text: str) -> list[Any]:
+    def value_of(word: str) -> Any:
+        try:
+            value = ast.literal_eval(word.capitalize() if word in ("true", "false") else word)
+        except (SyntaxError, ValueError):
+            value = word or None
+        if not isinstance(value, (int, str)) and not (
+            type(value) is float and math.isfinite(value)
+        ):
+            raise InvalidInputError(f"--space {name}: {word!r} is not a number, a bool or text")
+        return value
+
+    return [value_of(word.strip()) for word in text.strip("[]()").removesuffix(",").split(",")]
+
+
+def _say(text: str) -> None:
+    print(f"piton: {text}", file=sys.stderr)
+
+
+def _launches_of(
+    script: Script, kernels: str, number: int | None, file: Path | None
+) -> tuple[int, list[Capture | Error]]:
+    """The script's exit status, and a launch of each kernel, longest first."""
+    from piton.capture import Capture, is_capture
+    from piton.capture.watch import Watcher
+
+    if is_capture(script.target) and file is None and number in (None, 1):
+        loaded = Capture.load(script.target)
+        if not fnmatch.fnmatchcase(loaded.kernel, kernels):
+            raise InvalidInputError(f"{script.target} holds {loaded.kernel}, not {kernels!r}")
+        return 0, [loaded]
+    watcher = Watcher(kernels, number)
+    with watcher.watching():
+        status = script.run()
+    sys.stdout.flush()
+    if status == _INTERRUPTED or (status and not watcher.kept):
+        raise typer.Exit(status)
+    watcher.require_any()
+    if status:
+        _say(f"the script ended with status {status}; tuning what it launched")
+    if file is not None:
+        save_longest(watcher, file)
+    return status, [k.capture for k in sorted(watcher.kept.values(), key=lambda k: -k.cycles)]
+
+
+def _wished_for(captures: list[Capture | Error], wishes: Wishes) -> list[Capture | Error]:
+    """Where the user names parameters, the kernels that have any of them."""
+    from piton.tune.space import OTHER_KNOBS
+
+    named = (wishes.values.keys() - OTHER_KNOBS) | wishes.derived.keys()
+    usable = [each for each in captures if not isinstance(each, Error)]
+    for name in sorted(named - {name for each in usable for name in each.args}) if usable else ():
+        kernels = ", ".join(each.kernel for each in usable)
+        raise InvalidInputError(f"{name} is neither a launch option nor a parameter of {kernels}")
+    return [each for each in usable if named & each.args.keys()] if named and usable else captures
+
+
+def _tune_all(
+    captures: list[Capture | Error], wishes: Wishes, settings: Settings, output: Path
+) -> bool:
+    """Returns whether each kernel has a winner."""
+    from piton.tune import save, summary
+
+    tunings: list[Tuning] = []
+    for capture in captures:
+        try:
+            if isinstance(capture, Error):
+                raise capture
+            tunings.append(_tune_one(capture, wishes, settings, output))
+        except Error as error:
+            if len(captures) == 1:
+                raise
+            _say(f"not tuned: {error}")
+            continue
+        save(tunings, output)
+        print(summary.as_python(tunings[-1]), flush=True)
+    if tunings:
+        _say(f"wrote tuning.html, tuning.json, trials.csv and configs.py in {output}")
+    return len(tunings) == len(captures) and all(tuning.best for tuning in tunings)
+
+
+def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path) -> Tuning:
+    from piton.tune import tune
+
+    console, started, tally = stderr_console(), time.monotonic(), ""
+
+    def show(trials: Trials) -> None:
+        nonlocal tally
+        resumed = f" ({trials.resumed} from an earlier search)" * bool(trials.resumed)
+        tally = f"{trials.finished} trials{resumed} and {trials.checks} full runs"
+        # No thread may draw this, since the workers fork.
+        if console.is_terminal:
+            print(f"\r\x1b[Kpiton: {capture.kernel}: {tally}", end="", file=sys.stderr, flush=True)
+
+    journal = output / f"journal-{capture.kernel.replace('/', '_')}.jsonl"
+    try:
+        tuning = tune(capture, wishes, settings, journal=journal, on_progress=show)
+    except Error as error:
+        error.kernel = capture.kernel
+        raise
+    finally:
+        print("\r\x1b[K" * console.is_terminal, end="", file=sys.stderr)
+    _say(f"{capture.kernel}: {tally} in {time.monotonic() - started:.1f} s")
+    return tuning

@@ -1,0 +1,116 @@
+"""Tuning a captured launch by simulated time (docs/tuning.md).
+
+space    what may vary, read from the kernel's source or given by the user
+search   which configs to try      trials    their results, from the journal or the workers
+bench    one compile, time or check, on `workers` here or on a Ray `cluster`
+records  JSON and CSV              summary   the configs to paste       page   the plots
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import piton
+from piton import _core, runtime
+from piton.capture import Capture
+from piton.chips import Chip
+from piton.files import write_whole
+from piton.tune import records, summary
+from piton.tune.bench import Bench, Setup
+from piton.tune.cluster import RayWorkers
+from piton.tune.journal import Journal
+from piton.tune.records import Tuning
+from piton.tune.search import search
+from piton.tune.space import Wishes, find_space
+from piton.tune.trials import Trials
+from piton.tune.workers import LocalWorkers, Workers
+
+__all__ = ["Settings", "Tuning", "Wishes", "save", "tune"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    trials: int = 400  # a space of no more configs is searched whole
+    top: int = 5
+    l2: str = "cold"
+    seed: int = 0
+    tolerance: float | None = None
+    timeout_s: float = 60
+    jobs: int | None = None  # local processes; by default, one for each core
+    on_ray: bool = False  # which must be connected
+
+
+def tune(
+    capture: Capture,
+    wishes: Wishes = Wishes(),  # noqa: B008
+    settings: Settings = Settings(),
+    *,
+    journal: Path | None = None,
+    on_progress: Callable[[Trials], None] = lambda trials: None,
+) -> Tuning:
+    """Searches on the installed chip. With `journal`, it goes on from where it last stopped."""
+    chip = runtime.current().chip
+    setup = Setup(
+        capture, chip.name, chip.figures, settings.l2, settings.tolerance, settings.timeout_s
+    )
+    bench = Bench(setup)
+    kernel, grid, args = bench.original
+    space = find_space(capture, bench.function, kernel.binary.kind, chip, wishes)
+    changed_bytes = bench.changed_bytes  # before the workers fork, so that they share the outputs
+    workers: Workers = (
+        RayWorkers(setup)
+        if settings.on_ray
+        else LocalWorkers(bench, settings.jobs or len(os.sched_getaffinity(0)))
+    )
+    with contextlib.closing(workers):
+        kept = Journal(journal, _fingerprint(capture, bench, chip, settings) if journal else "")
+        trials = Trials(space, workers, kept, changed_bytes, on_progress)
+        trials.time_original(grid)
+        method = search(trials, settings.trials, settings.seed)
+        best = trials.best(settings.top)
+    return Tuning(
+        kernel=kernel.name,
+        file=kernel.file,
+        line=kernel.line,
+        chip=chip.name,
+        l2=settings.l2,
+        args=kernel.describe_args(args),
+        constants=kernel.constants,
+        space=space.knobs,
+        grid=space.grid,
+        derived=space.derived,
+        method=method,
+        seed=settings.seed,
+        tolerance=bench.tolerance,
+        resolution=0.1,
+        trials=trials.all(),
+        best=best,
+    )
+
+
+def save(tunings: Sequence[Tuning], directory: Path) -> None:
+    from piton.tune import page
+
+    directory.mkdir(parents=True, exist_ok=True)
+    configs = "\n".join(["import triton\n", *map(summary.as_python, tunings)])
+    write_whole(directory / "tuning.json", records.as_json(tunings))
+    write_whole(directory / "trials.csv", records.as_csv(tunings))
+    write_whole(directory / "configs.py", configs)
+    write_whole(directory / "tuning.html", page.render(tunings))
+
+
+def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:
+    """All that a result depends on. Inputs that only feed values may be drawn anew."""
+    sources = [(each["source"], each["globals"]) for each in capture.functions]
+    launch = [sources, capture.args, capture.options, capture.grid, capture.loops_over_grid]
+    inputs = [[len(storage) for storage in capture.storages], bench.steering_digest()]
+    model = [piton.__version__, {key: figure.value for key, figure in chip.figures.items()}]
+    digest = hashlib.sha256(Path(_core.__file__).read_bytes())
+    digest.update(json.dumps([launch, inputs, model, settings.l2, bench.tolerance]).encode())
+    return digest.hexdigest()

@@ -1,0 +1,186 @@
+"""The tuning record, as `tuning.json` and `trials.csv` hold it (docs/tuning.md)."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from piton.profiles import NOTICE
+
+if TYPE_CHECKING:
+    from piton import _core
+    from piton.chips import Chip
+    from piton.runtime import Call
+
+FORMAT = 1
+_DIGITS = 5
+
+
+@dataclasses.dataclass
+class Trial:
+    number: int  # 0 is the original launch
+    config: dict[str, Any]
+    grid: list[int] | None = None
+    derived: dict[str, Any] = dataclasses.field(default_factory=dict)
+    reason: str | None = None  # why it was rejected
+    message: str | None = None
+    checked: bool = False  # it ran in full, and its outputs were compared
+    measures: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def duration_us(self) -> float:
+        return float(self.measures["duration_us"])
+
+    def take(self, result: dict[str, Any]) -> None:
+        if "reason" in result:
+            self.reason, self.message = result["reason"], result["message"]
+        else:
+            self.measures = result
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "measures"}
+        return {**fields, "status": "rejected" if self.reason else "ok", **self.measures}
+
+
+def measures_of(call: Call, timing: _core.Timing, chip: Chip) -> dict[str, Any]:
+    """The fields that a profile also has mean the same here."""
+    cycles = round(timing.cycles)
+    duration_us = cycles / chip.mhz
+    moved = timing.gm_read_bytes + timing.gm_write_bytes
+    return {
+        "kind": call.kernel.binary.kind,
+        "cores": timing.cores,
+        "options": call.kernel.options,
+        "cycles": cycles,
+        "duration_us": duration_us,
+        "basis": "simulated",
+        "gb_per_s": round(moved / duration_us / 1e3, _DIGITS),
+        "tflops": round((timing.cube_flops + timing.vector_flops) / duration_us / 1e6, _DIGITS),
+        "bytes": {
+            "gm_read": timing.gm_read_bytes,
+            "gm_write": timing.gm_write_bytes,
+            "workspace": timing.workspace_bytes,
+        },
+        "flops": {"cube": timing.cube_flops, "vector": timing.vector_flops},
+        "memory": call.kernel.binary.memory,
+        "pipes": {
+            pipe: {
+                "busy": round(busy, _DIGITS),
+                "waits": {cause: round(share, _DIGITS) for cause, share in waits.items()},
+            }
+            for pipe, (busy, waits) in timing.pipes.items()
+        },
+        "uncalibrated": sorted(timing.uncalibrated.union(call.kernel.ignored)),
+    }
+
+
+@dataclasses.dataclass
+class Tuning:
+    """The search of one launch."""
+
+    kernel: str
+    file: str
+    line: int
+    chip: str
+    l2: str
+    args: list[dict[str, Any]]
+    constants: dict[str, Any]
+    space: dict[str, list[Any]]
+    grid: list[str]
+    derived: dict[str, str]
+    method: str
+    seed: int
+    tolerance: float
+    resolution: float  # times that differ by less than this share cannot be told apart
+    trials: list[Trial]
+    best: list[Trial]  # fastest first; each gave the original's outputs
+
+    @property
+    def original(self) -> Trial:
+        return self.trials[0]
+
+    @property
+    def accepted(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.reason is None]
+
+    def is_tied(self, trial: Trial) -> bool:
+        """Whether the model cannot tell it from the best."""
+        return trial.duration_us <= self.best[0].duration_us * (1 + self.resolution)
+
+    def config_line(self, trial: Trial) -> str:
+        """It leaves out the options that neither the original nor this config sets."""
+        parameters = {arg["name"] for arg in self.args} | self.constants.keys()
+        options = (
+            trial.measures["options"].keys() | self.original.measures.get("options", {}).keys()
+        )
+        values = trial.config | trial.derived
+        shown = {name: value for name, value in values.items() if name in parameters | options}
+        return f"triton.Config({shown!r})"
+
+    def to_dict(self) -> dict[str, Any]:
+        best = [
+            {
+                "trial": trial.number,
+                "config": trial.config,
+                "grid": trial.grid,
+                "duration_us": trial.duration_us,
+                "tied_with_best": self.is_tied(trial),
+                "triton_config": self.config_line(trial),
+            }
+            for trial in self.best
+        ]
+        head = {name: value for name, value in vars(self).items() if name != "trials"}
+        return head | {"best": best, "trials": [trial.to_dict() for trial in self.trials]}
+
+
+def as_json(tunings: Sequence[Tuning]) -> str:
+    """A line for each trial keeps it easy to search and to compare."""
+    kernels = []
+    for tuning in tunings:
+        fields = tuning.to_dict()
+        trials = ",\n".join(json.dumps(trial, allow_nan=False) for trial in fields.pop("trials"))
+        kernels.append(f'{json.dumps(fields, allow_nan=False)[:-1]}, "trials": [\n{trials}\n]}}')
+    head = json.dumps({"format": FORMAT, "notice": NOTICE})[:-1]
+    return f'{head}, "kernels": [\n' + ",\n".join(kernels) + "\n]}\n"
+
+
+def as_csv(tunings: Sequence[Tuning]) -> str:
+    rows = []
+    for tuning in tunings:
+        tensors = "; ".join(
+            f"{arg['name']}: {arg['dtype']}{arg['shape']} strides {arg['strides']}"
+            for arg in tuning.args
+            if "value" not in arg
+        )
+        ranks = {trial.number: rank for rank, trial in enumerate(tuning.best, 1)}
+        for trial in tuning.trials:
+            head = {"format": FORMAT, "kernel": tuning.kernel, "chip": tuning.chip}
+            rest = {"rank": ranks.get(trial.number), "l2": tuning.l2, "tensors": tensors}
+            rows.append(head | _flat(trial.to_dict()) | rest)
+    first = ["format", "kernel", "chip", "number", "rank", "status", "reason", "duration_us"]
+    columns = dict.fromkeys([*first, *(name for row in rows for name in row)])
+    ordered = sorted(columns, key=lambda name: (name not in first, not name.startswith("config.")))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ordered, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in fields.items():
+        flat |= (
+            _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+        )
+    return flat
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would take some text for a formula."""
+    value = "; ".join(map(str, value)) if isinstance(value, list) else value
+    return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value

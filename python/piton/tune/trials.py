@@ -1,0 +1,148 @@
+"""The trials of one search. Results come from the journal if it has them, or else from workers."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from piton.errors import InvalidInputError
+from piton.tune.journal import Journal
+from piton.tune.records import Trial
+from piton.tune.space import Config, Point, Space
+from piton.tune.workers import Job, Result, Workers
+
+_MOST_POINTS_IN_A_JOB = 8
+
+
+class Trials:
+    def __init__(
+        self,
+        space: Space,
+        workers: Workers,
+        journal: Journal,
+        changed_bytes: int,
+        on_progress: Callable[[Trials], None] = lambda trials: None,
+    ) -> None:
+        self.space = space
+        self.finished = 0  # times, of which some were `resumed`
+        self.resumed = 0
+        self.checks = 0
+        self._workers, self._journal, self._on_progress = workers, journal, on_progress
+        self._changed_bytes = changed_bytes
+        self._trials: dict[str, Trial] = {}
+        self._points: dict[int, Point] = {}
+        self._wrong: dict[str, Trial] = {}  # by tiling
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    def __contains__(self, config: Config) -> bool:
+        return _key(config) in self._trials
+
+    def all(self) -> list[Trial]:
+        return list(self._trials.values())
+
+    def time_original(self, grid: tuple[int, int, int]) -> None:
+        """It is trial 0. Formulas that the user gives may make its config another trial too."""
+        config = self.space.original
+        own = self.space.point(config)
+        point = Point({name: self.space.args[name] for name in own.args}, own.options, grid)
+        key = _key(config) if point == own else "original"
+        trial = self._trials[key] = Trial(0, config, checked=True)
+        self._points[0] = point
+        self._time([trial])
+
+    def time(self, configs: Iterable[Config]) -> list[Trial]:
+        configs, fresh = list(configs), []
+        for config in configs:
+            if config in self:
+                continue
+            trial = self._trials[_key(config)] = Trial(len(self), config)
+            try:
+                self._points[trial.number] = self.space.point(config)
+                fresh.append(trial)
+            except InvalidInputError as error:
+                trial.take({"reason": "error", "message": str(error)})
+        self._time(fresh)
+        return [self._trials[_key(config)] for config in configs]
+
+    def _time(self, trials: list[Trial]) -> None:
+        for trial, result in zip(trials, self._results(trials, checks=False), strict=True):
+            point = self._points[trial.number]
+            trial.grid = list(point.grid)
+            trial.derived = {k: v for k, v in point.args.items() if k not in trial.config}
+            trial.take(result)
+            written = trial.measures.get("bytes", {}).get("gm_write", self._changed_bytes)
+            if written < self._changed_bytes:
+                message = f"it writes {written} bytes, and the original fills {self._changed_bytes}"
+                trial.take({"reason": "wrong-output", "message": message})
+            self._follow_its_tiling(trial)
+
+    def ranked(self) -> list[Trial]:
+        """Fastest first. Among equals, the one that changes least."""
+
+        def order(trial: Trial) -> tuple[int, int, int]:
+            changes = sum(v != self.space.original[k] for k, v in trial.config.items())
+            return trial.measures["cycles"], changes, trial.number
+
+        return sorted((trial for trial in self._trials.values() if trial.reason is None), key=order)
+
+    def best(self, count: int) -> list[Trial]:
+        """Runs the fastest in full until so many have given the original's outputs."""
+        while True:
+            distinct: dict[object, Trial] = {}
+            for trial in self.ranked():
+                distinct.setdefault((self._tiling(trial), trial.measures["cycles"]), trial)
+            leaders = list(distinct.values())[:count]
+            unchecked = [trial for trial in leaders if not trial.checked]
+            if not unchecked:
+                return leaders
+            for trial, result in zip(unchecked, self._results(unchecked, checks=True), strict=True):
+                trial.checked = True
+                if result:
+                    trial.take(result)
+                if trial.reason == "wrong-output":
+                    self._wrong.setdefault(self._tiling(trial), trial)
+            for trial in self._trials.values():
+                self._follow_its_tiling(trial)
+
+    def _tiling(self, trial: Trial) -> str:
+        point = self._points[trial.number]
+        return _key([point.args, point.grid])
+
+    def _follow_its_tiling(self, trial: Trial) -> None:
+        """Options do not change what a kernel computes."""
+        if trial.reason is None and not trial.checked and self._tiling(trial) in self._wrong:
+            message = f"it has the sizes of trial {self._wrong[self._tiling(trial)].number}"
+            trial.take({"reason": "wrong-output", "message": message})
+
+    def _results(self, trials: list[Trial], *, checks: bool) -> list[Result]:
+        points = [self._points[trial.number] for trial in trials]
+        keys = [_key(["check" if checks else "time", *dataclasses.astuple(p)]) for p in points]
+        groups: dict[object, list[int]] = {}
+        for index, key in enumerate(keys):
+            if self._journal.get(key) is None:
+                groups.setdefault(index if checks else _key(points[index].args), []).append(index)
+            elif not checks:
+                self.resumed += 1
+                self.finished += 1
+        shares = [
+            group[at : at + _MOST_POINTS_IN_A_JOB]
+            for group in groups.values()
+            for at in range(0, len(group), _MOST_POINTS_IN_A_JOB)
+        ]
+        jobs = [Job(checks, [points[index] for index in share]) for share in shares]
+        for job, results in self._workers.run(jobs):
+            for index, result in zip(shares[job], results, strict=True):
+                self._journal.add(keys[index], result)
+            self.checks += len(results) if checks else 0
+            self.finished += 0 if checks else len(results)
+            self._on_progress(self)
+        self._on_progress(self)
+        return [self._journal.get(key) or {} for key in keys]
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
