@@ -23,13 +23,19 @@ struct PackedQuery {
   int64_t depth;
 };
 
+struct Bytes {
+  const std::byte* data = nullptr;
+  int64_t count = 0;
+};
+
 struct Kernels {
   int64_t panel_heads;
   // Converts `count` elements to fp32.
   void (*widen)(float* to, const std::byte* from, int64_t count, Format format);
-  // Scores the first `rows` of a tile [kTileRows, depth]. It may read all of the tile, and write
-  // all kTileRows scores. A score does not depend on its row, so the way work is cut cannot show.
-  void (*score)(float* scores, const float* tile, int64_t rows, const PackedQuery& query);
+  // Scores the first `rows` of a tile [kTileRows, depth], all of which it may read, and meanwhile
+  // fetches `next`. A score does not depend on its row, so the way that work is cut cannot show.
+  void (*score)(float* scores, const float* tile, int64_t rows, const PackedQuery& query,
+                Bytes next);
   // sum += scale * row
   void (*add_row)(float* sum, const float* row, float scale, int64_t count);
 };

@@ -92,10 +92,18 @@ void widen(float* to, const std::byte* from, int64_t count, Format format) {
   }
 }
 
-void score(float* scores, const float* tile, int64_t rows, const PackedQuery& query) {
+void score(float* scores, const float* tile, int64_t rows, const PackedQuery& query, Bytes next) {
+  // A few lines before each panel: more at once would wait for free miss buffers.
+  constexpr int64_t kLineBytes = 64;
+  const int64_t panels = (query.heads + kPanelHeads - 1) / kPanelHeads * (kTileRows / kBlockRows);
+  const int64_t share = next.count / panels + 1;
+  int64_t due = 0;
+  int64_t fetched = 0;
   Floats totals[kTileRows] = {};  // NOLINT(*-avoid-c-arrays): no code shared between levels
   for (int64_t h = 0; h < query.heads; h += kPanelHeads) {
     for (int64_t i = 0; i < rows; i += kBlockRows) {
+      for (due += share; fetched < due && fetched < next.count; fetched += kLineBytes)
+        __builtin_prefetch(next.data + fetched, 0, 2);
       add_panel(totals + i, tile + i * query.depth, query.depth, query.panels + h * query.depth,
                 query.weights + h, query.heads - h);
     }

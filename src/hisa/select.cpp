@@ -1,0 +1,170 @@
+#include "hisa/select.h"
+
+#include <omp.h>
+
+#include <numeric>
+#include <vector>
+#include <xsimd/xsimd.hpp>
+
+#include "base/shape.h"
+#include "hisa/top_k.h"
+
+namespace piton::hisa {
+namespace {
+
+using Floats = std::vector<float, xsimd::aligned_allocator<float, 64>>;
+
+// What one query sees.
+struct View {
+  int64_t sequence = 0;
+  int64_t tokens = 0;
+  int64_t blocks = 0;
+  int64_t candidates = 0;  // the tokens that are left once only top_m blocks are kept
+};
+
+View view_of(const Request& request, int64_t q) {
+  const Keys& keys = request.keys;
+  const int64_t sequence = request.query_sequences == nullptr ? q / (request.count / keys.sequences)
+                                                              : request.query_sequences[q];
+  if (sequence < 0 || sequence >= keys.sequences) return {};
+  int64_t tokens = keys.length(sequence);
+  if (request.positions != nullptr)
+    tokens = std::clamp<int64_t>(request.positions[q], -1, tokens - 1) + 1;
+  const int64_t blocks = ceil_div(tokens, request.blocks.size);
+  const int64_t dropped = std::max<int64_t>(blocks - request.top_m, 0);
+  return {sequence, tokens, blocks, tokens - dropped * request.blocks.size};
+}
+
+// Takes queries one after another, with `threads` sharing the scores of each.
+class Selector {
+ public:
+  Selector(const Request& request, int64_t most_scores, int threads)
+      : request_(request),
+        kernels_(default_kernels()),
+        depth_(request.keys.depth),
+        threads_(threads),
+        weights_(round_up(request.heads, kernels_.panel_heads)),
+        panels_(weights_.size() * depth_),
+        tiles_(threads * kTileRows * depth_),
+        scores_(most_scores),
+        kept_(std::min(request.top_m, most_scores + 2)),
+        top_k_(most_scores) {}
+
+  void select(int64_t q, std::span<int32_t> row) {
+    const View view = view_of(request_, q);
+    const std::span<int32_t> best = row.first(std::min(request_.top_k, view.candidates));
+    std::ranges::fill(row.subspan(best.size()), -1);
+    if (best.empty()) return;
+    pack(q);
+    choose_blocks(view);
+    if (request_.sorted || view.candidates > request_.top_k) {
+      const auto keys_from = [&](int64_t place, int64_t most) {
+        const int64_t in_block = request_.blocks.size - place % request_.blocks.size;
+        return request_.keys.run(view.sequence, token_at(place), std::min(most, in_block));
+      };
+      top_k_.select(score(view.candidates, request_.keys.format, keys_from), best, request_.sorted);
+    } else {
+      std::iota(best.begin(), best.end(), 0);
+    }
+    const int64_t shift = request_.packed_indices ? request_.keys.starts[view.sequence] : 0;
+    for (int32_t& place : best) place = static_cast<int32_t>(token_at(place) + shift);
+  }
+
+ private:
+  void pack(int64_t q) {
+    const int64_t width = kernels_.panel_heads;
+    const int64_t head_bytes = depth_ * byte_size(request_.format);
+    for (int64_t h = 0; h < request_.heads; ++h) {
+      const int64_t at = q * request_.heads + h;
+      weights_[h] = request_.weights[at];
+      kernels_.widen(tiles_.data(), request_.queries + at * head_bytes, depth_, request_.format);
+      float* lane = &panels_[h / width * width * depth_ + h % width];
+      for (int64_t d = 0; d < depth_; ++d) lane[d * width] = tiles_[d];
+    }
+  }
+
+  // Leaves the kept blocks in ascending order.
+  void choose_blocks(const View& view) {
+    if (view.blocks <= request_.top_m)
+      return std::iota(kept_.begin(), kept_.begin() + view.blocks, 0);
+    const std::span<int32_t> between(&kept_[1], request_.top_m - 2);
+    if (!between.empty()) {
+      const int64_t second = request_.blocks.first_row(request_.keys, view.sequence) + 1;
+      const auto means_from = [&](int64_t place, int64_t most) {
+        const float* mean = request_.means + (second + place) * depth_;
+        return Run{reinterpret_cast<const std::byte*>(mean), nullptr, most};
+      };
+      top_k_.select(score(view.blocks - 2, Format::F32, means_from), between, false);
+    }
+    for (int32_t& block : between) ++block;
+    kept_[0] = 0;
+    kept_[request_.top_m - 1] = static_cast<int32_t>(view.blocks - 1);
+  }
+
+  int64_t token_at(int64_t place) const {
+    return kept_[place / request_.blocks.size] * request_.blocks.size +
+           place % request_.blocks.size;
+  }
+
+  // `run_from(place, most)` finds the keys of up to `most` of the `count` candidates.
+  template <class RunFrom>
+  std::span<const float> score(int64_t count, Format format, const RunFrom& run_from) {
+    const PackedQuery query{panels_.data(), weights_.data(), request_.heads, depth_};
+#pragma omp parallel for num_threads(threads_) schedule(static) if (threads_ > 1)
+    for (int64_t first = 0; first < count; first += kTileRows) {
+      float* tile = &tiles_[omp_get_thread_num() * kTileRows * depth_];
+      const int64_t rows = std::min(kTileRows, count - first);
+      std::array<float, kTileRows> scales;
+      scales.fill(1.0F);
+      for (int64_t done = 0; done < rows;) {
+        const Run run = run_from(first + done, rows - done);
+        kernels_.widen(tile + done * depth_, run.keys, run.count * depth_, format);
+        if (run.scales != nullptr) std::copy_n(run.scales, run.count, &scales[done]);
+        done += run.count;
+      }
+      Bytes next;
+      if (const int64_t after = first + rows; after < count) {
+        const Run run = run_from(after, std::min(kTileRows, count - after));
+        next = {run.keys, run.count * depth_ * byte_size(format)};
+      }
+      kernels_.score(&scores_[first], tile, rows, query, next);
+      for (int64_t i = 0; i < rows; ++i) scores_[first + i] *= scales[i];
+    }
+    return {scores_.data(), static_cast<size_t>(count)};
+  }
+
+  const Request& request_;
+  const Kernels& kernels_;
+  int64_t depth_;
+  int threads_;
+  Floats weights_;
+  Floats panels_;
+  Floats tiles_;  // one for each thread
+  Floats scores_;
+  std::vector<int32_t> kept_;
+  TopK top_k_;
+};
+
+}  // namespace
+
+void select(const Request& request, int32_t* result, int threads) {
+  int64_t most_scores = 0;
+  for (int64_t q = 0; q < request.count; ++q) {
+    const View view = view_of(request, q);
+    most_scores = std::max({most_scores, view.blocks, view.candidates});
+  }
+  const auto row = [&](int64_t q) { return std::span(result + q * request.top_k, request.top_k); };
+
+  // Each thread takes whole queries. Those that would leave threads idle at the end are shared.
+  const int64_t whole = request.count - request.count % threads;
+  if (whole > 0) {
+    std::vector<Selector> selectors(threads, Selector(request, most_scores, 1));
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+    for (int64_t q = 0; q < whole; ++q) selectors[omp_get_thread_num()].select(q, row(q));
+  }
+  if (whole == request.count) return;
+  Selector shared(request, most_scores, threads);
+  for (int64_t q = whole; q < request.count; ++q) shared.select(q, row(q));
+}
+
+}  // namespace piton::hisa
