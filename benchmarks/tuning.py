@@ -1,0 +1,165 @@
+"""How good and how quick `piton tune` is (docs/tuning.md).
+
+python benchmarks/tuning.py quality    the default search against an exhaustive one
+python benchmarks/tuning.py speed      configs a second, and timing-only against a full run
+"""
+
+import argparse
+import dataclasses
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import piton
+
+piton.install()
+
+import torch  # noqa: E402
+import triton  # noqa: E402
+import triton.language as tl  # noqa: E402
+
+import kernels  # noqa: E402
+from piton import runtime  # noqa: E402
+from piton.capture.watch import Watcher  # noqa: E402
+from piton.tune import Settings, Wishes, tune  # noqa: E402
+
+MOST_GAP = 0.02
+LEAST_CONFIGS_A_SECOND = 15
+LEAST_SPEEDUP = 20
+
+
+@triton.jit
+def add(x, y, out, n, BLOCK: tl.constexpr, SUB: tl.constexpr):
+    for start in range(0, BLOCK, SUB):
+        at = tl.program_id(0) * BLOCK + start + tl.arange(0, SUB)
+        tl.store(out + at, tl.load(x + at, at < n) + tl.load(y + at, at < n), at < n)
+
+
+@triton.jit
+def softmax(x, out, rows, n, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    column = tl.arange(0, BLOCK)[None, :]
+    for start in range(tl.program_id(0) * ROWS, rows, tl.num_programs(0) * ROWS):
+        row = start + tl.arange(0, ROWS)[:, None]
+        inside = (row < rows) & (column < n)
+        values = tl.load(x + row * n + column, inside, other=-float("inf"))
+        weights = tl.exp(values - tl.max(values, 1)[:, None])
+        tl.store(out + row * n + column, weights / tl.sum(weights, 1)[:, None], inside)
+
+
+def tensors(count, *shape, dtype=torch.float16):
+    return [torch.randn(shape).to(dtype).npu() for _ in range(count)]
+
+
+def matmul(n, size):
+    args = tensors(3, n, n)
+    return lambda: kernels.matmul[triton.cdiv(n, size), triton.cdiv(n, size)](*args, n, *[size] * 3)
+
+
+POOR_STARTS = {
+    "add": lambda: add[(2**22 // 256,)](*tensors(3, 2**22, dtype=torch.float32), 2**22, 256, 64),
+    "softmax": lambda: softmax[(4096,)](
+        *tensors(2, 4096, 1000, dtype=torch.float32), 4096, 1000, 1, 4096
+    ),
+    "matmul": lambda: matmul(1536, 32)(),
+    "attention": lambda: kernels.attention[8, 64](
+        *tensors(4, 8, 1024, 64), 1024, 0.125, 64, 16, 16
+    ),
+}
+
+
+def captured(launch):
+    watcher = Watcher()
+    with watcher.watching():
+        launch()
+    (kept,) = watcher.kept.values()
+    return kept.capture
+
+
+def quality(names, seeds, folder):
+    print(
+        f"{'kernel':10} {'start us':>9} {'configs':>8} {'best us':>8} {'trials':>7}  gaps by seed"
+    )
+    worst = 0.0
+    for name in names:
+        capture = captured(POOR_STARTS[name])
+        # The searches share results through the journal, which changes none of their choices.
+        journal, settings = Path(folder, name), Settings(top=1)
+        whole = tune(capture, settings=dataclasses.replace(settings, trials=10**6), journal=journal)
+        assert whole.method == "exhaustive"
+        found = [
+            tune(capture, settings=dataclasses.replace(settings, seed=seed), journal=journal)
+            for seed in range(seeds)
+        ]
+        best_us = whole.best[0].duration_us
+        gaps = [each.best[0].duration_us / best_us - 1 for each in found]
+        worst = max(worst, *gaps)
+        print(
+            f"{name:10} {whole.original.duration_us:9.1f} {len(whole.trials):8} {best_us:8.2f} "
+            f"{len(found[0].trials):7}  {' '.join(f'{gap:.1%}' for gap in gaps)}",
+            flush=True,
+        )
+    return worst <= MOST_GAP
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def speed():
+    capture = captured(matmul(4096, 128))
+    wishes = Wishes({name: [64, 128, 256] for name in ("BM", "BN", "BK")})
+    marks = []
+
+    def note(trials):
+        marks.append((time.perf_counter(), trials.finished, trials.checks))
+
+    start = time.perf_counter()
+    tuning = tune(capture, wishes, Settings(top=1), on_progress=note)
+    total_s = time.perf_counter() - start
+    # From the end of the original's trial to the end of the last other one.
+    timed = [mark for mark in marks if mark[2] == 0]
+    rate = (timed[-1][1] - timed[0][1]) / (timed[-1][0] - timed[0][0])
+    print(f"{len(tuning.trials)} configs, {len(tuning.accepted)} of which fit: {rate:.1f} a second")
+    print(f"with the full runs of the original and the winner: {total_s:.1f} s in all")
+
+    active, (a, b, c) = runtime.current(), tensors(3, 4096, 4096)
+    times = []
+    for trial in tuning.accepted:
+        with active.collecting() as calls:
+            kernels.matmul[tuple(trial.grid)](a, b, c, 4096, **trial.config)
+        quick_s = min(seconds(lambda: active.rehearse(*calls[0])) for _ in range(2))
+        with piton.profile(l2="cold", detail="times") as profile:
+            full_s = seconds(lambda: active.launch(*calls[0]))
+        assert profile.launches[0].cycles == trial.measures["cycles"]
+        times.append((full_s, quick_s))
+    full_s, quick_s = map(sum, zip(*times, strict=True))
+    ratios = [full / quick for full, quick in times]
+    print(
+        f"full runs {full_s:.1f} s, timing only {quick_s:.2f} s: {full_s / quick_s:.1f}x "
+        f"(each: {min(ratios):.1f}x to {max(ratios):.1f}x, median {statistics.median(ratios):.1f}x)"
+    )
+    return rate >= LEAST_CONFIGS_A_SECOND and full_s / quick_s >= LEAST_SPEEDUP
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("what", choices=["quality", "speed"])
+    parser.add_argument("--kernel", action="append", choices=POOR_STARTS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--journals", help="a folder in which to keep results from run to run")
+    given = parser.parse_args()
+    torch.manual_seed(0)
+    if given.what == "speed":
+        return speed()
+    with tempfile.TemporaryDirectory() as folder:
+        return quality(given.kernel or POOR_STARTS, given.seeds, given.journals or folder)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
