@@ -274,9 +274,8 @@ class Runtime:
         sys.stdout.write(printed)
         if stray is not None and self._is_news(stray[1:]):
             what, file, line = stray
-            message = (
-                f"in kernel {kernel.name}: {what}; such lanes read as zero here, but not on a chip"
-            )
+            fate = "are dropped" if " stores to " in what else "read as zero"
+            message = f"in kernel {kernel.name}: {what}; such lanes {fate} here, but not on a chip"
             warnings.warn_explicit(message, StrayLoadWarning, file, line)
 
     def _is_news(self, topic: object) -> bool:
