@@ -1,0 +1,96 @@
+"""The decisions that Inductor leaves to a device: what to fuse, and which kernel to write."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import math
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import torch
+
+from piton import runtime
+from piton.inductor import attention, matmul, ops, origins, private, tiling, tracing, vector
+from piton.inductor.axes import Space
+from piton.inductor.decompositions import DECOMPOSITIONS
+from piton.inductor.private import Group, Kernel, Source
+from piton.npu import accounting
+
+# Below this many elements, a second launch costs more than the idle cores could save.
+_SMALLEST_SPLIT_REDUCTION = 2**17
+_SHORTEST_PART = 256
+
+
+class Backend:
+    IMPORTS = (
+        "import triton\n"
+        "import triton.language as tl\n"
+        "from triton.language.extra.cann import extension, libdevice\n"
+        "from piton.inductor import helpers, launch\n"
+        "from piton.inductor.tiling import Dimension, Needs, Tiles"
+    )
+    HOST_DTYPES: Collection[torch.dtype] = {
+        dtype
+        for dtype in vars(torch).values()
+        if isinstance(dtype, torch.dtype) and dtype.is_floating_point
+    } - matmul.CUBE_DTYPES.keys()
+
+    describe = staticmethod(origins.describe)
+
+    def can_fuse(self, group: Group) -> bool:
+        if group.template is not None:
+            return matmul.can_fuse(group.template, group.loops)
+        return Space.of(group.loops) is not None
+
+    def write(self, group: Group, unneeded: Collection[str]) -> Kernel:
+        if group.template is None:
+            return vector.write(tracing.trace(group.loops, unneeded))
+        if group.template.op is attention.ATTENTION:
+            return attention.write(group.template)
+        return matmul.write(group, unneeded)
+
+    def split_reduction(self, outputs: int, reduced: Sequence[int], along_rows: bool) -> int:
+        """Into how many parts, if there are too few outputs to keep the cores busy."""
+        cores, length = runtime.current().vector_cores, math.prod(reduced)
+        busy = outputs if along_rows else outputs // tiling.SHORTEST_ROW
+        if 2 * busy >= cores or outputs * length < _SMALLEST_SPLIT_REDUCTION:
+            return 1
+        wanted, parts = max(1, min(cores, length // _SHORTEST_PART)), 1
+        # Parts that follow the axes are still strided tiles.
+        for extent in reduced:
+            if parts * extent > wanted:
+                factors = range(max(wanted // parts, 1), 0, -1)
+                parts *= next(factor for factor in factors if extent % factor == 0)
+                break
+            parts *= extent
+        return wanted if len(reduced) == 1 and 2 * parts < wanted else parts
+
+    def has_op(self, name: str) -> bool:
+        return name in ops.FORMATS
+
+    def compiling(self) -> contextlib.AbstractContextManager[None]:
+        """Folding constants is no work of the device's."""
+        return accounting.muted()
+
+    def cache_key(self, sources: Sequence[Source]) -> str:
+        """What generated code depends on, beyond what Inductor puts in the keys of its caches."""
+        facts = (_own_code(), runtime.current().vector_cores, sources)
+        return "piton-" + hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+@functools.cache
+def _own_code() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def register() -> None:
+    private.register(Backend(), DECOMPOSITIONS)
+    private.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
+    private.lower_as_template(matmul.SHIFTED_PRODUCT, {1: (1, 3), 2: (0,)})
+    private.lower_as_template(attention.ATTENTION, dict.fromkeys(range(4), (3,)))
+    private.replace_above_autograd(
+        torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel
+    )

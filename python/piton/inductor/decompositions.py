@@ -1,0 +1,54 @@
+"""PyTorch's products in terms of the Cube's. NotImplemented leaves an op to the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from piton.inductor import convolution, matmul, private
+
+aten = torch.ops.aten
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
+    if a.dtype not in matmul.CUBE_DTYPES or a.dtype != b.dtype:
+        return NotImplemented
+    if a.dim() == 2:
+        return _product(a[None], b[None], bias)[0]
+    if private.is_traced_known(a.numel() * b.numel() == 0):
+        dtype = a.dtype if a.is_floating_point() else torch.int32
+        zeros = a.new_zeros(*a.shape[:2], b.shape[2], dtype=dtype)
+        return zeros if bias is None else zeros + bias
+    return matmul.product(a, b, bias)
+
+
+def _float_product(a: Tensor, b: Tensor) -> Any:
+    return _product(a, b) if a.is_floating_point() else NotImplemented
+
+
+def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    if not a.is_floating_point() or a.dtype not in matmul.CUBE_DTYPES or added.dtype != a.dtype:
+        return NotImplemented
+    if beta == 1 and alpha == 1 and added.dim() == 1 and added.shape[0] == b.shape[-1]:
+        return _product(a, b, added)
+    result = _product(a, b) if alpha == 1 else _product(a, b) * alpha
+    return result if beta == 0 else result + (added if beta == 1 else added * beta)
+
+
+def _summed_products(added: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
+    return _added_product(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+
+
+DECOMPOSITIONS: dict[private.Op, Callable[..., Any]] = {
+    aten.mm.default: _float_product,
+    aten.bmm.default: _float_product,
+    aten._int_mm.default: _product,
+    aten.addmm.default: _added_product,
+    aten.baddbmm.default: _added_product,
+    aten.addbmm.default: _summed_products,
+    aten.convolution.default: convolution.convolution,
+    aten.convolution_backward.default: convolution.convolution_backward,
+}

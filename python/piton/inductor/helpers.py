@@ -1,0 +1,112 @@
+"""Triton functions that generated kernels call."""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b
+
+
+@triton.jit
+def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def remainder(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """With the sign of `b`, as in Python."""
+    rest = a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+@triton.jit
+def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    whole = a // b
+    return tl.where((whole * b != a) & ((a < 0) != (b < 0)), whole - 1, whole)
+
+
+@triton.jit
+def random_integer(
+    seed: tl.tensor, offset: tl.tensor, low: tl.tensor, high: tl.tensor
+) -> tl.tensor:
+    first, second, _, _ = tl.randint4x(seed, offset)
+    bits = first.to(tl.uint64) | (second.to(tl.uint64) << 32)
+    return (bits % (high - low).to(tl.uint64)).to(tl.int64) + low
+
+
+@triton.jit
+def _head(tensor: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor) -> tl.tensor:
+    return tensor + batch.to(tl.int64) * strides[0] + head.to(tl.int64) * strides[1]
+
+
+@triton.jit(do_not_specialize=["batches", "queries", "keys"])
+def attention(
+    query: tl.tensor,
+    key: tl.tensor,
+    value: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    query_strides: tl.tuple,
+    key_strides: tl.tuple,
+    value_strides: tl.tuple,
+    bias_strides: tl.tuple,
+    out_strides: tl.tuple,
+    batches: tl.tensor,
+    heads: tl.tensor,
+    heads_per_key: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    scale: tl.tensor,
+    CAUSAL: tl.constexpr,
+    WIDTH: tl.constexpr,
+    VALUE_WIDTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> None:
+    """An online softmax. Strides are those of the batch, the heads and the rows."""
+    d, e = tl.arange(0, WIDTH)[None, :], tl.arange(0, VALUE_WIDTH)[None, :]
+    bands = tl.cdiv(queries, BLOCK_M)
+    for tile in range(tl.program_id(0), batches * heads * bands, tl.num_programs(0)):
+        # Each program takes some of the long causal bands, and some of the short.
+        top = (bands - 1 - tile // (batches * heads)) * BLOCK_M
+        batch, head = tile // heads % batches, tile % heads
+        m = top + tl.arange(0, BLOCK_M)[:, None]
+        q = tl.load(
+            _head(query, query_strides, batch, head) + m * query_strides[2] + d, m < queries, 0
+        )
+        key_head = _head(key, key_strides, batch, head // heads_per_key)
+        value_head = _head(value, value_strides, batch, head // heads_per_key)
+        # The lowest finite peak keeps a row that sees no key at zero, as in PyTorch.
+        peak = tl.full((BLOCK_M, 1), -3.4028234663852886e38, tl.float32)
+        mass = tl.zeros((BLOCK_M, 1), tl.float32)
+        total = tl.zeros((BLOCK_M, VALUE_WIDTH), tl.float32)
+        for left in range(0, min(top + BLOCK_M, keys) if CAUSAL else keys, BLOCK_N):
+            n = left + tl.arange(0, BLOCK_N)
+            k = tl.load(key_head + n[:, None] * key_strides[2] + d, n[:, None] < keys, 0)
+            scores = tl.dot(q, tl.trans(k)) * scale
+            if bias is not None:
+                row = _head(bias, bias_strides, batch, head) + m * bias_strides[2]
+                scores += tl.load(row + n[None, :], (m < queries) & (n[None, :] < keys), 0)
+            if CAUSAL:
+                last = tl.minimum(m, keys - 1).to(tl.float32)
+                scores = tl.where(n[None, :].to(tl.float32) <= last, scores, -float("inf"))
+            elif RAGGED:
+                scores += tl.where(n[None, :] < keys, 0.0, -float("inf"))
+            new_peak = maximum(peak, tl.reduce(scores, 1, maximum, keep_dims=True))
+            weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
+            mass = mass * fade + tl.sum(weights, 1, keep_dims=True)
+            v = tl.load(value_head + n[:, None] * value_strides[2] + e, n[:, None] < keys, 0)
+            total = total * fade + tl.dot(weights.to(v.dtype), v)
+            peak = new_peak
+        result = (total / tl.where(mass == 0, 1.0, mass)).to(out.dtype.element_ty)
+        tl.store(_head(out, out_strides, batch, head) + m * out_strides[2] + e, result, m < queries)

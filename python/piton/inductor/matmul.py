@@ -1,0 +1,230 @@
+"""Matrix products on the Cube, with elementwise epilogues.
+
+FixPipe adds a bias, applies a ReLU and casts for nothing. Any other epilogue runs on the Vector
+cores, a strip of rows at a time, so that UB does not limit the Cube's tile.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import sympy
+import torch
+from sympy import Expr
+
+from piton.inductor import private, vector
+from piton.inductor.axes import Ranges, Space, index_symbol
+from piton.inductor.nest import Nest
+from piton.inductor.private import NAME, Group, Kernel, Loop, Template
+from piton.inductor.source import Function, ValueWriter, as_tuple, needs_int64, type_name
+from piton.inductor.tracing import Tracer
+
+# The types that the Cube multiplies, under their names in a chip file.
+CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.int8: "i8"}
+
+_BATCH, _ROW, _COLUMN, _K, _TAP, _SHIFT = map(index_symbol, ("x0", "x1", "x2", "k", "tap", "shift"))
+
+
+def _result_dtype(operand: torch.Tensor) -> torch.dtype:
+    return operand.dtype if operand.dtype.is_floating_point else torch.int32
+
+
+@torch.library.custom_op("piton::product", mutates_args=())
+def product(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """[batch, M, K] times [batch, K, N], plus a bias of [N]."""
+    result = a.to(_result_dtype(a)) @ b.to(_result_dtype(a))
+    return result if bias is None else result + bias
+
+
+@product.register_fake
+def _(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return a.new_empty(*a.shape[:2], b.shape[2], dtype=_result_dtype(a))
+
+
+@torch.library.custom_op("piton::shifted_product", mutates_args=())
+def shifted_product(
+    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, shifts: Sequence[int], rows: int
+) -> torch.Tensor:
+    """A sum of products whose left factors are shifted, overlapping windows of one array.
+
+    `a` is [phases, M, step] and `b` is [groups, N, taps, K]. The result is [M, groups * N], of
+    which the first `rows` are set. In row m and group g, tap t multiplies `b[g, :, t]` by the K
+    elements of `a` from position `m * step + g * K + shifts[t]` on.
+    """
+    groups, _, _, k = b.shape
+    flat, result = a.flatten(), a.new_zeros(a.shape[1], groups * b.shape[1])
+    for tap, shift in enumerate(shifts):
+        windows = flat[shift:].as_strided((rows, groups, k), (a.shape[2], k, 1))
+        result[:rows] += torch.einsum("mgk,gnk->mgn", windows, b[:, :, tap]).flatten(1)
+    return result if bias is None else result + bias
+
+
+@shifted_product.register_fake
+def _(a: torch.Tensor, b: torch.Tensor, *_: object) -> torch.Tensor:
+    return a.new_empty(a.shape[1], b.shape[0] * b.shape[1])
+
+
+PRODUCT = torch.ops.piton.product.default
+SHIFTED_PRODUCT = torch.ops.piton.shifted_product.default
+
+
+class _Problem(NamedTuple):
+    """Both ops in one form. The indices are in _BATCH, _ROW, _COLUMN, _K, _TAP and _SHIFT."""
+
+    sizes: tuple[Expr, Expr, Expr]
+    k: Expr
+    shifts: Sequence[Expr]
+    left: Expr
+    right: Expr
+    bias: Expr | None
+    out: Expr
+
+
+def _index(view: private.View, *indices: Expr) -> Expr:
+    steps = zip(view.sizes, view.strides, indices, strict=True)
+    # Any stride serves for an extent of 1, and DMA wants the innermost to be 1.
+    is_dense = any(
+        size != 1 and stride == 1 for size, stride in zip(view.sizes, view.strides, strict=True)
+    )
+    spare = [index for size, index in zip(view.sizes, indices, strict=True) if size == 1][-1:]
+    terms = [stride * index for size, stride, index in steps if size != 1]
+    return sympy.expand(view.offset + sum(terms) + (0 if is_dense else sum(spare)))
+
+
+def _problem(template: Template) -> _Problem:
+    a, b, bias, *window = template.args
+    if template.op is PRODUCT:
+        (batch, m, k), n = a.sizes, b.sizes[2]
+        left, right = _index(a, _BATCH, _ROW, _K), _index(b, _BATCH, _K, _COLUMN)
+        out = _index(template.out, _BATCH, _ROW, _COLUMN)
+        return _Problem((batch, m, n), k, [0], left, right, bias and _index(bias, _COLUMN), out)
+    (shifts, m), (groups, n, _, k) = window, b.sizes
+    group = _BATCH if groups != 1 else 0
+    column = group * n + _COLUMN
+    return _Problem(
+        (groups, private.canonical(m), n),
+        k,
+        [private.canonical(shift) for shift in shifts],
+        a.offset + _ROW * a.sizes[2] + group * k + _K + _SHIFT,
+        _index(b, _BATCH, _COLUMN, _TAP, _K),
+        bias and _index(bias, column),
+        _index(template.out, _ROW, column),
+    )
+
+
+def _accumulator(template: Template) -> torch.dtype:
+    return torch.float32 if template.out.dtype.is_floating_point else torch.int32
+
+
+def _epilogue(template: Template, loops: Sequence[Loop], unneeded: Collection[str]) -> Nest:
+    problem = _problem(template)
+
+    def store_product(tracer: Tracer, *_: object) -> None:
+        total = tracer.given("product", _accumulator(template), (_BATCH, _ROW, _COLUMN))
+        tracer.store(template.out.name, problem.out, total)
+
+    first = Loop(problem.sizes, (), False, store_product)
+    return Tracer(Space(problem.sizes).axes, unneeded).run([first, *loops])
+
+
+def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
+    """Only if each access of the epilogue is one DMA of the product's rows."""
+    if template.op is not PRODUCT or any(loop.reduced for loop in loops):
+        return False
+    space = Space(tuple(size for size in template.out.sizes if size != 1))
+    if any(
+        len(each.kept) != len(space.kept) if (each := space.refined(loop)) else True
+        for loop in loops
+    ):
+        return False
+    nest = _epilogue(template, loops, ())
+    indices = [access.attr.index for access in nest.accesses]
+    return (
+        not nest.indirect
+        and not any(index.atoms(private.FloorDiv, private.ModularIndexing) for index in indices)
+        and all(index.coeff(_COLUMN) in (0, 1) for index in indices)
+    )
+
+
+def write(group: Group, unneeded: Collection[str]) -> Kernel:
+    assert group.template is not None
+    problem, operand = _problem(group.template), group.template.args[0].dtype
+    nest = _epilogue(group.template, group.loops, unneeded)
+    in_strips = any(value.op not in ("given", "cast", "relu", "store") for value in nest.values)
+    extents = {
+        _K: problem.k,
+        _TAP: sympy.Integer(len(problem.shifts)),
+        _SHIFT: sympy.prod(group.template.args[0].sizes),
+    }
+    function = Function(Ranges(nest.ranges.extents | extents))
+    batch, m, n = map(function.index, problem.sizes)
+    is_wide = needs_int64(function.ranges, [problem.left, problem.right, *nest.indices])
+
+    down, across = f"(({m} - 1) // BLOCK_M + 1)", f"(({n} - 1) // BLOCK_N + 1)"
+    tiles = f"range(tl.program_id(0), {batch} * {down} * {across}, tl.num_programs(0))"
+    with function.block(f"for tile in {tiles}"):
+        tile = "tl.cast(tile, tl.int64)" if is_wide else "tile"
+        function.line(f"x0 = {tile} // {down} // {across}")
+        function.line(f"top = {tile} % {down} * BLOCK_M")
+        function.line("x1 = top + tl.arange(0, BLOCK_M)[:, None]")
+        function.line(
+            f"x2 = {tile} // {down} % {across} * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]"
+        )
+        function.line(f"x1_mask, x2_mask = x1 < {m}, x2 < {n}")
+        _write_sum(function, group.template, problem, is_wide)
+        if in_strips:
+            with function.block("for strip in range(0, BLOCK_M, STRIP)"):
+                function.line("x1 = top + strip + tl.arange(0, STRIP)[:, None]")
+                function.line(f"x1_mask = x1 < {m}")
+                function.line(
+                    "product = extension.extract_slice(total, (strip, 0), (STRIP, BLOCK_N), (1, 1))"
+                )
+                ValueWriter(nest, function, {_ROW: "STRIP", _COLUMN: "BLOCK_N"}).write(nest.effects)
+        else:
+            function.line("product = total")
+            ValueWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
+
+    constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K", *["STRIP"] * in_strips]
+    sizes = [*problem.sizes, problem.k, sympy.Integer(len(problem.shifts))]
+    static = tuple(bool(size.is_number) for size in sizes)
+    needs = vector.needs_of(nest, nest.axes) if in_strips else None
+    return Kernel(
+        "matmul" if group.template.op is PRODUCT else "convolution",
+        function.kernel(constants, nest),
+        f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {needs!r})",
+        [as_tuple(map(private.on_host, sizes)), *function.args],
+    )
+
+
+def _write_sum(function: Function, template: Template, problem: _Problem, is_wide: bool) -> None:
+    line, k = function.line, function.index(problem.k)
+    a, b, bias = (view and private.buffer(view.name).name for view in template.args[:3])
+    if bias:
+        line(f"bias = tl.load({function.address(bias, problem.bias)}, x2_mask, 0)")
+    line(f"total = tl.zeros((BLOCK_M, BLOCK_N), {type_name(_accumulator(template))})")
+    steps, taps = f"(({k} - 1) // BLOCK_K + 1)", len(problem.shifts)
+    with function.block(f"for step in range({f'{taps} * ' * (taps > 1)}{steps})"):
+        step = "tl.cast(step, tl.int64)" if is_wide else "step"
+        line(f"depth = {step}{f' % {steps}' * (taps > 1)} * BLOCK_K + tl.arange(0, BLOCK_K)")
+        if template.op is SHIFTED_PRODUCT:
+            line(f"tap = {step} // {steps}")
+            _write_shift(function, problem.shifts)
+        line("k = depth[None, :]")
+        line(f"left = tl.load({function.address(a, problem.left)}, x1_mask & (k < {k}), 0)")
+        line("k = depth[:, None]")
+        line(f"right = tl.load({function.address(b, problem.right)}, (k < {k}) & x2_mask, 0)")
+        line(f"total = tl.dot(left, right, total, out_dtype={type_name(_accumulator(template))})")
+    if bias:
+        line("total += bias")
+
+
+def _write_shift(function: Function, shifts: Sequence[Expr]) -> None:
+    gaps = {sympy.expand(later - earlier) for earlier, later in itertools.pairwise(shifts)}
+    if len(gaps) <= 1:
+        function.line(f"shift = {function.index(shifts[0] + _TAP * sum(gaps))}")
+        return
+    function.line(f"shift = {function.index(shifts[0])}")
+    for tap, shift in enumerate(shifts[1:], 1):
+        function.line(f"shift = tl.where(tap == {tap}, {function.index(shift)}, shift)")
