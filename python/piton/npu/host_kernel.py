@@ -62,7 +62,7 @@ class _Operands:
         if parameter.is_out and (self.fresh_outputs or not value.numel()):
             view = torch.empty(0, dtype=value.dtype, device=CPU)  # Resizable, unlike a view.
         else:
-            view = storage.host_view(value)
+            view = storage.host_view(value, parameter.written)
         self.pairs.append((value, view))
         if parameter.written:
             self.written.append((value, view))

@@ -79,13 +79,15 @@ def _release(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _readable(tensor: Any) -> Any:
+def _readable(tensor: Any, writes: bool = False) -> Any:
     # Python sees a scalar operand as a number, although the schema says Tensor.
-    return host_view(tensor) if isinstance(tensor, torch.Tensor) and on_npu(tensor) else tensor
+    return (
+        host_view(tensor, writes) if isinstance(tensor, torch.Tensor) and on_npu(tensor) else tensor
+    )
 
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
-    _readable(target).copy_(_readable(source))
+    _readable(target, writes=True).copy_(_readable(source))
     note_written(target)
     if isinstance(source, torch.Tensor) and on_npu(source) and on_npu(target):
         accounting.report("aten::copy_", (source, target))
@@ -122,7 +124,7 @@ def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
 KERNELS: dict[str, torch_private.Kernel] = {
     **{overload: torch_private.cpu_kernel(overload) for overload in _METADATA_ONLY},
     "_efficientzerotensor": _zeros,
-    "_local_scalar_dense": lambda tensor: host_view(tensor).item(),
+    "_local_scalar_dense": lambda tensor: _readable(tensor).item(),
     # "No" keeps nn.TransformerEncoder from its nested tensors, which the device lacks.
     "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
     "_to_copy": _to_copy,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,11 +36,13 @@ usage = Usage()
 class _Allocation:
     """Owns host memory, and keeps it attached to the runtime until just before it is freed."""
 
-    __slots__ = ("_address", "_memory", "_nbytes", "_runtime")
+    __slots__ = ("__weakref__", "_address", "_nbytes", "_runtime", "before_access", "memory")
 
     def __init__(self, memory: torch.UntypedStorage) -> None:
         self._nbytes = 0
-        self._memory = memory
+        self.memory = memory
+        # Told the address, and whether the host will write, while a launch on it is postponed.
+        self.before_access: Callable[[int, bool], None] | None = None
         self._address = memory.data_ptr()
         self._runtime = runtime.active
         if nbytes := memory.nbytes():
@@ -98,9 +101,11 @@ def adopt(fresh: torch.Tensor) -> torch.Tensor:
     return place(fresh, adopt_storage(fresh.untyped_storage()))
 
 
-def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+def host_storage(storage: torch.UntypedStorage, writes: bool = True) -> torch.UntypedStorage:
     """The CPU twin of an npu storage: always the same object, and never resizable."""
     attributes = vars(storage)
+    if before_access := getattr(attributes.get("allocation"), "before_access", None):
+        before_access(storage.data_ptr(), writes)
     twin: torch.UntypedStorage | None = attributes.get("host")
     if twin is None:
         borrowed = torch_private.borrow_memory(storage.data_ptr(), CPU, storage.nbytes())
@@ -108,11 +113,11 @@ def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     return twin
 
 
-def host_view(tensor: torch.Tensor) -> torch.Tensor:
+def host_view(tensor: torch.Tensor, writes: bool = True) -> torch.Tensor:
     """A CPU tensor over the bytes of an npu tensor. It must not outlive it, or reach the user."""
     view = torch.empty(0, dtype=tensor.dtype, device=CPU)
     view.set_(
-        host_storage(tensor.untyped_storage()),
+        host_storage(tensor.untyped_storage(), writes),
         tensor.storage_offset(),
         tensor.shape,
         tensor.stride(),
