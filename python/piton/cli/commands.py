@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import piton
-from piton.cli import chips, compile, demo, profile, run
+from piton.cli import chips, compile, demo, profile, run, tune
 from piton.errors import Error
 
 _USAGE_ERROR = 2
@@ -36,11 +36,12 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Run and profile Ascend NPU kernels with no NPU. All times are simulated."""
+    """Run, profile and tune Ascend NPU kernels with no NPU. All times are simulated."""
 
 
 app.command(context_settings=_PASS_THROUGH)(run.run)
 app.command(context_settings=_PASS_THROUGH)(profile.profile)
+app.command(context_settings=_PASS_THROUGH)(tune.tune)
 app.command("compile", context_settings=_PASS_THROUGH)(compile.compile_)
 app.command()(chips.chips)
 app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})(demo.demo)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from piton.api import DEFAULT_CHIP
+from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.options import ChipOption, OverflowOption, Words
 from piton.cli.script import Script, install_for_children_too
 
@@ -18,8 +19,15 @@ def run(
         bool, typer.Option("--check", help="Stop at stray accesses, races and undefined values.")
     ] = False,
     allow_overflow: OverflowOption = False,
+    capture: CaptureOption = None,
+    kernel: Annotated[
+        str, typer.Option(metavar="GLOB", help="Capture only from the kernels with such names.")
+    ] = "*",
+    launch: LaunchOption = None,
 ) -> None:
     """Run a script like python, with an `npu` device."""
     script = Script.from_words(words or [])
     install_for_children_too(chip, allow_overflow, check)
-    raise typer.Exit(script.run())
+    with capturing(capture, kernel, launch):
+        status = script.run()
+    raise typer.Exit(status)

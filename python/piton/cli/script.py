@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 import piton
+from piton.capture import Capture, is_capture
 from piton.errors import Error, InvalidInputError
 
 _INTERRUPTED = 130
@@ -54,8 +55,14 @@ class Script:
         sys.path[0] = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
         if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
             raise InvalidInputError(f"no such module: {self.target}")
+        # A capture stands for the program that made it.
+        capture = (
+            None if self.is_module or not is_capture(self.target) else Capture.load(self.target)
+        )
         try:
-            if self.is_module:
+            if capture is not None:
+                capture.replay()
+            elif self.is_module:
                 runpy.run_module(self.target, run_name="__main__", alter_sys=True)
             else:
                 runpy.run_path(self.target, run_name="__main__")
