@@ -22,5 +22,6 @@ void bind_compiler(nb::module_& module);
 void bind_timing(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_device(nb::module_& module);
+void bind_hisa(nb::module_& module);
 
 }  // namespace piton::bindings

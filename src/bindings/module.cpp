@@ -8,4 +8,5 @@ NB_MODULE(_core, module) {
   piton::bindings::bind_timing(module);
   piton::bindings::bind_check(module);
   piton::bindings::bind_device(module);
+  piton::bindings::bind_hisa(module);
 }
