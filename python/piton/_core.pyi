@@ -36,6 +36,25 @@ class Kernel:
     flag_count: int
     def without_flag(self, flag: int, /) -> Kernel: ...
 
+class SwftStage:
+    def __init__(self, name: str, file: str, line: int, blocks: int, /) -> None: ...
+    def add_value(
+        self, dtype: str, scope: str, shape: Sequence[int], is_nz: bool, constant: float | None, /
+    ) -> int: ...
+    def add_param(self, name: str, value: int, is_split: bool, /) -> None: ...
+    def add_op(
+        self,
+        name: str,
+        values: Sequence[int],
+        attrs: Sequence[int],
+        text: str,
+        file: str,
+        line: int,
+        /,
+    ) -> None: ...
+    def compile(self, chip: Chip, options: Options, /) -> Kernel: ...
+    def dump_after(self, chip: Chip, options: Options, name: str, /) -> str: ...
+
 class Timing:
     cycles: float
     blocks: int
@@ -77,6 +96,7 @@ class WrittenBytes:
 
 class CheckedKernel:
     binary: Kernel
+    def __init__(self, binary: Kernel, /) -> None: ...
 
 class Checker:
     def __init__(

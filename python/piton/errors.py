@@ -9,6 +9,10 @@ from typing import NamedTuple
 class Error(Exception):
     """Base of all Piton's errors. `kernel`, `file` and `line` are None where they do not apply."""
 
+    # For `--json`, where the class and the message do not already say.
+    kind: str | None = None
+    fix: str | None = None
+
     def __init__(
         self,
         message: str,
@@ -25,7 +29,7 @@ class Error(Exception):
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}: " if self.file else ""
         kernel = f"in kernel {self.kernel}: " if self.kernel else ""
-        return f"{place}{kernel}{self.reason}"
+        return f"{place}{kernel}{self.reason}" + (f". {self.fix}" if self.fix else "")
 
 
 class UnsupportedError(Error):

@@ -19,6 +19,7 @@ namespace nb = nanobind;
 
 void bind_errors();
 void bind_compiler(nb::module_& module);
+void bind_swft(nb::module_& module);
 void bind_timing(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_device(nb::module_& module);

@@ -43,7 +43,13 @@ void bind_check(nb::module_& module) {
         self.mark_view(address, bytes, shape, strides);
       });
 
-  nb::class_<CheckedKernel>(module, "CheckedKernel").def_ro("binary", &CheckedKernel::binary);
+  // A kernel with no tile IR is checked as it is, for stray accesses and races.
+  nb::class_<CheckedKernel>(module, "CheckedKernel")
+      .def("__init__",
+           [](CheckedKernel* self, std::shared_ptr<runtime::Kernel> binary) {
+             new (self) CheckedKernel{std::move(binary)};
+           })
+      .def_ro("binary", &CheckedKernel::binary);
   module.def("compile_checked", compile_checked);
 
   const nb::class_<execute::Watcher> watcher(module, "Watcher");

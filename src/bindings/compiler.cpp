@@ -41,6 +41,8 @@ std::string dump_after(const ir::Function& function, const Chip& chip, const Opt
 
 std::string kind_of(const Kernel& kernel) {
   const auto uses = [&](Pipe pipe) {
+    if (kernel.chip->cores.size() == 1)
+      return std::ranges::count(kernel.program.code, pipe, &program::Instr::pipe) > 0;
     return kernel.program.cores[kernel.chip->unit_of(pipe).core].instances > 0;
   };
   return !uses(Pipe::Cube) ? "vector" : uses(Pipe::Vector) ? "mix" : "cube";

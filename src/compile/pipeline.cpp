@@ -91,6 +91,12 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
 
   Program program = bufferize(tiles, chip);
   program.loops_over_grid = options.loop_over_grid;
+  return compile(std::move(program), chip, options, observe);
+}
+
+Program compile(Program program, const Chip& chip, const Options& options,
+                const Observer& observe) {
+  const Target target{chip, options};
   const auto show = [&](std::string_view pass) {
     if (observe) observe(pass, [&] { return print(program); });
   };

@@ -19,6 +19,10 @@ using Observer =
 program::Program compile(const ir::Function& function, const Chip& chip, const Options& options,
                          const Observer& observe = {});
 
+// For a front end that places its own tiles: the passes from `bufferize` on.
+program::Program compile(program::Program program, const Chip& chip, const Options& options,
+                         const Observer& observe = {});
+
 std::vector<std::string_view> pass_names();
 
 }  // namespace piton::compile

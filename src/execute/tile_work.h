@@ -16,6 +16,11 @@ TileWork decode_transfer(Layout& layout, const program::Instr& instr, bool polls
 TileWork decode_transfer_trace(Layout& layout, const program::Instr& instr);
 // Records a copy to or from the workspace in the trace.
 TileWork decode_workspace_trace(Layout& layout, const program::Instr& instr);
+// Conversions with a rounding mode, and products of unsigned bytes or of nibbles.
+TileWork decode_convert(Layout& layout, const program::Instr& instr);
+TileWork decode_encoded_mmad(Layout& layout, const program::Instr& instr);
+// Sorting and merging records.
+TileWork decode_records(Layout& layout, const program::Instr& instr);
 // Everything else that works on whole dense tiles.
 TileWork decode_dense(Layout& layout, const program::Instr& instr);
 

@@ -270,7 +270,7 @@ class Mover {
                  element(storage_->host), " to ", element(storage_->host + storage_->bytes) - 1,
                  ')');
     };
-    if (instr_.op != Op::Load) fail(Fault::Memory, instr_.loc, describe());
+    if (instr_.op != Op::Load && !instr_.gm.may_stray) fail(Fault::Memory, instr_.loc, describe());
     if (std::exchange(has_strayed_, true)) return;
     const std::scoped_lock lock(launch_.mutex);
     if (!launch_.stray_load || machine_.block < launch_.stray_load->block) {
@@ -288,9 +288,11 @@ class Mover {
     }
     const Level& along = levels_[depth_ - 1];
     const bool is_contiguous = along.step.gm == plan_.size;
-    const size_t loops = depth_ - (is_contiguous ? 1 : 0);
-    for (const Word word : {Word{0}, (is_contiguous ? along.extent : 1) * plan_.size,
-                            static_cast<Word>(loops), Word{0}})
+    size_t loops = depth_ - (is_contiguous ? 1 : 0);
+    Word row_bytes = (is_contiguous ? along.extent : 1) * plan_.size;
+    while (instr_.gm.is_fractal && loops > 0 && levels_[loops - 1].step.gm == row_bytes)
+      row_bytes *= levels_[--loops].extent;
+    for (const Word word : {Word{0}, row_bytes, static_cast<Word>(loops), Word{0}})
       trace.push_back(word);
     for (size_t i = 0; i < loops; ++i) {
       trace.push_back(levels_[i].extent);

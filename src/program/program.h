@@ -29,7 +29,10 @@
   X(Sort,      "sort")                                                                             \
   X(Gather,    "gather")     /* view <- tile, indices {axis} */                                    \
   X(Histogram, "histogram")  /* view <- values, [mask] */                                          \
-  X(Mmad,      "mmad")       /* L0C <- L0A, L0B, [the same L0C] {hf32} */                          \
+  X(Convert,   "convert")    /* flat view <- flat view {Rounding, Encoding of each} */             \
+  X(SortRuns,  "sort_runs")  /* records <- records {records in a run} */                           \
+  X(Merge,     "merge")      /* records <- sorted records, how many ... {repeats, stops early} */  \
+  X(Mmad,      "mmad")       /* L0C <- L0A, L0B, [the same L0C] {hf32, [Encoding of each]} */      \
   X(Load,      "load")       /* view or register <- see Transfer {nothing pads it} */              \
   X(Store,     "store")      /* <- see Transfer {relu} */                                          \
   X(Atomic,    "atomic")     /* [view] <- see Transfer {AtomicKind} */                             \
@@ -59,6 +62,15 @@ enum class Op : uint8_t {
 std::string_view name(Op op);
 
 inline constexpr int kNone = -1;
+
+// How an instruction reads an integer element. A byte of nibbles holds two signed 4-bit values, the
+// first in its low half.
+enum class Encoding : uint8_t { Plain, Unsigned, Nibbles };
+enum class Rounding : uint8_t { Even, Away, Down, Up, Zero, Odd };
+
+// What the sorting instructions order: runs of so many floats, with the largest key first.
+inline constexpr int64_t kRecordElements = 8;
+inline constexpr int64_t kRecordKey = 4;
 
 // Registers that a core is given when a block starts. The kernel's parameters follow them.
 // The grid has three axes; the fourth numbers the blocks that the chip starts.
@@ -93,6 +105,8 @@ struct GmSide {
   int origin = kNone;  // the parameter that its address derives from, if that is known
   bool is_volatile = false;
   bool only_to_merge = false;  // the read that precedes a store with a discrete mask
+  bool may_stray = false;      // a store outside its tensor is dropped and reported, and no fault
+  bool is_fractal = false;     // the chip keeps GM's order, though the host holds the tile by rows
 };
 
 struct Instr {
@@ -196,6 +210,7 @@ struct Program {
   int vector_cores = 1;          // how many share the Vector work of a block
   int blocks_per_group = 1;      // a Vector kernel runs one block on each Vector core
   bool loops_over_grid = false;  // each block runs several programs, so few blocks start
+  bool orders_l0 = true;         // its matmul routine brings the flags for L0A and L0B
 
   Operand add_register(DType dtype, std::optional<int64_t> constant = {});
   // Returns a dense view of the whole of a new buffer.

@@ -114,8 +114,7 @@ class Synchronizer {
       const auto note = [&](int buffer, Pipe on, bool writes) {
         if (buffer == kNone) return;
         const Space space = program_.buffers[buffer].space;
-        // The matmul routine orders L0A and L0B itself.
-        if (space != Space::L0A && space != Space::L0B)
+        if (!program_.orders_l0 || (space != Space::L0A && space != Space::L0B))
           found.insert({buffer, {core, on}, writes, instr.pads});
       };
       note(instr.out.buffer, pipe, true);
