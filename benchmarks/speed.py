@@ -1,4 +1,4 @@
-"""How fast Piton runs and profiles kernels, beside PyTorch and Triton's interpreter, in one run.
+"""How fast Piton runs, profiles and checks kernels, beside PyTorch and Triton's interpreter.
 
 python benchmarks/speed.py [--no-interpreter] [NAME...]
 """
@@ -41,7 +41,7 @@ def interpreted(names: list[str]) -> dict[str, float]:
 
 
 def measure(case: Case) -> dict[str, float]:
-    """Medians over rounds in which the three take turns, so that they share any noise."""
+    """Medians over rounds in which the four take turns, so that they share any noise."""
     import piton
 
     def profiled() -> None:
@@ -50,19 +50,21 @@ def measure(case: Case) -> dict[str, float]:
 
     case.launch()
     check(case)
-    peers = {"eager": case.eager, "run": case.launch, "profile": profiled}
+    peers = {"eager": case.eager, "run": case.launch, "profile": profiled, "check": case.launch}
     times: dict[str, list[float]] = {name: [] for name in peers}
     for _ in range(ROUNDS):
         for name, function in peers.items():
+            piton.install(check=name == "check")
             function()  # each finds its own data in the cache, as far as it fits
             times[name].append(seconds(function))
+    piton.install()
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> None:
     print(
         f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}"
-        f"{'profile/run':>13}{'interpreter/run':>17}"
+        f"{'profile/run':>13}{'check/run':>11}{'interpreter/run':>17}"
     )
     rows = []
     for name, make in cases.items():
@@ -71,6 +73,7 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
             [
                 took["run"] / took["eager"],
                 took["profile"] / took["run"],
+                took["check"] / took["run"],
                 interpreter.get(name, torch.nan) / took["run"],
             ]
         )
@@ -83,7 +86,7 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
 
 
 def ratios(row: list[float]) -> str:
-    return f"{row[0]:11.2f}{row[1]:13.2f}{row[2]:17.0f}"
+    return f"{row[0]:11.2f}{row[1]:13.2f}{row[2]:11.2f}{row[3]:17.0f}"
 
 
 def main() -> None:

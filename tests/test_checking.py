@@ -102,7 +102,7 @@ def fill(y, step, stride, per_program, BLOCK: tl.constexpr):
 
 class TestRaces:
     @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.int64])
-    @pytest.mark.parametrize("block", [3, 200])
+    @pytest.mark.parametrize("block", [3, 200, 9000])
     def test_overlapping_stores(self, dtype, block):
         y = torch.zeros(3 * block, dtype=dtype, device="npu")
         said = reported(piton.RaceError, fill, (3,), y, block - 1, 1, 1, BLOCK=block, at="tl.store")

@@ -37,11 +37,7 @@ void bind_check(nb::module_& module) {
   nb::class_<WrittenBytes>(module, "WrittenBytes", nb::is_weak_referenceable())
       .def(nb::init<int64_t, int64_t>())
       .def_prop_ro("is_complete", &WrittenBytes::is_complete)
-      .def("mark_view", [](WrittenBytes& self, int64_t address, int64_t bytes, const Shape& shape,
-                           const Shape& strides) {
-        const std::scoped_lock lock(self.mutex);
-        self.mark_view(address, bytes, shape, strides);
-      });
+      .def("mark_view", &WrittenBytes::mark_view);
 
   // A kernel with no tile IR is checked as it is, for stray accesses and races.
   nb::class_<CheckedKernel>(module, "CheckedKernel")

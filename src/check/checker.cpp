@@ -1,6 +1,7 @@
 #include "check/checker.h"
 
 #include <cstring>
+#include <utility>
 
 #include "execute/strided.h"
 
@@ -13,11 +14,6 @@ using program::Instr;
 using program::kNone;
 using program::Op;
 
-// It tells its program what others have done: they are how locks and flags are made.
-bool acquires(const Instr& instr) {
-  return instr.gm.is_volatile || (instr.op == Op::Atomic && instr.out);
-}
-
 std::string at(Loc loc, Loc from) {
   return loc.file == from.file ? cat("on line ", loc.line) : cat("at ", loc.file, ':', loc.line);
 }
@@ -28,39 +24,36 @@ std::string_view verb(const Instr& instr) {
 
 }  // namespace
 
-// Holds a tensor for as long as the transfer stays in it, so that what a store is compared with is
-// what the store before it left.
 class Checker::Watch final : public execute::TransferWatch {
  public:
-  Watch(Checker& checker, const Access& access) : checker_(checker), access_(access) {}
+  Watch(Checker& checker, const Instr& instr, int64_t block, AccessId access, Tensor* tensor)
+      : checker_(checker), instr_(instr), block_(block), access_(access), tensor_(tensor) {}
 
-  void before(const Line& line) override {
-    if (tensor_ == nullptr || !tensor_->storage.holds(line.address, 1)) enter(line.address);
-    if (tensor_->races && !acquires(*access_.instr)) tensor_->races->add(line);
-    if (access_.instr->op == Op::Load || tensor_->written == nullptr ||
-        tensor_->written->is_complete())
-      return;
-    const int64_t size = byte_size(access_.instr->gm.dtype);
-    const int64_t run = line.step == size && access_.instr->op == Op::Store ? line.count : 1;
-    for (int64_t i = 0; i < line.count; i += run) write(line.address + i * line.step, run * size);
+  int64_t before(const Line& line) override {
+    if (tensor_ == nullptr || !tensor_->storage.holds(line.address, 1))
+      tensor_ = checker_.tensor_at(line.address);
+    const int64_t lanes =
+        tensor_->races && access_ != 0 ? tensor_->races->add(access_, line, held_) : line.count;
+    if (instr_.op == Op::Load || tensor_->written == nullptr) return lanes;
+    const int64_t size = byte_size(instr_.gm.dtype);
+    if (line.step == size && (!reads() || tensor_->written->has(line.address, lanes * size))) {
+      tensor_->written->mark(line.address, lanes * size);
+    } else {
+      for (int64_t i = 0; i < lanes; ++i) write(line.address + i * line.step, size);
+    }
+    return lanes;
   }
 
  private:
-  void enter(int64_t address) {
-    held_ = {};
-    tensor_ = checker_.tensor_at(address);
-    held_ =
-        std::unique_lock(tensor_->written != nullptr ? tensor_->written->mutex : *tensor_->mutex);
-    if (tensor_->races) tensor_->races->begin(access_);
+  bool reads() const {
+    return instr_.op == Op::Atomic &&
+           (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
   }
 
   void write(int64_t address, int64_t bytes) {
-    const Instr& instr = *access_.instr;
-    const bool reads = instr.op == Op::Atomic &&
-                       (instr.out || instr.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
-    if (reads && !tensor_->written->has(address, bytes)) {
-      checker_.report_undefined(access_.block, instr.loc, [&] {
-        return cat("updates ", checker_.element(instr.gm.origin, address, bytes),
+    if (reads() && !tensor_->written->has(address, bytes)) {
+      checker_.report_undefined(block_, instr_.loc, [&] {
+        return cat("updates ", checker_.element(instr_.gm.origin, address, bytes),
                    ", which was never written: start from torch.zeros, not torch.empty");
       });
     }
@@ -68,8 +61,10 @@ class Checker::Watch final : public execute::TransferWatch {
   }
 
   Checker& checker_;
-  Access access_;
-  Tensor* tensor_ = nullptr;
+  const Instr& instr_;
+  int64_t block_;
+  AccessId access_;
+  Tensor* tensor_;
   std::unique_lock<std::mutex> held_;
 };
 
@@ -85,9 +80,11 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
   grid_ = launch.grid;
   args_.assign(launch.registers.begin() + program::kFirstParam,
                launch.registers.begin() + program::kFirstParam + std::ssize(program_->params));
-  order_.emplace(blocks, std::ranges::any_of(program_->code, acquires));
+  order_.emplace(*program_, blocks);
   const auto add = [&](const execute::Storage& storage) {
-    return &tensors_.try_emplace(storage.host, Tensor{storage}).first->second;
+    Tensor& tensor = tensors_[storage.host];
+    tensor.storage = storage;
+    return &tensor;
   };
   for (const execute::Storage& storage : launch.storages) add(storage);
   for (const execute::Storage& storage : launch.arguments) of_param_.push_back(add(storage));
@@ -126,16 +123,16 @@ Checker::Tensor* Checker::tensor_at(int64_t address) {
 std::unique_ptr<execute::TransferWatch> Checker::open(const Machine& machine,
                                                       const Instr& transfer) {
   if (transfer.gm.only_to_merge || !order_) return nullptr;
-  const Tensor* tensor = transfer.gm.origin == kNone ? nullptr : of_param_[transfer.gm.origin];
+  Tensor* tensor = transfer.gm.origin == kNone ? nullptr : of_param_[transfer.gm.origin];
   const bool writes = transfer.op != Op::Load;
   const bool may_race = tensor == nullptr || tensor->races;
-  Access access{&transfer, static_cast<int32_t>(machine.block)};
-  if (may_race && !acquires(transfer)) access.epoch = order_->epoch_of_access(access.block);
+  const AccessId access =
+      may_race && !acquires(transfer) ? order_->access(machine.block, transfer) : 0;
   if (transfer.op == Op::Atomic || (writes && (tensor == nullptr || tensor->is_signal)))
-    order_->release(access.block);
-  if (acquires(transfer)) order_->acquire(access.block);
-  if (!may_race && (!writes || tensor->written == nullptr)) return nullptr;
-  return std::make_unique<Watch>(*this, access);
+    order_->release(machine.block);
+  if (acquires(transfer)) order_->acquire(machine.block);
+  if (access == 0 && (!writes || (tensor != nullptr && tensor->written == nullptr))) return nullptr;
+  return std::make_unique<Watch>(*this, transfer, machine.block, access, tensor);
 }
 
 void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
@@ -160,16 +157,11 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
   std::memset(out, 0, lanes * shadow_bytes);
   std::optional<int64_t> first;
   const Tensor* tensor = nullptr;
-  std::unique_lock<std::mutex> held;
   for (int64_t lane = 0, end = 0; lane < lanes; lane = end) {
     const int64_t address = address_of(end++);
-    if (tensor == nullptr || !tensor->storage.holds(address, size)) {
-      held = {};
-      tensor = tensor_at(address);
-      if (tensor != nullptr && tensor->written != nullptr)
-        held = std::unique_lock(tensor->written->mutex);
-    }
-    if (!held || !tensor->storage.holds(address, size)) continue;
+    if (tensor == nullptr || !tensor->storage.holds(address, size)) tensor = tensor_at(address);
+    if (tensor == nullptr || tensor->written == nullptr || !tensor->storage.holds(address, size))
+      continue;
     const int64_t room = (tensor->storage.host + tensor->storage.bytes - address) / size;
     while (end < std::min(lanes, lane + room) && address_of(end) == address + (end - lane) * size)
       ++end;
@@ -181,7 +173,6 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
       first = first.value_or(address_of(i));
     }
   }
-  held = {};
   if (!first) return;
   const std::scoped_lock lock(mutex_);
   unwritten_reads_[{machine.block, number}] = *first;
@@ -232,10 +223,18 @@ std::string Checker::element(int origin, int64_t address, int64_t bytes) const {
              " of a tensor that is no argument");
 }
 
-void Checker::throw_race(const Race& race) const {
+void Checker::throw_any_race(const Tensor& tensor) const {
+  const std::optional<Race> found = tensor.races ? tensor.races->lowest() : std::nullopt;
+  if (!found || !order_) return;
+  const Race& race = *found;
+  struct Access {
+    int64_t block;
+    const Instr* instr;
+  };
+  Access low{order_->block_of(race.earlier), &order_->instr_of(race.earlier)};
+  Access high{order_->block_of(race.later), &order_->instr_of(race.later)};
   // Which of the two came first depends on the threads.
-  const auto [low, high] = std::minmax(
-      race.earlier, race.later, [](const auto& a, const auto& b) { return a.block < b.block; });
+  if (low.block > high.block) std::swap(low, high);
   const Instr& writer = *(high.instr->op == Op::Load ? low : high).instr;
   const bool both_store = low.instr->op == Op::Store && high.instr->op == Op::Store;
   fail(Fault::Race, writer.loc, "race on ",
@@ -249,12 +248,8 @@ void Checker::throw_race(const Race& race) const {
 }
 
 void Checker::throw_finding() const {
-  for (const Tensor* tensor : of_param_) {
-    if (tensor->races && tensor->races->lowest) throw_race(*tensor->races->lowest);
-  }
-  for (const auto& [host, tensor] : tensors_) {
-    if (tensor.races && tensor.races->lowest) throw_race(*tensor.races->lowest);
-  }
+  for (const Tensor* tensor : of_param_) throw_any_race(*tensor);
+  for (const auto& [host, tensor] : tensors_) throw_any_race(tensor);
   if (undefined_) throw Error(undefined_->second);
 }
 

@@ -35,9 +35,8 @@ class Checker final : public execute::Watcher {
   struct Tensor {
     execute::Storage storage;
     WrittenBytes* written = nullptr;
-    std::optional<RaceFinder> races = {};
+    std::optional<RaceFinder> races;
     bool is_signal = false;  // some program waits on it
-    std::unique_ptr<std::mutex> mutex = std::make_unique<std::mutex>();
   };
 
   void plan(Tensor& tensor, const program::Program& program, int64_t blocks);
@@ -48,7 +47,7 @@ class Checker final : public execute::Watcher {
   std::string describe(const Site& source, int64_t number, int64_t block) const;
   std::string describe(const Site& sink, Loc from, int64_t address) const;
   std::string element(int origin, int64_t address, int64_t bytes) const;
-  [[noreturn]] void throw_race(const Race& race) const;
+  void throw_any_race(const Tensor& tensor) const;
 
   std::vector<Site> sources_;
   std::vector<Site> sinks_;

@@ -6,23 +6,21 @@
 #include <array>
 #include <vector>
 
-#include "execute/machine.h"
+#include "base/shape.h"
+#include "check/program_order.h"
 
 namespace piton::check {
 
 class Plane {
  public:
-  using Id = uint32_t;
-  static constexpr Id kMaxId = (Id{1} << 31) - 1;
+  using Id = AccessId;
 
   explicit Plane(int64_t cells) : cells_(cells) {}
 
   // Gives each run of equal ids in a range the id that `change(id, first, count)` returns.
   template <class Change>
   void update(int64_t first, int64_t count, const Change& change) {
-    if (pages_ == nullptr) {
-      pages_ = reinterpret_cast<Id*>(arena_.reserve(ceil_div(cells_, kPage) * int64_t{sizeof(Id)}));
-    }
+    if (pages_.empty()) pages_.resize(ceil_div(cells_, kPage));
     for (const int64_t end = first + count; first < end;) {
       const int64_t low = first & (kPage - 1);
       const int64_t high = std::min(kPage, low + end - first);
@@ -31,10 +29,14 @@ class Plane {
     }
   }
 
+  void fill(int64_t first, int64_t count, Id id) {
+    update(first, count, [id](Id, int64_t, int64_t) { return id; });
+  }
+
   // Calls `see(id, first, count)` for each run of equal ids other than 0.
   template <class See>
   void visit(int64_t first, int64_t count, const See& see) {
-    if (pages_ == nullptr) return;
+    if (pages_.empty()) return;
     update(first, count, [&](Id id, int64_t from, int64_t length) {
       if (id != 0) see(id, from, length);
       return id;
@@ -43,7 +45,7 @@ class Plane {
 
  private:
   static constexpr int64_t kPage = 64;
-  static constexpr Id kSplit = kMaxId + 1;  // the rest of the entry is an index into `split_`
+  static constexpr Id kSplit = kMaxAccessId + 1;  // the rest of the entry is an index into `split_`
 
   template <class Change>
   void update_page(int64_t base, int64_t low, int64_t high, const Change& change) {
@@ -67,8 +69,7 @@ class Plane {
   }
 
   int64_t cells_;
-  execute::Arena arena_;
-  Id* pages_ = nullptr;
+  std::vector<Id> pages_;
   std::vector<std::array<Id, kPage>> split_;
 };
 

@@ -1,130 +1,163 @@
 #include "check/races.h"
 
 #include <bit>
-#include <utility>
 
-#include "base/error.h"
 #include "execute/strided.h"
 
 namespace piton::check {
+namespace {
 
 using program::Op;
 
-int32_t ProgramOrder::epoch_of_access(int32_t block) {
-  if (programs_.empty()) return 0;
-  programs_[block].has_accessed = true;
-  return static_cast<int32_t>(programs_[block].releases.size());
+constexpr int kMinShardShift = 14;
+constexpr int kMaxShardsShift = 12;
+
+int log2_of(int64_t value) { return std::countr_zero(std::bit_ceil(static_cast<uint64_t>(value))); }
+
+// Nobody holds a shard for as long as it takes to sleep and wake.
+std::unique_lock<std::mutex> hold(std::mutex& mutex) {
+  constexpr int kTries = 1000;
+  for (int i = 0; i < kTries; ++i) {
+    if (mutex.try_lock()) return {mutex, std::adopt_lock};
+  }
+  return std::unique_lock(mutex);
 }
 
-void ProgramOrder::release(int32_t block) {
-  if (!programs_.empty() && std::exchange(programs_[block].has_accessed, false))
-    programs_[block].releases.push_back(++clock_);
-}
+// The accesses of one kind. Two programs are enough to remember, as no later access is both's.
+struct Accesses {
+  explicit Accesses(int64_t cells) : last(cells), other(cells) {}
 
-void ProgramOrder::acquire(int32_t block) { programs_[block].acquired = ++clock_; }
+  Plane last;
+  Plane other;  // by another program, and not ordered with the one after it
+};
 
-bool ProgramOrder::comes_before(const Access& earlier, int32_t block) const {
-  if (earlier.block == block) return true;
-  if (programs_.empty()) return false;
-  const std::vector<int64_t>& releases = programs_[earlier.block].releases;
-  return earlier.epoch < std::ssize(releases) &&
-         releases[earlier.epoch] < programs_[block].acquired;
-}
+}  // namespace
 
-size_t RaceFinder::Hash::operator()(const Access& access) const {
-  constexpr size_t kMultiplier = 0x9E3779B97F4A7C15;
-  size_t hash = std::hash<const void*>()(access.instr);
-  for (const int64_t field :
-       {int64_t{access.epoch}, int64_t{access.partner}, int64_t{access.block}})
-    hash = hash * kMultiplier + field;
-  return hash;
-}
+class RaceFinder::Shard {
+ public:
+  Shard(int64_t host, int64_t cells, int shift, const ProgramOrder& order)
+      : host_(host), shift_(shift), order_(order), loads_(cells), stores_(cells), atomics_(cells) {}
+
+  void add(AccessId access, const execute::Line& line, int64_t lanes) {
+    current_ = access;
+    const program::Instr& instr = order_.instr_of(access);
+    const int64_t size = byte_size(instr.gm.dtype);
+    const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
+    const int64_t count = (is_run ? lanes * size : size) >> shift_;
+    for (int64_t i = 0; i < (is_run ? 1 : lanes); ++i) {
+      const int64_t first = (line.address + i * line.step - host_) >> shift_;
+      if (instr.op == Op::Load) add_load(first, count);
+      if (instr.op == Op::Store) add_store(first, count, line.values + i * line.value_step);
+      if (instr.op == Op::Atomic) add_atomic(first, count);
+    }
+  }
+
+  std::optional<Race> lowest;
+
+ private:
+  bool is_rival(AccessId id) const { return id != 0 && !order_.comes_before(id, current_); }
+  int64_t address_of(int64_t cell) const { return host_ + (cell << shift_); }
+
+  void note(int64_t address, AccessId earlier) {
+    if (!lowest || address < lowest->address) lowest = {address, earlier, current_};
+  }
+
+  void check_against(Accesses& kind, int64_t first, int64_t count) {
+    const auto check = [&](AccessId id, int64_t cell, int64_t) {
+      if (is_rival(id)) note(address_of(cell), id);
+    };
+    kind.last.visit(first, count, check);
+    kind.other.visit(first, count, check);
+  }
+
+  void record(Accesses& kind, int64_t first, int64_t count) {
+    kind.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
+      if (is_rival(id)) kind.other.fill(cell, cells, id);
+      return current_;
+    });
+  }
+
+  void add_load(int64_t first, int64_t count) {
+    stores_.last.visit(first, count, [&](AccessId id, int64_t from, int64_t cells) {
+      if (!is_rival(id)) return;
+      // Where several programs store the same value, each may read it back.
+      stores_.other.update(from, cells, [&](AccessId agreeing, int64_t cell, int64_t) {
+        if (agreeing == 0) note(address_of(cell), id);
+        return agreeing;
+      });
+    });
+    check_against(atomics_, first, count);
+    record(loads_, first, count);
+  }
+
+  void add_atomic(int64_t first, int64_t count) {
+    check_against(stores_, first, count);
+    check_against(loads_, first, count);
+    record(atomics_, first, count);
+  }
+
+  void add_store(int64_t first, int64_t count, const std::byte* values) {
+    const auto compare = [&](AccessId id, int64_t cell, int64_t cells) {
+      if (!is_rival(id)) return;
+      const std::span sent(values + ((cell - first) << shift_), cells << shift_);
+      const auto differs =
+          std::mismatch(sent.begin(), sent.end(), execute::host_pointer(address_of(cell))).first;
+      if (differs != sent.end()) note(address_of(cell) + (differs - sent.begin()), id);
+    };
+    check_against(atomics_, first, count);
+    stores_.other.visit(first, count, compare);
+    stores_.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
+      if (!is_rival(id)) return check_against(loads_, cell, cells), current_;
+      compare(id, cell, cells);
+      stores_.other.fill(cell, cells, id);
+      return current_;
+    });
+  }
+
+  int64_t host_;
+  int shift_;
+  const ProgramOrder& order_;
+  Accesses loads_;
+  Accesses stores_;
+  Accesses atomics_;
+  AccessId current_ = 0;
+};
 
 RaceFinder::RaceFinder(const execute::Storage& storage, int64_t cell_bytes,
                        const ProgramOrder& order)
     : host_(storage.host),
-      shift_(std::countr_zero(static_cast<uint64_t>(cell_bytes))),
+      cell_shift_(log2_of(cell_bytes)),
+      shard_shift_(std::max(kMinShardShift, log2_of(storage.bytes) - kMaxShardsShift)),
       order_(order),
-      loads_(storage.bytes >> shift_),
-      stores_(storage.bytes >> shift_),
-      atomics_(storage.bytes >> shift_) {}
+      slots_((storage.bytes >> shard_shift_) + 1) {}
 
-RaceFinder::Id RaceFinder::id_of(const Access& access) {
-  const auto [known, is_new] = ids_.try_emplace(access, static_cast<Id>(accesses_.size()));
-  if (is_new && known->second == Plane::kMaxId)
-    fail(Fault::Limit, access.instr->loc, "the launch has too many accesses to check for races");
-  if (is_new) accesses_.push_back(access);
-  return known->second;
-}
+RaceFinder::~RaceFinder() = default;
 
-void RaceFinder::begin(const Access& access) {
-  if (access != current_) current_id_ = id_of(current_ = access);
-  last_join_ = {0, current_id_};
-}
-
-const Access* RaceFinder::rival_in(Id id) const {
-  for (; id != 0; id = accesses_[id].partner) {
-    if (!order_.comes_before(accesses_[id], current_.block)) return &accesses_[id];
+int64_t RaceFinder::add(AccessId access, const execute::Line& line,
+                        std::unique_lock<std::mutex>& held) {
+  const int64_t index = (line.address - host_) >> shard_shift_;
+  const int64_t bytes = int64_t{1} << shard_shift_;
+  const int64_t begin = host_ + index * bytes;
+  Slot& slot = slots_[index];
+  if (held.mutex() != &slot.mutex) {
+    held = {};
+    held = hold(slot.mutex);
   }
-  return nullptr;
+  // It has cells to spare, for an element that is not aligned and lies across its end.
+  if (!slot.shard)
+    slot.shard = std::make_unique<Shard>(begin, (bytes + 8) >> cell_shift_, cell_shift_, order_);
+  const int64_t room = line.step < 0 ? line.address - begin : begin + bytes - 1 - line.address;
+  const int64_t step = std::abs(line.step);
+  const int64_t lanes = (line.count - 1) * step <= room ? line.count : room / step + 1;
+  slot.shard->add(access, line, lanes);
+  return lanes;
 }
 
-// Two programs are enough to remember, since no later access can belong to both.
-RaceFinder::Id RaceFinder::joined(Id id) {
-  if (id == 0) return current_id_;
-  if (id == last_join_.first) return last_join_.second;
-  Access pair = current_;
-  pair.partner = id;
-  last_join_ = {id, rival_in(id) == nullptr      ? current_id_
-                    : accesses_[id].partner != 0 ? id
-                                                 : id_of(pair)};
-  return last_join_.second;
-}
-
-void RaceFinder::note(int64_t address, const Access& earlier) {
-  if (!lowest || address < lowest->address) lowest = {address, earlier, current_};
-}
-
-void RaceFinder::check_against(Plane& plane, int64_t first, int64_t count) {
-  const bool reads_stores = &plane == &stores_ && current_.instr->op == Op::Load;
-  plane.visit(first, count, [&](Id id, int64_t cell, int64_t) {
-    // Where several programs store the same value, each may read it back.
-    if (reads_stores && accesses_[id].partner != 0) return;
-    if (const Access* rival = rival_in(id)) note(address_of(cell), *rival);
-  });
-}
-
-void RaceFinder::add(const execute::Line& line) {
-  const int64_t size = byte_size(current_.instr->gm.dtype);
-  if (line.step == size && (line.value_step == size || current_.instr->op != Op::Store))
-    return add_run(line.address, line.count * size, line.values);
-  for (int64_t i = 0; i < line.count; ++i)
-    add_run(line.address + i * line.step, size, line.values + i * line.value_step);
-}
-
-void RaceFinder::add_run(int64_t address, int64_t bytes, const std::byte* values) {
-  const int64_t first = (address - host_) >> shift_;
-  const int64_t count = bytes >> shift_;
-  if (current_.instr->op == Op::Store) return add_store(first, count, values);
-  const bool loads = current_.instr->op == Op::Load;
-  check_against(stores_, first, count);
-  check_against(loads ? atomics_ : loads_, first, count);
-  (loads ? loads_ : atomics_).update(first, count, [&](Id id, int64_t, int64_t) {
-    return joined(id);
-  });
-}
-
-void RaceFinder::add_store(int64_t first, int64_t count, const std::byte* values) {
-  check_against(atomics_, first, count);
-  stores_.update(first, count, [&](Id id, int64_t cell, int64_t cells) {
-    const Access* rival = rival_in(id);
-    if (rival == nullptr) return check_against(loads_, cell, cells), current_id_;
-    const std::span sent(values + ((cell - first) << shift_), cells << shift_);
-    const auto differs =
-        std::mismatch(sent.begin(), sent.end(), execute::host_pointer(address_of(cell))).first;
-    if (differs != sent.end()) note(address_of(cell) + (differs - sent.begin()), *rival);
-    return joined(id);
-  });
+std::optional<Race> RaceFinder::lowest() const {
+  for (const Slot& slot : slots_) {
+    if (slot.shard && slot.shard->lowest) return slot.shard->lowest;
+  }
+  return std::nullopt;
 }
 
 }  // namespace piton::check

@@ -89,10 +89,22 @@ class Tracker : public Rewriter {
   Value whole_shadow(Value old) {
     return b.broadcast(or_defined(shadow(old)), source.type(old).shape);
   }
+  // The condition under which a shadow is plainly 0. Most kernels store under the mask that they
+  // loaded with, and then need no shadow at all.
+  Value defined_where(Value lanes) const {
+    const Function& built = b.function();
+    const Op* op = lanes ? built.def(built.unbroadcast(lanes)) : nullptr;
+    const bool selects = op != nullptr && op->is(MathOp::Select);
+    return selects && built.constant(op->operands[1]) == 0 ? op->operands[0] : Value{};
+  }
   Value worst(Value first, Value second) {
-    return first && second ? b.math(MathOp::Max, {first, second}) : first ? first : second;
+    if (!first || !second) return first ? first : second;
+    const Value lanes = b.math(MathOp::Max, {first, second});
+    const Value where = defined_where(first);
+    return where && where == defined_where(second) ? choose(where, {}, lanes) : lanes;
   }
   Value choose(Value condition, Value taken, Value otherwise) {
+    if (condition && defined_where(taken) == b.function().unbroadcast(condition)) taken = {};
     if (!condition || (!taken && !otherwise)) return taken;
     return b.math(MathOp::Select, {condition, or_defined(taken), or_defined(otherwise)});
   }

@@ -1,7 +1,7 @@
 #include "check/written_bytes.h"
 
 #include <algorithm>
-#include <bit>
+#include <atomic>
 
 #include "base/error.h"
 
@@ -25,18 +25,23 @@ void for_each_word(int64_t first, int64_t count, const Visit& visit) {
 
 WrittenBytes::WrittenBytes(int64_t host, int64_t bytes)
     : storage{host, bytes},
-      bits_(reinterpret_cast<uint64_t*>(arena_.reserve(round_up(bytes, kWordBits) / 8))),
-      unwritten_(bytes) {}
+      bits_(reinterpret_cast<uint64_t*>(arena_.reserve(round_up(bytes, kWordBits) / 8))) {}
 
 void WrittenBytes::mark(int64_t address, int64_t bytes) {
   ensure(storage.holds(address, bytes), "a write inside its storage");
-  int64_t fresh = 0;
   for_each_word(address - storage.host, bytes, [&](int64_t word, uint64_t bits) {
-    const uint64_t added = bits & ~bits_[word];
-    fresh += added == ~uint64_t{0} ? kWordBits : std::popcount(added);
-    bits_[word] |= bits;
+    const std::atomic_ref marks(bits_[word]);
+    if (bits == ~uint64_t{0}) return marks.store(bits, std::memory_order_relaxed);
+    marks.fetch_or(bits, std::memory_order_relaxed);
   });
-  unwritten_.store(unwritten_ - fresh, std::memory_order_relaxed);
+}
+
+bool WrittenBytes::is_complete() {
+  constexpr int64_t kStep = 4096;
+  for (; complete_ < storage.bytes; complete_ += kStep) {
+    if (!has(storage.host + complete_, std::min(kStep, storage.bytes - complete_))) return false;
+  }
+  return true;
 }
 
 void WrittenBytes::mark_view(int64_t address, int64_t bytes, const Shape& shape,
@@ -57,8 +62,9 @@ void WrittenBytes::mark_view(int64_t address, int64_t bytes, const Shape& shape,
 
 bool WrittenBytes::has(int64_t address, int64_t bytes) const {
   uint64_t missing = 0;
-  for_each_word(address - storage.host, bytes,
-                [&](int64_t word, uint64_t bits) { missing |= bits & ~bits_[word]; });
+  for_each_word(address - storage.host, bytes, [&](int64_t word, uint64_t bits) {
+    missing |= bits & ~std::atomic_ref(bits_[word]).load(std::memory_order_relaxed);
+  });
   return missing == 0;
 }
 

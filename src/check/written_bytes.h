@@ -1,8 +1,6 @@
-// Which bytes of a storage that started uninitialised have been written since.
+// Which bytes of a storage that started uninitialised have been written since. Any thread may
+// mark and ask, except that one at a time asks whether it is complete.
 #pragma once
-
-#include <atomic>
-#include <mutex>
 
 #include "base/shape.h"
 #include "execute/machine.h"
@@ -18,15 +16,14 @@ class WrittenBytes {
   // A view whose elements have `bytes` each; its strides count bytes too.
   void mark_view(int64_t address, int64_t bytes, const Shape& shape, const Shape& strides);
   bool has(int64_t address, int64_t bytes) const;
-  bool is_complete() const { return unwritten_ == 0; }
+  bool is_complete();
 
   const execute::Storage storage;
-  std::mutex mutex;  // for its users to hold
 
  private:
   execute::Arena arena_;
   uint64_t* bits_;
-  std::atomic<int64_t> unwritten_;
+  int64_t complete_ = 0;  // so many bytes from the start are known to be written
 };
 
 }  // namespace piton::check

@@ -220,10 +220,17 @@ class Mover {
     }
   }
 
-  void move_line(const Offsets& at, const Offsets& step, int64_t count) {
+  void move_line(Offsets at, const Offsets& step, int64_t count) {
     if (!plan_.moves) return;
+    if (!watch_) return move_run(at, step, count);
+    for (int64_t lanes = 0; count > 0; count -= lanes, at = at.plus(step, lanes)) {
+      lanes = watch_->before({at.gm, step.gm, count, tile_ + at.tile, step.tile});
+      move_run(at, step, lanes);
+    }
+  }
+
+  void move_run(const Offsets& at, const Offsets& step, int64_t count) {
     const int64_t size = plan_.size;
-    if (watch_) watch_->before({at.gm, step.gm, count, tile_ + at.tile, step.tile});
     if (instr_.op == Op::Load)
       return copy_line(tile_ + at.tile, step.tile, host_pointer(at.gm), step.gm, count, size);
     if (instr_.op == Op::Store) {

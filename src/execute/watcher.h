@@ -30,7 +30,8 @@ class TransferWatch {
   TransferWatch& operator=(const TransferWatch&) = delete;
   virtual ~TransferWatch() = default;
 
-  virtual void before(const Line& line) = 0;
+  // Returns how many of the lanes, at least one, may move before it is asked about the rest.
+  virtual int64_t before(const Line& line) = 0;
 };
 
 class Watcher {
