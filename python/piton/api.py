@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from piton.profiles import Profile
+from piton.profiles import TIMELINE_EVENTS, Profile
 
 DEFAULT_CHIP = "910B3"
 
@@ -36,20 +36,49 @@ def install(
 
 @contextlib.contextmanager
 def profile(
-    chip: str | os.PathLike[str] | None = None, *, kernel: str = "*", l2: str = "carry"
+    chip: str | os.PathLike[str] | None = None,
+    *,
+    kernel: str | None = None,
+    l2: str | None = None,
+    detail: str = "full",
+    launch_skip: int = 0,
+    launch_count: int | None = None,
+    timeline_events: int = TIMELINE_EVENTS,
+    progress: bool = False,
+    timing_only: bool = False,
 ) -> Iterator[Profile]:
     """Simulates the launches inside the `with` block, and installs Piton first if need be.
 
-    `chip` applies for the length of the block. `kernel` is a glob on the kernels' names. `l2` is
+    `chip` applies for the length of the block. `kernel` is a glob on the kernels' names; of their
+    launches, the first `launch_skip` are left out and the next `launch_count` are kept. `l2` is
     what L2 holds at each launch: `carry` (what the block's launches left), `cold` or `warm`.
+    `detail` is `times`, `stalls` (adds causes, critical paths and findings) or `full` (also
+    simulates the findings' advice). `progress` shows a bar on a terminal. With `timing_only`, a
+    launch computes its values only if the script or a later launch needs them.
     """
     from piton import chips, runtime
     from piton.recording import Recording
+    from piton.report.progress import progress_bar
 
     if not runtime.is_started():
         install(chip or DEFAULT_CHIP)
     active = runtime.current()
     with active.on_chip(chips.load(chip) if chip else active.chip):
-        recorded = Profile(active.chip.name)
-        with active.recording(Recording(recorded, kernel, l2)):
+        recorded = Profile(active.chip.name, is_op_level=kernel is not None)
+        kernels = "*" if kernel is None else kernel
+        recording = Recording(
+            recorded, kernels, l2, detail, launch_skip, launch_count, timeline_events
+        )
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(active.recording(recording))
+            if progress:
+                stack.enter_context(progress_bar(recording))
+            if timing_only:
+                skipped = active.skipped.count
+
+                @stack.callback
+                def count_skipped() -> None:
+                    recorded.outputs_not_computed = max(active.skipped.count - skipped, 0)
+
+                stack.enter_context(active.timing_only())
             yield recorded

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import os
+import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import piton
 from piton.api import DEFAULT_CHIP
+from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.options import ChipOption, OverflowOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
+from piton.profiles import TIMELINE_EVENTS
 from piton.report.summary import print_summary
 
 
@@ -22,38 +28,106 @@ class L2(enum.StrEnum):
     WARM = "warm"
 
 
-def profile_script(
-    script: Script, output: Path | None, kernel: str = "*", l2: str = "carry"
-) -> int:
-    from piton import runtime
+class Detail(enum.StrEnum):
+    TIMES = "times"
+    STALLS = "stalls"
+    FULL = "full"
 
-    runtime.current().tell_children_ofprofile_script()
-    with piton.profile(kernel=kernel, l2=l2) as recorded:
+
+@contextlib.contextmanager
+def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
+    """A job that is cancelled, or loses its terminal, still leaves its profile."""
+    fatal = [each for each in signals if signal.getsignal(each) is signal.SIG_DFL]
+    process = os.getpid()
+
+    def unwind(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        if os.getpid() != process:  # a forked child dies as it would have
+            signal.raise_signal(number)
+        raise SystemExit(128 + number)
+
+    for each in fatal:
+        signal.signal(each, unwind)
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
+
+
+def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
+    """`settings` are those of `piton.profile`. Returns the script's exit status."""
+    from piton import runtime, timing_only
+
+    runtime.current().tell_children_of_profile()
+    process = os.getpid()
+    with piton.profile(progress=True, **settings) as recorded:
         if output is not None:
             output.mkdir(parents=True, exist_ok=True)
-        status = script.run()
+        with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
+            recorded.exit_status = script.run()
+    if os.getpid() != process:  # the script forked, and this is its child
+        return recorded.exit_status
+    if output is not None:
+        recorded.save(output)
     sys.stdout.flush()
     console = stderr_console()
     print_summary(recorded, console)
+    if (skipped := recorded.outputs_not_computed) is not None:
+        console.print(timing_only.notice(skipped, len(recorded.launches)), style="bold yellow")
     if output is not None:
-        console.print(f"Wrote {recorded.save(output)}", soft_wrap=True)
-    return status
+        beside = "beside profile.json, trace.json and msprof's files"
+        console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)
+    return recorded.exit_status
 
 
 def profile(
     words: Words = None,
     chip: ChipOption = DEFAULT_CHIP,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="DIR", help="Where profile.json goes.")
+        Path, typer.Option("-o", "--output", metavar="DIR", help="Where the profile's files go.")
     ] = Path("piton-profile"),
     kernel: Annotated[
-        str, typer.Option(metavar="GLOB", help="Record only the kernels with such names.")
-    ] = "*",
+        str | None,
+        typer.Option(metavar="GLOB", help="Record only these kernels, and add files by core."),
+    ] = None,
+    launch_skip: Annotated[
+        int, typer.Option(metavar="N", help="Leave out their first N launches.")
+    ] = 0,
+    launch_count: Annotated[
+        int | None, typer.Option(metavar="N", help="Then record only N launches.")
+    ] = None,
     l2: Annotated[L2, typer.Option("--l2", help="What L2 holds at each launch.")] = L2.CARRY,
+    detail: Annotated[
+        Detail, typer.Option(help="`stalls` skips the what-ifs, and `times` all analysis.")
+    ] = Detail.FULL,
+    timeline_events: Annotated[
+        int, typer.Option(metavar="N", help="The events of each core that a timeline keeps.")
+    ] = TIMELINE_EVENTS,
+    timing_only: Annotated[
+        bool,
+        typer.Option(
+            "--timing-only",
+            help="Compute a launch's values only if the script or a later launch needs them.",
+        ),
+    ] = False,
+    capture: CaptureOption = None,
+    launch: LaunchOption = None,
     allow_overflow: OverflowOption = False,
 ) -> None:
     """Run a script, and simulate each of its launches."""
     script = Script.from_words(words or [])
     install_for_children_too(chip, allow_overflow)
-    # The script may change the working directory.
-    raise typer.Exit(profile_script(script, output.absolute(), kernel, l2.value))
+    with capturing(capture, kernel or "*", launch):
+        status = profile_script(
+            script,
+            output.absolute(),  # the script may change the working directory
+            kernel=kernel,
+            launch_skip=launch_skip,
+            launch_count=launch_count,
+            l2=l2.value,
+            detail=detail.value,
+            timeline_events=timeline_events,
+            timing_only=timing_only,
+        )
+    raise typer.Exit(status)

@@ -2,77 +2,48 @@
 
 from __future__ import annotations
 
-import dataclasses
+import os
+from collections import Counter
 from collections.abc import Iterator
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiles import Launch, Profile
+from piton.profiles import Launch, Profile, Row
+from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
+from piton.report.units import count, printable, size
 
+_MOST_GROUPS = 20
 _MOST_GROUPS_IN_DETAIL = 5
 _MOST_HOST_OPS = 8
 _BAR_WIDTH = 20
+_WORTH_SHOWING = 0.05
+_NOTHING_TO_FIX = ("at-hardware-limit", "launch-bound")
 
 
-@dataclasses.dataclass
-class _Group:
-    """Launches of one kernel with the same shapes, constants, options and grid."""
-
-    launches: list[Launch]
-
-    @property
-    def total_us(self) -> float:
-        return sum(launch.duration_us for launch in self.launches)
-
-    @property
-    def typical(self) -> Launch:
-        return sorted(self.launches, key=lambda launch: launch.cycles)[len(self.launches) // 2]
+def _text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style)
 
 
-def _groups(launches: list[Launch]) -> list[_Group]:
-    groups: dict[str, _Group] = {}
-    for launch in launches:
-        tensors = [(arg["dtype"], arg["shape"]) for arg in launch.args]
-        key = repr(
-            (launch.kernel, launch.file, launch.grid, tensors, launch.constants, launch.options)
-        )
-        groups.setdefault(key, _Group([])).launches.append(launch)
-    return sorted(groups.values(), key=lambda group: group.total_us, reverse=True)
-
-
-def _size(nbytes: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if nbytes < 10 * 1024:
-            return f"{nbytes:.0f} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.0f} GiB"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
-
-
-def _overview(groups: list[_Group]) -> Table:
+def _overview(groups: list[Group], total_us: float) -> Table:
     table = Table(box=None, header_style="bold", pad_edge=False)
     table.add_column("#", justify="right")
     table.add_column("kernel", overflow="fold")
     table.add_column("kind")
     for heading in ("grid", "calls", "us/call", "share", "GB/s"):
         table.add_column(heading, justify="right", no_wrap=True)
-    total_us = sum(group.total_us for group in groups)
     for number, group in enumerate(groups, 1):
         launch = group.typical
         moved = launch.bytes["gm_read"] + launch.bytes["gm_write"]
         table.add_row(
             str(number),
-            Text(launch.kernel),
+            _text(launch.kernel),
             launch.kind,
-            "x".join(map(str, launch.grid)).removesuffix("x1").removesuffix("x1"),
-            str(len(group.launches)),
-            f"{group.total_us / len(group.launches):.2f}",
+            grid_of(launch),
+            str(len(group.indices)),
+            f"{group.mean_us:.2f}",
             f"{group.total_us / total_us:.0%}",
             f"{moved / launch.duration_us / 1e3:.1f}",
         )
@@ -85,64 +56,77 @@ def _pipes(launch: Launch) -> Table:
         table.add_column(justify=justify, no_wrap=True)
     for pipe, use in launch.pipes.items():
         filled = round(use["busy"] * _BAR_WIDTH)
-        waits = sorted(use["waits"].items(), key=lambda wait: wait[1], reverse=True)[:2]
-        shown = ", ".join(f"{cause} {share:.0%}" for cause, share in waits if share >= 0.05)
+        waits = Counter(use["waits"]).most_common(2)
+        shown = ", ".join(f"{cause} {part:.0%}" for cause, part in waits if part >= _WORTH_SHOWING)
         bar = Text("█" * filled, "cyan") + Text("·" * (_BAR_WIDTH - filled), "dim")
         table.add_row(pipe, bar, f"{use['busy']:.0%}", Text(shown and f"waits for {shown}", "dim"))
     return table
 
 
+def _critical_path(launch: Launch) -> str:
+    parts: Counter[str] = Counter()
+    for row in launch.critical_path:
+        starts = row["activity"] in ("launch", "dispatch", "prologue")
+        parts["start-up" if starts else row["pipe"]] += row["cycles"]
+    shares = ((name, cycles / launch.cycles) for name, cycles in parts.most_common(4))
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _WORTH_SHOWING)
+
+
 def _facts(launch: Launch) -> Iterator[Text]:
-    tensors = [f"{arg['dtype']}{arg['shape']}" for arg in launch.args if "value" not in arg]
-    if tensors:
-        yield Text(", ".join(dict.fromkeys(tensors)))
-    moved = f"GM {_size(launch.bytes['gm_read'])} read, {_size(launch.bytes['gm_write'])} written"
+    if path := _critical_path(launch):
+        yield Text(f"critical path: {path}")
+    if tensors := tensors_of(launch):
+        yield _text(tensors)
+    moved = f"GM {size(launch.bytes['gm_read'])} read, {size(launch.bytes['gm_write'])} written"
     if launch.bytes["workspace"]:
-        moved += f"; workspace {_size(launch.bytes['workspace'])}"
-    yield Text(f"{launch.cycles} cycles on {_count(launch.cores, 'core')}; {moved}")
-    used = ", ".join(
-        f"{memory} {_size(nbytes)}" for memory, nbytes in launch.memory.items() if nbytes
-    )
+        moved += f"; workspace {size(launch.bytes['workspace'])}"
+    yield Text(f"{launch.cycles} cycles on {count(launch.cores, 'core')}; {moved}")
+    used = [", ".join(f"{name} {size(peak)}" for name, peak in launch.memory.items() if peak)]
+    if launch.l2_hit_rate is not None:
+        used.append(f"L2 hits {launch.l2_hit_rate:.0%}")
     if launch.flops["cube"]:
-        used += f"; Cube {launch.flops['cube'] / launch.duration_us / 1e6:.1f} TFLOP/s"
-    if used:
-        yield Text(used)
+        used.append(f"Cube {launch.flops['cube'] / launch.duration_us / 1e6:.1f} TFLOP/s")
+    if any(used):
+        yield Text("; ".join(filter(None, used)))
     if launch.uncalibrated:
-        yield Text(f"uncalibrated: {', '.join(launch.uncalibrated)}", "dim")
-    for finding in launch.findings:
-        yield Text(f"{finding['id']}: {finding['message']}", "yellow")
+        yield _text(f"uncalibrated: {', '.join(launch.uncalibrated)}", "dim")
+
+
+def _finding(finding: Row) -> Iterator[RenderableType]:
+    colour = "green" if finding["id"] in _NOTHING_TO_FIX else "yellow"
+    place = f" at {os.path.basename(finding['file'])}:{finding['line']}"
+    yield _text(finding["id"], f"bold {colour}") + _text(place, f"not bold {colour}")
+    yield Padding(_text(finding["message"]), (0, 0, 0, 2), expand=False)
+
+
+def print_launch(launch: Launch, console: Console, label: str = "") -> None:
+    console.print(
+        Text.assemble(_text(f"{label}{launch.kernel} ", "bold"), _text(settings_of(launch)))
+    )
+    parts: list[RenderableType] = [_pipes(launch), *_facts(launch)]
+    parts += (part for finding in launch.findings for part in _finding(finding))
+    for part in parts:
+        console.print(Padding(part, (0, 0, 0, 2), expand=False))
 
 
 def print_summary(profile: Profile, console: Console) -> None:
-    launches = [launch for launch in profile.launches if not launch.autotune_trial]
-    groups = _groups(launches)
+    launches, groups = profile.counted, groups_of(profile)
     total_us = sum(group.total_us for group in groups)
-    console.print(
-        Text(
-            f"\n{_count(len(launches), 'launch')}, {total_us:.2f} us simulated on a {profile.chip}",
-            "bold",
-        )
-    )
+    headline = f"{count(len(launches), 'launch')}, {total_us:.2f} us simulated on a {profile.chip}"
+    console.print()
+    console.print(_text(headline + (" (partial: see below)" if profile.host_ops else ""), "bold"))
     if groups:
-        console.print(_overview(groups))
+        console.print(_overview(groups[:_MOST_GROUPS], total_us))
+    if rest := groups[_MOST_GROUPS:]:
+        share = sum(group.total_us for group in rest) / total_us
+        console.print(Text(f"and {len(rest)} more, which take {share:.0%}"))
     for number, group in enumerate(groups[:_MOST_GROUPS_IN_DETAIL], 1):
-        launch = group.typical
-        options = {
-            name: value
-            for name, value in launch.options.items()
-            if (name, value) != ("multibuffer", True)
-        }
-        settings = " ".join(
-            f"{name}={value}" for name, value in (launch.constants | options).items()
-        )
-        console.print(Text.assemble((f"\n#{number} {launch.kernel} ", "bold"), settings))
-        parts: list[Table | Text] = [_pipes(launch), *_facts(launch)]
-        for part in parts:
-            console.print(Padding(part, (0, 0, 0, 2), expand=False))
+        console.print()
+        print_launch(group.typical, console, f"#{number} ")
     console.print()
     if trials := len(profile.launches) - len(launches):
-        console.print(Text(f"Left out: {_count(trials, 'autotuning trial')}."))
+        console.print(Text(f"Left out: {count(trials, 'autotuning trial')}."))
     if ops := profile.host_ops.most_common():
         listed = ", ".join(f"{op} x{calls}" for op, calls in ops[:_MOST_HOST_OPS])
         more = f" and {len(ops) - _MOST_HOST_OPS} more" if len(ops) > _MOST_HOST_OPS else ""
-        console.print(Text(f"Not modelled, so not in the total: {listed}{more}."))
+        console.print(_text(f"Not modelled, so not in the total: {listed}{more}."))

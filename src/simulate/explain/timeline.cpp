@@ -18,32 +18,45 @@ class Tenancies {
 
   void add(const Instr& instr, double begin, double end) {
     if (instr.op == Op::Rotate) return static_cast<void>(++turns_[instr.out.buffer]);
-    for (const Operand& in : instr.ins) touch(in.buffer, false, begin, end);
+    for (const Operand& in : instr.ins) touch(in.buffer, Use::Read, begin, end);
     const bool in_place = std::ranges::count(instr.ins, instr.out.buffer, &Operand::buffer) > 0;
-    touch(instr.out.buffer, instr.fresh && !in_place, begin, end);
-    touch(instr.scratch, true, begin, end);
+    touch(instr.out.buffer,
+          in_place      ? Use::Update
+          : instr.fresh ? Use::Replace
+                        : Use::Write,
+          begin, end);
+    touch(instr.scratch, Use::Replace, begin, end);
   }
 
   void end_block() { open_.clear(); }
 
  private:
-  void touch(int buffer, bool is_new_value, double begin, double end) {
+  enum class Use : uint8_t { Read, Update, Write, Replace };
+  struct Open {
+    size_t index = 0;
+    bool was_read = false;
+  };
+
+  // A value that is written in parts starts with the first write after a read.
+  void touch(int buffer, Use use, double begin, double end) {
     if (buffer == kNone || !is_on_chip(program_.buffers[buffer].space)) return;
     const auto& addresses = program_.buffers[buffer].addresses;
     if (addresses.empty()) return;
     const int64_t address = addresses[turns_[buffer] % addresses.size()];
-    const auto [open, is_first] = open_.try_emplace({buffer, address});
-    if (is_first || is_new_value) {
-      open->second = found_.size();
+    const auto [found, is_first] = open_.try_emplace({buffer, address});
+    Open& open = found->second;
+    if (is_first || use == Use::Replace || (use == Use::Write && open.was_read)) {
+      open.index = found_.size();
       found_.push_back({buffer, address, begin, end});
     }
-    found_[open->second].end = std::max(found_[open->second].end, end);
+    open.was_read = use == Use::Read;
+    found_[open.index].end = std::max(found_[open.index].end, end);
   }
 
   const Program& program_;
   std::vector<Timeline::Tenancy>& found_;
   std::vector<size_t> turns_;
-  std::map<std::pair<int, int64_t>, size_t> open_;
+  std::map<std::pair<int, int64_t>, Open> open_;
 };
 
 class TimelineBuilder {

@@ -1,15 +1,24 @@
-"""The vendor profiler's interface. The profiled code runs, but nothing is collected here."""
+"""The vendor profiler's interface. It writes the same files, with simulated times."""
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import enum
-import functools
+import os
+import socket
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch.profiler import ProfilerAction
 from torch.profiler import schedule as _torch_schedule
+
+import piton
+from piton.files import write_whole
+from piton.report import msprof
+from piton.report.trace import to_trace
 
 if TYPE_CHECKING:
     from typing import Self
@@ -57,31 +66,40 @@ def schedule(
 
 
 def tensorboard_trace_handler(
-    dir_name: str | None = None, *args: Any, **options: Any
+    dir_name: str | None = None, worker_name: str | None = None, *args: Any, **options: Any
 ) -> Callable[[profile], None]:
-    return lambda profiler: None
+    root = Path(dir_name or ".").absolute()
 
+    def write(profiler: profile) -> None:
+        worker = worker_name or f"{socket.gethostname()}_{os.getpid()}"
+        stamp = datetime.datetime.now().strftime("%Y%m%d%H%M%S%f")
+        profiler.write(root / f"{worker}_simulated_{stamp}_ascend_pt")
 
-@functools.cache
-def _warn_once() -> None:
-    warnings.warn(
-        "torch_npu.profiler writes no files under Piton; `piton profile SCRIPT` does",
-        stacklevel=1,
-    )
+    return write
 
 
 class profile:
-    """Counts steps. No trace ever becomes ready, so `on_trace_ready` is never called."""
+    """Records the steps that its schedule makes active, and hands each stretch of them over."""
 
     def __init__(
-        self, *, schedule: Callable[[int], ProfilerAction] | None = None, **options: Any
+        self,
+        *,
+        schedule: Callable[[int], ProfilerAction] | None = None,
+        on_trace_ready: Callable[[profile], None] | None = None,
+        **options: Any,
     ) -> None:
         self.step_num = 0
-        self._schedule = schedule or (lambda step: ProfilerAction.RECORD)
+        self._schedule = schedule
+        self._on_trace_ready = on_trace_ready
+        self._session = contextlib.ExitStack()
+        self._stretch = contextlib.ExitStack()
+        self._is_started = self._is_recording = False
+        self._recorded: piton.Profile | None = None
+        self._steps: list[int] = []  # one for each launch of the stretch, trials included
 
     @property
     def current_action(self) -> ProfilerAction:
-        return self._schedule(self.step_num)
+        return self._schedule(self.step_num) if self._schedule else ProfilerAction.RECORD
 
     def __enter__(self) -> Self:
         self.start()
@@ -91,18 +109,68 @@ class profile:
         self.stop()
 
     def start(self) -> None:
-        _warn_once()
+        # This takes no launch. It lets the steps that are not recorded warm L2.
+        self._session.enter_context(piton.profile(kernel=""))
+        self._is_started = True
+        self._begin_step()
 
     def step(self) -> None:
+        self._end_step(is_last=self.current_action is not ProfilerAction.RECORD)
         self.step_num += 1
+        self._begin_step()
 
     def stop(self) -> None:
-        pass
+        self._is_started = False
+        with self._session:
+            self._end_step(is_last=True)
 
-    def add_metadata(self, key: str, value: str) -> None:
-        pass
+    def _begin_step(self) -> None:
+        is_active = self.current_action in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
+        if self._is_started and is_active and not self._is_recording:
+            self._recorded = self._stretch.enter_context(piton.profile())
+            self._is_recording, self._steps = True, []
+
+    def _end_step(self, is_last: bool) -> None:
+        if not self._is_recording or self._recorded is None:
+            return
+        self._steps += [self.step_num] * (len(self._recorded.launches) - len(self._steps))
+        if is_last:
+            self._is_recording = False
+            self._stretch.close()
+            if self._on_trace_ready is not None:
+                self._on_trace_ready(self)
+
+    def write(self, folder: Path) -> None:
+        """Writes the latest stretch as torch_npu does, beside Piton's own files."""
+        recorded = self._latest()
+        if recorded.host_ops:
+            warnings.warn(
+                f"the profiler's files leave out {', '.join(recorded.host_ops)}, which Piton does "
+                "not simulate",
+                piton.PartialTimeWarning,
+                stacklevel=1,
+            )
+        recorded.save(folder / "PROF_simulated" / "mindstudio_profiler_output")
+        launches = zip(self._steps, recorded.launches, strict=False)
+        steps = [step for step, launch in launches if not launch.autotune_trial]
+        output = folder / "ASCEND_PROFILER_OUTPUT"
+        output.mkdir(exist_ok=True)
+        details = msprof.kernel_details(recorded, steps if self._schedule else None)
+        write_whole(output / "kernel_details.csv", details)
+        write_whole(output / "op_statistic.csv", msprof.op_statistic(recorded))
+        write_whole(output / "trace_view.json", to_trace(recorded, bare=True))
 
     def export_chrome_trace(self, output_path: str) -> None:
+        path = Path(output_path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, to_trace(self._latest(), bare=True))
+
+    def _latest(self) -> piton.Profile:
+        if self._recorded is None:
+            raise piton.InvalidInputError("the profiler's schedule has had no active step")
+        return self._recorded
+
+    def add_metadata(self, key: str, value: str) -> None:
         pass
 
     add_metadata_json = add_metadata

@@ -1,0 +1,226 @@
+"""Rules on loads and stores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piton.findings import limits
+from piton.findings.evidence import Evidence, Finding
+from piton.findings.what_if import WhatIf, WhatIfs, best
+from piton.profiles import Row
+from piton.report.units import size
+
+SIGNIFICANT = 0.25  # of the critical path
+_LONG_ROW_BYTES = 512
+_LARGE_TRANSFER_BYTES = 8192
+_SOME_TRIPS = 3
+
+
+def subject(row: Row) -> str:
+    way = "store to" if row["activity"] == "store" else "load of"
+    return f"The {way} `{row['tensor']}`" if row["tensor"] else f"This {row['activity']}"
+
+
+def overlap_options(evidence: Evidence) -> dict[str, Any]:
+    """Those that undo the launch's own orders to run its pipes in turn."""
+    usual = {"multibuffer": True, "inject_barrier_all": False}
+    given = evidence.launch.options
+    return {name: value for name, value in usual.items() if given.get(name, value) != value}
+
+
+def _flaw(evidence: Evidence, row: Row) -> tuple[str, str] | None:
+    """What keeps a transfer from being one long aligned run, and what to do about that."""
+    if row["rows"] == 0 or row["bytes"] == 0:
+        return None
+    run, waste = row["bytes"] / row["rows"], row["moved_bytes"] / row["bytes"]
+    cost = f", and moves {waste:.1f} bytes for each that it needs" if waste >= 1.1 else ""
+    is_indexed = any(
+        evidence.place(other) == evidence.place(row) and other["tensor"] == row["tensor"]
+        for other in evidence.rows("scalar", activity=row["activity"])
+    )
+    if row["rows"] >= 2 * row["runs"] and is_indexed:
+        return (
+            f"is scattered into pieces of {size(run)}{cost}",
+            "Move whole rows or one contiguous range, and pick from that inside UB",
+        )
+    if row["unaligned_rows"] > row["rows"] / 2 and run >= _LONG_ROW_BYTES / 8:
+        return (
+            f"has rows of {size(run)} that start at unaligned addresses{cost}",
+            f"Pad the tensor's rows to a multiple of {_LONG_ROW_BYTES} B, or merge short rows",
+        )
+    if row["rows"] >= 2 * row["runs"] and run < _LONG_ROW_BYTES:
+        return (
+            f"is strided, in runs of {size(run)}{cost}",
+            "Make the tile long along the tensor's contiguous axis, or change the tensor's layout",
+        )
+    return None
+
+
+def _bad_layout(
+    finding: str, evidence: Evidence, what_ifs: WhatIfs, rows: list[Row]
+) -> Finding | None:
+    flawed = [(row, flaw) for row in rows if (flaw := _flaw(evidence, row))]
+    share = evidence.critical(rows)
+    if not flawed or share < SIGNIFICANT / 2:
+        return None
+    row, (fault, action) = max(flawed, key=lambda each: each[0]["busy"])
+    serious = {evidence.place(other) for other, _ in flawed if other["busy"] >= row["busy"] / 2}
+    what_if = what_ifs.contiguous(serious)
+    if what_if is None:
+        gain = share * (1 - row["bytes"] / row["moved_bytes"])
+        if gain < SIGNIFICANT:
+            return None
+    elif not best(what_if):
+        return None
+    seen = (
+        f"{subject(row)} {fault}. {row['activity'].title()}s are {share:.0%} of the critical path"
+    )
+    return Finding(
+        finding, what_if.gain if what_if else gain, seen, action, evidence.place(row), what_if
+    )
+
+
+def _no_overlap(
+    finding: str, evidence: Evidence, what_ifs: WhatIfs, rows: list[Row]
+) -> Finding | None:
+    options, share = overlap_options(evidence), evidence.critical(rows)
+    if not options or not rows:
+        return None
+    row = evidence.heaviest(rows, "busy")[0]
+    what_if = what_ifs.options(options)
+    action = "Launch with " + ", ".join(f"{name}={value}" for name, value in options.items())
+    if what_if is None:
+        busiest = max(map(evidence.busy, evidence.launch.pipes))
+        gain = min(share, 1 - evidence.start_up - busiest)
+        if gain < SIGNIFICANT or not _loops(evidence, row):
+            return None
+        action += ", and with smaller tiles if two copies of them do not fit"
+    elif not best(what_if):
+        return None
+    seen = (
+        f"The pipes take turns, so nothing hides the {row['activity']}s, which are {share:.0%} of "
+        "the critical path"
+    )
+    return Finding(
+        finding, what_if.gain if what_if else gain, seen, action, evidence.place(row), what_if
+    )
+
+
+def _loops(evidence: Evidence, row: Row) -> bool:
+    return bool(row["runs"] >= _SOME_TRIPS * row["sites"] * evidence.launch.blocks)
+
+
+def _too_small(
+    finding: str, evidence: Evidence, rows: list[Row], waiting: float, action: str
+) -> Finding | None:
+    """`waiting` is the share of the time that goes to the start-up of transfers."""
+    if not rows or waiting < SIGNIFICANT or overlap_options(evidence):
+        return None
+    row = evidence.heaviest(rows, "busy")[0]
+    each = row["bytes"] / max(row["runs"], 1)
+    if each >= _LARGE_TRANSFER_BYTES or not _loops(evidence, row):
+        return None
+    seen = (
+        f"{subject(row)} moves only {size(each)} at a time, so the start-up of transfers is "
+        f"{waiting:.0%} of the critical path"
+    )
+    return Finding(finding, waiting, seen, action, evidence.place(row))
+
+
+def _weightiest(*findings: Finding | None) -> Finding | None:
+    return max(filter(None, findings), key=lambda finding: finding.share, default=None)
+
+
+def _mostly_stores(evidence: Evidence) -> bool:
+    moved = evidence.launch.bytes
+    return moved["gm_write"] > 2 * moved["gm_read"]
+
+
+def _on_vector_cores(
+    finding: str, evidence: Evidence, what_ifs: WhatIfs, rows: list[Row], leads: bool
+) -> Finding | None:
+    """Loads and stores share the last two faults, which go to the one that `leads`."""
+    layout = _bad_layout(finding, evidence, what_ifs, rows)
+    if not leads or evidence.launch.kind != "vector":
+        return layout
+    waiting = evidence.critical(evidence.rows("mte2", "mte3"), "latency")
+    larger = (
+        f"Use larger tiles, or several rows to a tile: UB is {evidence.fullness('UB'):.0%} full"
+    )
+    return _weightiest(
+        layout,
+        _no_overlap(finding, evidence, what_ifs, rows),
+        _too_small(finding, evidence, rows, waiting, larger),
+    )
+
+
+def vector_waits_on_mte2(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    if (core := evidence.core_with("vector")) is None:
+        return None
+    loads = evidence.rows("mte2", activity="load", core=core)
+    leads = not _mostly_stores(evidence)
+    return _on_vector_cores("vector-waits-on-mte2", evidence, what_ifs, loads, leads)
+
+
+def cube_starvation(evidence: Evidence) -> float:
+    """The share of the time in which the Cube's side is critical and the Cube does not work."""
+    core = evidence.core_with("cube") or ""
+    feeding = evidence.rows("mte2", activity="load", core=core) + evidence.rows("mte1")
+    side = evidence.critical(feeding + evidence.rows("cube"))
+    return min(side - evidence.busy(f"{core}cube"), evidence.critical(feeding))
+
+
+def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    finding, core = "cube-waits-on-mte", evidence.core_with("cube")
+    loads = evidence.rows("mte2", activity="load", core=core) if core else []
+    if not loads or limits.cube_is_saturated(evidence):
+        return None
+    deeper = f"Use a larger step along K: L1 is {evidence.fullness('L1'):.0%} full"
+    is_critical = evidence.critical(loads) >= SIGNIFICANT
+    return _weightiest(
+        _bad_layout(finding, evidence, what_ifs, loads),
+        _no_overlap(finding, evidence, what_ifs, loads) if is_critical else None,
+        _too_small(finding, evidence, loads, evidence.critical(loads, "latency"), deeper),
+    ) or _little_reuse(evidence, loads)
+
+
+def _little_reuse(evidence: Evidence, loads: list[Row]) -> Finding | None:
+    starved, times = cube_starvation(evidence), evidence.times_read()
+    fullness = evidence.fullness("L0C")
+    if starved < SIGNIFICANT or times < 2 or fullness > 0.5:
+        return None
+    return Finding(
+        "cube-waits-on-mte",
+        starved,
+        f"The Cube waits for its operands {starved:.0%} of the time, as the tiles are so small "
+        f"that the inputs are read {times:.0f} times over",
+        f"Use larger tiles along M and N: L0C is {fullness:.0%} full",
+        evidence.place(evidence.heaviest(loads, "busy")[0]),
+    )
+
+
+def write_back_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    finding = "write-back-heavy"
+    stores = evidence.rows("mte3", "fixpipe", activity="store")
+    found = _on_vector_cores(finding, evidence, what_ifs, stores, _mostly_stores(evidence))
+    share = evidence.critical(stores)
+    if found or share < 1.5 * SIGNIFICANT:
+        return found
+    row = evidence.heaviest(stores, "busy")[0]
+    read, written = evidence.launch.bytes["gm_read"], evidence.launch.bytes["gm_write"]
+    outputs = evidence.tensor_bytes(evidence.launch.outputs)
+    seen = (
+        f"Stores are {share:.0%} of the critical path: the kernel writes {size(written)} and "
+        f"reads {size(read)}"
+    )
+    action = "Write less: narrow the dtype, drop intermediates, or fuse with the consumer"
+    what_if: WhatIf | None = None
+    if outputs and written >= 1.5 * outputs:
+        seen += f", and writes its outputs {written / outputs:.1f} times over"
+        action = "Keep partial results on chip, and store them once"
+    elif row["pipe"].endswith("fixpipe"):
+        what_if = best(what_ifs.options({"limit_auto_multi_buffer_of_local_buffer": "no-limit"}))
+        action += ". A second copy of the accumulator also hides some of it" if what_if else ""
+    elif not read or written < (1.5 if sum(each["sites"] for each in stores) > 1 else 2.5) * read:
+        return None  # a copy, a fill or a widening cast has to write what it writes
+    return Finding(finding, share, seen, action, evidence.place(row), what_if)

@@ -1,0 +1,127 @@
+"""Comparing two profiles."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from piton.profiles import Launch, Profile
+from piton.report.groups import grid_of, tensors_of
+from piton.report.units import count, printable, size
+
+_MOST_ROWS = 30
+_MOST_IN_DETAIL = 5
+_NOTABLE_BUSY = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """The launches of one kernel on tensors of the same shapes, before and after.
+
+    Constants, options and the grid are what people tune, so they need not match.
+    """
+
+    kernel: str
+    tensors: str
+    before: list[Launch]
+    after: list[Launch]
+
+    @property
+    def before_us(self) -> float:
+        return math.fsum(launch.duration_us for launch in self.before)
+
+    @property
+    def after_us(self) -> float:
+        return math.fsum(launch.duration_us for launch in self.after)
+
+    @property
+    def percent(self) -> float | None:
+        """By how much the total time grew, if both profiles have such launches."""
+        return 100 * (self.after_us / self.before_us - 1) if self.before and self.after else None
+
+    def exceeds(self, threshold: float) -> bool:
+        return self.percent is not None and self.percent > threshold + 1e-9
+
+
+def changes_between(before: Profile, after: Profile) -> list[Change]:
+    """The largest change in time comes first, and the total comes last."""
+    found: dict[tuple[str, str], Change] = {}
+    for side, profile in (("before", before), ("after", after)):
+        for launch in profile.counted:
+            key = launch.kernel, tensors_of(launch)
+            getattr(found.setdefault(key, Change(*key, [], [])), side).append(launch)
+    changes = sorted(found.values(), key=lambda each: -abs(each.after_us - each.before_us))
+    return [*changes, Change("total", "", before.counted, after.counted)]
+
+
+def _table(changes: list[Change], threshold: float) -> Table:
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    table.add_column("kernel", overflow="fold")
+    table.add_column("tensors", overflow="fold", style="dim")
+    for heading in ("calls", "before us", "after us", "change"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for change in changes:
+        calls, percent = dict.fromkeys((len(change.before), len(change.after))), change.percent
+        if percent is None:
+            verdict = Text("new" if change.after else "gone" if change.before else "")
+        else:
+            style = "red" if change.exceeds(threshold) else "green" if percent < 0 else ""
+            verdict = Text(f"{percent:+.1f}%", style)
+        table.add_row(
+            Text(printable(change.kernel)),
+            Text(printable(change.tensors)),
+            " > ".join(map(str, calls)),
+            f"{change.before_us:.2f}" if change.before else "",
+            f"{change.after_us:.2f}" if change.after else "",
+            verdict,
+        )
+    return table
+
+
+def _facts(launch: Launch) -> dict[str, str]:
+    return {
+        "grid": grid_of(launch),
+        **{name: str(value) for name, value in (launch.constants | launch.options).items()},
+        "L2 at the start": launch.l2,
+        **{way: size(nbytes) for way, nbytes in launch.bytes.items()},
+        **{memory: size(nbytes) for memory, nbytes in launch.memory.items()},
+        "findings": ", ".join(finding["id"] for finding in launch.findings) or "none",
+    }
+
+
+def _differences(change: Change) -> Iterator[str]:
+    """Between the longest launches of either side."""
+    old, new = (max(side, key=lambda each: each.cycles) for side in (change.before, change.after))
+    was, now = _facts(old), _facts(new)
+    for name in was | now:
+        if was.get(name) != now.get(name):
+            yield f"{name}: {was.get(name, 'default')} > {now.get(name, 'default')}"
+    for pipe in sorted(old.pipes.keys() & new.pipes.keys()):
+        before, after = old.pipes[pipe]["busy"], new.pipes[pipe]["busy"]
+        if abs(after - before) >= _NOTABLE_BUSY:
+            yield f"{pipe} busy: {before:.0%} > {after:.0%}"
+
+
+def print_diff(before: Profile, after: Profile, console: Console, threshold: float = 0) -> None:
+    *kernels, total = changes_between(before, after)
+    chips = " and then a ".join(dict.fromkeys((before.chip, after.chip)))
+    console.print(Text(printable(f"Simulated time on a {chips}"), "bold"))
+    console.print(_table([*kernels[:_MOST_ROWS], total], threshold))
+    if rest := kernels[_MOST_ROWS:]:
+        console.print(Text(f"Not listed: {count(len(rest), 'smaller change')}."))
+    for change in [each for each in kernels if each.percent][:_MOST_IN_DETAIL]:
+        if lines := "\n".join(map(printable, _differences(change))):
+            console.print()
+            console.print(Text(printable(f"{change.kernel} {change.tensors}"), "bold"))
+            console.print(Padding(Text(lines), (0, 0, 0, 2), expand=False))
+    if grown := after.host_ops - before.host_ops:
+        ops = printable(", ".join(f"{op} x{calls}" for op, calls in grown.most_common()))
+        console.print(
+            Text(f"\nNew work that is not modelled, so not in the total: {ops}.", "yellow")
+        )

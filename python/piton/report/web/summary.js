@@ -1,0 +1,109 @@
+// One launch in words and tables: its figures, findings, pipes, critical path and stalls.
+
+const MOST_PATH_ROWS = 9;
+
+function findingBlock(launch, finding) {
+  const { what_if: tried } = finding;
+  return el("div", { class: `finding ${NOTHING_TO_FIX.includes(finding.id) ? "good" : ""}` },
+    el("p", {}, el("strong", {}, finding.id), " at ", lineLink(launch, finding.line, finding.file), ". ",
+      withCode(finding.evidence ?? finding.message)),
+    finding.action && el("p", {}, "→ ", withCode(finding.action)),
+    tried && el("p", { class: "what-if" },
+      `Simulated with ${tried.change}: ${tried.after_us.toFixed(2)} us in place of `,
+      `${tried.before_us.toFixed(2)} (${tried.l2} L2), which saves `,
+      el("strong", {}, percent(tried.saved_us / tried.before_us)), "."));
+}
+
+function summaryCard(group) {
+  const { launch } = group;
+  const capacity = (memory) => profile.limits.memory?.[memory];
+  const figures = [
+    ["time", `${launch.duration_us.toFixed(2)} us`],
+    ["cycles", whole(launch.cycles)],
+    ["cores", launch.cores],
+    ["GM read", size(launch.bytes.gm_read)],
+    ["GM written", size(launch.bytes.gm_write)],
+    launch.bytes.workspace && ["workspace", size(launch.bytes.workspace)],
+    launch.l2_hit_rate !== null && ["L2 hits", percent(launch.l2_hit_rate)],
+    launch.flops.cube && ["Cube TFLOP/s", (launch.flops.cube / launch.duration_us / 1e6).toFixed(1)],
+    ...Object.entries(launch.memory).map(([memory, bytes]) =>
+      bytes && [capacity(memory) ? `${memory}, of ${size(capacity(memory))}` : memory, size(bytes)]),
+  ];
+  const among = group.calls > 1 ? `, for ${whole(group.calls)} like it` : "";
+  const { origin } = launch;
+  return el("section", { class: "card", id: "summary" },
+    el("div", { class: "bar-of-tools" },
+      el("h2", {}, launch.kernel),
+      el("span", { class: "badge" }, launch.kind),
+      el("span", { class: "mono grow" }, group.settings),
+      el("span", { class: "muted small" }, `launch ${group.shown}${among}; L2: ${launch.l2}`)),
+    note(group.tensors),
+    origin && note(`From ${origin.module || "the model"} (${origin.ops.join(", ")})`),
+    el("dl", { class: "figures" }, figures.map((figure) =>
+      figure && el("div", {}, el("dt", {}, figure[0]), el("dd", {}, figure[1]))).filter(Boolean)),
+    el("div", { id: "findings" }, launch.findings.map((finding) => findingBlock(launch, finding))),
+    !launch.findings.length && launch.critical_path.length > 0 &&
+      el("p", { class: "finding good" }, "No rule finds a fault. The critical path shows where the time goes."));
+}
+
+function pipesCard(launch) {
+  const rows = Object.keys(launch.pipes).sort(byPipe).map((pipe) => {
+    const { busy, waits } = launch.pipes[pipe];
+    const longest = Object.entries(waits).sort((a, b) => b[1] - a[1]);
+    const parts = longest.map(([cause, share]) => [share, cause, `waits for ${cause}: ${percent(share, 1)}`, true]);
+    return el("tr", { "data-pipe": pipe },
+      cell(pipeLabel(pipe)),
+      el("td", { class: "wide" }, stack([[busy, pipe, `busy: ${percent(busy, 1)}`], ...parts])),
+      numberCell(percent(busy, 1)),
+      el("td", { class: "pipe" }, longest.length > 0 && `${longest[0][0]} ${percent(longest[0][1], 1)}`));
+  });
+  return card("pipes", "Pipes",
+    table(["pipe", "", "busy ", "longest wait"], rows, { class: "plain" }),
+    note("Shares of the time for which a core has a program. A pale part is a wait, in the colour of its cause."));
+}
+
+function criticalPathCard(launch) {
+  const path = launch.critical_path;
+  const rest = sum(path.slice(MOST_PATH_ROWS), (row) => row.cycles);
+  const rowOf = (first, what, line, cycles, pipe) =>
+    el("tr", {}, cell(first), el("td", { class: "pipe" }, what), cell(line),
+      el("td", { class: "wide" }, stack([[cycles / launch.cycles, pipe]])),
+      numberCell(whole(cycles)), numberCell(percent(cycles / launch.cycles)));
+  const rows = path.slice(0, MOST_PATH_ROWS).map((row) =>
+    rowOf(pipeLabel(row.pipe, row.pipe ?? "chip"), [row.activity, " ", row.tensor && el("code", {}, row.tensor)],
+      row.pipe && lineLink(launch, row.line, row.file), row.cycles, row.pipe));
+  return card("critical-path", "Critical path",
+    table(["pipe", "work", "", "", "cycles ", "share "], [rows, rest > 0 && rowOf("", "the rest", "", rest)], { class: "plain" }),
+    note("The chain of work that ends last, summed by line. Only shortening this shortens the launch."));
+}
+
+function stallsCard(launch) {
+  const rowOf = (stall) => el("tr", {},
+    cell(pipeLabel(stall.pipe)),
+    cell(stall.reason !== "end" && lineLink(launch, stall.line, stall.file)),
+    cell(pipeLabel(stall.waits_for)),
+    cell(stall.reason !== "end" && lineLink(launch, stall.cause_line, stall.cause_file)),
+    cell(REASONS[stall.reason]),
+    el("td", { class: "mono" }, stall.buffer),
+    numberCell(percent(stall.share, 1)));
+  const headings = ["pipe", "at", "waits for", "at", "because", "buffer", "share of its time "];
+  return card("stalls", "Every wait", el("div", { class: "scrolls" }, table(headings, launch.stalls.map(rowOf))));
+}
+
+function caveats(launch) {
+  const listed = (names) => el("code", {}, names.join(", "));
+  const { exit_status: status, not_modelled: ops, outputs_not_computed: skipped, trials } = profile;
+  return [
+    status !== 0 && el("p", {}, el("strong", {}, `The script ended with status ${status}. `),
+      "These are the launches that had finished."),
+    skipped !== null && el("p", {}, el("strong", {}, "Timing only: "),
+      `the outputs of ${count(skipped, "launch", "launches")} were not computed.`),
+    launch && el("p", {}, el("strong", {}, "Uncalibrated in this launch: "), launch.uncalibrated.length
+      ? [listed(launch.uncalibrated), ". No measurement backs these costs, or they are not modelled."]
+      : "nothing."),
+    el("p", {}, el("strong", {}, "Not modelled: "), ops.length
+      ? [listed(ops.map(({ op, calls }) => `${op} ×${calls}`)), ". These PyTorch ops have no time, so the total is partial."]
+      : "no PyTorch op computed on the device."),
+    trials > 0 && el("p", {}, `Left out: ${count(trials, "autotuning trial")}.`),
+  ].filter(Boolean);
+}

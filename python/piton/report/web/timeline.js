@@ -1,0 +1,242 @@
+// The pipes and the memories of one core over time: two canvases with one axis, which zooms.
+
+const [GUTTER, AXIS, LANE, MEMORY_GAP] = [96, 20, 22, 10];
+const MEMORY_HEIGHTS = { UB: 130, L1: 90 };
+const SPANS_AT_FIRST = 260;
+const MOST_ARROWS = 250;
+
+// The first span that ends after `time`.
+function firstAfter(spans, time) {
+  let [low, high] = [0, spans.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (spans[middle][1] <= time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+class Timeline {
+  constructor(launch, { timeline, buffers }) {
+    Object.assign(this, timeline, { launch, buffers: new Map(buffers.map((buffer) => [buffer.id, buffer])) });
+    this.order = [...this.lanes].sort((a, b) => a.core.localeCompare(b.core) || byPipe(a.pipe, b.pipe));
+    this.laneTops = this.lanes.map((lane) => AXIS + LANE * this.order.indexOf(lane));
+    this.layOutMemories();
+    this.pipeCanvas = this.makeCanvas("Pipes", AXIS + LANE * this.lanes.length, (time, y) => this.spanAt(time, y));
+    this.memoryCanvas = this.makeCanvas("Memories", this.memoryHeight, (time, y) => this.tenancyAt(time, y));
+
+    // A long launch opens on a stretch short enough to read.
+    const work = this.lanes.filter((lane) => shortPipe(lane.pipe) !== "scalar")
+      .flatMap((lane) => lane.spans.filter((span) => this.labels[span[2]].name).map((span) => span[1]))
+      .sort((a, b) => a - b);
+    [this.from, this.to] = [0, work[SPANS_AT_FIRST] ?? this.end];
+  }
+
+  layOutMemories() {
+    const used = Map.groupBy(this.tenancies, (stay) => this.buffers.get(stay[2]).memory);
+    let top = 2;
+    this.memories = [...used].sort().map(([name, stays]) => {
+      const peak = largest(stays, (stay) => stay[3] + this.buffers.get(stay[2]).bytes);
+      const memory = { name, stays, peak, top, height: MEMORY_HEIGHTS[name] ?? 34 };
+      top += memory.height + MEMORY_GAP;
+      return memory;
+    });
+    this.memoryHeight = top;
+  }
+
+  makeCanvas(title, height, find) {
+    const canvas = el("canvas", { style: `height: ${height}px`, tabindex: 0, role: "img", "aria-label": `${title} over time` });
+    const on = (name, handle) => canvas.addEventListener(name, handle, { passive: false });
+    let dragged = null;
+    on("pointerdown", (event) => {
+      dragged = this.timeAt(event.offsetX);
+      canvas.setPointerCapture(event.pointerId);
+    });
+    on("lostpointercapture", () => (dragged = null));
+    on("pointerleave", hideTip);
+    on("pointermove", (event) => {
+      if (dragged !== null) return this.pan(dragged - this.timeAt(event.offsetX));
+      const text = event.offsetX > GUTTER && find(this.timeAt(event.offsetX), event.offsetY);
+      return text ? showTip(event, text) : hideTip();
+    });
+    on("dblclick", (event) => this.zoom(1 / 3, this.timeAt(event.offsetX)));
+    on("wheel", (event) => {
+      if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(event.deltaY / 200), this.timeAt(event.offsetX));
+      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.scale);
+      else return;
+      event.preventDefault();
+    });
+    on("keydown", ({ key }) => {
+      const step = (this.to - this.from) / 5;
+      if (key === "w" || key === "s") this.zoom(key === "w" ? 2 / 3 : 3 / 2);
+      if (key === "a" || key === "d") this.pan(key === "a" ? -step : step);
+    });
+    return canvas;
+  }
+
+  get scale() { return (this.width - GUTTER) / (this.to - this.from); }
+  timeAt(x) { return this.from + (x - GUTTER) / this.scale; }
+  xOf(time) { return GUTTER + (Math.min(Math.max(time, this.from), this.to) - this.from) * this.scale; }
+
+  show(from, length) {
+    this.from = Math.min(Math.max(from, 0), this.end - length);
+    this.to = this.from + length;
+    hideTip();
+    this.draw();
+  }
+
+  pan(cycles) { this.show(this.from + cycles, this.to - this.from); }
+
+  zoom(factor, around = (this.from + this.to) / 2) {
+    const length = Math.min(Math.max((this.to - this.from) * factor, 50), this.end);
+    this.show(around - ((around - this.from) * length) / (this.to - this.from), length);
+  }
+
+  describeLine({ file = this.launch.file, line }) { return `line ${line}: ${sourceText(file, line)}`; }
+
+  spanAt(time, y) {
+    const lane = this.order[Math.floor((y - AXIS) / LANE)];
+    const span = lane?.spans[firstAfter(lane.spans, time)];
+    if (!span || span[0] > time) return null;
+    const label = this.labels[span[2]];
+    const cycles = `${whole(span[1] - span[0])} cycles`;
+    if (label.name) return `${label.name}, ${cycles}\n${this.describeLine(label)}`;
+    const head = `Waits ${cycles} for ${label.waits_for}: ${REASONS[label.reason]}`;
+    if (label.reason === "end") return head;
+    const cause = this.describeLine({ file: label.cause_file, line: label.cause_line });
+    return [head, label.buffer, `at ${this.describeLine(label)}`, `for ${cause}`].filter(Boolean).join("\n");
+  }
+
+  boxOf(memory, [, , id, address]) {
+    const height = (this.buffers.get(id).bytes / memory.peak) * memory.height;
+    return [memory.top + memory.height * (1 - address / memory.peak) - height, height];
+  }
+
+  tenancyAt(time, y) {
+    for (const memory of this.memories) {
+      const stay = memory.stays.find((each) => {
+        const [top, height] = this.boxOf(memory, each);
+        return each[0] <= time && time <= each[1] && top - 1 <= y && y <= top + height + 1;
+      });
+      if (!stay) continue;
+      const buffer = this.buffers.get(stay[2]);
+      return `${memory.name} b${buffer.id} ${buffer.tile}, ${size(buffer.bytes)} at ${stay[3]}\n${this.describeLine(buffer)}`;
+    }
+    return null;
+  }
+
+  draw() {
+    this.width = this.pipeCanvas.clientWidth;
+    if (this.width <= GUTTER) return;
+    const colours = new Map();
+    this.colour = (name) => colours.get(name) ?? colours.set(name, resolveColour(name)).get(name);
+    const pen = this.prepare(this.pipeCanvas);
+    this.drawAxis(pen);
+    this.lanes.forEach((lane, at) => this.drawLane(pen, lane, this.laneTops[at]));
+    this.drawArrows(pen);
+    const memoryPen = this.prepare(this.memoryCanvas);
+    for (const memory of this.memories) this.drawMemory(memoryPen, memory);
+    this.onDraw?.();
+  }
+
+  prepare(canvas) {
+    canvas.width = this.width * devicePixelRatio;
+    canvas.height = canvas.clientHeight * devicePixelRatio;
+    const pen = canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+    pen.textBaseline = "middle";
+    return pen;
+  }
+
+  paint(pen, colour, alpha, ...box) {
+    [pen.fillStyle, pen.globalAlpha] = [this.colour(colour), alpha];
+    pen.fillRect(...box);
+    pen.globalAlpha = 1;
+  }
+
+  write(pen, colour, text, x, y, room = Infinity) {
+    if (room < 20 || pen.measureText(text).width > room) return;
+    pen.fillStyle = this.colour(colour);
+    pen.fillText(text, x, y);
+  }
+
+  drawAxis(pen) {
+    const usEach = this.launch.duration_us / this.launch.cycles;
+    for (const us of ticks(this.from * usEach, this.to * usEach, this.width / 130)) {
+      const x = this.xOf(us / usEach);
+      this.paint(pen, "var(--rule)", 1, x, 2, 1, this.pipeCanvas.clientHeight);
+      this.write(pen, "var(--muted)", `${us} us`, x + 4, 8, this.width - x - 4);
+    }
+  }
+
+  drawLane(pen, { core, pipe, spans }, top) {
+    this.write(pen, "var(--text)", `${core}.${shortPipe(pipe)}`, 0, top + LANE / 2);
+    if (shortPipe(pipe) === "scalar") this.paint(pen, "var(--rule)", 1, 0, top, this.width, 1);
+    for (let at = firstAfter(spans, this.from); at < spans.length && spans[at][0] < this.to; ++at) {
+      const label = this.labels[spans[at][2]];
+      const x = this.xOf(spans[at][0]);
+      const width = this.xOf(spans[at][1]) - x;
+      if (label.name) {
+        this.paint(pen, colourOf(pipe), 1, x, top + 3, width > 3 ? width - 1 : width, LANE - 6);
+        this.write(pen, "var(--card)", label.name, x + 3, top + LANE / 2, width - 6);
+      } else {
+        this.paint(pen, colourOf(label.waits_for), 0.3, x, top + LANE / 2 - 2, width, 4);
+      }
+    }
+  }
+
+  drawArrows(pen) {
+    const visible = this.flags.filter(([, set, , seen]) => set >= this.from && seen <= this.to);
+    if (visible.length > MOST_ARROWS) return;
+    pen.strokeStyle = pen.fillStyle = this.colour("var(--text)");
+    pen.globalAlpha = 0.55;
+    for (const [fromLane, set, toLane, seen] of visible) {
+      const [x0, y0] = [this.xOf(set), this.laneTops[fromLane] + LANE / 2];
+      const [x1, y1] = [this.xOf(seen), this.laneTops[toLane] + LANE / 2];
+      const angle = Math.atan2(y1 - y0, x1 - x0);
+      const barb = (turn) => `L${x1 - 6 * Math.cos(angle + turn)} ${y1 - 6 * Math.sin(angle + turn)}`;
+      pen.stroke(new Path2D(`M${x0} ${y0}L${x1} ${y1}`));
+      pen.fill(new Path2D(`M${x1} ${y1}${barb(0.45)}${barb(-0.45)}Z`));
+    }
+  }
+
+  drawMemory(pen, memory) {
+    this.paint(pen, "var(--wash)", 1, GUTTER, memory.top, this.width - GUTTER, memory.height);
+    this.write(pen, "var(--text)", memory.name, 0, memory.top + 8);
+    this.write(pen, "var(--muted)", `0 to ${size(memory.peak)}`, 0, memory.top + 23);
+    for (const stay of memory.stays) {
+      if (stay[1] <= this.from || stay[0] >= this.to) continue;
+      const [x, [top, height]] = [this.xOf(stay[0]), this.boxOf(memory, stay)];
+      const [width, buffer] = [this.xOf(stay[1]) - x, this.buffers.get(stay[2])];
+      const colour = `var(--${PIPES[1 + (buffer.id % (PIPES.length - 1))]})`;
+      this.paint(pen, colour, 0.45, x, top, width > 3 ? width - 1 : width, Math.max(height - 1, 1));
+      if (height >= 11) this.write(pen, "var(--text)", `line ${buffer.line}`, x + 3, top + height / 2, width - 6);
+    }
+  }
+}
+
+// `signal` ends the card's listeners when another launch is chosen.
+function timelineCard(launch, detail, signal) {
+  const timeline = new Timeline(launch, detail);
+  const range = el("span", { class: "muted small grow", id: "range" });
+  timeline.onDraw = () => {
+    range.textContent = `core ${timeline.core}, the last to end; cycles ${whole(timeline.from)} to ${whole(timeline.to)} of ${whole(launch.cycles)}`;
+  };
+  const observer = new ResizeObserver(() => timeline.draw());
+  observer.observe(timeline.pipeCanvas);
+  signal.addEventListener("abort", () => observer.disconnect());
+  addEventListener("themechange", () => timeline.draw(), { signal });
+  const button = (text, onclick) => el("button", { type: "button", onclick }, text);
+  return el("section", { class: "card", id: "timeline" },
+    el("div", { class: "bar-of-tools" }, el("h2", {}, "Timeline"), range,
+      button("Zoom in", () => timeline.zoom(1 / 2)),
+      button("Zoom out", () => timeline.zoom(2)),
+      button("All", () => timeline.show(0, timeline.end))),
+    timeline.pipeCanvas,
+    note("Drag to pan. Ctrl-scroll or double-click to zoom. A thin line is a wait, in the colour of its cause, and an arrow is the flag that ends it.",
+      !timeline.is_whole && ` Only the first ${percent(timeline.end / launch.cycles)} was kept: raise --timeline-events for more.`),
+    el("h2", { id: "memory-title" }, "On-chip memory"),
+    timeline.memoryCanvas,
+    note("Addresses go up. A box is one value in one copy of a buffer, from its first write to its last read."));
+}
