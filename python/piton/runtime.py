@@ -18,7 +18,7 @@ import torch
 from piton import _core
 from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
-from piton.recording import Recording, Simulated, record
+from piton.recording import Recording, Simulated, Watch
 from piton.timing_only import SkippedLaunches
 
 _PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
@@ -212,23 +212,23 @@ class Runtime:
     def _simulate(self, call: Call, leaves: _core.Leaves, postpones: bool = False) -> _core.Remarks:
         kernel, grid, args = call
         self.skipped.prepare(call, for_values=leaves is _core.Leaves.values)
-        l2 = self._recordings[-1].l2 if self._recordings else "carry"
+        watch = Watch(self._recordings, kernel, grid, args, self.in_trial)
         remarks, timing = self.device.simulate(
             kernel.binary,
             grid,
             kernel.core_args(args),
             torch.get_num_threads(),
-            _core.L2Start[l2],
+            _core.L2Start[watch.l2],
             leaves,
+            watch.request,
         )
         if timing is None:
             return remarks
         if postpones:
             self.skipped.postpone(call)
         self._kernel_us += round(timing.cycles) / self.chip.mhz
-        record(
-            self._recordings, Simulated(kernel, grid, args, timing, self.chip, l2, self.in_trial)
-        )
+        run = Simulated(kernel, grid, args, timing, self.chip, watch.l2, self.in_trial)
+        watch.record(run, self.rehearse)
         return remarks
 
     def rehearse(
