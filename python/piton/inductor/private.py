@@ -13,6 +13,7 @@ import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
+from unittest import mock
 
 import sympy
 import torch
@@ -35,6 +36,7 @@ def _module(name: str) -> Any:
 _common = _module("_inductor.codegen.common")
 _compile_fx = _module("_inductor.compile_fx")
 _config = _module("_inductor.config")
+_dependencies = _module("_inductor.dependencies")
 _functions = _module("utils._sympy.functions")
 _ir = _module("_inductor.ir")
 _lowering = _module("_inductor.lowering")
@@ -401,20 +403,12 @@ def _split_reductions(backend: Backend) -> None:
     ) -> tuple[Any, int]:
         parts = 1
         if reduction_type not in ("argmax", "argmin", "scan") and _config.split_reductions:
-            reduction = _ir.Reduction(
-                device=device,
-                dtype=dst_dtype,
-                inner_fn=inner_fn,
-                ranges=ranges,
-                reduction_ranges=reduction_ranges,
-                reduction_type="sum",
-                src_dtype=src_dtype,
-                reduction_hint=_ir.ReductionHint.DEFAULT,
-            )
+            with mock.patch.object(_ir.FlexibleLayout, "allow_indexing", True):
+                accesses = _dependencies.extract_read_writes(inner_fn, ranges, reduction_ranges)
             kept = sum(size != 1 for size in ranges)
             along_rows = any(
                 read.index.coeff(variable) == 1
-                for read in reduction.get_reads()
+                for read in accesses.reads
                 for variable in getattr(read, "var_names", ())[kept:]
             )
             outputs, reduced = hint(sympy.prod(ranges)), list(map(hint, reduction_ranges))
