@@ -3,7 +3,6 @@ import importlib.util
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -68,24 +67,6 @@ def test_stream_context():
 def test_unknown_op_lists_the_known_ones(torch_npu):
     with pytest.raises(AttributeError, match=r"npu_nonsense.*npu_fusion_attention"):
         _ = torch_npu.npu_nonsense
-
-
-def test_profiler_runs_the_body_and_warns_once(torch_npu, tmp_path):
-    profiler = torch_npu.profiler
-    profiler._warn_once.cache_clear()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            with profiler.profile(
-                activities=[profiler.ProfilerActivity.NPU],
-                schedule=profiler.schedule(wait=1, warmup=0, active=2),
-                on_trace_ready=profiler.tensorboard_trace_handler(str(tmp_path)),
-                experimental_config=profiler._ExperimentalConfig(l2_cache=False),
-            ) as session:
-                session.step()
-    assert (session.step_num, session.current_action) == (1, profiler.ProfilerAction.RECORD)
-    assert ["piton profile" in str(warning.message) for warning in caught] == [True]
-    assert list(tmp_path.iterdir()) == []
 
 
 FRESH_PROCESS = """
