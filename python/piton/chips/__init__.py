@@ -18,7 +18,8 @@ FORMAT = 1
 BASES = ("documented", "measured", "inferred", "vendor-model", "assumed")
 _BACKED = {"documented", "measured", "inferred"}
 _FOLDER = Path(__file__).parent
-_HEADER = ("format", "name", "extends", "about")
+_HEADER = ("format", "name", "extends", "borrows", "about")
+_OWN_ALWAYS = ("cores.", "memories.", "routes.")  # what a chip cannot borrow
 _MAX_FILE_BYTES = 1 << 20
 
 
@@ -53,7 +54,8 @@ class Chip:
 
     @property
     def vector_cores(self) -> int:
-        return self.cube_cores * int(self.number("cores.aiv.per_ai_core"))
+        separate = self.figures.get("cores.aiv.per_ai_core")
+        return self.cube_cores * (int(separate.value) if separate else 1)
 
     @functools.cached_property
     def cube_tflops(self) -> float:
@@ -124,6 +126,13 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> tuple[str, dict[str, Fig
         built_in = _FOLDER / f"{table['extends']}.toml"
         base = built_in if built_in.is_file() else path.parent / str(table["extends"])
         _, inherited = _read(base, (*extended_by, path.resolve()))
+    if "borrows" in table and path.parent == _FOLDER:
+        lender = load(str(table["borrows"]))
+        inherited |= {
+            key: Figure(figure.value, "assumed", f"as on the {lender.name}")
+            for key, figure in lender.figures.items()
+            if not key.startswith(_OWN_ALWAYS)
+        }
     own = dict(
         _flatten(
             path, {k: v for k, v in table.items() if k not in _HEADER}, "", "assumed", path.name
