@@ -117,8 +117,12 @@ class Pricer {
       step_.occupancy = static_cast<double>(bytes) / route.bytes_per_cycle;
       step_.scalar += chip_.issue_cycles;
     }
-    if (instr.op == Op::Mmad)
-      facts_.cube_flops = 2 * element_count(instr.out.shape) * instr.ins[0].shape[1];
+    if (instr.op == Op::Mmad) {
+      const bool is_packed =
+          instr.attrs.size() > 1 && static_cast<Encoding>(instr.attrs[1]) == Encoding::Nibbles;
+      facts_.cube_flops =
+          2 * element_count(instr.out.shape) * instr.ins[0].shape[1] * (is_packed ? 2 : 1);
+    }
     finish(TimedStep::Work, instr.pipe);
   }
 

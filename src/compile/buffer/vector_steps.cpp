@@ -69,6 +69,12 @@ class Lowerer {
       case Op::ArgReduce: lower_reduce(); break;
       case Op::Scan: lower_scan(); break;
       case Op::Sort: lower_sort(); break;
+      case Op::Convert:
+        row_ = std::max(instr_.out.shape[0], instr_.ins[0].shape[0]);
+        add_on_tile("vconv", std::max(bits(instr_.out.dtype), bits(instr_.ins[0].dtype)));
+        break;
+      case Op::SortRuns:
+      case Op::Merge: lower_records(); break;
       case Op::Gather: lower_gather(); break;
       case Op::Histogram: loop_on_scalar(element_count(instr_.ins[0].shape)); break;
       default: ensure(false, "an instruction on UB", instr_.loc);
@@ -290,6 +296,14 @@ class Lowerer {
     add("vmerge", 32, lines * rounds, lines * rounds * runs);
     add("vcopy", 32, lines, lines * repeats(2 * split.length, 32));
     result_.scratch_bytes = 5 * round_up(split.length, kRun) * 4;
+  }
+
+  // Lengths that are known only at run time count as the most that fits.
+  void lower_records() {
+    constexpr int64_t kUnit = 32;
+    const int64_t units = ceil_div(element_count(instr_.out.shape) / kRecordElements, kUnit);
+    add(instr_.op == Op::Merge ? "vmerge" : "vsort32", 32, 1, units);
+    result_.estimated = true;
   }
 
   void lower_gather() {
