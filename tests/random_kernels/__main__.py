@@ -20,24 +20,24 @@ def describe(error):
     return " ".join("".join(traceback.format_exception_only(error)).split())[-500:]
 
 
-def try_seed(seed):
+def try_seed(seed, values_only):
     """How many configurations there were, how many did not fit, and the failure if any."""
     signal.alarm(SECONDS_FOR_A_SEED)
     case = generate(seed)
     try:
-        return len(configurations(case)), check(case), None
+        return len(configurations(case, values_only)), check(case, values_only=values_only), None
     except Exception as error:
         return 0, 0, describe(error)
 
 
-def campaign(seeds):
+def campaign(seeds, values_only):
     """Seeds run in a child process, so that a crash or a hang loses only one."""
     began, worker = time.perf_counter(), None
     total = skipped = failed = 0
     for seed in seeds:
         worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
-            tried, too_large, failure = worker.submit(try_seed, seed).result()
+            tried, too_large, failure = worker.submit(try_seed, seed, values_only).result()
         except BrokenExecutor:
             worker, tried, too_large, failure = None, 0, 0, "crashed or hung"
         total, skipped = total + tried, skipped + too_large
@@ -57,6 +57,11 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--show", action="store_true", help="print the first seed's source")
     parser.add_argument("--shrink", action="store_true", help="print it cut down to its failure")
+    parser.add_argument(
+        "--values-only",
+        action="store_true",
+        help="only multibuffering on and off, on each SIMD level: no timing, hazards or --check",
+    )
     args = parser.parse_args()
     piton.install()
     if args.shrink:
@@ -64,7 +69,7 @@ def main():
         print(f"{case}\n# {describe(error) if error else 'passes'}")
     elif args.show:
         print(generate(args.start))
-    elif campaign(range(args.start, args.start + args.count)):
+    elif campaign(range(args.start, args.start + args.count), args.values_only):
         sys.exit(1)
 
 

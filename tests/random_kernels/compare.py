@@ -56,7 +56,7 @@ class _Arguments:
             )
 
 
-def _check_configuration(kernel, grid, arguments, options):
+def _check_configuration(kernel, grid, arguments, options, values_only):
     """Compiles from the tile IR, since Triton's front end would take most of the time."""
     device, kernel = runtime.current(), copy.copy(kernel)
 
@@ -69,6 +69,8 @@ def _check_configuration(kernel, grid, arguments, options):
         kernel.binary = _core.compile(kernel.tile_ir, device.chip.core, settings, level)
         launch()
         arguments.verify()
+    if values_only:
+        return
     duration_us = profiled(launch).duration_us
     arguments.verify()
     assert 0 < duration_us < math.inf, f"a bad time: {duration_us}"
@@ -76,13 +78,25 @@ def _check_configuration(kernel, grid, arguments, options):
     assert not hazards, f"hazards: {sorted(hazards)[:3]}"
 
 
-def configurations(case):
-    return OPTIONS + DOT_OPTIONS * ("tl.dot" in case.function)
+def _check_under_checker(kernel, grid, arguments):
+    """These kernels lean on zero padding and reach before their views, but never race."""
+    arguments.reset()
+    try:
+        kernel.run_checked(grid, arguments.values)
+    except piton.UndefinedValueError:
+        pass
+    except piton.MemoryFault:
+        return
+    arguments.verify()
 
 
-def check(case, only=None):
+def configurations(case, values_only=False):
+    return OPTIONS + DOT_OPTIONS * ("tl.dot" in case.function and not values_only)
+
+
+def check(case, only=None, values_only=False):
     """Raises unless Piton is right. Returns how many configurations did not fit on the chip."""
-    arguments, wanted, skipped = _Arguments(case), only or configurations(case), 0
+    arguments, wanted, skipped = _Arguments(case), only or configurations(case, values_only), 0
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", piton.StrayLoadWarning)
         path = Path(folder, "random_kernel.py")
@@ -94,11 +108,13 @@ def check(case, only=None):
             return len(wanted)
         for options in wanted:
             try:
-                _check_configuration(kernel, case.grid, arguments, options)
+                _check_configuration(kernel, case.grid, arguments, options, values_only)
             except piton.CapacityError:
                 skipped += 1
             except Exception as error:
                 error.add_note(f"with {options}")
                 error.options = options
                 raise
+        if not values_only:
+            _check_under_checker(kernel, case.grid, arguments)
     return skipped
