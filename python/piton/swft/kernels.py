@@ -1,0 +1,90 @@
+"""The decorators that make a Python function a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from piton.swft import trace
+from piton.swft.errors import Place, wrong
+from piton.swft.launch import CompiledStage
+from piton.swft.scalar import Scalar
+from piton.swft.tensor import Tensor, integer
+
+
+class Kernel:
+    """Each call traces one more stage of the program that `compile_kernel` then takes."""
+
+    def __init__(self, function: Callable[..., Any], core_num: int) -> None:
+        blocks = integer(core_num)
+        if not isinstance(blocks, int) or blocks < 1:
+            raise wrong("argument", f"core_num is {core_num!r}", "Give a positive integer.")
+        self.function, self.blocks = function, blocks
+        functools.update_wrapper(self, function)
+
+    def _arguments(self, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        try:
+            return inspect.signature(self.function).bind(*args, **kwargs)
+        except TypeError as error:
+            name = self.function.__name__
+            raise wrong("argument", f"{name}: {error}", "Pass each parameter once.") from None
+
+    def _trace(self, given: inspect.BoundArguments) -> trace.Stage:
+        code = self.function.__code__
+        stage = trace.Stage(code.co_name, Place(code.co_filename, code.co_firstlineno), self.blocks)
+        with trace.tracing(stage):
+            for name, arg in given.arguments.items():
+                if isinstance(arg, Tensor) or (isinstance(arg, Scalar) and not arg.has_value()):
+                    given.arguments[name] = arg.as_argument(name)
+                elif isinstance(arg, Scalar):
+                    stage.constants[name] = arg.value
+                    given.arguments[name] = Scalar(arg.dtype, arg)
+                elif isinstance(arg, int | float | str):
+                    stage.constants[name] = arg
+            self.function(*given.args, **given.kwargs)
+        return stage
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        trace.tracer.finished.append(self._trace(self._arguments(*args, **kwargs)))
+
+
+class JitKernel(Kernel):
+    """Each call launches at once, on the tensors' own memory."""
+
+    def __init__(self, function: Callable[..., Any], core_num: int) -> None:
+        super().__init__(function, core_num)
+        self._compiled: dict[Hashable, tuple[CompiledStage, list[Any]]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        given = self._arguments(*args, **kwargs)
+        actual = list(given.arguments.values())
+        # A tensor that is passed twice is one parameter.
+        first = [next(i for i, other in enumerate(actual) if other is arg) for arg in actual]
+        key = (*map(repr, actual), *first)
+        if key not in self._compiled:
+            self._compiled[key] = CompiledStage(self._trace(given)), actual
+        stage, traced = self._compiled[key]
+        now = {id(before): arg for before, arg in zip(traced, actual, strict=True)}
+        stage.launch(lambda argument: _on_device(now.get(id(argument), argument)))
+
+
+def _on_device(argument: Tensor | Scalar) -> Any:
+    return argument.on_device() if isinstance(argument, Tensor) else argument.value
+
+
+def sub_kernel(core_num: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    """`core_num` counts blocks; the chip's cores share them."""
+    if callable(core_num):
+        raise wrong("argument", "sub_kernel must be called", "Write @sub_kernel(core_num=8).")
+    return lambda function: Kernel(function, core_num)
+
+
+def native_jit(core_num: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    return lambda function: JitKernel(function, core_num)
+
+
+def sync_kernel() -> Callable[[Callable[..., Any]], Kernel]:
+    """A stage of one block between two barriers, which every stage has here."""
+    return sub_kernel(1)

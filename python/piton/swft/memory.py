@@ -1,0 +1,32 @@
+"""GM for SWFT's tensors."""
+
+from __future__ import annotations
+
+import mmap
+import weakref
+
+import numpy as np
+
+from piton import runtime
+from piton.errors import LimitError
+from piton.swft.errors import placed
+
+# Kernels run past their tensors' ends. Through a pointer that may lie in any tensor, that must not
+# land in the next one.
+_GAP_BYTES = 1 << 20
+
+
+class DeviceArray:
+    """Zeroed bytes that kernels can reach."""
+
+    def __init__(self, nbytes: int) -> None:
+        try:
+            pages = mmap.mmap(-1, nbytes + _GAP_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError:
+            error = LimitError(f"this machine has no room for a tensor of {nbytes} bytes")
+            raise placed(error, "limit", "Use smaller tensors.") from None
+        self.bytes = np.frombuffer(pages, np.uint8, nbytes)
+        self.address: int = self.bytes.ctypes.data
+        device = runtime.current()
+        device.attach(self.address, nbytes)
+        weakref.finalize(self, device.detach, self.address)

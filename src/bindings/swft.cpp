@@ -1,0 +1,69 @@
+#include <nanobind/stl/tuple.h>
+
+#include "base/error.h"
+#include "bindings/bindings.h"
+#include "compile/pipeline.h"
+#include "runtime/device.h"
+#include "swft/lower.h"
+
+namespace piton::bindings {
+namespace {
+
+using compile::Options;
+using swft::Stage;
+
+std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage,
+                                               const std::shared_ptr<Chip>& chip,
+                                               const Options& options) {
+  return std::make_shared<runtime::Kernel>(
+      compile::compile(swft::lower(stage, *chip, options.loop_over_grid), *chip, options), chip,
+      simd::default_kernels());
+}
+
+// A stage enters after the tile passes, so for those it prints as it was traced.
+std::string dump_stage(const Stage& stage, const Chip& chip, const Options& options,
+                       std::string_view wanted) {
+  std::optional<std::string> text;
+  try {
+    compile::compile(swft::lower(stage, chip, options.loop_over_grid), chip, options,
+                     [&](std::string_view pass, const auto& print) {
+                       if (pass == wanted) text = print();
+                     });
+  } catch (const Error&) {
+    if (!text) return swft::print(stage);
+  }
+  return text ? *text : swft::print(stage);
+}
+
+}  // namespace
+
+void bind_swft(nb::module_& module) {
+  nb::class_<Stage>(module, "SwftStage")
+      .def("__init__",
+           [](Stage* self, std::string name, std::string_view file, int line, int64_t blocks) {
+             new (self) Stage{std::move(name), Loc::at(file, line), blocks};
+           })
+      .def(
+          "add_value",
+          [](Stage& self, std::string dtype, std::string_view space, Shape shape, bool is_nz,
+             std::optional<double> constant) {
+            self.values.push_back({std::move(dtype), find_named<Space>(kSpaces, space),
+                                   std::move(shape), is_nz, constant});
+            return self.values.size() - 1;
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_param",
+           [](Stage& self, std::string name, swft::ValueId value, bool is_split) {
+             self.params.push_back({std::move(name), value, is_split});
+           })
+      .def("add_op",
+           [](Stage& self, std::string name, std::vector<swft::ValueId> values,
+              std::vector<int64_t> attrs, std::string text, std::string_view file, int line) {
+             self.ops.push_back({std::move(name), std::move(values), std::move(attrs),
+                                 std::move(text), Loc::at(file, line)});
+           })
+      .def("compile", compile_stage)
+      .def("dump_after", dump_stage);
+}
+
+}  // namespace piton::bindings
