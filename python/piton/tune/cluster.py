@@ -31,7 +31,7 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     try:
-        if address not in ("auto", "local"):
+        if address != "auto":
             # Ray would go on trying for many minutes.
             place = urlsplit(address if "://" in address else f"//{address}")
             if not place.hostname or not place.port:

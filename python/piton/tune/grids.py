@@ -45,7 +45,7 @@ def infer_counts(
     capture: Capture, roles: Roles, sizes: list[str], knobs: Collection[str]
 ) -> dict[str, str]:
     """Formulas for the arguments that hold a number of programs or of tiles."""
-    counts = {}
+    counts: dict[str, str] = {}
     for axis, steps in roles.strided_axes.items():
         if axis < len(capture.grid) and GRID_KNOBS[axis] in knobs:
             same = [name for name in sorted(steps) if capture.args[name] == capture.grid[axis]]

@@ -22,7 +22,7 @@ class Output:
     def difference(self, actual: torch.Tensor, tolerance: float) -> str | None:
         if torch.equal(actual.view(torch.uint8), self.expected.view(torch.uint8)):
             return None
-        pairs = zip(self.expected.split(_CHUNK), actual.split(_CHUNK), strict=True)
+        pairs = zip(torch.split(self.expected, _CHUNK), torch.split(actual, _CHUNK), strict=True)
         if self.expected.is_floating_point():
             floor = tolerance * self._typical_size()
             wrong = [

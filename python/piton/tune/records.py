@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from piton.profiles import NOTICE
+from piton.report.units import printable
+from piton.tune.grids import GRID_KNOBS
+from piton.tune.space import idle_options
 
 if TYPE_CHECKING:
     from piton import _core
@@ -112,13 +115,9 @@ class Tuning:
         return trial.duration_us <= self.best[0].duration_us * (1 + self.resolution)
 
     def config_line(self, trial: Trial) -> str:
-        """It leaves out the options that neither the original nor this config sets."""
-        parameters = {arg["name"] for arg in self.args} | self.constants.keys()
-        options = (
-            trial.measures["options"].keys() | self.original.measures.get("options", {}).keys()
-        )
-        values = trial.config | trial.derived
-        shown = {name: value for name, value in values.items() if name in parameters | options}
+        """It spells out options that are at their default, which differs between toolkits."""
+        hidden = (*GRID_KNOBS, *idle_options(trial.config))
+        shown = {k: v for k, v in (trial.config | trial.derived).items() if k not in hidden}
         return f"triton.Config({shown!r})"
 
     def to_dict(self) -> dict[str, Any]:
@@ -172,7 +171,7 @@ def as_csv(tunings: Sequence[Tuning]) -> str:
 
 
 def _flat(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in fields.items():
         flat |= (
             _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
@@ -183,4 +182,6 @@ def _flat(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _cell(value: Any) -> Any:
     """A spreadsheet would take some text for a formula."""
     value = "; ".join(map(str, value)) if isinstance(value, list) else value
-    return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)

@@ -30,7 +30,11 @@ _MIX_OPTIONS = _CUBE_OPTIONS | {
     "tile_mix_vector_loop": [1, 2, 4],
     "tile_mix_cube_loop": [1, 2],
 }
-_OPTIONS = {"vector": _VECTOR_OPTIONS, "cube": _CUBE_OPTIONS, "mix": _MIX_OPTIONS}
+_OPTIONS: dict[str, dict[str, list[Any]]] = {
+    "vector": _VECTOR_OPTIONS,
+    "cube": _CUBE_OPTIONS,
+    "mix": _MIX_OPTIONS,
+}
 OTHER_KNOBS = {*vars(LaunchOptions({})), *GRID_KNOBS}
 _FRACTAL = 16
 _LARGEST_DOT_EXTENT = 512
@@ -78,12 +82,7 @@ class Space:
 
     def simplified(self, config: Config) -> Config:
         """Gives each option that has no effect its first value."""
-        if self.is_given:
-            return config
-        idle = [name for name in _MIX_OPTIONS if name in config and name != "multibuffer"]
-        if config.get("multibuffer", True):
-            pipelines = not config.get("limit_auto_multi_buffer_only_for_local_buffer", True)
-            idle = [] if pipelines else [name for name in idle if not name.startswith("limit_")]
+        idle = () if self.is_given else idle_options(config)
         return config | {name: self.knobs[name][0] for name in idle}
 
     def point(self, config: Config) -> Point:
@@ -97,6 +96,15 @@ class Space:
             {k: v for k, v in config.items() if k not in self.args and k not in GRID_KNOBS},
             (x, y, z),
         )
+
+
+def idle_options(config: Config) -> list[str]:
+    """Those that the config's other options leave without effect."""
+    idle = [name for name in _MIX_OPTIONS if name in config and name != "multibuffer"]
+    if not config.get("multibuffer", True):
+        return idle
+    is_local = config.get("limit_auto_multi_buffer_only_for_local_buffer", False)
+    return [name for name in idle if is_local and not name.startswith("limit_")]
 
 
 def find_space(capture: Capture, function: Any, kind: str, chip: Chip, wishes: Wishes) -> Space:

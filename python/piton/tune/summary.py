@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 
+from piton.report.units import printable
 from piton.tune.records import Trial, Tuning
 
 _WIDTH = 100
@@ -74,4 +75,4 @@ def as_python(tuning: Tuning) -> str:
 
 
 def _comments(*notes: str) -> list[str]:
-    return [f"# {line}" for note in notes for line in textwrap.wrap(note, _WIDTH - 2)]
+    return [f"# {line}" for note in notes for line in textwrap.wrap(printable(note), _WIDTH - 2)]
