@@ -11,7 +11,7 @@ def _operand(tile: Tile, queries: Ptr, keys: Ptr) -> Tile:
     """Widens exactly. fp8 always is, as a GPU sums its products with fewer bits than fp32 has."""
     if keys.dtype.element_ty == tl.float32:
         tile = tile.to(tl.float32)
-    elif queries.dtype.element_ty.primitive_bitwidth == 8:
+    elif queries.dtype.element_ty.is_fp8():
         tile = tile.to(tl.float16)
     else:
         tile = tile.to(queries.dtype.element_ty)
