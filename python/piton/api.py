@@ -23,7 +23,7 @@ def install(
     overflows an on-chip memory warns and still gives its values. With `check`, a launch raises
     on stray accesses, races and undefined values. Call it again to change any of these.
     """
-    from piton import _core, chips, inductor, npu, runtime, triton
+    from piton import _core, chips, inductor, npu, runtime, swft, triton
     from piton.npu import uninitialised
 
     npu.install(runtime.start(chips.load(chip)))
@@ -31,6 +31,7 @@ def install(
     runtime.current().checks = check
     uninitialised.new_record = _core.WrittenBytes if check else None
     triton.install()
+    swft.install()
     inductor.install()
 
 
