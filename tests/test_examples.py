@@ -8,14 +8,19 @@ import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
 
-from stage1_vector import add, compare_where, gather_scatter, row_reduce
+from block_pointers import transposed_keys, window
+from stage1_vector import add, add_gpu_style, compare_where, gather_scatter, row_reduce, three_masks
 from stage2_cube import matmul_aligned, matmul_ragged, matmul_strided, matmul_tilings
 from stage3_fusion import linear_fused, linear_two_kernels
 from stage4_attention import causal, online_softmax, paged_kv, short
-from support import hazards_of
+from support import hazards_of, profiled
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SCRIPTS = sorted(path.relative_to(EXAMPLES).as_posix() for path in EXAMPLES.glob("*/*.py"))
+SCRIPTS = sorted(
+    path.relative_to(EXAMPLES).as_posix()
+    for path in EXAMPLES.glob("*/*.py")
+    if path.parent.name.startswith(("stage", "block_pointers"))
+)
 
 # The last gives each core a second tile.
 LENGTHS = [0, 1, 7, 8192, 8193, 41 * 8192 + 5]
@@ -77,9 +82,10 @@ def test_scripts_are_listed_and_know_nothing_of_piton():
 
 
 @pytest.mark.parametrize("n", LENGTHS)
-def test_add(n):
+@pytest.mark.parametrize("example", [add, add_gpu_style])
+def test_add(example, n):
     x, y = torch.randn(2, n)
-    assert_equal(add.add(*on_npu(x, y)), x + y)
+    assert_equal(example.add(*on_npu(x, y)), x + y)
 
 
 @pytest.mark.parametrize("n", LENGTHS)
@@ -113,6 +119,35 @@ def test_gather_and_scatter(n, width):
     distinct = torch.randperm(height, dtype=torch.int32)[:n]
     expected = torch.zeros(height, width).index_copy(0, distinct.long(), rows)
     assert_equal(gather_scatter.scatter(*on_npu(rows, distinct), height), expected)
+
+
+@pytest.mark.parametrize(("n", "width"), [(0, 5), (1, 1), (17, 100), (700, 64)])
+def test_three_masks(n, width):
+    table, index = torch.randn(50, width), torch.randint(-5, 55, (n,), dtype=torch.int32)
+    expected = F.pad(table, (0, 0, 5, 5))[index + 5]
+    assert_equal(three_masks.look_up(*on_npu(table, index)), expected)
+
+
+@pytest.mark.parametrize("order", [(1, 0), (0, 1)])
+def test_a_block_pointer_is_only_arithmetic(order):
+    x = torch.arange(10.0).npu()
+    block = window.read(x, (2, -1), (2, 3), (0, 0), (2, 2), order, checked=False)
+    assert block.tolist() == [[0, 3], [2, 5]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 16), (2, 3, 70, 32), (1, 2, 257, 64)], ids=str)
+def test_block_pointer_attention_and_its_twin_have_equal_values_and_bytes(shape):
+    q, k, v = torch.randn(3, *shape).half()
+    outs = []
+    blocks, twin = (
+        profiled(
+            lambda kernel=kernel: outs.append(transposed_keys.attention(kernel, *on_npu(q, k, v)))
+        )
+        for kernel in (transposed_keys.with_block_pointers, transposed_keys.with_arithmetic)
+    )
+    assert_attends(outs[0], q, k, v)
+    assert_equal(outs[0], outs[1].cpu())
+    assert blocks.bytes == twin.bytes
 
 
 @pytest.mark.parametrize("shape", [(0, 32, 32), (32, 32, 0), (32, 32, 32), (224, 96, 160)], ids=str)

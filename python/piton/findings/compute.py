@@ -7,11 +7,15 @@ from typing import Any
 from piton.findings import limits
 from piton.findings.evidence import Evidence, Finding
 from piton.findings.transfers import SIGNIFICANT, cube_starvation, overlap_options, subject
-from piton.findings.what_if import WhatIf, WhatIfs, best
+from piton.findings.what_if import WORTHWHILE, WhatIf, WhatIfs, best
 from piton.profiles import Row
 
 _SHORT_INSTRUCTION_CYCLES = 64
 _OVERLAP = "Let the two sides overlap, which launch options can do"
+_HINTS = {
+    "maxnum": "`tl.maximum` is cheaper with `propagate_nan=tl.PropagateNan.ALL`",
+    "minnum": "`tl.minimum` is cheaper with `propagate_nan=tl.PropagateNan.ALL`",
+}
 _PIPELINE = "limit_auto_multi_buffer_only_for_local_buffer"
 
 
@@ -38,7 +42,8 @@ def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     else:
         seen += f"{subject(row)} has irregular addresses, so Scalar walks them one by one"
         action = (
-            "Index with ranges and strides, or move a contiguous tile and rearrange it inside UB"
+            "Index with ranges and strides, let each index select a longer row, or move a "
+            "contiguous tile and rearrange it inside UB"
         )
         moves = [each for each in rows if each["activity"] in ("load", "store")]
         costly = (each for each in moves if each["critical"] >= row["critical"] / 2)
@@ -55,7 +60,9 @@ def _vector_work(evidence: Evidence) -> tuple[Row, str, str]:
     if launch.kind == "vector" and each_cycles < _SHORT_INSTRUCTION_CYCLES:
         seen += f", and an instruction takes only {each_cycles:.0f} cycles, most of them start-up"
         return row, seen, "Use larger tiles, or several rows to a tile"
-    return row, seen, "Simplify the expression, avoid casts, or use a narrower dtype"
+    ops = {name.partition(".")[0] for name in row["instructions"]}
+    hints = "".join(f"; {hint}" for op, hint in _HINTS.items() if op in ops)
+    return row, seen, f"Simplify the expression, avoid casts, or use a narrower dtype{hints}"
 
 
 def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
@@ -120,7 +127,7 @@ def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
     if what_if:
         action = f"{_OVERLAP}. Then {action[0].lower()}{action[1:]}"
     else:
-        action += "; or move the work to a kernel of its own"
+        action += ". Or move the work to a kernel of its own"
     busy = evidence.busy(f"{evidence.core_with('cube')}cube")
     return Finding(
         "cube-waits-on-vector",
@@ -139,17 +146,20 @@ def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
     if cube_side <= max(vector_side, SIGNIFICANT) or not dots:
         return None
     what_if = _overlap_sides(evidence, what_ifs)
-    fullness = evidence.fullness("L0C")
-    has_room = fullness <= 0.5 and evidence.times_read() >= 2
-    if not what_if and (limits.cube_is_saturated(evidence) or not has_room):
+    spare = 1 - limits.cube_use(evidence)
+    has_room = evidence.fullness("L0C") <= 0.5 or evidence.fullness("L1") <= 0.25
+    is_at_limit = spare < WORTHWHILE or limits.is_bound_by(evidence, "hbm")
+    if not what_if and (is_at_limit or not has_room or cube_side < 2 * SIGNIFICANT):
         return None
-    larger = (
-        f"use larger tiles along M and N, which feed the Cube better: L0C is {fullness:.0%} full"
-    )
-    if what_if:
-        action = _OVERLAP + (f". Then {larger}" if has_room else "")
-    else:
-        action = f"Vector work is nearly free here, so {larger}"
+    action = _OVERLAP
+    if not what_if:
+        fullness = ", and ".join(
+            f"{name} is {evidence.fullness(name):.0%} full" for name in ("L0C", "L1")
+        )
+        action = (
+            f"Less Vector work would gain little. Rebalance M, N and K for the Cube, which idles "
+            f"{spare:.0%} of the time: {fullness}"
+        )
     busy = evidence.busy(f"{evidence.core_with('vector')}vector")
     return Finding(
         "vector-waits-on-cube",

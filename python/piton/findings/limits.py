@@ -5,7 +5,7 @@ from __future__ import annotations
 from piton.findings.evidence import Evidence, Finding
 
 _NEAR = 0.8  # of a peak
-_MOSTLY_START_UP = 0.6
+_MOSTLY_START_UP = 0.5
 _PIPE_NAMES = {"mte1": "MTE1", "mte2": "MTE2", "mte3": "MTE3", "fixpipe": "FixPipe"}
 
 
@@ -31,8 +31,12 @@ def is_bound_by(evidence: Evidence, level: str) -> bool:
     return bandwidth_use(evidence, level) >= _NEAR
 
 
+def cube_use(evidence: Evidence) -> float:
+    return pipe_use(evidence, f"{evidence.core_with('cube')}cube")
+
+
 def cube_is_saturated(evidence: Evidence) -> bool:
-    return pipe_use(evidence, f"{evidence.core_with('cube')}cube") >= _NEAR
+    return cube_use(evidence) >= _NEAR
 
 
 def at_hardware_limit(evidence: Evidence) -> Finding | None:
@@ -40,7 +44,7 @@ def at_hardware_limit(evidence: Evidence) -> Finding | None:
     if evidence.start_up >= _MOSTLY_START_UP:
         return None
     fewer_bytes = "Only moving fewer bytes can help: narrower dtypes, or fusing with a neighbour"
-    if evidence.times_read() >= 1.5:
+    if evidence.times_read() >= 1.5 and launch.bytes["gm_read"] > launch.bytes["gm_write"]:
         fewer_bytes += f". It reads its inputs {evidence.times_read():.1f} times over"
 
     def limit(use: float, seen: str, action: str, *pipes: str) -> Finding:
@@ -49,7 +53,7 @@ def at_hardware_limit(evidence: Evidence) -> Finding | None:
         return Finding("at-hardware-limit", use * (1 - evidence.start_up), seen, action, place)
 
     if cube_is_saturated(evidence):
-        use = pipe_use(evidence, f"{evidence.core_with('cube')}cube")
+        use = cube_use(evidence)
         tflops = launch.flops["cube"] / launch.duration_us / 1e6
         seen = f"Once started, the Cubes are busy {use:.0%} of the time, for {tflops:.0f} TFLOP/s"
         return limit(use, seen, "Only fewer operations or a narrower dtype can help", "cube")

@@ -177,11 +177,18 @@ def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
         return None
     deeper = f"Use a larger step along K: L1 is {evidence.fullness('L1'):.0%} full"
     is_critical = evidence.critical(loads) >= SIGNIFICANT
-    return _weightiest(
+    particular = _weightiest(
         _bad_layout(finding, evidence, what_ifs, loads),
         _no_overlap(finding, evidence, what_ifs, loads) if is_critical else None,
         _too_small(finding, evidence, loads, evidence.critical(loads, "latency"), deeper),
-    ) or _little_reuse(evidence, loads)
+    )
+    # Small tiles are to blame only for what no particular fault explains.
+    general = _little_reuse(evidence, loads)
+    return (
+        general
+        if general and (not particular or particular.share < general.share / 2)
+        else particular
+    )
 
 
 def _little_reuse(evidence: Evidence, loads: list[Row]) -> Finding | None:

@@ -37,7 +37,7 @@ class WhatIf:
     def __str__(self) -> str:
         return (
             f"Simulated with {self.change}: {self.after_us:.2f} us in place of "
-            f"{self.before_us:.2f} ({self.l2} L2), which saves {self.gain:.0%}"
+            f"{self.before_us:.2f} ({self.l2} L2), which saves {min(self.gain, 0.99):.0%}"
         )
 
 

@@ -114,7 +114,11 @@ class TimelineBuilder {
     const bool only_issues =
         event.phase == Phase::Issue && (instr->pipe != Pipe::Scalar || instr->op == Op::Rotate ||
                                         instr->is_transfer() || !instr->out.is_view());
-    return {only_issues ? "issue" : name_of(timed_.program, *instr), {{}, instr->loc}};
+    if (only_issues) return {"issue", {{}, instr->loc}};
+    const bool is_named = instr->is_transfer() && instr->gm.origin != kNone;
+    return {is_named ? cat(name(instr->op), ' ', timed_.program.params[instr->gm.origin].name)
+                     : name_of(timed_.program, *instr),
+            {{}, instr->loc}};
   }
 
   // Steps that read alike share a label, so that their spans can merge.
@@ -140,7 +144,8 @@ class TimelineBuilder {
     const int lane = lanes_.at({{core.kind, event.pipe}, core.instance});
     const int label = label_of(code, event);
     auto& spans = result_.lanes[lane].spans;
-    if (!spans.empty() && spans.back().label == label && spans.back().end == begin) {
+    const bool merges = event.pipe == Pipe::Scalar || event.cause != Event::kBusy;
+    if (merges && !spans.empty() && spans.back().label == label && spans.back().end == begin) {
       spans.back().end = end;
     } else {
       spans.push_back({begin, end, label});

@@ -11,7 +11,7 @@ function findingBlock(launch, finding) {
     tried && el("p", { class: "what-if" },
       `Simulated with ${tried.change}: ${tried.after_us.toFixed(2)} us in place of `,
       `${tried.before_us.toFixed(2)} (${tried.l2} L2), which saves `,
-      el("strong", {}, percent(tried.saved_us / tried.before_us)), "."));
+      el("strong", {}, percent(Math.min(tried.saved_us / tried.before_us, 0.99))), "."));
 }
 
 function summaryCard(group) {
@@ -64,12 +64,13 @@ function pipesCard(launch) {
 
 function criticalPathCard(launch) {
   const path = launch.critical_path;
-  const rest = sum(path.slice(MOST_PATH_ROWS), (row) => row.cycles);
+  const listed = path.slice(0, MOST_PATH_ROWS).filter((row) => row.cycles >= launch.cycles / 200);
+  const rest = sum(path.slice(listed.length), (row) => row.cycles);
   const rowOf = (first, what, line, cycles, pipe) =>
     el("tr", {}, cell(first), el("td", { class: "pipe" }, what), cell(line),
       el("td", { class: "wide" }, stack([[cycles / launch.cycles, pipe]])),
       numberCell(whole(cycles)), numberCell(percent(cycles / launch.cycles)));
-  const rows = path.slice(0, MOST_PATH_ROWS).map((row) =>
+  const rows = listed.map((row) =>
     rowOf(pipeLabel(row.pipe, row.pipe ?? "chip"), [row.activity, " ", row.tensor && el("code", {}, row.tensor)],
       row.pipe && lineLink(launch, row.line, row.file), row.cycles, row.pipe));
   return card("critical-path", "Critical path",
