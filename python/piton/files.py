@@ -7,11 +7,11 @@ import uuid
 from pathlib import Path
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes | memoryview) -> None:
     """Replaces `path` in one step, or leaves it as it was."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -19,6 +19,9 @@ int64_t estimate_work(const Instr& instr) {
 
 TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
   if (instr.is_transfer()) return decode_transfer(layout, instr, polls);
+  if (instr.op == Op::Convert) return decode_convert(layout, instr);
+  if (instr.op == Op::Mmad && instr.attrs.size() > 1) return decode_encoded_mmad(layout, instr);
+  if (instr.op == Op::SortRuns || instr.op == Op::Merge) return decode_records(layout, instr);
   if (instr.op != Op::Math && instr.op != Op::Copy) return decode_dense(layout, instr);
   return then(layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : TileWork{},
               decode_map(layout, instr));

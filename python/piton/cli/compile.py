@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from piton.api import DEFAULT_CHIP
+from piton.cli.diagnostics import JsonOption, output_to_stderr, reporting
 from piton.cli.options import ChipOption, OverflowOption, Words
 from piton.cli.script import Script, install_for_children_too
 from piton.errors import Error, InvalidInputError
@@ -22,25 +23,36 @@ def compile_(
         str | None, typer.Option(metavar="PASS", help="Print the kernel as this pass leaves it.")
     ] = None,
     allow_overflow: OverflowOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Run a script, and print each kernel's AI Core program. The script's output goes to stderr."""
+    listing = sys.stdout
+    with reporting(listing if as_json else None) as report:
+        wanted = _pass_named(after)
+        script = Script.from_words(words or [])
+        install_for_children_too(chip, allow_overflow)
+        from piton import runtime
+
+        programs: list[dict[str, str]] = report.extra.setdefault("programs", [])
+
+        def show(title: str, dump_after: Callable[[str], str]) -> None:
+            # The compile that follows raises the same error, with its explanation.
+            with contextlib.suppress(Error):
+                if as_json:
+                    programs.append({"kernel": title, "after": wanted, "text": dump_after(wanted)})
+                else:
+                    print(f"// {title}, after {wanted}\n{dump_after(wanted)}", file=listing)
+
+        runtime.current().on_compile = show
+        with output_to_stderr() if as_json else contextlib.redirect_stdout(sys.stderr):
+            report.run(script)
+
+
+def _pass_named(name: str | None) -> str:
     from piton import _core
 
     passes = _core.pass_names()
-    wanted = (after or passes[-1]).replace("_", "-")
+    wanted = (name or passes[-1]).replace("_", "-")
     if wanted not in passes:
-        raise InvalidInputError(f"unknown pass '{after}': the passes are {', '.join(passes)}")
-    script = Script.from_words(words or [])
-    install_for_children_too(chip, allow_overflow)
-    from piton import runtime
-
-    listing = sys.stdout
-
-    def show(title: str, dump_after: Callable[[str], str]) -> None:
-        # The compile that follows raises the same error, with its explanation.
-        with contextlib.suppress(Error):
-            print(f"// {title}, after {wanted}\n{dump_after(wanted)}", file=listing)
-
-    runtime.current().on_compile = show
-    with contextlib.redirect_stdout(sys.stderr):
-        raise typer.Exit(script.run())
+        raise InvalidInputError(f"unknown pass '{name}': the passes are {', '.join(passes)}")
+    return wanted

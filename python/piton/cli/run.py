@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
 
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
+from piton.cli.diagnostics import JsonOption, reporting
 from piton.cli.options import ChipOption, OverflowOption, Words
 from piton.cli.script import Script, install_for_children_too
 
@@ -24,10 +26,11 @@ def run(
         str, typer.Option(metavar="GLOB", help="Capture only from the kernels with such names.")
     ] = "*",
     launch: LaunchOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Run a script like python, with an `npu` device."""
-    script = Script.from_words(words or [])
-    install_for_children_too(chip, allow_overflow, check)
-    with capturing(capture, kernel, launch):
-        status = script.run()
-    raise typer.Exit(status)
+    with reporting(sys.stderr if as_json else None) as report:
+        script = Script.from_words(words or [])
+        install_for_children_too(chip, allow_overflow, check)
+        with capturing(capture, kernel, launch):
+            report.run(script)

@@ -9,6 +9,7 @@ import os
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import piton
@@ -49,8 +50,8 @@ class Script:
             )
         return cls(target, is_module, args)
 
-    def run(self) -> int:
-        """Returns the exit status."""
+    def run(self, on_failure: Callable[[BaseException], None] | None = None) -> int:
+        """Returns the exit status. An error that ends the script is printed, unless it is taken."""
         sys.argv = [self.target, *self.args]
         sys.path[0] = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
         if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
@@ -72,7 +73,7 @@ class Script:
             print(stop.code, file=sys.stderr)
             return 1
         except BaseException as error:
-            _print_failure(error)
+            (on_failure or _print_failure)(error)
             return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         return 0
 

@@ -14,7 +14,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-_TRIGGERS = ("torch", "triton", "torch_npu")
+_TRIGGERS = ("torch", "triton", "torch_npu", "swft")
 
 
 class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -25,7 +25,8 @@ class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # A child that is already installing, as `piton run` does, needs no help.
         if name not in _TRIGGERS or "piton.chips" in sys.modules:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name) if name != "torch_npu" else None
+        is_ours = name in ("torch_npu", "swft")
+        spec = None if is_ours else importlib.machinery.PathFinder.find_spec(name)
         self._real = spec and spec.loader
         spec = spec or importlib.machinery.ModuleSpec(name, None)
         spec.loader = self
