@@ -1,0 +1,242 @@
+"""Times HISA on an H100 beside its peers, and prints the tables of docs/hisa-gpu.md.
+
+python benchmarks/hisa_gpu.py [--only prefill|decode] [--lengths 8 64 ...]
+"""
+
+import argparse
+import dataclasses
+import statistics
+from collections.abc import Callable
+
+import torch
+
+import hisa_gpu_peers as peers
+from hisa_gpu_peers import BLOCK, FP8, PAGE, TOP_K, TOP_M, Select
+from piton import hisa
+
+HEADS, DEPTH, PREFILL_QUERIES = 64, 128, 8192
+FLOP_PER_SCORE = 2 * HEADS * DEPTH
+ROUNDS = 7
+CHECKED_ROWS = 6
+# Hopper sums fp8 products with about 13 bits. The authors also round the block means to fp8.
+ROUNDING = {"Piton": 2**-13, "dense": 2**-13, "authors": 2**-10}
+
+
+@dataclasses.dataclass
+class Layer:
+    """One call's inputs, as each contender takes them, and a check of a result."""
+
+    contenders: dict[str, Select]
+    check: Callable[[str, torch.Tensor], None]
+
+
+def _runs(count: int, run: int, *shape: int) -> torch.Tensor:
+    """Random rows, each repeated `run` times."""
+    return torch.randn(-(-count // run), *shape, device="cuda").repeat_interleave(run, 0)[:count]
+
+
+def make_keys(count: int, kind: str):
+    """With locality, each 320 tokens share a topic as strong as their own noise."""
+    keys = _runs(count, 1, DEPTH)
+    return peers.to_fp8(keys + _runs(count, 320, DEPTH) if kind == "local" else keys)
+
+
+def make_queries(count: int, kind: str):
+    """With locality, each 48 queries differ only by noise of a third of their size."""
+
+    def rows(*shape: int) -> torch.Tensor:
+        noise = _runs(count, 1, *shape)
+        return _runs(count, 48, *shape) + noise / 3 if kind == "local" else noise
+
+    return rows(HEADS, DEPTH).to(FP8), rows(HEADS)
+
+
+def _check_form(result, seen) -> None:
+    """Every row holds as many distinct visible tokens as it should."""
+    rows = result.sort().values
+    taken = rows >= 0
+    assert (taken.sum(1) == seen.clamp(max=TOP_K)).all() and (rows < seen[:, None]).all()
+    assert not (taken[:, 1:] & (rows.diff() == 0)).any()
+
+
+def _check_rows(name, result, queries, keys, scales, weights, positions) -> None:
+    kind = name.split(",")[0]
+    top_m = len(keys) // BLOCK if kind == "dense" else TOP_M
+    hisa.check_selection(
+        result.sort(descending=True).values,
+        *(queries, keys, weights, positions),
+        block_size=BLOCK,
+        top_m=top_m,
+        top_k=TOP_K,
+        key_scales=scales,
+        rounding=ROUNDING[kind],
+    )
+
+
+def prefill_layer(length: int, kind: str) -> Layer:
+    (keys, scales), (queries, weights) = (
+        make_keys(length, kind),
+        make_queries(PREFILL_QUERIES, kind),
+    )
+    positions = torch.arange(length - PREFILL_QUERIES, length, dtype=torch.int32, device="cuda")
+
+    def piton() -> torch.Tensor:
+        return hisa.hisa_select(
+            *(queries, keys, weights, positions),
+            block_size=BLOCK,
+            top_m=TOP_M,
+            top_k=TOP_K,
+            key_scales=scales,
+            backend="cuda",
+        )
+
+    def check(name: str, result: torch.Tensor) -> None:
+        _check_form(result, positions + 1)
+        some = slice(17, None, PREFILL_QUERIES // CHECKED_ROWS + 1)
+        _check_rows(name, result[some], queries[some], keys, scales, weights[some], positions[some])
+
+    return Layer({"Piton": piton} | peers.prefill(queries, keys, scales, weights, positions), check)
+
+
+def decode_layer(length: int, kind: str, batch: int) -> Layer:
+    (keys, scales), (queries, weights) = make_keys(batch * length, kind), make_queries(batch, kind)
+    order = torch.randperm(batch * length // PAGE, device="cuda")
+    pages = peers.to_pages(keys, scales)[order]
+    table = order.argsort().int().view(batch, -1)
+    # One step in 128 fills a block and pools it. This is one of the others.
+    lengths = torch.full((batch,), length - 1, dtype=torch.int32, device="cuda")
+    cache = hisa.PagedKeyCache.from_bytes(pages)
+    state = hisa.DecodeState(cache, table, lengths, block_size=BLOCK, backend="cuda")
+
+    def select() -> torch.Tensor:
+        return state.select(queries, weights, top_m=TOP_M, top_k=TOP_K)
+
+    def step() -> torch.Tensor:
+        state.update(1)
+        return select()
+
+    def check(name: str, result: torch.Tensor) -> None:
+        _check_form(result, lengths)
+        last = (result, queries, keys, scales, weights, lengths - 1)
+        rows = (1, 1, length, length, 1, 1)
+        _check_rows(name, *(each[-count:] for each, count in zip(last, rows, strict=True)))
+
+    others = peers.decode(queries, keys, scales, weights, pages, table, lengths)
+    return Layer({"Piton": step, "Piton, select alone": select} | others, check)
+
+
+def capture(calls: list[Callable]):
+    calls[0]()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = [call() for call in calls]
+    graph.replay()
+    return graph, results
+
+
+def replay_us(graph: torch.cuda.CUDAGraph, times: int = 4) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    graph.replay()
+    start.record()
+    for _ in range(times):
+        graph.replay()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1000 / times
+
+
+def measure(layers: list[Layer]) -> dict[str, float]:
+    """Each contender's median µs for one layer. They take turns, each as one CUDA graph."""
+    graphs = {}
+    for name in layers[0].contenders:
+        graphs[name], results = capture([layer.contenders[name] for layer in layers])
+        layers[-1].check(name, results[-1])
+    rounds = [{name: replay_us(graph) for name, graph in graphs.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) / len(layers) for name in graphs}
+
+
+def ceilings() -> tuple[float, float]:
+    """This card's FLOP/µs in cuBLAS's fp8 matmul, and bytes/µs in a copy."""
+    size = 8192
+    a, b = (torch.randn(size, size, device="cuda").to(FP8) for _ in range(2))
+    one = torch.ones((), device="cuda")
+    source = torch.randn(2**28, device="cuda")
+    calls = (
+        lambda: torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True),
+        lambda: source + 1,
+    )
+    graphs = [capture([call])[0] for call in calls]
+    matmul, copy = (statistics.median(replay_us(each) for _ in range(ROUNDS)) for each in graphs)
+    return 2 * size**3 / matmul, 2 * source.nbytes / copy
+
+
+def prefill_flop(length: int) -> int:
+    """Each candidate and each block that must be scored, counted once."""
+    seen = torch.arange(length - PREFILL_QUERIES, length) + 1
+    blocks = -(-seen // BLOCK)
+    dropped = (blocks - TOP_M).clamp(min=0)
+    scores = (seen - dropped * BLOCK) * (seen > TOP_K) + (blocks - 2) * (dropped > 0)
+    return int(scores.sum()) * FLOP_PER_SCORE
+
+
+def decode_bytes(length: int) -> int:
+    """One query, its candidates, the block means and the result."""
+    means = length // BLOCK * DEPTH * 4 if length > TOP_M * BLOCK else 0
+    return HEADS * (DEPTH + 4) + min(length, TOP_M * BLOCK) * (DEPTH + 4) + means + TOP_K * 4
+
+
+def _print_row(*cells) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def _print_head(*names: str) -> None:
+    print()
+    _print_row(*names)
+    print("|---" * len(names) + "|")
+
+
+def _against(times: dict[str, float], kind: str) -> list[str]:
+    """The best time of that kind of peer, and how many times ours it is."""
+    found = sorted((time, name) for name, time in times.items() if name.startswith(kind))
+    if not found:
+        return ["", ""]
+    time, name = found[0]
+    return [f"{time:.1f}{name.removeprefix(kind)}", f"{time / times['Piton']:.2f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=["prefill", "decode"])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[8, 16, 32, 64, 128], help="in K")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    flop_rate, byte_rate = ceilings()
+    print(
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
+        f"fp8 matmul {flop_rate / 1e6:.0f} TFLOP/s, copy {byte_rate / 1e6:.2f} TB/s"
+    )
+    cases = [(size * 1024, kind) for size in options.lengths for kind in ("random", "local")]
+    columns = ("dense µs", "ratio", "authors µs", "ratio")
+
+    if options.only != "decode":
+        _print_head("prefill", "keys", "Piton µs", *columns, "of matmul rate")
+        for length, kind in cases:
+            times = measure([prefill_layer(length, kind)])
+            share = prefill_flop(length) / times["Piton"] / flop_rate
+            others = _against(times, "dense") + _against(times, "authors")
+            _print_row(f"{length // 1024}K", kind, f"{times['Piton']:.0f}", *others, f"{share:.0%}")
+
+    if options.only != "prefill":
+        _print_head("decode", "batch", "keys", "Piton µs", "select alone", *columns, "of copy rate")
+        # As in a model, a layer's keys have left L2 by the time that it runs again.
+        for batch, layers in ((1, 96), (64, 4)):
+            for length, kind in cases:
+                times = measure([decode_layer(length, kind, batch) for _ in range(layers)])
+                share = batch * decode_bytes(length) / times["Piton"] / byte_rate
+                ours = [f"{times[name]:.1f}" for name in ("Piton", "Piton, select alone")]
+                others = _against(times, "dense") + _against(times, "authors")
+                _print_row(f"{length // 1024}K", batch, kind, *ours, *others, f"{share:.0%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+// The two choices of HISA, given the scores: the blocks to keep, and the tokens to return.
+#pragma once
+
+#include <cstdint>
+
+#include "hisa/cuda/best.cuh"
+#include "hisa/cuda/problem.cuh"
+
+namespace piton::hisa::cuda {
+
+// Whether the view's choice of blocks depends on their scores.
+PITON_DEVICE bool ranks_blocks(const Problem& problem, const View& view) {
+  return view.chooses_blocks && problem.request.top_m > 2;
+}
+
+// Calls `keep(place, block)` for the `top_m` kept blocks, whose places follow their order.
+// `ranks[i]` is that of block i + 1.
+template <class Team, class Keep>
+PITON_DEVICE void choose_blocks(typename Team::Scratch& scratch, const Rank* ranks, int top_m,
+                                int last_block, bool is_first_thread, Keep keep) {
+  if (is_first_thread) {
+    keep(0, 0);
+    keep(top_m - 1, last_block);
+  }
+  if (top_m == 2) return;
+  Team(scratch, ranks, last_block - 1).select(top_m - 2, [&](const Winners& winners) {
+    winners.for_each([&](int place, int position) { keep(place + 1, position + 1); });
+  });
+}
+
+// Writes the query's row of the result. The whole thread block calls it.
+template <class Team>
+PITON_DEVICE void choose_tokens(typename Team::Scratch& scratch, const Problem& problem, int query,
+                                const View& view, const Rank* ranks, const int32_t* kept) {
+  const Request& request = problem.request;
+  const int64_t row = int64_t{query} * request.top_k;
+  int32_t* indices = held(request.indices + row);
+  const int shift = request.packed_indices != 0 ? problem.keys.start_of(view.sequence) : 0;
+  const auto write_direct = [&](int place, int candidate) { indices[place] = candidate + shift; };
+  const auto write_listed = [&](int place, int candidate) {
+    const int slot = candidate / problem.keys.by_block;
+    write_direct(place, candidate + (kept[slot] - slot) * problem.keys.block_size);
+  };
+  const auto write_rank = [&](int place, Rank rank) {
+    request.ranks[row + place] = static_cast<int32_t>(rank ^ 0x80000000U);
+  };
+
+  if (view.candidates > request.top_k) {
+    Team(scratch, ranks, view.candidates).select(request.top_k, [&](const Winners& winners) {
+      if (view.chooses_blocks) {
+        winners.for_each(write_listed);
+      } else {
+        winners.for_each(write_direct);
+      }
+      if (request.ranks == nullptr) return;
+      winners.for_each([&](int place, int candidate) { write_rank(place, ranks[candidate]); });
+    });
+    return;
+  }
+#pragma unroll 1
+  for (int place = threadIdx.x; place < request.top_k; place += blockDim.x) {
+    const bool is_padding = place >= view.candidates;
+    if (is_padding) {
+      indices[place] = -1;
+    } else if (view.chooses_blocks) {
+      write_listed(place, place);
+    } else {
+      write_direct(place, place);
+    }
+    if (request.ranks != nullptr) write_rank(place, is_padding ? 0 : ranks[place]);
+  }
+}
+
+}  // namespace piton::hisa::cuda

@@ -1,0 +1,12 @@
+# Sets PITON_HAS_NVCC if there is a working nvcc that is new enough for the HISA kernels.
+set(PITON_HAS_NVCC OFF)
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE nvcc_banner ERROR_QUIET)
+  if(nvcc_banner MATCHES "release ([0-9]+\\.[0-9]+)")
+    if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.4)
+      set(PITON_HAS_NVCC ON)
+    endif()
+  endif()
+endif()

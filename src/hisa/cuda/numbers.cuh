@@ -1,0 +1,66 @@
+// Conversions between fp32 and the 32-bit words that hold the narrow types.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <cstdint>
+
+#include "hisa/cuda/api.h"
+#include "hisa/cuda/ptx.cuh"
+
+namespace piton::hisa::cuda {
+
+template <Dtype kDtype>
+constexpr int kPerWord = kDtype == Dtype::kFp8 ? 4 : 2;
+
+template <class To, class From>
+PITON_DEVICE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Two elements, from the low bits of `bits`.
+template <Dtype kDtype>
+PITON_DEVICE float2 unpack_pair(uint32_t bits) {
+  if constexpr (kDtype == Dtype::kFp8) {
+    return __half22float2(__nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(bits), __NV_E4M3));
+  } else if constexpr (kDtype == Dtype::kFp16) {
+    return __half22float2(same_bits<__half2>(bits));
+  } else {
+    return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xFFFF0000U)};
+  }
+}
+
+// Rounds to nearest.
+template <Dtype kDtype>
+PITON_DEVICE uint32_t pack_pair(float2 pair) {
+  if constexpr (kDtype == Dtype::kFp8) {
+    return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+  } else if constexpr (kDtype == Dtype::kFp16) {
+    return same_bits<uint32_t>(__float22half2_rn(pair));
+  } else {
+    return same_bits<uint32_t>(__float22bfloat162_rn(pair));
+  }
+}
+
+PITON_DEVICE float load_float(const void* data, Dtype dtype, int64_t index) {
+  if (dtype == Dtype::kFp32) return static_cast<const float*>(data)[index];
+  const uint32_t bits = static_cast<const uint16_t*>(data)[index];
+  return dtype == Dtype::kFp16 ? unpack_pair<Dtype::kFp16>(bits).x
+                               : unpack_pair<Dtype::kBf16>(bits).x;
+}
+
+// An unsigned integer in the order of the scores.
+using Rank = uint32_t;
+
+// Adding zero makes -0 positive. Arithmetic gives the one NaN 0x7FFFFFFF, which wraps to rank 0.
+PITON_DEVICE Rank rank_of(float sum, float scale) {
+  const int32_t bits = __float_as_int(__fmaf_rn(sum, scale, 0.0F));
+  return (static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U)) + 1;
+}
+
+}  // namespace piton::hisa::cuda

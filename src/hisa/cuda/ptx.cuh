@@ -1,0 +1,183 @@
+// The Hopper instructions that CUDA C++ has no words for.
+#pragma once
+
+#include <cstdint>
+
+#include "hisa/cuda/api.h"
+
+#define PITON_DEVICE __device__ __forceinline__
+
+namespace piton::hisa::cuda {
+
+constexpr uint32_t kAllLanes = ~0U;
+constexpr int kWarpgroupThreads = 128;
+
+PITON_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
+
+// The shuffle tells the compiler that all lanes agree, which `wgmma` needs of its control flow.
+PITON_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+PITON_DEVICE int warp() { return uniform(static_cast<int>(threadIdx.x / 32)); }
+
+// Keeps an address in registers. The compiler would work it out again at each use.
+template <class T>
+PITON_DEVICE T* held(T* global_address) {
+  asm("" : "+l"(global_address));
+  __builtin_assume(__isGlobal(global_address));
+  return global_address;
+}
+
+PITON_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Lets the next kernel start, and waits for the previous one. No global access may precede it.
+PITON_DEVICE void follow_previous_kernel() {
+  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+}
+
+// For data that this SM reads once.
+PITON_DEVICE uint4 stream_16_bytes(const void* address) {
+  uint4 words;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(address));
+  return words;
+}
+
+// From global to shared memory, without passing through a register. It writes 0 unless `exists`.
+PITON_DEVICE void copy_word_async(void* to, const void* from, bool exists = true) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(exists ? 4 : 0)
+               : "memory");
+}
+
+// Both are multiples of 16.
+PITON_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+}
+
+PITON_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Counts the bytes that other thread blocks of the cluster send to this one. It is used once.
+class Mailbox {
+ public:
+  // One thread calls it, before `cluster_meet`.
+  PITON_DEVICE void open() {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;\nfence.mbarrier_init.release.cluster;" ::"r"(
+                     shared_address(this))
+                 : "memory");
+  }
+
+  // Writes `value` at the same place in the shared memory of `receiver`.
+  PITON_DEVICE void send(uint32_t receiver, uint32_t* place, uint32_t value) {
+    asm volatile(
+        "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2;"
+        "mapa.shared::cluster.u32 box, %1, %2;"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %3, [box];}" ::"r"(
+            shared_address(place)),
+        "r"(shared_address(this)), "r"(receiver), "r"(value)
+        : "memory");
+  }
+
+  // The whole thread block calls it.
+  PITON_DEVICE void wait_for(int words) {
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                   "r"(4 * words)
+                   : "memory");
+    }
+    for (int is_done = 0; is_done == 0;) {
+      asm volatile(
+          "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+          : "=r"(is_done)
+          : "r"(shared_address(this))
+          : "memory");
+    }
+  }
+
+ private:
+  uint64_t state_;
+};
+
+// A barrier across the cluster that, unlike `cluster.sync()`, does not flush or drop caches.
+PITON_DEVICE void cluster_meet() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::
+                   : "memory");
+}
+
+// An `if` around a plain store would become a branch.
+PITON_DEVICE void store_if(bool condition, uint32_t* address, uint32_t value) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.u32 [%1], %2;}" ::"r"(int{condition}),
+      "l"(address), "r"(value)
+      : "memory");
+}
+
+PITON_DEVICE float max_keeping_nan(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+// Makes this thread's writes to shared memory visible to `wgmma`, after the next barrier.
+PITON_DEVICE void publish_to_tensor_cores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+PITON_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+PITON_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until `kPending` groups are left, and keeps reads of `sums` from moving above that.
+template <int kPending, int kCount>
+PITON_DEVICE void wgmma_wait(float (&sums)[kCount]) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+// Rows of 128 bytes with the 128-byte swizzle; `address` is in shared memory, in units of 16 bytes.
+PITON_DEVICE uint64_t swizzled_descriptor(uint32_t address) {
+  constexpr uint64_t kSwizzle128 = 1ULL << 62;
+  constexpr uint64_t kEightRowsApart = (1024ULL / 16) << 32;
+  return kSwizzle128 | kEightRowsApart | address;
+}
+
+#define PITON_SUMS_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define PITON_SUMS_16(i) \
+  PITON_SUMS_4(i), PITON_SUMS_4((i) + 4), PITON_SUMS_4((i) + 8), PITON_SUMS_4((i) + 12)
+#define PITON_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate})
+#define PITON_FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define PITON_WGMMA(types, tail)                                                                   \
+  if constexpr (kCount == 16) {                                                                    \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %21, 0; wgmma.mma_async.sync.aligned.m64n32" types \
+                 " {" PITON_FIRST_16 "}, {%16, %17, %18, %19}, %20, p, 1, 1" tail ";}"             \
+                 : PITON_SUMS_16(0)                                                                \
+                 : PITON_FACTORS);                                                                 \
+  } else {                                                                                         \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64" types \
+                 " {" PITON_FIRST_16                                                               \
+                 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, "   \
+                 "%31}, {%32, %33, %34, %35}, %36, p, 1, 1" tail ";}"                              \
+                 : PITON_SUMS_16(0), PITON_SUMS_16(16)                                             \
+                 : PITON_FACTORS);                                                                 \
+  }
+
+// d[64, 2 * kCount] (+)= a[64, 32 bytes] * b[2 * kCount, 32 bytes], with `a` in registers.
+template <Dtype kDtype, int kCount>
+PITON_DEVICE void wgmma(float (&d)[kCount], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
+  if constexpr (kDtype == Dtype::kFp8) {
+    PITON_WGMMA("k32.f32.e4m3.e4m3", "")
+  } else if constexpr (kDtype == Dtype::kFp16) {
+    PITON_WGMMA("k16.f32.f16.f16", ", 0")
+  } else {
+    PITON_WGMMA("k16.f32.bf16.bf16", ", 0")
+  }
+}
+
+#undef PITON_WGMMA
+#undef PITON_FIRST_16
+#undef PITON_FACTORS
+#undef PITON_SUMS_16
+#undef PITON_SUMS_4
+
+}  // namespace piton::hisa::cuda
