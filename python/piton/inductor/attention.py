@@ -8,8 +8,9 @@ from typing import Any
 import sympy
 import torch
 
-from piton.inductor import private
-from piton.inductor.private import Kernel, Template
+from piton.inductor import matmul
+from piton.inductor.private import graph
+from piton.inductor.private.graph import Kernel, Template
 from piton.inductor.source import as_tuple
 
 _WIDEST_HEAD = 256
@@ -36,11 +37,43 @@ def _empty_result(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: object
 ) -> torch.Tensor:
     batch, heads, rows, _width = query.shape
-    if private.is_traced_known(query.stride(1) < query.stride(2)):
+    if graph.is_traced_known(query.stride(1) < query.stride(2)):
         return query.new_empty(batch, rows, heads, value.shape[3]).transpose(1, 2)
     return query.new_empty(batch, heads, rows, value.shape[3])
 
 
+def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.is_causal, ctx.scale = inputs[4:]
+
+
+def _gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """Five products, with the scores computed again. Heads that share keys count as one."""
+    query, key, value, bias = ctx.saved_tensors
+    dtype, sequences = query.dtype, key.shape[0] * key.shape[1]
+    q, k, v, g = (x.reshape(sequences, -1, x.shape[3]) for x in (query, key, value, gradient))
+    scores = matmul.product(q, k.mT, None, torch.float32).view(*query.shape[:3], -1) * ctx.scale
+    if bias is not None:
+        scores = scores + bias
+    if ctx.is_causal:
+        rows, columns = (torch.arange(size, device=q.device) for size in scores.shape[2:])
+        scores = scores.masked_fill(columns > rows[:, None], -math.inf)
+    # As in the kernel, a row that sees no key has weights of zero.
+    weights = (
+        scores - scores.amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
+    ).exp()
+    weights = (weights / weights.sum(-1, keepdim=True).clamp(min=1)).view(*q.shape[:2], -1)
+    pulls = matmul.product(g, v.mT, None, torch.float32)
+    slopes = (weights * (pulls - (weights * pulls).sum(-1, keepdim=True)) * ctx.scale).to(dtype)
+    return (
+        matmul.product(slopes, k, None, dtype).view(query.shape),
+        matmul.product(slopes.mT, q, None, dtype).view(key.shape),
+        matmul.product(weights.to(dtype).mT, g, None, dtype).view(value.shape),
+        *[None] * 3,
+    )
+
+
+attention.register_autograd(_gradients, setup_context=_save)
 ATTENTION = torch.ops.piton.attention.default
 
 
@@ -55,9 +88,9 @@ def as_one_kernel(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """What this leaves, gradients and dropout above all, runs as two products and a softmax."""
+    """What this leaves, dropout above all, runs as two products and a softmax."""
     tensors = [each for each in (query, key, value, attn_mask) if each is not None]
-    if dropout_p or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+    if dropout_p or (attn_mask is not None and attn_mask.requires_grad):
         return NotImplemented
     if query.dtype not in (torch.float16, torch.bfloat16, torch.float32):
         return NotImplemented
@@ -77,7 +110,7 @@ def as_one_kernel(
     bias = attn_mask
     if bias is not None:
         if bias.dtype == torch.bool:
-            bias = torch.zeros_like(bias, dtype=query.dtype).masked_fill(~bias, -math.inf)
+            bias = torch.where(bias, 0.0, -math.inf).to(query.dtype)
         bias = bias.expand(*bias.shape[:-1], key.shape[2]).contiguous()
         bias = bias.expand(batch, heads, rows, key.shape[2])
     scale = int(width) ** -0.5 if scale is None else float(scale)
@@ -91,13 +124,13 @@ def write(template: Template) -> Kernel:
     views = (query, key, value, bias, template.out)
     sizes = (batch, heads, heads // key.sizes[1], queries, key.sizes[2])
     args = [
-        as_tuple(map(private.on_host, extents)),
+        as_tuple(map(graph.on_host, extents)),
         *(view.reference if view else "None" for view in views),
-        *(as_tuple(map(private.on_host, view.strides[:3])) if view else "None" for view in views),
-        *map(private.on_host, sizes),
+        *(as_tuple(map(graph.on_host, view.strides[:3])) if view else "None" for view in views),
+        *map(graph.on_host, sizes),
         repr(scale),
         repr(is_causal),
-        *map(private.on_host, (width, value.sizes[3])),
+        *map(graph.on_host, (width, value.sizes[3])),
     ]
     static = tuple(bool(extent.is_number) for extent in extents)
     return Kernel("attention", "", f"launch.Attention(helpers.attention, {static})", args)

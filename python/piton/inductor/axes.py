@@ -14,8 +14,8 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, Symbol
 
-from piton.inductor import private
-from piton.inductor.private import FloorDiv, Identity, Loop, ModularIndexing
+from piton.inductor.private import graph
+from piton.inductor.private.graph import FloorDiv, Identity, Loop, ModularIndexing
 
 
 class Axis(NamedTuple):
@@ -121,17 +121,17 @@ def indices_of(sizes: Sequence[Expr], axes: Sequence[Axis]) -> list[Expr]:
 
 def useful_splits(index: Expr, axes: Sequence[Axis]) -> Iterator[tuple[Axis, Expr]]:
     """Axes, each with an inner extent, at which a division in `index` would come out even."""
+    symbols = [axis.symbol for axis in axes]
     for division in sorted(index.atoms(FloorDiv, ModularIndexing), key=str):
         base, divisor, *modulus = division.args
         for period in (divisor, *(divisor * each for each in modulus)):
             for axis in axes:
                 step = base.coeff(axis.symbol)
                 inner = quotient(period, step) if step != 0 else None
-                if inner is None or inner == 1 or inner.is_negative:
+                if inner is None or inner == 1 or inner.is_negative or inner.has(*symbols):
                     continue
-                if not inner.has(*(each.symbol for each in axes)):
-                    if quotient(axis.extent, inner) not in (None, 1):
-                        yield axis, inner
+                if quotient(axis.extent, inner) not in (None, 1):
+                    yield axis, inner
 
 
 class Ranges:
@@ -159,11 +159,11 @@ class Ranges:
         if type(index).__name__ in ("Add", "Min", "Max"):
             return index.func(*lows), index.func(*highs)
         if isinstance(index, FloorDiv) and not self.varies(index.args[1]):
-            is_rising = private.is_known(index.args[1] > 0)
+            is_rising = graph.is_known(index.args[1] > 0)
             return (FloorDiv(*lows), FloorDiv(*highs)) if is_rising else None
         if index.is_Mul:
             sign = -1 if index.args[0].is_negative else 1
-            if all(private.is_known(low >= 0) for low in lows[sign < 0 :]):
+            if all(graph.is_known(low >= 0) for low in lows[sign < 0 :]):
                 ends = sympy.prod(lows), sympy.prod(highs)
                 return ends if sign > 0 else (ends[1], ends[0])
         return None
@@ -172,15 +172,15 @@ class Ranges:
         bounds = self.bounds(index)
         if bounds is None:
             return False
-        return private.is_known(bounds[0] >= 0) and private.is_known(sympy.expand(bounds[1]) < end)
+        return graph.is_known(bounds[0] >= 0) and graph.is_known(sympy.expand(bounds[1]) < end)
 
     def is_nonnegative(self, index: Expr) -> bool:
         bounds = self.bounds(index)
-        return bounds is not None and private.is_known(bounds[0] >= 0)
+        return bounds is not None and graph.is_known(bounds[0] >= 0)
 
     def simplify(self, index: Expr | int) -> Expr:
         """Removes the divisions that the ranges make needless."""
-        return sympy.expand(self._simplified(private.canonical(index)))
+        return sympy.expand(self._simplified(graph.canonical(index)))
 
     def _simplified(self, index: Expr) -> Expr:
         if isinstance(index, Identity):
@@ -188,10 +188,10 @@ class Ranges:
         if not index.args:
             return index
         args = [self._simplified(arg) for arg in index.args]
-        is_division = isinstance(index, (FloorDiv, ModularIndexing, *private.MODULOS))
+        is_division = isinstance(index, (FloorDiv, ModularIndexing, *graph.MODULOS))
         if not (is_division and self.varies(args[0])) or any(map(self.varies, args[1:])):
             return index.func(*args)
-        if not all(private.is_known(arg > 0) for arg in args[1:]):
+        if not all(graph.is_known(arg > 0) for arg in args[1:]):
             return index.func(*args)
         if isinstance(index, FloorDiv):
             return self._divided(*args)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import math
@@ -12,11 +11,11 @@ from pathlib import Path
 import torch
 
 from piton import runtime
-from piton.inductor import attention, matmul, ops, origins, private, tiling, tracing, vector
+from piton.inductor import attention, matmul, ops, origins, tiling, tracing, vector
 from piton.inductor.axes import Space
 from piton.inductor.decompositions import DECOMPOSITIONS
-from piton.inductor.private import Group, Kernel, Source
-from piton.npu import accounting
+from piton.inductor.private import compiling, lowering, scheduling
+from piton.inductor.private.graph import Group, Kernel
 
 # Below this many elements, a second launch costs more than the idle cores could save.
 _SMALLEST_SPLIT_REDUCTION = 2**17
@@ -31,12 +30,6 @@ class Backend:
         "from piton.inductor import helpers, launch\n"
         "from piton.inductor.tiling import Dimension, Needs, Tiles"
     )
-    HOST_DTYPES: Collection[torch.dtype] = {
-        dtype
-        for dtype in vars(torch).values()
-        if isinstance(dtype, torch.dtype) and dtype.is_floating_point
-    } - matmul.CUBE_DTYPES.keys()
-
     describe = staticmethod(origins.describe)
 
     def can_fuse(self, group: Group) -> bool:
@@ -67,30 +60,29 @@ class Backend:
             parts *= extent
         return wanted if len(reduced) == 1 and 2 * parts < wanted else parts
 
-    def has_op(self, name: str) -> bool:
-        return name in ops.FORMATS
 
-    def compiling(self) -> contextlib.AbstractContextManager[None]:
-        """Folding constants is no work of the device's."""
-        return accounting.muted()
-
-    def cache_key(self, sources: Sequence[Source]) -> str:
-        """What generated code depends on, beyond what Inductor puts in the keys of its caches."""
-        facts = (_own_code(), runtime.current().vector_cores, sources)
-        return "piton-" + hashlib.sha256(repr(facts).encode()).hexdigest()
+def _cache_key(facts: object) -> str:
+    """Adds what else generated code depends on, beyond what is in Inductor's own keys."""
+    text = repr((facts, _own_code(), runtime.current().vector_cores))
+    return "piton-" + hashlib.sha256(text.encode()).hexdigest()
 
 
 @functools.cache
 def _own_code() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
+    files = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def register() -> None:
-    private.register(Backend(), DECOMPOSITIONS)
-    private.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
-    private.lower_as_template(matmul.SHIFTED_PRODUCT, {1: (1, 3), 2: (0,)})
-    private.lower_as_template(attention.ATTENTION, dict.fromkeys(range(4), (3,)))
-    private.replace_above_autograd(
+    dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+    other_floats = {each for each in dtypes if each.is_floating_point} - matmul.CUBE_DTYPES.keys()
+    scheduling.register(Backend())
+    compiling.register(DECOMPOSITIONS, _cache_key)
+    lowering.leave_to_host(other_floats, ops.FORMATS)
+    lowering.launch_users_kernels_as_written()
+    lowering.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
+    lowering.lower_as_template(matmul.SHIFTED_PRODUCT, {1: (1, 3), 2: (0,)})
+    lowering.lower_as_template(attention.ATTENTION, dict.fromkeys(range(4), (3,)))
+    compiling.replace_above_autograd(
         torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel
     )

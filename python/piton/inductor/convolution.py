@@ -109,7 +109,7 @@ def _correlate(
         points = _padded(x, margins)[(..., *(slice(None, None, step) for step in stride))]
         points = points.movedim(1, -1)
         rows = points.reshape(1, -1, x.shape[1])
-        result = matmul.product(rows, weight.flatten(1).t()[None], bias)
+        result = matmul.product(rows, weight.flatten(1).t()[None], bias, x.dtype)
         return result.view(*points.shape[:-1], -1).movedim(-1, 1)
     return _on_cube(x, weight, bias, margins, stride, dilation, groups)
 
@@ -148,7 +148,9 @@ def _filter_gradient(
     ]
     patches = patches.unflatten(1, (groups, -1)).movedim(2, -1).movedim(1, 0)
     rows = gradient.unflatten(1, (groups, -1)).movedim(2, -1).movedim(1, 0).flatten(1, -2)
-    result: Tensor = matmul.product(rows.mT, patches.reshape(groups, rows.shape[1], -1), None)
+    result: Tensor = matmul.product(
+        rows.mT, patches.reshape(groups, rows.shape[1], -1), None, x.dtype
+    )
     return result.view(weight.shape[0], *weight.shape[2:], -1).movedim(-1, 1)
 
 

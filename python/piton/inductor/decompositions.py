@@ -8,44 +8,46 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from piton.inductor import convolution, matmul, private
+from piton.inductor import convolution, matmul
+from piton.inductor.private import graph
 
 aten = torch.ops.aten
 
 
-def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
-    if a.dtype not in matmul.CUBE_DTYPES or a.dtype != b.dtype:
+def _product(
+    a: Tensor, b: Tensor, dtype: torch.dtype | None = None, bias: Tensor | None = None
+) -> Any:
+    dtype = dtype or a.dtype
+    if a.dtype not in matmul.CUBE_DTYPES or a.dtype != b.dtype or dtype == torch.int8:
         return NotImplemented
     if a.dim() == 2:
-        return _product(a[None], b[None], bias)[0]
-    if private.is_traced_known(a.numel() * b.numel() == 0):
-        dtype = a.dtype if a.is_floating_point() else torch.int32
+        return _product(a[None], b[None], dtype, bias)[0]
+    if graph.is_traced_known(a.numel() * b.numel() == 0):
         zeros = a.new_zeros(*a.shape[:2], b.shape[2], dtype=dtype)
         return zeros if bias is None else zeros + bias
-    return matmul.product(a, b, bias)
-
-
-def _float_product(a: Tensor, b: Tensor) -> Any:
-    return _product(a, b) if a.is_floating_point() else NotImplemented
+    return matmul.product(a, b, bias, dtype)
 
 
 def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
     if not a.is_floating_point() or a.dtype not in matmul.CUBE_DTYPES or added.dtype != a.dtype:
         return NotImplemented
     if beta == 1 and alpha == 1 and added.dim() == 1 and added.shape[0] == b.shape[-1]:
-        return _product(a, b, added)
-    result = _product(a, b) if alpha == 1 else _product(a, b) * alpha
-    return result if beta == 0 else result + (added if beta == 1 else added * beta)
+        return _product(a, b, bias=added)
+    result = _product(a, b, torch.float32)
+    result = result if alpha == 1 else result * alpha
+    return (result if beta == 0 else torch.add(result, added, alpha=beta)).to(a.dtype)
 
 
 def _summed_products(added: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
     return _added_product(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
-DECOMPOSITIONS: dict[private.Op, Callable[..., Any]] = {
-    aten.mm.default: _float_product,
-    aten.bmm.default: _float_product,
-    aten._int_mm.default: _product,
+DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
+    aten.mm.default: _product,
+    aten.mm.dtype: _product,
+    aten.bmm.default: _product,
+    aten.bmm.dtype: _product,
+    aten._int_mm.default: lambda a, b: _product(a, b, torch.int32),
     aten.addmm.default: _added_product,
     aten.baddbmm.default: _added_product,
     aten.addbmm.default: _summed_products,

@@ -14,6 +14,16 @@ from piton.inductor.tiling import Needs, ProductShape, ceil_div
 
 # The estimate of what a tile needs is rough in both directions, so the compiler has the last word.
 _UB_SHARES = tuple(1.2 * 0.75**attempt for attempt in range(20))
+# Queries, keys, and the pieces that Vector takes them in. The fastest come first.
+_ATTENTION_TILES = (
+    (128, 256, 2),
+    (128, 128, 1),
+    (64, 256, 1),
+    (64, 128, 1),
+    (32, 128, 1),
+    (32, 64, 1),
+    (16, 16, 1),
+)
 
 
 class Plan(NamedTuple):
@@ -126,23 +136,16 @@ class Attention(Launcher):
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
         heads, queries, keys, _ = extents
-        for rows, columns in (
-            (128, 256),
-            (128, 128),
-            (64, 256),
-            (64, 128),
-            (32, 128),
-            (32, 64),
-            (16, 32),
-            (16, 16),
-        ):
-            rows, columns = (
-                min(rows, tiling.round_up(queries, 16)),
-                min(columns, tiling.round_up(keys, 16)),
-            )
-            settings = {
-                "BLOCK_M": rows,
-                "BLOCK_N": columns,
-                "RAGGED": keys % columns != 0 or not self._static[2],
-            }
+
+        def rounds_of(rows: int) -> int:
+            return ceil_div(heads * ceil_div(queries, rows), chip.cube_cores) * (rows + 32)
+
+        tallest = min((128, 64, 32, 16), key=rounds_of)
+        for rows, columns, pieces in _ATTENTION_TILES:
+            rows, columns = min(rows, tallest), min(columns, tiling.round_up(keys, 16))
+            is_ragged = keys % columns != 0 or not self._static[2]
+            settings = {"BLOCK_M": rows, "BLOCK_N": columns, "RAGGED": is_ragged}
+            # Cube and Vector work on different keys at once.
+            settings["limit_auto_multi_buffer_only_for_local_buffer"] = False
+            settings["tile_mix_vector_loop"] = pieces if keys > columns else 1
             yield Plan(settings, (1, rows, None, None), chip.cube_cores)

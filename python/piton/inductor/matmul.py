@@ -14,10 +14,11 @@ import sympy
 import torch
 from sympy import Expr
 
-from piton.inductor import private, vector
+from piton.inductor import vector
 from piton.inductor.axes import Ranges, Space, index_symbol
 from piton.inductor.nest import Nest
-from piton.inductor.private import NAME, Group, Kernel, Loop, Template
+from piton.inductor.private import graph
+from piton.inductor.private.graph import NAME, Group, Kernel, Loop, Template
 from piton.inductor.source import Function, ValueWriter, as_tuple, needs_int64, type_name
 from piton.inductor.tracing import Tracer
 
@@ -27,20 +28,18 @@ CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32
 _BATCH, _ROW, _COLUMN, _K, _TAP, _SHIFT = map(index_symbol, ("x0", "x1", "x2", "k", "tap", "shift"))
 
 
-def _result_dtype(operand: torch.Tensor) -> torch.dtype:
-    return operand.dtype if operand.dtype.is_floating_point else torch.int32
-
-
 @torch.library.custom_op("piton::product", mutates_args=())
-def product(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+def product(
+    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
     """[batch, M, K] times [batch, K, N], plus a bias of [N]."""
-    result = a.to(_result_dtype(a)) @ b.to(_result_dtype(a))
+    result = a.to(dtype) @ b.to(dtype)
     return result if bias is None else result + bias
 
 
 @product.register_fake
-def _(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return a.new_empty(*a.shape[:2], b.shape[2], dtype=_result_dtype(a))
+def _(a: torch.Tensor, b: torch.Tensor, bias: object, dtype: torch.dtype) -> torch.Tensor:
+    return a.new_empty(*a.shape[:2], b.shape[2], dtype=dtype)
 
 
 @torch.library.custom_op("piton::shifted_product", mutates_args=())
@@ -82,15 +81,14 @@ class _Problem(NamedTuple):
     out: Expr
 
 
-def _index(view: private.View, *indices: Expr) -> Expr:
-    steps = zip(view.sizes, view.strides, indices, strict=True)
-    # Any stride serves for an extent of 1, and DMA wants the innermost to be 1.
-    is_dense = any(
-        size != 1 and stride == 1 for size, stride in zip(view.sizes, view.strides, strict=True)
-    )
-    spare = [index for size, index in zip(view.sizes, indices, strict=True) if size == 1][-1:]
-    terms = [stride * index for size, stride, index in steps if size != 1]
-    return sympy.expand(view.offset + sum(terms) + (0 if is_dense else sum(spare)))
+def _index(view: graph.View, *indices: Expr) -> Expr:
+    steps = list(zip(view.sizes, view.strides, indices, strict=True))
+    index = view.offset + sum(stride * at for size, stride, at in steps if size != 1)
+    # Any stride serves for an extent of 1, and DMA wants a tile to have one that is 1.
+    in_tile = [step for step in steps if step[2].has(_ROW, _COLUMN, _K)]
+    if not any(size != 1 and stride == 1 for size, stride, _ in in_tile):
+        index += next((at for size, _, at in reversed(in_tile) if size == 1), 0)
+    return sympy.expand(index)
 
 
 def _problem(template: Template) -> _Problem:
@@ -104,9 +102,9 @@ def _problem(template: Template) -> _Problem:
     group = _BATCH if groups != 1 else 0
     column = group * n + _COLUMN
     return _Problem(
-        (groups, private.canonical(m), n),
+        (groups, graph.canonical(m), n),
         k,
-        [private.canonical(shift) for shift in shifts],
+        [graph.canonical(shift) for shift in shifts],
         a.offset + _ROW * a.sizes[2] + group * k + _K + _SHIFT,
         _index(b, _BATCH, _COLUMN, _TAP, _K),
         bias and _index(bias, column),
@@ -143,7 +141,7 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
     indices = [access.attr.index for access in nest.accesses]
     return (
         not nest.indirect
-        and not any(index.atoms(private.FloorDiv, private.ModularIndexing) for index in indices)
+        and not any(index.atoms(graph.FloorDiv, graph.ModularIndexing) for index in indices)
         and all(index.coeff(_COLUMN) in (0, 1) for index in indices)
     )
 
@@ -194,13 +192,13 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
         "matmul" if group.template.op is PRODUCT else "convolution",
         function.kernel(constants, nest),
         f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {needs!r})",
-        [as_tuple(map(private.on_host, sizes)), *function.args],
+        [as_tuple(map(graph.on_host, sizes)), *function.args],
     )
 
 
 def _write_sum(function: Function, template: Template, problem: _Problem, is_wide: bool) -> None:
     line, k = function.line, function.index(problem.k)
-    a, b, bias = (view and private.buffer(view.name).name for view in template.args[:3])
+    a, b, bias = (view and graph.buffer(view.name).name for view in template.args[:3])
     if bias:
         line(f"bias = tl.load({function.address(bias, problem.bias)}, x2_mask, 0)")
     line(f"total = tl.zeros((BLOCK_M, BLOCK_N), {type_name(_accumulator(template))})")

@@ -10,7 +10,7 @@ import torch
 from sympy import Expr, Symbol
 
 from piton.inductor.axes import Axis, Ranges
-from piton.inductor.private import Buffer
+from piton.inductor.private.graph import Buffer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -79,6 +79,7 @@ OTHERS = {
     "randint64": "helpers.random_integer({0}, {1}, {2}, {3})",
 }
 FORMATS = ARITHMETIC | PREDICATES | OTHERS
+TAKE_NUMBERS = {*_OPERATORS, *COMPARISONS, "where", "maximum", "minimum"}
 
 # About how many instructions an op takes, where that is several. It only guides tiling.
 WEIGHTS = dict.fromkeys(("erf", "erfc", "pow", "sin", "cos", "tan"), 20) | {"tanh": 7, "sigmoid": 5}

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from piton.inductor.private import Source
+from piton.inductor.private.graph import Source
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)

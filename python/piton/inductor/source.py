@@ -13,9 +13,10 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from piton.errors import UnsupportedError
-from piton.inductor import ops, private
+from piton.inductor import ops
 from piton.inductor.axes import Ranges
 from piton.inductor.nest import Nest, Value, needed_for
+from piton.inductor.private import graph
 
 _INT32_END = 2**31 - 2**20  # lanes past the end of an axis must not wrap either
 
@@ -42,8 +43,8 @@ def needs_int64(ranges: Ranges, indices: Iterable[Expr]) -> bool:
     bounds = [ranges.bounds(index) for index in indices if ranges.varies(index)]
     return not all(
         each is not None
-        and private.holds(each[0] > -_INT32_END)
-        and private.holds(each[1] < _INT32_END)
+        and graph.holds(each[0] > -_INT32_END)
+        and graph.holds(each[1] < _INT32_END)
         for each in bounds
     )
 
@@ -90,7 +91,7 @@ class Function(StrPrinter):
 
     def kernel(self, constants: Sequence[str], nest: Nest) -> str:
         asserts = any(effect.op == "assert" for effect in nest.effects)
-        return self.text(private.NAME, [f"{name}: tl.constexpr" for name in constants], asserts)
+        return self.text(graph.NAME, [f"{name}: tl.constexpr" for name in constants], asserts)
 
     def text(self, name: str, params: Sequence[str], asserts: bool = False) -> str:
         scalars = list(self._scalars.values())
@@ -103,7 +104,7 @@ class Function(StrPrinter):
         if index.is_Integer or index in self.ranges.extents:
             return str(index)
         if not self.ranges.varies(index):
-            return self.scalar(private.on_host(index))
+            return self.scalar(graph.on_host(index))
         kind = type(index).__name__
         if index.is_Add:
             constant, varying = index.as_independent(*self.ranges.extents, as_Add=True)
@@ -120,8 +121,8 @@ class Function(StrPrinter):
             return self._divided(*index.args)
         if kind == "ModularIndexing":
             base, divisor, modulus = index.args
-            return self._remainder(private.FloorDiv(base, divisor), modulus)
-        if isinstance(index, private.MODULOS):
+            return self._remainder(graph.FloorDiv(base, divisor), modulus)
+        if isinstance(index, graph.MODULOS):
             return self._remainder(*index.args)
         if kind in ("Min", "Max"):
             first, *rest = index.args
@@ -211,12 +212,12 @@ class ValueWriter:
                 return f"{self.name(value.args[0])}.to({dtype}, bitcast=True)"
         names = [self.name(arg) for arg in value.args]
         # Beside an fp32 tile, a bare number is fp32 too.
-        if any(arg.op != "constant" and arg.dtype == torch.float32 for arg in value.args):
-            if "helpers" not in ops.FORMATS[value.op] and value.op not in ("pow", "nextafter"):
-                names = [
-                    literal(arg.attr) if arg.op == "constant" and _is_normal(arg.attr) else name
-                    for arg, name in zip(value.args, names, strict=True)
-                ]
+        has_tile = any(arg.op != "constant" and arg.dtype == torch.float32 for arg in value.args)
+        if has_tile and value.op in ops.TAKE_NUMBERS:
+            names = [
+                literal(arg.attr) if arg.op == "constant" and _is_normal(arg.attr) else name
+                for arg, name in zip(value.args, names, strict=True)
+            ]
         return ops.FORMATS[value.op].format(*names)
 
     def _mask(self, axes: Collection[Symbol], guards: Iterable[Value]) -> str:

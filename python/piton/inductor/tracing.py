@@ -12,7 +12,7 @@ import torch
 from sympy import Expr, Symbol
 
 from piton.errors import InternalError, UnsupportedError
-from piton.inductor import ops, private
+from piton.inductor import ops
 from piton.inductor.axes import (
     Axis,
     Ranges,
@@ -24,7 +24,8 @@ from piton.inductor.axes import (
     useful_splits,
 )
 from piton.inductor.nest import Access, Combiner, Nest, Test, Value
-from piton.inductor.private import FloorDiv, Loop
+from piton.inductor.private import graph
+from piton.inductor.private.graph import FloorDiv, Loop
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
@@ -114,9 +115,9 @@ class Tracer:
             return value
         if value.op == "cast" and value.args[0].dtype == dtype and _holds_all(value.dtype, dtype):
             return value.args[0]
-        if value.op == "index" and dtype in (torch.int32, torch.int64, torch.float32):
-            if value.dtype in (torch.int32, torch.int64) and value.attr.is_integer:
-                return self.index_expr(value.attr, dtype)
+        is_index = value.op == "index" and value.dtype in _INDEX_TYPES and value.attr.is_integer
+        if is_index and dtype in (*_INDEX_TYPES, torch.float32):
+            return self.index_expr(value.attr, dtype)
         if dtype == torch.bool:
             return self._apply("ne", value, self.constant(0, value.dtype))
         if dtype == torch.uint8 and value.dtype.is_floating_point:
@@ -137,6 +138,10 @@ class Tracer:
             return self._apply(ops.LOGICAL[op], *(self._cast(v, torch.bool) for v in operands))
         if op not in ops.ARITHMETIC and op not in ops.PREDICATES:
             raise UnsupportedError(f"torch.compile on the npu has no kernel for `{op}`")
+        typed = next((each.dtype for each in operands if isinstance(each, Value)), torch.int64)
+        operands = tuple(
+            each if isinstance(each, Value) else self._number(each, typed) for each in operands
+        )
         if op in ops.COMPARISONS and (test := self._test(op, *operands)):
             return test
         args = self._promoted(operands)
@@ -148,6 +153,11 @@ class Tracer:
         elif op == "neg" and not dtype.is_signed:
             return self._apply("sub", self.constant(0, dtype), args[0])
         return self._make(op, None, args, torch.bool if op in ops.PREDICATES else dtype)
+
+    def _number(self, number: Any, beside: torch.dtype) -> Value:
+        """A few lowerings pass a bare number or size."""
+        is_whole = sympy.sympify(number).is_integer
+        return self.index_expr(sympy.sympify(number), beside if is_whole else torch.float32)
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
         return functools.partial(self._apply, op)
@@ -202,7 +212,7 @@ class Tracer:
         linear = [axis for axis in self._nest.axes if difference.coeff(axis.symbol).is_Integer]
         linear = [axis for axis in linear if difference.coeff(axis.symbol) != 0]
         if linear:
-            symbol = max(linear[::-1], key=lambda axis: private.hint(axis.extent)).symbol
+            symbol = max(linear[::-1], key=lambda axis: graph.hint(axis.extent)).symbol
             step = difference.coeff(symbol)
             bound = step * symbol - difference
             if step < 0:
@@ -219,12 +229,12 @@ class Tracer:
     def indirect_indexing(
         self, value: Value, size: Expr, check: bool = True, wrap_neg: bool = True
     ) -> Symbol:
-        size = private.canonical(size)
+        size = graph.canonical(size)
         if value.dtype not in _INDEX_TYPES:
             value = self._cast(value, torch.int32)
         if check:
             self._require_within(value, -size if wrap_neg else sympy.Integer(0), size)
-        if private.holds(size < 2**31):
+        if graph.holds(size < 2**31):
             value = self._make("cast", None, [value], torch.int32)
         if wrap_neg:
             wrapped = self._apply("add", value, self.index_expr(size, value.dtype))
@@ -283,7 +293,7 @@ class Tracer:
         return tuple(dict.fromkeys(guard for guard in self._guards if guard.axes <= axes))
 
     def load(self, name: str, index: Expr) -> Value:
-        buffer = private.buffer(name)
+        buffer = graph.buffer(name)
         if buffer.name in self._stored:  # Inductor fuses a reader only if it has the same index
             return self._stored[buffer.name]
         if buffer.is_host_scalar:
@@ -295,7 +305,7 @@ class Tracer:
     def store(self, name: str, index: Expr, value: Value, mode: str | None = None) -> None:
         if mode not in (None, "atomic_add"):
             raise UnsupportedError(f"torch.compile on the npu has no `{mode}` store")
-        buffer = private.buffer(name)
+        buffer = graph.buffer(name)
         if mode is None:
             self._stored[buffer.name] = self._cast(value, _computed_as(buffer.dtype))
         if name in self._unneeded:
@@ -312,7 +322,7 @@ class Tracer:
     # Random numbers.
 
     def load_seed(self, name: str, position: int) -> Value:
-        return self._load(Access(private.buffer(name), sympy.Integer(position)))
+        return self._load(Access(graph.buffer(name), sympy.Integer(position)))
 
     def rand(self, seed: Value, offset: Value) -> Value:
         return self._make("rand", None, [seed, self._cast(offset, torch.int32)], torch.float32)
@@ -369,7 +379,7 @@ class Tracer:
         if value.dtype.is_floating_point:
             found = self._apply("or_", found, self._apply("isnan", value))
         count = sympy.prod(axis.extent for axis in self._reduced)
-        dtype = torch.int32 if private.holds(count < 2**31) else torch.int64
+        dtype = torch.int32 if graph.holds(count < 2**31) else torch.int64
         position = self.index_expr(flat_index(self._reduced), dtype)
         return self._reduce("min", self.where(found, position, self.index_expr(count, dtype)))
 
@@ -381,7 +391,7 @@ class Tracer:
             tuple(self.given(f"{side}{i}", value.dtype) for i, value in enumerate(values))
             for side in "ab"
         )
-        outputs = map(private.traced_value, combine(earlier, later))
+        outputs = map(graph.traced_value, combine(earlier, later))
         combiner = Combiner(
             earlier + later,
             tuple(self._cast(out, value.dtype) for out, value in zip(outputs, values, strict=True)),

@@ -15,10 +15,11 @@ import sympy
 import torch
 from sympy import Expr
 
-from piton.inductor import ops, private
+from piton.inductor import ops
 from piton.inductor.axes import Axis, index_symbol
 from piton.inductor.nest import Access, Nest, Value, needed_for
-from piton.inductor.private import NAME, Kernel
+from piton.inductor.private import graph
+from piton.inductor.private.graph import NAME, Kernel
 from piton.inductor.source import Function, ValueWriter, as_tuple, literal, needs_int64, type_name
 from piton.inductor.tiling import Dimension, Needs, Tiles
 
@@ -32,7 +33,7 @@ def write(nest: Nest) -> Kernel:
     writer.write_kernel()
     function = writer.function
     text = function.kernel([*writer.blocks.values(), *["ONE_PASS"] * bool(writer.reduced)], nest)
-    extents = as_tuple(private.on_host(axis.extent) for axis in axes)
+    extents = as_tuple(graph.on_host(axis.extent) for axis in axes)
     used = {value.op for value in nest.values}
     return Kernel(
         "scan" if "scan" in used else "reduction" if writer.reduced else "pointwise",
@@ -56,7 +57,7 @@ def _in_memory_order(nest: Nest) -> list[Axis]:
     def distance(axis: Axis) -> float:
         stride = _stride(widest, axis)
         is_plain = stride != 0 and not nest.ranges.varies(stride)
-        return abs(private.hint(stride)) if is_plain else math.inf
+        return abs(graph.hint(stride)) if is_plain else math.inf
 
     return sorted(axes, key=distance, reverse=True)
 

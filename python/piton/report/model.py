@@ -1,0 +1,155 @@
+"""A compiled model's time, by the modules and the source lines that its kernels came from."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from piton.profiles import Launch, Profile, Row
+from piton.report.units import count, printable, size
+
+_MOST_ROWS = 12
+_LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?=\.)")
+_OUTSIDE = "(other kernels)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The launches that one module, or one line, is responsible for."""
+
+    name: str
+    what: str  # the module's class, or the line's ops
+    launches: int
+    duration_us: float
+    backward_us: float
+    hbm_bytes: int
+
+
+def is_model(profile: Profile) -> bool:
+    return any(launch.origin for launch in profile.counted)
+
+
+def hbm_bytes(launches: Sequence[Launch]) -> int:
+    return sum(launch.traffic["hbm_read"] + launch.traffic["hbm_write"] for launch in launches)
+
+
+def _parts(
+    profile: Profile, name_of: Callable[[Row], str], words_of: Callable[[Row], list[str]]
+) -> list[Part]:
+    members: dict[str, list[Launch]] = {}
+    for launch in profile.counted:
+        members.setdefault(name_of(launch.origin) if launch.origin else _OUTSIDE, []).append(launch)
+    parts = []
+    for name, launches in members.items():
+        origins = [(each.origin, each.duration_us) for each in launches if each.origin]
+        words = dict.fromkeys(word for origin, _ in origins for word in words_of(origin) if word)
+        total_us = math.fsum(each.duration_us for each in launches)
+        backward_us = math.fsum(us for origin, us in origins if origin["backward"])
+        what = ", ".join(list(words)[:3])
+        parts.append(Part(name, what, len(launches), total_us, backward_us, hbm_bytes(launches)))
+    return sorted(parts, key=lambda part: part.duration_us, reverse=True)
+
+
+def by_module(profile: Profile, *, fold_layers: bool = True) -> list[Part]:
+    """The costliest first. With `fold_layers`, `h.0.mlp` and `h.1.mlp` are both `h.*.mlp`."""
+
+    def name_of(origin: Row) -> str:
+        path = str(origin["module"]) or "(top level)"
+        return _LAYER_NUMBER.sub("*", path) if fold_layers else path
+
+    return _parts(profile, name_of, lambda origin: [origin["module_type"]])
+
+
+def by_line(profile: Profile) -> list[Part]:
+    """The costliest first, each named `file:line`."""
+    return _parts(
+        profile,
+        lambda origin: f"{origin['file']}:{origin['line']}" if origin["file"] else "(no line)",
+        lambda origin: origin["ops"][:1],
+    )
+
+
+def headline(profile: Profile) -> str:
+    read, written = (
+        size(sum(launch.traffic[way] for launch in profile.counted))
+        for way in ("hbm_read", "hbm_write")
+    )
+    partial = ", partial" if profile.host_ops else ""
+    return (
+        f"{profile.duration_us:.2f} us (simulated{partial}) in "
+        f"{count(len(profile.counted), 'launch')}; HBM {read} read, {written} written"
+    )
+
+
+def for_page(profile: Profile) -> Row | None:
+    if not is_model(profile):
+        return None
+    tables = {"modules": by_module(profile), "lines": by_line(profile)}
+    rows = {name: [dataclasses.asdict(part) for part in parts] for name, parts in tables.items()}
+    return {"headline": headline(profile), **rows}
+
+
+def _table(names: Sequence[str], figures: Sequence[str]) -> Table:
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for at, name in enumerate(names):
+        table.add_column(name, overflow="fold", style="dim" if at else "")
+    for figure in figures:
+        table.add_column(figure, justify="right", no_wrap=True)
+    return table
+
+
+def _print_parts(
+    parts: Sequence[Part], names: Sequence[str], shorten: Callable[[str], str], console: Console
+) -> None:
+    total_us, trains = sum(part.duration_us for part in parts), any(p.backward_us for p in parts)
+    table = _table(names, ["calls", "us", "share", *["backward"] * trains, "HBM"])
+    for part in parts[:_MOST_ROWS]:
+        table.add_row(
+            Text(printable(shorten(part.name))),
+            Text(printable(part.what)),
+            str(part.launches),
+            f"{part.duration_us:.2f}",
+            f"{part.duration_us / total_us:.0%}",
+            *[f"{part.backward_us / part.duration_us:.0%}"] * trains,
+            size(part.hbm_bytes),
+        )
+    console.print(table)
+    if rest := parts[_MOST_ROWS:]:
+        share = sum(part.duration_us for part in rest) / total_us
+        console.print(Text(f"and {len(rest)} more, which take {share:.0%}"))
+    console.print()
+
+
+def print_model(profile: Profile, console: Console) -> None:
+    """Prints nothing unless torch.compile made some of the kernels."""
+    if is_model(profile):
+        console.print(Text(f"Model: {headline(profile)}", "bold"))
+        _print_parts(by_module(profile), ("module", "class"), str, console)
+        _print_parts(by_line(profile), ("line", "ops"), os.path.basename, console)
+
+
+def print_model_diff(before: Profile, after: Profile, console: Console) -> None:
+    """Two versions of a model have different kernels, but most of their modules in common."""
+    if not (is_model(before) and is_model(after)):
+        return
+    old, new = ({part.name: part.duration_us for part in by_module(p)} for p in (before, after))
+    names = sorted(old | new, key=lambda name: -abs(new.get(name, 0) - old.get(name, 0)))
+    rows = [(name, old.get(name), new.get(name)) for name in names[:_MOST_ROWS]]
+    table = _table(["module"], ["before us", "after us", "change"])
+    for name, was, now in (*rows, ("total", before.duration_us, after.duration_us)):
+        change = f"{now / was - 1:+.1%}" if was and now else "new" if now else "gone"
+        table.add_row(
+            Text(printable(name)), *(f"{us:.2f}" if us else "" for us in (was, now)), change
+        )
+    console.print()
+    console.print(Text(f"Before: {headline(before)}\nAfter:  {headline(after)}", "bold"))
+    console.print(table)
+    if rest := names[_MOST_ROWS:]:
+        console.print(Text(f"Not listed: {count(len(rest), 'smaller change')}."))
