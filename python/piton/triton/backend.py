@@ -35,6 +35,10 @@ class Backend(BaseBackend):
     def load_dialects(self, context: Any) -> None:
         """Piton reads Triton's own dialects, and adds none."""
 
+    def get_codegen_implementation(self, options: LaunchOptions) -> dict[str, Any]:
+        """PyTorch runs the front end itself, to learn which tensors a kernel writes."""
+        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": []}
+
     def get_module_map(self) -> dict[str, Any]:
         from piton.triton import libdevice
 
