@@ -6,13 +6,18 @@ import torch
 from torch import Tensor
 
 from piton.errors import InvalidInputError, UnsupportedError
-from piton.hisa import cpu_backend, reference_backend, triton_backend
+from piton.hisa import cpu_backend, cuda, reference_backend, triton_backend
 from piton.hisa.request import Backend, Blocks, Keys, Request
 
 # In order of preference. The reference runs on any device, but only when it is asked for.
-_BY_DEVICE: dict[str, tuple[str, ...]] = {"cpu": ("cpu",), "npu": ("triton",), "cuda": ("triton",)}
+_BY_DEVICE: dict[str, tuple[str, ...]] = {
+    "cpu": ("cpu",),
+    "npu": ("triton",),
+    "cuda": ("cuda", "triton"),
+}
 _BACKENDS: dict[str, Backend] = {
     "cpu": cpu_backend,
+    "cuda": cuda,
     "reference": reference_backend,
     "triton": triton_backend,
 }
