@@ -130,6 +130,7 @@ def _launches_of(
     script: Script, kernels: str, number: int | None, file: Path | None
 ) -> tuple[int, list[Capture | Error]]:
     """The script's exit status, and a launch of each kernel, longest first."""
+    from piton import runtime
     from piton.capture import Capture, is_capture
     from piton.capture.watch import Watcher
 
@@ -138,8 +139,9 @@ def _launches_of(
         if not fnmatch.fnmatchcase(loaded.kernel, kernels):
             raise InvalidInputError(f"{script.target} holds {loaded.kernel}, not {kernels!r}")
         return 0, [loaded]
-    watcher = Watcher(kernels, number)
-    with watcher.watching():
+    watcher, active = Watcher(kernels, number), runtime.current()
+    # Launches whose values nobody reads, as in a benchmark's sweep, need not be computed.
+    with watcher.watching(), active.timing(), active.timing_only():
         status = script.run()
     sys.stdout.flush()
     if status == _INTERRUPTED or (status and not watcher.kept):

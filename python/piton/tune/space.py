@@ -38,6 +38,7 @@ _OPTIONS: dict[str, dict[str, list[Any]]] = {
 OTHER_KNOBS = {*vars(LaunchOptions({})), *GRID_KNOBS}
 _FRACTAL = 16
 _LARGEST_DOT_EXTENT = 512
+_MOST_DIVISORS = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,7 +183,9 @@ def _size_knobs(
         elif name in strides and not role.is_tile:
             continue
         elif _SIZE_NAME.search(name) if name not in constants else _is_size(name, role):
-            extents = [numbers[extent] for extent in role.extents if extent in numbers]
+            # A tile within a program's share may grow as far as that share may.
+            outer = [e for each in role.extents if each in knobs for e in roles.of[each].extents]
+            extents = [numbers[extent] for extent in role.extents + outer if extent in numbers]
             if cuts_up:
                 knobs[name] = _cuts(name, numbers[name], extents, capture, roles, chip, cores)
             elif role.is_masked and role.is_tile and extents and max(extents) <= numbers[name]:
@@ -225,5 +228,14 @@ def _cuts(
     if is_long_share:
         ladder = [n for n in ladder if n & (n - 1) == 0]
         shares += [-(-share // step) * step for share in shares[:1] for step in (8, 64, 1024)]
+    if roles.has_dot and role.splits:
+        # As many tiles as each power of two gives, but of equal size.
+        counts = [-(-extent // size) for size in ladder if size >= 4 * unit and size % 3]
+        shares += [-(-extent // (count * unit)) * unit for count in counts]
     sizes = [n for n in ladder + shares if min(least, most) <= n <= most and n % unit == 0]
-    return [n for n in sizes if role.is_masked or extent % n == 0]
+    if role.is_masked:
+        return sizes
+    # An unmasked size must divide the length, so each gives way to the nearest that does.
+    divisors = [n for n in range(unit, min(most, _MOST_DIVISORS) + 1, unit) if extent % n == 0]
+    divisors += [n for n in sizes if extent % n == 0]
+    return [min(divisors or [size], key=lambda d: abs(math.log(d / n))) for n in sizes]
