@@ -76,3 +76,65 @@ def test_unimplemented_options_are_refused(torch_npu):
 def test_cpu_operands_are_refused(torch_npu):
     with pytest.raises(RuntimeError, match="takes npu tensors"):
         torch_npu.npu_swiglu(torch.ones(2))
+
+
+def test_tokens_go_to_their_experts_and_back(torch_npu):
+    gates = npu([[1, 1, 2], [6, 3, 1]]).log()
+    probs, experts, rows = torch_npu.npu_moe_gating_top_k_softmax(gates, None, 2)
+    torch.testing.assert_close(probs.cpu(), torch.tensor([[0.5, 0.25], [0.6, 0.3]]))
+    assert (experts.tolist(), rows.tolist()) == ([[2, 0], [0, 1]], [[0, 2], [1, 3]])
+    permuted, places = torch_npu.npu_moe_token_permute(npu([[4], [10]]), experts)
+    assert (permuted.tolist(), places.tolist()) == ([[4], [10], [10], [4]], [3, 0, 1, 2])
+    scaled = permuted * npu([[1], [1], [2], [3]])
+    restored = torch_npu.npu_moe_token_unpermute(scaled, places, probs)
+    torch.testing.assert_close(restored.cpu(), torch.tensor([[7.0], [12.0]]))
+
+
+def test_quantized_matmul(torch_npu):
+    x = torch_npu.npu_quantize(npu([[1.2, -400]]), npu([0.5, 2]), npu([1, 0]), torch.qint8)
+    assert (x.tolist(), x.dtype) == ([[3, -128]], torch.int8)
+    y = torch_npu.npu_quant_matmul(
+        x,
+        npu([[1, 2], [0, 1]], torch.int8),
+        npu([2, 0.5]),
+        pertoken_scale=npu([10]),
+        bias=npu([1, 2], torch.int32),
+        output_dtype=torch.float16,
+    )
+    assert y.tolist() == [[80, -600]]
+    with pytest.raises(UnsupportedError, match="offset"):
+        torch_npu.npu_quant_matmul(x, x.t(), npu([1]), offset=npu([1]))
+
+
+@pytest.mark.parametrize(("groups", "kind"), [([1, 1, 3], 0), ([1, 0, 2], 1)])
+def test_grouped_matmul(runtime, torch_npu, groups, kind):
+    (y,) = torch_npu.npu_grouped_matmul(
+        [npu([[1], [2], [3]])],
+        [npu([[[10]], [[20]], [[30]]])],
+        group_list=npu(groups, torch.int64),
+        group_list_type=kind,
+        group_type=0,
+        split_item=2,
+    )
+    assert y.tolist() == [[10], [60], [90]]
+    assert runtime.ops == [("npu::npu_grouped_matmul", 12 + 12 + 24 + 12, 6)]
+
+
+def test_scatter_skips_padding(torch_npu):
+    cache = torch.zeros(3, 2).npu()
+    torch_npu.npu_scatter_nd_update_(cache, npu([[1], [-1]], torch.int32), npu([[1, 2], [3, 4]]))
+    assert cache.tolist() == [[0, 0], [1, 2], [0, 0]]
+
+
+def test_top_k_then_top_p(torch_npu):
+    logits = npu([[1, 5, 3, 2]] * 2).log()
+    kept = torch_npu.npu_top_k_top_p(logits, npu([0.7, 1]), npu([3, 3], torch.int32)).isfinite()
+    assert kept.tolist() == [[False, True, True, False], [False, True, True, True]]
+
+
+def test_rotary_forms(torch_npu):
+    cos, sin = npu([0, 1, 0, 1]), npu([1, 0, 1, 0])
+    assert torch_npu.npu_interleave_rope(npu([1, 2, 3, 4]), cos, sin).tolist() == [-2, 3, 1, 4]
+    query, key = npu([1, 2, 3, 4]), npu([5, 6, 7, 8])
+    torch_npu.npu_apply_rotary_pos_emb(query, key, cos, sin)
+    assert (query.tolist(), key.tolist()) == ([-3, 2, 1, 4], [-7, 6, 5, 8])

@@ -36,7 +36,7 @@ tanh = _float_op("tanh", "tanh")
 trunc = _float_op("trunc", "trunc")
 _float_pow = _float_op("pow", "pow")
 nearbyint = _float_op("nearbyint", "rint")
-fast_expf = tl.math.exp
+fast_expf, fast_logf, fast_log2f = tl.math.exp, tl.math.log, tl.math.log2
 fast_dividef = tl.math.fdiv
 
 

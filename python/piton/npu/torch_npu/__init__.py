@@ -2,10 +2,10 @@
 
 from typing import NoReturn
 
-from . import _inductor, contrib, npu, ops, profiler, utils
+from . import _C, _inductor, contrib, npu, ops, profiler, utils
 from .ops import *  # noqa: F403
 
-__all__ = ["_inductor", "contrib", "npu", "profiler", "utils"]
+__all__ = ["_C", "_inductor", "contrib", "npu", "profiler", "utils"]
 __all__ += ops.__all__
 __version__ = "2.10.0+piton"
 

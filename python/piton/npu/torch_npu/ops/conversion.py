@@ -8,7 +8,14 @@ from piton.errors import UnsupportedError
 
 from .fused import fused
 
-_ROW_MAJOR_FORMATS = {0: "NCHW", 2: "ND"}
+_ND = 2
+_ROW_MAJOR_FORMATS = {0: "NCHW", _ND: "ND"}
+_QUANTIZED = {
+    torch.qint8: torch.int8,
+    torch.int8: torch.int8,
+    torch.quint8: torch.uint8,
+    torch.uint8: torch.uint8,
+}
 _INT8_MAX = 127
 
 
@@ -24,6 +31,33 @@ def npu_format_cast(input: torch.Tensor, acl_format: int) -> torch.Tensor:
             f"npu_format_cast: format {acl_format} is not supported, only {_ROW_MAJOR_FORMATS}"
         )
     return input
+
+
+npu_format_cast_ = npu_format_cast
+
+
+def get_npu_format(tensor: torch.Tensor) -> int:
+    return _ND
+
+
+@fused
+def npu_quantize(
+    input: torch.Tensor,
+    scales: torch.Tensor,
+    zero_points: torch.Tensor | None,
+    dtype: torch.dtype,
+    axis: int = 1,
+    div_mode: bool = True,
+) -> torch.Tensor:
+    """Divides by the scales along `axis`; without `div_mode`, multiplies along the last."""
+    if dtype not in _QUANTIZED:
+        raise UnsupportedError(f"npu_quantize: {dtype} is not supported")
+    whole, axis = _QUANTIZED[dtype], axis if div_mode or axis == -2 else -1
+    values = input.float().movedim(axis, -1)
+    values = values / scales.flatten() if div_mode else values * scales.flatten()
+    values = values if zero_points is None else values + zero_points.flatten()
+    limits = torch.iinfo(whole)
+    return values.round().clamp(limits.min, limits.max).to(whole).movedim(-1, axis).contiguous()
 
 
 @fused

@@ -15,7 +15,8 @@ R = TypeVar("R")
 
 
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
-    return [value for value in values if isinstance(value, torch.Tensor)]
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [item for items in lists for item in items if isinstance(item, torch.Tensor)]
 
 
 def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]:
@@ -32,7 +33,7 @@ def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]
                 raise RuntimeError(f"{name} takes npu tensors, but got one on {operand.device}")
         with accounting.muted(), torch.autocast("npu", enabled=False):
             result, flops = function(*args, **kwargs)
-        results = _tensors(result if isinstance(result, tuple) else (result,))
+        results = _tensors([result])
         accounting.report(name, operands + results, flops)
         return result
 

@@ -23,3 +23,24 @@ def npu_rotary_mul(
     else:
         raise UnsupportedError(f"npu_rotary_mul: rotary_mode={rotary_mode!r} is not supported")
     return (x * r1 + turned * r2).to(input.dtype)
+
+
+@fused
+def npu_interleave_rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    """Pairs are neighbours in `x`, and half a row apart in the result."""
+    return npu_rotary_mul(torch.cat((x[..., ::2], x[..., 1::2]), -1), cos, sin)
+
+
+@fused
+def npu_apply_rotary_pos_emb(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    cos: torch.Tensor,
+    sin: torch.Tensor,
+    layout: str = "BSND",
+    rotary_mode: str = "half",
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """In place. `cos` and `sin` have one head, so they broadcast in any layout."""
+    for tensor in (query, key):
+        tensor.copy_(npu_rotary_mul(tensor, cos, sin, rotary_mode))
+    return query, key

@@ -1,0 +1,54 @@
+"""Routing tokens to experts, and back."""
+
+from __future__ import annotations
+
+import torch
+
+from piton.errors import UnsupportedError
+
+from .fused import fused
+
+
+@fused
+def npu_moe_gating_top_k_softmax(
+    x: torch.Tensor, finished: torch.Tensor | None = None, k: int = 1
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The best `k` probabilities, their experts, and each choice's number in column order."""
+    best, experts = x.float().softmax(-1).sort(stable=True, dim=-1, descending=True)
+    best, experts = best[..., :k], experts[..., :k]
+    if finished is not None:
+        experts = experts.masked_fill(finished[..., None], x.shape[-1])
+    numbers = torch.arange(experts.numel(), dtype=torch.int32, device=x.device)
+    rows = numbers.reshape(k, -1).t().reshape(experts.shape)
+    return best.to(x.dtype).contiguous(), experts.int().contiguous(), rows.contiguous()
+
+
+@fused
+def npu_moe_token_permute(
+    tokens: torch.Tensor,
+    indices: torch.Tensor,
+    num_out_tokens: int | None = None,
+    padded_mode: bool = False,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A copy of each token for each of its experts, by expert; and the row that each copy got."""
+    if padded_mode:
+        raise UnsupportedError("npu_moe_token_permute: padded_mode is not supported")
+    order = indices.flatten().argsort(stable=True)
+    copies = indices.shape[1] if indices.dim() > 1 else 1
+    return tokens[order[: num_out_tokens or None] // copies], order.argsort().int()
+
+
+@fused
+def npu_moe_token_unpermute(
+    permuted_tokens: torch.Tensor,
+    sorted_indices: torch.Tensor,
+    probs: torch.Tensor | None = None,
+    padded_mode: bool = False,
+    restore_shape: object = None,
+) -> torch.Tensor:
+    if padded_mode:
+        raise UnsupportedError("npu_moe_token_unpermute: padded_mode is not supported")
+    rows = permuted_tokens[sorted_indices]
+    if probs is None:
+        return rows
+    return (rows.float().unflatten(0, probs.shape) * probs[..., None]).sum(1).to(rows.dtype)
