@@ -13,6 +13,7 @@ from rich.text import Text
 
 from piton.profiles import Launch, Profile
 from piton.report.groups import grid_of, tensors_of
+from piton.report.model import print_model_diff
 from piton.report.units import count, printable, size
 
 _MOST_ROWS = 30
@@ -120,6 +121,7 @@ def print_diff(before: Profile, after: Profile, console: Console, threshold: flo
             console.print()
             console.print(Text(printable(f"{change.kernel} {change.tensors}"), "bold"))
             console.print(Padding(Text(lines), (0, 0, 0, 2), expand=False))
+    print_model_diff(before, after, console)
     if grown := after.host_ops - before.host_ops:
         ops = printable(", ".join(f"{op} x{calls}" for op, calls in grown.most_common()))
         console.print(

@@ -15,6 +15,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Token
 
 from piton.profiles import NOTICE, Profile, Row
+from piton.report import model
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 
 _WEB = Path(__file__).parent / "web"
@@ -100,6 +101,7 @@ def to_page(profile: Profile) -> str:
         "not_modelled": profile.not_modelled,
         "trials": len(profile.launches) - len(profile.counted),
         "groups": rows,
+        "model": model.for_page(profile),
         "launches": sorted(
             (index, rank, profile.launches[index].duration_us)
             for rank, group in enumerate(groups)

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from piton.profiles import Launch, Profile, Row
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
+from piton.report.model import print_model
 from piton.report.units import count, printable, size
 
 _MOST_GROUPS = 20
@@ -124,6 +125,7 @@ def print_summary(profile: Profile, console: Console) -> None:
         console.print()
         print_launch(group.typical, console, f"#{number} ")
     console.print()
+    print_model(profile, console)
     if trials := len(profile.launches) - len(launches):
         console.print(Text(f"Left out: {count(trials, 'autotuning trial')}."))
     if ops := profile.host_ops.most_common():

@@ -33,5 +33,6 @@ document.getElementById("headline").textContent = [
   profile.outputs_not_computed ? "; timing only, so outputs were not computed" : "",
   profile.exit_status ? `; the script ended with status ${profile.exit_status}` : "",
 ].join("");
+if (profile.model) document.getElementById("launches").before(modelCard(profile.model));
 launchTable(document.getElementById("launches"), showGroup);
 showGroup(profile.groups[0]);
