@@ -179,9 +179,3 @@ def describe(run: Simulated) -> Launch:
     )
     launch.findings.extend(idle_options(launch, kernel.idle_options))
     return launch
-
-
-def record(recordings: Sequence[Recording], run: Simulated) -> None:
-    for recording in recordings:
-        if recording.matches(run.kernel.name):
-            recording.profile.launches.append(describe(run))

@@ -133,9 +133,7 @@ def stages(keep, n=40 << 15):
 
 
 @triton.jit
-def matmul_kernel(
-    a, b, c, M, N, K, b_row, b_column, ROUNDS: tl.constexpr, TILES: tl.constexpr
-):  # fmt: skip
+def matmul_kernel(a, b, c, M, N, K, b_row, b_column, ROUNDS: tl.constexpr, TILES: tl.constexpr):
     BM: tl.constexpr = TILES[0]
     BN: tl.constexpr = TILES[1]
     BK: tl.constexpr = TILES[2]
@@ -146,9 +144,8 @@ def matmul_kernel(
         for start in range(0, K, BK):
             k = start + tl.arange(0, BK)
             left = tl.load(a + m * K + k[None, :])  # <- little-reuse, short-k, no-l1-copies
-            right = tl.load(
-                b + k[:, None] * b_row + n * b_column
-            )  # <- little-reuse, short-k, layout, no-l1-copies
+            at = k[:, None] * b_row + n * b_column
+            right = tl.load(b + at)  # <- little-reuse, short-k, layout, no-l1-copies
             y += tl.dot(left, right)  # <- long-k
         for _ in tl.static_range(ROUNDS):
             y = tl.exp(y) / (y * y + 2)  # <- heavy-epilogue
