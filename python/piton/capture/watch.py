@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import fnmatch
+import functools
 import math
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -61,7 +62,7 @@ class Watcher:
 
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
             if not warmup and runtime.current().launches_for_real:
-                self._consider(launch, function, args, grid, kwargs)
+                return self._launch(launch, function, args, grid, kwargs)
             return launch(function, *args, grid=grid, warmup=warmup, **kwargs)
 
         with contextlib.ExitStack() as patches:
@@ -89,41 +90,57 @@ class Watcher:
 
         return run
 
-    def _consider(
-        self, launch: Any, function: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]
-    ) -> None:
+    def _launch(self, run: Any, function: Any, args: Any, grid: Any, kwargs: dict[str, Any]) -> Any:
         name, active = function.__name__, runtime.current()
+        launch = functools.partial(run, function, *args, grid=grid, warmup=False, **kwargs)
         self.launches[name] += 1
         if not fnmatch.fnmatchcase(name, self._kernels):
-            return
-        self._matched += 1
-        if self._number not in (None, self._matched):
-            return
-        calls: list[runtime.Call] = []
-        try:
-            with active.collecting() as calls:
-                launch(function, *args, grid=grid, warmup=False, **kwargs)
-            (call,) = calls
-            shape = (call.kernel.binary, call.grid, repr(call.kernel.describe_args(call.args)))
-            if shape in self._timed:
-                return
-            self._timed.add(shape)
-            run = active.rehearse(*call)
-            cycles = run.timing.cycles if run else 0
-        except Error:
-            cycles = math.inf
-        rivals = [other for other in self.kept if self._only_one or other == name]
-        if cycles <= max((self.kept[other].cycles for other in rivals), default=0):
-            return
-        for other in rivals:
-            del self.kept[other]
+            return launch()
+        number = self._matched = self._matched + 1
+        if self._number not in (None, number):
+            return launch()
+        calls, cycles = self._time(launch)
+        is_longest = cycles > max(
+            (self.kept[other].cycles for other in self._rivals(name)), default=0
+        )
+        # Only the launch itself shows what `--check` finds, and by then its inputs have changed.
+        if not is_longest and not active.checks:
+            return launch()
         try:
             for call in calls:
                 _refuse_stored_pointers(call)
             capture: Capture | Error = self._capture(function, args, grid, kwargs)
         except UnsupportedError as error:
             capture, error.kernel = error, name
-        self.kept[name] = Kept(capture, self._matched, cycles)
+        if is_longest:
+            self._keep(name, Kept(capture, number, cycles))
+        try:
+            return launch()
+        except Error:
+            self._keep(name, Kept(capture, number, math.inf))
+            raise
+
+    def _time(self, launch: Callable[[], Any]) -> tuple[list[runtime.Call], float]:
+        """A launch that repeats an earlier one's shapes counts as no time."""
+        active, calls = runtime.current(), list[runtime.Call]()
+        try:
+            with active.collecting() as calls:
+                launch()
+            (call,) = calls
+            shape = (call.kernel.binary, call.grid, repr(call.kernel.describe_args(call.args)))
+            run = None if shape in self._timed else active.rehearse(*call)
+            self._timed.add(shape)
+        except Error:
+            return calls, math.inf
+        return calls, run.timing.cycles if run else 0
+
+    def _rivals(self, name: str) -> list[str]:
+        return [other for other in self.kept if self._only_one or other == name]
+
+    def _keep(self, name: str, kept: Kept) -> None:
+        for other in self._rivals(name):
+            del self.kept[other]
+        self.kept[name] = kept
 
     def _capture(
         self, function: Any, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]

@@ -21,6 +21,7 @@ from piton import _core, runtime
 from piton.capture import Capture
 from piton.chips import Chip
 from piton.files import write_whole
+from piton.triton.options import is_switched_on
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
@@ -56,6 +57,8 @@ def tune(
 ) -> Tuning:
     """Searches on the installed chip. With `journal`, it goes on from where it last stopped."""
     chip = runtime.current().chip
+    if is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"):
+        capture = dataclasses.replace(capture, loops_over_grid=True)
     setup = Setup(
         capture, chip.name, chip.figures, settings.l2, settings.tolerance, settings.timeout_s
     )

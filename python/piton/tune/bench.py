@@ -90,7 +90,7 @@ class Bench:
             with self._deadline():
                 call = self._compile(point)
                 stray, timing = self._simulate(call)
-        except (Error, triton.TritonError, _TimedOut) as error:
+        except Exception as error:  # Triton's front end raises all kinds.
             return _rejection(error)
         if stray is not None and not self._original_strays:
             return {"reason": "out-of-bounds", "message": stray}
@@ -238,4 +238,4 @@ def _rejection(error: BaseException) -> dict[str, Any]:
     while isinstance(error, triton.CompilationError) and error.__cause__ is not None:
         error = error.__cause__
     message = getattr(error, "reason", None) or getattr(error, "error_message", None) or str(error)
-    return {"reason": reason, "message": str(message).strip().splitlines()[-1]}
+    return {"reason": reason, "message": (str(message).strip() or repr(error)).splitlines()[-1]}
