@@ -11,7 +11,7 @@ from piton.errors import InvalidInputError
 # fp32 elements in the largest tile: 32 KiB, of which UB holds six.
 _TILE_ELEMENTS = 8192
 _LEAST_TILE = 16  # a Cube fractal, and a GPU's least dot
-_LEAST_SPAN = 32
+_LEAST_SPAN = 64
 _MOST_TOKENS = 128
 _MOST_HEADS = 64
 _MOST_DEPTH = 128
@@ -20,6 +20,8 @@ _MOST_BEST = 2048
 _LEAST_SHARE_OF_BEST = 256
 # Sorting a row packs two places of this many into an fp32.
 MOST_ORDERED = 4096
+# How many tiles the Cube may be ahead of Vector.
+PIPELINE_DEPTH = 4
 
 
 def padded(size: int, least: int = _LEAST_TILE) -> int:
@@ -93,7 +95,7 @@ class Stage:
             is_fused = is_small or 2 * queries > cores
         is_fused = is_fused and k <= _MOST_BEST
         if is_small:
-            tile = padded(window, _LEAST_SPAN)
+            tile = padded(window)
             in_runs = all(run % tile == 0 for run in runs)
         else:
             tile, in_runs = _tile_within(min(padded(window), _MOST_TOKENS), runs)
@@ -119,10 +121,9 @@ class Stage:
 
     @property
     def fused_tiles(self) -> dict[str, int]:
-        if self.window <= self.span:
-            return {"SPAN": self.span, "BEST": padded(self.k), "CARRY": 0}
-        best = padded(self.k, self.tile)
-        return {"SPAN": self.span, "BEST": best, "CARRY": best}
+        group = min(self.span // self.tile, PIPELINE_DEPTH)
+        carry = 0 if self.window <= self.span else padded(self.k, group * self.tile)
+        return {"GROUP": group, "SPAN": self.span, "BEST": carry or padded(self.k), "CARRY": carry}
 
     def scoring_parts(self, queries: int, cores: int) -> int:
         """Into how many jobs to cut each window, so that the cores end at about the same time."""
@@ -136,9 +137,10 @@ class Stage:
 
     def stored_tiles(self, queries: int, cores: int) -> tuple[int, dict[str, int]]:
         """The number of programs that share a row of stored scores, and their tiles."""
-        spans = -(-self.window // self.span)
+        span = min(self.span, _TILE_ELEMENTS // 2)
+        spans = -(-self.window // span)
         # Winners are expected to spread evenly over the spans; more just take another trip.
         best = min(padded(self.k // spans), _MOST_BEST)
         parts = max(min(cores // queries, spans * max(best // _LEAST_SHARE_OF_BEST, 1)), 1)
         best = min(best, padded(max(self.k // parts, _LEAST_SHARE_OF_BEST)))
-        return parts, {"SPAN": self.span, "BEST": best}
+        return parts, {"SPAN": span, "BEST": best}

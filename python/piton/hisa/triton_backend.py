@@ -18,11 +18,10 @@ from piton.hisa.tiling import Stage
 # Unfused stages take the queries in slabs, so that their scores need no more than this.
 _MOST_STORED_SCORES = 2**25
 _EXACT_IN_FP32 = 2**24
-# Lets the Cube run ahead of Vector through the workspace, and FixPipe drain beside it.
+# Lets the Cube run ahead of Vector through the workspace.
 _ASCEND_PIPELINE = {
     "limit_auto_multi_buffer_only_for_local_buffer": False,
-    "limit_auto_multi_buffer_of_local_buffer": "no-limit",
-    "set_workspace_multibuffer": 4,
+    "set_workspace_multibuffer": tiling.PIPELINE_DEPTH,
 }
 
 
@@ -210,7 +209,7 @@ class _Selection:
             _key_arguments(request.keys) | {"IN_RUNS": stage.in_runs},
             {
                 "result": result,
-                "result_scores": scores,
+                "result_grades": scores,
                 "shifts": request.keys.starts if request.packed_indices else None,
                 "KEPT": 0 if kept is None else tiling.kept_tile(request.top_m),
             },

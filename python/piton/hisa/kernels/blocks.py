@@ -22,7 +22,7 @@ def select_blocks(
     begin: int, end: int, per_sequence: int, sequences: int, max_length: int, top_m: int,
     H: tl.constexpr, D: tl.constexpr, BLOCK: tl.constexpr,
     HEADS: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr,
-    SPAN: tl.constexpr, BEST: tl.constexpr, CARRY: tl.constexpr,
+    GROUP: tl.constexpr, SPAN: tl.constexpr, BEST: tl.constexpr, CARRY: tl.constexpr,
 ) -> None:  # fmt: skip
     for q in range(begin + tl.program_id(0), end, tl.num_programs(0)):
         sequence, seen = locate(q, positions, owners, lengths, per_sequence, sequences, max_length)
@@ -32,7 +32,7 @@ def select_blocks(
             queries + wide * H * D, weights + wide * H, means, None, None, None,
             first_mean(sequence, first_rows, max_length, BLOCK) + 1, 0,
             worth_scoring(count, top_m - 2, False), top_m - 2,
-            H, D, 1, 0, 0, 0, HEADS, DEPTH, TILE, True, SPAN, BEST, CARRY,
+            H, D, 1, 0, 0, 0, HEADS, DEPTH, TILE, True, GROUP, SPAN, BEST, CARRY,
         )  # fmt: skip
         slots = tl.arange(0, BEST)
         tl.store(kept + wide * top_m + 1 + slots, best + 1, slots < tl.minimum(count, top_m - 2))

@@ -1,4 +1,4 @@
-"""The two Ascend extensions that the kernels use, each beside its form in stock Triton."""
+"""The three Ascend extensions that the kernels use, each beside its form in stock Triton."""
 
 import triton
 import triton.language as tl
@@ -15,27 +15,36 @@ Tile = tl.tensor
 if hasattr(ascend, "insert_slice"):
 
     @triton.jit
-    def insert(whole: Tile, part: Tile, at: int) -> Tile:
-        """`whole` with `part` at `at`, which is a multiple of the part's length."""
-        return ascend.insert_slice(whole, part, [at], [part.shape[0]], [1])
+    def insert_rows(whole: Tile, part: Tile, row: int) -> Tile:
+        """`whole` with `part` from `row` on, which is a multiple of the part's rows."""
+        return ascend.insert_slice(whole, part, [row, 0], [part.shape[0], part.shape[1]], [1, 1])
 
     @triton.jit
-    def sort(numbers: Tile) -> Tile:
-        return ascend.sort(numbers, dim=0)
+    def sort_rows(numbers: Tile) -> Tile:
+        return ascend.sort(numbers, dim=len(numbers.shape) - 1)
+
+    @triton.jit
+    def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
+        """Masked lanes hold anything. A fill would also derail the vendor's pipelining pass."""
+        return tl.load(pointers, mask, care_padding=False)
 
 else:
 
     @triton.jit
-    def insert(whole: Tile, part: Tile, at: int) -> Tile:
-        WIDTH: tl.constexpr = part.shape[0]
-        ROWS: tl.constexpr = whole.shape[0] // WIDTH
-        is_target = tl.arange(0, ROWS)[:, None] == at // WIDTH
-        rows = tl.where(is_target, part[None, :], tl.reshape(whole, (ROWS, WIDTH)))
-        return tl.reshape(rows, (ROWS * WIDTH,))
+    def insert_rows(whole: Tile, part: Tile, row: int) -> Tile:
+        ROWS: tl.constexpr = part.shape[0]
+        PARTS: tl.constexpr = whole.shape[0] // ROWS
+        is_target = tl.arange(0, PARTS)[:, None, None] == row // ROWS
+        parts = tl.reshape(whole, (PARTS, ROWS, whole.shape[1]))
+        return tl.reshape(tl.where(is_target, part[None, :, :], parts), whole.shape)
 
     @triton.jit
-    def sort(numbers: Tile) -> Tile:
+    def sort_rows(numbers: Tile) -> Tile:
         return tl.sort(numbers)
+
+    @triton.jit
+    def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
+        return tl.load(pointers, mask)
 
 
 @triton.jit

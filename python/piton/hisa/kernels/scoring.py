@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.hisa.kernels.portable import Ptr, Tile
+from piton.hisa.kernels.portable import Ptr, Tile, load_unpadded
 
 
 @triton.jit
@@ -40,7 +40,11 @@ def _load_keys(
     query: Ptr, keys: Ptr, at: Tile, inside: Tile, d: int, D: tl.constexpr, DEPTH: tl.constexpr
 ) -> Tile:
     columns = d + tl.arange(0, DEPTH)[None, :]
-    tile = tl.load(keys + at[:, None] + columns, inside[:, None] & (columns < D), other=0.0)
+    if D % DEPTH == 0:
+        # A row past the end spoils only its own score.
+        tile = load_unpadded(keys + at[:, None] + columns, inside[:, None])
+    else:
+        tile = tl.load(keys + at[:, None] + columns, inside[:, None] & (columns < D), other=0.0)
     return tl.trans(_operand(tile, query, keys))
 
 

@@ -6,14 +6,16 @@
 import triton
 import triton.language as tl
 
-from piton.hisa.kernels.portable import Ptr, Tile, gather_integers, insert
+from piton.hisa.kernels.portable import Ptr, Tile, gather_integers, insert_rows
 from piton.hisa.kernels.scoring import load_heads, load_weights, score_tile
 from piton.hisa.kernels.top_k import (
-    find_cut,
     first_reaching,
-    load_scores,
-    mark,
+    grades_of,
+    load_grades,
+    mark_between,
+    mark_by_sorting,
     rank_winners,
+    search_for_cut,
     winners_among,
 )
 from piton.hisa.kernels.windows import offsets_of, tokens_at
@@ -32,44 +34,53 @@ def select_fused(
     H: tl.constexpr, D: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr,
     KEY_PITCH: tl.constexpr, SCALE_PITCH: tl.constexpr,
     HEADS: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, IN_RUNS: tl.constexpr,
-    SPAN: tl.constexpr, BEST: tl.constexpr, CARRY: tl.constexpr,
+    GROUP: tl.constexpr, SPAN: tl.constexpr, BEST: tl.constexpr, CARRY: tl.constexpr,
 ) -> tuple[Tile, Tile]:  # fmt: skip
-    """The places and scores of the `k` best of `count` candidates, in tiles of BEST.
+    """The places and grades of the `k` best of `count` candidates, in tiles of BEST.
 
     UB holds SPAN scores. A longer window takes rounds, and each begins with the CARRY best of the
     last. CARRY is BEST, or 0 if one round always does. With no candidates the places are 0, 1, 2...
     """
     heads = load_heads(query, keys, 0, 0, H, D, HEADS, DEPTH)
     head_weights = load_weights(weights, 0, H, HEADS)
+    place_of = tl.reshape(tl.arange(0, GROUP * TILE), (GROUP, TILE))
+    row_of = tl.broadcast_to(tl.arange(0, GROUP)[:, None], (GROUP, TILE))
     slots = tl.arange(0, BEST)
     best = slots
-    best_scores = tl.zeros((BEST,), tl.float32)
+    best_grades = tl.zeros((BEST,), tl.float32)
     for base in range(0, tl.maximum(count - CARRY, tl.minimum(count, 1)), SPAN - CARRY):
         held = tl.minimum(count - base, SPAN)
-        scores = tl.full((SPAN,), float("nan"), tl.float32)
+        # -inf, but not as a constant, which would be hoisted and hold a tile of UB for good.
+        rows = tl.full((SPAN // TILE, TILE), tl.where(held > 0, -float("inf"), 0.0), tl.float32)
         if CARRY:
-            scores = insert(scores, best_scores, 0 * base)
-        for place in range(tl.minimum(base, CARRY), held, TILE):
-            at, scales_at = offsets_of(
-                base + place, count, kept, table, origin, pages,
-                D, BLOCK, PAGE, KEY_PITCH, SCALE_PITCH, TILE, IN_RUNS,
-            )  # fmt: skip
-            inside = place + tl.arange(0, TILE) < held
-            fresh = score_tile(
-                heads, head_weights, query, weights, keys, scales, at, scales_at, inside, H, D
-            )
-            scores = insert(scores, tl.where(inside, fresh, float("nan")), place)
+            rows = insert_rows(rows, tl.reshape(best_grades, (CARRY // TILE, TILE)), 0 * base)
+        for row in range(tl.minimum(base, CARRY) // TILE, tl.cdiv(held, TILE), GROUP):
+            # Before 1.2 the vendor's compiler cannot pipeline a loop that ends in `insert_slice`.
+            start = base + row * TILE
+            group = tl.zeros((GROUP, TILE), tl.float32)
+            for first in range(start, tl.minimum(start + GROUP * TILE, count), TILE):
+                at, scales_at = offsets_of(
+                    first, count, kept, table, origin, pages,
+                    D, BLOCK, PAGE, KEY_PITCH, SCALE_PITCH, TILE, IN_RUNS,
+                )  # fmt: skip
+                inside = first + tl.arange(0, TILE) < count
+                scores = score_tile(
+                    heads, head_weights, query, weights, keys, scales, at, scales_at, inside, H, D
+                )
+                group = tl.where(row_of == (first - start) // TILE, scores[None, :], group)
+            is_real = place_of < count - start
+            rows = insert_rows(rows, tl.where(is_real, grades_of(group), -float("inf")), row)
+        grades = tl.reshape(rows, (SPAN,))
         wanted = tl.where(base + SPAN < count, BEST, tl.minimum(k, held))
-        low, high, quota = find_cut(scores, None, held, wanted)
-        ranks = rank_winners(mark(scores, low, high), quota)
-        places = first_reaching(ranks, (slots + 1).to(tl.float32))
-        best_scores = tl.gather(scores, places, 0)
+        marks, quota = mark_by_sorting(grades, wanted, BEST)
+        places = first_reaching(rank_winners(marks, quota), (slots + 1).to(tl.float32))
+        best_grades = tl.gather(grades, places, 0)
         if CARRY:
             carried = gather_integers(best, tl.minimum(places, CARRY - 1))
             best = tl.where(places < CARRY, carried, base + places)
         else:
             best = places
-    return best, best_scores
+    return best, best_grades
 
 
 @triton.jit
@@ -94,12 +105,12 @@ def store_scores(
         scores = score_tile(
             heads, head_weights, query, weights, keys, scales, at, scales_at, inside, H, D
         )
-        tl.store(row + places, scores, inside)
+        tl.store(row + places, grades_of(scores), inside)
 
 
 @triton.jit
 def select_stored(
-    result: Ptr, result_scores: Ptr, row: Ptr, kept: Ptr, shift: int, count: int, k: int,
+    result: Ptr, result_grades: Ptr, row: Ptr, kept: Ptr, shift: int, count: int, k: int,
     part: int, parts: int,
     BLOCK: tl.constexpr, KEPT: tl.constexpr, SPAN: tl.constexpr, BEST: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -107,12 +118,12 @@ def select_stored(
 
     Each of `parts` programs finds the same cut, and then fills its own pieces of BEST slots.
     """
-    scored = worth_scoring(count, k, result_scores is not None)
-    low, high, quota = find_cut(load_scores(row, 0, scored, SPAN), row, count, tl.minimum(k, count))
+    scored = worth_scoring(count, k, result_grades is not None)
+    low, high, quota = search_for_cut(row, count, tl.minimum(k, count), SPAN)
     written = 0
     for base in range(0, count, SPAN):
-        scores = load_scores(row, base, scored, SPAN)
-        marks = mark(scores, low, high)
+        grades = load_grades(row, base, scored, SPAN)
+        marks = mark_between(grades, low, high)
         winners, tied = winners_among(tl.sum(marks), quota)
         mine = (part + base // SPAN) % parts * BEST
         if mine < winners:
@@ -122,8 +133,8 @@ def select_stored(
                 places = first_reaching(ranks, (slots + 1).to(tl.float32))
                 tokens = tokens_at(base + places, count, kept, BLOCK, KEPT)
                 tl.store(result + written + slots, tokens + shift, slots < winners)
-                if result_scores is not None:
-                    theirs = tl.gather(scores, places, 0)
-                    tl.store(result_scores + written + slots, theirs, slots < winners)
+                if result_grades is not None:
+                    theirs = tl.gather(grades, places, 0)
+                    tl.store(result_grades + written + slots, theirs, slots < winners)
         written += winners
         quota -= tied

@@ -1,27 +1,66 @@
-"""An exact top-k from what A2's Vector unit does well: compare, add and gather.
+"""An exact top-k from what A2's Vector unit does well: compare, add, gather, and sort bare floats.
 
-It has no scatter and no sort that carries indices. So `find_cut` counts its way to the k-th best
-score, `rank_winners` numbers the winners with a prefix sum, and `first_reaching` lets each slot of
-the result find its winner by binary search. The winners stay in ascending order.
+It has no scatter, and no sort that carries indices. So the k-th best score is found first, then
+`rank_winners` numbers the winners with a prefix sum, and `first_reaching` lets each slot of the
+result find its winner by binary search. The winners stay in ascending order.
 
-NaN fails every comparison, so it ranks last without a test. It also pads the last tile, where it
-loses every tie by its place.
+All of it works on grades, which are scores with no NaN.
 """
 
 import triton
 import triton.language as tl
 
-from piton.hisa.kernels.portable import Ptr, Tile
+from piton.hisa.kernels.portable import Ptr, Tile, sort_rows
 
-# Floats in order, as integers. These two are the NaNs just outside -inf and +inf.
-_BELOW_ALL = tl.constexpr(-0x7F800002)
-_ABOVE_ALL = tl.constexpr(0x7F800001)
+_LOWEST_NUMBER = tl.constexpr(-3.4028234663852886e38)
+# The places of -inf and of the NaN just past +inf, when all floats are counted in order.
+_FIRST_PLACE = tl.constexpr(-0x7F800001)
+_END_PLACE = tl.constexpr(0x7F800001)
 # After so many interpolated steps the search bisects, which ends within 32 more.
 _GUESSES = tl.constexpr(16)
-_MOST_FOR_PAIRS = tl.constexpr(64)
+# A sort takes six times its run in UB. BEST is never longer.
+_LONGEST_SORT = tl.constexpr(2048)
 # One integer counts the sure winners in its low half, and those tied at the cut in its high half.
-_HALF_BITS = tl.constexpr(16)
 _TIED = tl.constexpr(1 << 16)
+
+
+@triton.jit
+def grades_of(scores: Tile) -> Tile:
+    """-inf stands for NaN. It also pads a window's last tile, where it loses all ties by place."""
+    numbers = tl.maximum(scores, _LOWEST_NUMBER, propagate_nan=tl.PropagateNan.ALL)
+    return tl.where(scores == scores, numbers, -float("inf"))
+
+
+@triton.jit
+def load_grades(row: Ptr, first: int, count: int, SPAN: tl.constexpr) -> Tile:
+    places = first + tl.arange(0, SPAN)
+    return tl.load(row + places, places < count, other=-float("inf"))
+
+
+@triton.jit
+def mark_by_sorting(grades: Tile, wanted: int, BEST: tl.constexpr) -> tuple[Tile, Tile]:
+    """Marks the sure winners and those tied at the cut, and says how many of the latter win.
+
+    No value leaves its tile. In a kernel with a dot, the vendor's compiler would send each scalar
+    to the Cube through GM, so `search_for_cut` cannot serve there.
+    """
+    SPAN: tl.constexpr = grades.shape[0]
+    RUN: tl.constexpr = SPAN if SPAN < _LONGEST_SORT else _LONGEST_SORT
+    runs = tl.reshape(sort_rows(tl.reshape(grades, (SPAN // RUN, RUN))), (SPAN,))
+    slots = tl.arange(0, BEST)
+    # Slots past the last repeat it.
+    from_top = tl.minimum(slots, wanted - 1)
+    best = tl.gather(runs, RUN - 1 - from_top, 0)
+    for run in tl.static_range(1, SPAN // RUN):
+        if run > 1:
+            ascending = sort_rows(tl.where(slots < wanted, best, -float("inf")))
+            best = tl.gather(ascending, BEST - 1 - from_top, 0)
+        # When one list falls and the other rises, the better of each pair are the best of both.
+        rising = tl.gather(runs, (run + 1) * RUN - wanted + from_top, 0)
+        best = tl.maximum(best, rising, propagate_nan=tl.PropagateNan.ALL)
+    cut = tl.min(best[None, :], 1)
+    quota = tl.sum(tl.where((best == cut) & (slots < wanted), 1.0, 0.0)[None, :], 1)
+    return tl.where(grades > cut, 1, tl.where(grades == cut, _TIED, 0)), quota.to(tl.int32)
 
 
 @triton.jit
@@ -36,110 +75,75 @@ def _float_at(place: Tile) -> Tile:
 
 
 @triton.jit
-def _place_of(number: Tile) -> Tile:
-    return _reflect(number.to(tl.int32, bitcast=True))
+def _count_from(grades: Tile, bound: Tile) -> Tile:
+    return tl.sum(tl.where(grades >= bound, 1.0, 0.0)).to(tl.int32)
 
 
 @triton.jit
-def load_scores(row: Ptr, first: int, count: int, SPAN: tl.constexpr) -> Tile:
-    places = first + tl.arange(0, SPAN)
-    return tl.load(row + places, places < count, other=float("nan"))
+def search_for_cut(
+    row: Ptr, count: int, wanted: int, SPAN: tl.constexpr
+) -> tuple[Tile, Tile, Tile]:
+    """Brackets the `wanted`-th best of `count` grades in GM, by counting those above a bound.
 
-
-@triton.jit
-def _count_from(scores: Tile, bound: Tile) -> Tile:
-    return tl.sum(tl.where(scores >= bound, 1.0, 0.0)).to(tl.int32)
-
-
-@triton.jit
-def _cut_by_pairs(scores: Tile, wanted: int) -> tuple[Tile, Tile, Tile]:
-    """Tries every score as the bound at once."""
-    counts = tl.sum(tl.where(scores[:, None] >= scores[None, :], 1.0, 0.0), 0)
-    is_enough = counts >= wanted
-    is_sure = (counts > 0) & (counts < wanted)
-    low = _place_of(tl.max(tl.where(is_enough, scores, -float("inf"))))
-    high = _place_of(tl.min(tl.where(is_sure, scores, float("inf"))))
-    sure = tl.max(tl.where(is_sure, counts, 0.0)).to(tl.int32)
-    low = tl.where(tl.max(counts) >= wanted, low, _BELOW_ALL)
-    return low, tl.where(sure > 0, high, _ABOVE_ALL), wanted - sure
-
-
-@triton.jit
-def _cut_by_search(scores: Tile, row: Ptr, count: int, wanted: int) -> tuple[Tile, Tile, Tile]:
-    """The counts keep the bracket true whatever is guessed. Good guesses take about 7 passes."""
-    SPAN: tl.constexpr = scores.shape[0]
-    low = tl.full((), _BELOW_ALL, tl.int32)
-    high = tl.full((), _ABOVE_ALL, tl.int32)
+    Returns (low, high, quota): grades from `high` up win, and so do the first `quota` from `low`.
+    The counts keep that true whatever is guessed. Good guesses take about 7 passes.
+    """
+    low = tl.full((), _FIRST_PLACE, tl.int32)
+    high = tl.full((), _END_PLACE, tl.int32)
     from_low = count
     from_high = tl.zeros((), tl.int32)
     if (wanted > 0) & (wanted < count):
+        grades = load_grades(row, 0, count, SPAN)
+        numbers = tl.where(grades > _LOWEST_NUMBER, grades, 0.0)
         # The Pegasus method on the root of the count, which straightens a bell curve's tail.
-        numbers = tl.where(scores == scores, scores, 0.0)
         left = tl.min(numbers)
         right = tl.max(numbers)
         target = tl.sqrt(wanted.to(tl.float32))
         left_miss = tl.sqrt(count.to(tl.float32)) - target
         right_miss = -target
         moved = 0
-        step = 0
-        while (from_low != wanted) & (low + 1 < high):
-            guess = left + (right - left) * left_miss / (left_miss - right_miss)
-            place = _place_of(guess)
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            place = tl.where((step < _GUESSES) & (low < place) & (place < high), place, middle)
-            bound = _float_at(place)
-            found = _count_from(scores, bound)
-            if row is not None:
+        for step in range(_GUESSES + 32):
+            if (from_low != wanted) & (low + 1 < high):
+                guess = left + (right - left) * left_miss / (left_miss - right_miss)
+                place = _reflect(guess.to(tl.int32, bitcast=True))
+                middle = (low >> 1) + (high >> 1) + (low & high & 1)
+                place = tl.where((step < _GUESSES) & (low < place) & (place < high), place, middle)
+                bound = _float_at(place)
+                found = _count_from(grades, bound)
                 for first in range(SPAN, count, SPAN):
-                    found += _count_from(load_scores(row, first, count, SPAN), bound)
-            miss = tl.sqrt(found.to(tl.float32)) - target
-            if found >= wanted:
-                right_miss *= tl.where(moved < 0, left_miss / (left_miss + miss), 1.0)
-                low, from_low, left, left_miss, moved = place, found, bound, miss, -1
-            else:
-                left_miss *= tl.where(moved > 0, right_miss / (right_miss + miss), 1.0)
-                high, from_high, right, right_miss, moved = place, found, bound, miss, 1
-            step += 1
-    return low, high, wanted - from_high
+                    found += _count_from(load_grades(row, first, count, SPAN), bound)
+                miss = tl.sqrt(found.to(tl.float32)) - target
+                if found >= wanted:
+                    right_miss *= tl.where(moved < 0, left_miss / (left_miss + miss), 1.0)
+                    low, from_low, left, left_miss, moved = place, found, bound, miss, -1
+                else:
+                    left_miss *= tl.where(moved > 0, right_miss / (right_miss + miss), 1.0)
+                    high, from_high, right, right_miss, moved = place, found, bound, miss, 1
+    return _float_at(low), _float_at(high), wanted - from_high
 
 
 @triton.jit
-def find_cut(scores: Tile, row: Ptr, count: int, wanted: int) -> tuple[Tile, Tile, Tile]:
-    """Brackets the `wanted`-th best of `count` scores: the tile, then the rest of `row` if any.
-
-    Returns (low, high, quota). Scores from `high` up win, and so do the first `quota` from `low`.
-    A window takes several tiles only if they are too large for pairs.
-    """
-    if scores.shape[0] <= _MOST_FOR_PAIRS:
-        low, high, quota = _cut_by_pairs(scores, wanted)
-    else:
-        low, high, quota = _cut_by_search(scores, row, count, wanted)
-    return low, high, quota
-
-
-@triton.jit
-def mark(scores: Tile, low: Tile, high: Tile) -> Tile:
-    rest = tl.where(low == _BELOW_ALL, _TIED, 0)
-    return tl.where(scores >= _float_at(high), 1, tl.where(scores >= _float_at(low), _TIED, rest))
+def mark_between(grades: Tile, low: Tile, high: Tile) -> Tile:
+    return tl.where(grades >= high, 1, tl.where(grades >= low, _TIED, 0))
 
 
 @triton.jit
 def winners_among(marks: Tile, quota: Tile) -> tuple[Tile, Tile]:
     """From a sum of marks: the number of winners, and how many of them were tied."""
-    tied = tl.minimum(marks >> _HALF_BITS, quota)
-    return (marks & (_TIED - 1)) + tied, tied
+    tied = marks >> 16
+    lucky = tl.minimum(tied, quota)
+    return marks - tied * _TIED + lucky, lucky
 
 
 @triton.jit
 def rank_winners(marks: Tile, quota: Tile) -> Tile:
     """For each place, the number of winners up to it and including it, as floats."""
     SPAN: tl.constexpr = marks.shape[0]
-    RUNS: tl.constexpr = 64 if SPAN >= 2048 else 16
+    RUNS: tl.constexpr = 64 if SPAN >= 4096 else 16 if SPAN >= 256 else 8
     # A scan along the last axis is a scalar loop on A2, so each run is stood on end.
     runs = tl.trans(tl.reshape(marks, (RUNS, SPAN // RUNS)))
-    order = tl.arange(0, RUNS)
-    earlier = tl.where(order[:, None] < order[None, :], tl.sum(runs, 0)[:, None], 0)
-    sums = tl.cumsum(runs, 0) + tl.sum(earlier, 0)[None, :]
+    totals = tl.sum(runs, 0)
+    sums = tl.cumsum(runs, 0) + (tl.cumsum(totals, 0) - totals)[None, :]
     ranks, _ = winners_among(tl.reshape(tl.trans(sums), (SPAN,)), quota)
     return ranks.to(tl.float32)
 
@@ -149,9 +153,8 @@ def first_reaching(ascending: Tile, limits: Tile) -> Tile:
     """For each limit, the first place of `ascending` that reaches it, or else the last place."""
     SPAN: tl.constexpr = ascending.shape[0]
     places = tl.full(limits.shape, SPAN // 2 - 1, tl.int32)
-    stride = tl.full((), SPAN // 2, tl.int32)
-    while stride > 0:
-        back = stride >> 1
-        places += tl.where(tl.gather(ascending, places, 0) < limits, stride - back, -back)
-        stride = back
+    for level in tl.static_range(1, 14):
+        if SPAN >> level:
+            is_short = tl.gather(ascending, places, 0) < limits
+            places += tl.where(is_short, ((SPAN >> level) + 1) // 2, -(SPAN >> (level + 1)))
     return places
