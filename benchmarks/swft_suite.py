@@ -1,4 +1,4 @@
-"""Runs SWFT's own self-checking scripts, unmodified, and judges each by the verdicts that it prints.
+"""Runs SWFT's own self-checking scripts, unmodified, and judges each by what it prints.
 
     python benchmarks/swft_suite.py AKG/swft/op_test [--only GLOB] [--memory-gb 8] [--check]
 

@@ -244,6 +244,10 @@ class Lowerer {
     Operand view = reshaped(get(op, 1), stored_shape(made));
     const int64_t before = byte_size(std::exchange(view.dtype, type_of(made).dtype));
     const int64_t size = byte_size(view.dtype);
+    if (!get(op, 1).is_dense() || view.offset * before % size != 0) {
+      fail(Fault::Unsupported, op.loc,
+           "this slice has gaps, or starts inside an element of its new dtype: copy it first");
+    }
     view.offset = view.offset * before / size;
     if (view.reg != kNone && before != size) {
       const Operand bytes = compute(out_, MathOp::Mul, {DType::I64, view.reg}, before);

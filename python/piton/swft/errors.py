@@ -11,6 +11,8 @@ from piton.errors import Error, InvalidInputError, UnsupportedError
 
 _FOLDER = os.path.dirname(__file__) + os.sep
 
+SPLIT_BY_HAND = "Set multi_core=False, and slice it by get_block_idx()."
+
 E = TypeVar("E", bound=Error)
 
 

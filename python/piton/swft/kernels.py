@@ -9,9 +9,10 @@ from typing import Any
 
 from piton.swft import trace
 from piton.swft.errors import Place, wrong
+from piton.swft.extents import integer
 from piton.swft.launch import CompiledStage
 from piton.swft.scalar import Scalar
-from piton.swft.tensor import Tensor, integer
+from piton.swft.tensor import Tensor
 
 
 class Kernel:

@@ -17,6 +17,7 @@ from piton.swft.dtypes import DTYPES
 from piton.swft.memory import DeviceArray
 from piton.swft.scalar import Scalar
 from piton.swft.tensor import Tensor
+from piton.triton.arguments import plain
 
 DEFAULT_CHIP = "310P3"
 _MOST_TILES_SHOWN = 8
@@ -36,13 +37,17 @@ class CompiledStage:
         self.file, self.line = stage.place
         self.blocks = stage.blocks
         self.params = stage.params
-        self.constants: dict[str, Any] = stage.constants
+        self.constants = {name: plain(value) for name, value in stage.constants.items()}
         self.ignored: list[str] = []
         self.idle_options: list[str] = []
         self.core_args: Callable[[Sequence[Any]], Sequence[Any]] = list
         self.chip = target_chip()
         self._traced = stage.to_core()
-        self._checked: dict[None, _core.CheckedKernel] = {}  # shared with its variants
+        self._scratch = {
+            param.value: DeviceArray(self.blocks * param.value.nbytes)
+            for param in self.params
+            if param.argument is None
+        }
         try:
             self._compile_to_fit()
         except Error as error:
@@ -99,12 +104,14 @@ class CompiledStage:
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
         return [_describe(param, arg) for param, arg in zip(self.params, args, strict=True)]
 
-    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+    @functools.cached_property
+    def _checked(self) -> _core.CheckedKernel:
         """Each block runs on its own, so that a race between any two shows."""
-        if not self._checked:
-            plain = self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
-            self._checked[None] = _core.CheckedKernel(plain)
-        checked = self._checked[None]
+        binary = self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
+        return _core.CheckedKernel(binary)
+
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+        checked = self._checked
         spans = {
             index: (address, param.argument.nbytes)
             for index, (param, address) in enumerate(zip(self.params, args, strict=True))
@@ -122,9 +129,7 @@ class CompiledStage:
     def launch(self, actual: Callable[[Tensor | Scalar], Any]) -> None:
         """`actual` gives a tensor's DeviceArray, and a scalar's number."""
         held = [
-            DeviceArray(self.blocks * param.value.nbytes)
-            if param.argument is None
-            else actual(param.argument)
+            self._scratch[param.value] if param.argument is None else actual(param.argument)
             for param in self.params
         ]
         args = [each.address if isinstance(each, DeviceArray) else each for each in held]
@@ -136,7 +141,7 @@ def _describe(param: trace.Param, arg: Any) -> dict[str, Any]:
     dtype = param.value.dtype
     described = {"name": param.name, "dtype": DTYPES[dtype].numpy or dtype.lower()}
     if not param.value.scope:
-        return described | {"shape": [], "strides": [], "value": arg}
+        return described | {"shape": [], "strides": [], "value": plain(arg)}
     shape = param.argument.bounds if isinstance(param.argument, Tensor) else param.value.dims
     strides = torch.empty(shape, device="meta").stride()
     return described | {"shape": [*shape], "strides": [*strides], "format": param.value.format}

@@ -21,8 +21,9 @@ from typing import Any
 
 from piton.swft import trace
 from piton.swft.errors import RuleError, user_frame, user_place, wrong
+from piton.swft.extents import integer
 from piton.swft.scalar import Scalar, apply, as_scalar
-from piton.swft.tensor import Tensor, integer
+from piton.swft.tensor import Tensor
 from piton.swft.trace import Op, Value
 
 Local = Tensor | Scalar
@@ -175,10 +176,10 @@ class Region:
 
 class Branch(Region):
     def __init__(self, condition: Scalar, frame: FrameType | None) -> None:
-        test = condition.astype("BOOL") if condition.dtype != "BOOL" else condition
+        test = condition.as_condition()
         super().__init__(frame)
         self._start = len(self._stage.ops)
-        trace.emit("if", test.use())
+        trace.emit("if", test)
 
     def otherwise(self) -> None:
         self.end_arm()
@@ -206,7 +207,7 @@ class Loop(Region):
         super().__init__(frame)
         self._may_be_skipped = condition is not None
         if condition is not None:
-            trace.emit("if", condition.astype("BOOL").use())
+            trace.emit("if", condition.as_condition())
         trace.emit("loop", attrs=[0])
         self._top = self._stage.gap()
         self._goes_on: Scalar | None = None
@@ -226,7 +227,7 @@ class Loop(Region):
         Branch(self._goes_on, self._frame).is_guard = True
 
     def repeat_if(self, again: Scalar) -> None:
-        self._stage.ops.append(Op("end_loop", (again.use(),), self.place))
+        self._stage.ops.append(Op("end_loop", (again.as_condition(),), self.place))
         if self._may_be_skipped:
             self._stage.ops.append(Op("end_if", (), self.place))
         self.close()
@@ -253,7 +254,7 @@ def is_run_time(test: Any) -> bool:
 
 
 def _logical(symbol: str, tests: tuple[Any, ...]) -> Scalar:
-    result, *others = (as_scalar(each, "BOOL").astype("BOOL") for each in tests)
+    result, *others = (Scalar.holding(as_scalar(t, "BOOL").as_condition()) for t in tests)
     for other in others:
         result = apply(symbol, result, other)
     return result

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import ast
 import inspect
-import sys
 import textwrap
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, Self
 
-from piton.swft import regions, trace
+from piton.swft import trace
 from piton.swft.errors import unsupported, user_frame, wrong
 from piton.swft.kernels import Kernel
-from piton.swft.regions import Branch, Loop, Region, is_run_time
+from piton.swft.regions import Branch, Loop, Region, custom_and, custom_not, custom_or, is_run_time
+from piton.swft.scalar import Scalar, as_scalar
 
 _HELPERS = "__swft__"
 
@@ -65,7 +66,7 @@ class While(_Statement):
             if is_run_time(test):
                 self.region = Loop(test, user_frame())
             return self.region is not None or bool(test)
-        again = regions.as_scalar(test, "BOOL").astype("BOOL")
+        again = as_scalar(test, "BOOL").copy()
         self.region.end_arm()
         self.region.repeat_if(again)
         self.region = None
@@ -121,7 +122,8 @@ class _Rewriter(ast.NodeTransformer):
         name = f"__if_{node.lineno}__"
         otherwise = f"\n if {name}.otherwise(): ORELSE" if node.orelse else ""
         return _parsed(
-            f"with {_HELPERS}.If(TEST) as {name}:\n if {name}.then(): BODY{otherwise}\n {name}.end()",
+            f"with {_HELPERS}.If(TEST) as {name}:\n"
+            f" if {name}.then(): BODY{otherwise}\n {name}.end()",
             node,
             TEST=node.test,
             BODY=node.body,
@@ -157,7 +159,7 @@ class _Rewriter(ast.NodeTransformer):
         return _parsed(self._continues[-1], node)
 
     def _call(self, helper: str, node: ast.expr, args: list[ast.expr]) -> Any:
-        call = _parsed(f"{_HELPERS}.regions.{helper}()", node).value
+        call = _parsed(f"{_HELPERS}.{helper}()", node).value
         call.args = [self.visit(arg) for arg in args]
         return call
 
@@ -171,7 +173,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> Any:
-        """A name that is first given a new Scalar is a variable, which later assignments load."""
+        """A name that is first given a new Scalar is a run-time variable from then on."""
         self.generic_visit(node)
         target, value = node.targets[0], node.value
         if len(node.targets) > 1 or not isinstance(target, ast.Name):
@@ -191,14 +193,16 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def assigned(value: Any, name: str) -> Any:
-    """The variable of this name, loaded with the value; or a new one, if the name holds none."""
-    variable = user_frame().f_locals.get(name)
-    is_number = isinstance(value, int | float | regions.Scalar)
-    if is_run_time(variable) and (is_number or getattr(value, "size", None) == 1):
-        assert variable is not None
-        variable.load(value)
-        return variable
-    return value.copy() if isinstance(value, regions.Scalar) else value
+    """What a scalar variable holds after an assignment. It keeps its dtype and its tile."""
+    before = user_frame().f_locals.get(name)
+    if isinstance(before, Scalar) and isinstance(value, Scalar | int | float):
+        return Scalar.holding(as_scalar(value, before.dtype).converted(before.dtype), before.tile)
+    return value.copy() if isinstance(value, Scalar) else value
+
+
+# What rewritten code calls.
+_CALLED = (If, While, assigned, continue_dynamic_loop, custom_and, custom_not, custom_or)
+_NAMESPACE = SimpleNamespace(**{each.__name__: each for each in _CALLED})
 
 
 def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[..., Any]:
@@ -229,7 +233,7 @@ def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[
     made: dict[str, Any] = {}
     module = ast.fix_missing_locations(ast.Module([factory], []))
     exec(compile(module, function.__code__.co_filename, "exec"), names, made)
-    result: Callable[..., Any] = made["factory"](sys.modules[__name__], *enclosed.values())
+    result: Callable[..., Any] = made["factory"](_NAMESPACE, *enclosed.values())
     result.__defaults__, result.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return result
 

@@ -75,7 +75,7 @@ class Scalar(Traced):
         self._constant: float | None = None
         self.was_read = False  # a loop must know whether a constant was folded into its body
         if isinstance(value, Scalar) and not value.has_value():
-            self._tile, self._value = value._tile, _converted(value.use(), dtype)
+            self._tile, self._value = value._tile, value.converted(dtype)
         elif value is not None:
             self._constant = self._tile = _number(value, dtype)
         elif self._stage is not None:
@@ -119,11 +119,18 @@ class Scalar(Traced):
     def astype(self, dtype: str) -> Scalar:
         if self.has_value():
             return Scalar(dtype, self.value)
-        return Scalar.holding(_converted(self.use(), one_of("dtype", dtype, SCALARS)), self._tile)
+        return Scalar.holding(self.converted(one_of("dtype", dtype, SCALARS)), self._tile)
+
+    def converted(self, dtype: str) -> trace.Value:
+        """A new register with its value."""
+        return _converted(self.use(), dtype)
+
+    def as_condition(self) -> trace.Value:
+        return self.use() if self.dtype == "BOOL" else self.converted("BOOL")
 
     def copy(self) -> Scalar:
         """A run-time variable, which `load` can overwrite."""
-        return Scalar.holding(_converted(self.use(), self.dtype), self._tile)
+        return Scalar.holding(self.converted(self.dtype), self._tile)
 
     def load(self, scalar: Scalar | Tensor | float, attr: object = None) -> None:
         if self.has_value():
@@ -134,13 +141,14 @@ class Scalar(Traced):
             )
         if isinstance(scalar, Traced) and not isinstance(scalar, Scalar):
             scalar = scalar.element()
-        source = as_scalar(scalar, self.dtype).astype(self.dtype)
+        source = as_scalar(scalar, self.dtype)
+        source = source if source.dtype == self.dtype else source.astype(self.dtype)
         trace.emit("copy", self.use(), source.use(), attrs=(1, 0))
 
     def sqrt(self) -> Scalar:
         if self.has_value():
             return Scalar(self.dtype, math.sqrt(self.value) if self.value >= 0 else math.nan)
-        root = _computed("sqrt", "FP32", _converted(self.use(), "FP32"))
+        root = _computed("sqrt", "FP32", self.converted("FP32"))
         tile = math.sqrt(self._tile) if self._tile is not None and self._tile >= 0 else None
         return Scalar.holding(_converted(root, self.dtype), tile)
 
@@ -186,7 +194,7 @@ def _number(value: Any, dtype: str) -> float:
     if dtype == "BOOL":
         return bool(value)
     half = 1 << (DTYPES[dtype].bits - 1)
-    return (int(float(value)) + half) % (2 * half) - half
+    return (int(value) + half) % (2 * half) - half
 
 
 def as_scalar(value: Any, dtype: str) -> Scalar:
@@ -204,7 +212,7 @@ def _converted(value: trace.Value, dtype: str) -> trace.Value:
     """As in C: a float is cut towards zero, and whatever is not zero is true."""
     if dtype == "BOOL" and value.dtype != "BOOL":
         return _computed("ne", dtype, value, trace.Value(value.dtype, constant=0))
-    return _computed("castu" if value.dtype == "BOOL" else "cast", dtype, value)
+    return _computed("castu" if value.dtype == "BOOL" != dtype else "cast", dtype, value)
 
 
 def apply(symbol: str, left: Scalar, right: Scalar) -> Scalar:

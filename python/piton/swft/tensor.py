@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,15 +11,20 @@ import numpy as np
 
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES, FORMATS, SCALARS, SCOPES, bytes_of, either, one_of
-from piton.swft.errors import unsupported, wrong
+from piton.swft.errors import SPLIT_BY_HAND, unsupported, wrong
+from piton.swft.extents import (
+    Extent,
+    as_operand,
+    block_index,
+    extents_of,
+    integer,
+    require_multiple,
+    same_extent,
+)
 from piton.swft.memory import DeviceArray
 from piton.swft.scalar import Scalar, as_scalar
 from piton.swft.traced import Traced
 
-Extent = int | Scalar  # a Scalar only if it is not a constant
-
-_MAX_RANK = 8
-_MAX_ELEMENTS = 1 << 40
 # To each scope, from which.
 _ROUTES = {
     "GM": ("UB",),
@@ -85,7 +89,13 @@ class Tensor(Traced):
         self.layout = _Layout(self.bounds, self.fractal_columns if scope == "GM" else 0)
 
     @classmethod
-    def derived(cls, like: Tensor, viewed: trace.Value | None = None, **changes: Any) -> Tensor:
+    def derived(
+        cls,
+        like: Tensor,
+        viewed: trace.Value | None = None,
+        is_permuted: bool = False,
+        **changes: Any,
+    ) -> Tensor:
         """A new tensor of the current stage, described as another is but for `changes`."""
         tensor = cls.__new__(cls)
         Traced.__init__(tensor)
@@ -94,14 +104,15 @@ class Tensor(Traced):
         tensor._describe(
             **described | {"format": like.format, "multi_core": like.multi_core} | changes
         )
-        tensor._value = tensor._new_value()
+        tensor._value = tensor._new_value(is_permuted)
         tensor._value.viewed = viewed
         return tensor
 
-    def _new_value(self) -> trace.Value:
+    def _new_value(self, is_permuted: bool = False) -> trace.Value:
         if self.mem_type != "GM":
             self.require_bounds()
-        if self.dtype == "INT4" and self.dims[-1] % 2:
+        is_transposed = is_permuted or self.mem_type == "L0B"
+        if self.dtype == "INT4" and not is_transposed and self.dims[-1] % 2:
             raise wrong(
                 "shape",
                 f"{self} has rows that are not whole bytes",
@@ -135,7 +146,7 @@ class Tensor(Traced):
         if columns and self.is_split and len(self.extents) == 2:
             raise unsupported(
                 f"multi_core cannot split the rows of {self}",
-                "Set multi_core=False, and slice it by get_block_idx().",
+                SPLIT_BY_HAND,
             )
 
     @property
@@ -189,12 +200,12 @@ class Tensor(Traced):
         if self.is_split and not same_extent(extents[0], self.extents[0]):
             raise unsupported(
                 f"{self} is sliced along the axis that multi_core divides among the blocks",
-                "Set multi_core=False, and slice it by get_block_idx().",
+                SPLIT_BY_HAND,
             )
         unit = self.layout.fractal_columns or (2 if self.dtype == "INT4" else 1)
-        _require_multiple(starts[-1], unit, f"a slice of {self} must start")
+        require_multiple(starts[-1], unit, f"a slice of {self} must start")
         if isinstance(extents[-1], Scalar):
-            _require_multiple(extents[-1], unit, f"a run-time slice of {self} must end")
+            require_multiple(extents[-1], unit, f"a run-time slice of {self} must end")
         # A variable may change while the view lives.
         frozen = [size.copy() if isinstance(size, Scalar) else size for size in extents]
         view = Tensor.derived(self, self.use(), shape=frozen)
@@ -202,7 +213,7 @@ class Tensor(Traced):
             view.layout = self.layout
         else:
             self._check_inside(starts, view)
-        trace.emit("box", view.use(), self.use(), *map(_index, starts))
+        trace.emit("box", view.use(), self.use(), *map(as_operand, starts))
         return view
 
     def _check_inside(self, starts: Sequence[Extent], view: Tensor) -> None:
@@ -229,9 +240,10 @@ class Tensor(Traced):
         if self.is_split and order[0] != 0:
             raise unsupported(
                 f"this moves the axis of {self} that multi_core divides among the blocks",
-                "Set multi_core=False, and slice it by get_block_idx().",
+                SPLIT_BY_HAND,
             )
-        view = Tensor.derived(self, self.use(), shape=[self.extents[axis] for axis in order])
+        shape = [self.extents[axis] for axis in order]
+        view = Tensor.derived(self, self.use(), is_permuted=True, shape=shape)
         trace.emit("permute", view.use(), self.use(), attrs=order)
         return view
 
@@ -267,7 +279,7 @@ class Tensor(Traced):
             ends.append(end)
         if self.is_split and self.bounds[0] % trace.current().blocks:
             ends[0] = self.bounds[0] - block_index() * self.dims[0]
-        return [_index(end) for end in ends]
+        return [as_operand(end) for end in ends]
 
     def fill(self, value: trace.Value) -> None:
         is_whole = self.use().viewed is None
@@ -320,12 +332,7 @@ class Tensor(Traced):
         target.write(source, relu="relu" in (attr or {}))
 
     def _point_at(self, source: Tensor) -> None:
-        stage = trace.current()
-        own = self.use().resolved()
-        if any(each.argument is None and each.value is own for each in stage.params):
-            # It needs no memory of its own after all.
-            stage.params[:] = [each for each in stage.params if each.value is not own]
-            stage.ops.insert(0, trace.Op("declare", [own], stage.place))
+        trace.current().drop_if_unused(self.use().resolved())
         if self.layout != source.layout and len(self.extents) > 1:
             source = source.relabelled(shape=self.layout.dims, format=self.format)
         elif len(self.extents) != len(source.extents):
@@ -383,53 +390,12 @@ class Tensor(Traced):
         return f"{self.dtype}[{shape}]{notes} in {self.mem_type}"
 
 
-def block_index() -> Scalar:
-    index = trace.Value("INT32")
-    trace.emit("block", index)
-    return Scalar.holding(index)
-
-
-def integer(given: Any) -> Extent:
-    """An int, or an integer Scalar that is not a constant."""
-    if isinstance(given, Scalar) and given.dtype in ("INT32", "INT16"):
-        return int(given.value) if given.has_value() else given
-    if not isinstance(given, numbers.Integral):
-        raise wrong(
-            "dtype" if isinstance(given, Scalar) else "argument",
-            f"an index or an extent must be an integer, not {given!r}",
-            'Divide with //, or convert a Scalar with .astype("INT32").',
-        )
-    if abs(int(given)) >> 31:
-        raise wrong("shape", f"{given} does not fit INT32", "Spread it over several axes.")
-    return int(given)
-
-
-def extents_of(shape: Any) -> tuple[Extent, ...]:
-    if not isinstance(shape, list | tuple) or not 1 <= len(shape) <= _MAX_RANK:
-        raise wrong(
-            "shape", f"{shape!r} is not a shape", f"Give a list of 1 to {_MAX_RANK} extents."
-        )
-    extents = tuple(map(integer, shape))
-    known = [n for n in extents if isinstance(n, int)]
-    if min(known, default=1) < 1 or math.prod(known) > _MAX_ELEMENTS:
-        raise wrong(
-            "shape",
-            f"{list(extents)} is not a shape",
-            "Give positive extents, with at most 2^40 elements in all.",
-        )
-    return extents
-
-
-def same_extent(a: Extent, b: Extent) -> bool:
-    return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
-
-
 def require_tensor(op: str, given: Any) -> Tensor:
     if not isinstance(given, Tensor):
         raise wrong(
             "argument",
             f"{op} takes a Tensor, not {given!r}",
-            "For a Scalar or a number, use the op that ends in s, or make a tensor with vector_dup.",
+            "For a Scalar or a number, use the op that ends in s, or vector_dup.",
         )
     return given
 
@@ -454,20 +420,4 @@ def _check_route(source: Tensor, scope: str) -> None:
             "scope",
             f"{source} cannot move to {scope}",
             f"Bring it to {either(_ROUTES[scope])} first.",
-        )
-
-
-def _index(extent: Extent) -> trace.Value:
-    return as_scalar(extent, "INT32").use()
-
-
-def _require_multiple(column: Extent, unit: int, what: str) -> None:
-    if unit == 1:
-        return
-    message = f"{what} at a multiple of {unit} columns"
-    if isinstance(column, Scalar):
-        trace.emit("assert", (column % unit == 0).use(), text=message)
-    elif column % unit:
-        raise wrong(
-            "format", f"{message}, not at {column}", "Slice a wider part, and cut it in UB."
         )

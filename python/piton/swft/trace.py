@@ -77,6 +77,7 @@ class Stage:
     params: list[Param] = dataclasses.field(default_factory=list)
     constants: dict[str, object] = dataclasses.field(default_factory=dict)
     regions: list[Region] = dataclasses.field(default_factory=list)  # the open ones
+    prologue: list[Op] = dataclasses.field(default_factory=list)
     # A list is a gap that a region fills once it knows its variables.
     ops: list[Op | list[Op]] = dataclasses.field(default_factory=list)
     outlive_loops: set[Value] = dataclasses.field(default_factory=set)  # declared before them all
@@ -85,6 +86,18 @@ class Stage:
     def gap(self) -> list[Op]:
         self.ops.append(gap := [])
         return gap
+
+    def _all_ops(self) -> list[Op]:
+        parts = [self.prologue, *self.ops]
+        return [op for each in parts for op in (each if isinstance(each, list) else [each])]
+
+    def drop_if_unused(self, scratch: Value) -> None:
+        """GM that a kernel makes only to point it at other GM needs no memory of its own."""
+        others = [p for p in self.params if p.argument is not None or p.value is not scratch]
+        used = (value.resolved() for op in self._all_ops() for value in op.values)
+        if len(others) < len(self.params) and scratch not in used:
+            self.params = others
+            self.prologue.append(Op("declare", [scratch], self.place))
 
     def to_core(self) -> _core.SwftStage:
         core = _core.SwftStage(self.name, *self.place, self.blocks)
@@ -100,8 +113,7 @@ class Stage:
 
         for param in self.params:
             core.add_param(param.name, id_of(param.value), param.is_split)
-        flat = [op for each in self.ops for op in (each if isinstance(each, list) else [each])]
-        for op in _without_unread_variables(flat):
+        for op in _without_unread_variables(self._all_ops()):
             core.add_op(op.name, [id_of(v) for v in op.values], op.attrs, op.text, *op.place)
         return core
 

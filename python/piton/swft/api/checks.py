@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from piton.swft.dtypes import either
-from piton.swft.errors import unsupported, wrong
+from piton.swft.errors import SPLIT_BY_HAND, unsupported, wrong
 from piton.swft.tensor import Tensor, require_tensor
 
 _MOVERS = {"UB": "move_to_ub", "L0A": "move_to_l0A", "L0B": "move_to_l0B", "L0C": "move_to_l0C"}
@@ -36,7 +36,7 @@ def axis_of(op: str, tensor: Tensor, axis: Any) -> int:
     if int(axis) % rank == 0 and tensor.is_split:
         raise unsupported(
             f"{op} works along the axis of {tensor} that multi_core divides among the blocks",
-            "Set multi_core=False, and slice it by get_block_idx().",
+            SPLIT_BY_HAND,
         )
     return int(axis) % rank
 

@@ -10,8 +10,9 @@ from typing import Any
 from piton.swft import trace
 from piton.swft.api.checks import axis_of, constant_extent, operand
 from piton.swft.errors import unsupported, wrong
+from piton.swft.extents import Extent, extents_of, integer
 from piton.swft.scalar import Scalar, as_scalar
-from piton.swft.tensor import Extent, Tensor, extents_of, integer, require_same, require_tensor
+from piton.swft.tensor import Tensor, require_same, require_tensor
 
 __all__ = [
     "concat",

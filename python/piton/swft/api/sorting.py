@@ -8,9 +8,10 @@ from piton.swft.api.moves import insert_to_gm, slice_to_ub
 from piton.swft.api.vector import vcadd, vcmpvs, vector_dup, where
 from piton.swft.dtypes import FLOATS
 from piton.swft.errors import wrong
+from piton.swft.extents import Extent, integer
 from piton.swft.regions import counted
 from piton.swft.scalar import Scalar, as_scalar
-from piton.swft.tensor import Extent, Tensor, integer, require_same
+from piton.swft.tensor import Tensor, require_same
 
 __all__ = ["mgr_sort", "vconcat", "vextract", "vmrgsort4", "vsort16"]
 

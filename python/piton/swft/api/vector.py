@@ -11,8 +11,9 @@ from piton.swft.api.checks import axis_of, constant_extent, operand
 from piton.swft.api.moves import Indices, concat
 from piton.swft.dtypes import DTYPES, FLOATS, one_of
 from piton.swft.errors import unsupported, wrong
+from piton.swft.extents import Extent
 from piton.swft.scalar import Scalar, as_scalar
-from piton.swft.tensor import Extent, Tensor, require_same
+from piton.swft.tensor import Tensor, require_same
 
 __all__ = [
     "arange",
