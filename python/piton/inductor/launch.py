@@ -14,6 +14,8 @@ from piton.inductor.tiling import Needs, ProductShape, ceil_div
 
 # The estimate of what a tile needs is rough in both directions, so the compiler has the last word.
 _UB_SHARES = tuple(1.2 * 0.75**attempt for attempt in range(20))
+_PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
+_SHORT_SUM_BYTES = 1024
 # Queries, keys, and the pieces that Vector takes them in. The fastest come first.
 _ATTENTION_TILES = (
     (128, 256, 2),
@@ -123,6 +125,9 @@ class Product(Launcher):
         if self._epilogue is None:
             yield Plan(settings, blocks, chip.cube_cores)
             return
+        # With a short sum the Cube would wait for Vector, unless it can run a tile ahead.
+        if shape.k * self._itemsize <= _SHORT_SUM_BYTES:
+            settings |= _PIPELINED
         sharers = chip.vector_cores // chip.cube_cores
         room = _UB_SHARES[0] * chip.number("memories.UB.bytes")
         for strip in range(rows, 0, -sharers):
@@ -145,7 +150,5 @@ class Attention(Launcher):
             rows, columns = min(rows, tallest), min(columns, tiling.round_up(keys, 16))
             is_ragged = keys % columns != 0 or not self._static[2]
             settings = {"BLOCK_M": rows, "BLOCK_N": columns, "RAGGED": is_ragged}
-            # Cube and Vector work on different keys at once.
-            settings["limit_auto_multi_buffer_only_for_local_buffer"] = False
             settings["tile_mix_vector_loop"] = pieces if keys > columns else 1
-            yield Plan(settings, (1, rows, None, None), chip.cube_cores)
+            yield Plan(settings | _PIPELINED, (1, rows, None, None), chip.cube_cores)

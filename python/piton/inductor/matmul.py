@@ -25,7 +25,9 @@ from piton.inductor.tracing import Tracer
 # The types that the Cube multiplies, under their names in a chip file.
 CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.int8: "i8"}
 
-_BATCH, _ROW, _COLUMN, _K, _TAP, _SHIFT = map(index_symbol, ("x0", "x1", "x2", "k", "tap", "shift"))
+# The epilogue's axes; then the rows of a whole tile, and what the sum runs over.
+_BATCH, _ROW, _COLUMN = map(index_symbol, ("x0", "x1", "x2"))
+_M, _K, _TAP, _SHIFT = map(index_symbol, ("m", "k", "tap", "shift"))
 
 
 @torch.library.custom_op("piton::product", mutates_args=())
@@ -70,7 +72,7 @@ SHIFTED_PRODUCT = torch.ops.piton.shifted_product.default
 
 
 class _Problem(NamedTuple):
-    """Both ops in one form. The indices are in _BATCH, _ROW, _COLUMN, _K, _TAP and _SHIFT."""
+    """Both ops in one form."""
 
     sizes: tuple[Expr, Expr, Expr]
     k: Expr
@@ -85,7 +87,7 @@ def _index(view: graph.View, *indices: Expr) -> Expr:
     steps = list(zip(view.sizes, view.strides, indices, strict=True))
     index = view.offset + sum(stride * at for size, stride, at in steps if size != 1)
     # Any stride serves for an extent of 1, and DMA wants a tile to have one that is 1.
-    in_tile = [step for step in steps if step[2].has(_ROW, _COLUMN, _K)]
+    in_tile = [step for step in steps if step[2].has(_ROW, _COLUMN, _M, _K)]
     if not any(size != 1 and stride == 1 for size, stride, _ in in_tile):
         index += next((at for size, _, at in reversed(in_tile) if size == 1), 0)
     return sympy.expand(index)
@@ -95,7 +97,7 @@ def _problem(template: Template) -> _Problem:
     a, b, bias, *window = template.args
     if template.op is PRODUCT:
         (batch, m, k), n = a.sizes, b.sizes[2]
-        left, right = _index(a, _BATCH, _ROW, _K), _index(b, _BATCH, _K, _COLUMN)
+        left, right = _index(a, _BATCH, _M, _K), _index(b, _BATCH, _K, _COLUMN)
         out = _index(template.out, _BATCH, _ROW, _COLUMN)
         return _Problem((batch, m, n), k, [0], left, right, bias and _index(bias, _COLUMN), out)
     (shifts, m), (groups, n, _, k) = window, b.sizes
@@ -105,7 +107,7 @@ def _problem(template: Template) -> _Problem:
         (groups, graph.canonical(m), n),
         k,
         [graph.canonical(shift) for shift in shifts],
-        a.offset + _ROW * a.sizes[2] + group * k + _K + _SHIFT,
+        a.offset + _M * a.sizes[2] + group * k + _K + _SHIFT,
         _index(b, _BATCH, _COLUMN, _TAP, _K),
         bias and _index(bias, column),
         _index(template.out, _ROW, column),
@@ -152,6 +154,7 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
     nest = _epilogue(group.template, group.loops, unneeded)
     in_strips = any(value.op not in ("given", "cast", "relu", "store") for value in nest.values)
     extents = {
+        _M: problem.sizes[1],
         _K: problem.k,
         _TAP: sympy.Integer(len(problem.shifts)),
         _SHIFT: sympy.prod(group.template.args[0].sizes),
@@ -166,11 +169,11 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
         tile = "tl.cast(tile, tl.int64)" if is_wide else "tile"
         function.line(f"x0 = {tile} // {down} // {across}")
         function.line(f"top = {tile} % {down} * BLOCK_M")
-        function.line("x1 = top + tl.arange(0, BLOCK_M)[:, None]")
+        function.line("m = top + tl.arange(0, BLOCK_M)[:, None]")
         function.line(
             f"x2 = {tile} // {down} % {across} * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]"
         )
-        function.line(f"x1_mask, x2_mask = x1 < {m}, x2 < {n}")
+        function.line(f"m_mask, x2_mask = m < {m}, x2 < {n}")
         _write_sum(function, group.template, problem, is_wide)
         if in_strips:
             with function.block("for strip in range(0, BLOCK_M, STRIP)"):
@@ -181,7 +184,7 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
                 )
                 ValueWriter(nest, function, {_ROW: "STRIP", _COLUMN: "BLOCK_N"}).write(nest.effects)
         else:
-            function.line("product = total")
+            function.line("product, x1, x1_mask = total, m, m_mask")
             ValueWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
 
     constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K", *["STRIP"] * in_strips]
@@ -210,7 +213,7 @@ def _write_sum(function: Function, template: Template, problem: _Problem, is_wid
             line(f"tap = {step} // {steps}")
             _write_shift(function, problem.shifts)
         line("k = depth[None, :]")
-        line(f"left = tl.load({function.address(a, problem.left)}, x1_mask & (k < {k}), 0)")
+        line(f"left = tl.load({function.address(a, problem.left)}, m_mask & (k < {k}), 0)")
         line("k = depth[:, None]")
         line(f"right = tl.load({function.address(b, problem.right)}, (k < {k}) & x2_mask, 0)")
         line(f"total = tl.dot(left, right, total, out_dtype={type_name(_accumulator(template))})")

@@ -14,8 +14,13 @@ from piton.inductor.private.graph import Source
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_COPIES = ("clone", "to_copy")  # they say least about a kernel
 # Dynamo names a module by the expression that reaches it: L['self']._modules['layers'][0].mlp
 _STEP = re.compile(r"\['([^']*)'\]|\[(\d+)\]|\.(\w+)|, '([^']*)'\)")
+
+
+def _plain(op: str) -> str:
+    return op.strip("_").removeprefix("native_").removesuffix("_legit_no_training")
 
 
 def _module_path(expression: str) -> str:
@@ -37,11 +42,12 @@ def describe(main: Sequence[Source], fused: Sequence[Source], backward: bool) ->
     (module, kind), _ = Counter(source[1:3] for source in reversed(placed)).most_common(1)[0]
     own = [source for source in reversed(placed) if source.module == module]
     (file, line), _ = Counter(_line(source.stack) for source in own).most_common(1)[0]
+    ops = dict.fromkeys(_plain(source.op) for source in (*own[::-1], *fused) if source.op)
     return {
         "module": _module_path(module),
         "module_type": kind.rpartition(".")[2],
         "file": file,
         "line": line,
-        "ops": list(dict.fromkeys(source.op for source in (*own[::-1], *fused) if source.op)),
+        "ops": sorted(ops, key=_COPIES.__contains__),
         "backward": backward,
     }

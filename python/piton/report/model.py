@@ -59,10 +59,14 @@ def _parts(
 
 def by_module(profile: Profile, *, fold_layers: bool = True) -> list[Part]:
     """The costliest first. With `fold_layers`, `h.0.mlp` and `h.1.mlp` are both `h.*.mlp`."""
+    paths = {str(launch.origin["module"]) for launch in profile.counted if launch.origin}
+    parents = {path.rpartition(".")[0] for path in paths}
 
     def name_of(origin: Row) -> str:
         path = str(origin["module"]) or "(top level)"
-        return _LAYER_NUMBER.sub("*", path) if fold_layers else path
+        # A numbered module with no parts is a step of a Sequential, rather than one of many layers.
+        ending = "." * (path in parents)
+        return _LAYER_NUMBER.sub("*", path + ending).removesuffix(ending) if fold_layers else path
 
     return _parts(profile, name_of, lambda origin: [origin["module_type"]])
 

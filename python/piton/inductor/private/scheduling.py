@@ -132,7 +132,7 @@ class _Scheduling(_scheduler.BaseScheduling):  # type: ignore[name-defined]
         wrapper = _V.graph.wrapper_code
         key = kernel.definitions + kernel.launcher
         if key not in wrapper.src_to_kernel:
-            words = dict.fromkeys([kernel.kind, *(op.strip("_") for op in ops[:3])])
+            words = dict.fromkeys([kernel.kind, *ops[:3]])
             name = wrapper.src_to_kernel[key] = "_".join([*words, wrapper.next_kernel_suffix()])
             wrapper.add_import_once(self.backend.IMPORTS)
             launcher, definitions = (

@@ -1,0 +1,237 @@
+"""Makes a nest's values, each only once, and in the form that costs Ascend least."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from sympy import Expr, Symbol
+
+from piton.errors import UnsupportedError
+from piton.inductor import ops
+from piton.inductor.axes import Axis, Ranges
+from piton.inductor.nest import Nest, Test, Value
+from piton.inductor.private import graph
+
+INDEX_TYPES = (torch.int32, torch.int64)
+INT32_MAX = 2**31 - 1
+_MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+# How large an integer result can be, given how large its operands can.
+_MAGNITUDES = {"add": sum, "sub": sum, "mul": math.prod, "maximum": max, "minimum": max}
+_DIVISIONS = ("floordiv", "truncdiv", "mod", "remainder")
+_LARGEST_EXACT_DIVIDEND = 2**24  # the chip divides int32 in fp32
+
+
+def computed_as(dtype: torch.dtype) -> torch.dtype:
+    """16-bit floats are only stored so. A float64 here is a Python number: tensors never are."""
+    return torch.float32 if dtype.is_floating_point else dtype
+
+
+def holds_all(wide: torch.dtype, narrow: torch.dtype) -> bool:
+    """Whether a cast from `narrow` to `wide` loses nothing."""
+    is_same_kind = wide.is_floating_point == narrow.is_floating_point or narrow == torch.bool
+    return is_same_kind and torch.promote_types(wide, narrow) == wide
+
+
+class Builder:
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.nest = Nest(axes, Ranges({axis.symbol: axis.extent for axis in axes}))
+        self.reduced = [axis for axis in axes if axis.is_reduced]
+        self._numbers = itertools.count()
+        self._made: dict[Any, Value] = {}
+        self._magnitudes: dict[Value, float] = {}
+
+    def make(
+        self,
+        op: str,
+        attr: Any,
+        args: Sequence[Value],
+        dtype: torch.dtype,
+        axes: Iterable[Symbol] = (),
+    ) -> Value:
+        key = (op, repr(attr) if op == "constant" else attr, tuple(args), dtype)
+        if key in self._made:
+            return self._made[key]
+        varying = frozenset(axes).union(*(arg.axes for arg in args))
+        depth = max((arg.depth for arg in args), default=0)
+        if op == "reduce":
+            varying, depth = varying - {axis.symbol for axis in self.reduced}, depth + 1
+        value = Value(next(self._numbers), op, attr, tuple(args), dtype, varying, depth)
+        if op in ("store", "atomic_add", "assert"):
+            self.nest.effects.append(value)
+        else:
+            self._made[key] = value
+        return value
+
+    def make_indexed(
+        self,
+        op: str,
+        attr: Any,
+        args: Sequence[Value],
+        dtype: torch.dtype,
+        symbols: set[Symbol] | frozenset[Symbol],
+    ) -> Value:
+        """For a value that depends on the axes and the loaded indices among `symbols`."""
+        named = [value for symbol, value in self.nest.indirect.items() if symbol in symbols]
+        axes = {axis.symbol for axis in self.nest.axes} & symbols
+        return self.make(op, attr, [*args, *named], dtype, axes)
+
+    def constant(self, number: float, dtype: torch.dtype) -> Value:
+        dtype = computed_as(dtype)
+        kind = bool if dtype == torch.bool else float if dtype.is_floating_point else int
+        return self.make("constant", kind(number), (), dtype)
+
+    def index(self, index: Expr | int, dtype: torch.dtype) -> Value:
+        simple = self.nest.ranges.simplify(index)
+        if simple.is_number:
+            return self.constant(simple, dtype)
+        return self.make_indexed("index", simple, (), computed_as(dtype), simple.free_symbols)
+
+    def cast(self, value: Value, dtype: torch.dtype) -> Value:
+        if value.dtype == dtype:
+            return value
+        if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
+            return self.cast(value.args[0], dtype)
+        if _is_index(value) and dtype in (*INDEX_TYPES, torch.float32):
+            if value.op == "index" or abs(value.attr) <= INT32_MAX:
+                return self.index(value.attr, dtype)
+        elif dtype == torch.uint8 and value.dtype.is_floating_point:
+            value = self.cast(value, torch.int32)  # PyTorch wraps negative values
+        if dtype == torch.bool:
+            return self.apply("ne", value, self.constant(0, value.dtype))
+        return self.make("cast", None, [value], dtype)
+
+    def _promoted(self, operands: Sequence[Any]) -> list[Value]:
+        """A few of Inductor's lowerings pass a bare number or size."""
+        dtypes = [each.dtype for each in operands if isinstance(each, Value)]
+        if any(isinstance(each, float) for each in operands):
+            dtypes.append(torch.float32)
+        dtype = functools.reduce(torch.promote_types, dtypes or [torch.int64])
+
+        def promote(operand: Any) -> Value:
+            if not isinstance(operand, Value):
+                return self.index(sympy.sympify(operand), dtype)
+            is_constant = operand.op == "constant"
+            return self.constant(operand.attr, dtype) if is_constant else self.cast(operand, dtype)
+
+        return list(map(promote, operands))
+
+    def where(self, condition: Value, taken: Value, other: Value) -> Value:
+        condition, choices = self.cast(condition, torch.bool), self._promoted([taken, other])
+        if (
+            choices[0].dtype == torch.int64
+            and (most := max(map(self._magnitude, choices))) <= INT32_MAX
+        ):
+            return self._widened(self.where(condition, *self._narrowed(choices)), most)
+        return self.make("where", None, [condition, *choices], choices[0].dtype)
+
+    def apply(self, op: str, *operands: Any) -> Value:
+        if op in ops.TO_INTEGER:
+            return self.cast(self.apply(ops.TO_INTEGER[op], operands[0]), operands[1])
+        if op in ops.LOGICAL:
+            return self.apply(ops.LOGICAL[op], *(self.cast(v, torch.bool) for v in operands))
+        if op not in ops.ARITHMETIC and op not in ops.PREDICATES:
+            raise UnsupportedError(f"torch.compile on the npu has no kernel for `{op}`")
+        args = self._promoted(operands)
+        dtype = args[0].dtype
+        if op in ops.COMPARISONS and all(map(_is_index, args)):
+            return self._test(ops.COMPARISONS[op], sympy.expand(args[0].attr - args[1].attr))
+        if dtype == torch.int64 and (narrow := self._in_int32(op, args)):
+            return narrow
+        if dtype == torch.bool and op in ops.COMPARISONS:
+            args = [self.cast(arg, torch.int8) for arg in args]
+        elif dtype == torch.bool:
+            op = ops.ON_BOOLS.get(op, op)
+        elif op == "neg" and not dtype.is_signed:
+            return self.apply("sub", self.constant(0, dtype), args[0])
+        return self.make(op, None, args, torch.bool if op in ops.PREDICATES else dtype)
+
+    def reduce(self, kind: str, value: Value) -> Value:
+        """The result may have a wider type."""
+        if kind not in ops.REDUCTIONS:
+            raise UnsupportedError(f"torch.compile on the npu has no `{kind}` reduction")
+        if not self.reduced:
+            return value
+        if value.dtype == torch.bool:
+            value = self.cast(value, torch.int32 if kind == "xor_sum" else torch.float32)
+        elif value.dtype.itemsize < 4:
+            value = self.cast(value, torch.int32)
+        elif value.dtype == torch.int64 and kind in ("sum", "max", "min"):
+            count = sympy.prod(axis.extent for axis in self.reduced) if kind == "sum" else 1
+            most = self._magnitude(value)
+            if most <= INT32_MAX and graph.holds(count * int(most) <= INT32_MAX):
+                return self._widened(self.reduce(kind, *self._narrowed([value])), INT32_MAX)
+        return self.make("reduce", kind, [value], value.dtype)
+
+    def _test(self, operator: str, difference: Expr) -> Value:
+        """`difference <operator> 0`. As an axis against a bound, it costs a DMA nothing."""
+        if difference.is_number:
+            return self.constant(bool(sympy.Rel(difference, 0, operator)), torch.bool)
+        test = Test(difference, operator, sympy.Integer(0))
+        steps = {axis: difference.coeff(axis.symbol) for axis in reversed(self.nest.axes)}
+        if linear := [axis for axis, step in steps.items() if step.is_Integer and step != 0]:
+            axis = max(linear, key=lambda axis: graph.hint(axis.extent))
+            step, bound = steps[axis], steps[axis] * axis.symbol - difference
+            if step < 0:
+                step, bound, operator = -step, -bound, _MIRRORED[operator]
+            if operator in ("<=", ">"):
+                bound, operator = bound + 1, {"<=": "<", ">": ">="}[operator]
+            if step == 1 or operator in ("<", ">="):
+                least = self.nest.ranges.simplify(graph.FloorDiv(bound + step - 1, step))
+                test = Test(axis.symbol, operator, least)
+        return self.make_indexed("test", test, (), torch.bool, difference.free_symbols)
+
+    # PyTorch counts and indexes in int64, which the chip computes an element at a time.
+
+    def _magnitude(self, value: Value) -> float:
+        """A bound on the absolute value of an integer."""
+        if value in self._magnitudes:
+            return self._magnitudes[value]
+        if value.op == "constant":
+            return abs(int(value.attr))
+        if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
+            return self._magnitude(value.args[0])
+        if _is_index(value) and (bounds := self.nest.ranges.bounds(value.attr)):
+            if all(end.is_number for end in bounds):
+                return max(abs(int(end)) for end in bounds)
+            if graph.holds(bounds[0] > -INT32_MAX) and graph.holds(bounds[1] < INT32_MAX):
+                return INT32_MAX - 1
+        return (
+            1
+            if value.dtype == torch.bool
+            else 2 ** (8 * value.dtype.itemsize - value.dtype.is_signed)
+        )
+
+    def _narrowed(self, values: Iterable[Value]) -> list[Value]:
+        return [self.cast(value, torch.int32) for value in values]
+
+    def _widened(self, value: Value, magnitude: float) -> Value:
+        self._magnitudes[value] = magnitude
+        return self.cast(value, torch.int64)
+
+    def _in_int32(self, op: str, args: Sequence[Value]) -> Value | None:
+        sizes = list(map(self._magnitude, args))
+        if op in _MAGNITUDES and max(most := _MAGNITUDES[op](sizes), *sizes) <= INT32_MAX:
+            return self._widened(self.apply(op, *self._narrowed(args)), most)
+        if op in _DIVISIONS and max(sizes) <= _LARGEST_EXACT_DIVIDEND:
+            return self._widened(self.apply(op, *self._narrowed(args)), max(sizes))
+        if op not in ops.COMPARISONS or min(sizes) >= INT32_MAX:
+            return None
+        # A label compares with all classes as it would when clamped, and is the smaller tile.
+        at = sizes.index(max(sizes))
+        if sizes[at] > INT32_MAX:
+            if args[1 - at].axes <= args[at].axes:
+                return None
+            clamped = self.apply("maximum", self.apply("minimum", args[at], INT32_MAX), -INT32_MAX)
+            args = [clamped if i == at else arg for i, arg in enumerate(args)]
+        return self.apply(op, *self._narrowed(args))
+
+
+def _is_index(value: Value) -> bool:
+    is_whole = value.op == "constant" or (value.op == "index" and value.attr.is_integer)
+    return bool(is_whole) and value.dtype in INDEX_TYPES
