@@ -259,3 +259,55 @@ def test_float_tests_refuse_integers_as_the_toolchain_does():
 
     with pytest.raises(triton.CompilationError, match="but got int32"):
         kernel[(1,)](torch.zeros(1, dtype=torch.int32, device="npu"))
+
+
+@triton.jit
+def passed_round(x, rounds, MODE: tl.constexpr, DOT: tl.constexpr):
+    """Each round, every program takes over its neighbour's tile."""
+    pid, programs = tl.program_id(0), tl.num_programs(0)
+    identity = (square(16) % 17 == 0).to(tl.float32)
+    for _ in range(rounds):
+        tile = tl.load(x + (pid + 1) % programs * 256 + square(16))
+        if DOT:
+            tile = tl.dot(tile, identity)
+        if MODE != "all_cube":
+            tile += 1
+        al.sync_block_all(MODE, 0)
+        tl.store(x + pid * 256 + square(16), tile)
+        al.sync_block_all(MODE, 1)
+
+
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "dot"), [("all_vector", False), ("all", False), ("all", True), ("all_cube", True)]
+)
+def test_all_programs_meet_at_a_barrier(mode, dot, check):
+    x = torch.randint(100, (20, 256)).float()
+    ours = x.npu()
+    piton.install(check=check)
+    try:
+        launch = profiled(lambda: passed_round[(20,)](ours, 3, mode, dot))
+    finally:
+        piton.install()
+    assert torch.equal(ours.cpu(), x.roll(-3, 0) + (0 if mode == "all_cube" else 3))
+    assert "sync_block_all" in launch.uncalibrated
+    assert launch.pipes["aiv.scalar"]["waits"]["other-program"] > 0
+
+
+def test_a_barrier_among_more_programs_than_cores_is_a_deadlock():
+    with pytest.raises(piton.DeadlockError, match="holds 40 at once"):
+        passed_round[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
+
+
+def test_the_two_vector_cores_meet():
+    @triton.jit
+    def swapped(x, slots, out):
+        tile = tl.load(x + square(16))
+        me, i = al.sub_vec_id(), tl.arange(0, 16)
+        tl.store(slots + me * 16 + i, tl.sum(tl.dot(tile, tile), 0) + me)
+        al.sync_block_all("all_sub_vector", 0)
+        tl.store(out + me * 16 + i, tl.load(slots + (1 - me) * 16 + i))
+
+    out = torch.zeros(2, 16).npu()
+    swapped[(1,)](torch.ones(16, 16).npu(), torch.zeros(32).npu(), out)
+    assert out.tolist() == [[257] * 16, [256] * 16]

@@ -16,6 +16,7 @@
 #include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/fuse_dots.h"
 #include "compile/tile/loop_over_grid.h"
+#include "compile/tile/lower_meetings.h"
 #include "compile/tile/pipeline_stages.h"
 #include "compile/tile/place_tiles.h"
 #include "compile/tile/split_subtiles.h"
@@ -57,6 +58,7 @@ constexpr std::array kTilePasses{
     TilePass{"pipeline-stages", [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
     TilePass{"split-subtiles",  [](const Function& f, Target t) { return t.options.subtile ? split_subtiles(f) : ir::Rewriter(f).run(); }},
     TilePass{"cut-stages",      [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
+    TilePass{"lower-meetings",  [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
 };
 
 constexpr std::array kBufferPasses{

@@ -1,5 +1,7 @@
 #include "execute/launch.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "execute/schedules.h"
 
@@ -79,6 +81,15 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   state.registers[kNumPrograms + launch.grid.size()] = blocks;
   bind_arguments(state, launch, memory);
   if (executable.has_unknown_origin) state.storages = memory.all();
+
+  int32_t arrivals = 0;
+  const bool meets = program.registers[kMeetingCounter].dtype == DType::I64;
+  const Reservation counter(memory, meets ? sizeof arrivals : 0);
+  if (meets) {
+    const int64_t host = state.registers[kMeetingCounter] = reinterpret_cast<intptr_t>(&arrivals);
+    state.storages.insert(std::ranges::upper_bound(state.storages, host, {}, &Storage::host),
+                          {host, sizeof arrivals, counter.address});
+  }
   state.watcher = launch.watcher;
   if (state.watcher != nullptr) state.watcher->begin(state, blocks);
 

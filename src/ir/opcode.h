@@ -43,6 +43,8 @@
   X(Loop,        "loop",         Nested,-1, "")     /* inits; the body runs at least once */      \
   X(If,          "if",           Nested, 1, "")                                                   \
   X(Barrier,     "barrier",      Writes, 0, "")                                                   \
+  X(Meet,        "meet",         Writes, 0, "i")    /* a barrier among cores {Meeting} */         \
+  X(MeetingCounter, "meeting_counter", Pure, 0, "") /* the address of an i32 that starts at 0 */  \
   X(SetFlag,     "set_flag",     Writes, 0, "iii")  /* {from the Cube core, id, Pipe} */          \
   X(WaitFlag,    "wait_flag",    Writes, 0, "iii")                                                \
   X(Print,       "print",        Writes, 1, "ii")   /* [value] {signed, hex} "prefix" */          \
@@ -64,6 +66,9 @@ inline constexpr int64_t kBlockAxis = 3;
 
 // What a `for` is known to be. The iterations of a parallel one do not meet in GM.
 enum LoopKind : int64_t { kSerial, kParallel, kPipelined };
+
+// Who waits at a `meet`.
+enum Meeting : int64_t { kAllCubeCores, kAllVectorCores, kAllCores, kOwnVectorCores };
 
 enum class Effect : uint8_t {
   Pure,    // may be shared, dropped and moved out of loops

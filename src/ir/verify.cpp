@@ -255,6 +255,7 @@ class Verifier {
         require(op.attrs[0] >= 0 && op.attrs[0] <= kBlockAxis, "has no such axis");
         [[fallthrough]];
       case SubCore: return require(result() == Type{DType::I32}, "must be an i32");
+      case MeetingCounter: return require(result() == Type{DType::I64}, "must be an i64");
       case Iota:
         return require(result().dtype == DType::I32 && result().rank() == 1, "must be i32[n]");
       case Math: return check_math(op);

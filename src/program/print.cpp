@@ -62,6 +62,7 @@ class Printer {
     if (reg < kNumPrograms) return cat("pid", reg);
     if (reg < kSubCore) return cat("programs", reg - kNumPrograms);
     if (reg == kSubCore) return "sub_core";
+    if (reg == kMeetingCounter) return "meeting_counter";
     const auto param = static_cast<size_t>(reg - kFirstParam);
     return param < program_.params.size() ? program_.params[param].name : cat('r', reg);
   }

@@ -74,7 +74,13 @@ inline constexpr int64_t kRecordKey = 4;
 
 // Registers that a core is given when a block starts. The kernel's parameters follow them.
 // The grid has three axes; the fourth numbers the blocks that the chip starts.
-enum FixedRegister : int { kProgramId = 0, kNumPrograms = 4, kSubCore = 8, kFirstParam = 9 };
+enum FixedRegister : int {
+  kProgramId = 0,
+  kNumPrograms = 4,
+  kSubCore = 8,
+  kMeetingCounter = 9,
+  kFirstParam = 10
+};
 
 // Absent, a register, or a view of a buffer. Offsets and strides count elements.
 struct Operand {

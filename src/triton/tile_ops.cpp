@@ -100,8 +100,8 @@ void extension(Importer& in, const Operation& op) {
   }
   if (name == "get_element") return in.define(op, in.b.extract(args.at(0), in.operands(op, 1)));
   if (name == "sub_vec_id") return in.define(op, in.b.emit(Opcode::SubCore, {}, type));
-  if (name == "set_flag" || name == "wait_flag") {
-    in.b.emit({name == "set_flag" ? Opcode::SetFlag : Opcode::WaitFlag, {}, constants}, {});
+  if (name == "set_flag" || name == "wait_flag" || name == "meet") {
+    in.b.emit({find_named<Opcode>(ir::kOpcodes, name).value_or(Opcode::Meet), {}, constants}, {});
     return in.define(op, in.b.i32(0));
   }
   if (name.starts_with("sort_")) {

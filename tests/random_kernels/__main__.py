@@ -1,6 +1,7 @@
 """Checks a range of seeds, or shows one. Run it from `tests`."""
 
 import argparse
+import gc
 import multiprocessing
 import signal
 import sys
@@ -64,6 +65,7 @@ def main():
     )
     args = parser.parse_args()
     piton.install()
+    gc.freeze()  # or each collection walks all of PyTorch
     if args.shrink:
         case, error = shrink(generate(args.start))
         print(f"{case}\n# {describe(error) if error else 'passes'}")

@@ -1,6 +1,9 @@
 """One kernel with its grid and its arguments."""
 
 import dataclasses
+import functools
+
+from random_kernels.reference import evaluate
 
 HEADER = """\
 import triton
@@ -32,6 +35,10 @@ class Case:
     @property
     def source(self):
         return HEADER + self.function
+
+    @functools.cached_property
+    def expected(self):
+        return evaluate(self)
 
     def __str__(self):
         dtypes = {name: dtype for name, (dtype, _) in self.tensors.items()}

@@ -13,7 +13,6 @@ import torch
 import piton
 from piton import _core, runtime
 from piton.triton.options import LaunchOptions
-from random_kernels.reference import evaluate
 from support import hazards_of, profiled
 
 _PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
@@ -35,7 +34,7 @@ class _Arguments:
     """Tensors that hold just what the reference touched, so that any other access is stray."""
 
     def __init__(self, case):
-        self._memories = evaluate(case)
+        self._memories = case.expected
         self._initial = {n: _to_host(m.initial(), m.dtype) for n, m in self._memories.items()}
         self._tensors = {name: host.to("npu") for name, host in self._initial.items()}
         self.values = [self._tensors[name][-m.start :] for name, m in self._memories.items()]

@@ -6,7 +6,6 @@ import random
 from random_kernels.accesses import listed
 from random_kernels.draft import Draft, Variable
 from random_kernels.expressions import Expressions, distinct
-from random_kernels.reference import evaluate
 from random_kernels.tiles import UndefinedError
 
 
@@ -168,7 +167,7 @@ def generate(seed):
     for attempt in itertools.count():
         case = Statements(Draft(random.Random(f"{seed}/{attempt}"))).kernel()
         try:
-            evaluate(case)
+            _ = case.expected
         except UndefinedError:
             continue
         return case

@@ -373,6 +373,9 @@ class Bufferizer {
       case SubCore:
         program_.vector_cores = chip_.cores[chip_.unit_of(Pipe::Vector).core].per_group;
         return {DType::I32, program::kSubCore};
+      case MeetingCounter:
+        program_.registers[program::kMeetingCounter].dtype = DType::I64;
+        return {DType::I64, program::kMeetingCounter};
       case Math: return lower_math(op);
       case Bitcast:
       case Broadcast:

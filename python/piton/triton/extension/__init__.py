@@ -9,6 +9,7 @@ from piton.triton.extension.cores import (
     scope,
     sub_vec_id,
     sub_vec_num,
+    sync_block_all,
     sync_block_set,
     sync_block_wait,
 )
@@ -30,7 +31,6 @@ from piton.triton.extension.unavailable import (
     debug_barrier,
     fixpipe,
     register_custom_op,
-    sync_block_all,
 )
 
 __all__ = [

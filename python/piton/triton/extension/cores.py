@@ -105,6 +105,17 @@ def sync_block_wait(
     _flag("wait_flag", sender, receiver, event_id, sender_pipe, _semantic)
 
 
+_MEETINGS = ("all_cube", "all_vector", "all", "all_sub_vector")  # in the core's order
+
+
+@builtin
+def sync_block_all(mode: Any, event_id: Any, _semantic: Any = None) -> None:
+    if unwrap(mode) not in _MEETINGS or unwrap(event_id) not in _FLAG_IDS:
+        raise ValueError(f"sync_block_all takes one of {_MEETINGS}, and an id from 0 to 15")
+    _semantic.leave_out("sync_block_all")
+    _semantic.external(f"meet:{_MEETINGS.index(unwrap(mode))}", [], tl.int32)
+
+
 class scope:  # noqa: N801
     """Names the core that a region is meant for. Piton finds that from the ops themselves."""
 

@@ -31,7 +31,6 @@ def register_custom_op(op: _Class) -> _Class:
 
 
 custom = _refused("custom", "calls the vendor's bitcode")
-sync_block_all = _refused("sync_block_all", "is a barrier across programs")
 copy, copy_from_ub_to_l1, debug_barrier, fixpipe = (
     _refused(name, "needs an Ascend 950")
     for name in ("copy", "copy_from_ub_to_l1", "debug_barrier", "fixpipe")
