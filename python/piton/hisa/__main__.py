@@ -1,0 +1,5 @@
+import sys
+
+from piton.hisa.demo import main
+
+sys.exit(main())
