@@ -108,6 +108,24 @@ def test_an_unmasked_kernel_gets_only_sizes_that_divide_it():
     assert all(trial.grid[0] * trial.config["BLOCK"] == 6144 for trial in tuning.trials)
 
 
+def test_a_block_pointer_may_be_ragged_only_where_it_is_checked():
+    @triton.jit
+    def copy(x, out, M, N, BM: tl.constexpr, BN: tl.constexpr):
+        source = tl.make_block_ptr(x, (M, N), (N, 1), (tl.program_id(0) * BM, 0), (BM, BN), (1, 0))
+        target = tl.make_block_ptr(
+            out, (M, N), (N, 1), (tl.program_id(0) * BM, 0), (BM, BN), (1, 0)
+        )
+        for _ in range(0, N, BN):
+            tl.store(target, tl.load(source, boundary_check=(0,)), boundary_check=(0,))
+            source, target = source.advance((0, BN)), tl.advance(target, (0, BN))
+
+    capture = captured(lambda: copy[(13,)](randn(97, 320), randn(97, 320), 97, 320, 8, 32))
+    tuning = tune(capture, settings=Settings(trials=1, top=1, jobs=1))
+    assert tuning.grid == ["cdiv(M, BM)"]
+    assert 64 in tuning.space["BM"]
+    assert tuning.space["BN"] == [32, 64, 80, 160, 320]
+
+
 def test_a_persistent_kernel_has_its_grid_tuned_and_its_counts_follow():
     x = randn(400_000)
     capture = captured(lambda: strided[(3,)](x, randn(400_000), len(x), 782, 3, 512))

@@ -88,6 +88,7 @@ def tune(
         space=space.knobs,
         grid=space.grid,
         derived=space.derived,
+        heuristics=sorted(capture.derived.keys() & space.derived.keys()),
         method=method,
         seed=settings.seed,
         tolerance=bench.tolerance,

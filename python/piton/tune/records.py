@@ -95,6 +95,7 @@ class Tuning:
     space: dict[str, list[Any]]
     grid: list[str]
     derived: dict[str, str]
+    heuristics: list[str]  # those of `derived` that the kernel's own decorator gives
     method: str
     seed: int
     tolerance: float
@@ -116,7 +117,7 @@ class Tuning:
 
     def config_line(self, trial: Trial) -> str:
         """It spells out options that are at their default, which differs between toolkits."""
-        hidden = (*GRID_KNOBS, *idle_options(trial.config))
+        hidden = (*GRID_KNOBS, *self.heuristics, *idle_options(trial.config))
         shown = {k: v for k, v in (trial.config | trial.derived).items() if k not in hidden}
         return f"triton.Config({shown!r})"
 

@@ -18,6 +18,10 @@ from typing import Any
 import triton
 
 _MAX_CALL_DEPTH = 8
+_BLOCK_MAKERS = {
+    "make_block_ptr": ("base", "shape", "strides", "offsets", "block_shape"),
+    "make_tensor_descriptor": ("base", "shape", "strides", "block_shape"),
+}
 
 
 @dataclasses.dataclass
@@ -182,14 +186,18 @@ class _Reader:
             return self._tile(_joined(given))
         if name == "cdiv" and len(given) == 2:
             self._bound(given[1].params, given[0])
-        if name in ("make_block_ptr", "make_tensor_descriptor"):
-            order = ["base", "shape", "strides", "offsets", "block_shape"]
-            order = order if name == "make_block_ptr" else [*order[:3], order[4]]
-            self._block(dict(zip(order, args, strict=False)) | keywords)
+        if name in _BLOCK_MAKERS:
+            return self._block(name, dict(zip(_BLOCK_MAKERS[name], args, strict=False)) | keywords)
         self._roles.has_dot |= name == "dot"
-        if name in ("load", "dot", "make_block_ptr", "make_tensor_descriptor"):
-            return _Flow()
-        return _joined([self._flow(node.func), *given])
+        receiver = self._flow(getattr(node.func, "value", None))
+        first = receiver if receiver.items or not args else args[0]
+        for keyword in (keyword for keyword in node.keywords if keyword.arg == "boundary_check"):
+            checked = {getattr(each, "value", None) for each in ast.walk(keyword.value)}
+            for size in _joined(e for axis, e in enumerate(first.items) if axis in checked).params:
+                self._roles.of[size].is_masked = True
+        if name == "advance":
+            return first
+        return _Flow() if name in ("load", "dot") else _joined([receiver, *given])
 
     def _grid_query(self, name: str, node: ast.Call) -> _Flow:
         axis = getattr([*node.args, *(k.value for k in node.keywords), None][0], "value", None)
@@ -205,11 +213,14 @@ class _Reader:
             self._roles.of[name].is_tile = True
         return _Flow(offsets=extent.params)
 
-    def _block(self, given: dict[Any, _Flow]) -> None:
-        shapes = (given.get(name, _Flow()).items for name in ("shape", "block_shape"))
-        # Such a block is padded only where a load asks for it, so it does not count as masked.
-        for whole, extent in zip(*shapes, strict=False):
-            self._bound(self._tile(extent).offsets, whole)
+    def _block(self, maker: str, given: dict[str, _Flow]) -> _Flow:
+        """A descriptor is always padded, and a block pointer only where an access asks."""
+        shape, block = (given.get(name, _Flow()).items for name in ("shape", "block_shape"))
+        for whole, extent in zip(shape, block, strict=False):
+            self._bound(self._tile(extent).offsets, whole, masks=maker != "make_block_ptr")
+        for name in _joined(block[-1:]).params:
+            self._roles.of[name].is_last_axis = True
+        return _Flow(items=block)
 
 
 def read_roles(function: Any) -> Roles:
