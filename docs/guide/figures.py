@@ -21,7 +21,7 @@ Run = Callable[[], object]
 
 
 def _zeros(*shape: int, dtype: torch.dtype = torch.float16) -> torch.Tensor:
-    return torch.zeros(shape, dtype=dtype, device="npu")
+    return torch.zeros(shape, dtype=dtype).npu()
 
 
 def _profile(run: Run, detail: str = "full") -> piton.Profile:
@@ -30,11 +30,11 @@ def _profile(run: Run, detail: str = "full") -> piton.Profile:
     return profile
 
 
-def _summary(run: Run, first_finding: str) -> str:
-    (launch,) = _profile(run).launches
-    assert launch.findings[0]["id"] == first_finding, launch.findings
-    text = io.StringIO()
-    print_launch(launch, Console(file=text, width=96, color_system=None))
+def _summary(run: Run, first_finding: str | None = None) -> str:
+    launches, text = _profile(run).launches, io.StringIO()
+    assert not first_finding or launches[0].findings[0]["id"] == first_finding, launches[0].findings
+    for launch in launches:
+        print_launch(launch, Console(file=text, width=96, color_system=None))
     return "\n".join(["```text", *map(str.rstrip, text.getvalue().splitlines()), "```"])
 
 
@@ -165,10 +165,7 @@ def _linear(linear: Callable[..., object], M: int, N: int, K: int, **options: ob
 
 
 def two_kernels() -> str:
-    text = io.StringIO()
-    for launch in _profile(_linear(linear_two_kernels.linear, 2560, 2048, 512)).launches:
-        print_launch(launch, Console(file=text, width=96, color_system=None))
-    return "\n".join(["```text", *map(str.rstrip, text.getvalue().splitlines()), "```"])
+    return _summary(_linear(linear_two_kernels.linear, 2560, 2048, 512))
 
 
 def _fusion(M: int, N: int, K: int, gains: bool) -> str:

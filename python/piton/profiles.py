@@ -9,7 +9,7 @@ import math
 import os
 import typing
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +84,15 @@ class Profile:
     @property
     def not_modelled(self) -> list[Row]:
         return [{"op": op, "calls": calls} for op, calls in self.host_ops.most_common()]
+
+    @property
+    def caution(self) -> str | None:
+        if self.limits.get("has_measured_costs", True):
+            return None
+        return (
+            f"No cost of the {self.chip} is backed by a measurement: compare kernels by these "
+            "times, but do not quote them."
+        )
 
     @property
     def counted(self) -> list[Launch]:
@@ -161,7 +170,7 @@ class Profile:
             raise InvalidInputError(f"{file}: {error.strerror}") from None
         except KeyError as error:
             raise InvalidInputError(f"{file} is not a profile: it lacks {error}") from None
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise InvalidInputError(f"{file} is not a profile: {error}") from None
 
     def __repr__(self) -> str:
@@ -203,17 +212,41 @@ def _from_dict(saved: Any) -> Profile:
     )
 
 
+_ALWAYS_THERE = [
+    field.name
+    for field in dataclasses.fields(Launch)
+    if field.default is field.default_factory is dataclasses.MISSING
+]
+
+
+def _require(keys: Iterable[str], table: Any, index: int) -> None:
+    for key in keys:
+        if key not in table:
+            raise ValueError(f"launch {index} lacks {key!r}")
+
+
 def _launch_from(fields: Any, types: dict[str, Any], index: int) -> Launch:
     known = {name: fields[name] for name in types if name in fields}
     for name, value in known.items():
         if not isinstance(value, types[name]):
             raise ValueError(f"launch {index} has {name} = {value!r:.40}, of the wrong type")
+    _require(_ALWAYS_THERE, known, index)
     launch = Launch(**known)
-    if not 0 < launch.duration_us < math.inf:
-        raise ValueError(f"launch {index} has duration_us = {launch.duration_us}")
-    needed = [(launch.bytes, {"gm_read", "gm_write", "workspace"})]
-    needed += [(arg, {"name", "dtype", "shape"}) for arg in launch.args]
-    for table, keys in needed:
-        for missing in sorted(keys - set(table)):
-            raise KeyError(missing)
+    if not (0 < launch.duration_us < math.inf and launch.cycles > 0):
+        raise ValueError(
+            f"launch {index} has duration_us = {launch.duration_us}, in {launch.cycles} cycles"
+        )
+    _require(("gm_read", "gm_write", "workspace"), launch.bytes, index)
+    for keys, rows in (
+        (("name", "dtype", "shape"), launch.args),
+        (("busy", "waits"), launch.pipes.values()),
+        (("id", "file", "line", "message"), launch.findings),
+    ):
+        for row in rows:
+            _require(keys, row, index)
+    counts = [*launch.bytes.values(), *launch.memory.values(), *launch.grid]
+    if not all(
+        isinstance(n, int | float) for n in counts + [p["busy"] for p in launch.pipes.values()]
+    ):
+        raise ValueError(f"launch {index} has text where a number belongs")
     return launch

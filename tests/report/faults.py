@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 
 VECTOR_CORES, AI_CORES = 40, 20
-PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
 
 
 def empty(*shape, dtype=torch.float32):
@@ -70,7 +69,7 @@ def gather_kernel(x, index, out, n, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 def gather(width, elements=40 << 12):
     n = elements // width
-    index = torch.randperm(n, dtype=torch.int32).npu()
+    index = torch.randperm(n, generator=torch.Generator().manual_seed(0)).int().npu()
     gather_kernel[(VECTOR_CORES,)](empty(elements), index, empty(elements), n, width, 2048 // width)
 
 
@@ -149,7 +148,7 @@ def matmul_kernel(a, b, c, M, N, K, b_row, b_column, ROUNDS: tl.constexpr, TILES
             y += tl.dot(left, right)  # <- long-k
         for _ in tl.static_range(ROUNDS):
             y = tl.exp(y) / (y * y + 2)  # <- heavy-epilogue
-        tl.store(c + m * N + n, y.to(c.dtype.element_ty))  # <- wide-output
+        tl.store(c + m * N + n, y.to(c.dtype.element_ty))  # <- wide-output, one-accumulator
 
 
 def matmul(shape, tiles, rounds=0, step=1, dtype=torch.float16, **options):
@@ -169,7 +168,7 @@ class Case:
 
 
 SQUARE, DEEP, FLAT = (1280, 1024, 1024), (1280, 512, 4096), (2560, 2048, 32)
-GOOD = (128, 256, 256)
+SHALLOW, GOOD = (2560, 2048, 256), (128, 256, 256)
 
 CASES = {
     "many-programs": Case(
@@ -202,6 +201,13 @@ CASES = {
         "write-back-heavy",
         lambda: matmul(FLAT, (128, 256, 32), dtype=torch.float32),
         lambda: matmul(FLAT, (128, 256, 32)),
+    ),
+    "one-accumulator": Case(
+        "write-back-heavy",
+        lambda: matmul(SHALLOW, (128, 128, 128)),
+        lambda: matmul(
+            SHALLOW, (128, 128, 128), limit_auto_multi_buffer_of_local_buffer="no-limit"
+        ),
     ),
     "little-reuse": Case(
         "cube-waits-on-mte", lambda: matmul(SQUARE, (32, 32, 256)), lambda: matmul(SQUARE, GOOD)

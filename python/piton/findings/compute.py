@@ -81,7 +81,7 @@ def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
 def _sides(evidence: Evidence) -> tuple[float, float] | None:
     """The shares of the critical path that the Cube's and Vector's cores have."""
     cube, vector = evidence.core_with("cube"), evidence.core_with("vector")
-    if cube is None or vector is None:
+    if evidence.launch.kind != "mix" or cube is None or vector is None:
         return None
     if cube == vector:
         own = evidence.critical(evidence.rows("vector", "mte3"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from piton.findings import limits
 from piton.findings.evidence import Evidence, Finding
-from piton.findings.what_if import WhatIf, WhatIfs, best
+from piton.findings.what_if import WhatIfs, best
 from piton.profiles import Row
 from piton.report.units import size
 
@@ -14,6 +14,7 @@ SIGNIFICANT = 0.25  # of the critical path
 _LONG_ROW_BYTES = 512
 _LARGE_TRANSFER_BYTES = 8192
 _SOME_TRIPS = 3
+_TWO_ACCUMULATORS = {"limit_auto_multi_buffer_of_local_buffer": "no-limit"}
 
 
 def subject(row: Row) -> str:
@@ -155,7 +156,7 @@ def _on_vector_cores(
 
 
 def vector_waits_on_mte2(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
-    if (core := evidence.core_with("vector")) is None:
+    if (core := evidence.core_with("vector")) is None or evidence.launch.kind == "cube":
         return None
     loads = evidence.rows("mte2", activity="load", core=core)
     leads = not _mostly_stores(evidence)
@@ -173,7 +174,7 @@ def cube_starvation(evidence: Evidence) -> float:
 def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     finding, core = "cube-waits-on-mte", evidence.core_with("cube")
     loads = evidence.rows("mte2", activity="load", core=core) if core else []
-    if not loads or limits.cube_is_saturated(evidence):
+    if evidence.launch.kind == "vector" or not loads or limits.cube_is_saturated(evidence):
         return None
     deeper = f"Use a larger step along K: L1 is {evidence.fullness('L1'):.0%} full"
     is_critical = evidence.critical(loads) >= SIGNIFICANT
@@ -211,23 +212,30 @@ def write_back_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     stores = evidence.rows("mte3", "fixpipe", activity="store")
     found = _on_vector_cores(finding, evidence, what_ifs, stores, _mostly_stores(evidence))
     share = evidence.critical(stores)
-    if found or share < 1.5 * SIGNIFICANT:
+    if found or share < SIGNIFICANT / 2:
         return found
     row = evidence.heaviest(stores, "busy")[0]
+    from_cube = row["pipe"].endswith("fixpipe")
+    if from_cube and (what_if := best(what_ifs.options(_TWO_ACCUMULATORS))):
+        seen = (
+            f"The Cube waits while each result is stored, which is {share:.0%} of the critical path"
+        )
+        action = "Let the compiler keep a second copy of the accumulator"
+        return Finding(finding, what_if.gain, seen, action, evidence.place(row), what_if)
+    if share < 1.5 * SIGNIFICANT:
+        return None
     read, written = evidence.launch.bytes["gm_read"], evidence.launch.bytes["gm_write"]
     outputs = evidence.tensor_bytes(evidence.launch.outputs)
+    sites = sum(each["sites"] for each in stores)
     seen = (
         f"Stores are {share:.0%} of the critical path: the kernel writes {size(written)} and "
         f"reads {size(read)}"
     )
     action = "Write less: narrow the dtype, drop intermediates, or fuse with the consumer"
-    what_if: WhatIf | None = None
-    if outputs and written >= 1.5 * outputs:
+    if all(each["tensor"] for each in stores) and outputs and written >= 1.5 * outputs:
         seen += f", and writes its outputs {written / outputs:.1f} times over"
         action = "Keep partial results on chip, and store them once"
-    elif row["pipe"].endswith("fixpipe"):
-        what_if = best(what_ifs.options({"limit_auto_multi_buffer_of_local_buffer": "no-limit"}))
-        action += ". A second copy of the accumulator also hides some of it" if what_if else ""
-    elif not read or written < (1.5 if sum(each["sites"] for each in stores) > 1 else 2.5) * read:
+    elif not from_cube and not (read and written >= (1.5 if sites > 1 else 2.5) * read):
         return None  # a copy, a fill or a widening cast has to write what it writes
-    return Finding(finding, share, seen, action, evidence.place(row), what_if)
+    # Some of the stores have to stay.
+    return Finding(finding, share / 2, seen, action, evidence.place(row))

@@ -32,6 +32,10 @@ def limits_of(chip: Chip) -> dict[str, Any]:
         "l2_gb_per_s": chip.number("l2.gb_per_s"),
         "cube_tflops": chip.cube_tflops,
         "vector_tflops": lanes * chip.vector_cores * chip.mhz / 1e6,
+        "has_measured_costs": any(
+            key.startswith("costs.") and figure.basis == "measured"
+            for key, figure in chip.figures.items()
+        ),
         "memory": {key[1]: int(chip.number(".".join(key))) for key in sizes if key[2] == "bytes"},
         "route_bytes_per_cycle": {
             "->".join(key.split(".")[1:3]): chip.number(key)

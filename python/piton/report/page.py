@@ -111,7 +111,11 @@ def to_page(profile: Profile) -> str:
             (file, _highlighted(lines)) for file, lines in profile.sources.items() if file in files
         ],
     }
-    return templates().get_template("report.html").render(data=data, notice=NOTICE)
+    return (
+        templates()
+        .get_template("report.html")
+        .render(data=data, notice=NOTICE, caution=profile.caution)
+    )
 
 
 def as_frame(profile: Profile) -> str:

@@ -56,6 +56,8 @@ def _pipes(launch: Launch) -> Table:
     for justify in ("left", "left", "right", "left"):
         table.add_column(justify=justify, no_wrap=True)
     for pipe, use in launch.pipes.items():
+        if launch.kind == "vector" and pipe.endswith(("cube", "mte1")):
+            continue  # some chips have these in the same core
         filled = round(use["busy"] * _BAR_WIDTH)
         waits = Counter(use["waits"]).most_common(2)
         shown = ", ".join(f"{cause} {part:.0%}" for cause, part in waits if part >= _WORTH_SHOWING)
@@ -116,6 +118,8 @@ def print_summary(profile: Profile, console: Console) -> None:
     headline = f"{count(len(launches), 'launch')}, {total_us:.2f} us simulated on a {profile.chip}"
     console.print()
     console.print(_text(headline + (" (partial: see below)" if profile.host_ops else ""), "bold"))
+    if profile.caution:
+        console.print(_text(profile.caution, "yellow"))
     if groups:
         console.print(_overview(groups[:_MOST_GROUPS], total_us))
     if rest := groups[_MOST_GROUPS:]:

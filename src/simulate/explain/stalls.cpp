@@ -30,12 +30,13 @@ std::vector<Access> accesses_near(const Program& program, const Instr* start, in
     const Instr& instr = program.code[at];
     if (!instr.runs_on(core) || instr.op == Op::Declare || instr.op == Op::Rotate) continue;
     const bool is_on_pipe = !pipe || instr.pipe == pipe;
-    for (const int buffer : {instr.out.buffer, instr.scratch}) {
-      if (is_on_pipe && buffer != kNone) found.push_back({&instr, buffer, true});
-    }
+    // Reads come first, since work in place waits for its input.
     for (size_t i = 0; i < instr.ins.size(); ++i) {
       if (instr.ins[i].is_view() && (!pipe || reader_of(instr, i) == pipe))
         found.push_back({&instr, instr.ins[i].buffer, false});
+    }
+    for (const int buffer : {instr.out.buffer, instr.scratch}) {
+      if (is_on_pipe && buffer != kNone) found.push_back({&instr, buffer, true});
     }
     if (is_on_pipe && instr.is_transfer()) found.push_back({&instr, kNone, instr.op != Op::Load});
   }

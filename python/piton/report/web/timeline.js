@@ -2,7 +2,7 @@
 
 const [GUTTER, AXIS, LANE, MEMORY_GAP] = [96, 20, 22, 10];
 const MEMORY_HEIGHTS = { UB: 130, L1: 90 };
-const SPANS_AT_FIRST = 260;
+const SPANS_A_LANE_AT_FIRST = 13;
 const MOST_ARROWS = 250;
 
 // The first span that ends after `time`.
@@ -29,7 +29,7 @@ class Timeline {
     const work = this.lanes.filter((lane) => shortPipe(lane.pipe) !== "scalar")
       .flatMap((lane) => lane.spans.filter((span) => this.labels[span[2]].name).map((span) => span[1]))
       .sort((a, b) => a - b);
-    [this.from, this.to] = [0, work[SPANS_AT_FIRST] ?? this.end];
+    [this.from, this.to] = [0, work[SPANS_A_LANE_AT_FIRST * this.lanes.length] ?? this.end];
   }
 
   layOutMemories() {
