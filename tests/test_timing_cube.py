@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 import piton
+from piton import chips
 from stage3_fusion import linear_fused, linear_two_kernels
 from support import profiled
 
@@ -15,7 +16,8 @@ MHZ = 1800
 L1_BYTES = 512 * 1024
 L0C_BYTES = 128 * 1024
 FP16_MACS_PER_CYCLE = 16 * 16 * 16
-L1_BYTES_PER_CYCLE = 119
+L1_BYTES_PER_CYCLE = chips.load("910B3").number("routes.GM.L1.bytes_per_cycle")
+SUSTAINED = chips.load("910B3").number("cube.sustained")
 
 MIB = 1 << 20
 GOOD_TILES = (128, 256, 256)
@@ -97,7 +99,7 @@ def matmul(
 
 
 def cube_cycles(M, N, K):
-    return M * N * K / FP16_MACS_PER_CYCLE
+    return M * N * K / FP16_MACS_PER_CYCLE / SUSTAINED
 
 
 def exp_cycles(elements):
@@ -148,7 +150,7 @@ def test_multibuffering_hides_the_loads():
     step_bytes = 2 * (128 + 256) * 256
     assert (single.memory["L1"], double.memory["L1"]) == (step_bytes, 2 * step_bytes)
     compute, loads = cube_cycles(M, N, K), 2 * (M + N) * K / L1_BYTES_PER_CYCLE
-    assert loads < compute < double.cycles < 1.1 * compute
+    assert 1 < double.cycles / max(compute, loads) < 1.1
     # With one buffer, the loads overlap only what L0A and L0B still hold.
     assert single.cycles == pytest.approx(compute + loads, rel=0.15)
 
@@ -209,12 +211,14 @@ def test_a_bias_loaded_after_the_loop_needs_vector():
 def test_each_dtype_runs_at_its_rate(dtype, result, macs_per_cycle):
     K, tiles = 32768 // dtype.itemsize, (128, 256, 512 // dtype.itemsize)
     launch = matmul(128, 256, K, tiles, programs=1, dtype=dtype, result=result)
-    assert 1 < launch.cycles / (128 * 256 * K / macs_per_cycle) < 1.1
+    compute = 128 * 256 * K / macs_per_cycle / SUSTAINED
+    assert busy(launch, "aic.cube") * launch.cycles == pytest.approx(compute, rel=0.05)
+    assert 1 < launch.cycles / max(compute, (128 + 256) * 32768 / L1_BYTES_PER_CYCLE) < 1.1
 
 
 @pytest.mark.parametrize(
     ("chip", "cores", "mhz"),
-    [("910B1", 24, 1850), ("910B2", 24, 1800), ("910B3", 20, 1800), ("910B4", 20, 1500)],
+    [("910B1", 24, 1850), ("910B2", 24, 1800), ("910B3", 20, 1800), ("910B4", 20, 1650)],
 )
 def test_chips_differ_as_their_cores_and_clocks_do(chip, cores, mhz):
     # 120 tiles share out evenly on 20 cores and on 24, and in fp32 the Cube sets the pace.

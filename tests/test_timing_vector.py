@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 import piton
+from piton import chips
 from support import profiled
 
 # The 910B3, from its chip file.
@@ -13,15 +14,17 @@ CORES = 40
 MHZ = 1800
 HBM_GB_PER_S = 1550
 L2_GB_PER_S = 6000
-DISPATCH_US = 0.037
-START_US = 0.59 + CORES * DISPATCH_US + 900 / MHZ
+figure = chips.load("910B3").number
+DISPATCH_US = figure("launch.dispatch_us")
+START_US = figure("launch.fixed_us") + CORES * DISPATCH_US + figure("launch.prologue_cycles") / MHZ
+MIXED_GB_PER_S = HBM_GB_PER_S / (1 + figure("hbm.turnaround"))
 
 MIB = 1 << 20
 TILE = 8192  # fp32 elements
 TILE_BYTES = 4 * TILE
 LOAD_CYCLES = 192 + TILE_BYTES / 126
 EXP_CYCLES = 31 + 2 * TILE_BYTES / 256
-STORE_CYCLES = 142 + TILE_BYTES / 67
+STORE_CYCLES = figure("routes.UB.GM.start_cycles") + TILE_BYTES / 67
 
 
 @triton.jit
@@ -126,11 +129,17 @@ def test_a_kernel_with_no_loop_gains_nothing_from_multibuffering():
     assert (single.cycles, single.memory) == (double.cycles, double.memory)
 
 
-def test_hbm_bounds_cold_reads():
+def test_hbm_bounds_reads_into_an_empty_l2():
     # The cores could ask for 40 * 49 B * 1.8 GHz = 3528 GB/s.
-    launch = profiled(read(zeros(80 * MIB)), l2="cold")
+    launch = profiled(read(zeros(80 * MIB)))
     assert launch.traffic["hbm_read"] == 80 * MIB
     assert 0.9 * HBM_GB_PER_S < gb_per_s(80 * MIB, launch) <= HBM_GB_PER_S
+
+
+def test_after_a_flush_each_miss_writes_a_dirty_line_back():
+    launch = profiled(read(zeros(80 * MIB)), l2="cold")
+    assert launch.traffic["hbm_write"] == pytest.approx(80 * MIB, rel=0.01)
+    assert 0.95 * MIXED_GB_PER_S < gb_per_s(160 * MIB, launch) <= MIXED_GB_PER_S
 
 
 def test_l2_bounds_warm_reads():
@@ -142,12 +151,13 @@ def test_l2_bounds_warm_reads():
 
 
 def test_reads_and_write_backs_share_hbm(small_l2):
-    launch = profiled(exp(zeros(40 * MIB), zeros(40 * MIB)), chip=small_l2, l2="cold")
+    launch = profiled(exp(zeros(40 * MIB), zeros(40 * MIB)), chip=small_l2)
     traffic = launch.traffic
     assert traffic["hbm_read"] == 40 * MIB
     assert (40 - 8) * MIB <= traffic["hbm_write"] <= 40 * MIB
     rate = gb_per_s(traffic["hbm_read"] + traffic["hbm_write"], launch)
-    assert 0.9 * HBM_GB_PER_S < rate <= HBM_GB_PER_S
+    # The first 8 MiB of misses find room without a write, and so without a turnaround.
+    assert rate == pytest.approx(MIXED_GB_PER_S, rel=0.06)
 
 
 def test_many_tiny_programs_pay_for_their_dispatch():
@@ -190,5 +200,6 @@ def test_a_warm_l2_holds_no_more_than_its_size(small_l2):
 
 
 def test_chips_differ_as_their_hbm_does():
-    launch = profiled(read(zeros(40 * MIB)), chip="910B4", l2="cold")
-    assert 0.9 * 709 < gb_per_s(40 * MIB, launch) <= 709
+    launch = profiled(read(zeros(40 * MIB)), chip="910B4")
+    rate = chips.load("910B4").number("hbm.gb_per_s")
+    assert 0.9 * rate < gb_per_s(40 * MIB, launch) <= rate < 0.55 * HBM_GB_PER_S

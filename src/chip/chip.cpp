@@ -21,7 +21,7 @@ Chip::Chip(std::string name, Figures figures)
     : name(std::move(name)), figures_(std::move(figures)) {
   mhz = number("clock_mhz");
   groups = static_cast<int>(count("ai_cores", 1024));
-  block_bytes = count("vector.block_bytes", kMaxCount);
+  block_bytes = power_of_two("vector.block_bytes");
   repeat_bytes = count("vector.repeat_bytes", kMaxCount);
   max_repeats = count("vector.max_repeats", kMaxCount);
   overlap_cycles = number("vector.overlap_cycles");
@@ -35,6 +35,9 @@ Chip::Chip(std::string name, Figures figures)
   request_bytes = power_of_two("l2.request_bytes");
   l2_bytes_per_cycle = number("l2.gb_per_s") * 1e3 / mhz;
   hbm_bytes_per_cycle = number("hbm.gb_per_s") * 1e3 / mhz;
+  hbm_latency_cycles = number("hbm.latency_cycles", true);
+  hbm_turnaround = number("hbm.turnaround", true);
+  same_request_cycles = number("l2.same_request_cycles", true);
 
   scalar_cache_bytes = power_of_two("scalar.cache_bytes");
   scalar_line_bytes = power_of_two("scalar.cache_line_bytes");
@@ -47,6 +50,10 @@ Chip::Chip(std::string name, Figures figures)
   launch_cycles = number("launch.fixed_us", true) * mhz;
   dispatch_cycles = number("launch.dispatch_us", true) * mhz;
   prologue_cycles = number("launch.prologue_cycles", true);
+  hidden_argument_bytes = count("launch.hidden_argument_bytes", kMaxCount);
+  cube_sustained = number("cube.sustained");
+  compiler = {number("compiler.tests_nan", true) != 0,
+              number("compiler.padding_stalls", true) != 0};
 
   for (size_t space = 0; is_on_chip(static_cast<Space>(space)); ++space) {
     const std::string key = cat("memories.", kSpaces[space].name);
@@ -125,13 +132,17 @@ void Chip::read_routes() {
       const auto unit = units.find(join(words(key + ".pipe"), " "));
       if (unit == units.end())
         fail(Fault::Invalid, {}, "chip ", name, ": ", key, " names no pipe of its cores");
-      const bool reads_gm = static_cast<Space>(from) == Space::GM;
+      const auto rate = [&](std::string_view which) {
+        const std::string own = cat(key, '.', which, "bytes_per_cycle");
+        return number(figures_.values.contains(own) ? own : key + ".bytes_per_cycle");
+      };
       routes_[{static_cast<Space>(from), static_cast<Space>(to)}] = {
           cat(kSpaces[from].name, "->", kSpaces[to].name),
           unit->second,
           number(key + ".start_cycles", true),
-          number(key + ".bytes_per_cycle"),
-          number(key + (reads_gm ? ".miss_bytes_per_cycle" : ".bytes_per_cycle")),
+          rate(""),
+          rate("miss_"),
+          rate("misaligned_"),
           number(key + ".burst_cycles", true),
           !figures_.unmeasured.contains(key + ".bytes_per_cycle")};
     }

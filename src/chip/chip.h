@@ -39,8 +39,9 @@ struct Route {
   Unit unit;
   double start_cycles;
   double bytes_per_cycle;
-  double miss_bytes_per_cycle;  // for the part of a GM read that L2 lacks
-  double burst_cycles;          // the least that one contiguous run takes
+  double miss_bytes_per_cycle;        // for the part of a GM read that L2 lacks
+  double misaligned_bytes_per_cycle;  // for rows that do not start on a block of GM
+  double burst_cycles;                // the least that one contiguous run takes
   bool measured;
 };
 
@@ -49,6 +50,12 @@ struct Cost {
   double fixed_cycles;
   double cycles_per_unit;
   bool measured;
+};
+
+// Where releases of the real compiler differ in ways that measurements show.
+struct CompilerRelease {
+  bool tests_nan;       // in `tl.maximum` and `tl.minimum`
+  bool padding_stalls;  // a load that may need padding waits for Vector even if it needs none
 };
 
 class Chip {
@@ -69,6 +76,7 @@ class Chip {
   double mhz;
   int groups;
   std::vector<CoreKind> cores;
+  CompilerRelease compiler;
 
   int64_t block_bytes;   // the unit of UB addresses
   int64_t repeat_bytes;  // what a Vector instruction reads of an operand at once
@@ -82,6 +90,9 @@ class Chip {
   int64_t request_bytes;  // the least that a GM access moves
   double l2_bytes_per_cycle;
   double hbm_bytes_per_cycle;
+  double hbm_latency_cycles;   // on top of L2's
+  double hbm_turnaround;       // the extra time that an even mix of reads and writes takes
+  double same_request_cycles;  // between two short rows of a transfer that fall in one request
 
   int64_t scalar_cache_bytes;
   int64_t scalar_line_bytes;
@@ -93,8 +104,10 @@ class Chip {
   double flag_cycles;
   double cross_core_flag_cycles;
   double launch_cycles;
-  double dispatch_cycles;
+  double dispatch_cycles;  // to serve one core one cache line of the kernel's arguments
   double prologue_cycles;
+  int64_t hidden_argument_bytes;  // what the launcher adds to the kernel's own arguments
+  double cube_sustained;          // the share of its clock that the Cube keeps under load
 
  private:
   double number(std::string_view key, bool may_be_zero = false) const;

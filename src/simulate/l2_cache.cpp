@@ -58,4 +58,16 @@ void L2Cache::clear() {
   write_backs_ = 0;
 }
 
+// No line has the stamp of these epochs, so they only take up room until they are written back.
+void L2Cache::flood() {
+  clear();
+  while (resident_ + epoch_lines_ <= capacity_) {
+    resident_ += epoch_lines_;
+    current_.lines = current_.dirty = static_cast<int32_t>(epoch_lines_);
+    next_epoch();
+  }
+  // Eviction is by whole epochs, and the first new line must already wait for a write.
+  evict_oldest();
+}
+
 }  // namespace piton::simulate

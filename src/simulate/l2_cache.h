@@ -15,6 +15,8 @@ class L2Cache {
   struct Traffic {
     int64_t lines = 0;
     int64_t missed = 0;
+
+    int64_t hits() const { return lines - missed; }
   };
 
   L2Cache(int64_t bytes, int64_t line_bytes);
@@ -40,6 +42,8 @@ class L2Cache {
   // Forgets the lines of memory that has been freed.
   void drop(int64_t address, int64_t bytes);
   void clear();
+  // Leaves L2 as a benchmark's flush does: full of the dirty lines of some other buffer.
+  void flood();
 
  private:
   static constexpr int kPageShift = 12;

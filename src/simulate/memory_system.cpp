@@ -1,6 +1,7 @@
 #include "simulate/memory_system.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace piton::simulate {
 
@@ -18,36 +19,83 @@ double Bandwidth::reserve(double start, int64_t bytes) {
   }
 }
 
-[[gnu::flatten]] double MemorySystem::serve(double start, const program::Footprint& footprint,
-                                            const Route& route, bool writes) {
+int64_t Turnarounds::weigh(int64_t read, int64_t written) {
+  const auto bytes = static_cast<double>(read + written);
+  const double kept = kWindowBytes / (kWindowBytes + bytes);
+  read_ = read_ * kept + static_cast<double>(read);
+  written_ = written_ * kept + static_cast<double>(written);
+  const double mixed = 4 * read_ * written_ / ((read_ + written_) * (read_ + written_));
+  return static_cast<int64_t>(bytes * (1 + penalty_ * mixed));
+}
+
+MemorySystem::Rows MemorySystem::touch(const program::Footprint& footprint, const TimedStep& step) {
   const int64_t row_bytes = footprint.row_bytes();
   const int64_t unit = chip_.request_bytes;
-  int64_t rows = 0;
-  int64_t moved = 0;
-  L2Cache::Traffic lines;
+  Rows rows;
   footprint.for_each_row([&](int64_t address) {
-    ++rows;
-    moved += ((address & (unit - 1)) + row_bytes + unit - 1) & -unit;
-    if (address >= 0) l2_.touch(address, row_bytes, writes, lines);
+    ++rows.count;
+    rows.moved_bytes += ((address & (unit - 1)) + row_bytes + unit - 1) & -unit;
+    const L2Cache::Traffic before = rows.lines;
+    if (address >= 0) l2_.touch(address, row_bytes, step.writes, rows.lines);
+    if ((address & (chip_.block_bytes - 1)) == 0) return;
+    ++rows.misaligned;
+    // If such a row misses at all, even the line that it shares with a neighbour comes from HBM.
+    if (rows.lines.missed > before.missed)
+      rows.refetched_lines += rows.lines.hits() - before.hits();
   });
-  if (rows == 0) return start;
+  if (step.skips_odd_lanes) {
+    rows.moved_bytes = round_up(2 * rows.count * row_bytes, unit);
+    rows.count = std::min<int64_t>(rows.count, 1);
+    rows.misaligned = 0;
+    rows.lines.lines = std::max(ceil_div(rows.moved_bytes, chip_.l2_line_bytes), rows.lines.missed);
+  }
+  return rows;
+}
+
+// Short rows are requests of their own, and L2 serves those for one address one after another.
+double MemorySystem::same_request_cycles(const program::Footprint& footprint,
+                                         const TimedStep& step) const {
+  if (step.short_row_bytes == 0) return 0;
+  const bool are_adjacent = footprint.row_bytes() > step.short_row_bytes || footprint.loops() == 0;
+  const int64_t pitch =
+      are_adjacent ? step.short_row_bytes : std::abs(footprint.stride(footprint.loops() - 1));
+  const int64_t rows = footprint.asked_bytes() / step.short_row_bytes;
+  const int64_t requests = std::min(rows, rows * pitch / chip_.request_bytes + 1);
+  return static_cast<double>(rows - requests) * chip_.same_request_cycles;
+}
+
+[[gnu::flatten]] MemorySystem::Served MemorySystem::serve(double start,
+                                                          const program::Footprint& footprint,
+                                                          const TimedStep& step) {
+  const Rows rows = touch(footprint, step);
+  if (rows.count == 0) return {start};
 
   // A write takes its line without fetching it.
-  const int64_t fetched = writes ? 0 : lines.missed;
-  const int64_t written_back = l2_.take_write_backs(lines.missed);
-  traffic.l2_bytes += moved;
-  traffic.hbm_read_bytes += fetched * chip_.l2_line_bytes;
-  traffic.hbm_write_bytes += written_back * chip_.l2_line_bytes;
+  const int64_t fetched = step.writes ? 0 : rows.lines.missed + rows.refetched_lines;
+  const int64_t read_bytes = fetched * chip_.l2_line_bytes;
+  const int64_t written_bytes = l2_.take_write_backs(rows.lines.missed) * chip_.l2_line_bytes;
+  traffic.l2_bytes += rows.moved_bytes;
+  traffic.hbm_read_bytes += read_bytes;
+  traffic.hbm_write_bytes += written_bytes;
 
-  const double missed =
-      fetched == 0 ? 0 : static_cast<double>(fetched) / static_cast<double>(lines.lines);
+  const auto share = [](int64_t part, int64_t whole) {
+    return part == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+  };
+  const Route& route = *step.route;
+  const double missed = share(fetched, rows.lines.lines);
   const double per_byte =
-      missed / route.miss_bytes_per_cycle + (1 - missed) / route.bytes_per_cycle;
-  double done = start + std::max(static_cast<double>(moved) * per_byte,
-                                 static_cast<double>(rows) * route.burst_cycles);
-  done = std::max(done, l2_bandwidth_.reserve(start, moved));
-  const int64_t hbm_bytes = (fetched + written_back) * chip_.l2_line_bytes;
-  return hbm_bytes > 0 ? std::max(done, hbm_bandwidth_.reserve(start, hbm_bytes)) : done;
+      std::max(missed / route.miss_bytes_per_cycle + (1 - missed) / route.bytes_per_cycle,
+               share(rows.misaligned, rows.count) / route.misaligned_bytes_per_cycle);
+  double done = start + same_request_cycles(footprint, step) +
+                std::max(static_cast<double>(rows.moved_bytes) * per_byte,
+                         static_cast<double>(rows.count) * route.burst_cycles);
+  done = std::max(done, l2_bandwidth_.reserve(start, rows.moved_bytes));
+  if (read_bytes + written_bytes == 0) return {done};
+  done =
+      std::max(done, hbm_bandwidth_.reserve(start, turnarounds_.weigh(read_bytes, written_bytes)));
+  // A DMA has its misses in flight together, but Scalar waits for each.
+  const int64_t waits = step.pipe == Pipe::Scalar ? fetched : std::min<int64_t>(fetched, 1);
+  return {done, static_cast<double>(waits) * chip_.hbm_latency_cycles};
 }
 
 }  // namespace piton::simulate

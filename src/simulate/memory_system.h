@@ -8,6 +8,7 @@
 #include "chip/chip.h"
 #include "program/trace.h"
 #include "simulate/l2_cache.h"
+#include "simulate/timed_program.h"
 
 namespace piton::simulate {
 
@@ -41,24 +42,63 @@ class Bandwidth {
   std::vector<Span> spans_{kSpans};
 };
 
+// HBM loses time whenever it turns from reading to writing or back. How often that happens follows
+// from the recent mix of the two.
+class Turnarounds {
+ public:
+  explicit Turnarounds(double penalty) : penalty_(penalty) {}
+
+  // Returns how many bytes of one direction would take as long as these.
+  int64_t weigh(int64_t read, int64_t written);
+
+ private:
+  static constexpr double kWindowBytes = 4 << 20;
+
+  double penalty_;
+  double read_ = 0;
+  double written_ = 0;
+};
+
 class MemorySystem {
  public:
+  struct Served {
+    double done;         // when the last byte has left, and the pipe is free
+    double latency = 0;  // what HBM adds to the route's own
+  };
+
   MemorySystem(const Chip& chip, L2Cache& l2)
       : chip_(chip),
         l2_(l2),
         l2_bandwidth_(chip.l2_bytes_per_cycle),
-        hbm_bandwidth_(chip.hbm_bytes_per_cycle) {}
+        hbm_bandwidth_(chip.hbm_bytes_per_cycle),
+        turnarounds_(chip.hbm_turnaround) {}
 
-  // Returns when the transfer's last byte has left, latency aside.
-  double serve(double start, const program::Footprint& footprint, const Route& route, bool writes);
+  Served serve(double start, const program::Footprint& footprint, const TimedStep& step);
+
+  double serve(double start, const program::Footprint& footprint, const Route& route, bool writes) {
+    return serve(start, footprint, {.pipe = route.unit.pipe, .writes = writes, .route = &route})
+        .done;
+  }
 
   MemoryTraffic traffic;
 
  private:
+  struct Rows {
+    int64_t count = 0;
+    int64_t misaligned = 0;  // those that do not start on a block
+    int64_t moved_bytes = 0;
+    int64_t refetched_lines = 0;
+    L2Cache::Traffic lines;
+  };
+
+  Rows touch(const program::Footprint& footprint, const TimedStep& step);
+  double same_request_cycles(const program::Footprint& footprint, const TimedStep& step) const;
+
   const Chip& chip_;
   L2Cache& l2_;
   Bandwidth l2_bandwidth_;
   Bandwidth hbm_bandwidth_;
+  Turnarounds turnarounds_;
 };
 
 }  // namespace piton::simulate

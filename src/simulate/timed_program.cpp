@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "program/bursts.h"
 
 namespace piton::simulate {
 namespace {
@@ -71,6 +72,21 @@ class Pricer {
     return route;
   }
 
+  void note_short_rows(const Instr& instr) {
+    const Transfer transfer(instr);
+    const int64_t size = byte_size(instr.gm.dtype);
+    const Shape shape = without_units(transfer.tile().shape);
+    if (transfer.terms() > 0 || shape.empty()) return;
+    const int64_t row = burst_length(program_, instr) == 1 ? 1 : shape.back();
+    const int64_t rows = element_count(shape) / row;
+    step_.skips_odd_lanes = skips_odd_lanes(program_, instr);
+    const bool is_padded =
+        program_.buffers[transfer.tile().buffer].bytes >= rows * chip_.block_bytes;
+    if (step_.skips_odd_lanes || rows == 1 || !is_padded || row * size >= chip_.block_bytes) return;
+    step_.short_row_bytes = row * size;
+    facts_.uncalibrated.emplace_back("short rows");
+  }
+
   void price_transfer(const Instr& instr, bool polls) {
     using enum StepFacts::Traffic;
     step_.polls = polls;
@@ -83,6 +99,7 @@ class Pricer {
       const Space space = tile.is_view() ? program_.space_of(tile) : Space::UB;
       step_.writes = instr.op != Op::Load;
       step_.route = step_.writes ? &use_route(space, Space::GM) : &use_route(Space::GM, space);
+      if (space == Space::UB && instr.pipe != Pipe::Scalar) note_short_rows(instr);
       facts_.traffic = !step_.writes ? Read : instr.out ? Update : Write;
     }
     if (instr.pipe == Pipe::Scalar) {
@@ -118,6 +135,7 @@ class Pricer {
       step_.scalar += chip_.issue_cycles;
     }
     if (instr.op == Op::Mmad) {
+      step_.occupancy /= chip_.cube_sustained;
       const bool is_packed =
           instr.attrs.size() > 1 && static_cast<Encoding>(instr.attrs[1]) == Encoding::Nibbles;
       facts_.cube_flops =
@@ -155,6 +173,16 @@ class Pricer {
   StepFacts facts_;
 };
 
+// The launcher packs the arguments in order, each aligned to its size, and to 4 bytes at least.
+int64_t argument_lines(const Program& program, const Chip& chip) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < program.params.size(); ++i) {
+    const int64_t size = std::max<int64_t>(byte_size(program.registers[kFirstParam + i].dtype), 4);
+    bytes = round_up(bytes, size) + size;
+  }
+  return ceil_div(bytes + chip.hidden_argument_bytes, chip.scalar_line_bytes);
+}
+
 }  // namespace
 
 TimedProgram::TimedProgram(const Program& program, const Chip& chip)
@@ -162,6 +190,8 @@ TimedProgram::TimedProgram(const Program& program, const Chip& chip)
   for (int kind = 0; kind < std::ssize(program.cores); ++kind) {
     if (program.cores[kind].instances == 0) continue;
     Pricer(program, chip, cores.emplace_back(TimedCore{kind, program.cores[kind].instances})).run();
+    dispatch_cycles += chip.dispatch_cycles *
+                       static_cast<double>(argument_lines(program, chip) * cores.back().instances);
   }
 }
 

@@ -25,6 +25,8 @@ struct TimedStep {
   double per_piece = 0;  // Scalar time for each piece of a transfer
   double per_miss = 0;   // and for each line that Scalar's data cache lacks
   const Route* route = nullptr;
+  int64_t short_row_bytes = 0;   // of a tile whose rows are each less than a block of UB
+  bool skips_odd_lanes = false;  // a load of every other element, which moves all of them
 };
 
 // What one execution of a step counts towards.
@@ -59,6 +61,9 @@ struct TimedProgram {
   const program::Program& program;
   const Chip& chip;
   std::vector<TimedCore> cores;  // the kinds that the program uses
+  // Every core reads the arguments anew for each block. All read the same address, so they are
+  // served one line at a time, and blocks start no closer together than this.
+  double dispatch_cycles = 0;
 };
 
 }  // namespace piton::simulate

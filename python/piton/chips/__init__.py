@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,14 @@ from piton import _core
 from piton.errors import InvalidInputError
 
 FORMAT = 1
-BASES = ("documented", "measured", "inferred", "vendor-model", "assumed")
-_BACKED = {"documented", "measured", "inferred"}
+BASES = ("documented", "measured", "inferred", "fitted", "vendor-model", "assumed")
+# Releases of AscendNPU-IR, by how they differ from the chip files, which describe 1.1.
+RELEASES: dict[str, dict[str, float]] = {
+    "1.1": {},
+    "1.0": {"compiler.padding_stalls": 1},
+    "2025": {"compiler.padding_stalls": 1, "compiler.tests_nan": 0},
+}
+_BACKED = {"documented", "measured", "inferred", "fitted"}
 _FOLDER = Path(__file__).parent
 _HEADER = ("format", "name", "extends", "borrows", "about")
 _OWN_ALWAYS = ("cores.", "memories.", "routes.")  # what a chip cannot borrow
@@ -40,6 +46,14 @@ class Chip:
         values = {key: figure.value for key, figure in self.figures.items()}
         unmeasured = {key for key, figure in self.figures.items() if figure.basis not in _BACKED}
         return _core.Chip(self.name, values, unmeasured)
+
+    def replacing(self, values: Mapping[str, float]) -> Chip:
+        """The same chip with other values for some of its figures."""
+        changed = {
+            key: dataclasses.replace(self.figures[key], value=float(value))
+            for key, value in values.items()
+        }
+        return Chip(self.name, self.figures | changed)
 
     def number(self, key: str) -> float:
         return float(self.figures[key].value)
@@ -75,7 +89,17 @@ def names() -> list[str]:
 
 
 def load(chip: str | os.PathLike[str]) -> Chip:
-    """A built-in chip by its name, with or without `Ascend` before it, or a chip file."""
+    """A built-in chip by its name, with or without `Ascend` before it, or a chip file.
+
+    Either may end in `@` and one of `RELEASES`, for what that release of the compiler does.
+    """
+    base, at, release = str(chip).rpartition("@")
+    if at and not Path(chip).is_file():
+        if release not in RELEASES:
+            raise InvalidInputError(
+                f"unknown compiler release '{release}': give one of {', '.join(RELEASES)}"
+            )
+        return _with_release(load(base), release)
     wanted = str(chip).lower().removeprefix("ascend")
     for name in names():
         if name.lower() == wanted:
@@ -90,6 +114,11 @@ def load(chip: str | os.PathLike[str]) -> Chip:
 @functools.cache
 def _built_in(name: str) -> Chip:
     return _read_chip(_FOLDER / f"{name}.toml")
+
+
+@functools.lru_cache(maxsize=64)
+def _with_release(chip: Chip, release: str) -> Chip:
+    return Chip(f"{chip.name}@{release}", chip.replacing(RELEASES[release]).figures)
 
 
 def _read_chip(path: Path) -> Chip:

@@ -133,10 +133,39 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
   }
 }
 
+// In a select between tiles Scalar waits for Vector, and so cannot issue later loads early. The NaN
+// tests end in one; there the wait follows the whole sequence, of which it is nearly the last part.
+void add_select_waits(Program& program, const Chip& chip) {
+  const Unit vector = chip.unit_of(Pipe::Vector);
+  std::vector<Instr> code;
+  int flag = kNone;
+  for (Instr& instr : program.code) {
+    const bool waits =
+        instr.op == Op::Math && instr.pipe == Pipe::Vector &&
+        (tests_nan(instr.math) ||
+         (instr.math == MathOp::Select && instr.ins[1].is_view() && instr.ins[2].is_view()));
+    const bool waits_first = instr.math == MathOp::Select;
+    const Loc loc = instr.loc;
+    code.push_back(std::move(instr));
+    if (!waits) continue;
+    if (flag == kNone) flag = program.add_flag({vector, {vector.core, Pipe::Scalar}});
+    for (const Op op : {Op::SetFlag, Op::WaitFlag}) {
+      Instr& added = *code.insert(code.end() - (waits_first ? 1 : 0), {op, {}, {}, {flag}});
+      added.loc = loc;
+      assign(program, added, chip);
+    }
+  }
+  program.code = std::move(code);
+}
+
 }  // namespace
 
 void assign_pipes(Program& program, const Chip& chip) {
-  for (Instr& instr : program.code) assign(program, instr, chip);
+  for (Instr& instr : program.code) {
+    assign(program, instr, chip);
+    instr.pads &= !chip.compiler.padding_stalls;
+  }
+  add_select_waits(program, chip);
 }
 
 }  // namespace piton::compile

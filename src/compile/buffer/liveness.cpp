@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "compile/buffer/vector_steps.h"
+
 namespace piton::compile {
 
 using namespace program;
@@ -37,11 +39,16 @@ bool can_overwrite(const Program& program, const Instr& instr, const Operand& in
   if ((instr.op != Op::Math && instr.op != Op::Copy) || !instr.fresh || !out.is_view() ||
       !input.is_view())
     return false;
+  if (instr.op == Op::Math && selects(instr.math)) return false;
   const auto is_same_view = [&](const Operand& other) {
     return other.buffer != input.buffer || other == input;
   };
-  const bool narrows = bits(out.dtype) < bits(input.dtype) && out.dtype != DType::Bool &&
-                       without_units(out.shape).size() <= 1;
+  // Rows of whole blocks need no padding, so such a tile is one run whatever its rank.
+  constexpr int64_t kBlockBits = 256;
+  const Shape runs = without_units(out.shape);
+  const bool is_one_run = runs.size() <= 1 || runs.back() * bits(out.dtype) % kBlockBits == 0;
+  const bool narrows =
+      bits(out.dtype) < bits(input.dtype) && out.dtype != DType::Bool && is_one_run;
   return program.space_of(input) == program.space_of(out) && input.is_dense() &&
          input.offset == 0 && input.reg == kNone &&
          (bits(out.dtype) == bits(input.dtype) || narrows) &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "program/bursts.h"
 #include "program/loops.h"
 
 namespace piton::compile {
@@ -20,19 +21,18 @@ int64_t row_length(const Program& program, const Instr& instr) {
     const AxisSplit split = split_at(instr.ins[0].shape, instr.attrs[0]);
     return split.inner > 1 ? split.inner : split.length;
   }
-  if (!instr.is_transfer()) return 0;
-  const Transfer transfer(instr);
-  int64_t run = 1;
-  for (size_t axis = transfer.rank(); axis-- > 0;) {
-    const int64_t extent = transfer.tile().shape[axis];
-    // A stride that is known only at run time may be anything, so the chip plans for rows.
-    if (extent > 1 && run > 1 &&
-        program.constant(transfer.stride(axis)) != run * byte_size(instr.gm.dtype))
-      return run;
-    run *= extent;
-    if (run > 1 && program.constant(transfer.end(axis)) != extent) return run;
-  }
-  return 0;
+  return instr.is_transfer() ? burst_length(program, instr) : 0;
+}
+
+// Single elements get a block each, or twice their size if every other one is wanted. Vector then
+// packs them, so this padding does not spread.
+void spread_elements(Program& program, const Instr& instr, const Chip& chip) {
+  const Operand& tile = Transfer(instr).tile();
+  if (!tile.is_view() || program.space_of(tile) != Space::UB || Transfer(instr).terms() > 0) return;
+  const int64_t each =
+      skips_odd_lanes(program, instr) ? 2 * byte_size(tile.dtype) : chip.block_bytes;
+  int64_t& bytes = program.buffers[tile.buffer].bytes;
+  bytes = std::max(bytes, element_count(tile.shape) * each);
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void pad_rows(Program& program, const Chip& chip) {
     for (const Instr& instr : program.code) {
       int64_t row = row_length(program, instr);
       if (instr.is_transfer()) {
-        pad(Transfer(instr).tile(), row);
+        row == 1 ? spread_elements(program, instr, chip) : pad(Transfer(instr).tile(), row);
         continue;
       }
       if (instr.op == Op::Math && instr.out.is_view() && row == 0) {

@@ -100,11 +100,20 @@ class Lowerer {
   }
 
   // One instruction repeats along the rows or down them, whichever is longer.
-  void add_on_tile(const std::string& name, int width, int64_t times = 1) {
-    const int64_t across = repeats(row_, width);
+  void add_on_rows(const std::string& name, int width, int64_t rows, int64_t row) {
+    const int64_t across = repeats(row, width);
     const int64_t count =
-        std::min(rows_, across) * ceil_div(std::max(rows_, across), chip_.max_repeats);
-    for (int64_t i = 0; i < times; ++i) add(name, width, count, rows_ * across);
+        std::min(rows, across) * ceil_div(std::max(rows, across), chip_.max_repeats);
+    const bool is_narrow =
+        row * width <= chip_.repeat_bytes * 4 && chip_.has_cost(name + "_narrow");
+    add(is_narrow ? name + "_narrow" : name, width, count, rows * across);
+  }
+
+  void add_on_tile(const std::string& name, int width, int64_t times = 1) {
+    for (int64_t i = 0; i < times; ++i) {
+      name[0] == '~' ? add_on_rows(name.substr(1), 1, 1, elements())
+                     : add_on_rows(name, width, rows_, row_);
+    }
   }
 
   void add_temporary(int width, int64_t tiles = 1) {
@@ -149,6 +158,12 @@ class Lowerer {
     for (size_t i = 0; i < instr_.ins.size(); ++i) {
       const Operand& in = instr_.ins[i];
       if (instr_.math == Select && i == 0) continue;
+      if (in.is_register() && tests_nan(instr_.math)) {
+        // The scalar's own test is made once, outside any loop.
+        recipe.steps.erase(recipe.steps.begin(), recipe.steps.begin() + 2);
+        recipe.steps[2].first += 's';
+        continue;
+      }
       if (in.is_register()) {
         std::string& last = recipe.steps.back().first;
         if (last == "vsub") last = "vadd";
@@ -191,6 +206,8 @@ class Lowerer {
     for (const auto& [name, times] : recipe.steps) add_on_tile(name, width, times);
     if (converts && !compares) add_on_tile("vconv", width);
     add_temporary(width, recipe.temporaries);
+    if (tests_nan(instr_.math)) add_temporary(1, 2);
+    if (selects(instr_.math)) result_.scratch_bytes += 2 * chip_.block_bytes;
     result_.estimated = recipe.estimated;
   }
 
@@ -242,8 +259,9 @@ class Lowerer {
       result_.estimated = true;
     }
     if (split.inner > 1) {
-      add(pairwise, width, split.outer * halvings(split.length),
-          split.outer * (split.length - 1) * repeats(split.inner, width));
+      for (int64_t left = split.length; left > 1; left -= left / 2) {
+        add_on_rows(pairwise, width, split.outer * (left / 2), split.inner);
+      }
       return add_temporary(width);
     }
     reduce_rows(split, width, pairwise);
@@ -254,20 +272,28 @@ class Lowerer {
     const int64_t across = repeats(split.length, width);
     const int64_t passes = ceil_div(split.outer, chip_.max_repeats);
     const bool is_real = is_float(instr_.ins[0].dtype);
-    add(pairwise, width, std::min(split.outer * halvings(across), (across - 1) * passes),
-        split.outer * (across - 1));
+    const int64_t lanes = chip_.repeat_bytes * 8 / width;
+    const bool keeps_one_repeat = is_real && split.outer == 1 && pairwise == "vmax";
+    if (keeps_one_repeat && across > 1) {
+      add("vdup", width, 1, 1);
+      add_on_rows(pairwise, width, 1, split.length);
+    }
+    for (int64_t left = across; left > 1 && !keeps_one_repeat; left -= left / 2) {
+      add_on_rows(pairwise, width, split.outer, left / 2 * lanes);
+    }
     if (is_real && pairwise != "vmul") {
       add(pairwise == "vadd" ? "vcadd" : "vcmax", width, passes, split.outer);
     } else {
-      const int64_t steps = halvings(std::min(split.length, chip_.repeat_bytes * 8 / width));
-      add(pairwise, width, std::max<int64_t>(steps, 1) * passes, steps * split.outer);
+      for (int64_t left = std::clamp<int64_t>(split.length, 2, lanes); left > 1; left -= left / 2) {
+        add(pairwise, width, passes, split.outer);
+      }
       result_.estimated = true;
     }
     const int64_t source_bytes = elements() * width / 8;
-    if (!is_real) {
+    if (!is_real || pairwise == "vmul") {
       result_.scratch_bytes +=
           across == 1 ? 2 * source_bytes : split.outer * (chip_.repeat_bytes + chip_.block_bytes);
-    } else if (across == 2 || (split.outer == 1 && pairwise == "vmax")) {
+    } else if (across == 2 || keeps_one_repeat) {
       result_.scratch_bytes += split.outer * chip_.repeat_bytes;
     } else if (across > 2) {
       result_.scratch_bytes += source_bytes / 2;

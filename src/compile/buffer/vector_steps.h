@@ -14,6 +14,10 @@ struct Lowering {
   bool estimated = false;
 };
 
+constexpr bool tests_nan(MathOp op) { return op == MathOp::MinNum || op == MathOp::MaxNum; }
+// The library's select never works in place, and has Scalar write the mask's address for it.
+constexpr bool selects(MathOp op) { return op == MathOp::Select || tests_nan(op); }
+
 Lowering vector_steps(const program::Instr& instr, const Chip& chip);
 
 }  // namespace piton::compile

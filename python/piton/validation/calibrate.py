@@ -1,0 +1,118 @@
+"""Fits the chip figures that no document gives: `python -m piton.validation.calibrate`.
+
+It fits once on all rows, for the chip files, and once without each family, for the error that a
+kernel we have never seen can expect. It rewrites the fitted chip files and `results.csv`.
+"""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from piton import chips
+from piton.files import write_whole
+from piton.validation import fitting, measurements
+from piton.validation.fitting import Array, Parameter
+from piton.validation.measurements import Measurement
+from piton.validation.simulation import Prediction, predict
+
+_ROUNDS = 5
+
+# No prior comes from a row that is scored. docs/chips.md names the sources.
+PARAMETERS = (
+    Parameter("launch.fixed_us", 0.59, 0.3, 1.5, "lab: an empty kernel"),
+    Parameter("launch.dispatch_us", 0.042, 0.025, 0.06, "lab: empty kernels on 2 and 40 cores"),
+    Parameter("launch.prologue_cycles", 900, 200, 1600, "vt: the vendor's smallest cast"),
+    Parameter("scalar.issue_cycles", 7, 3, 30, "vt: 13 cycles a call, less 6 for its loop"),
+    Parameter("costs.scalar_element.per_unit", 33, 16, 40, "add: 34 cycles an element; vt: 32"),
+    Parameter("flags.local_cycles", 10, 1, 60, "a guess"),
+    Parameter("cube.sustained", 0.95, 0.85, 1, "mm: its clock falls to 0.89 in 4 ms"),
+    Parameter("hbm.latency_cycles", 170, 50, 600, "add: two loads of 8 KiB on one core"),
+    Parameter("hbm.turnaround", 0.25, 0.01, 0.6, "vt: the vendor's copy against plain reads"),
+    Parameter("l2.same_request_cycles", 75, 20, 200, "as for a line of arguments"),
+    Parameter("routes.UB.GM.start_cycles", 142, 100, 500, "kpp"),
+    Parameter("routes.GM.L1.bytes_per_cycle", 96, 85, 171, "vt: two tiles in 871 cycles"),
+    Parameter("routes.GM.L1.burst_cycles", 2, 1, 6, "copy: rows of 128 B take 5.3 at most"),
+    Parameter("routes.GM.L1.misaligned_bytes_per_cycle", 20, 8, 119, "copy: a pitch 2 B short"),
+    Parameter("hbm.gb_per_s", 709, 600, 800, "prof's 800, at a 910B3's share of it", "910B4"),
+    Parameter("l2.gb_per_s", 3085, 2000, 4000, "copy's 6000, scaled by prof's table", "910B4"),
+)
+
+
+def _predict(row: Measurement, values: Array) -> Prediction:
+    chip = row.chip.partition("@")[0]
+    pairs = zip(PARAMETERS, values, strict=True)
+    return predict(
+        row, {each.key: float(value) for each, value in pairs if each.chip in ("", chip)}
+    )
+
+
+def _residuals(rows: Sequence[Measurement], values: Array) -> Array:
+    errors = []
+    for row in rows:
+        made = _predict(row, values)
+        errors.append(math.log(made.time_us / row.time_us))
+        errors += [made.ratios[pipe] - share for pipe, share in row.ratios.items()]
+    return np.array(errors)
+
+
+class Calibration:
+    def __init__(self, rows: Sequence[Measurement]) -> None:
+        priors = np.array([each.prior for each in PARAMETERS])
+        # While fitting, an autotuned row keeps the config that wins at the priors.
+        winners = [(row, _predict(row, priors).workload) for row in rows]
+        self._rows = [dataclasses.replace(row, candidates=(won,)) for row, won in winners if won]
+        self._families = np.array([row.family for row in self._rows for _ in (0, *row.ratios)])
+        self._jacobian = fitting.slopes(lambda values: _residuals(self._rows, values), priors)
+
+    def fit(self, without: str = "") -> Array:
+        rows = [row for row in self._rows if row.family != without]
+        jacobian = self._jacobian[self._families != without]
+        return fitting.minimise(PARAMETERS, lambda at: _residuals(rows, at), jacobian, _ROUNDS)
+
+
+def _write_chip_files(values: Array) -> None:
+    folder = Path(chips.__file__).parent
+    for name, extends, chip in (
+        ("_910b_fitted", "_910b_core", ""),
+        ("_910b4_fitted", "_910b_fitted", "910B4"),
+    ):
+        figures = {
+            each.key: chips.Figure(value, "fitted", f"from a prior of {each.prior:g} ({each.why})")
+            for each, value in zip(PARAMETERS, values, strict=True)
+            if each.chip == chip
+        }
+        comment = "Written by `python -m piton.validation.calibrate`."
+        write_whole(folder / f"{name}.toml", fitting.chip_file(comment, extends, figures))
+
+
+def main() -> None:
+    rows = [row for row in measurements.times() if row.use != "dropped"]
+    calibration = Calibration([row for row in rows if row.use in ("score", "fit")])
+    scored = sorted({row.family for row in rows if row.use == "score"})
+    fits = {}
+    for family in ("", *scored):
+        fits[family] = calibration.fit(without=family)
+        print(f"without {family or 'nothing'}: {fits[family].tolist()}", file=sys.stderr)
+    _write_chip_files(fits[""])
+
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["id", "simulated_us", "held_out_us", "workload"])
+    for row in rows:
+        made = _predict(row, fits[""])
+        held_out = _predict(row, fits[row.family]) if row.family in scored else made
+        workload = made.workload.text if made.workload else ""
+        writer.writerow([row.id, f"{made.time_us:.5g}", f"{held_out.time_us:.5g}", workload])
+    write_whole(measurements.RESULTS, table.getvalue())
+
+
+if __name__ == "__main__":
+    main()

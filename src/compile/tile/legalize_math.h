@@ -1,0 +1,18 @@
+// Rewrites the Vector math that the modelled compiler does not run as written.
+//
+// The chip has no bf16 arithmetic, so a chain of bf16 ops is widened once and stays in fp32:
+//
+//     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (round_bf16(A * B) + A)
+//
+// `round_bf16` costs nothing. It keeps the values that the source asks for, which the chip exceeds.
+// Releases that do not test for NaN also run `minnum` and `maxnum` as plain `min` and `max`.
+#pragma once
+
+#include "chip/chip.h"
+#include "ir/ir.h"
+
+namespace piton::compile {
+
+ir::Function legalize_math(const ir::Function& function, const Chip& chip);
+
+}  // namespace piton::compile
