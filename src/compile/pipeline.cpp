@@ -15,6 +15,7 @@
 #include "compile/tile/cut_stages.h"
 #include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/fuse_dots.h"
+#include "compile/tile/legalize_math.h"
 #include "compile/tile/loop_over_grid.h"
 #include "compile/tile/lower_meetings.h"
 #include "compile/tile/pipeline_stages.h"
@@ -55,6 +56,7 @@ constexpr std::array kTilePasses{
     // From here on, it matters whether a tile comes straight from a regular DMA.
     TilePass{"fuse-dots",       [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
     TilePass{"place-tiles",     [](const Function& f, Target) { return place_tiles(f); }},
+    TilePass{"legalize-math",   [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
     TilePass{"pipeline-stages", [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
     TilePass{"split-subtiles",  [](const Function& f, Target t) { return t.options.subtile ? split_subtiles(f) : ir::Rewriter(f).run(); }},
     TilePass{"cut-stages",      [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
