@@ -217,3 +217,15 @@ def test_scalar_arithmetic(expression, expected):
 
     args = np.array([-7], np.int32), np.array([6.25], np.float32), zeros(1, dtype=np.float32)
     equal(run(kernel, *args, rewrite=False), [expected])
+
+
+def test_a_sum_may_change_its_description_on_the_way_round():
+    def kernel(x, out):
+        total = vector_dup(Scalar("INT32", 0), [8], False)
+        for row in dynamic_loop(5):
+            width = Scalar("INT32", 8)
+            total = vadd(api.slice_to_ub(x, [row, 0], [1, width]), total)
+        api.insert_to_gm(out, total, [0, 0], total.shape)
+
+    x = integers(5, 8)
+    equal(run(kernel, x, 0 * x[:1]), x.sum(0, keepdims=True))

@@ -19,7 +19,7 @@ from swft.api import (
     vadd,
     vconv,
 )
-from swft.core import Scalar, Tensor, dynamic_loop
+from swft.core import Scalar, Tensor, dynamic_loop, native_jit
 from swft_support import floats, gm, run, zeros
 
 import piton
@@ -237,3 +237,39 @@ def test_multi_core_must_agree():
 
     x = floats(16, 8)
     assert error_of(kernel, gm(x, multi_core=True), x, blocks=2).kind == "shape"
+
+
+def test_what_a_loop_or_a_branch_cannot_carry():
+    def grows(x):
+        total = api.vector_dup(Scalar("FP16", 0), [1], False)
+        for row in dynamic_loop(4):
+            total = vadd(total, move_to_ub(x[row]))  # here
+
+    def in_a_list(x):
+        totals = [move_to_ub(x[0])]
+        for row in dynamic_loop(4):
+            totals[0] = vadd(totals[0], move_to_ub(x[row]))  # here
+
+    def two_extents(x):
+        rows = Scalar("INT32", 32)
+        tile = move_to_ub(x)
+        if get_block_idx() == 0:
+            tile = slice_to_ub(x, [0, 0], [rows, 32])
+        x.load(tile)  # here
+
+    assert "full shape" in str(error_of(grows))
+    assert "`totals`" in str(error_of(in_a_list))
+    assert "which branch" in str(error_of(two_extents))
+
+
+def test_an_overflow_that_is_allowed_still_gives_values(monkeypatch):
+    def kernel(x, out):
+        out.load(move_to_ub(x))
+
+    monkeypatch.setattr(runtime.current(), "allows_overflow", True)
+    x = floats(200_000)
+    with pytest.warns(piton.CapacityWarning, match="UB overflow"):
+        kernel = native_jit(1)(kernel)
+        kernel(gm(x), out := gm(0 * x))
+    out.sync_device_to_host()
+    np.testing.assert_array_equal(out.as_numpy(), x)

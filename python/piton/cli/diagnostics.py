@@ -50,7 +50,7 @@ _KINDS = {
     "BaseException": ("python", _CORRECT_THE_LINE),
 }
 _OVERFLOW_ADVICE = re.compile(r"^(It would fit|Make the tiles).*$", re.MULTILINE)
-_IN_KERNEL = re.compile(r"in kernel (\w+): ")
+_WHERE = re.compile(r"(?:(?<!\S)(?P<file>\S+):(?P<line>\d+): )?in kernel (?P<kernel>\w+): ")
 
 
 @dataclasses.dataclass
@@ -129,9 +129,11 @@ def of_error(error: BaseException) -> Diagnostic:
 
 def of_warning(text: str, category: type, file: str, line: int) -> Diagnostic:
     kind, fix = _kind_of(category)
-    kernel = _IN_KERNEL.match(text)
-    message = text[kernel.end() :] if kernel else text
-    return Diagnostic("warning", kind, file, line, kernel[1] if kernel else None, message, fix)
+    if not (where := _WHERE.search(text)):
+        return Diagnostic("warning", kind, file, line, None, text, fix)
+    file, line = where["file"] or file, int(where["line"] or line)
+    message = text[: where.start()] + text[where.end() :]
+    return Diagnostic("warning", kind, file, line, where["kernel"], message, fix)
 
 
 class Report:

@@ -29,7 +29,9 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             vars(module).update(__getattr__=_attribute_of_package, __path__=[])
             return
         ours = vars(importlib.import_module(f"piton.{module.__name__}"))
-        vars(module).update({name: ours[name] for name in ours if not name.startswith("_")})
+        for name, value in ours.items():
+            if not name.startswith("_") and not isinstance(value, ModuleType):
+                setattr(module, name, value)
 
 
 def _attribute_of_package(name: str) -> Any:

@@ -16,7 +16,7 @@ _MAX_RANK = 8
 _MAX_ELEMENTS = 1 << 40
 
 
-def block_index() -> Scalar:
+def get_block_idx() -> Scalar:
     index = trace.Value("INT32")
     trace.emit("block", index)
     return Scalar.holding(index)
@@ -26,7 +26,7 @@ def integer(given: Any) -> Extent:
     """An int, or an integer Scalar that is not a constant."""
     if isinstance(given, Scalar) and given.dtype in ("INT32", "INT16"):
         return int(given.value) if given.has_value() else given
-    if not isinstance(given, numbers.Integral):
+    if not isinstance(given, int | numbers.Integral):
         raise wrong(
             "dtype" if isinstance(given, Scalar) else "argument",
             f"an index or an extent must be an integer, not {given!r}",

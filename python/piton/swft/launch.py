@@ -78,7 +78,7 @@ class CompiledStage:
         if not runtime.current().allows_overflow:
             raise overflow
         warnings.warn_explicit(
-            f"a chip would refuse kernel {self.name}. {overflow.reason}",
+            f"in kernel {self.name}: a chip would refuse this. {overflow.reason}",
             CapacityWarning,
             overflow.file or self.file,
             overflow.line or self.line,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import weakref
 
@@ -14,6 +15,7 @@ from piton.swft.errors import placed
 # Kernels run past their tensors' ends. Through a pointer that may lie in any tensor, that must not
 # land in the next one.
 _GAP_BYTES = 1 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 class DeviceArray:
@@ -25,6 +27,9 @@ class DeviceArray:
         except OSError:
             error = LimitError(f"this machine has no room for a tensor of {nbytes} bytes")
             raise placed(error, "limit", "Use smaller tensors.") from None
+        if nbytes >= _HUGE_PAGE_BYTES:
+            with contextlib.suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
         self.bytes = np.frombuffer(pages, np.uint8, nbytes)
         self.address: int = self.bytes.ctypes.data
         device = runtime.current()

@@ -1,21 +1,10 @@
-"""Run-time loops and branches, and the variables that they carry.
-
-A region's body is traced once. SWFT carries a value out of it, or round it, by the name of the
-Python variable. So on entry each local is replaced by a stand-in for itself. Where the body is then
-found to rebind the name, the stand-in becomes a variable, which is set before the region and at the
-end of the body; the shared passes merge those copies away.
-
-    acc = zeros                          acc = copy zeros
-    for i in dynamic_loop(n):      =>    loop
-        acc = vadd(acc, row)               sum = add acc, row;  acc = copy sum
-"""
+"""Run-time loops and branches. Each body is traced once; variables.py carries names across."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -23,22 +12,8 @@ from piton.swft import trace
 from piton.swft.errors import RuleError, user_frame, user_place, wrong
 from piton.swft.extents import integer
 from piton.swft.scalar import Scalar, apply, as_scalar
-from piton.swft.tensor import Tensor
 from piton.swft.trace import Op, Value
-
-Local = Tensor | Scalar
-
-
-def _kind_of(local: Local) -> Hashable:
-    """Only values of one kind can share a variable; SWFT reuses names freely."""
-    if isinstance(local, Scalar):
-        return local.dtype
-    extents = tuple(n if isinstance(n, int) else (id(n),) for n in local.extents)
-    return local.mem_type, local.dtype, extents, local.format, local.multi_core, local.layout
-
-
-def _is_constant(local: Local) -> bool:
-    return isinstance(local, Scalar) and local.has_value()
+from piton.swft.variables import Variables, assignment
 
 
 class Region:
@@ -50,83 +25,10 @@ class Region:
         self._stage = trace.current()
         self._frame = frame
         self.place = user_place()
-        self.entry = self._stage.gap()
+        self.variables = Variables(frame, self.place, self.repeats)
         self.is_guard = False
         self.continued: Loop | None = None  # the loop that a `continue` inside it goes on with
-        self._originals = self._locals()
-        self._stand_ins = {name: self._stand_in(each) for name, each in self._originals.items()}
-        self._seen = dict(self._stand_ins)  # what each name held when the arm began
-        self._variables: dict[tuple[str, Hashable], Local] = {}
-        self._results: dict[str, Local] = {}
-        self._bind(self._stand_ins)
         self._stage.regions.append(self)
-
-    def _locals(self) -> dict[str, Local]:
-        found = self._frame.f_locals if self._frame else {}
-        return {
-            name: each
-            for name, each in found.items()
-            if isinstance(each, Tensor | Scalar) and each._stage is self._stage
-        }
-
-    def _bind(self, names: dict[str, Local]) -> None:
-        if self._frame is None:
-            return
-        found = self._frame.f_locals
-        for name, local in names.items():
-            found[name] = local
-        if sys.version_info < (3, 13):  # from there on, `f_locals` writes through
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self._frame), ctypes.c_int(0))
-
-    @staticmethod
-    def _stand_in(local: Local) -> Local:
-        if isinstance(local, Scalar) and local.has_value():
-            return Scalar(local.dtype, local.value, local.tile)
-        value = local.use().blank()
-        value.same_as = local.use()
-        return local.with_value(value)
-
-    def _assignment(self, to: Value, value: Value) -> Op:
-        return Op("copy", (to, value), self.place, (1, 0), only_if_read=True)
-
-    def _variable_for(self, name: str, local: Local) -> Local:
-        stand_in = self._stand_ins.get(name)
-        if stand_in is not None and _kind_of(stand_in) == _kind_of(local):
-            if isinstance(stand_in, Scalar) and stand_in.has_value():
-                stand_in = self._variable_from_constant(name, stand_in)
-            stand_in.use().same_as = None
-            self.entry.append(self._assignment(stand_in.use(), self._originals[name].use()))
-            return stand_in
-        value = local.use().blank()
-        # One arm may read what the other left on an earlier trip of a loop around them.
-        before = self if self.repeats else self._stage.regions[0]
-        before.entry.append(Op("declare", (value,), self.place, only_if_read=True))
-        if not self.repeats:
-            self._stage.outlive_loops.add(value)
-        return (
-            Scalar.holding(value, local.tile)
-            if isinstance(local, Scalar)
-            else local.with_value(value)
-        )
-
-    def _variable_from_constant(self, name: str, constant: Scalar) -> Scalar:
-        if self.repeats and constant.was_read:
-            raise wrong(
-                "control-flow",
-                f"the loop reads the constant `{name}` and then assigns to it",
-                f"Make `{name}` a variable with .copy(), or pass the kernel through compile_func.",
-                self.place,
-            )
-        return Scalar.holding(Value(constant.dtype), constant.tile)
-
-    def _needs_variable(self, name: str, local: Local) -> bool:
-        seen = self._seen.get(name)
-        if local is seen:
-            return False
-        if isinstance(seen, Scalar) and isinstance(local, Scalar):
-            return seen._constant is None or seen._constant != local._constant
-        lasts = _is_constant(local) or local.use() in self._stage.outlive_loops
-        return not (self.repeats and lasts and seen is None)
 
     def close_guards(self) -> None:
         regions = self._stage.regions
@@ -136,34 +38,12 @@ class Region:
             regions[-1].close()
 
     def end_arm(self) -> None:
-        """Sets each variable whose name the arm has rebound, all at once."""
         self.close_guards()
-        moves: dict[Value, Value] = {}
-        for name, local in self._locals().items():
-            if not self._needs_variable(name, local):
-                continue
-            key = (name, _kind_of(local))
-            if key not in self._variables:
-                self._variables[key] = self._variable_for(name, local)
-            self._results[name] = self._variables[key]
-            moves[self._results[name].use()] = local.use()
-        for to, value in moves.items():
-            if any(shared in moves for shared in value.lineage()):
-                moves[to] = value.blank()
-                self._stage.ops.append(self._assignment(moves[to], value))
-        self._stage.ops += [self._assignment(to, value) for to, value in moves.items()]
+        self.variables.assign()
 
     def close(self) -> None:
         self._stage.regions.pop()
-        untouched = {
-            name: self._originals[name]
-            for name, local in self._locals().items()
-            if local is self._stand_ins.get(name)
-        }
-        for name, stand_in in self._stand_ins.items():
-            if isinstance(stand_in, Scalar) and stand_in.was_read:
-                self._originals[name].was_read = True  # type: ignore[union-attr]
-        self._bind(untouched | self._results)
+        self.variables.finish()
 
     def left_early(self) -> RuleError:
         return wrong(
@@ -183,8 +63,7 @@ class Branch(Region):
 
     def otherwise(self) -> None:
         self.end_arm()
-        self._seen = self._results | self._stand_ins
-        self._bind(self._seen)
+        self.variables.rewind()
         self._stage.ops.append(Op("else", (), self.place))
 
     def close(self) -> None:
@@ -216,7 +95,7 @@ class Loop(Region):
         """`continue` clears a flag, which guards all that follows in this trip."""
         if self._goes_on is None:
             self._goes_on = Scalar.holding(Value("BOOL"))
-            self._top.append(self._assignment(self._goes_on.use(), Value("BOOL", constant=1)))
+            self._top.append(assignment(self._goes_on.use(), Value("BOOL", constant=1), self.place))
         self._goes_on.load(False)
         for region in self._stage.regions[self._stage.regions.index(self) + 1 :]:
             region.continued = self

@@ -179,7 +179,7 @@ class Scalar(Traced):
     __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", True)
     __mod__, __rmod__ = _binary("%"), _binary("%", True)
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
-    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("=="), _binary("!=")
     max, min = _binary("max"), _binary("min")
     __hash__ = Traced.__hash__
 
@@ -194,7 +194,7 @@ def _number(value: Any, dtype: str) -> float:
     if dtype == "BOOL":
         return bool(value)
     half = 1 << (DTYPES[dtype].bits - 1)
-    return (int(value) + half) % (2 * half) - half
+    return (int(float(value)) + half) % (2 * half) - half
 
 
 def as_scalar(value: Any, dtype: str) -> Scalar:

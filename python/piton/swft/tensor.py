@@ -15,8 +15,8 @@ from piton.swft.errors import SPLIT_BY_HAND, unsupported, wrong
 from piton.swft.extents import (
     Extent,
     as_operand,
-    block_index,
     extents_of,
+    get_block_idx,
     integer,
     require_multiple,
     same_extent,
@@ -80,6 +80,10 @@ class Tensor(Traced):
         self.format = one_of("format", format, FORMATS)
         self.multi_core = bool(multi_core)
         self.extents = extents_of(shape)
+        # The static shape, in which a run-time extent counts as its tile.
+        self.bounds = tuple(
+            n if isinstance(n, int) else max(int(n.tile or 1), 1) for n in self.extents
+        )
         if dtype not in SCOPES[scope]:
             raise wrong(
                 "dtype",
@@ -154,19 +158,15 @@ class Tensor(Traced):
         return [as_scalar(extent, "INT32") for extent in self.extents]
 
     @property
-    def bounds(self) -> tuple[int, ...]:
-        """The static shape. A run-time extent counts as its tile."""
-        return tuple(n if isinstance(n, int) else max(int(n.tile or 1), 1) for n in self.extents)
-
-    @property
     def is_split(self) -> bool:
         return self.multi_core and trace.current().blocks > 1
 
     @property
     def dims(self) -> tuple[int, ...]:
         """What one block holds: `multi_core` divides the first axis among the blocks."""
-        first, *rest = self.bounds
-        return (-(-first // trace.current().blocks) if self.is_split else first, *rest)
+        if not self.is_split:
+            return self.bounds
+        return (-(-self.bounds[0] // trace.current().blocks), *self.bounds[1:])
 
     @property
     def size(self) -> int:
@@ -278,7 +278,7 @@ class Tensor(Traced):
                 trace.emit("assert", (end <= most).use(), text=text)
             ends.append(end)
         if self.is_split and self.bounds[0] % trace.current().blocks:
-            ends[0] = self.bounds[0] - block_index() * self.dims[0]
+            ends[0] = self.bounds[0] - get_block_idx() * self.dims[0]
         return [as_operand(end) for end in ends]
 
     def fill(self, value: trace.Value) -> None:

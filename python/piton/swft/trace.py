@@ -59,7 +59,7 @@ class Op(NamedTuple):
     place: Place
     attrs: Sequence[int] = ()
     text: str = ""
-    only_if_read: bool = False  # it serves a variable that nothing may ever read
+    only_if_read: bool = False  # it is dropped unless something reads its first value
 
 
 class Param(NamedTuple):
@@ -84,17 +84,18 @@ class Stage:
     last_condition: Scalar | None = None
 
     def gap(self) -> list[Op]:
-        self.ops.append(gap := [])
+        gap: list[Op] = []
+        self.ops.append(gap)
         return gap
 
-    def _all_ops(self) -> list[Op]:
-        parts = [self.prologue, *self.ops]
+    def ops_from(self, start: int) -> list[Op]:
+        parts = self.ops[start:]
         return [op for each in parts for op in (each if isinstance(each, list) else [each])]
 
     def drop_if_unused(self, scratch: Value) -> None:
         """GM that a kernel makes only to point it at other GM needs no memory of its own."""
         others = [p for p in self.params if p.argument is not None or p.value is not scratch]
-        used = (value.resolved() for op in self._all_ops() for value in op.values)
+        used = (value.resolved() for op in self.ops_from(0) for value in op.values)
         if len(others) < len(self.params) and scratch not in used:
             self.params = others
             self.prologue.append(Op("declare", [scratch], self.place))
@@ -113,7 +114,7 @@ class Stage:
 
         for param in self.params:
             core.add_param(param.name, id_of(param.value), param.is_split)
-        for op in _without_unread_variables(self._all_ops()):
+        for op in _without_unread_variables(self.prologue + self.ops_from(0)):
             core.add_op(op.name, [id_of(v) for v in op.values], op.attrs, op.text, *op.place)
         return core
 
@@ -175,4 +176,4 @@ def tracing(stage: Stage) -> Iterator[None]:
 
 
 def emit(name: str, *values: Value, attrs: Sequence[int] = (), text: str = "") -> None:
-    current().ops.append(Op(name, values, user_place(), attrs, text))
+    current().ops.append(Op(name, values, user_place(), attrs, text, name == "relabel"))
