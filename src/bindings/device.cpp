@@ -129,8 +129,12 @@ void bind_device(nb::module_& module) {
                return execute::GlobalMemory(device.memory).find(address).has_value();
              });
            })
-      .def("flush_l2",
-           [](SharedDevice& self) { self.exclusively([](Device& device) { device.flush_l2(); }); })
+      .def(
+          "flush_l2",
+          [](SharedDevice& self, bool by_writing) {
+            self.exclusively([&](Device& device) { device.flush_l2(by_writing); });
+          },
+          nb::arg("by_writing") = false)
       .def(
           "run",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,

@@ -47,6 +47,7 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
     twin.memory.on_release = std::move(on_release);
     if (start == L2Start::Carry) twin.l2_ = l2_;
     twin.l2_chip_ = l2_chip_;
+    twin.starts_cold_ = starts_cold_;
     return twin.simulate(kernel, std::move(launch), start, Leaves::Time, request);
   }
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
@@ -60,8 +61,9 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
   return {std::move(result), simulator->finish()};
 }
 
-void Device::flush_l2() {
+void Device::flush_l2(bool by_writing) {
   if (l2_) l2_->clear();
+  starts_cold_ = by_writing;
 }
 
 simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& launch,
@@ -69,7 +71,8 @@ simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& l
   if (!l2_ || l2_chip_ != kernel.chip)
     l2_.emplace(kernel.chip->l2_bytes, kernel.chip->l2_line_bytes);
   l2_chip_ = kernel.chip;
-  if (start != L2Start::Carry) l2_->clear();
+  if (std::exchange(starts_cold_, false) || start == L2Start::Cold) l2_->flood();
+  if (start == L2Start::Warm) l2_->clear();
   const size_t count = std::min(launch.args.size(), kernel.program.params.size());
   for (size_t i = 0; start == L2Start::Warm && i < count; ++i) {
     const auto storage =

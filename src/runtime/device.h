@@ -51,8 +51,8 @@ struct Kernel {
 // What L2 holds when a launch starts.
 enum class L2Start {
   Carry,  // what earlier simulated launches left
-  Cold,
-  Warm,  // the launch's own tensors, as far as they fit
+  Cold,   // the dirty lines of a flush, which each miss has to write back
+  Warm,   // the launch's own tensors, as far as they fit
 };
 
 // What a simulated launch leaves behind.
@@ -74,7 +74,8 @@ class Device {
   std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(
       const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves = Leaves::Values,
       const simulate::Request& request = {});
-  void flush_l2();
+  // Empties L2, or with `by_writing` does what a benchmark does, and what `Cold` stands for.
+  void flush_l2(bool by_writing);
 
   execute::GlobalMemory memory;
 
@@ -86,6 +87,7 @@ class Device {
   execute::RunnerPool pool_;
   std::shared_ptr<const Chip> l2_chip_;
   std::optional<simulate::L2Cache> l2_;
+  bool starts_cold_ = false;
 };
 
 }  // namespace piton::runtime

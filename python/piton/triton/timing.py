@@ -22,7 +22,7 @@ def _time_ms(
         for tensor in grad_to_none or ():
             tensor.grad = None
         if cold:
-            active.device.flush_l2()
+            active.device.flush_l2(by_writing=True)
         start = active.now()
         function()
         return active.elapsed_ms(start, active.now())
