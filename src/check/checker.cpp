@@ -36,11 +36,11 @@ class Checker::Watch final : public execute::TransferWatch {
         tensor_->races && access_ != 0 ? tensor_->races->add(access_, line, held_) : line.count;
     if (instr_.op == Op::Load || tensor_->written == nullptr) return lanes;
     const int64_t size = byte_size(instr_.gm.dtype);
-    if (line.step == size && (!reads() || tensor_->written->has(line.address, lanes * size))) {
-      tensor_->written->mark(line.address, lanes * size);
-    } else {
-      for (int64_t i = 0; i < lanes; ++i) write(line.address + i * line.step, size);
+    const bool is_run = line.step == size;
+    if (reads() && !(is_run && tensor_->written->has(line.address, lanes * size))) {
+      for (int64_t i = 0; i < lanes; ++i) require_written(line.address + i * line.step, size);
     }
+    tensor_->written->mark_line(line.address, size, line.step, lanes);
     return lanes;
   }
 
@@ -50,14 +50,12 @@ class Checker::Watch final : public execute::TransferWatch {
            (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
   }
 
-  void write(int64_t address, int64_t bytes) {
-    if (reads() && !tensor_->written->has(address, bytes)) {
-      checker_.report_undefined(block_, instr_.loc, [&] {
-        return cat("updates ", checker_.element(instr_.gm.origin, address, bytes),
-                   ", which was never written: start from torch.zeros, not torch.empty");
-      });
-    }
-    tensor_->written->mark(address, bytes);
+  void require_written(int64_t address, int64_t bytes) {
+    if (tensor_->written->has(address, bytes)) return;
+    checker_.report_undefined(block_, instr_.loc, [&] {
+      return cat("updates ", checker_.element(instr_.gm.origin, address, bytes),
+                 ", which was never written: start from torch.zeros, not torch.empty");
+    });
   }
 
   Checker& checker_;

@@ -29,6 +29,16 @@ class Plane {
     }
   }
 
+  // Gives one cell an id, if it has none yet.
+  bool claim(int64_t cell, Id id) {
+    if (pages_.empty() || pages_[cell / kPage] < kSplit) return false;
+    Id& held = split_[pages_[cell / kPage] - kSplit][cell % kPage];
+    if (held != 0) return false;
+    held = id;
+    return true;
+  }
+  bool is_blank() const { return pages_.empty(); }
+
   void fill(int64_t first, int64_t count, Id id) {
     update(first, count, [id](Id, int64_t, int64_t) { return id; });
   }

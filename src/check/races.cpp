@@ -44,8 +44,12 @@ class RaceFinder::Shard {
     const int64_t size = byte_size(instr.gm.dtype);
     const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
     const int64_t count = (is_run ? lanes * size : size) >> shift_;
+    // The usual strided store is the first to touch its cells.
+    const bool may_claim =
+        count == 1 && instr.op == Op::Store && loads_.last.is_blank() && atomics_.last.is_blank();
     for (int64_t i = 0; i < (is_run ? 1 : lanes); ++i) {
       const int64_t first = (line.address + i * line.step - host_) >> shift_;
+      if (may_claim && stores_.last.claim(first, access)) continue;
       if (instr.op == Op::Load) add_load(first, count);
       if (instr.op == Op::Store) add_store(first, count, line.values + i * line.value_step);
       if (instr.op == Op::Atomic) add_atomic(first, count);

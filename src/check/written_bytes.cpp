@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "base/error.h"
 
@@ -27,13 +28,26 @@ WrittenBytes::WrittenBytes(int64_t host, int64_t bytes)
     : storage{host, bytes},
       bits_(reinterpret_cast<uint64_t*>(arena_.reserve(round_up(bytes, kWordBits) / 8))) {}
 
-void WrittenBytes::mark(int64_t address, int64_t bytes) {
-  ensure(storage.holds(address, bytes), "a write inside its storage");
-  for_each_word(address - storage.host, bytes, [&](int64_t word, uint64_t bits) {
-    const std::atomic_ref marks(bits_[word]);
-    if (bits == ~uint64_t{0}) return marks.store(bits, std::memory_order_relaxed);
-    marks.fetch_or(bits, std::memory_order_relaxed);
-  });
+void WrittenBytes::mark_line(int64_t address, int64_t bytes, int64_t step, int64_t count) {
+  ensure(storage.holds(address, bytes) && storage.holds(address + (count - 1) * step, bytes),
+         "a write inside its storage");
+  if (step == bytes) bytes *= std::exchange(count, 1);
+  // An atomic `or` is slow, so the lanes that share a word share one.
+  int64_t open = 0;
+  uint64_t gathered = 0;
+  const auto flush = [&] {
+    const std::atomic_ref marks(bits_[open]);
+    if (gathered == ~uint64_t{0}) return marks.store(gathered, std::memory_order_relaxed);
+    if (gathered != 0) marks.fetch_or(gathered, std::memory_order_relaxed);
+  };
+  for (int64_t i = 0; i < count; ++i) {
+    for_each_word(address - storage.host + i * step, bytes, [&](int64_t word, uint64_t bits) {
+      if (word != open) flush(), gathered = 0;
+      open = word;
+      gathered |= bits;
+    });
+  }
+  flush();
 }
 
 bool WrittenBytes::is_complete() {
@@ -54,7 +68,7 @@ void WrittenBytes::mark_view(int64_t address, int64_t bytes, const Shape& shape,
   std::ranges::sort(axes, std::greater());
   for (; !axes.empty() && axes.back().first == bytes; axes.pop_back()) bytes *= axes.back().second;
   const auto mark_from = [&](const auto& self, size_t axis, int64_t at) -> void {
-    if (axis == axes.size()) return mark(at, bytes);
+    if (axis == axes.size()) return mark_line(at, bytes, bytes, 1);
     for (int64_t i = 0; i < axes[axis].second; ++i) self(self, axis + 1, at + i * axes[axis].first);
   };
   mark_from(mark_from, 0, address);

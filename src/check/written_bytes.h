@@ -12,7 +12,7 @@ class WrittenBytes {
   WrittenBytes(int64_t host, int64_t bytes);
 
   // Addresses are the host's, and lie inside the storage.
-  void mark(int64_t address, int64_t bytes);
+  void mark_line(int64_t address, int64_t bytes, int64_t step, int64_t count);
   // A view whose elements have `bytes` each; its strides count bytes too.
   void mark_view(int64_t address, int64_t bytes, const Shape& shape, const Shape& strides);
   bool has(int64_t address, int64_t bytes) const;
