@@ -51,6 +51,12 @@ class CoreTimeline {
     return observer.reach(time, time.at + cycles, phase);
   }
 
+  // msprof counts the wait for a block's arguments as Scalar time, as it does any cache miss.
+  void fetch_arguments(Moment until) {
+    spend(until.at - now().at);
+    pipes_[0].free = until;
+  }
+
   void spend(double cycles, Phase phase = Phase::Issue) {
     State& scalar = pipes_[0];
     totals_[0].busy += cycles;

@@ -161,7 +161,7 @@ class EventSimulator final : public Simulator {
   double end_if_even() const {
     const auto all = static_cast<double>(resident_);
     const double prologues = (all - static_cast<double>(slots_.size())) * chip_.prologue_cycles;
-    return all * chip_.dispatch_cycles + (active_ + prologues) / all;
+    return all * timed_.dispatch_cycles + (active_ - fetching_ + prologues) / all;
   }
 
   void prune_paths() {
@@ -220,8 +220,9 @@ class EventSimulator final : public Simulator {
     waiting_.take_next(slot.trace, cores_);
     prune_paths();
     const Moment free = later(slot.end, dispatcher_free_);
-    dispatcher_free_ = observer_.dispatched(free, free.at + chip_.dispatch_cycles);
-    slot.start = dispatcher_free_.at;
+    dispatcher_free_ = observer_.dispatched(free, free.at + timed_.dispatch_cycles);
+    slot.start = slot.end.at;
+    fetching_ += dispatcher_free_.at - slot.start;
     slot.running = cores_;
     for (size_t i = 0; i < slot.cross_flags.size(); ++i) {
       slot.cross_flags[i].clear();
@@ -231,8 +232,9 @@ class EventSimulator final : public Simulator {
     for (Core& core : slot.cores) {
       core.pc = 0;
       core.is_done = false;
-      core.timeline.begin_block(dispatcher_free_);
+      core.timeline.begin_block(slot.end);
       core.timeline.observer.enter(static_cast<int>(core.code->steps.size()));
+      core.timeline.fetch_arguments(dispatcher_free_);
       core.timeline.spend(chip_.prologue_cycles);
       if (&core != slot.cores.data()) events_.push(core.timeline.now().at, core.event);
     }
@@ -326,18 +328,19 @@ class EventSimulator final : public Simulator {
     const MemoryTraffic before = memory.traffic;
     if (step.pipe == Pipe::Scalar) {
       const int64_t misses = step.polls || is_contiguous ? 1 : scalar_misses(core, footprint);
-      const double served =
-          misses > 0 ? memory.serve(start.at, footprint, *step.route, false) : start.at;
+      const auto [served, miss_latency] =
+          misses > 0 ? memory.serve(start.at, footprint, step) : MemorySystem::Served{start.at};
       timeline.spend(
-          std::max(served - start.at, piece_cycles + step.per_miss * static_cast<double>(misses)),
+          std::max(served - start.at,
+                   piece_cycles + step.per_miss * static_cast<double>(misses) + miss_latency),
           Phase::Pieces);
     } else {
       // The transfer cannot end before Scalar has issued its last piece.
       timeline.spend(piece_cycles, Phase::Pieces);
-      const double served = memory.serve(start.at, footprint, *step.route, step.writes);
+      const auto [served, miss_latency] = memory.serve(start.at, footprint, step);
       timeline.occupy(step.pipe,
                       later(timeline.observer.reach(start, served, Phase::Work), timeline.now()),
-                      step.latency);
+                      step.latency + miss_latency);
     }
     timeline.observer.moved(footprint, before, memory.traffic);
     if (step.polls && ticket.writes()) {
@@ -475,7 +478,8 @@ class EventSimulator final : public Simulator {
 
   Moment end_;
   int64_t finished_blocks_ = 0;
-  double active_ = 0;  // summed over blocks
+  double active_ = 0;    // summed over blocks
+  double fetching_ = 0;  // the part of that in which they waited for their arguments
   std::array<PipeTotals, kOtherBlock> pipe_totals_;
   std::array<std::vector<StepTotals>, kKinds> step_totals_;
 };
