@@ -55,9 +55,8 @@ def test_each_kind_of_kernel_shows_the_profiles_figures(page, three_kinds):
         for pipe, use in launch.pipes.items():
             row = page.locator(f"#pipes tr[data-pipe='{pipe}']")
             assert f"{use['busy']:.1%}" in row.inner_text()
-            widths = row.evaluate(
-                "row => [...row.querySelectorAll('.stack span')].map(s => parseFloat(s.style.width))"
-            )
+            parts = row.locator(".stack span")
+            widths = parts.evaluate_all("parts => parts.map(part => parseFloat(part.style.width))")
             assert sum(widths) == pytest.approx(100, abs=0.01)
         assert page.locator("#findings .finding").count() == len(launch.findings)
         assert page.locator("#stalls tbody tr").count() == len(launch.stalls)
@@ -95,9 +94,8 @@ def test_the_timeline_zooms_pans_and_explains(page, three_kinds):
 
 def test_the_page_and_its_canvas_follow_the_theme(page, three_kinds):
     def look():
-        return page.evaluate(
-            "[getComputedStyle(document.body).backgroundColor, document.querySelector('canvas').toDataURL()]"
-        )
+        background = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return background, page.evaluate("document.querySelector('canvas').toDataURL()")
 
     page.emulate_media(color_scheme="dark")
     visit(page, three_kinds[1])

@@ -120,7 +120,6 @@ def to_page(profile: Profile) -> str:
 
 def as_frame(profile: Profile) -> str:
     """For a notebook. A frame keeps the page's styles and scripts apart from the notebook's."""
-    return (
-        f'<iframe title="Piton profile" sandbox="allow-scripts" srcdoc="{html.escape(to_page(profile))}"'
-        ' style="width: 100%; height: 720px; border: 0; resize: vertical"></iframe>'
-    )
+    page = html.escape(to_page(profile))
+    style = "width: 100%; height: 720px; border: 0; resize: vertical"
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

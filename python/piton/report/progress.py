@@ -1,4 +1,4 @@
-"""A progress bar for long runs. It draws only on a terminal, and gives way to the script's output."""
+"""A progress bar for long runs. It draws only on a terminal, and gives way to other output."""
 
 from __future__ import annotations
 
