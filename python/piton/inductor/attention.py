@@ -122,7 +122,7 @@ def write(template: Template) -> Kernel:
     batch, heads, queries, width = query.sizes
     extents = (batch * heads, queries, key.sizes[2], sympy.Max(width, value.sizes[3]))
     views = (query, key, value, bias, template.out)
-    sizes = (batch, heads, heads // key.sizes[1], queries, key.sizes[2])
+    sizes = (batch, heads, graph.FloorDiv(heads, key.sizes[1]), queries, key.sizes[2])
     args = [
         as_tuple(map(graph.on_host, extents)),
         *(view.reference if view else "None" for view in views),

@@ -95,7 +95,7 @@ def attention(
             k = tl.load(key_head + n[:, None] * key_strides[2] + d, n[:, None] < keys, 0)
             scores = tl.dot(q, tl.trans(k)) * scale
             if bias is not None:
-                row = _head(bias, bias_strides, batch, head) + m * bias_strides[2]
+                row = _head(bias, bias_strides, batch, head) + m.to(tl.int64) * bias_strides[2]
                 scores += tl.load(row + n[None, :], (m < queries) & (n[None, :] < keys), 0)
             if CAUSAL:
                 last = tl.minimum(m, keys - 1).to(tl.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -142,7 +143,9 @@ class Tracer(Builder):
             self._guards = outer
         # A load can give `other` itself.
         loaded = result.args[0] if result.op == "cast" else result
-        if loaded.op == "load" and holds_all(result.dtype, loaded.dtype):
+        survives_cast = other == 0 or (math.isinf(other) and loaded.dtype.is_floating_point)
+        is_exact = loaded is result or (survives_cast and holds_all(result.dtype, loaded.dtype))
+        if loaded.op == "load" and is_exact:
             access = loaded.attr
             if set(terms) <= set(access.guards) and access.other in (None, other):
                 return self.cast(self._load(access._replace(other=other)), result.dtype)
@@ -160,13 +163,24 @@ class Tracer(Builder):
                 axes |= guard.axes
         return tuple(dict.fromkeys(guard for guard in self._guards if guard.axes <= axes))
 
+    def _without_guarded_wraps(self, index: Expr) -> Expr:
+        """Under the guard `i < n`, as in a split reduction, `i % n` is `i`."""
+        tests = [guard.attr for guard in self._guards if guard.op == "test"]
+        excesses = {sympy.expand(test.left - test.right) for test in tests if test.operator == "<"}
+        for wrap in index.atoms(graph.ModularIndexing):
+            base, divisor, modulus = wrap.args
+            is_guarded = divisor == 1 and sympy.expand(base - modulus) in excesses
+            if is_guarded and self.nest.ranges.is_nonnegative(base):
+                index = sympy.expand(index.xreplace({wrap: base}))
+        return index
+
     def load(self, name: str, index: Expr) -> Value:
         buffer = graph.buffer(name)
         if buffer.name in self._stored:  # Inductor fuses a reader only if it has the same index
             return self._stored[buffer.name]
         if buffer.is_host_scalar:
             return self.make("host", buffer, (), computed_as(buffer.dtype))
-        index = self.nest.ranges.simplify(index)
+        index = self._without_guarded_wraps(self.nest.ranges.simplify(index))
         loaded = self._load(Access(buffer, index, self._guards_of(index)))
         return self.cast(loaded, computed_as(buffer.dtype))
 

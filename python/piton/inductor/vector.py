@@ -166,15 +166,15 @@ class _Writer(ValueWriter):
         return not any(axis.symbol in value.axes for axis in self.reduced)
 
     def _write_passes(self) -> None:
-        """Each pass computes from memory again, so what is also read is written in the last."""
+        """Each pass computes from memory again, so a buffer with other uses is written in the last."""
         values = self.nest.values
-        read = {value.attr.buffer for value in values if value.op == "load"}
+        uses = Counter(access.attr.buffer for access in self.nest.accesses)
         last = max(value.depth for value in values)
 
         def pass_of(value: Value) -> int:
             if value.op == "reduce":
                 return value.depth - 1
-            return last if value.op != "assert" and value.attr.buffer in read else value.depth
+            return last if value.op != "assert" and uses[value.attr.buffer] > 1 else value.depth
 
         jobs = [value for value in values if value.op == "reduce"]
         jobs += [effect for effect in self.nest.effects if not self._is_per_row(effect)]

@@ -164,10 +164,11 @@ def _split_reductions(backend: Backend) -> None:
             with mock.patch.object(_ir.FlexibleLayout, "allow_indexing", True):
                 accesses = _dependencies.extract_read_writes(inner_fn, ranges, reduction_ranges)
             kept = sum(size != 1 for size in ranges)
-            along_rows = any(
+            along_rows = not any(
                 read.index.coeff(variable) == 1
                 for read in accesses.reads
-                for variable in getattr(read, "var_names", ())[kept:]
+                for variable in getattr(read, "var_names", ())[:kept]
+                if read.index.has(*read.var_names[kept:])
             )
             outputs, reduced = hint(sympy.prod(ranges)), list(map(hint, reduction_ranges))
             parts = backend.split_reduction(outputs, reduced, along_rows)

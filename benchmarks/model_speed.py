@@ -1,0 +1,69 @@
+"""What torch.compile costs on the host: distilgpt2 on 128 tokens, against PyTorch eager.
+
+python benchmarks/model_speed.py    # needs `pip install transformers`
+"""
+
+import copy
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import piton
+
+ROUNDS = 9
+SLOWEST_PROFILE = 5  # times eager
+
+
+def seconds(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+@torch.no_grad()
+def main() -> None:
+    piton.install()
+    # In place of this folder, whose kernels.py would hide a package that transformers imports.
+    sys.path[0] = str(Path(__file__).parents[1] / "examples" / "models")
+    import pretrained
+
+    reference, inputs = pretrained.distilgpt2()
+    compiled = torch.compile(copy.deepcopy(reference).npu(), fullgraph=True)
+    on_npu = {name: tensor.npu() for name, tensor in inputs.items()}
+    print(f"compiling and first run, with no cache: {seconds(lambda: compiled(**on_npu)):.1f} s")
+    logits, expected = compiled(**on_npu).logits.cpu(), reference(**inputs).logits
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-4)
+
+    def profiled(**settings: object) -> None:
+        with piton.profile(**settings) as profile:
+            compiled(**on_npu)
+        assert profile.launches and not profile.not_modelled
+
+    print(f"first profile: {seconds(profiled):.2f} s")
+    cases = {
+        "PyTorch eager": lambda: reference(**inputs),
+        "run": lambda: compiled(**on_npu),
+        "profile": profiled,
+        'profile, detail="times"': lambda: profiled(detail="times"),
+        "profile, timing only": lambda: profiled(timing_only=True),
+    }
+    rounds = [[seconds(case) for case in cases.values()] for _ in range(ROUNDS)]
+    medians = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    eager = medians["PyTorch eager"]
+    print(f"{f'on {torch.get_num_threads()} threads':26}{'ms':>8}{'/ eager':>9}")
+    for name, median in medians.items():
+        print(f"{name:26}{median * 1e3:8.0f}{median / eager:9.2f}")
+    if medians["profile"] > SLOWEST_PROFILE * eager:
+        sys.exit(f"a profiled pass takes more than {SLOWEST_PROFILE} times eager")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        main()
