@@ -2,6 +2,7 @@
 
 PyTorch takes one accelerator, so on a GPU keep the `npu` device out:
     pytest --confcutdir tests/hisa tests/hisa
+HISA_RANDOM_SHAPES=100 tries more shapes.
 """
 
 import pytest

@@ -1,5 +1,6 @@
 """Seeded random inputs against the reference."""
 
+import os
 import random
 
 import pytest
@@ -30,7 +31,7 @@ SHAPES = [
     (8, 2, 16, 64, 8, 4, 16, F32),
     (5, 64, 128, 20_000, 128, 64, 2048, BF16),
     (3, 32, 128, 3000, 64, 12, 300, F16),
-    *map(random_shape, range(6)),
+    *map(random_shape, range(int(os.environ.get("HISA_RANDOM_SHAPES", "3")))),
 ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,7 +13,6 @@ from piton.hisa.request import Blocks, Keys, Request
 _HAS_CORE = importlib.util.find_spec("piton._core") is not None
 
 
-@torch.library.custom_op("piton::hisa_pool", mutates_args=["means"], device_types="cpu")
 def _pool(
     keys: Tensor,
     scales: Tensor | None,
@@ -31,7 +31,6 @@ def _pool(
     batch.pool(means, last_tokens, torch.get_num_threads())
 
 
-@torch.library.custom_op("piton::hisa_select", mutates_args=(), device_types="cpu")
 def _select(
     queries: Tensor,
     top_k: int,
@@ -74,7 +73,17 @@ def _new_result(queries: Tensor, top_k: int, *_: object) -> Tensor:
     return queries.new_empty((queries.shape[0], top_k), dtype=torch.int32)
 
 
-_select.register_fake(_new_result)
+def _register(
+    name: str, kernel: Callable[..., object], fake: Callable[..., object], *mutates: str
+) -> None:
+    """`torch.library.custom_op` would do, but its first call takes seconds to import Dynamo."""
+    torch.library.define(name, torch.library.infer_schema(kernel, mutates_args=mutates))
+    torch.library.impl(name, "cpu", kernel)
+    torch.library.register_fake(name, fake)
+
+
+_register("piton::hisa_pool", _pool, lambda *_: None, "means")
+_register("piton::hisa_select", _select, _new_result)
 
 
 def _batch(keys: Keys, blocks: Blocks) -> tuple[Tensor | int | None, ...]:
@@ -91,7 +100,7 @@ def refusal(keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
 
 
 def pool(keys: Keys, blocks: Blocks, means: Tensor, last_tokens: int) -> None:
-    _pool(*_batch(keys, blocks), means, last_tokens)
+    torch.ops.piton.hisa_pool(*_batch(keys, blocks), means, last_tokens)
 
 
 def select(request: Request) -> Tensor:
@@ -99,7 +108,7 @@ def select(request: Request) -> Tensor:
     if means is None and not request.keeps_all_blocks:
         means = request.queries.new_empty((blocks.rows, keys.depth), dtype=torch.float32)
         pool(keys, blocks, means, keys.max_length)
-    result: Tensor = _select(
+    result: Tensor = torch.ops.piton.hisa_select(
         request.queries,
         request.top_k,
         request.top_m,

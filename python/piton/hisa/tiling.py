@@ -17,7 +17,10 @@ _MOST_HEADS = 64
 _MOST_DEPTH = 128
 _MOST_IN_ONE_TILE = _TILE_ELEMENTS // _LEAST_TILE
 _MOST_BEST = 2048
+# A fused kernel leaves a query to one Vector core. Past this, that costs more than a second launch.
+_MOST_FUSED_BY_DEFAULT = 1024
 _LEAST_SHARE_OF_BEST = 256
+EXACT_IN_FP32 = 2**24
 # Sorting a row packs two places of this many into an fp32.
 MOST_ORDERED = 4096
 # How many tiles the Cube may be ahead of Vector.
@@ -64,7 +67,7 @@ def pooling_tiles(block_size: int, page_size: int, depth: int) -> dict[str, int]
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """How to pick `k` of at most `window` candidates for each of `queries`."""
+    """How to pick `k` of at most `window` candidates for each query."""
 
     is_fused: bool
     heads: int
@@ -76,24 +79,16 @@ class Stage:
 
     @classmethod
     def plan(
-        cls,
-        switch: str,
-        shape: tuple[int, int, int],
-        window: int,
-        k: int,
-        runs: tuple[int, ...],
-        cores: int,
+        cls, switch: str, heads: int, depth: int, window: int, k: int, runs: tuple[int, ...]
     ) -> Stage:
-        """`shape` is the queries'. `runs` are the block and page sizes that break up the window."""
-        queries, heads, depth = shape
+        """`runs` are the block and page sizes that break up the window."""
         k = min(k, window)
         is_small = window * max(depth, _LEAST_TILE) <= _one_tile_elements()
         is_small = is_small and window <= _MOST_IN_ONE_TILE
         is_fused = _switch(switch)
         if is_fused is None:
-            # A fused program keeps a query on one core, so a few long windows are better spread.
-            is_fused = is_small or 2 * queries > cores
-        is_fused = is_fused and k <= _MOST_BEST
+            is_fused = window <= _MOST_FUSED_BY_DEFAULT
+        is_fused = is_fused and k <= _MOST_BEST and window <= EXACT_IN_FP32
         if is_small:
             tile = padded(window)
             in_runs = all(run % tile == 0 for run in runs)
@@ -112,18 +107,17 @@ class Stage:
         )
 
     @property
-    def span(self) -> int:
-        return min(padded(self.window, _LEAST_SPAN), _TILE_ELEMENTS)
-
-    @property
     def scoring_tiles(self) -> dict[str, int]:
         return {"HEADS": self.heads, "DEPTH": self.depth, "TILE": self.tile}
 
-    @property
-    def fused_tiles(self) -> dict[str, int]:
-        group = min(self.span // self.tile, PIPELINE_DEPTH)
-        carry = 0 if self.window <= self.span else padded(self.k, group * self.tile)
-        return {"GROUP": group, "SPAN": self.span, "BEST": carry or padded(self.k), "CARRY": carry}
+    def fused_tiles(self, keeps_scores: bool) -> dict[str, int]:
+        span = padded(self.window, _LEAST_SPAN)
+        # Scores that outlive the selection, to be carried or sorted, leave room for half as many.
+        if keeps_scores or span > _TILE_ELEMENTS:
+            span = min(span, _TILE_ELEMENTS // 2)
+        group = min(span // self.tile, PIPELINE_DEPTH)
+        carry = 0 if self.window <= span else padded(self.k, group * self.tile)
+        return {"GROUP": group, "SPAN": span, "BEST": carry or padded(self.k), "CARRY": carry}
 
     def scoring_parts(self, queries: int, cores: int) -> int:
         """Into how many jobs to cut each window, so that the cores end at about the same time."""
@@ -137,7 +131,7 @@ class Stage:
 
     def stored_tiles(self, queries: int, cores: int) -> tuple[int, dict[str, int]]:
         """The number of programs that share a row of stored scores, and their tiles."""
-        span = min(self.span, _TILE_ELEMENTS // 2)
+        span = min(padded(self.window, _LEAST_SPAN), _TILE_ELEMENTS // 2)
         spans = -(-self.window // span)
         # Winners are expected to spread evenly over the spans; more just take another trip.
         best = min(padded(self.k // spans), _MOST_BEST)

@@ -17,7 +17,6 @@ from piton.hisa.tiling import Stage
 
 # Unfused stages take the queries in slabs, so that their scores need no more than this.
 _MOST_STORED_SCORES = 2**25
-_EXACT_IN_FP32 = 2**24
 # Lets the Cube run ahead of Vector through the workspace.
 _ASCEND_PIPELINE = {
     "limit_auto_multi_buffer_only_for_local_buffer": False,
@@ -66,8 +65,8 @@ def refusal(keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
     ):
         return "this device has no fp8"
     sizes = (blocks.size, _page_size(keys))
-    if keys.max_length > _EXACT_IN_FP32 and any(size & (size - 1) for size in sizes):
-        return f"past {_EXACT_IN_FP32} tokens, blocks and pages must be powers of two"
+    if keys.max_length > tiling.EXACT_IN_FP32 and any(size & (size - 1) for size in sizes):
+        return f"past {tiling.EXACT_IN_FP32} tokens, blocks and pages must be powers of two"
     if request and request.sorted and min(request.top_k, _window(request)) > tiling.MOST_ORDERED:
         return f"sorted=True takes a top_k of at most {tiling.MOST_ORDERED}"
     return None
@@ -115,7 +114,7 @@ class _Selection:
         self.request = request
         self.device = device
         self.count, heads, depth = request.queries.shape
-        self.shape = (self.count, heads, depth)
+        self.shape = (heads, depth)
         keys = request.keys
         # What every kernel needs to find a query's window, and what the scoring ones need too.
         self.view = {
@@ -153,8 +152,9 @@ class _Selection:
         shared = self.view | shared
         scoring = self.query | scoring | stage.scoring_tiles | cube_options
         if stage.is_fused:
+            tiles = stage.fused_tiles(output.get("result_grades") is not None)
             select[(min(self.count, cubes),)](
-                begin=0, end=self.count, **shared, **scoring, **output, **stage.fused_tiles
+                begin=0, end=self.count, **shared, **scoring, **output, **tiles
             )
             return
         pitch = -(-stage.window // stage.tile) * stage.tile
@@ -179,14 +179,7 @@ class _Selection:
             means = self._new(blocks.rows, keys.depth, torch.float32)
             pool(keys, blocks, means, keys.max_length)
         between = -(-keys.max_length // blocks.size) - 2
-        stage = Stage.plan(
-            "HISA_USE_FUSED_BLOCKS",
-            self.shape,
-            between,
-            request.top_m - 2,
-            (),
-            self.device.cube_cores,
-        )
+        stage = Stage.plan("HISA_USE_FUSED_BLOCKS", *self.shape, between, request.top_m - 2, ())
         kept = self._new(self.count, request.top_m, torch.int32)
         scoring = {"means": means, "first_rows": blocks.first_rows}
         self._run(stage, (select_blocks, score_blocks, top_blocks), {}, scoring, {"kept": kept})
@@ -197,9 +190,7 @@ class _Selection:
 
         request, top_k = self.request, self.request.top_k
         runs = (_page_size(request.keys), 0 if kept is None else request.blocks.size)
-        stage = Stage.plan(
-            "HISA_USE_FUSED_TOPK", self.shape, _window(request), top_k, runs, self.device.cube_cores
-        )
+        stage = Stage.plan("HISA_USE_FUSED_TOPK", *self.shape, _window(request), top_k, runs)
         result = self._new(self.count, top_k, torch.int32)
         scores = self._new(self.count, top_k, torch.float32) if request.sorted else None
         self._run(

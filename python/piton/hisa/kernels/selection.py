@@ -6,7 +6,7 @@
 import triton
 import triton.language as tl
 
-from piton.hisa.kernels.portable import Ptr, Tile, gather_integers, insert_rows
+from piton.hisa.kernels.portable import Ptr, Tile, insert_rows
 from piton.hisa.kernels.scoring import load_heads, load_weights, score_tile
 from piton.hisa.kernels.top_k import (
     first_reaching,
@@ -46,14 +46,17 @@ def select_fused(
     place_of = tl.reshape(tl.arange(0, GROUP * TILE), (GROUP, TILE))
     row_of = tl.broadcast_to(tl.arange(0, GROUP)[:, None], (GROUP, TILE))
     slots = tl.arange(0, BEST)
-    best = slots
-    best_grades = tl.zeros((BEST,), tl.float32)
+    # Places are carried as floats, the only kind that A2 gathers.
+    best = slots.to(tl.float32)
+    # In rows, as the vendor's compiler pads every element of a carried tile that is reshaped.
+    BEST_ROWS: tl.constexpr = CARRY // TILE if CARRY else 1
+    best_grades = tl.zeros((BEST_ROWS, BEST // BEST_ROWS), tl.float32)
     for base in range(0, tl.maximum(count - CARRY, tl.minimum(count, 1)), SPAN - CARRY):
         held = tl.minimum(count - base, SPAN)
         # -inf, but not as a constant, which would be hoisted and hold a tile of UB for good.
         rows = tl.full((SPAN // TILE, TILE), tl.where(held > 0, -float("inf"), 0.0), tl.float32)
         if CARRY:
-            rows = insert_rows(rows, tl.reshape(best_grades, (CARRY // TILE, TILE)), 0 * base)
+            rows = insert_rows(rows, best_grades, 0 * base)
         for row in range(tl.minimum(base, CARRY) // TILE, tl.cdiv(held, TILE), GROUP):
             # Before 1.2 the vendor's compiler cannot pipeline a loop that ends in `insert_slice`.
             start = base + row * TILE
@@ -74,13 +77,13 @@ def select_fused(
         wanted = tl.where(base + SPAN < count, BEST, tl.minimum(k, held))
         marks, quota = mark_by_sorting(grades, wanted, BEST)
         places = first_reaching(rank_winners(marks, quota), (slots + 1).to(tl.float32))
-        best_grades = tl.gather(grades, places, 0)
+        best_grades = tl.reshape(tl.gather(grades, places, 0), best_grades.shape)
         if CARRY:
-            carried = gather_integers(best, tl.minimum(places, CARRY - 1))
-            best = tl.where(places < CARRY, carried, base + places)
+            carried = tl.gather(best, tl.minimum(places, CARRY - 1), 0)
+            best = tl.where(places < CARRY, carried, (base + places).to(tl.float32))
         else:
-            best = places
-    return best, best_grades
+            best = places.to(tl.float32)
+    return best.to(tl.int32), tl.reshape(best_grades, (BEST,))
 
 
 @triton.jit

@@ -130,9 +130,9 @@ def mark_between(grades: Tile, low: Tile, high: Tile) -> Tile:
 @triton.jit
 def winners_among(marks: Tile, quota: Tile) -> tuple[Tile, Tile]:
     """From a sum of marks: the number of winners, and how many of them were tied."""
-    tied = marks >> 16
-    lucky = tl.minimum(tied, quota)
-    return marks - tied * _TIED + lucky, lucky
+    tied = tl.minimum(marks >> 16, quota)
+    # Shifts work in place, where a mask would take a tile of UB.
+    return (marks << 16 >> 16) + tied, tied
 
 
 @triton.jit
