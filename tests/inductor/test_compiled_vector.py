@@ -123,7 +123,7 @@ def test_gathers_and_their_gradients():
 
 def test_an_index_out_of_bounds_is_an_error_at_the_users_line():
     compiled = torch.compile(lambda table, rows: table[rows])
-    with pytest.raises(piton.KernelAssertionError, match="out of bounds.* size 10") as caught:
+    with pytest.raises(piton.KernelAssertionError, match=r"out of bounds.* size 10") as caught:
         compiled(randn(10, 8).npu(), torch.tensor([1, 2**32 + 1]).npu())
     assert __file__ in caught.value.__notes__[0]
 

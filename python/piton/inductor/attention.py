@@ -29,7 +29,8 @@ def attention(
     result = torch.nn.functional.scaled_dot_product_attention(
         query, key, value, bias, is_causal=is_causal, scale=scale, enable_gqa=True
     )
-    return _empty_result(query, key, value).copy_(result)
+    out: torch.Tensor = _empty_result(query, key, value)
+    return out.copy_(result)
 
 
 @attention.register_fake

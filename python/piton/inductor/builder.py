@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -22,7 +22,13 @@ INDEX_TYPES = (torch.int32, torch.int64)
 INT32_MAX = 2**31 - 1
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 # How large an integer result can be, given how large its operands can.
-_MAGNITUDES = {"add": sum, "sub": sum, "mul": math.prod, "maximum": max, "minimum": max}
+_MAGNITUDES: dict[str, Callable[[list[float]], float]] = {
+    "add": sum,
+    "sub": sum,
+    "mul": math.prod,
+    "maximum": max,
+    "minimum": max,
+}
 _DIVISIONS = ("floordiv", "truncdiv", "mod", "remainder")
 _LARGEST_EXACT_DIVIDEND = 2**24  # the chip divides int32 in fp32
 

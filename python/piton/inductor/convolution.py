@@ -29,6 +29,11 @@ def _padded(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
     return pad(x, [side for margin in reversed(margins) for side in margin])
 
 
+def _cropped(x: Tensor, sizes: Sizes) -> Tensor:
+    """Cuts the axes that follow the channels."""
+    return x[(slice(None), slice(None), *(slice(size) for size in sizes))]
+
+
 def _reaches(weight: Tensor, dilation: Sizes) -> list[int]:
     return [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilation, strict=True)]
 
@@ -89,8 +94,7 @@ def _on_cube(
     unused = sum((spans[i] - outs[i]) * pitches[i] for i in range(rank))
     image = image.reshape(phases, positions, step)
     result: Tensor = matmul.shifted_product(image, filters, bias, shifts, positions - unused)
-    result = result.view(batch, *spans, -1)[(slice(None), *map(slice, outs))]
-    return result.movedim(-1, 1)
+    return _cropped(result.view(batch, *spans, -1).movedim(-1, 1), outs)
 
 
 def _correlate(
@@ -106,11 +110,11 @@ def _correlate(
         result = _depthwise(_padded(x, margins), weight, stride, dilation)
         return result if bias is None else result + bias.view(-1, *[1] * len(stride))
     if groups == 1 and all(size == 1 for size in weight.shape[2:]):
-        points = _padded(x, margins)[(..., *(slice(None, None, step) for step in stride))]
-        points = points.movedim(1, -1)
+        points = _padded(x, margins).movedim(1, -1)
+        points = points[(slice(None), *(slice(None, None, step) for step in stride))]
         rows = points.reshape(1, -1, x.shape[1])
-        result = matmul.product(rows, weight.flatten(1).t()[None], bias, x.dtype)
-        return result.view(*points.shape[:-1], -1).movedim(-1, 1)
+        product: Tensor = matmul.product(rows, weight.flatten(1).t()[None], bias, x.dtype)
+        return product.view(*points.shape[:-1], -1).movedim(-1, 1)
     return _on_cube(x, weight, bias, margins, stride, dilation, groups)
 
 
@@ -128,7 +132,7 @@ def _transposed(
         if step > 1:
             spread = _padded(x.movedim(axis, -1).unsqueeze(-1), [(0, step - 1)])
             x = spread.flatten(-2).movedim(-1, axis)
-    filters = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    filters = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     margins = [
         (reach - 1 - before, reach - step - after)
         for reach, step, (before, after) in zip(
@@ -143,11 +147,12 @@ def _filter_gradient(
     x: Tensor, gradient: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes, groups: int
 ) -> Tensor:
     """`x` is padded already."""
-    patches = _patches(x, weight, stride, dilation)[
-        (slice(None), slice(None), *map(slice, gradient.shape[2:]))
-    ]
-    patches = patches.unflatten(1, (groups, -1)).movedim(2, -1).movedim(1, 0)
-    rows = gradient.unflatten(1, (groups, -1)).movedim(2, -1).movedim(1, 0).flatten(1, -2)
+
+    def by_group(tensor: Tensor) -> Tensor:
+        return torch.unflatten(tensor, 1, (groups, -1)).movedim(2, -1).movedim(1, 0)
+
+    patches = by_group(_cropped(_patches(x, weight, stride, dilation), gradient.shape[2:]))
+    rows = by_group(gradient).flatten(1, -2)
     result: Tensor = matmul.product(
         rows.mT, patches.reshape(groups, rows.shape[1], -1), None, x.dtype
     )
@@ -204,7 +209,7 @@ def convolution_backward(
     def of_input() -> Tensor:
         if transposed:
             whole = _correlate(gradient, weight, None, margins, stride, dilation, groups)
-            return whole[(..., *map(slice, x.shape[2:]))]
+            return _cropped(whole, x.shape[2:])
         reaches = _reaches(weight, dilation)
         full = [(gradient.shape[2 + i] - 1) * stride[i] + reaches[i] for i in range(rank)]
         cuts = [(padding[i], full[i] - padding[i] - x.shape[2 + i]) for i in range(rank)]

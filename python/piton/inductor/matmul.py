@@ -134,11 +134,10 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
     if template.op is not PRODUCT or any(loop.reduced for loop in loops):
         return False
     space = Space(tuple(size for size in template.out.sizes if size != 1))
-    if any(
-        len(each.kept) != len(space.kept) if (each := space.refined(loop)) else True
-        for loop in loops
-    ):
-        return False
+    for loop in loops:
+        refined = space.refined(loop)
+        if refined is None or len(refined.kept) > len(space.kept):
+            return False
     nest = _epilogue(template, loops, ())
     indices = [access.attr.index for access in nest.accesses]
     return (
@@ -175,17 +174,7 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
         )
         function.line(f"m_mask, x2_mask = m < {m}, x2 < {n}")
         _write_sum(function, group.template, problem, is_wide)
-        if in_strips:
-            with function.block("for strip in range(0, BLOCK_M, STRIP)"):
-                function.line("x1 = top + strip + tl.arange(0, STRIP)[:, None]")
-                function.line(f"x1_mask = x1 < {m}")
-                function.line(
-                    "product = extension.extract_slice(total, (strip, 0), (STRIP, BLOCK_N), (1, 1))"
-                )
-                ValueWriter(nest, function, {_ROW: "STRIP", _COLUMN: "BLOCK_N"}).write(nest.effects)
-        else:
-            function.line("product, x1, x1_mask = total, m, m_mask")
-            ValueWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
+        _write_epilogue(function, nest, m, in_strips)
 
     constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K", *["STRIP"] * in_strips]
     sizes = [*problem.sizes, problem.k, sympy.Integer(len(problem.shifts))]
@@ -194,7 +183,7 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
     return Kernel(
         "matmul" if group.template.op is PRODUCT else "convolution",
         function.kernel(constants, nest),
-        f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {needs!r})",
+        f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {needs})",
         [as_tuple(map(graph.on_host, sizes)), *function.args],
     )
 
@@ -219,6 +208,19 @@ def _write_sum(function: Function, template: Template, problem: _Problem, is_wid
         line(f"total = tl.dot(left, right, total, out_dtype={type_name(_accumulator(template))})")
     if bias:
         line("total += bias")
+
+
+def _write_epilogue(function: Function, nest: Nest, rows: str, in_strips: bool) -> None:
+    line = function.line
+    if not in_strips:
+        line("product, x1, x1_mask = total, m, m_mask")
+        ValueWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
+        return
+    with function.block("for strip in range(0, BLOCK_M, STRIP)"):
+        line("x1 = top + strip + tl.arange(0, STRIP)[:, None]")
+        line(f"x1_mask = x1 < {rows}")
+        line("product = extension.extract_slice(total, (strip, 0), (STRIP, BLOCK_N), (1, 1))")
+        ValueWriter(nest, function, {_ROW: "STRIP", _COLUMN: "BLOCK_N"}).write(nest.effects)
 
 
 def _write_shift(function: Function, shifts: Sequence[Expr]) -> None:

@@ -50,7 +50,7 @@ def needs_int64(ranges: Ranges, indices: Iterable[Expr]) -> bool:
 
 
 class Function(StrPrinter):
-    """A Triton function in the making. It takes as parameters the buffers and sizes that it names."""
+    """A Triton function in the making. The buffers and sizes that it names are its parameters."""
 
     printmethod = "_no_object_prints_itself"
 

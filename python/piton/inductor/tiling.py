@@ -1,4 +1,4 @@
-"""Block sizes and program counts for a chip: tiles that fill its memories, a program for each core."""
+"""Blocks and grids for a chip: tiles that fill its memories, and a program for each core."""
 
 from __future__ import annotations
 

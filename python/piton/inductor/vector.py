@@ -166,7 +166,7 @@ class _Writer(ValueWriter):
         return not any(axis.symbol in value.axes for axis in self.reduced)
 
     def _write_passes(self) -> None:
-        """Each pass computes from memory again, so a buffer with other uses is written in the last."""
+        """Each pass loads again, so a buffer that has other uses is written in the last."""
         values = self.nest.values
         uses = Counter(access.attr.buffer for access in self.nest.accesses)
         last = max(value.depth for value in values)

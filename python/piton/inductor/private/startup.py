@@ -23,7 +23,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         self._name, self._action = name, action
         self._is_searching = False
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name != self._name or self._is_searching:
             return None
         self._is_searching = True
