@@ -241,6 +241,11 @@ def _launch_from(fields: Any, types: dict[str, Any], index: int) -> Launch:
         (("name", "dtype", "shape"), launch.args),
         (("busy", "waits"), launch.pipes.values()),
         (("id", "file", "line", "message"), launch.findings),
+        (("hbm_read", "hbm_write"), [launch.traffic]),
+        (
+            ("module", "module_type", "file", "line", "ops", "backward"),
+            filter(None, [launch.origin]),
+        ),
     ):
         for row in rows:
             _require(keys, row, index)
