@@ -311,3 +311,15 @@ def test_the_two_vector_cores_meet():
     out = torch.zeros(2, 16).npu()
     swapped[(1,)](torch.ones(16, 16).npu(), torch.zeros(32).npu(), out)
     assert out.tolist() == [[257] * 16, [256] * 16]
+
+
+def test_version_3_2_0_has_libdevice_in_the_language_itself():
+    @triton.jit
+    def kernel(x):
+        at = x + tl.arange(0, 8)
+        tl.store(at, tl.math.pow(tl.tanh(tl.load(at)), 2) + tl.math.atan(tl.load(at)))
+
+    x = torch.randn(8)
+    ours = x.npu()
+    kernel[(1,)](ours)
+    torch.testing.assert_close(ours.cpu(), x.tanh() ** 2 + x.atan())

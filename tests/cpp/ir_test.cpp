@@ -18,7 +18,7 @@ constexpr const char* kEveryForm =
   }
   %9 = move{0} %5 : f16[3x5] in workspace @5
   loop : @6 () {
-    %10 = load{1} %0, _, _ : i1 @6
+    %10 = load{1, 0} %0, _, _ : i1 @6
     while %10
   }
 }

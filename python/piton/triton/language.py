@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from piton.triton import extension, libdevice, private
-from piton.triton.extension import cores
+from piton.triton.extension import cores, unavailable
 from piton.triton.inline_asm import inline_asm_elementwise
 from piton.triton.private import unwrap
 
@@ -23,6 +23,8 @@ _HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor
 # Before version 3.2.1, the extensions were in `triton.language` itself.
 _OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
     sync_block_all sync_block_set sync_block_wait"""
+_OLD_MATH = """atan div_rz finitef flip fmod ilogb isfinited isinf isnan ldexp log1p pow reciprocal
+    relu rint round tan tanh trunc"""
 
 
 @builtin
@@ -183,7 +185,9 @@ def install() -> None:
     ):
         private.replace_in_language(function.__name__, function)
     tl.tensor.to = cast
-    tl.math.tanh, tl.math.cdiv = libdevice.tanh, cdiv
+    tl.tanh, tl.math.cdiv, tl.index_select = libdevice.tanh, cdiv, unavailable.index_select
+    for name in _OLD_MATH.split():
+        setattr(tl.math, name, getattr(libdevice, name))
     for name in ("atan2", "finitef", "isfinited"):
         setattr(extension, name, getattr(libdevice, name))
     for name in _OLD_NAMES.split():

@@ -10,7 +10,10 @@ from triton.language.core import builtin
 
 from piton import _core
 from piton.triton.extension import flip as flip
+from piton.triton.extension import gather_out_to_ub as gather_out_to_ub
+from piton.triton.extension import index_put as index_put
 from piton.triton.extension import index_select_simd as index_select_simd
+from piton.triton.extension import scatter_ub_to_out as scatter_ub_to_out
 
 
 def _float_op(name: str, symbol: str) -> Any:

@@ -31,9 +31,9 @@ def register_custom_op(op: _Class) -> _Class:
 
 
 custom = _refused("custom", "calls the vendor's bitcode")
-copy, copy_from_ub_to_l1, debug_barrier, fixpipe = (
+copy, copy_from_ub_to_l1, debug_barrier, fixpipe, index_select = (
     _refused(name, "needs an Ascend 950")
-    for name in ("copy", "copy_from_ub_to_l1", "debug_barrier", "fixpipe")
+    for name in ("copy", "copy_from_ub_to_l1", "debug_barrier", "fixpipe", "index_select")
 )
 CORE = _choices("CORE", "VECTOR CUBE CUBE_OR_VECTOR CUBE_AND_VECTOR")
 MODE = _choices("MODE", "SIMD SIMT MIX")
