@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import textwrap
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
@@ -208,7 +207,10 @@ _NAMESPACE = SimpleNamespace(**{each.__name__: each for each in _CALLED})
 def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[..., Any]:
     try:
         lines, first_line = inspect.getsourcelines(function)
-        definition = ast.parse(textwrap.dedent("".join(lines))).body[0]
+        # Under a header, a nested function parses with its indentation as it is.
+        is_nested = lines[0][0].isspace()
+        top = ast.parse("if 1:" * is_nested + "\n" + "".join(lines)).body[0]
+        definition = top.body[0] if isinstance(top, ast.If) else top
     except (OSError, TypeError, SyntaxError):
         definition = None
     if not isinstance(definition, ast.FunctionDef):
@@ -217,7 +219,7 @@ def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[
             f"compile_func cannot read the source of {function!r}",
             "Pass a function that is defined with `def` in a file.",
         )
-    ast.increment_lineno(definition, first_line - 1)
+    ast.increment_lineno(definition, first_line - 2)
     # The original has evaluated these already, in a scope that may be gone.
     definition.decorator_list, definition.returns, definition.args.defaults = [], None, []
     definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)

@@ -97,7 +97,7 @@ class Tensor(Traced):
         cls,
         like: Tensor,
         viewed: trace.Value | None = None,
-        is_permuted: bool = False,
+        swaps_rows: bool = False,
         **changes: Any,
     ) -> Tensor:
         """A new tensor of the current stage, described as another is but for `changes`."""
@@ -108,15 +108,17 @@ class Tensor(Traced):
         tensor._describe(
             **described | {"format": like.format, "multi_core": like.multi_core} | changes
         )
-        tensor._value = tensor._new_value(is_permuted)
+        tensor._value = tensor._new_value(swaps_rows)
         tensor._value.viewed = viewed
         return tensor
 
-    def _new_value(self, is_permuted: bool = False) -> trace.Value:
+    def _new_value(self, swaps_rows: bool = False) -> trace.Value:
         if self.mem_type != "GM":
             self.require_bounds()
-        is_transposed = is_permuted or self.mem_type == "L0B"
-        if self.dtype == "INT4" and not is_transposed and self.dims[-1] % 2:
+        if self.mem_type.startswith("L0") and len(self.dims) < 2:
+            raise wrong("shape", f"{self} is not a matrix", "Add an axis with change_view.")
+        packed_axis = -2 if swaps_rows or self.mem_type == "L0B" else -1
+        if self.dtype == "INT4" and self.dims[packed_axis] % 2:
             raise wrong(
                 "shape",
                 f"{self} has rows that are not whole bytes",
@@ -243,7 +245,7 @@ class Tensor(Traced):
                 SPLIT_BY_HAND,
             )
         shape = [self.extents[axis] for axis in order]
-        view = Tensor.derived(self, self.use(), is_permuted=True, shape=shape)
+        view = Tensor.derived(self, self.use(), swaps_rows=order[-1] != len(order) - 1, shape=shape)
         trace.emit("permute", view.use(), self.use(), attrs=order)
         return view
 
@@ -316,6 +318,8 @@ class Tensor(Traced):
             require_same("format", "load", self, source)
         if points:
             return self._point_at(source)
+        if (self.mem_type, self.dtype) == ("L0B", "INT4"):
+            raise unsupported("the Cube needs INT4 packed along K", "Use the transposing load.")
         if self.mem_type == "L0C" and source.size == source.dims[-1] == self.dims[-1]:
             return self.write(source.flat())
         if self.is_split != source.is_split or self.size != source.size:

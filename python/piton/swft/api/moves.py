@@ -55,8 +55,6 @@ def _box(op: str, tensor: Tensor, begin: Indices, sizes: Indices) -> Tensor:
 
 def _to_l0(source: Tensor, scope: str, transpose: bool) -> Tensor:
     rank = len(source.extents)
-    if rank < 2:
-        raise wrong("shape", f"{scope} holds matrices, not {source}", "Add an axis: change_view.")
     if source.dtype == "INT4" and bool(transpose) != (scope == "L0B"):
         raise unsupported(
             "the Cube needs INT4 packed along K",
@@ -64,7 +62,7 @@ def _to_l0(source: Tensor, scope: str, transpose: bool) -> Tensor:
         )
     if source.mem_type == "GM":
         source = source.moved_to("L1")
-    if transpose and source.mem_type == "L1":
+    if transpose and source.mem_type == "L1" and rank > 1:
         source = source.permuted([*range(rank - 2), rank - 1, rank - 2])
     return source.moved_to(scope)
 
@@ -193,11 +191,12 @@ def _along(tensor: Tensor, axis: int, start: int, size: int) -> Tensor:
 def _pieces(op: str, src: Tensor, ends: Sequence[int], split_axis: int) -> list[Tensor]:
     """`ends` are where the pieces end, not their lengths."""
     axis = axis_of(op, require_tensor(op, src), split_axis)
-    bounds = [0, *map(int, ends)]
+    is_list = isinstance(ends, list | tuple)
+    bounds = [0, *(int(integer(end)) for end in ends)] if is_list else [0, 0]
     if bounds != sorted(set(bounds)) or bounds[-1] > constant_extent(op, src, axis):
         raise wrong(
             "shape",
-            f"{list(ends)} does not cut axis {axis} of {src}",
+            f"{ends!r} does not cut axis {axis} of {src}",
             "Give the end of each piece, in rising order, and not its length.",
         )
     return [_along(src, axis, start, end - start) for start, end in itertools.pairwise(bounds)]

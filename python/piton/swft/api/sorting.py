@@ -48,8 +48,8 @@ def _field(records: Tensor, slot: int) -> Tensor:
 
 
 def vconcat(src0: Tensor, src1: Tensor | None = None) -> Tensor:
-    fields = [operand("vconcat", each, FLOATS) for each in (src0, src1) if each is not None]
-    keys = fields[0]
+    keys = operand("vconcat", src0, FLOATS)
+    fields = [keys] if src1 is None else [keys, operand("vconcat", src1, FLOATS)]
     require_same("dtype", "vconcat", *fields)
     if fields[-1].size != keys.size:
         raise wrong("shape", f"vconcat has {keys} and {src1}", "Give one payload for each key.")
