@@ -73,6 +73,7 @@ class Tables {
       row["start"] = launch_cycles() + cost.use->start;
       row["end"] = launch_cycles() + cost.use->end;
       row["cycles"] = cost.use->active;
+      row["starting"] = cost.use->steps.back().busy[index_of(Phase::Issue)];
       row["busy"] = cost.busy;
       row["instructions"] = cost.instructions;
       row["scalar_waits"] = cost.scalar_waits;
@@ -193,6 +194,7 @@ void bind_request(nb::module_& module) {
       .def_rw("attributes", &Request::attributes)
       .def_rw("timeline_events", &Request::timeline_events)
       .def_rw("progress", &Request::progress, nb::arg("progress").none())
+      .def_rw("empties_l2", &Request::empties_l2)
       .def_rw("contiguous_lines", &Request::contiguous_lines)
       .def_rw("tiles_start_in_l2", &Request::tiles_start_in_l2)
       .def_rw("spreads_evenly", &Request::spreads_evenly);

@@ -8,6 +8,7 @@
 #include "base/shape.h"
 #include "program/trace.h"
 #include "simulate/l2_cache.h"
+#include "simulate/timed_program.h"
 
 namespace piton::simulate {
 
@@ -17,7 +18,7 @@ class CompactTiles {
       : l2_(l2), request_bytes_(request_bytes), start_in_l2_(start_in_l2) {}
 
   // The result holds until the next call.
-  program::Footprint compact(const program::Footprint& footprint) {
+  [[gnu::noinline]] program::Footprint compact(const program::Footprint& footprint) {
     const int64_t bytes = footprint.asked_bytes();
     if (bytes == 0 || footprint.pieces().empty()) return footprint;
     auto key = static_cast<uint64_t>(bytes);
@@ -34,11 +35,19 @@ class CompactTiles {
     return program::Footprint(words_.data());
   }
 
+  // The same for a step, which loses all that its tile's layout costs.
+  [[gnu::noinline]] const TimedStep& plain_dma(const TimedStep& step) {
+    step_ = {TimedStep::Transfer, step.route->unit.pipe, step.writes};
+    step_.route = step.route;
+    return step_;
+  }
+
  private:
   static constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
   static constexpr int64_t kAboveAllTensors = int64_t{1} << 38;
 
   L2Cache& l2_;
+  TimedStep step_;
   int64_t request_bytes_;
   bool start_in_l2_;
   int64_t next_ = kAboveAllTensors;

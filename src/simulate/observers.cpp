@@ -50,7 +50,7 @@ std::shared_ptr<const Attribution> AttributingObserver::finish(Moment last) {
   return result_;
 }
 
-void AttributingObserver::Core::moved(const program::Footprint& footprint,
+void AttributingObserver::Core::moved(const program::Footprint& footprint, const TimedStep& step,
                                       const MemoryTraffic& before, const MemoryTraffic& after) {
   int64_t rows = std::ssize(footprint.pieces());
   if (rows == 0) return;
@@ -59,6 +59,9 @@ void AttributingObserver::Core::moved(const program::Footprint& footprint,
     rows *= footprint.count(loop);
     if (footprint.count(loop) > 1) offsets |= footprint.stride(loop);
   }
+  // A tile's short rows are separate requests even where they lie side by side in GM.
+  if (step.short_row_bytes > 0)
+    rows = std::max(rows, footprint.asked_bytes() / step.short_row_bytes);
   const int64_t bytes = after.l2_bytes - before.l2_bytes;
   StepUse& use = own_->steps[step_];
   use.asked_bytes += footprint.asked_bytes();

@@ -30,6 +30,7 @@ struct Request {
   bool attributes = false;      // finds each wait's cause, and the critical path
   int64_t timeline_events = 0;  // with that, keeps so many of each core's first events
   std::shared_ptr<Progress> progress;
+  bool empties_l2 = false;  // first, as it is before the first launch of a profile
 
   // These time a kernel that the user has yet to write. Only the result's `cycles` has meaning.
   std::set<std::pair<std::string, int>> contiguous_lines;  // whose tiles are each one aligned run

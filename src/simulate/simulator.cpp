@@ -316,9 +316,10 @@ class EventSimulator final : public Simulator {
     trace.read += footprint.size();
     double piece_cycles = step.per_piece * static_cast<double>(footprint.pieces().size());
     if (is_contiguous) [[unlikely]] {
-      footprint = compact(footprint);
+      footprint = tiles_.compact(footprint);
       piece_cycles = 0;
     }
+    const TimedStep& dma = is_contiguous ? tiles_.plain_dma(step) : step;
 
     timeline.issue(step.pipe);
     for (Word i = 0; step.polls && i < ticket.signals(); ++i) {
@@ -329,7 +330,7 @@ class EventSimulator final : public Simulator {
     if (step.pipe == Pipe::Scalar) {
       const int64_t misses = step.polls || is_contiguous ? 1 : scalar_misses(core, footprint);
       const auto [served, miss_latency] =
-          misses > 0 ? memory.serve(start.at, footprint, step) : MemorySystem::Served{start.at};
+          misses > 0 ? memory.serve(start.at, footprint, dma) : MemorySystem::Served{start.at};
       timeline.spend(
           std::max(served - start.at,
                    piece_cycles + step.per_miss * static_cast<double>(misses) + miss_latency),
@@ -337,12 +338,12 @@ class EventSimulator final : public Simulator {
     } else {
       // The transfer cannot end before Scalar has issued its last piece.
       timeline.spend(piece_cycles, Phase::Pieces);
-      const auto [served, miss_latency] = memory.serve(start.at, footprint, step);
+      const auto [served, miss_latency] = memory.serve(start.at, footprint, dma);
       timeline.occupy(step.pipe,
                       later(timeline.observer.reach(start, served, Phase::Work), timeline.now()),
                       step.latency + miss_latency);
     }
-    timeline.observer.moved(footprint, before, memory.traffic);
+    timeline.observer.moved(footprint, dma, before, memory.traffic);
     if (step.polls && ticket.writes()) {
       Signal& signal = signals_[ticket.signal(0)];
       ++signal.version;
@@ -350,10 +351,6 @@ class EventSimulator final : public Simulator {
       for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time.at);
     }
     return footprint.asked_bytes();
-  }
-
-  [[gnu::noinline]] Footprint compact(const Footprint& footprint) {
-    return tiles_.compact(footprint);
   }
 
   int64_t scalar_misses(Core& core, const Footprint& footprint) const {
@@ -493,6 +490,7 @@ std::string cause_name(const Chip& chip, int cause) {
 
 std::unique_ptr<Simulator> Simulator::create(const TimedProgram& program, int64_t blocks,
                                              L2Cache& l2, const Request& request) {
+  if (request.empties_l2) l2.clear();
   if (request.attributes)
     return std::make_unique<EventSimulator<AttributingObserver>>(program, blocks, l2, request);
   return std::make_unique<EventSimulator<NoObserver>>(program, blocks, l2, request);

@@ -48,13 +48,13 @@ def rows_kernel(x, out, rows, row_step, column_step, BM: tl.constexpr, BN: tl.co
     n = tl.arange(0, BN)[None, :]
     for first in range(tl.program_id(0) * BM, rows, tl.num_programs(0) * BM):
         m = first + tl.arange(0, BM)[:, None]
-        tile = tl.load(x + m * row_step + n * column_step)  # <- strided, unaligned
+        tile = tl.load(x + m * row_step + n * column_step)  # <- strided, unaligned, short-rows
         tl.store(out + m * BN + n, tile.to(tl.float16))
 
 
-def rows(x):
+def rows(x, tile=8192):
     out = empty(*x.shape, dtype=torch.float16)
-    rows_kernel[(VECTOR_CORES,)](x, out, len(x), *x.stride(), 8192 // x.shape[1], x.shape[1])
+    rows_kernel[(VECTOR_CORES,)](x, out, len(x), *x.stride(), tile // x.shape[1], x.shape[1])
 
 
 @triton.jit
@@ -151,9 +151,9 @@ def matmul_kernel(a, b, c, M, N, K, b_row, b_column, ROUNDS: tl.constexpr, TILES
         tl.store(c + m * N + n, y.to(c.dtype.element_ty))  # <- wide-output, one-accumulator
 
 
-def matmul(shape, tiles, rounds=0, step=1, dtype=torch.float16, **options):
+def matmul(shape, tiles, rounds=0, step=1, dtype=torch.float16, inputs=torch.float16, **options):
     M, N, K = shape
-    a, b = empty(M, K, dtype=torch.float16), empty(K, N * step, dtype=torch.float16)[:, ::step]
+    a, b = empty(M, K, dtype=inputs), empty(K, N * step, dtype=inputs)[:, ::step]
     c = empty(M, N, dtype=dtype)
     matmul_kernel[(AI_CORES,)](
         a, b, c, M, N, K, *b.stride(), rounds, tl.constexpr(tiles), **options
@@ -167,8 +167,9 @@ class Case:
     fixed: Callable[[], None]
 
 
-SQUARE, DEEP, FLAT = (1280, 1024, 1024), (1280, 512, 4096), (2560, 2048, 32)
-SHALLOW, GOOD = (2560, 2048, 256), (128, 256, 256)
+SQUARE, DEEP, FLAT = (1280, 1024, 1024), (1280, 1280, 2048), (2560, 2048, 32)
+SHALLOW, GOOD = (2560, 2048, 128), (128, 256, 256)
+FP32 = {"dtype": torch.float32, "inputs": torch.float32}
 
 CASES = {
     "many-programs": Case(
@@ -184,8 +185,13 @@ CASES = {
     ),
     "strided": Case(
         "vector-waits-on-mte2",
-        lambda: rows(empty(5120, 128, 4)[..., 0]),
-        lambda: rows(empty(5120, 128)),
+        lambda: rows(empty(5120, 128, 4)[..., 0], 2048),
+        lambda: rows(empty(5120, 128), 2048),
+    ),
+    "short-rows": Case(
+        "vector-waits-on-mte2",
+        lambda: rows(empty(81920, 3), 1536),
+        lambda: rows(empty(160, 1536), 1536),
     ),
     "unaligned": Case(
         "vector-waits-on-mte2",
@@ -204,9 +210,9 @@ CASES = {
     ),
     "one-accumulator": Case(
         "write-back-heavy",
-        lambda: matmul(SHALLOW, (128, 128, 128)),
+        lambda: matmul(SHALLOW, (128, 128, 128), **FP32),
         lambda: matmul(
-            SHALLOW, (128, 128, 128), limit_auto_multi_buffer_of_local_buffer="no-limit"
+            SHALLOW, (128, 128, 128), **FP32, limit_auto_multi_buffer_of_local_buffer="no-limit"
         ),
     ),
     "little-reuse": Case(
@@ -232,7 +238,7 @@ CASES = {
     ),
     "long-k": Case(
         "vector-waits-on-cube",
-        lambda: matmul(DEEP, (128, 64, 128), rounds=1),
         lambda: matmul(DEEP, (128, 128, 256), rounds=1),
+        lambda: matmul(DEEP, (128, 160, 256), rounds=1),
     ),
 }

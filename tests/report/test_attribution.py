@@ -126,8 +126,11 @@ def test_with_no_overlap_all_work_is_on_the_critical_path_however_long():
     # So many trips make the simulator prune its paths several times.
     launch, detail = explained(run_chain(40_000, multibuffer=False), timing_only=True)
     for pipe in ("aiv.mte2", "aiv.vector", "aiv.mte3"):
-        critical = sum(row["cycles"] for row in launch.critical_path if row["pipe"] == pipe)
-        assert critical == pytest.approx(launch.pipes[pipe]["busy"] * launch.block_cycles, rel=0.03)
+        work = [row for row in launch.critical_path if row["activity"] != "flag"]
+        critical = sum(row["cycles"] for row in work if row["pipe"] == pipe)
+        assert critical == pytest.approx(
+            launch.pipes[pipe]["busy"] * launch.block_cycles, rel=0.001
+        )
     timeline = detail["timeline"]
     assert not timeline["is_whole"]
     assert (

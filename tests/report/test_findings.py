@@ -92,7 +92,7 @@ WELL_TUNED = {
     "fill": lambda: converted(torch.float32, reads=False),
     "row sums": lambda: row_reduce.reduce_rows(empty(40, 400_000), maximum=False),
     "matmul": lambda: faults.matmul((2560, 2048, 4096), GOOD),
-    "fused matmul": lambda: faults.matmul((2560, 2048, 4096), GOOD, rounds=1),
+    "fused matmul": lambda: faults.matmul((2560, 1920, 4096), (128, 160, 256), rounds=1),
 }
 
 
@@ -137,7 +137,7 @@ def test_what_ifs_change_no_value_and_no_later_time():
     full, plain = run("full"), run("times")
     assert all(launch.findings[0]["what_if"] for launch in full.launches)
     assert [launch.findings[0]["what_if"]["l2"] for launch in full.launches] == [
-        "cold",
+        "empty",
         "warm",
         "warm",
     ]

@@ -128,6 +128,20 @@ class Evidence:
         inputs = self.tensor_bytes(self.launch.inputs)
         return self.launch.bytes["gm_read"] / inputs if inputs else 1
 
+    def efficiency(self, transfers: list[Row]) -> float:
+        """Their bytes for each busy cycle, as a share of the best rate of their pipes' routes."""
+        figures, launch = self.chip.figures, self.launch
+        ideal = busy = 0.0
+        for row in transfers:
+            routes = [
+                key.removesuffix("pipe") for key in figures if figures[key].value == row["pipe"]
+            ]
+            rates = [self.chip.number(f"{route}bytes_per_cycle") for route in routes]
+            shared_by = 1 + (launch.kind == "mix" and row["pipe"].startswith("aiv"))
+            ideal += row["bytes"] / max(rates, default=math.inf) / shared_by
+            busy += row["busy"] * launch.block_cycles
+        return min(ideal / busy, 1) if busy else 1
+
     def fullness(self, memory: str) -> float:
         return self.launch.memory[memory] / self.chip.number(f"memories.{memory}.bytes")
 

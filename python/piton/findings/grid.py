@@ -32,7 +32,9 @@ def dispatch_rounds(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
 def low_utilization(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     launch, cores = evidence.launch, evidence.all_cores
     working = 1 - evidence.start_up
-    at_work = min(launch.block_cycles / launch.cycles / max(working, 1e-9), launch.cores)
+    starting = max((r["busy"] for r in evidence.lines if r["activity"] == "prologue"), default=0)
+    work = launch.block_cycles * (1 - starting) / launch.cycles
+    at_work = min(work / max(working, 1e-9), launch.cores)
     idle = working * (1 - at_work / cores)
     waits_for_dispatch = launch.blocks > cores and evidence.overhead("dispatch") > idle / 2
     if idle < _LEAST_GAIN or waits_for_dispatch:

@@ -16,7 +16,14 @@ def _working_us(evidence: Evidence) -> float:
 def bandwidth_use(evidence: Evidence, level: str) -> float:
     """The share of `hbm`'s or `l2`'s bandwidth that is in use once the cores have started."""
     traffic = evidence.launch.traffic
-    moved = traffic["l2"] if level == "l2" else traffic["hbm_read"] + traffic["hbm_write"]
+    moved: float = traffic["l2"]
+    if level == "hbm":
+        read, written = traffic["hbm_read"], traffic["hbm_write"]
+        # HBM loses time in turning from reads to writes, the more so the evener they are.
+        turning = (
+            4 * read * written / max(read + written, 1) * evidence.chip.number("hbm.turnaround")
+        )
+        moved = read + written + turning
     return min(moved / _working_us(evidence) / 1e3 / evidence.chip.number(f"{level}.gb_per_s"), 1)
 
 
@@ -60,11 +67,15 @@ def at_hardware_limit(evidence: Evidence) -> Finding | None:
     for level in ("hbm", "l2"):
         if is_bound_by(evidence, level):
             use, peak = bandwidth_use(evidence, level), evidence.chip.number(f"{level}.gb_per_s")
-            seen = f"Once started, it uses {use:.0%} of {level.upper()}'s {peak:.0f} GB/s"
+            seen = (
+                f"Once started, it keeps {level.upper()} ({peak:.0f} GB/s at best) {use:.0%} busy"
+            )
             return limit(use, seen, fewer_bytes, *_PIPE_NAMES)
     for name in sorted(launch.pipes, key=evidence.busy, reverse=True)[:1]:
         pipe, use = name.partition(".")[2], pipe_use(evidence, name)
-        if pipe in _PIPE_NAMES and use >= _NEAR:
+        # A pipe that is busy with small or awkward transfers is at no limit.
+        moves = [row for row in evidence.lines if row["pipe"] == name and row["bytes"]]
+        if pipe in _PIPE_NAMES and use >= _NEAR and evidence.efficiency(moves) >= _NEAR / 2:
             seen = f"Once started, {_PIPE_NAMES[pipe]} is busy {use:.0%} of the time on all cores"
             return limit(use, seen, fewer_bytes, pipe)
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from piton.findings import limits
 from piton.findings.evidence import Evidence, Finding
-from piton.findings.what_if import WhatIfs, best
+from piton.findings.what_if import WORTHWHILE, WhatIfs, best
 from piton.profiles import Row
 from piton.report.units import size
 
@@ -51,10 +51,18 @@ def _flaw(evidence: Evidence, row: Row) -> tuple[str, str] | None:
         )
     if row["rows"] >= 2 * row["runs"] and run < _LONG_ROW_BYTES:
         return (
-            f"is strided, in runs of {size(run)}{cost}",
-            "Make the tile long along the tensor's contiguous axis, or change the tensor's layout",
+            f"is strided or has short rows: it goes in runs of {size(run)}{cost}",
+            "Make the tile long along the tensor's contiguous axis, merge short rows, or change the "
+            "tensor's layout",
         )
     return None
+
+
+def _has_plain_rows(row: Row, least_bytes: int) -> bool:
+    """Whether its only flaw is that of any tile that is cut out of a matrix."""
+    return bool(
+        row["bytes"] >= least_bytes * row["rows"] and 2 * row["unaligned_rows"] <= row["rows"]
+    )
 
 
 def _bad_layout(
@@ -65,13 +73,20 @@ def _bad_layout(
     if not flawed or share < SIGNIFICANT / 2:
         return None
     row, (fault, action) = max(flawed, key=lambda each: each[0]["busy"])
-    serious = {evidence.place(other) for other, _ in flawed if other["busy"] >= row["busy"] / 2}
+    # Mending one transfer gains little while another is as bad.
+    serious = {
+        evidence.place(other)
+        for other in evidence.rows("mte2", "mte3", "fixpipe")
+        if other["activity"] != "hand-over"
+        and other["busy"] >= row["busy"] / 4
+        and _flaw(evidence, other)
+    }
     what_if = what_ifs.contiguous(serious)
     if what_if is None:
-        gain = share * (1 - row["bytes"] / row["moved_bytes"])
+        gain = share * (1 - evidence.efficiency([row]))
         if gain < SIGNIFICANT:
             return None
-    elif not best(what_if):
+    elif what_if.gain < (SIGNIFICANT if _has_plain_rows(row, 256) else WORTHWHILE):
         return None
     seen = (
         f"{subject(row)} {fault}. {row['activity'].title()}s are {share:.0%} of the critical path"
@@ -115,7 +130,8 @@ def _too_small(
     finding: str, evidence: Evidence, rows: list[Row], waiting: float, action: str
 ) -> Finding | None:
     """`waiting` is the share of the time that goes to the start-up of transfers."""
-    if not rows or waiting < SIGNIFICANT or overlap_options(evidence):
+    spare = 1 - limits.bandwidth_use(evidence, "hbm")
+    if not rows or waiting < SIGNIFICANT or spare < 0.8 * SIGNIFICANT or overlap_options(evidence):
         return None
     row = evidence.heaviest(rows, "busy")[0]
     each = row["bytes"] / max(row["runs"], 1)
@@ -125,7 +141,7 @@ def _too_small(
         f"{subject(row)} moves only {size(each)} at a time, so the start-up of transfers is "
         f"{waiting:.0%} of the critical path"
     )
-    return Finding(finding, waiting, seen, action, evidence.place(row))
+    return Finding(finding, min(waiting, spare), seen, action, evidence.place(row))
 
 
 def _weightiest(*findings: Finding | None) -> Finding | None:
@@ -178,13 +194,15 @@ def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
         return None
     deeper = f"Use a larger step along K: L1 is {evidence.fullness('L1'):.0%} full"
     is_critical = evidence.critical(loads) >= SIGNIFICANT
+    general = _little_reuse(evidence, loads)
+    # Larger tiles also have longer rows.
+    has_own_flaw = not general or not all(_has_plain_rows(row, 64) for row in loads)
     particular = _weightiest(
-        _bad_layout(finding, evidence, what_ifs, loads),
+        _bad_layout(finding, evidence, what_ifs, loads) if has_own_flaw else None,
         _no_overlap(finding, evidence, what_ifs, loads) if is_critical else None,
         _too_small(finding, evidence, loads, evidence.critical(loads, "latency"), deeper),
     )
     # Small tiles are to blame only for what no particular fault explains.
-    general = _little_reuse(evidence, loads)
     return (
         general
         if general and (not particular or particular.share < general.share / 2)
@@ -195,7 +213,9 @@ def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
 def _little_reuse(evidence: Evidence, loads: list[Row]) -> Finding | None:
     starved, times = cube_starvation(evidence), evidence.times_read()
     fullness = evidence.fullness("L0C")
-    if starved < SIGNIFICANT or times < 2 or fullness > 0.5:
+    results = [row["runs"] for row in evidence.rows("fixpipe") if row["bytes"]]
+    would_idle_cores = results and max(results) < 2 * evidence.all_cores
+    if starved < SIGNIFICANT or times < 2 or fullness > 0.5 or would_idle_cores:
         return None
     return Finding(
         "cube-waits-on-mte",

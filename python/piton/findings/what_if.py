@@ -88,8 +88,6 @@ class WhatIfs:
             return None
         if change not in self._tried.results:
             l2, before_us = baseline
-            if request is not None:
-                request.tiles_start_in_l2 = l2 == "warm"
             timing = self._time(l2, options, request)
             after_us = timing and round(timing.cycles) / self._run.chip.mhz
             self._tried.results[change] = (
@@ -104,7 +102,9 @@ class WhatIfs:
             return tried.baseline
         states = [self._run.l2]
         if states == ["carry"]:
-            states = ["cold", "warm"] if real.hbm_read_bytes else ["warm", "cold"]
+            states = ["empty", "warm"] if real.hbm_read_bytes else ["warm", "empty"]
+            if real.hbm_write_bytes:
+                states.insert(0, "cold")
         cycles: dict[str, float] = {}
         for l2 in states:
             timing = self._time(l2)
@@ -125,6 +125,9 @@ class WhatIfs:
         run = self._run
         if self._rehearse is None:
             return None
+        request = request or _core.Request()
+        request.tiles_start_in_l2, request.empties_l2 = l2 == "warm", l2 == "empty"
+        l2 = "cold" if l2 == "empty" else l2
         try:
             again = self._rehearse(
                 run.kernel, run.grid, run.args, options=options, l2=l2, request=request

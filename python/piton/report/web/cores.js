@@ -15,7 +15,7 @@ function coresCard(launch, { cores }) {
     const middle = { "text-anchor": "middle" };
     const own = groups.get(number);
     if (!own) return text(x + step / 2, 1, number, middle);
-    const [{ start, end, cycles, programs }] = own;
+    const [{ start, end, cycles, starting, programs }] = own;
     const read = sum(own, (core) => core.read_bytes);
     const hits = read ? percent(1 - sum(own, (core) => core.missed_bytes) / read) : "–";
     const busy = own.flatMap((core) => Object.entries(core.busy).map(([pipe, taken]) =>
@@ -23,7 +23,7 @@ function coresCard(launch, { cores }) {
     const tip = [`Core ${number}: ${count(programs, "program")} in ${(cycles * usEach).toFixed(2)} us`, ...busy].join("\n");
     const bar = (from, to, opacity) =>
       svg("rect", { x: x + 2, y: yOf(to), width: Math.max(step - 4, 1), height: yOf(from) - yOf(to), fill: "var(--accent)", opacity });
-    return svg("g", { tip, class: "core" }, bar(start, end, 0.2), bar(start, start + cycles, 0.75),
+    return svg("g", { tip, class: "core" }, bar(start, end, 0.2), bar(start + starting, end, 0.75),
       text(x + step / 2, 1, number, middle),
       [whole(programs), hits].map((words, at) => text(x + step / 2, 2 + at, words, { ...middle, class: "", style: "font-size: 10.5px" })));
   }
@@ -36,5 +36,5 @@ function coresCard(launch, { cores }) {
     svg("svg", { viewBox: `0 0 ${width} ${height + 14 + 3 * row}`, role: "img", "aria-label": "Time on each core" },
       axis, ["core", "programs", "L2 hits"].map((words, at) => text(0, 1 + at, words)),
       Array.from({ length: Math.max(all, groups.size) }, (_, number) => column(number))),
-    note("A bar runs from a core's first program to the end of its last. Its pale part is the time that the core waited to be given one."));
+    note("A bar runs from a core's first program to the end of its last. Its pale part is the time spent starting them."));
 }
