@@ -16,7 +16,7 @@ from piton import hisa
 
 HEADS, DEPTH, PREFILL_QUERIES = 64, 128, 8192
 FLOP_PER_SCORE = 2 * HEADS * DEPTH
-ROUNDS = 7
+ROUNDS, WINDOW_US = 3, 60_000
 CHECKED_ROWS = 6
 # Hopper sums fp8 products with about 13 bits. The authors also round the block means to fp8.
 ROUNDING = {"Piton": 2**-13, "dense": 2**-13, "authors": 2**-10}
@@ -134,9 +134,8 @@ def capture(calls: list[Callable]):
     return graph, results
 
 
-def replay_us(graph: torch.cuda.CUDAGraph, times: int = 4) -> float:
+def replay_us(graph: torch.cuda.CUDAGraph, times: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    graph.replay()
     start.record()
     for _ in range(times):
         graph.replay()
@@ -145,13 +144,20 @@ def replay_us(graph: torch.cuda.CUDAGraph, times: int = 4) -> float:
     return start.elapsed_time(end) * 1000 / times
 
 
+def steady_us(graph: torch.cuda.CUDAGraph) -> float:
+    """The card sets its clock by its power draw, so each contender first runs untimed as long."""
+    times = max(round(WINDOW_US / replay_us(graph, 1)), 2)
+    replay_us(graph, times)
+    return replay_us(graph, times)
+
+
 def measure(layers: list[Layer]) -> dict[str, float]:
     """Each contender's median µs for one layer. They take turns, each as one CUDA graph."""
     graphs = {}
     for name in layers[0].contenders:
         graphs[name], results = capture([layer.contenders[name] for layer in layers])
         layers[-1].check(name, results[-1])
-    rounds = [{name: replay_us(graph) for name, graph in graphs.items()} for _ in range(ROUNDS)]
+    rounds = [{name: steady_us(graph) for name, graph in graphs.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(each[name] for each in rounds) / len(layers) for name in graphs}
 
 
@@ -166,7 +172,7 @@ def ceilings() -> tuple[float, float]:
         lambda: source + 1,
     )
     graphs = [capture([call])[0] for call in calls]
-    matmul, copy = (statistics.median(replay_us(each) for _ in range(ROUNDS)) for each in graphs)
+    matmul, copy = (statistics.median(steady_us(each) for _ in range(ROUNDS)) for each in graphs)
     return 2 * size**3 / matmul, 2 * source.nbytes / copy
 
 

@@ -1,4 +1,5 @@
-// Exact top-k by radix selection, for a team that is one warp or a whole thread block.
+// Exact top-k by radix selection, for a team that is one warp, or the first warps of a thread
+// block.
 //
 // There is no candidate buffer to overflow: each pass counts all ranks again, from registers if
 // they fit in one chunk. The winners come out in ascending position, and ties go to the lower one.
@@ -11,25 +12,20 @@
 
 namespace piton::hisa::cuda {
 
-PITON_DEVICE uint32_t inclusive_warp_sum(uint32_t value) {
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    asm volatile(
-        "{.reg .pred inside; .reg .b32 other; shfl.sync.up.b32 other|inside, %0, %1, 0, -1;"
-        "@inside add.u32 %0, %0, other;}"
-        : "+r"(value)
-        : "r"(distance));
-  }
-  return value;
-}
-
 // A run of winners. It passes through shared memory so that neighbouring lanes write neighbours.
 struct Winners {
-  // Calls `visit(place, position)`; the places of all runs together are 0..wanted - 1.
-  template <class Visit>
+  // Calls `visit(place, position)`; the places of all runs together are 0..wanted - 1. The last
+  // may be visited again, which lets `kAtOnce` visits overlap with no branch between them.
+  template <int kAtOnce, class Visit>
   PITON_DEVICE void for_each(Visit visit) const {
-#pragma unroll 4
-    for (int i = lane(); i < count; i += 32) visit(first_place + i, first_position + offsets[i]);
+#pragma unroll 1
+    for (int first = lane(); first < count; first += 32 * kAtOnce) {
+#pragma unroll
+      for (int step = 0; step < kAtOnce; ++step) {
+        const int i = min(first + 32 * step, count - 1);
+        visit(first_place + i, first_position + offsets[i]);
+      }
+    }
   }
 
   int first_place;
@@ -40,7 +36,11 @@ struct Winners {
 
 template <int kWarps, int kItems, int kDigitBits>
 class Best {
+ public:
   static constexpr int kThreads = 32 * kWarps;
+  static constexpr int kItemsEach = kItems;
+
+ private:
   static constexpr int kWarpSpan = 32 * kItems;
   static constexpr int kChunk = kWarps * kWarpSpan;
   static constexpr int kQuads = kItems / 4;
@@ -58,13 +58,20 @@ class Best {
     uint32_t totals[2][kWarps];
   };
 
-  // `ranks` is aligned to 16 bytes and padded to that. `scratch` is shared memory that is idle.
+  // The team calls it, and meets at a barrier, before each selection.
+  static PITON_DEVICE void prepare(Scratch& scratch) {
+#pragma unroll
+    for (int i = 0; i < kBinsEach / 4; ++i) own_bins(scratch)[i] = uint4{};
+  }
+
+  // `ranks` is aligned to 16 bytes and padded to that. `scratch` is in shared memory.
   PITON_DEVICE Best(Scratch& scratch, const Rank* ranks, int count)
       : scratch_(scratch), source_(ranks), count_(count), warp_(kWarps == 1 ? 0 : warp()) {}
 
   // Finds the best `wanted`, with 0 < wanted < count. Warps call `emit` with runs of them.
   template <class Emit>
   PITON_DEVICE void select(int wanted, Emit emit) {
+    load(warp_ * kWarpSpan);
     const Cut cut = find_cut(wanted);
     uint32_t emitted = 0;
     uint32_t ties = 0;
@@ -98,7 +105,7 @@ class Best {
     if constexpr (kWarps == 1) {
       __syncwarp();
     } else {
-      __syncthreads();
+      meet_at(kTeamBarrier, kThreads);
     }
   }
 
@@ -126,15 +133,18 @@ class Best {
     for (int i = 0; i < kItems; ++i) ranks_[i] = offset_of(i) < left ? ranks_[i] : 0;
   }
 
-  // `visit` gets the position of this warp's first item.
+  // `visit` gets the position of this warp's first item. The first chunk is loaded before and
+  // after.
   template <class Visit>
   PITON_DEVICE void for_each_chunk(Visit visit) {
+    int chunk = 0;
 #pragma unroll 1
-    for (int chunk = 0; chunk < count_; chunk += kChunk) {
-      if (chunk != loaded_) load(chunk + warp_ * kWarpSpan);
-      loaded_ = chunk;
+    do {
       visit(chunk + warp_ * kWarpSpan);
-    }
+      if (count_ <= kChunk) break;
+      chunk = chunk + kChunk < count_ ? chunk + kChunk : 0;
+      load(chunk + warp_ * kWarpSpan);
+    } while (chunk != 0);
   }
 
   // The team's sum is added to `running`; the result counts from its old value.
@@ -146,7 +156,7 @@ class Best {
       // Two rows take turns, so one barrier is enough.
       uint32_t* totals = scratch_.totals[turn_ ^= 1];
       if (lane() == 0) totals[warp_] = own;
-      __syncthreads();
+      meet();
       const uint32_t total = lane() < kWarps ? totals[lane()] : 0;
       earlier += __reduce_add_sync(kAllLanes, lane() < warp_ ? total : 0);
       running += __reduce_add_sync(kAllLanes, total);
@@ -155,60 +165,55 @@ class Best {
   }
 
   // The first thread has the highest bins.
-  PITON_DEVICE int first_own_bin() const { return kBins - (32 * warp_ + lane() + 1) * kBinsEach; }
-  PITON_DEVICE uint4* own_bins() const {
-    return reinterpret_cast<uint4*>(scratch_.bins + first_own_bin());
+  static PITON_DEVICE int first_own_bin() {
+    return kBins - (threadIdx.x % kThreads + 1) * kBinsEach;
   }
-
-  PITON_DEVICE void clear_own_bins() const {
-#pragma unroll
-    for (int i = 0; i < kBinsEach / 4; ++i) own_bins()[i] = uint4{};
+  static PITON_DEVICE uint4* own_bins(Scratch& scratch) {
+    return reinterpret_cast<uint4*>(scratch.bins + first_own_bin());
   }
 
   PITON_DEVICE Cut find_cut(uint32_t wanted) {
-    clear_own_bins();
-    meet();
-    Rank least = 0;
+    int shift = 32 - kDigitBits;
+    count_in_bins(4, [&](Rank rank) { return rank >> shift; });
+    uint4 bin = find_bin(wanted);
+    Rank least = bin.x << shift;
 #pragma unroll 1
-    for (int shift = 32 - kDigitBits, open_bits = 32;; shift = max(shift - kDigitBits, 0)) {
-      for_each_chunk([&](int first) {
-        if (first >= count_) return;
-        if (open_bits == 32) {
-          count_digits([](Rank rank) { return rank >> (32 - kDigitBits); });
-        } else {
-          const uint32_t outside = 1U << open_bits;
-          count_digits([&](Rank rank) { return min(rank - least, outside) >> shift; });
-        }
-      });
-      meet();
-      // The last pass has fewer bins, and the one after them is that of the decided ranks.
-      const uint4 bin = find_bin(wanted, 1 << (open_bits - shift));
-      least += bin.x << shift;
-      wanted = bin.y;
-      if (wanted == bin.z) return {least, 0};
-      if (shift == 0) return {least, wanted};
-      open_bits = shift;
+    while (bin.y != bin.z) {
+      if (shift == 0) return {least, bin.y};
+      const uint32_t decided = 1U << shift;
+      // The last digit may be short, and then leaves gaps between its bins.
+      const int gap = max(kDigitBits - shift, 0);
+      shift = max(shift - kDigitBits, 0);
+      count_in_bins(4 << gap, [&](Rank rank) { return min(rank - least, decided) >> shift; });
+      bin = find_bin(bin.y);
+      least += bin.x >> gap << shift;
     }
+    return {least, 0};
   }
 
   template <class Digit>
-  PITON_DEVICE void count_digits(Digit digit) const {
+  PITON_DEVICE void count_in_bins(uint32_t step_bytes, Digit digit) {
+    char* bins = reinterpret_cast<char*>(scratch_.bins);
+    for_each_chunk([&](int first) {
+      if (first >= count_) return;
 #pragma unroll
-    for (const Rank rank : ranks_) atomicAdd(scratch_.bins + digit(rank), 1);
+      for (const Rank rank : ranks_)
+        atomicAdd(reinterpret_cast<uint32_t*>(bins + digit(rank) * step_bytes), 1);
+    });
+    meet();
   }
 
   // {the bin of the last winner, the winners in it, its count}. It leaves the bins clear.
-  PITON_DEVICE uint4 find_bin(uint32_t wanted, int used_bins) {
+  PITON_DEVICE uint4 find_bin(uint32_t wanted) {
     uint32_t counts[kBinsEach];
     uint32_t own = 0;
 #pragma unroll
     for (int i = 0; i < kBinsEach; i += 4) {
-      const uint4 four = own_bins()[i / 4];
+      const uint4 four = own_bins(scratch_)[i / 4];
       memcpy(counts + i, &four, sizeof four);
       own += four.x + four.y + four.z + four.w;
     }
-    clear_own_bins();
-    if (first_own_bin() >= used_bins) own = 0;
+    prepare(scratch_);
     uint32_t all = 0;
     uint32_t above = inclusive_warp_sum(own) - own;
     above += sum_of_earlier_warps(__reduce_add_sync(kAllLanes, own), all);
@@ -292,7 +297,6 @@ class Best {
   const Rank* source_;
   int count_;
   int warp_;
-  int loaded_ = -1;
   int turn_ = 0;
   Rank ranks_[kItems];
 };

@@ -1,4 +1,4 @@
-// The two choices of HISA, given the scores: the blocks to keep, and the tokens to return.
+// The two choices of HISA, given the ranks: the blocks to keep, and the tokens to return.
 #pragma once
 
 #include <cstdint>
@@ -8,27 +8,22 @@
 
 namespace piton::hisa::cuda {
 
-// Whether the view's choice of blocks depends on their scores.
-PITON_DEVICE bool ranks_blocks(const Problem& problem, const View& view) {
-  return view.chooses_blocks && problem.request.top_m > 2;
-}
-
 // Calls `keep(place, block)` for the `top_m` kept blocks, whose places follow their order.
 // `ranks[i]` is that of block i + 1.
 template <class Team, class Keep>
 PITON_DEVICE void choose_blocks(typename Team::Scratch& scratch, const Rank* ranks, int top_m,
-                                int last_block, bool is_first_thread, Keep keep) {
-  if (is_first_thread) {
+                                int last_block, Keep keep) {
+  if (threadIdx.x % Team::kThreads == 0) {
     keep(0, 0);
     keep(top_m - 1, last_block);
   }
   if (top_m == 2) return;
   Team(scratch, ranks, last_block - 1).select(top_m - 2, [&](const Winners& winners) {
-    winners.for_each([&](int place, int position) { keep(place + 1, position + 1); });
+    winners.for_each<1>([&](int place, int position) { keep(place + 1, position + 1); });
   });
 }
 
-// Writes the query's row of the result. The whole thread block calls it.
+// Writes the query's row of the result, in ascending order. `kept` is in shared memory.
 template <class Team>
 PITON_DEVICE void choose_tokens(typename Team::Scratch& scratch, const Problem& problem, int query,
                                 const View& view, const Rank* ranks, const int32_t* kept) {
@@ -36,7 +31,7 @@ PITON_DEVICE void choose_tokens(typename Team::Scratch& scratch, const Problem& 
   const int64_t row = int64_t{query} * request.top_k;
   int32_t* indices = held(request.indices + row);
   const int shift = request.packed_indices != 0 ? problem.keys.start_of(view.sequence) : 0;
-  const auto write_direct = [&](int place, int candidate) { indices[place] = candidate + shift; };
+  const auto write_direct = [&](int place, int token) { indices[place] = token + shift; };
   const auto write_listed = [&](int place, int candidate) {
     const int slot = candidate / problem.keys.by_block;
     write_direct(place, candidate + (kept[slot] - slot) * problem.keys.block_size);
@@ -46,19 +41,21 @@ PITON_DEVICE void choose_tokens(typename Team::Scratch& scratch, const Problem& 
   };
 
   if (view.candidates > request.top_k) {
+    // A quarter of the candidates win at production size, so this is most often all of a run.
+    constexpr int kAtOnce = Team::kItemsEach / 4 + 1;
     Team(scratch, ranks, view.candidates).select(request.top_k, [&](const Winners& winners) {
       if (view.chooses_blocks) {
-        winners.for_each(write_listed);
+        winners.for_each<kAtOnce>(write_listed);
       } else {
-        winners.for_each(write_direct);
+        winners.for_each<kAtOnce>(write_direct);
       }
       if (request.ranks == nullptr) return;
-      winners.for_each([&](int place, int candidate) { write_rank(place, ranks[candidate]); });
+      winners.for_each<1>([&](int place, int candidate) { write_rank(place, ranks[candidate]); });
     });
     return;
   }
 #pragma unroll 1
-  for (int place = threadIdx.x; place < request.top_k; place += blockDim.x) {
+  for (int place = threadIdx.x; place < request.top_k; place += Team::kThreads) {
     const bool is_padding = place >= view.candidates;
     if (is_padding) {
       indices[place] = -1;

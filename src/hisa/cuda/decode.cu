@@ -1,6 +1,5 @@
 // Few queries, or none that share keys. One launch does everything, with a cluster of up to 16
-// thread blocks for each query. They split the scoring, and hand ranks over in the first one's
-// shared memory.
+// thread blocks for each query. They split the scoring, and send each other the ranks.
 #include <cooperative_groups.h>
 
 #include <algorithm>
@@ -16,31 +15,28 @@ namespace piton::hisa::cuda {
 namespace {
 
 constexpr int kMaxCluster = 16;
-constexpr int kMaxSharedRanks = 20480;
-constexpr int kTableEntriesEach = 8;
+constexpr int kWarpgroups = 4;
+constexpr int kThreads = kWarpgroups * kWarpgroupThreads;
+constexpr int kWarps = kThreads / 32;
+constexpr int kHeads = 64;  // padding costs little beside the loads
+constexpr int kMaxCopiedPages = 4096;
 
-// The terms of 16-bit means need more registers than four warpgroups can have.
-template <class F>
-constexpr int kThreads = (F::kIsFp8 ? 4 : 2) * kWarpgroupThreads;
-
-template <class F>
-using BlockChooser = Best<kThreads<F> / 32, 4, 11>;
-template <class F>
-using TokenChooser = Best<kThreads<F> / 32, 8192 / kThreads<F>, 11>;
-template <class F>
-using Load = SlabLoad<F, 2>;
+// With so few ranks, more warps would only repeat the same bookkeeping.
+using BlockChooser = Best<kWarps / 2, 4, 10>;
+using TokenChooser = Best<kWarps, 16, 11>;
 
 // The part of shared memory whose size is fixed. The kept blocks follow, and then the ranks.
-template <class F>
 struct ClusterMemory {
-  char query[SharedQueries<F>::kBytesEach];
-  union {
-    typename BlockChooser<F>::Scratch for_blocks;
-    typename TokenChooser<F>::Scratch for_tokens;
-  };
+  char wide_query[kHeads * kDepth * 2];
+  char fp8_query[kHeads * kDepth];
+  float weights[kHeads];
+  Stage::Memory stages[kWarpgroups];
+  BlockChooser::Scratch for_blocks;
+  TokenChooser::Scratch for_tokens;
   Mailbox block_mail;
   Mailbox token_mail;
-  int32_t page_table[kTableEntriesEach * kThreads<F>];
+  View view;
+  int32_t page_table[kMaxCopiedPages];
 };
 
 struct ClusterPlan {
@@ -48,151 +44,352 @@ struct ClusterPlan {
       : kept(round_up(problem.listed_blocks, 4)),
         block_ranks(problem.keeps_all_blocks ? 0 : round_up(problem.max_blocks, 32)),
         ranks(block_ranks + problem.max_candidates),
-        slabs_per_block(ceil_div(problem.keys.block_size, 128)),
+        mails_ranks(bytes_with(ranks) <= kMaxSharedBytes),
+        slabs_per_block(
+            ceil_div(problem.keys.block_size,
+                     with_format(problem.request, []<class F>(F) { return Slab<F>::kTokens; }))),
         by_slabs_per_block(slabs_per_block) {}
 
-  __host__ __device__ bool shares_ranks() const { return ranks <= kMaxSharedRanks; }
+  size_t shared_bytes() const { return bytes_with(mails_ranks ? ranks : 0); }
+  size_t bytes_with(size_t count) const { return sizeof(ClusterMemory) + 4 * (kept + count); }
 
   int kept;
   int block_ranks;
   int ranks;
+  bool mails_ranks;  // or else they are too many for shared memory, and pass through the workspace
   int slabs_per_block;
   Divisor by_slabs_per_block;
 };
 
 // Ranks on their way from the warpgroups that score to the thread blocks that choose.
-class Exchange {
- public:
-  // `ranks` is this block's shared memory if `is_shared`, and else common to the cluster.
-  PITON_DEVICE Exchange(Rank* ranks, bool is_shared, Mailbox& mailbox)
-      : ranks_(ranks), by_mail_(is_shared && __clusterSizeInBlocks() > 1), mailbox_(mailbox) {}
-
-  PITON_DEVICE const Rank* ranks() const { return ranks_; }
-
-  // To the thread blocks first, first + step, ... below `end`.
+template <bool kByMail>
+struct Exchange {
+  // To the members first, first + step, ... below `end`.
   PITON_DEVICE void send(int place, Rank rank, int first, int step, int end) const {
-    if (by_mail_) {
+    if constexpr (kByMail) {
 #pragma unroll 1
-      for (int receiver = first; receiver < end; receiver += step) {
-        mailbox_.send(receiver, ranks_ + place, rank);
-      }
+      for (int member = first; member < end; member += step)
+        mailbox.send(member, ranks + place, rank);
     } else if (first == 0) {
-      ranks_[place] = rank;
+      ranks[place] = rank;
     }
   }
 
   // The whole cluster calls it.
   PITON_DEVICE void finish(bool receives, int count) const {
-    if (by_mail_) {
-      if (receives) mailbox_.wait_for(count);
+    if constexpr (kByMail) {
+      if (!receives) return;
+      if (threadIdx.x == 0) mailbox.expect(count * sizeof(Rank));
+      mailbox.wait(0);
     } else {
       cooperative_groups::this_cluster().sync();
     }
   }
 
- private:
-  Rank* ranks_;
-  bool by_mail_;
-  Mailbox& mailbox_;
+  Rank* ranks;  // in this block's shared memory if they come by mail, and else common to all
+  Mailbox& mailbox;
 };
 
+// One query on its way to shared memory.
 template <class F>
-__global__ void __launch_bounds__(kThreads<F>, 1)
-    select_in_cluster(const __grid_constant__ Problem problem,
-                      const __grid_constant__ ClusterPlan plan, Rank* workspace) {
-  extern __shared__ __align__(SharedQueries<F>::kAlignment) char shared[];
-  const Request& request = problem.request;
-  const KeyLayout& keys = problem.keys;
-  const int query = static_cast<int>(__clusterIdx().x);
-  const int members = static_cast<int>(__clusterSizeInBlocks());
-  const int member = static_cast<int>(__clusterRelativeBlockRank());
-  // Neighbouring workers lie on different SMs, so a little work still spreads over all.
-  const int worker = warp() / 4 * members + member;
-  const int workers = kThreads<F> / kWarpgroupThreads * members;
-
-  auto& memory = *reinterpret_cast<ClusterMemory<F>*>(shared);
-  auto* kept = reinterpret_cast<int32_t*>(&memory + 1);
-  Rank* ranks = plan.shares_ranks() ? reinterpret_cast<Rank*>(kept + plan.kept)
-                                    : workspace + int64_t{query} * plan.ranks;
-  const Exchange of_blocks(ranks, plan.shares_ranks(), memory.block_mail);
-  const Exchange of_tokens(ranks + plan.block_ranks, plan.shares_ranks(), memory.token_mail);
-  const SharedQueries<F> queries(memory.query, 1);
-  if (threadIdx.x == 0) {
-    memory.block_mail.open();
-    memory.token_mail.open();
-  }
-  cluster_meet();
-  follow_previous_kernel();
-
-  // The query, the page table and the first means are all on their way before any is waited for.
-  const int index = uniform(max(problem.sequence_of(query), 0));
-  const int first_block = 1 + worker * kMeansPerTile;
-  if (threadIdx.x % kWarpgroupThreads == 0 && !problem.keeps_all_blocks &&
-      keys.first_rows == nullptr && first_block < keys.full_blocks) {
-    prefetch_to_l2(keys.means_of(index) + first_block * keys.depth,
-                   min(kMeansPerTile, keys.full_blocks - first_block) * keys.depth * sizeof(float));
-  }
-  const float started = queries.template start_load<kThreads<F>>(request, query, 1);
-  Sequence sequence(keys, index);
-  if (sequence.is_paged() && keys.table_width <= kTableEntriesEach * kThreads<F>) {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < keys.table_width; i += kThreads<F>) {
-      copy_word_async(memory.page_table + i, sequence.table + i);
+class QueryLoad {
+ public:
+  PITON_DEVICE QueryLoad(const Request& request, int query) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      sources_[i] = Queries::find_chunk(request, query, row(i), chunk());
+      asm volatile("" : "+l"(sources_[i]));
+      places_[i] = early(Queries::place_of(row(i), chunk()));
     }
-    sequence.table = memory.page_table;
+    wide_place_ = early(SharedQueries<typename F::Wide>::place_of(row(0), 2 * chunk()));
   }
-  const View view = problem.view_of(query).made_uniform();
-  const int means = ranks_blocks(problem, view) ? view.last_block - 1 : 0;
-  queries.template finish_load<kThreads<F>>(request, query, 1, started);
-  __syncthreads();
 
-  for (int first = worker * kMeansPerTile; first < means; first += workers * kMeansPerTile) {
-    const MeanTile<F> tile(MeanLoad<F>(keys.means_of(index), keys.depth, first + 1, means));
-    const Rank rank = tile.score(queries, 0, request.heads);
-    // Two lanes hold each rank, and share the sending.
-    const int own = first + MeanLoad<F>::own_mean();
-    if (own < means) of_blocks.send(own, rank, lane() % 4 / 2, 2, members);
+  PITON_DEVICE void start() {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) words_[i] = Queries::fetch_chunk(sources_[i]);
   }
-  if (view.chooses_blocks) {
-    of_blocks.finish(true, means);
-    // Every thread block makes the same choice, which is quicker than passing it on.
-    choose_blocks<BlockChooser<F>>(memory.for_blocks, of_blocks.ranks(), request.top_m,
-                                   view.last_block, threadIdx.x == 0,
-                                   [&](int place, int block) { kept[place] = block; });
+
+  PITON_DEVICE void store(const SharedQueries<F>& queries,
+                          const SharedQueries<typename F::Wide>& wide) const {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const uint4 words = words_[i];
+      queries.store_chunk(places_[i], words);
+      if constexpr (F::kIsFp8) {
+        wide.store_chunk(wide_place_, widen<Dtype::kBf16>({words.x, words.y}));
+        wide.store_chunk(wide_place_ + 4, widen<Dtype::kBf16>({words.z, words.w}));
+      }
+    }
+    hand_to_async_units();
+  }
+
+ private:
+  using Queries = SharedQueries<F>;
+  static constexpr int kEach = F::kQueryBytes / 16 / kThreads;
+
+  static PITON_DEVICE int row(int i) { return (i * kThreads + threadIdx.x) / Queries::kRowChunks; }
+  static PITON_DEVICE int chunk() { return threadIdx.x % Queries::kRowChunks; }
+
+  const char* sources_[kEach];
+  uint32_t places_[kEach];
+  uint32_t wide_place_;
+  uint4 words_[kEach];
+};
+
+// A warpgroup's part in one selection. The phases are in the order of their calls.
+template <class F, bool kByMail>
+class Worker {
+  using Wide = typename F::Wide;
+  using Means = MeanStrip<Wide>;
+
+ public:
+  PITON_DEVICE Worker(const Problem& problem, const ClusterPlan& plan, char* shared,
+                      Rank* workspace)
+      : problem_(problem),
+        keys_(problem.keys),
+        plan_(plan),
+        memory_(*reinterpret_cast<ClusterMemory*>(shared)),
+        kept_(reinterpret_cast<int32_t*>(&memory_ + 1)),
+        query_(static_cast<int>(__clusterIdx().x)),
+        warp_(warp()),
+        // Neighbouring workers lie on different SMs, so a little work still spreads over all.
+        worker_(warp_ / 4 * cluster_members() + cluster_member()),
+        queries_(F::kIsFp8 ? memory_.fp8_query : memory_.wide_query, memory_.weights),
+        wide_queries_(memory_.wide_query, memory_.weights),
+        stage_(memory_.stages, warp_),
+        of_blocks_{kByMail ? reinterpret_cast<Rank*>(kept_ + plan.kept)
+                           : workspace + int64_t{query_} * plan.ranks,
+                   memory_.block_mail},
+        of_tokens_{of_blocks_.ranks + plan.block_ranks, memory_.token_mail} {
+    if (threadIdx.x == 0) {
+      memory_.block_mail.open(1);
+      memory_.token_mail.open(1);
+    }
+    if (is_block_chooser()) BlockChooser::prepare(memory_.for_blocks);
+    TokenChooser::prepare(memory_.for_tokens);
+  }
+
+  // The query and the first means are on their way before the length is known.
+  PITON_DEVICE void start() {
+    const Request& request = problem_.request;
+    const int guessed_sequence = query_ / problem_.by_queries_per_sequence;
+    const bool starts_early =
+        request.query_sequences == nullptr && first_mean() < warm_up(guessed_sequence);
+    const typename Means::Fetch early(stage_, means_of(starts_early ? guessed_sequence : 0),
+                                      keys_.depth, first_mean(), keys_.full_blocks - 1);
+    QueryLoad<F> load(request, query_);
+    __syncthreads();
+    cluster_meet();
+    wait_for_previous_kernel();
+
+    load.start();
+    if (starts_early) early.start(stage_);
+    // Each of the small jobs falls to other warps, as all would otherwise pay for all.
+    if (warp_ == kWarps - 1) {
+      const View view = problem_.view_of(query_);
+      if (lane() == 0) memory_.view = view;
+    } else if (warp_ >= kWarps - 3) {
+      queries_.store_weight(threadIdx.x % kHeads,
+                            queries_.fetch_weight(request, query_, threadIdx.x % kHeads));
+    } else if (warp_ / 4 == 2 && copies_table()) {
+      const Sequence sequence(keys_, max(problem_.sequence_of(query_), 0));
+#pragma unroll 4
+      for (int i = threadIdx.x % kWarpgroupThreads; i < keys_.table_width; i += kWarpgroupThreads) {
+        copy_word_async(memory_.page_table + i, sequence.table + i);
+      }
+    }
+    load.store(queries_, wide_queries_);
+    __syncthreads();
+
+    view_ = memory_.view;
+    if (starts_early && first_mean() >= means()) stage_.wait();
+    if (!starts_early && first_mean() < means()) fetch_means(first_mean());
+  }
+
+  PITON_DEVICE void score_blocks() {
+    const int count = means();
+    for (int first = first_mean(); first < count; first += mean_step()) {
+      stage_.wait();
+      Means strip(stage_, keys_.depth);
+      if (first + mean_step() < count) {
+        stage_.release();
+        fetch_means(first + mean_step());
+      }
+      const Rank rank = strip.score(wide_queries_, problem_.request.heads);
+      const int own = first + Means::own_mean();
+      if (own < count) of_blocks_.send(own, rank, lane() % 4, 4, cluster_members());
+    }
+  }
+
+  // Every thread block makes the same choice, which is quicker than passing it on.
+  PITON_DEVICE void keep_blocks() {
+    if (view_.chooses_blocks) {
+      if (warp_ == kWarps - 1 && cluster_member() == 0) prefetch_forced_blocks();
+      of_blocks_.finish(is_block_chooser(), means());
+      if (is_block_chooser()) {
+        choose_blocks<BlockChooser>(memory_.for_blocks, of_blocks_.ranks, problem_.request.top_m,
+                                    view_.last_block,
+                                    [&](int place, int block) { kept_[place] = block; });
+      }
+    }
+    wait_for_copies();
     __syncthreads();
   }
 
-  const int blocks = view.needs_scores ? min(view.last_block + 1, request.top_m) : 0;
-  for (int slab = worker; slab < blocks * plan.slabs_per_block; slab += workers) {
-    const int slot = slab / plan.by_slabs_per_block;
-    const int offset = (slab - slot * plan.slabs_per_block) * Load<F>::kTokens;
-    const int block = view.chooses_blocks ? kept[slot] : slot;
-    Load<F> load;
-    load.start(sequence, block * keys.block_size + offset, view.seen - 1);
-    const Rank rank = Slab<F, 2>(load, keys).score_in_turn(queries, 0, request.heads);
-    const int own = offset + Load<F>::own_token();
-    if (own < keys.block_size) of_tokens.send(slot * keys.block_size + own, rank, 0, 1, 1);
+  PITON_DEVICE void score_tokens() {
+    Sequence tokens(keys_, view_.sequence);
+    if (copies_table()) tokens.table = memory_.page_table;
+    const int slabs = scored_blocks() * plan_.slabs_per_block;
+    // These describe the slab that is on its way.
+    int candidate = 0;
+    float scale = 0;
+    const auto fetch = [&](int slab) {
+      const int slot = slab / plan_.by_slabs_per_block;
+      const int offset = (slab - slot * plan_.slabs_per_block) * Slab<F>::kTokens;
+      const int start = (view_.chooses_blocks ? kept_[slot] : slot) * keys_.block_size;
+      const int end = min(start + keys_.block_size, view_.seen);
+      scale = tokens.is_paged()
+                  ? Slab<F>::template fetch<true>(stage_, tokens, start + offset, end)
+                  : Slab<F>::template fetch<false>(stage_, tokens, start + offset, end);
+      const int own = offset + Slab<F>::own_token();
+      candidate =
+          Slab<F>::owns_token() && own < keys_.block_size ? slot * keys_.block_size + own : -1;
+    };
+    if (worker_ < slabs) fetch(worker_);
+    for (int index = worker_; index < slabs; index += workers()) {
+      const int place = candidate;
+      const Slab<F> slab(stage_, keys_, scale);
+      if (index + workers() < slabs) {
+        stage_.release();
+        fetch(index + workers());
+      }
+      const Rank rank = slab.score_once(queries_, problem_.request.heads);
+      if (place >= 0) of_tokens_.send(place, rank, 0, 1, 1);
+    }
   }
-  of_tokens.finish(member == 0, blocks * keys.block_size);
-  if (member == 0) {
-    choose_tokens<TokenChooser<F>>(memory.for_tokens, problem, query, view, of_tokens.ranks(),
-                                   kept);
+
+  PITON_DEVICE void write_row() {
+    const bool writes = cluster_member() == 0;
+    of_tokens_.finish(writes, scored_blocks() * keys_.block_size);
+    if (writes)
+      choose_tokens<TokenChooser>(memory_.for_tokens, problem_, query_, view_, of_tokens_.ranks,
+                                  kept_);
   }
+
+ private:
+  PITON_DEVICE bool is_block_chooser() const { return warp_ < BlockChooser::kThreads / 32; }
+  PITON_DEVICE int scored_blocks() const {
+    return view_.needs_scores ? min(view_.last_block + 1, problem_.request.top_m) : 0;
+  }
+  PITON_DEVICE int workers() const { return kWarpgroups * cluster_members(); }
+  PITON_DEVICE int first_mean() const { return worker_ * Means::kMeans; }
+  PITON_DEVICE int mean_step() const { return workers() * Means::kMeans; }
+  PITON_DEVICE bool copies_table() const {
+    return keys_.page_table != nullptr && keys_.table_width <= kMaxCopiedPages;
+  }
+
+  // Means count from that of block 1, the first that is scored.
+  PITON_DEVICE int means() const {
+    return problem_.scores_blocks(view_) ? view_.last_block - 1 : 0;
+  }
+  PITON_DEVICE const float* means_of(int sequence) const {
+    return keys_.means_of(sequence) + keys_.depth;
+  }
+
+  PITON_DEVICE void fetch_means(int first) const {
+    typename Means::Fetch(stage_, means_of(view_.sequence), keys_.depth, first, means())
+        .start(stage_);
+  }
+
+  // Starts the query's data on its way to L2, while the previous kernel may still be running.
+  // Returns a guess at `means()`, or 0 if not even that many may be read.
+  PITON_DEVICE int warm_up(int sequence) const {
+    const Request& request = problem_.request;
+    const int length = keys_.lengths == nullptr
+                           ? keys_.max_length
+                           : min(uniform(peek(keys_.lengths + sequence)), keys_.max_length);
+    const int last_block = max(length - 1, 0) / keys_.by_block;
+    const int guess =
+        last_block >= request.top_m && keys_.first_rows == nullptr ? last_block - 1 : 0;
+    if (warp_ % 4 == 0 && is_elected()) {
+      constexpr int kStripsAhead = 4;
+#pragma unroll 1
+      for (int first = first_mean(); first < min(guess, first_mean() + kStripsAhead * mean_step());
+           first += mean_step()) {
+        prefetch_to_l2(means_of(sequence) + int64_t{first} * keys_.depth,
+                       min(Means::kMeans, guess - first) * keys_.depth * sizeof(float));
+      }
+    }
+    const auto prefetch = [&](const void* rows, int index, int row_bytes) {
+      if (const int byte = 128 * (threadIdx.x % kWarpgroupThreads); byte < row_bytes) {
+        prefetch_to_l2(static_cast<const char*>(rows) + int64_t{index} * row_bytes + byte);
+      }
+    };
+    if (worker_ == 0) {
+      prefetch(request.queries, query_, request.heads * keys_.depth * F::kElementBytes);
+      prefetch(request.weights, query_,
+               request.heads * (request.weight_dtype == Dtype::kFp32 ? 4 : 2));
+      if (copies_table()) prefetch(keys_.page_table, sequence, keys_.table_width * sizeof(int32_t));
+    }
+    return guess;
+  }
+
+  // Gives HBM something to do while the other blocks are being chosen.
+  PITON_DEVICE void prefetch_forced_blocks() const {
+    const int offset = lane() / 2 * keys_.page_size;
+    const int token = lane() % 2 * view_.last_block * keys_.block_size + offset;
+    if (keys_.page_table == nullptr || lane() >= 4 || offset >= keys_.block_size ||
+        token >= view_.seen)
+      return;
+    const Sequence tokens(keys_, view_.sequence);
+    const Sequence::Place place = tokens.find<true>(token);
+    const int run = min(keys_.page_size - static_cast<int>(place.slot), keys_.block_size);
+    prefetch_to_l2(tokens.key(place), run * keys_.row_bytes);
+  }
+
+  const Problem& problem_;
+  const KeyLayout& keys_;
+  const ClusterPlan& plan_;
+  ClusterMemory& memory_;
+  int32_t* kept_;
+  int query_;
+  int warp_;
+  int worker_;
+  SharedQueries<F> queries_;
+  SharedQueries<Wide> wide_queries_;
+  Stage stage_;
+  Exchange<kByMail> of_blocks_;
+  Exchange<kByMail> of_tokens_;
+  View view_;
+};
+
+template <class F, bool kByMail>
+__global__ void __launch_bounds__(kThreads, 1)
+    select_in_cluster(const __grid_constant__ Problem problem,
+                      const __grid_constant__ ClusterPlan plan, Rank* workspace) {
+  extern __shared__ __align__(SharedQueries<F>::kAlignment) char shared[];
+  let_next_kernel_start();
+  Worker<F, kByMail> worker(problem, plan, shared, workspace);
+  worker.start();
+  worker.score_blocks();
+  worker.keep_blocks();
+  worker.score_tokens();
+  worker.write_row();
 }
 
+using Kernel = void (*)(Problem, ClusterPlan, Rank*);
+
 // The largest cluster of which `count` run at once. SMs come in groups that no cluster can span.
-template <class F>
-int cluster_size(int count) {
+int cluster_size(Kernel kernel, int count) {
   static std::mutex mutex;
-  static std::map<int, std::map<int, int>> capacities;  // by device and size
+  static std::map<std::pair<int, Kernel>, std::map<int, int>> capacities;  // by size
   const std::scoped_lock lock(mutex);
-  auto& capacity = capacities[current_device()];
+  auto& capacity = capacities[{current_device(), kernel}];
   if (capacity.empty()) {
-    const auto kernel = select_in_cluster<F>;
     allow_shared_bytes(kernel, kMaxSharedBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
     for (int size = 2; size <= kMaxCluster; ++size) {
-      Launch launch(size, kThreads<F>, kMaxSharedBytes, nullptr);
+      Launch launch(size, kThreads, kMaxSharedBytes, nullptr);
       const auto* config = launch.in_clusters_of(size).config();
       if (cudaOccupancyMaxActiveClusters(&capacity[size], kernel, config) != cudaSuccess) {
         cudaGetLastError();
@@ -208,19 +405,18 @@ int cluster_size(int count) {
 
 int64_t decode_workspace_bytes(const Problem& problem) {
   const ClusterPlan plan(problem);
-  return plan.shares_ranks() ? 0 : int64_t{problem.request.count} * plan.ranks * sizeof(Rank);
+  return plan.mails_ranks ? 0 : int64_t{problem.request.count} * plan.ranks * sizeof(Rank);
 }
 
 void decode(const Problem& problem, void* workspace, cudaStream_t stream) {
   const ClusterPlan plan(problem);
-  const int count = problem.request.count;
-  with_format(problem.request, [&]<class F>(F) {
-    const size_t shared_bytes = sizeof(ClusterMemory<F>) + plan.kept * sizeof(int32_t) +
-                                (plan.shares_ranks() ? plan.ranks * sizeof(Rank) : 0);
-    const int size = cluster_size<F>(count);
-    Launch(count * size, kThreads<F>, shared_bytes, stream)
-        .in_clusters_of(size)(select_in_cluster<F>, problem, plan, static_cast<Rank*>(workspace));
+  const Kernel kernel = with_format(problem.request, [&]<class F>(F) -> Kernel {
+    using Padded = Format<F::kDtype, kHeads>;
+    return plan.mails_ranks ? select_in_cluster<Padded, true> : select_in_cluster<Padded, false>;
   });
+  const int members = cluster_size(kernel, problem.request.count);
+  Launch(problem.request.count * members, kThreads, plan.shared_bytes(), stream)
+      .in_clusters_of(members)(kernel, problem, plan, static_cast<Rank*>(workspace));
 }
 
 }  // namespace piton::hisa::cuda

@@ -36,7 +36,7 @@ inline int multiprocessors() {
   return count;
 }
 
-// Each kernel calls `follow_previous_kernel`, so its launch may overlap the one before.
+// Each kernel calls `wait_for_previous_kernel`, so its launch may overlap the one before.
 class Launch {
  public:
   Launch(dim3 grid, int threads, size_t shared_bytes, cudaStream_t stream)

@@ -1,7 +1,7 @@
-// 64 block means in one warpgroup's registers, to be scored for any number of queries.
+// Block means in one warpgroup's registers, as the A operand.
 //
 // Means are fp32, and rounding them to the queries' type would change which blocks win. So each is
-// written as a sum of terms of that type, whose products add up in one accumulator.
+// written as a sum of terms of a narrow type, whose products are added before the relu.
 #pragma once
 
 #include <cstdint>
@@ -9,54 +9,95 @@
 #include "hisa/cuda/numbers.cuh"
 #include "hisa/cuda/problem.cuh"
 #include "hisa/cuda/queries.cuh"
+#include "hisa/cuda/stage.cuh"
 
 namespace piton::hisa::cuda {
 
-constexpr int kMeansPerTile = 64;
-
+// A thread's quarter of one mean.
 template <class F>
-class MeanLoad {
+class Mean {
  public:
+  // `source` may be in shared memory.
+  PITON_DEVICE Mean(const float* source, int depth) {
+    constexpr int kPerPiece = 16 / F::kElementBytes;
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; i += 4) {
+      const int column = (i / kPerPiece * 4 + lane() % 4) * kPerPiece + i % kPerPiece;
+      const float4 four =
+          column < depth ? *reinterpret_cast<const float4*>(source + column) : float4{};
+      pairs_[i / 2] = {four.x, four.y};
+      pairs_[i / 2 + 1] = {four.z, four.w};
+    }
+  }
+
+  // Moves the largest element near the top of the type's range. Returns the factor that undoes it.
+  PITON_DEVICE float normalize() {
+    if constexpr (F::kDtype == Dtype::kBf16) return 1;
+    float2 largest = {};
+#pragma unroll
+    for (const float2& pair : pairs_) {
+      largest = {fmaxf(largest.x, fabsf(pair.x)), fmaxf(largest.y, fabsf(pair.y))};
+    }
+    int exponent = __float_as_int(fmaxf(largest.x, largest.y)) >> 23;
+    exponent = max(exponent, __shfl_xor_sync(kAllLanes, exponent, 1));
+    exponent = max(exponent, __shfl_xor_sync(kAllLanes, exponent, 2));
+    const int excess = max(exponent - 127 - (F::kIsFp8 ? 7 : 14), -126);
+    const float factor = power_of_two(-excess);
+#pragma unroll
+    for (float2& pair : pairs_) pair = {pair.x * factor, pair.y * factor};
+    return power_of_two(excess);
+  }
+
+  // Rounds the mean into a row of `tile`, and keeps what is left.
+  PITON_DEVICE void take_term(Tile<F>& tile, int row) {
+    constexpr int kPairsPerWord = kPerWord<F::kDtype> / 2;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const uint32_t bits = pack_pair<F::kDtype>(pairs_[i]);
+      uint32_t& word = tile.word(row, i / kPairsPerWord / 4, i / kPairsPerWord % 4);
+      word = i % kPairsPerWord == 0 ? bits : word | bits << 16;
+      const float2 taken = unpack_pair<F::kDtype>(bits);
+      pairs_[i] = {rest(pairs_[i].x, taken.x), rest(pairs_[i].y, taken.y)};
+    }
+  }
+
+ private:
   static constexpr int kPairs = kDepth / 8;
+
+  static PITON_DEVICE float power_of_two(int exponent) {
+    return __int_as_float((127 + exponent) << 23);
+  }
+
+  // An infinite key is all in its first term.
+  static PITON_DEVICE float rest(float value, float term) {
+    return F::kHasInfinity && value == term ? 0.0F : value - term;
+  }
+
+  float2 pairs_[kPairs];
+};
+
+// 64 means, for many queries: the terms are tiles, whose products add up in the accumulator.
+template <class F>
+class MeanTile {
+ public:
+  static constexpr int kMeans = 64;
 
   // The mean of the tile whose score this thread ends up with.
   static PITON_DEVICE int own_mean() { return mean_of(lane() % 2); }
   static PITON_DEVICE bool owns_mean() { return lane() % 4 < 2; }
 
   // Rows of `means` past `last` repeat it.
-  PITON_DEVICE MeanLoad(const float* means, int depth, int first, int last) {
-    constexpr int kPerPiece = 16 / F::kElementBytes;
+  PITON_DEVICE MeanTile(const float* means, int depth, int first, int last) {
+    const auto load = [&](int row) {
+      return Mean<F>(means + int64_t{min(first + mean_of(row), last)} * depth, depth);
+    };
+    Mean<F> rows[] = {load(0), load(1)};
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float* source = means + int64_t{min(first + mean_of(row), last)} * depth;
+      const float scale = rows[row].normalize();
+      if (row == 0 || lane() % 2 == 1) scale_ = scale;
 #pragma unroll
-      for (int i = 0; i < 2 * kPairs; i += 4) {
-        const int column = (i / kPerPiece * 4 + lane() % 4) * kPerPiece + i % kPerPiece;
-        const float4 four =
-            column < depth ? *reinterpret_cast<const float4*>(source + column) : float4{};
-        pairs[row][i / 2] = {four.x, four.y};
-        pairs[row][i / 2 + 1] = {four.z, four.w};
-      }
-    }
-  }
-
-  float2 pairs[2][kPairs];
-
- private:
-  static PITON_DEVICE int mean_of(int row) {
-    return static_cast<int>(threadIdx.x / 32 % 4) * 16 + 8 * row + lane() / 4;
-  }
-};
-
-template <class F>
-class MeanTile {
- public:
-  PITON_DEVICE explicit MeanTile(const MeanLoad<F>& load) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int shift = excess_exponent(load.pairs[row]);
-      if (row == 0 || lane() % 2 == 1) scale_ = power_of_two(shift);
-      split(load.pairs[row], power_of_two(-shift), row);
+      for (Tile<F>& term : terms_) rows[row].take_term(term, row);
     }
   }
 
@@ -78,49 +119,72 @@ class MeanTile {
  private:
   // That keeps 12 bits in fp8, about what its accumulator holds; 22 in fp16, and 24 in bf16.
   static constexpr int kTerms = F::kDtype == Dtype::kFp16 ? 2 : 3;
-  using Row = float2[MeanLoad<F>::kPairs];
 
-  static PITON_DEVICE float power_of_two(int exponent) {
-    return __int_as_float((127 + exponent) << 23);
-  }
-
-  // How far to shift a row down so that its largest element lies near the top of the type's range.
-  static PITON_DEVICE int excess_exponent(const Row& row) {
-    if constexpr (F::kDtype == Dtype::kBf16) return 0;
-    float2 largest = {};
-#pragma unroll
-    for (const float2& pair : row) {
-      largest = {fmaxf(largest.x, fabsf(pair.x)), fmaxf(largest.y, fabsf(pair.y))};
-    }
-    int exponent = __float_as_int(fmaxf(largest.x, largest.y)) >> 23;
-    exponent = max(exponent, __shfl_xor_sync(kAllLanes, exponent, 1));
-    exponent = max(exponent, __shfl_xor_sync(kAllLanes, exponent, 2));
-    return max(exponent - 127 - (F::kIsFp8 ? 7 : 14), -126);
-  }
-
-  // What is left of `value` after `term`. An infinity is all in its first term.
-  static PITON_DEVICE float rest(float value, float term) {
-    return !F::kIsFp8 && value == term ? 0.0F : value - term;
-  }
-
-  PITON_DEVICE void split(const Row& values, float factor, int row) {
-    constexpr int kPairsPerWord = kPerWord<F::kDtype> / 2;
-#pragma unroll
-    for (int i = 0; i < MeanLoad<F>::kPairs; ++i) {
-      float2 left = {values[i].x * factor, values[i].y * factor};
-#pragma unroll
-      for (Tile<F>& term : terms_) {
-        const uint32_t bits = pack_pair<F::kDtype>(left);
-        uint32_t& word = term.word(row, i / kPairsPerWord / 4, i / kPairsPerWord % 4);
-        word = i % kPairsPerWord == 0 ? bits : word | bits << 16;
-        const float2 taken = unpack_pair<F::kDtype>(bits);
-        left = {rest(left.x, taken.x), rest(left.y, taken.y)};
-      }
-    }
+  static PITON_DEVICE int mean_of(int row) {
+    return static_cast<int>(threadIdx.x / 32 % 4) * 16 + 8 * row + lane() / 4;
   }
 
   Tile<F> terms_[kTerms];
   float scale_;
+};
+
+// 32 means, for one query and with little delay: two terms are a thread's two rows of one tile.
+// `F` is a 16-bit format, whose terms take a third of the instructions that fp8's do.
+template <class F>
+class MeanStrip {
+ public:
+  static constexpr int kMeans = 32;
+
+  // All four lanes of a quad end up with its score.
+  static PITON_DEVICE int own_mean() { return Stage::row_of<kMeans>(0); }
+
+  // What a warp copies to fetch the means from `first` that lie below `end`.
+  struct Fetch {
+    PITON_DEVICE Fetch(const Stage& stage, const float* means, int depth, int first, int end) {
+      const Stage::Share share = stage.share<kMeans>(first, end);
+      from = held(means + int64_t{share.first} * depth);
+      bytes = early(share.count * depth * sizeof(float));
+    }
+
+    PITON_DEVICE void start(const Stage& stage) const {
+      if (stage.fetches()) stage.fetch_whole(from, bytes);
+    }
+
+    const float* from;
+    uint32_t bytes;
+  };
+
+  // The stage has been waited for.
+  PITON_DEVICE MeanStrip(const Stage& stage, int depth)
+      : mean_(reinterpret_cast<const float*>(stage.row<kMeans>(0, depth * sizeof(float))), depth) {}
+
+  PITON_DEVICE Rank score(const SharedQueries<F>& queries, int heads) {
+    const float scale = mean_.normalize();
+    Products<F> products;
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      Tile<F> terms;
+      mean_.take_term(terms, 0);
+      mean_.take_term(terms, 1);
+      wgmma_fence();
+      queries.multiply(products, terms, 0, round > 0);
+      wgmma_commit();
+      wgmma_wait<0>(products);
+    }
+#pragma unroll
+    for (int i = 0; i < F::kHeads / 2; i += 4) {
+      products[i] += products[i + 2];
+      products[i + 1] += products[i + 3];
+    }
+    const float share = queries.sum_heads(products, queries.weights(0), heads).x;
+    return rank_of(sum_quad({share, share}), scale);
+  }
+
+ private:
+  // Two terms of bf16 keep 16 bits, which is enough only beside fp8's accumulator.
+  static constexpr int kRounds = F::kDtype == Dtype::kBf16 && F::kHasInfinity ? 2 : 1;
+
+  Mean<F> mean_;
 };
 
 }  // namespace piton::hisa::cuda

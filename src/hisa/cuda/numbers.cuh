@@ -47,6 +47,13 @@ PITON_DEVICE uint32_t pack_pair(float2 pair) {
   }
 }
 
+// Eight fp8 values in a 16-bit type.
+template <Dtype kDtype>
+PITON_DEVICE uint4 widen(uint2 words) {
+  const auto pair = [](uint32_t bits) { return pack_pair<kDtype>(unpack_pair<Dtype::kFp8>(bits)); };
+  return {pair(words.x), pair(words.x >> 16), pair(words.y), pair(words.y >> 16)};
+}
+
 PITON_DEVICE float load_float(const void* data, Dtype dtype, int64_t index) {
   if (dtype == Dtype::kFp32) return static_cast<const float*>(data)[index];
   const uint32_t bits = static_cast<const uint16_t*>(data)[index];

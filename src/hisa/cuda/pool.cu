@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ float shares[kRowsAtOnce][kDepth];
   const int row = threadIdx.x / kThreadsPerRow;
   const int column = threadIdx.x % kThreadsPerRow * kColumnsEach;
-  follow_previous_kernel();
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   const int length = keys.length_of(blockIdx.x);
   const Sequence sequence(keys, blockIdx.x);
   for (int block = max(length - last_tokens, 0) / keys.by_block + blockIdx.y;

@@ -21,9 +21,6 @@ constexpr int kChooserThreads = 256;
 using BlockChooser = Best<1, 16, 8>;
 using TokenChooser = Best<kChooserThreads / 32, 32, 11>;
 
-template <class F>
-constexpr int kTiles = F::kIsFp8 ? 2 : 1;
-
 // The queries of one pair of launches, and their rows of the workspace.
 struct Batch {
   int first;
@@ -33,153 +30,198 @@ struct Batch {
   int32_t* kept;
 };
 
-// 32 consecutive blocks of one query.
-struct alignas(8) KeptWord {
-  uint32_t bits;
-  uint32_t earlier;  // how many it keeps before these
-};
-
 struct GroupPlan {
   int size;
-  int words;
-  int slabs_per_block;
-  Divisor by_slabs_per_block;
+  int at_once;  // groups that run at the same time
+  int words;    // in a query's bitmap of kept blocks
+};
+
+// The part of shared memory whose size is fixed. The queries precede it, and the bitmaps follow.
+struct GroupMemory {
+  Stage::Memory stages[kWarpgroups];
 };
 
 template <class F>
-struct GroupMemory {
-  static int bytes(const Problem& problem, int size) {
-    const int64_t most_blocks = std::min(problem.max_blocks, size * problem.request.top_m);
-    return static_cast<int>(size * SharedQueries<F>::kBytesEach +
-                            kWarps * sizeof(BlockChooser::Scratch) +
-                            size * ceil_div(problem.max_blocks, 32) * sizeof(KeptWord) +
-                            (1 + most_blocks) * sizeof(int));
-  }
-
-  PITON_DEVICE GroupMemory(char* shared, const GroupPlan& plan)
-      : queries(shared, plan.size),
-        scratch(reinterpret_cast<BlockChooser::Scratch*>(shared +
-                                                         plan.size * SharedQueries<F>::kBytesEach)),
-        table(reinterpret_cast<KeptWord*>(scratch + kWarps)),
-        block_count(reinterpret_cast<int*>(table + plan.size * plan.words)),
-        blocks(block_count + 1) {}
-
-  SharedQueries<F> queries;
-  BlockChooser::Scratch* scratch;
-  KeptWord* table;  // [words, size]
-  int* block_count;
-  int* blocks;  // those that any query keeps
-};
-
-template <class Visit>
-PITON_DEVICE void for_each_query(uint32_t queries, Visit visit) {
-  while (queries != 0) {
-    const int query = 31 - __clz(static_cast<int>(queries));
-    queries ^= 1U << query;
-    visit(query);
-  }
+int shared_bytes(GroupPlan plan) {
+  return static_cast<int>(sizeof(GroupMemory) + plan.size * (SharedQueries<F>::kBytesEach +
+                                                             plan.words * sizeof(uint32_t)));
 }
+
+template <class F>
+PITON_DEVICE void load_queries(const SharedQueries<F>& queries, const Request& request, int first,
+                               int count) {
+  constexpr int kInFlight = 14;
+  constexpr int kChunks = SharedQueries<F>::kRowChunks;
+  constexpr int kRowsAtOnce = kThreads / kChunks;
+  const int rows = count * F::kHeads;
+  const int chunk = threadIdx.x % kChunks;
+  for (int base = threadIdx.x / kChunks; base < rows; base += kRowsAtOnce * kInFlight) {
+    uint4 words[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      words[i] = queries.fetch_chunk(
+          queries.find_chunk(request, first, min(base + i * kRowsAtOnce, rows - 1), chunk));
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (const int row = base + i * kRowsAtOnce; row < rows)
+        queries.store_chunk(queries.place_of(row, chunk), words[i]);
+    }
+  }
+  float weights[ceil_div(kMaxGroup * F::kHeads, kThreads)];
+  int row = threadIdx.x;
+#pragma unroll
+  for (float& weight : weights) {
+    weight = queries.fetch_weight(request, first, min(row, rows - 1));
+    row += kThreads;
+  }
+  row = threadIdx.x;
+#pragma unroll
+  for (const float weight : weights) {
+    if (row < rows) queries.store_weight(row, weight);
+    row += kThreads;
+  }
+  hand_to_async_units();
+}
+
+// Goes through every third block that any query keeps. Lane i follows the bitmap of query i.
+class BlockWalk {
+ public:
+  // `column` is null in a lane that has no query.
+  PITON_DEVICE BlockWalk(const uint32_t* column, int stride, int words, int warpgroup)
+      : column_(column), stride_(stride), words_(words), passed_(kWarpgroups - warpgroup) {}
+
+  // Returns false at the end.
+  PITON_DEVICE bool advance() {
+    while (own_ == 0) {
+      if (++word_ == words_) return false;
+      earlier_ += __popc(bits_);
+      bits_ = column_ == nullptr ? 0 : column_[word_ * stride_];
+      const uint32_t any = __reduce_or_sync(kAllLanes, bits_);
+      const uint32_t place = passed_ + __popc(any & ((1U << lane()) - 1));
+      own_ = any & __ballot_sync(kAllLanes, place % kWarpgroups == 0);
+      passed_ += __popc(any);
+    }
+    bit_ = own_ & -own_;
+    own_ ^= bit_;
+    return true;
+  }
+
+  PITON_DEVICE int block() const { return 32 * word_ + 31 - __clz(static_cast<int>(bit_)); }
+  PITON_DEVICE uint32_t queries() const { return __ballot_sync(kAllLanes, (bits_ & bit_) != 0); }
+  // The block's place among those that this lane's query keeps.
+  PITON_DEVICE uint32_t slot() const { return earlier_ + __popc(bits_ & (bit_ - 1)); }
+
+ private:
+  const uint32_t* column_;
+  int stride_;
+  int words_;
+  uint32_t passed_;
+  int word_ = -1;
+  uint32_t bits_ = 0;
+  uint32_t earlier_ = 0;
+  uint32_t own_ = 0;
+  uint32_t bit_ = 0;
+};
 
 // The queries of a group that belong to one sequence. `view` is blank in the other lanes.
 template <class F>
 struct Run {
   PITON_DEVICE void score_blocks() const {
-    const bool ranks_them = ranks_blocks(problem, view);
-    const uint32_t queries = __ballot_sync(kAllLanes, ranks_them);
+    using Means = MeanTile<F>;
+    const bool ranks_them = problem.scores_blocks(view);
+    const uint32_t members = __ballot_sync(kAllLanes, ranks_them);
     const int count = __reduce_max_sync(kAllLanes, ranks_them ? view.last_block - 1 : 0);
-    for (int first = warp() / 4 * kMeansPerTile; first < count;
-         first += kWarpgroups * kMeansPerTile) {
-      const MeanTile<F> tile(
-          MeanLoad<F>(problem.keys.means_of(sequence), problem.keys.depth, first + 1, count));
-      const int own = first + MeanLoad<F>::own_mean();
-      for_each_query(queries, [&](int query) {
-        const Rank rank = tile.score(memory.queries, query, problem.request.heads);
-        store_if(MeanLoad<F>::owns_mean() && own < count, ranks + (query * row_ranks + own), rank);
+    if (count == 0) return;
+    for (int first = warp() / 4 * Means::kMeans; first < count;
+         first += kWarpgroups * Means::kMeans) {
+      const Means tile(problem.keys.means_of(sequence), problem.keys.depth, first + 1, count);
+      const int own = first + Means::own_mean();
+      for_each_bit(members, [&](int query) {
+        const Rank rank = tile.score(queries, query, problem.request.heads);
+        store_if(Means::owns_mean() && own < count, ranks + (query * row_ranks + own), rank);
       });
     }
   }
 
-  // One warp for each query.
+  // One warp for each query. Its scratch space is a part of the stage, which is idle.
   PITON_DEVICE void mark_kept_blocks() const {
+    auto& scratch =
+        reinterpret_cast<BlockChooser::Scratch*>(memory.stages[warp() / 4].rows)[warp() % 4];
     const int top_m = problem.request.top_m;
     for (int query = warp(); query < plan.size; query += kWarps) {
       const int last_block = __shfl_sync(kAllLanes, view.last_block, query);
       const int all_up_to = last_block < top_m ? last_block + 1 : 0;
-      KeptWord* column = memory.table + query;
+      uint32_t* column = bitmaps + query;
       for (int word = lane(); word < words; word += 32) {
-        column[word * plan.size].bits = __funnelshift_lc(~0U, 0, max(all_up_to - 32 * word, 0));
+        column[word * plan.size] = __funnelshift_lc(~0U, 0, max(all_up_to - 32 * word, 0));
       }
-      __syncwarp();
       if (last_block < top_m) continue;
-      choose_blocks<BlockChooser>(memory.scratch[warp()], ranks + query * row_ranks, top_m,
-                                  last_block, lane() == 0, [&](int place, int block) {
-                                    kept[query * top_m + place] = block;
-                                    atomicOr(&column[block / 32 * plan.size].bits,
-                                             1U << block % 32);
-                                  });
+      BlockChooser::prepare(scratch);
+      __syncwarp();
+      const auto keep = [&](int place, int block) {
+        kept[query * top_m + place] = block;
+        atomicOr(column + block / 32 * plan.size, 1U << block % 32);
+      };
+      choose_blocks<BlockChooser>(scratch, ranks + query * row_ranks, top_m, last_block, keep);
     }
+    hand_to_async_units();
   }
 
-  // One warp calls it.
-  PITON_DEVICE void list_blocks() const {
-    uint32_t earlier = 0;
-    int count = 0;
-#pragma unroll 4
-    for (int word = 0; word < words; ++word) {
-      KeptWord* entry = memory.table + word * plan.size + lane();
-      const uint32_t bits = view.needs_scores ? entry->bits : 0;
-      if (view.needs_scores) entry->earlier = earlier;
-      earlier += __popc(bits);
-      const uint32_t any = __reduce_or_sync(kAllLanes, bits);
-      if ((any >> lane() & 1) != 0) {
-        memory.blocks[count + __popc(any & ((1U << lane()) - 1))] = 32 * word + lane();
-      }
-      count += __popc(any);
-    }
-    if (lane() == 0) *memory.block_count = count;
-  }
-
+  template <bool kPaged>
   PITON_DEVICE void score_tokens() const {
-    using Load = SlabLoad<F, kTiles<F>>;
     const int block_size = problem.keys.block_size;
-    const int slabs = uniform(*memory.block_count) * plan.slabs_per_block;
-    const int last_token = __reduce_max_sync(kAllLanes, view.seen) - 1;
+    const int end = __reduce_max_sync(kAllLanes, view.seen);
     const Sequence tokens(problem.keys, sequence);
-    Rank* own_ranks = held(ranks + Load::own_token());
+    Rank* own_ranks = held(ranks + Slab<F>::own_token());
 
-    Load load;
-    int block = 0;
-    int offset = 0;
-    const auto start_load = [&](int slab) {
-      if (slab >= slabs) return;
-      const int entry = slab / plan.by_slabs_per_block;
-      block = memory.blocks[entry];
-      offset = (slab - entry * plan.slabs_per_block) * Load::kTokens;
-      load.start(tokens, block * block_size + offset, last_token);
+    // These describe the slab that is on its way.
+    BlockWalk walk(view.needs_scores ? bitmaps + lane() : nullptr, plan.size, words, warp() / 4);
+    int offset = block_size;
+    float scale = 0;
+    const auto fetch_next = [&] {
+      offset += Slab<F>::kTokens;
+      if (offset >= block_size) {
+        offset = 0;
+        if (!walk.advance()) return false;
+      }
+      const int start = walk.block() * block_size;
+      scale = Slab<F>::template fetch<kPaged>(stage, tokens, start + offset,
+                                              min(start + block_size, end));
+      return true;
     };
 
-    start_load(warp() / 4);
-    for (int index = warp() / 4; index < slabs; index += kWarpgroups) {
-      const Slab<F, kTiles<F>> slab(load, problem.keys);
-      const KeptWord word =
-          view.needs_scores ? memory.table[block / 32 * plan.size + lane()] : KeptWord{};
-      const uint32_t bit = 1U << (block & 31);
-      const uint32_t queries = __ballot_sync(kAllLanes, (word.bits & bit) != 0);
-      const uint32_t slot = word.earlier + __popc(word.bits & (bit - 1));
-      const uint32_t place = lane() * row_ranks + slot * block_size + offset;
-      const bool stores = Load::owns_token() && offset + Load::own_token() < block_size;
-      start_load(index + kWarpgroups);
-      for_each_query(queries, [&](int query) {
-        const uint32_t its_place = __shfl_sync(kAllLanes, place, query);
-        const Rank rank = slab.score(memory.queries, query, problem.request.heads);
-        store_if(stores, own_ranks + its_place, rank);
+    // A score is finished and stored while the tensor cores work on the next.
+    typename Slab<F>::Shares pending = {};
+    int pending_place = -1;
+    const auto store_pending = [&] {
+      store_if(pending_place >= 0, own_ranks + pending_place, pending.rank());
+    };
+
+    for (bool has_more = fetch_next(); has_more;) {
+      const uint32_t members = walk.queries();
+      const int place = lane() * row_ranks + walk.slot() * block_size + offset;
+      const int skips =
+          Slab<F>::owns_token() && offset + Slab<F>::own_token() < block_size ? 0 : -1;
+      const Slab<F> slab(stage, problem.keys, scale);
+      stage.release();
+      has_more = fetch_next();
+      for_each_bit(members, [&](int query) {
+        pending = slab.score(queries, query, problem.request.heads, [&] {
+          store_pending();
+          pending_place = __shfl_sync(kAllLanes, place, query) | skips;
+        });
       });
     }
+    store_pending();
   }
 
   const Problem& problem;
   const GroupPlan& plan;
-  const GroupMemory<F>& memory;
+  const SharedQueries<F>& queries;
+  GroupMemory& memory;
+  Stage& stage;
+  uint32_t* bitmaps;  // [words, plan.size]
   Rank* ranks;
   int32_t* kept;
   int row_ranks;
@@ -193,20 +235,21 @@ __global__ void __launch_bounds__(kThreads, 1)
     score_groups(const __grid_constant__ Problem problem, const __grid_constant__ Batch batch,
                  const __grid_constant__ GroupPlan plan) {
   extern __shared__ __align__(SharedQueries<F>::kAlignment) char shared[];
-  const GroupMemory<F> memory(shared, plan);
+  const SharedQueries<F> queries(shared,
+                                 reinterpret_cast<float*>(shared + plan.size * F::kQueryBytes));
+  auto& memory = *reinterpret_cast<GroupMemory*>(shared + plan.size * SharedQueries<F>::kBytesEach);
   // Later queries tend to see more, and the longest jobs should start first.
   const int first = static_cast<int>(gridDim.x - 1 - blockIdx.x) * plan.size;
   const int count = min(plan.size, batch.count - first);
-  follow_previous_kernel();
+  let_next_kernel_start();
+  wait_for_previous_kernel();
 
   constexpr View kBlank = {.last_block = -1};
   const View view = lane() < count ? problem.view_of(batch.first + first + lane()) : kBlank;
   uint32_t waiting = __ballot_sync(kAllLanes, view.needs_scores || view.chooses_blocks);
   if (waiting == 0) return;
-  const float started =
-      memory.queries.template start_load<kThreads>(problem.request, batch.first + first, count);
-  memory.queries.template finish_load<kThreads>(problem.request, batch.first + first, count,
-                                                started);
+  load_queries(queries, problem.request, batch.first + first, count);
+  Stage stage(memory.stages, warp());
 
   while (waiting != 0) {
     const int sequence = __shfl_sync(kAllLanes, view.sequence, __ffs(waiting) - 1);
@@ -215,7 +258,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Run<F> run = {
         .problem = problem,
         .plan = plan,
+        .queries = queries,
         .memory = memory,
+        .stage = stage,
+        .bitmaps = reinterpret_cast<uint32_t*>(&memory + 1),
         .ranks = batch.ranks + int64_t{first} * batch.row_ranks,
         .kept = batch.kept + int64_t{first} * problem.listed_blocks,
         .row_ranks = batch.row_ranks,
@@ -228,9 +274,18 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncthreads();
     run.mark_kept_blocks();
     __syncthreads();
-    if (warp() == 0) run.list_blocks();
-    __syncthreads();
-    run.score_tokens();
+    if (problem.keys.page_table == nullptr) {
+      run.template score_tokens<false>();
+    } else {
+      run.template score_tokens<true>();
+    }
+    // The other warpgroups are about to finish too, and a later group will then start on this SM.
+    if (const int next = first - plan.at_once * plan.size;
+        next >= 0 && waiting == 0 && threadIdx.x % kWarpgroupThreads == 0) {
+      const int query_bytes = problem.request.heads * problem.keys.depth * F::kElementBytes;
+      prefetch_to_l2(problem.request.queries + int64_t{batch.first + next} * query_bytes,
+                     plan.size * query_bytes);
+    }
   }
 }
 
@@ -241,7 +296,9 @@ __global__ void __launch_bounds__(kChooserThreads, 4)
   // The first rows were scored last, so they are still in L2.
   const int64_t row = blockIdx.x;
   const int query = batch.first + static_cast<int>(row);
-  follow_previous_kernel();
+  let_next_kernel_start();
+  TokenChooser::prepare(scratch);
+  wait_for_previous_kernel();
   for (int i = threadIdx.x; i < problem.listed_blocks; i += kChooserThreads) {
     copy_word_async(kept + i, batch.kept + row * problem.listed_blocks + i);
   }
@@ -272,11 +329,10 @@ template <class F>
 GroupPlan plan_groups(const Problem& problem, int rows) {
   // Queries that keep all blocks share every load, and differ in work: small groups balance better.
   int most = problem.keeps_all_blocks ? 8 : kMaxGroup;
-  while (most > 1 && GroupMemory<F>::bytes(problem, most) > kMaxSharedBytes) --most;
+  const int words = ceil_div(problem.max_blocks, 32);
+  while (most > 1 && shared_bytes<F>({.size = most, .words = words}) > kMaxSharedBytes) --most;
   const int each = ceil_div(rows, multiprocessors());
-  const int slabs = ceil_div(problem.keys.block_size, SlabLoad<F, kTiles<F>>::kTokens);
-  return {ceil_div(each, ceil_div(each, most)), ceil_div(problem.max_blocks, 32), slabs,
-          Divisor(slabs)};
+  return {ceil_div(each, ceil_div(each, most)), multiprocessors(), words};
 }
 
 }  // namespace
@@ -291,12 +347,11 @@ void prefill(const Problem& problem, void* workspace, cudaStream_t stream) {
   batch.kept = reinterpret_cast<int32_t*>(batch.ranks + int64_t{rows} * batch.row_ranks);
   with_format(problem.request, [&]<class F>(F) {
     const GroupPlan plan = plan_groups<F>(problem, rows);
-    const int shared_bytes = GroupMemory<F>::bytes(problem, plan.size);
     allow_shared_bytes(score_groups<F>, kMaxSharedBytes);
     allow_shared_bytes(choose_rows, kMaxSharedBytes - 1024 - sizeof(TokenChooser::Scratch));
     for (; batch.first < problem.request.count; batch.first += batch.count) {
       batch.count = std::min(rows, problem.request.count - batch.first);
-      Launch(ceil_div(batch.count, plan.size), kThreads, shared_bytes, stream)(
+      Launch(ceil_div(batch.count, plan.size), kThreads, shared_bytes<F>(plan), stream)(
           score_groups<F>, problem, batch, plan);
       Launch(batch.count, kChooserThreads, problem.listed_blocks * sizeof(int32_t), stream)(
           choose_rows, problem, batch);

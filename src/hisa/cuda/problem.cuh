@@ -79,16 +79,13 @@ struct Sequence {
 
   template <bool kPaged>
   PITON_DEVICE Place find(int token) const {
-    if constexpr (kPaged) {
-      const int entry = token / keys.by_page;
-      return {static_cast<uint32_t>(max(0, min(table[entry], keys.pages - 1))),
-              static_cast<uint32_t>(token - entry * keys.page_size)};
-    } else {
-      return {0, static_cast<uint32_t>(start + token)};
-    }
+    if (!kPaged) return {0, static_cast<uint32_t>(start + token)};
+    const int entry = token / keys.by_page;
+    return {static_cast<uint32_t>(max(0, min(table[entry], keys.pages - 1))),
+            static_cast<uint32_t>(token - entry * keys.page_size)};
   }
 
-  PITON_DEVICE const char* key(Place place, uint32_t byte) const {
+  PITON_DEVICE const char* key(Place place, uint32_t byte = 0) const {
     return keys.data + byte + uint64_t{place.page} * keys.page_stride_bytes +
            uint64_t{place.slot} * keys.row_bytes;
   }
@@ -105,16 +102,6 @@ struct Sequence {
 
 // What one query sees. Its candidates are the visible tokens of its kept blocks, in order.
 struct View {
-  // For a view that all lanes share.
-  PITON_DEVICE View made_uniform() const {
-    return {uniform(sequence),
-            uniform(seen),
-            uniform(last_block),
-            uniform(candidates),
-            uniform(chooses_blocks) != 0,
-            uniform(needs_scores) != 0};
-  }
-
   int sequence;
   int seen;
   int last_block;  // -1 if it sees nothing
@@ -153,6 +140,11 @@ struct Problem {
     view.candidates = view.seen - max(view.last_block + 1 - request.top_m, 0) * keys.block_size;
     view.needs_scores = view.candidates > (request.ranks == nullptr ? request.top_k : 0);
     return view;
+  }
+
+  // Whether the view's choice of blocks depends on their scores.
+  PITON_DEVICE bool scores_blocks(const View& view) const {
+    return view.chooses_blocks && request.top_m > 2;
   }
 
   Request request;

@@ -18,21 +18,73 @@ PITON_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
 PITON_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 PITON_DEVICE int warp() { return uniform(static_cast<int>(threadIdx.x / 32)); }
 
+PITON_DEVICE int cluster_members() { return static_cast<int>(__clusterSizeInBlocks()); }
+PITON_DEVICE int cluster_member() { return static_cast<int>(__clusterRelativeBlockRank()); }
+
+template <class Visit>
+PITON_DEVICE void for_each_bit(uint32_t bits, Visit visit) {
+  while (bits != 0) {
+    const int bit = 31 - __clz(static_cast<int>(bits));
+    bits ^= 1U << bit;
+    visit(bit);
+  }
+}
+
+PITON_DEVICE uint32_t inclusive_warp_sum(uint32_t value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    asm volatile(
+        "{.reg .pred inside; .reg .b32 other; shfl.sync.up.b32 other|inside, %0, %1, 0, -1;"
+        "@inside add.u32 %0, %0, other;}"
+        : "+r"(value)
+        : "r"(distance));
+  }
+  return value;
+}
+
 // Keeps an address in registers. The compiler would work it out again at each use.
 template <class T>
 PITON_DEVICE T* held(T* global_address) {
-  asm("" : "+l"(global_address));
+  asm volatile("" : "+l"(global_address));
   __builtin_assume(__isGlobal(global_address));
   return global_address;
+}
+
+// Has `value` worked out by this point, not later when it is needed.
+PITON_DEVICE uint32_t early(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 PITON_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Lets the next kernel start, and waits for the previous one. No global access may precede it.
-PITON_DEVICE void follow_previous_kernel() {
-  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+// Kernels overlap their launches. Before the wait, a kernel writes nothing to global memory, and
+// uses what it reads there only as a hint.
+PITON_DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+PITON_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// It leaves nothing in L1 that a later load could find.
+PITON_DEVICE int peek(const int32_t* address) {
+  int value = 0;
+  asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address));
+  return value;
+}
+
+// Barrier 0 is that of `__syncthreads`.
+constexpr int kTeamBarrier = 1;
+constexpr int kFirstWarpgroupBarrier = 2;
+
+PITON_DEVICE void meet_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// True in one lane, in a way that keeps what it guards in the uniform registers.
+PITON_DEVICE bool is_elected() {
+  int elected = 0;
+  asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
 }
 
 // For data that this SM reads once.
@@ -44,11 +96,14 @@ PITON_DEVICE uint4 stream_16_bytes(const void* address) {
   return words;
 }
 
-// From global to shared memory, without passing through a register. It writes 0 unless `exists`.
-PITON_DEVICE void copy_word_async(void* to, const void* from, bool exists = true) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(exists ? 4 : 0)
+// From global to shared memory, without passing through a register.
+PITON_DEVICE void copy_word_async(void* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
+}
+
+PITON_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Both are multiples of 16.
@@ -58,41 +113,50 @@ PITON_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 
 PITON_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Counts the bytes that other thread blocks of the cluster send to this one. It is used once.
+// Counts the bytes that reach shared memory from the copy engine or from other thread blocks. A
+// round ends when `announcers` threads have said what to expect, and that much has come.
 class Mailbox {
  public:
-  // One thread calls it, before `cluster_meet`.
-  PITON_DEVICE void open() {
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;\nfence.mbarrier_init.release.cluster;" ::"r"(
-                     shared_address(this))
+  // One thread calls it, before a barrier.
+  PITON_DEVICE void open(int announcers) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(
+                     shared_address(this)),
+                 "r"(announcers)
                  : "memory");
   }
 
-  // Writes `value` at the same place in the shared memory of `receiver`.
-  PITON_DEVICE void send(uint32_t receiver, uint32_t* place, uint32_t value) {
+  PITON_DEVICE void expect(uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  // From global to shared memory. All three are multiples of 16.
+  PITON_DEVICE void copy(void* to, const void* from, uint32_t bytes) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(shared_address(to)),
+        "l"(from), "r"(bytes), "r"(shared_address(this))
+        : "memory");
+  }
+
+  // Writes `value` at the same place in the shared memory of `member`, and tells its mailbox.
+  PITON_DEVICE void send(uint32_t member, uint32_t* place, uint32_t value) {
     asm volatile(
         "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2;"
         "mapa.shared::cluster.u32 box, %1, %2;"
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %3, [box];}" ::"r"(
             shared_address(place)),
-        "r"(shared_address(this)), "r"(receiver), "r"(value)
+        "r"(shared_address(this)), "r"(member), "r"(value)
         : "memory");
   }
 
-  // The whole thread block calls it.
-  PITON_DEVICE void wait_for(int words) {
-    if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                   "r"(4 * words)
-                   : "memory");
-    }
-    for (int is_done = 0; is_done == 0;) {
-      asm volatile(
-          "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
-          : "=r"(is_done)
-          : "r"(shared_address(this))
-          : "memory");
-    }
+  PITON_DEVICE void wait(uint32_t round) {
+    asm volatile(
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::
+            "r"(shared_address(this)),
+        "r"(round % 2)
+        : "memory");
   }
 
  private:
@@ -119,8 +183,9 @@ PITON_DEVICE float max_keeping_nan(float a, float b) {
   return result;
 }
 
-// Makes this thread's writes to shared memory visible to `wgmma`, after the next barrier.
-PITON_DEVICE void publish_to_tensor_cores() {
+// Orders this thread's use of shared memory before that by `wgmma` and the copy engine after the
+// next barrier.
+PITON_DEVICE void hand_to_async_units() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

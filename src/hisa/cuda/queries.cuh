@@ -1,8 +1,9 @@
 // Queries in shared memory, as the B operand of `wgmma`, and the sum over their heads.
 //
-// Keys are the A operand, and go straight from global memory to registers, 16 bytes at a time. That
-// hands each thread other columns than `wgmma` expects. A dot product does not care, so long as the
-// query has the same order: the 4 x 4 words of each 64 bytes of a query are transposed to match.
+// Keys are the A operand, and go from unswizzled shared memory to registers, 16 bytes at a time.
+// That hands each thread other columns than `wgmma` expects. A dot product does not care, so long
+// as the query has the same order: the 4 x 4 words of each 64 bytes of a query are transposed to
+// match.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +17,12 @@ namespace piton::hisa::cuda {
 constexpr int kDepth = 128;
 
 // The operands' type and the number of heads that a kernel is built for. Less is padded with zeros.
-template <Dtype kOperand, int kMaxHeads>
+template <Dtype kOperand, int kMaxHeads, bool kHoldsFp8 = kOperand == Dtype::kFp8>
 struct Format {
+  // A 16-bit format that holds these values exactly.
+  using Wide = Format<kOperand == Dtype::kFp8 ? Dtype::kBf16 : kOperand, kMaxHeads, kHoldsFp8>;
+
+  static constexpr bool kHasInfinity = !kHoldsFp8;
   static constexpr Dtype kDtype = kOperand;
   static constexpr bool kIsFp8 = kDtype == Dtype::kFp8;
   static constexpr int kHeads = kMaxHeads;
@@ -33,6 +38,13 @@ template <class F>
 struct Tile {
   PITON_DEVICE uint32_t& word(int row, int piece, int index) {
     return steps[2 * piece + index / 2][2 * (index % 2) + row];
+  }
+
+  PITON_DEVICE void set(int row, int piece, uint4 words) {
+    word(row, piece, 0) = words.x;
+    word(row, piece, 1) = words.y;
+    word(row, piece, 2) = words.z;
+    word(row, piece, 3) = words.w;
   }
 
   uint32_t steps[F::kSteps][4];
@@ -52,43 +64,44 @@ class SharedQueries {
     float values[F::kHeads / 4];
   };
 
-  PITON_DEVICE SharedQueries(char* shared, int capacity)
-      : rows_(shared), weights_(reinterpret_cast<float*>(shared + capacity * F::kQueryBytes)) {}
+  PITON_DEVICE SharedQueries(char* rows, float* weights) : rows_(rows), weights_(weights) {}
 
-  // All threads call it. What it returns goes to `finish_load`, and they then meet at a barrier.
-  template <int kThreads>
-  PITON_DEVICE float start_load(const Request& request, int first, int count) const {
+  // Rows count through the heads of all queries, and a chunk is 16 bytes of one.
+  static constexpr int kRowChunks = F::kRowBytes / 16;
+
+  // Null for padding.
+  static PITON_DEVICE const char* find_chunk(const Request& request, int first_query, int row,
+                                             int chunk) {
     const int row_bytes = request.keys.depth * F::kElementBytes;
-    const int warp_index = warp();
-#pragma unroll 1
-    for (int query = 0; query < count; ++query) {
-      const char* source = request.queries + int64_t{first + query} * request.heads * row_bytes;
-      // A warp copies 128 bytes of one head.
-#pragma unroll
-      for (int first_line = 0; first_line < kLines; first_line += kThreads / 32) {
-        const int line = first_line + warp_index;
-        if (line >= kLines) break;
-        const int head = line % F::kHeads;
-        const int byte = line / F::kHeads * 128 + 4 * lane();
-        const bool exists = head < request.heads && byte < row_bytes;
-        const int chunk = (lane() / 16 * 4 + lane() % 4) ^ (head % 8);
-        copy_word_async(
-            rows_ + query * F::kQueryBytes + line * 128 + chunk * 16 + lane() / 4 % 4 * 4,
-            source + (exists ? head * row_bytes + byte : 0), exists);
-      }
-    }
-    return threadIdx.x < count * F::kHeads ? weight(request, first, threadIdx.x) : 0;
+    if (row % F::kHeads >= request.heads || 16 * chunk >= row_bytes) return nullptr;
+    return request.queries + source_row(request, first_query, row) * row_bytes + 16 * chunk;
   }
 
-  template <int kThreads>
-  PITON_DEVICE void finish_load(const Request& request, int first, int count, float started) const {
-    for (int row = threadIdx.x; row < count * F::kHeads; row += kThreads) {
-      // Head 8j + 2t + e goes where lane t of a quad finds it with 16-byte loads.
-      const int place = (row & ~14) | (row & 6) << 1 | (row & 8) >> 2;
-      weights_[place] = row < kThreads ? started : weight(request, first, row);
-    }
-    wait_for_copies();
-    publish_to_tensor_cores();
+  static PITON_DEVICE uint4 fetch_chunk(const char* chunk) {
+    return chunk == nullptr ? uint4{} : stream_16_bytes(chunk);
+  }
+
+  static PITON_DEVICE float fetch_weight(const Request& request, int first_query, int row) {
+    if (row % F::kHeads >= request.heads) return 0;
+    return load_float(request.weights, request.weight_dtype, source_row(request, first_query, row));
+  }
+
+  // Where a chunk's first word goes. Its others go to the next three chunks, before the swizzle.
+  static PITON_DEVICE uint32_t place_of(uint32_t row, uint32_t chunk) {
+    return row / F::kHeads * F::kQueryBytes + chunk / 8 * kPanelBytes + row % F::kHeads * 128 +
+           ((chunk & 4) ^ (row % 8)) * 16 + chunk % 4 * 4;
+  }
+
+  // After its last chunk, a thread calls `hand_to_async_units` and goes to a barrier.
+  PITON_DEVICE void store_chunk(uint32_t place, uint4 words) const {
+    const uint32_t values[] = {words.x, words.y, words.z, words.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(rows_ + (place ^ 16 * i)) = values[i];
+  }
+
+  // Head 8j + 2t + e goes where lane t of a quad finds it with 16-byte loads.
+  PITON_DEVICE void store_weight(int row, float weight) const {
+    weights_[(row & ~14) | (row & 6) << 1 | (row & 8) >> 2] = weight;
   }
 
   // Starts `products (+)= tile * query`, between a `wgmma_fence` and a `wgmma_commit`.
@@ -119,8 +132,8 @@ class SharedQueries {
   // This thread's share of the scores of its two rows.
   static PITON_DEVICE float2 sum_heads(const Products<F>& products, const Weights& weights,
                                        int heads) {
-    // An infinite key makes NaN of a head that is only padding. There is no infinity in fp8.
-    if (!F::kIsFp8 && heads < F::kHeads) return sum_heads<true>(products, weights, heads);
+    // An infinite key makes NaN of a head that is only padding.
+    if (F::kHasInfinity && heads < F::kHeads) return sum_heads<true>(products, weights, heads);
     return sum_heads<false>(products, weights, heads);
   }
 
@@ -128,13 +141,9 @@ class SharedQueries {
   // The swizzle spans 128 bytes, so a 16-bit query is two panels of columns.
   static constexpr int kPanelBytes = F::kHeads * 128;
 
-  static constexpr int kLines = F::kQueryBytes / 128;
-
-  static PITON_DEVICE float weight(const Request& request, int first, int row) {
-    const int head = row % F::kHeads;
-    if (head >= request.heads) return 0;
-    return load_float(request.weights, request.weight_dtype,
-                      int64_t{first + row / F::kHeads} * request.heads + head);
+  static PITON_DEVICE int64_t source_row(const Request& request, int first_query, uint32_t row) {
+    return int64_t{first_query + static_cast<int>(row / F::kHeads)} * request.heads +
+           row % F::kHeads;
   }
 
   template <bool kSkipPadding>

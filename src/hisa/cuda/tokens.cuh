@@ -7,116 +7,71 @@
 #include "hisa/cuda/numbers.cuh"
 #include "hisa/cuda/problem.cuh"
 #include "hisa/cuda/queries.cuh"
+#include "hisa/cuda/stage.cuh"
 
 namespace piton::hisa::cuda {
 
-// The keys as they arrive. A slab is made of it in a second step, so that the load can run ahead.
-template <class F, int kTiles>
-class SlabLoad {
- public:
-  static constexpr int kTokens = 64 * kTiles;
+template <class F>
+class Slab {
+  static constexpr int kTiles = F::kIsFp8 ? 2 : 1;
   static constexpr int kRows = 2 * kTiles;
 
+ public:
+  static constexpr int kTokens = 64 * kTiles;
+
   // The token of the slab whose score this thread ends up with.
-  static PITON_DEVICE int own_token() { return token_of(lane() % kRows); }
+  static PITON_DEVICE int own_token() { return Stage::row_of<kTokens>(lane() % kRows); }
   static PITON_DEVICE bool owns_token() { return lane() % 4 < kRows; }
 
-  // Tokens past `last` repeat it.
-  PITON_DEVICE void start(const Sequence& sequence, int first, int last) {
-    if (sequence.is_paged()) {
-      start<true>(sequence, first, last);
-    } else {
-      start<false>(sequence, first, last);
-    }
-  }
-
-  PITON_DEVICE float scale() const { return scale_; }
-
-  PITON_DEVICE void arrange(Tile<F> (&tiles)[kTiles], const KeyLayout& keys) const {
-    if (widens(keys)) {
-      arrange_each(tiles, keys.depth, [](uint4 piece, int index) {
-        const uint32_t pair = (index < 2 ? piece.x : piece.y) >> (index % 2 * 16);
-        return pack_pair<F::kDtype>(unpack_pair<Dtype::kFp8>(pair));
-      });
-    } else {
-      arrange_each(tiles, keys.depth, [](uint4 piece, int index) {
-        return index == 0 ? piece.x : index == 1 ? piece.y : index == 2 ? piece.z : piece.w;
-      });
-    }
-  }
-
- private:
-  // A warp's tokens are consecutive, so that it writes its scores as one line.
-  static PITON_DEVICE int token_of(int row) {
-    return static_cast<int>(threadIdx.x / 32 % 4) * 8 * kRows + 8 * row + lane() / 4;
-  }
-
-  static PITON_DEVICE int chunk_of(int piece) { return 4 * piece + lane() % 4; }
-
-  // Whether fp8 keys meet 16-bit queries.
-  static PITON_DEVICE bool widens(const KeyLayout& keys) {
-    return !F::kIsFp8 && keys.dtype == Dtype::kFp8;
-  }
-
+  // Starts to fetch the tokens from `first` that lie below `end`. Returns the scale of `own_token`.
   template <bool kPaged>
-  PITON_DEVICE void start(const Sequence& sequence, int first, int last) {
-    const auto find = [&](int token) { return sequence.find<kPaged>(min(first + token, last)); };
-    Sequence::Place rows[kRows];
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) rows[row] = find(token_of(row));
-    const Sequence::Place own = find(own_token());
-    if (widens(sequence.keys)) {
-      load<8>(sequence, rows);
-    } else {
-      load<16>(sequence, rows);
-    }
-    scale_ = sequence.scale(own);
-  }
-
-  // Columns past the depth repeat the last ones, and meet zeros in the query.
-  template <uint32_t kBytes>
-  PITON_DEVICE void load(const Sequence& sequence, const Sequence::Place (&rows)[kRows]) {
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-#pragma unroll
-      for (int piece = 0; piece < F::kPieces; ++piece) {
-        const uint32_t byte = min(kBytes * chunk_of(piece), sequence.keys.row_bytes - kBytes);
-        if constexpr (kBytes == 16) {
-          pieces_[row][piece] = stream_16_bytes(sequence.key(rows[row], byte));
-        } else {
-          const uint2 words = *reinterpret_cast<const uint2*>(sequence.key(rows[row], byte));
-          pieces_[row][piece] = {words.x, words.y};
+  static PITON_DEVICE float fetch(const Stage& stage, const Sequence& sequence, int first,
+                                  int end) {
+    const uint32_t row_bytes = sequence.keys.row_bytes;
+    if (stage.fetches()) {
+      const Stage::Share share = stage.share<kTokens>(first, end);
+      if constexpr (kPaged) {
+        stage.expect(share.count * row_bytes);
+#pragma unroll 1
+        for (int done = 0; done < share.count;) {
+          const Sequence::Place place = sequence.find<true>(share.first + done);
+          const int run =
+              min(sequence.keys.page_size - static_cast<int>(place.slot), share.count - done);
+          stage.copy(done * row_bytes, sequence.key(place), run * row_bytes);
+          done += run;
         }
+      } else {
+        stage.fetch_whole(sequence.key(sequence.find<false>(share.first)), share.count * row_bytes);
       }
+    }
+    return sequence.scale(sequence.find<kPaged>(min(first + own_token(), end - 1)));
+  }
+
+  PITON_DEVICE Slab(Stage& stage, const KeyLayout& keys, float scale) : scale_(scale) {
+    stage.wait();
+    if (!F::kIsFp8 && keys.dtype == Dtype::kFp8) {
+      read<uint2>(stage, keys, [](uint2 piece) { return widen<F::kDtype>(piece); });
+    } else {
+      read<uint4>(stage, keys, [](uint4 piece) { return piece; });
     }
   }
 
-  template <class Word>
-  PITON_DEVICE void arrange_each(Tile<F> (&tiles)[kTiles], int depth, Word word) const {
-#pragma unroll
-    for (int i = 0; i < 4 * F::kPieces; ++i) {
-      // Zero times infinity is not zero. There is no infinity in fp8.
-      const bool counts = F::kIsFp8 || 8 * chunk_of(i / 4) < depth;
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        tiles[row / 2].word(row % 2, i / 4, i % 4) = counts ? word(pieces_[row][i / 4], i % 4) : 0;
-      }
+  // A thread's shares of its rows' scores.
+  struct Shares {
+    // That of `own_token`. The whole warp calls it.
+    PITON_DEVICE Rank rank() const {
+      return rank_of(kTiles == 1 ? sum_quad(of_tile[0]) : sum_quad(of_tile[0], of_tile[kTiles - 1]),
+                     scale);
     }
-  }
 
-  uint4 pieces_[kRows][F::kPieces];
-  float scale_;
-};
+    float2 of_tile[kTiles];
+    float scale;
+  };
 
-template <class F, int kTiles>
-class Slab {
- public:
-  PITON_DEVICE Slab(const SlabLoad<F, kTiles>& load, const KeyLayout& keys) : scale_(load.scale()) {
-    load.arrange(tiles_, keys);
-  }
-
-  // The rank of `own_token`. The whole warpgroup calls it.
-  PITON_DEVICE Rank score(const SharedQueries<F>& queries, int query, int heads) const {
+  // The whole warpgroup calls it. `meanwhile` runs while the tensor cores work.
+  template <class Meanwhile>
+  PITON_DEVICE Shares score(const SharedQueries<F>& queries, int query, int heads,
+                            Meanwhile meanwhile) const {
     Products<F> products[kTiles];
     wgmma_fence();
 #pragma unroll
@@ -124,35 +79,55 @@ class Slab {
       queries.multiply(products[tile], tiles_[tile], query);
       wgmma_commit();
     }
+    meanwhile();
     const auto weights = queries.weights(query);
+    Shares shares = {.scale = scale_};
     wgmma_wait<kTiles - 1>(products[0]);
-    const float2 first = queries.sum_heads(products[0], weights, heads);
-    if constexpr (kTiles == 1) {
-      return rank_of(sum_quad(first), scale_);
-    } else {
+    shares.of_tile[0] = queries.sum_heads(products[0], weights, heads);
+    if constexpr (kTiles == 2) {
       wgmma_wait<0>(products[1]);
-      return rank_of(sum_quad(first, queries.sum_heads(products[1], weights, heads)), scale_);
+      shares.of_tile[1] = queries.sum_heads(products[1], weights, heads);
     }
+    return shares;
   }
 
-  // The same, one tile after the other, which takes fewer registers.
-  PITON_DEVICE Rank score_in_turn(const SharedQueries<F>& queries, int query, int heads) const {
-    float2 shares[kTiles];
+  // The same for a slab's only query, one tile after the other, which takes fewer registers.
+  PITON_DEVICE Rank score_once(const SharedQueries<F>& queries, int heads) const {
+    Shares shares = {.scale = scale_};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       Products<F> products;
       wgmma_fence();
-      queries.multiply(products, tiles_[tile], query);
+      queries.multiply(products, tiles_[tile], 0);
       wgmma_commit();
-      const auto weights = queries.weights(query);
+      const auto weights = queries.weights(0);
       wgmma_wait<0>(products);
-      shares[tile] = queries.sum_heads(products, weights, heads);
-      asm volatile("" : "+f"(shares[tile].x), "+f"(shares[tile].y));
+      float2& share = shares.of_tile[tile];
+      share = queries.sum_heads(products, weights, heads);
+      asm volatile("" : "+f"(share.x), "+f"(share.y));  // frees `products` before the next tile
     }
-    return rank_of(sum_quad(shares[0], shares[1]), scale_);
+    return shares.rank();
   }
 
  private:
+  // Columns past the depth repeat the last ones, and meet zeros in the query.
+  template <class Piece, class Convert>
+  PITON_DEVICE void read(const Stage& stage, const KeyLayout& keys, Convert convert) {
+#pragma unroll
+    for (int piece = 0; piece < F::kPieces; ++piece) {
+      const uint32_t wanted = (4 * piece + lane() % 4) * sizeof(Piece);
+      const uint32_t byte = min(wanted, keys.row_bytes - static_cast<uint32_t>(sizeof(Piece)));
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        uint4 words = convert(
+            *reinterpret_cast<const Piece*>(stage.row<kTokens>(row, keys.row_bytes) + byte));
+        // Zero times infinity is not zero.
+        if (F::kHasInfinity && byte != wanted) words = {};
+        tiles_[row / 2].set(row % 2, piece, words);
+      }
+    }
+  }
+
   Tile<F> tiles_[kTiles];
   float scale_;
 };
