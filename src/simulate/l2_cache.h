@@ -21,20 +21,22 @@ class L2Cache {
 
   L2Cache(int64_t bytes, int64_t line_bytes);
 
-  // Neighbouring lines mostly have one history, so they are renewed in runs.
   void touch(int64_t address, int64_t bytes, bool writes, Traffic& traffic) {
-    const int64_t end = ((address + bytes - 1) >> line_shift_) + 1;
-    for (int64_t line = address >> line_shift_; line < end;) {
-      uint32_t* const stamps = &stamp_of(line);
-      const int64_t most =
-          std::min({end - line, kPageLines - line % kPageLines, epoch_lines_ - current_.lines});
-      int32_t run = 1;
-      while (run < most && stamps[run] == stamps[0]) ++run;
-      const bool is_current = (stamps[0] | (writes ? 0U : 1U)) == (2 * epoch_ | 1U);
-      if (!is_current && !renew(stamps, run, writes)) traffic.missed += run;
-      traffic.lines += run;
-      line += run;
-    }
+    const int64_t first = address >> line_shift_;
+    touch_lines(first, ((address + bytes - 1) >> line_shift_) + 1 - first, 1, writes, traffic);
+  }
+
+  // The same as touching each row in turn. It does nothing, and returns false, unless each row
+  // lies in one line and at the same place in it, as those of a matrix's tile mostly do.
+  bool touch_column(int64_t address, int64_t bytes, int64_t rows, int64_t pitch, bool writes,
+                    Traffic& traffic) {
+    const int64_t first = address >> line_shift_;
+    const int64_t step = pitch >> line_shift_;
+    if (address < 0 || step <= 0 || step << line_shift_ != pitch ||
+        (address + bytes - 1) >> line_shift_ != first)
+      return false;
+    touch_lines(first, rows, step, writes, traffic);
+    return true;
   }
 
   // Evicted dirty lines go to HBM as new lines need their room: this takes up to `wanted` of them.
@@ -62,8 +64,24 @@ class L2Cache {
     return pages_[page][line & (kPageLines - 1)];
   }
 
+  // Neighbouring lines mostly have one history, so they are renewed in runs.
+  void touch_lines(int64_t line, int64_t count, int64_t step, bool writes, Traffic& traffic) {
+    traffic.lines += count;
+    while (count > 0) {
+      uint32_t* const stamps = &stamp_of(line);
+      const int64_t reach = std::min(std::min(count, epoch_lines_ - current_.lines) * step,
+                                     kPageLines - line % kPageLines);
+      int32_t run = 1;
+      while (run * step < reach && stamps[run * step] == stamps[0]) ++run;
+      const bool is_current = (stamps[0] | (writes ? 0U : 1U)) == (2 * epoch_ | 1U);
+      if (!is_current && !renew(stamps, run, step, writes)) traffic.missed += run;
+      line += run * step;
+      count -= run;
+    }
+  }
+
   // Moves lines with equal stamps to the current epoch, and returns whether they were resident.
-  bool renew(uint32_t* stamps, int32_t lines, bool writes) {
+  bool renew(uint32_t* stamps, int32_t lines, int64_t step, bool writes) {
     const bool is_resident = *stamps / 2 >= oldest_;
     const bool was_dirty = is_resident && (*stamps & 1U) != 0;
     if (is_resident) {
@@ -74,7 +92,8 @@ class L2Cache {
       resident_ += lines;
     }
     const bool is_dirty = writes || was_dirty;
-    std::fill_n(stamps, lines, 2 * epoch_ | (is_dirty ? 1U : 0U));
+    const uint32_t stamp = 2 * epoch_ | (is_dirty ? 1U : 0U);
+    for (int64_t i = 0; i < lines; ++i) stamps[i * step] = stamp;
     current_.dirty += is_dirty ? lines : 0;
     current_.lines += lines;
     if (current_.lines >= epoch_lines_) [[unlikely]]

@@ -32,9 +32,12 @@ MemorySystem::Rows MemorySystem::touch(const program::Footprint& footprint, cons
   const int64_t row_bytes = footprint.row_bytes();
   const int64_t unit = chip_.request_bytes;
   Rows rows;
-  footprint.for_each_row([&](int64_t address) {
+  const auto moved = [&](int64_t address) {
+    return ((address & (unit - 1)) + row_bytes + unit - 1) & -unit;
+  };
+  const auto touch_row = [&](int64_t address) {
     ++rows.count;
-    rows.moved_bytes += ((address & (unit - 1)) + row_bytes + unit - 1) & -unit;
+    rows.moved_bytes += moved(address);
     const L2Cache::Traffic before = rows.lines;
     if (address >= 0) l2_.touch(address, row_bytes, step.writes, rows.lines);
     if ((address & (chip_.block_bytes - 1)) == 0) return;
@@ -42,7 +45,18 @@ MemorySystem::Rows MemorySystem::touch(const program::Footprint& footprint, cons
     // If such a row misses at all, even the line that it shares with a neighbour comes from HBM.
     if (rows.lines.missed > before.missed)
       rows.refetched_lines += rows.lines.hits() - before.hits();
-  });
+  };
+  // Walking tiles row by row would take most of the time of a large matmul's simulation.
+  const bool is_column = footprint.loops() == 1 && footprint.pieces().size() == 1;
+  const int64_t first = is_column ? footprint.pieces()[0] : 0;
+  if (is_column && (first & (chip_.block_bytes - 1)) == 0 &&
+      l2_.touch_column(first, row_bytes, footprint.count(0), footprint.stride(0), step.writes,
+                       rows.lines)) {
+    rows.count = footprint.count(0);
+    rows.moved_bytes = rows.count * moved(first);
+  } else {
+    footprint.for_each_row(touch_row);
+  }
   if (step.skips_odd_lanes) {
     rows.moved_bytes = round_up(2 * rows.count * row_bytes, unit);
     rows.count = std::min<int64_t>(rows.count, 1);

@@ -78,5 +78,24 @@ TEST(Storage, IsNotFooledByWrapAround) {
   EXPECT_FALSE(storage.holds(INT64_MIN, 4));
 }
 
+TEST(L2Cache, AColumnIsItsRowsOneByOne) {
+  simulate::L2Cache by_rows(1 << 20, 512);
+  simulate::L2Cache by_columns(1 << 20, 512);
+  simulate::L2Cache::Traffic expected;
+  simulate::L2Cache::Traffic actual;
+  for (int64_t n = 0; n < 500; ++n) {
+    const int64_t address = n * n * 128 % (3 << 20);
+    const int64_t pitch = 512 * (1 + n % 7);
+    const int64_t rows = 1 + n * 37 % 300;
+    for (int64_t row = 0; row < rows; ++row)
+      by_rows.touch(address + row * pitch, 128, n % 3 == 0, expected);
+    ASSERT_TRUE(by_columns.touch_column(address, 128, rows, pitch, n % 3 == 0, actual));
+    ASSERT_EQ(actual.missed, expected.missed);
+    ASSERT_EQ(by_columns.take_write_backs(INT64_MAX), by_rows.take_write_backs(INT64_MAX));
+  }
+  EXPECT_EQ(actual.lines, expected.lines);
+  EXPECT_FALSE(by_columns.touch_column(448, 128, 2, 512, false, actual));
+}
+
 }  // namespace
 }  // namespace piton
