@@ -2,9 +2,11 @@
 
 python benchmarks/tuning.py quality    the default search against an exhaustive one
 python benchmarks/tuning.py speed      configs a second, and timing-only against a full run
+python benchmarks/tuning.py silicon    the pick among configs that were measured on a chip
 """
 
 import argparse
+import collections
 import dataclasses
 import statistics
 import sys
@@ -21,7 +23,7 @@ import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
 
 import kernels  # noqa: E402
-from piton import runtime  # noqa: E402
+from piton import runtime, validation  # noqa: E402
 from piton.capture.watch import Watcher  # noqa: E402
 from piton.tune import Settings, Wishes, tune  # noqa: E402
 
@@ -103,26 +105,19 @@ def quality(names, seeds, folder):
     return worst <= MOST_GAP
 
 
-def seconds(work):
+def seconds(work, *args):
     start = time.perf_counter()
-    work()
+    work(*args)
     return time.perf_counter() - start
 
 
 def speed():
     capture = captured(matmul(4096, 128))
     wishes = Wishes({name: [64, 128, 256] for name in ("BM", "BN", "BK")})
-    marks = []
-
-    def note(trials):
-        marks.append((time.perf_counter(), trials.finished, trials.checks))
-
-    start = time.perf_counter()
-    tuning = tune(capture, wishes, Settings(top=1), on_progress=note)
+    progress, start = [], time.perf_counter()
+    tuning = tune(capture, wishes, Settings(top=1), on_progress=progress.append)
     total_s = time.perf_counter() - start
-    # From the end of the original's trial to the end of the last other one.
-    timed = [mark for mark in marks if mark[2] == 0]
-    rate = (timed[-1][1] - timed[0][1]) / (timed[-1][0] - timed[0][0])
+    rate = len(tuning.trials) / progress[-1].timing_s
     print(f"{len(tuning.trials)} configs, {len(tuning.accepted)} of which fit: {rate:.1f} a second")
     print(f"with the full runs of the original and the winner: {total_s:.1f} s in all")
 
@@ -131,9 +126,9 @@ def speed():
     for trial in tuning.accepted:
         with active.collecting() as calls:
             kernels.matmul[tuple(trial.grid)](a, b, c, 4096, **trial.config)
-        quick_s = min(seconds(lambda: active.rehearse(*calls[0])) for _ in range(2))
+        quick_s = seconds(active.rehearse, *calls[0])
         with piton.profile(l2="cold", detail="times") as profile:
-            full_s = seconds(lambda: active.launch(*calls[0]))
+            full_s = seconds(active.launch, *calls[0])
         assert profile.launches[0].cycles == trial.measures["cycles"]
         times.append((full_s, quick_s))
     full_s, quick_s = map(sum, zip(*times, strict=True))
@@ -145,18 +140,54 @@ def speed():
     return rate >= LEAST_CONFIGS_A_SECOND and full_s / quick_s >= LEAST_SPEEDUP
 
 
+def silicon():
+    """Simulated times come from `piton validate`'s results, which the same timing path gives."""
+    groups = collections.defaultdict(list)
+    for result in validation.results():
+        groups[result.measurement.pair].append(result)
+    groups = {pair: rows for pair, rows in groups.items() if pair and len(rows) > 1}
+    print(
+        f"{'kernel':36} {'configs':>7} {'pick':>7} {'held out':>9} {'random':>8}   (slower than the best)"
+    )
+    losses = []
+    for pair, rows in groups.items():
+        best_us = min(row.measurement.time_us for row in rows)
+        picks = [
+            [min(rows, key=lambda row: row.simulated_us)],
+            [min(rows, key=lambda row: row.held_out_us)],
+            rows,
+        ]
+        losses.append(
+            [
+                statistics.mean(row.measurement.time_us for row in pick) / best_us - 1
+                for pick in picks
+            ]
+        )
+        print(f"{pair:36} {len(rows):7} " + " ".join(f"{loss:8.1%}" for loss in losses[-1]))
+    for title, summarise in (
+        ("median", statistics.median),
+        ("mean", statistics.mean),
+        ("worst", max),
+    ):
+        figures = [summarise(column) for column in zip(*losses, strict=True)]
+        print(f"{title:44} " + " ".join(f"{figure:8.1%}" for figure in figures))
+    exact = [sum(loss == 0 for loss in column) for column in zip(*losses, strict=True)]
+    print(f"the measured best is picked in {exact[0]} of {len(groups)}, held out in {exact[1]}")
+    return True
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("what", choices=["quality", "speed"])
+    parser.add_argument("what", choices=["quality", "speed", "silicon"])
     parser.add_argument("--kernel", action="append", choices=POOR_STARTS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--journals", help="a folder in which to keep results from run to run")
     given = parser.parse_args()
     torch.manual_seed(0)
-    if given.what == "speed":
-        return speed()
+    if given.what != "quality":
+        return speed() if given.what == "speed" else silicon()
     with tempfile.TemporaryDirectory() as folder:
         return quality(given.kernel or POOR_STARTS, given.seeds, given.journals or folder)
 

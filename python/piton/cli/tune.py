@@ -19,6 +19,7 @@ from piton.cli.capture import CaptureOption, LaunchOption, save_longest, writabl
 from piton.cli.options import ChipOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
 from piton.errors import Error, InvalidInputError
+from piton.report.units import count
 
 if TYPE_CHECKING:
     from piton.capture import Capture
@@ -197,8 +198,11 @@ def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path
 
     def show(trials: Trials) -> None:
         nonlocal tally
-        resumed = f" ({trials.resumed} from an earlier search)" * bool(trials.resumed)
-        tally = f"{trials.finished} trials{resumed} and {trials.checks} full runs"
+        fresh = trials.finished - trials.resumed
+        notes = [f"{trials.resumed} from an earlier search"] if trials.resumed else []
+        notes += [f"{fresh / trials.timing_s:.1f} a second"] if fresh else []
+        tally = f"{count(trials.finished, 'trial')} ({', '.join(notes)})"
+        tally += f" and {count(trials.checks, 'full run')}"
         # No thread may draw this, since the workers fork.
         if console.is_terminal:
             print(f"\r\x1b[Kpiton: {capture.kernel}: {tally}", end="", file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,6 +30,7 @@ class Trials:
         self.finished = 0  # times, of which some were `resumed`
         self.resumed = 0
         self.checks = 0
+        self.timing_s = 0.0  # on the wall clock, compiling included
         self._workers, self._journal, self._on_progress = workers, journal, on_progress
         self._changed_bytes = changed_bytes
         self._trials: dict[str, Trial] = {}
@@ -134,11 +136,15 @@ class Trials:
             for at in range(0, len(group), _MOST_POINTS_IN_A_JOB)
         ]
         jobs = [Job(checks, [points[index] for index in share]) for share in shares]
+        started = time.perf_counter() - self.timing_s
         for job, results in self._workers.run(jobs):
             for index, result in zip(shares[job], results, strict=True):
                 self._journal.add(keys[index], result)
-            self.checks += len(results) if checks else 0
-            self.finished += 0 if checks else len(results)
+            if checks:
+                self.checks += len(results)
+            else:
+                self.finished += len(results)
+                self.timing_s = time.perf_counter() - started
             self._on_progress(self)
         self._on_progress(self)
         return [self._journal.get(key) or {} for key in keys]
