@@ -1,6 +1,5 @@
 """HISA's Triton kernels in simulated time, beside dense DSA. Results are checked first."""
 
-import contextlib
 import os
 from unittest import mock
 
@@ -92,14 +91,11 @@ def decode(length, sizes, path):
 def production():
     rows, kernels = [], []
     for name, case in (("256 queries", prefill), ("1 query, cached means", decode)):
-        for path in ("fused", "unfused"):
+        for path in PATHS:
             ours, dense = (case(LENGTH, sizes, path) for sizes in (SIZES, DENSE))
-            is_default = [each.kernel for each in ours] == [
-                each.kernel for each in case(LENGTH, SIZES, "default")
-            ]
-            title = f"{name}, {path}{' (default)' if is_default else ''}"
+            title = f"{name}, {path}"
             rows.append([title, total(ours), total(dense), f"{total(dense) / total(ours):.2f}"])
-            if case is prefill:
+            if case is prefill and path != "default":
                 kernels += [each for each in ours if each.kernel not in {k.kernel for k in kernels}]
     yield from table(["whole function", "HISA µs", "dense µs", "speed-up"], rows)
 
@@ -133,20 +129,13 @@ def lengths():
 
 
 def small_case():
-    def row(title, path, **variables):
-        with mock.patch.dict(os.environ, variables) if variables else contextlib.nullcontext():
-            launches = plain(8, 64, {"block_size": 8, "top_m": 4, "top_k": 16}, path, 2, 16)
+    def row(path):
+        launches = plain(8, 64, {"block_size": 8, "top_m": 4, "top_k": 16}, path, 2, 16)
         tokens = [each for each in launches if each.kernel.endswith("_tokens")]
-        return [title, len(launches), total(launches), total(tokens)]
+        return [path, len(launches), total(launches), total(tokens)]
 
-    yield from table(
-        ["the demo's case", "launches", "function µs", "token selection µs"],
-        [
-            row("fused, one tile (default)", "default"),
-            row("fused, tiled", "fused", HISA_FUSED_TOPK_MAX_ELEMS="0"),
-            row("unfused", "unfused"),
-        ],
-    )
+    header = ["the demo's case", "launches", "function µs", "token selection µs"]
+    yield from table(header, map(row, ("fused", "unfused")))
 
 
 def vendor():

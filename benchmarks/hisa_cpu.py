@@ -1,9 +1,10 @@
 """HISA's CPU operator beside PyTorch, in one run. Every result is checked before it is timed."""
 
-import resource
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -81,7 +82,8 @@ def at_best_chunk(function, inputs, trial_queries, *more):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # `getrusage` would give the parent's peak.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def print_extra_memory():

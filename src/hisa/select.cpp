@@ -2,7 +2,9 @@
 
 #include <omp.h>
 
+#include <array>
 #include <numeric>
+#include <span>
 #include <vector>
 #include <xsimd/xsimd.hpp>
 
@@ -116,9 +118,14 @@ class Selector {
       const int64_t rows = std::min(kTileRows, count - first);
       std::array<float, kTileRows> scales;
       scales.fill(1.0F);
+      const float* keys = tile;
       for (int64_t done = 0; done < rows;) {
         const Run run = run_from(first + done, rows - done);
-        kernels_.widen(tile + done * depth_, run.keys, run.count * depth_, format);
+        if (format == Format::F32 && run.count == kTileRows) {
+          keys = reinterpret_cast<const float*>(run.keys);
+        } else {
+          kernels_.widen(tile + done * depth_, run.keys, run.count * depth_, format);
+        }
         if (run.scales != nullptr) std::copy_n(run.scales, run.count, &scales[done]);
         done += run.count;
       }
@@ -127,7 +134,7 @@ class Selector {
         const Run run = run_from(after, std::min(kTileRows, count - after));
         next = {run.keys, run.count * depth_ * byte_size(format)};
       }
-      kernels_.score(&scores_[first], tile, rows, query, next);
+      kernels_.score(&scores_[first], keys, rows, query, next);
       for (int64_t i = 0; i < rows; ++i) scores_[first + i] *= scales[i];
     }
     return {scores_.data(), static_cast<size_t>(count)};

@@ -47,7 +47,7 @@ def select_fused(
     row_of = tl.broadcast_to(tl.arange(0, GROUP)[:, None], (GROUP, TILE))
     slots = tl.arange(0, BEST)
     # Places are carried as floats, the only kind that A2 gathers.
-    best = slots.to(tl.float32)
+    best = slots.to(tl.float32) if CARRY else slots
     # In rows, as the vendor's compiler pads every element of a carried tile that is reshaped.
     BEST_ROWS: tl.constexpr = CARRY // TILE if CARRY else 1
     best_grades = tl.zeros((BEST_ROWS, BEST // BEST_ROWS), tl.float32)
@@ -76,13 +76,14 @@ def select_fused(
         grades = tl.reshape(rows, (SPAN,))
         wanted = tl.where(base + SPAN < count, BEST, tl.minimum(k, held))
         marks, quota = mark_by_sorting(grades, wanted, BEST)
-        places = first_reaching(rank_winners(marks, quota), (slots + 1).to(tl.float32))
+        ranks = rank_winners(marks, quota, SPAN // TILE)
+        places = first_reaching(ranks, (slots + 1).to(tl.float32))
         best_grades = tl.reshape(tl.gather(grades, places, 0), best_grades.shape)
         if CARRY:
             carried = tl.gather(best, tl.minimum(places, CARRY - 1), 0)
             best = tl.where(places < CARRY, carried, (base + places).to(tl.float32))
         else:
-            best = places.to(tl.float32)
+            best = places
     return best.to(tl.int32), tl.reshape(best_grades, (BEST,))
 
 
@@ -130,7 +131,7 @@ def select_stored(
         winners, tied = winners_among(tl.sum(marks), quota)
         mine = (part + base // SPAN) % parts * BEST
         if mine < winners:
-            ranks = rank_winners(marks, quota)
+            ranks = rank_winners(marks, quota, 1)
             for first in range(mine, winners, parts * BEST):
                 slots = first + tl.arange(0, BEST)
                 places = first_reaching(ranks, (slots + 1).to(tl.float32))

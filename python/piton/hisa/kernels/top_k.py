@@ -136,10 +136,13 @@ def winners_among(marks: Tile, quota: Tile) -> tuple[Tile, Tile]:
 
 
 @triton.jit
-def rank_winners(marks: Tile, quota: Tile) -> Tile:
-    """For each place, the number of winners up to it and including it, as floats."""
+def rank_winners(marks: Tile, quota: Tile, ROWS: tl.constexpr) -> Tile:
+    """For each place, the number of winners up to it and including it, as floats.
+
+    ROWS is how many rows the marks once had: the vendor's compiler pads a tile that is cut two ways.
+    """
     SPAN: tl.constexpr = marks.shape[0]
-    RUNS: tl.constexpr = 64 if SPAN >= 4096 else 16 if SPAN >= 256 else 8
+    RUNS: tl.constexpr = ROWS if ROWS >= 8 and ROWS <= 128 else 32 if SPAN >= 2048 else 8
     # A scan along the last axis is a scalar loop on A2, so each run is stood on end.
     runs = tl.trans(tl.reshape(marks, (RUNS, SPAN // RUNS)))
     totals = tl.sum(runs, 0)
@@ -153,8 +156,8 @@ def first_reaching(ascending: Tile, limits: Tile) -> Tile:
     """For each limit, the first place of `ascending` that reaches it, or else the last place."""
     SPAN: tl.constexpr = ascending.shape[0]
     places = tl.full(limits.shape, SPAN // 2 - 1, tl.int32)
-    for level in tl.static_range(1, 14):
-        if SPAN >> level:
-            is_short = tl.gather(ascending, places, 0) < limits
-            places += tl.where(is_short, ((SPAN >> level) + 1) // 2, -(SPAN >> (level + 1)))
+    for level in range((SPAN - 1).value.bit_length()):
+        stride = (SPAN // 2) >> level
+        is_short = tl.gather(ascending, places, 0) < limits
+        places += tl.where(is_short, (stride + 1) >> 1, -(stride >> 1))
     return places

@@ -72,10 +72,7 @@ def origin_of(sequence: int, starts: Ptr, max_length: int, PAGE: tl.constexpr) -
 def _divide(numbers: Tile, DIVISOR: tl.constexpr) -> tuple[Tile, Tile]:
     """On A2, `%` on a tile is a scalar loop, and `//` is exact only below 2**24."""
     if DIVISOR & (DIVISOR - 1) == 0:
-        quotients = numbers
-        for bit in tl.static_range(1, 31):
-            if (1 << bit) == DIVISOR:
-                quotients = numbers >> bit
+        quotients = numbers >> (DIVISOR - 1).value.bit_length()
     else:
         quotients = numbers // DIVISOR
     return quotients, numbers - quotients * DIVISOR
