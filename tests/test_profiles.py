@@ -12,6 +12,7 @@ from rich.console import Console
 from triton.backends.ascend.testing import do_bench_npu
 
 import piton
+from piton import chips
 from piton.report.summary import print_summary
 from support import profiled
 
@@ -61,7 +62,7 @@ def test_the_saved_profile_has_the_documented_fields(launch, tmp_path):
     assert record["duration_us"] == pytest.approx(record["cycles"] / 1800)
     assert set(record["pipes"]) == {"aiv.scalar", "aiv.vector", "aiv.mte2", "aiv.mte3"}
     for use in record["pipes"].values():
-        assert 0 < use["busy"] + sum(use["waits"].values()) <= 1 + 1e-9
+        assert use["busy"] + sum(use["waits"].values()) == pytest.approx(1)
 
 
 def test_an_option_that_is_not_modelled_is_listed(launch):
@@ -72,7 +73,9 @@ def test_a_profile_may_choose_its_chip_and_its_kernels(launch):
     with piton.profile(chip="910B4", kernel="dou*") as slow, piton.profile(kernel="other") as none:
         launch()
     assert (slow.chip, none.launches) == ("910B4", [])
-    assert slow.launches[0].duration_us == pytest.approx(slow.launches[0].cycles / 1500)
+    assert slow.launches[0].duration_us == pytest.approx(
+        slow.launches[0].cycles / chips.load("910B4").mhz
+    )
     assert torch.npu.get_device_name() == "Ascend910B3"
 
 

@@ -73,7 +73,7 @@ def _comparison(runs: dict[str, Run], *columns: str, gains: bool = True) -> str:
         zip(runs, times, strict=True)
     )
     rows = (
-        [name, f"{us:.1f}", f"{times[0] / us:.1f}x", *(_COLUMNS[c](profile) for c in columns)]
+        [name, f"{us:.1f}", f"{times[0] / us:.3g}x", *(_COLUMNS[c](profile) for c in columns)]
         for name, profile, us in zip(runs, profiles, times, strict=True)
     )
     return _table(["", "simulated us", "speed", *columns], rows)

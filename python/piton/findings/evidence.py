@@ -129,18 +129,15 @@ class Evidence:
         return self.launch.bytes["gm_read"] / inputs if inputs else 1
 
     def efficiency(self, transfers: list[Row]) -> float:
-        """Their bytes for each busy cycle, as a share of the best rate of their pipes' routes."""
-        figures, launch = self.chip.figures, self.launch
-        ideal = busy = 0.0
+        """The time that their bytes need at their routes' rates, as a share of what they take."""
+        launch, needed, taken = self.launch, 0.0, 0.0
         for row in transfers:
-            routes = [
-                key.removesuffix("pipe") for key in figures if figures[key].value == row["pipe"]
-            ]
-            rates = [self.chip.number(f"{route}bytes_per_cycle") for route in routes]
-            shared_by = 1 + (launch.kind == "mix" and row["pipe"].startswith("aiv"))
-            ideal += row["bytes"] / max(rates, default=math.inf) / shared_by
-            busy += row["busy"] * launch.block_cycles
-        return min(ideal / busy, 1) if busy else 1
+            missed = row["missed_bytes"] / max(row["moved_bytes"], 1)
+            hit_rate, miss_rate = _rates(self.chip, row["pipe"])
+            cores = 2 if launch.kind == "mix" and row["pipe"].startswith("aiv") else 1
+            needed += row["bytes"] * ((1 - missed) / hit_rate + missed / miss_rate) / cores
+            taken += row["busy"] * launch.block_cycles
+        return min(needed / taken, 1) if taken else 1
 
     def fullness(self, memory: str) -> float:
         return self.launch.memory[memory] / self.chip.number(f"memories.{memory}.bytes")
@@ -149,6 +146,18 @@ class Evidence:
 @functools.cache
 def _item_bytes(dtype: str) -> int:
     return int(getattr(getattr(torch, dtype, None), "itemsize", 0))
+
+
+def _rates(chip: Chip, pipe: str) -> tuple[float, float]:
+    """The bytes a cycle of a pipe's best route to or from GM: in L2, and beyond it."""
+    rates = []
+    for key, figure in chip.figures.items():
+        if figure.value == pipe and ".GM." in key:
+            hit, miss = (
+                key.removesuffix("pipe") + way + "bytes_per_cycle" for way in ("", "miss_")
+            )
+            rates.append((chip.number(hit), chip.number(miss if miss in chip.figures else hit)))
+    return max(rates, default=(math.inf, math.inf))
 
 
 def _critical_path(launch: Launch, lines: list[Row], tables: _core.Tables) -> list[Row]:

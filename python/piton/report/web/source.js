@@ -35,18 +35,30 @@ function totals(items, key, value) {
   return [...sums].sort((a, b) => b[1] - a[1]);
 }
 
+// Buffers whose lives do not overlap may share addresses, which then count once.
+function bytesCovered(buffers) {
+  const ranges = buffers.flatMap(({ addresses, bytes }) => addresses.map((address) => [address, address + bytes]));
+  let [covered, reached] = [0, 0];
+  for (const [begin, end] of ranges.sort((a, b) => a[0] - b[0])) {
+    covered += Math.max(end - Math.max(begin, reached), 0);
+    reached = Math.max(reached, end);
+  }
+  return covered;
+}
+
 function sourceCard(launch, detail) {
   const byPlace = (rows) => Map.groupBy(rows, (row) => placeKey(row.file ?? launch.file, row.line));
   const [costs, buffers] = [byPlace(detail?.lines ?? []), byPlace(detail?.buffers ?? [])];
   const [path, findings] = [byPlace(launch.critical_path.filter((row) => row.pipe)), byPlace(launch.findings)];
   const heaviest = largest([...path.values()], (rows) => sum(rows, (row) => row.cycles));
+  const isAmbiguous = (pipe) => Object.keys(launch.pipes).filter((each) => shortPipe(each) === shortPipe(pipe)).length > 1;
 
   function rowOf(file, [number, pieces]) {
     const place = placeKey(file, number);
     const [own, critical, held] = [costs, path, buffers].map((rows) => rows.get(place) ?? []);
     const cycles = sum(critical, (row) => row.cycles);
     const busy = totals(own, (cost) => cost.pipe, (cost) => cost.busy);
-    const memories = totals(held, (buffer) => buffer.memory, (buffer) => buffer.bytes * buffer.addresses.length);
+    const memories = totals(Map.groupBy(held, (buffer) => buffer.memory), ([memory]) => memory, ([, own]) => bytesCovered(own));
     const tiles = held.map((buffer) => `${buffer.memory} b${buffer.id} ${buffer.tile} ×${buffer.addresses.length}`);
     const found = findings.get(place)?.filter((finding) => !NOTHING_TO_FIX.includes(finding.id));
     return el("tr", { "data-place": place, class: found?.length > 0 && "found" },
@@ -56,7 +68,7 @@ function sourceCard(launch, detail) {
       cell(stack(critical.map((row) => [row.cycles / heaviest, row.pipe, `${row.pipe}: ${percent(row.cycles / launch.cycles, 1)}`]))),
       el("td", { class: "note", tip: own.map((cost) => describeCost(launch, cost)).join("\n") || undefined },
         busy.filter(([, share]) => share >= 0.005).slice(0, 2).map(([pipe, share]) =>
-          pipeLabel(pipe, `${shortPipe(pipe)} ${percent(share)}`))),
+          pipeLabel(pipe, `${isAmbiguous(pipe) ? pipe : shortPipe(pipe)} ${percent(share)}`))),
       el("td", { class: "note", tip: tiles.join("\n") || undefined },
         memories.slice(0, 2).map(([memory, bytes]) => `${memory} ${size(bytes)}`).join(", ")));
   }

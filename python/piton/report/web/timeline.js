@@ -27,9 +27,11 @@ class Timeline {
 
     // A long launch opens on a stretch short enough to read.
     const work = this.lanes.filter((lane) => shortPipe(lane.pipe) !== "scalar")
-      .flatMap((lane) => lane.spans.filter((span) => this.labels[span[2]].name).map((span) => span[1]))
-      .sort((a, b) => a - b);
-    [this.from, this.to] = [0, work[SPANS_A_LANE_AT_FIRST * this.lanes.length] ?? this.end];
+      .flatMap((lane) => lane.spans.filter((span) => this.labels[span[2]].name))
+      .sort((a, b) => a[0] - b[0]);
+    const last = work[SPANS_A_LANE_AT_FIRST * this.lanes.length];
+    this.to = last?.[1] ?? this.end;
+    this.from = last ? Math.max(work[0][0] - (this.to - work[0][0]) / 10, 0) : 0;
   }
 
   layOutMemories() {

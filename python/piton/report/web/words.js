@@ -9,7 +9,7 @@ const REASONS = {
   data: "its data is not ready",
   space: "its buffer is still in use",
   order: "an earlier access to the tensor must finish",
-  flag: "a flag is not yet set",
+  flag: "a flag stops it, or Scalar, until that pipe catches up",
   queue: "that pipe's queue is full, which stops Scalar",
   drain: "that pipe must finish",
   issue: "Scalar has not yet issued it",
