@@ -79,6 +79,7 @@ class Request:
     attributes: bool
     timeline_events: int
     progress: Progress | None
+    empties_l2: bool
     contiguous_lines: set[tuple[str, int]]
     tiles_start_in_l2: bool
     spreads_evenly: bool
