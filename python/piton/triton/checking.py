@@ -16,6 +16,19 @@ from piton.triton.options import LaunchOptions
 _UNKNOWN_ORIGIN = -1  # of an address that the kernel loads, or chooses at run time
 
 
+def run_watched(
+    checked: _core.CheckedKernel, checker: _core.Checker, grid: runtime.Grid, args: Sequence[Any]
+) -> _core.Remarks:
+    """Raises a stray access, or else the first thing that the checker found."""
+    device = runtime.current().device
+    remarks = device.run(checked.binary, grid, args, torch.get_num_threads(), checker)
+    if remarks is not None and remarks[1] is not None:
+        what, file, line = remarks[1]
+        raise MemoryFault(what, None, file, line)
+    checker.raise_finding()
+    return remarks
+
+
 class CheckedKernel:
     """Compiles once for each set of arguments that are not all written, since most are."""
 
@@ -37,13 +50,7 @@ class CheckedKernel:
         aliases = overlapping(args) if self._has_dot else {}
         checked = self._compile(aliases, unwritten)
         checker = _core.Checker(checked, _spans(tensors, aliases), with_gaps)
-        device = runtime.current().device
-        remarks = device.run(checked.binary, grid, args, torch.get_num_threads(), checker)
-        if remarks is not None and remarks[1] is not None:
-            what, file, line = remarks[1]
-            raise MemoryFault(what, None, file, line)
-        checker.raise_finding()
-        return remarks
+        return run_watched(checked, checker, grid, args)
 
     def _compile(self, aliases: dict[int, int], unwritten: set[int]) -> _core.CheckedKernel:
         chip = runtime.current().chip
