@@ -78,7 +78,7 @@ def register() -> None:
     other_floats = {each for each in dtypes if each.is_floating_point} - matmul.CUBE_DTYPES.keys()
     scheduling.register(Backend())
     compiling.register(DECOMPOSITIONS, _cache_key)
-    lowering.leave_to_host(other_floats, ops.FORMATS)
+    lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
     lowering.launch_users_kernels_as_written()
     lowering.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
     lowering.lower_as_template(matmul.SHIFTED_PRODUCT, {1: (1, 3), 2: (0,)})

@@ -111,8 +111,8 @@ class Tracer(Builder):
             return sympy.Integer(value.attr)
         symbol = index_symbol(f"v{value.number}")
         self.nest.indirect[symbol] = value
-        # One value may index tensors of several sizes, and must then be within all of them.
-        self.nest.ranges.extents.setdefault(symbol, size)
+        extents = self.nest.ranges.extents  # one value may index tensors of several sizes
+        extents[symbol] = sympy.Max(extents.get(symbol, size), size)
         return symbol
 
     def check_bounds(self, index: Expr, size: Expr, lower: bool, upper: bool) -> None:
