@@ -230,7 +230,7 @@ def test_chips_differ_as_their_cores_and_clocks_do(chip, cores, mhz):
 
 def test_the_order_of_tiles_decides_what_l2_serves(tmp_path):
     chip = tmp_path / "small_l2.toml"
-    chip.write_text(f'format = 1\nextends = "910B3"\nl2.bytes = {4 * MIB}\n')
+    chip.write_text(f'format = 1\nextends = "910B3"\nl2.bytes = {4 * MIB}\nhbm.gb_per_s = 775\n')
     M, N, K = 4 * 128, 40 * 128, 1024
     a_bytes, b_bytes = 2 * M * K, 2 * K * N  # 1 MiB and 10 MiB
     by_rows, by_columns = (
@@ -240,7 +240,7 @@ def test_the_order_of_tiles_decides_what_l2_serves(tmp_path):
     # Row by row, B has left L2 before the next row wants it. By columns, four cores share it.
     assert by_rows.traffic["hbm_read"] == pytest.approx(a_bytes + 4 * b_bytes, rel=0.05)
     assert a_bytes + b_bytes <= by_columns.traffic["hbm_read"] < 1.5 * (a_bytes + b_bytes)
-    assert by_rows.duration_us > 4 * b_bytes / 1550e3
+    assert by_rows.duration_us > 4 * b_bytes / 775e3
     assert by_rows.duration_us > 1.2 * by_columns.duration_us
 
 

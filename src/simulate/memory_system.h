@@ -75,11 +75,6 @@ class MemorySystem {
 
   Served serve(double start, const program::Footprint& footprint, const TimedStep& step);
 
-  double serve(double start, const program::Footprint& footprint, const Route& route, bool writes) {
-    return serve(start, footprint, {.pipe = route.unit.pipe, .writes = writes, .route = &route})
-        .done;
-  }
-
   MemoryTraffic traffic;
 
  private:

@@ -88,17 +88,24 @@ def names() -> list[str]:
     return sorted(stems, key=lambda name: (not name.startswith("910B"), name))
 
 
+def split_release(chip: str) -> tuple[str, str]:
+    base, at, release = chip.rpartition("@")
+    if not at or Path(chip).is_file():
+        return chip, ""
+    if release not in RELEASES:
+        raise InvalidInputError(
+            f"unknown compiler release '{release}': give one of {', '.join(RELEASES)}"
+        )
+    return base, release
+
+
 def load(chip: str | os.PathLike[str]) -> Chip:
     """A built-in chip by its name, with or without `Ascend` before it, or a chip file.
 
     Either may end in `@` and one of `RELEASES`, for what that release of the compiler does.
     """
-    base, at, release = str(chip).rpartition("@")
-    if at and not Path(chip).is_file():
-        if release not in RELEASES:
-            raise InvalidInputError(
-                f"unknown compiler release '{release}': give one of {', '.join(RELEASES)}"
-            )
+    base, release = split_release(str(chip))
+    if release:
         return _with_release(load(base), release)
     wanted = str(chip).lower().removeprefix("ascend")
     for name in names():

@@ -23,8 +23,6 @@ from piton.validation.fitting import Array, Parameter
 from piton.validation.measurements import Measurement
 from piton.validation.simulation import Prediction, predict
 
-_ROUNDS = 5
-
 # No prior comes from a row that is scored. docs/chips.md names the sources.
 PARAMETERS = (
     Parameter("launch.fixed_us", 0.59, 0.3, 1.5, "lab: an empty kernel"),
@@ -46,36 +44,48 @@ PARAMETERS = (
 )
 
 
-def _predict(row: Measurement, values: Array) -> Prediction:
-    chip = row.chip.partition("@")[0]
-    pairs = zip(PARAMETERS, values, strict=True)
-    return predict(
-        row, {each.key: float(value) for each, value in pairs if each.chip in ("", chip)}
-    )
+_CUBE_ONLY = ("cube.", "routes.GM.L1.")
 
 
-def _residuals(rows: Sequence[Measurement], values: Array) -> Array:
-    errors = []
-    for row in rows:
-        made = _predict(row, values)
-        errors.append(math.log(made.time_us / row.time_us))
-        errors += [made.ratios[pipe] - share for pipe, share in row.ratios.items()]
-    return np.array(errors)
+class _Model:
+    """The rows as a function of the parameters. An autotuned row keeps its first winner."""
 
+    def __init__(self, rows: Sequence[Measurement], start: Array) -> None:
+        self._known: dict[object, Prediction] = {}
+        self._vector_only: set[str] = set()
+        self.rows = []
+        for row in rows:
+            made = self.predict(row, start)
+            if "aic.cube" not in made.ratios:
+                self._vector_only.add(row.id)
+            self._known[row.id, self._figures(row, start)] = made
+            self.rows.append(
+                dataclasses.replace(row, candidates=(made.workload or row.candidates[0],))
+            )
+        self.fitted = [row for row in self.rows if row.use != "rank"]
+        self.families = np.array([row.family for row in self.fitted for _ in (0, *row.ratios)])
 
-class Calibration:
-    def __init__(self, rows: Sequence[Measurement]) -> None:
-        priors = np.array([each.prior for each in PARAMETERS])
-        # While fitting, an autotuned row keeps the config that wins at the priors.
-        winners = [(row, _predict(row, priors).workload) for row in rows]
-        self._rows = [dataclasses.replace(row, candidates=(won,)) for row, won in winners if won]
-        self._families = np.array([row.family for row in self._rows for _ in (0, *row.ratios)])
-        self._jacobian = fitting.slopes(lambda values: _residuals(self._rows, values), priors)
+    def _figures(self, row: Measurement, values: Array) -> tuple[tuple[str, float], ...]:
+        return tuple(
+            (each.key, float(value))
+            for each, value in zip(PARAMETERS, values, strict=True)
+            if each.chip in ("", chips.split_release(row.chip)[0])
+            and not (row.id in self._vector_only and each.key.startswith(_CUBE_ONLY))
+        )
 
-    def fit(self, without: str = "") -> Array:
-        rows = [row for row in self._rows if row.family != without]
-        jacobian = self._jacobian[self._families != without]
-        return fitting.minimise(PARAMETERS, lambda at: _residuals(rows, at), jacobian, _ROUNDS)
+    def predict(self, row: Measurement, values: Array) -> Prediction:
+        figures = self._figures(row, values)
+        if (row.id, figures) not in self._known:
+            self._known[row.id, figures] = predict(row, dict(figures))
+        return self._known[row.id, figures]
+
+    def residuals(self, values: Array) -> Array:
+        errors = []
+        for row in self.fitted:
+            made = self.predict(row, values)
+            errors.append(math.log(made.time_us / row.time_us))
+            errors += [made.ratios[pipe] - share for pipe, share in row.ratios.items()]
+        return np.array(errors)
 
 
 def _write_chip_files(values: Array) -> None:
@@ -94,23 +104,28 @@ def _write_chip_files(values: Array) -> None:
 
 
 def main() -> None:
-    rows = [row for row in measurements.times() if row.use != "dropped"]
-    calibration = Calibration([row for row in rows if row.use in ("score", "fit")])
-    scored = sorted({row.family for row in rows if row.use == "score"})
-    fits = {}
-    for family in ("", *scored):
-        fits[family] = calibration.fit(without=family)
-        print(f"without {family or 'nothing'}: {fits[family].tolist()}", file=sys.stderr)
-    _write_chip_files(fits[""])
+    # The search starts from the figures that ship. That saves time, and is no part of its loss.
+    start = np.array([chips.load(each.chip or "910B3").number(each.key) for each in PARAMETERS])
+    model = _Model([row for row in measurements.times() if row.use != "dropped"], start)
+    point = fitting.survey(model.residuals, start)
+    fitted = fitting.minimise(PARAMETERS, model.residuals, point, rounds=3)
+    print(f"with all rows: {fitted.tolist()}", file=sys.stderr)
+
+    held_out = {}
+    for family in sorted({row.family for row in model.rows if row.use == "score"}):
+        others = point.only(model.families != family)
+        held_out[family] = fitting.minimise(PARAMETERS, others.extrapolate, others, rounds=20)
+        print(f"without {family}: {held_out[family].tolist()}", file=sys.stderr)
 
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["id", "simulated_us", "held_out_us", "workload"])
-    for row in rows:
-        made = _predict(row, fits[""])
-        held_out = _predict(row, fits[row.family]) if row.family in scored else made
-        workload = made.workload.text if made.workload else ""
-        writer.writerow([row.id, f"{made.time_us:.5g}", f"{held_out.time_us:.5g}", workload])
+    for row in model.rows:
+        times = (
+            model.predict(row, at).time_us for at in (fitted, held_out.get(row.family, fitted))
+        )
+        writer.writerow([row.id, *(f"{time:.5g}" for time in times), row.candidates[0].text])
+    _write_chip_files(fitted)
     write_whole(measurements.RESULTS, table.getvalue())
 
 

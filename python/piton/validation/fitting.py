@@ -12,7 +12,7 @@ from piton.chips import Figure
 
 Array = NDArray[np.float64]
 
-_PROBE = 0.15  # the step of a finite difference, in log units
+_PROBE = -0.05  # the step of a finite difference, in log units
 _TYPICAL_ERROR = 0.05  # errors far beyond this pull no harder than one of this size
 _PRIOR_WEIGHT = 0.01  # moving a figure by a factor of e costs as much as one error of 10%
 
@@ -27,11 +27,26 @@ class Parameter:
     chip: str = ""  # if it belongs to one chip
 
 
-def slopes(residuals: Callable[[Array], Array], values: Array) -> Array:
-    """How each residual moves with the logarithm of each value."""
-    base = residuals(values)
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """Values, their residuals, and how each residual moves with the logarithm of each value."""
+
+    values: Array
+    errors: Array
+    jacobian: Array
+
+    def only(self, kept: NDArray[np.bool_]) -> Point:
+        return Point(self.values, self.errors[kept], self.jacobian[kept])
+
+    def extrapolate(self, values: Array) -> Array:
+        return self.errors + self.jacobian @ np.log(values / self.values)
+
+
+def survey(residuals: Callable[[Array], Array], values: Array) -> Point:
+    errors = residuals(values)
     probes = values * np.exp(_PROBE * np.eye(len(values)))
-    return np.stack([(residuals(probe) - base) / _PROBE for probe in probes], axis=1)
+    slopes = [(residuals(probe) - errors) / _PROBE for probe in probes]
+    return Point(values, errors, np.stack(slopes, axis=1))
 
 
 def _loss(errors: Array, logs: Array) -> float:
@@ -42,7 +57,7 @@ def _loss(errors: Array, logs: Array) -> float:
 def _best_step(errors: Array, jacobian: Array, logs: Array, low: Array, high: Array) -> Array:
     """Minimises the loss of the linearised model, by reweighted coordinate descent."""
     step = np.zeros_like(logs)
-    for _ in range(200):
+    for _ in range(40):
         for i, column in enumerate(jacobian.T):
             left = errors + jacobian @ step
             pull = column * _TYPICAL_ERROR / np.hypot(left, _TYPICAL_ERROR)
@@ -53,18 +68,18 @@ def _best_step(errors: Array, jacobian: Array, logs: Array, low: Array, high: Ar
 
 
 def minimise(
-    parameters: Sequence[Parameter],
-    residuals: Callable[[Array], Array],
-    jacobian: Array,
-    rounds: int,
+    parameters: Sequence[Parameter], residuals: Callable[[Array], Array], start: Point, rounds: int
 ) -> Array:
-    """Starts at the priors, where `jacobian` was taken, and corrects it by Broyden's rule."""
+    """Gauss-Newton steps within a trust region, with the Jacobian corrected by Broyden's rule."""
     priors, lows, highs = np.array([(each.prior, each.low, each.high) for each in parameters]).T
     low, high = np.log(lows / priors), np.log(highs / priors)
-    logs, errors = np.zeros(len(parameters)), residuals(priors)
-    reach = 0.7
+    logs, errors, jacobian = np.log(start.values / priors), start.errors, start.jacobian
+    reach = 0.3  # as a share of the range between the bounds
     for _ in range(rounds):
-        near = np.maximum(low, logs - reach), np.minimum(high, logs + reach)
+        near = (
+            np.maximum(low, logs - reach * (high - low)),
+            np.minimum(high, logs + reach * (high - low)),
+        )
         step = _best_step(errors, jacobian, logs, *near)
         if np.abs(step).max() < 1e-3:
             break

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import importlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from piton.errors import InvalidInputError
+from piton.validation.tables import Row, read_table
 
 if TYPE_CHECKING:
     from piton.validation.kernels import Call
 
 _FOLDER = Path(__file__).parent
 RESULTS = _FOLDER / "results.csv"
+_USES = ("score", "rank", "fit", "dropped")
+_L2_STATES = ("cold", "empty", "loop")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,14 +26,14 @@ class Workload:
     text: str
 
     def calls(self) -> list[Call]:
-        path, *words = self.text.split()
-        module, name = path.split(".")
-        arguments = {
-            key: int(value) if value.isdigit() else value
-            for key, value in (word.split("=") for word in words)
-        }
-        function = getattr(importlib.import_module(f"piton.validation.kernels.{module}"), name)
-        calls: list[Call] = function(**arguments)
+        try:
+            path, *words = self.text.split()
+            module, name = path.split(".")
+            function = getattr(importlib.import_module(f"piton.validation.kernels.{module}"), name)
+            arguments = (word.split("=") for word in words)
+            calls: list[Call] = function(**{k: int(v) if v.isdigit() else v for k, v in arguments})
+        except (ValueError, TypeError, ImportError, AttributeError, ZeroDivisionError) as error:
+            raise InvalidInputError(f"cannot build the workload {self.text!r}: {error}") from None
         return calls
 
 
@@ -57,36 +60,42 @@ class Verdict:
     chip: str
     workload: Workload
     fits: bool
-    source: str
 
 
-def _rows(name: str) -> Iterator[dict[str, str]]:
-    with (_FOLDER / name).open(newline="", encoding="utf-8") as file:
-        yield from csv.DictReader(file)
-
-
-def times() -> list[Measurement]:
-    return [
-        Measurement(
-            **{key: row[key] for key in ("id", "family", "chip", "use", "l2")},
-            **{key: row[key] for key in ("pair", "note", "source")},
-            time_us=float(row["time_us"]),
-            ratios={
-                pipe: float(share)
-                for pipe, share in (word.split("=") for word in row["ratios"].split())
-            },
-            candidates=tuple(
-                Workload(f"{row['workload']} {tuned}".strip()) for tuned in row["tuned"].split("|")
-            ),
+def _measurement(row: Row) -> Measurement:
+    time_us = row.number("time_us")
+    use, l2 = row.get("use") or "score", row.get("l2") or "cold"
+    if not time_us or not row.get("chip") or use not in _USES or l2 not in _L2_STATES:
+        raise InvalidInputError(
+            f"{row.where}: a measurement needs a chip and a time_us above 0; use is one of "
+            f"{', '.join(_USES)}, and l2 one of {', '.join(_L2_STATES)}"
         )
-        for row in _rows("times.csv")
-    ]
+    ratios = Row(word.partition("=")[::2] for word in row.get("ratios", "").split())
+    ratios.where = row.where
+    return Measurement(
+        id=row.get("id") or row.where,
+        family=row.get("family") or "other",
+        chip=row["chip"],
+        time_us=time_us,
+        ratios={pipe: ratios.number(pipe) or 0 for pipe in ratios},
+        use=use,
+        l2=l2,
+        candidates=tuple(
+            Workload(f"{row.get('workload', '')} {tuned.strip()}".strip())
+            for tuned in row.get("tuned", "").split("|")
+        ),
+        pair=row.get("pair", ""),
+        note=row.get("note", ""),
+        source=row.get("source", ""),
+    )
+
+
+def times(path: Path = _FOLDER / "times.csv") -> list[Measurement]:
+    return [_measurement(row) for row in read_table(path)]
 
 
 def verdicts() -> list[Verdict]:
     return [
-        Verdict(
-            row["id"], row["chip"], Workload(row["workload"]), row["fits"] == "yes", row["source"]
-        )
-        for row in _rows("verdicts.csv")
+        Verdict(row["id"], row["chip"], Workload(row["workload"]), row["fits"] == "yes")
+        for row in read_table(_FOLDER / "verdicts.csv")
     ]

@@ -12,9 +12,10 @@ import torch
 import piton
 from piton import _core, chips, runtime
 from piton.chips import Chip
-from piton.errors import CapacityError
+from piton.errors import CapacityError, InvalidInputError
 from piton.validation.kernels import Tensor
 from piton.validation.measurements import Measurement, Workload
+from piton.validation.scoring import Result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,3 +107,10 @@ def predict(row: Measurement, figures: Mapping[str, float] | None = None) -> Pre
 @functools.lru_cache(maxsize=16)
 def _changed(name: str, figures: tuple[tuple[str, float], ...]) -> Chip:
     return chips.load(name).replacing(dict(figures)) if figures else chips.load(name)
+
+
+def result_of(row: Measurement, held_out_us: float | None = None) -> Result:
+    made = predict(row)
+    if made.workload is None:
+        raise InvalidInputError(f"{row.id}: every config overflows")
+    return Result(row, made.time_us, held_out_us, made.workload.text, made.ratios, made.roofline_us)

@@ -1,5 +1,8 @@
 #include "compile/buffer/assign_pipes.h"
 
+#include <map>
+#include <tuple>
+
 #include "base/text.h"
 #include "compile/buffer/vector_steps.h"
 
@@ -133,6 +136,35 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
   }
 }
 
+// A comparison of floats takes no scalar, so the scalar fills a tile. For a constant that is done
+// once, at the start, and the tile then takes up room until its last use.
+void splat_compared_scalars(Program& program) {
+  std::map<std::tuple<DType, int64_t, Shape>, Operand> splats;
+  std::vector<Instr> first;
+  std::vector<Instr> code;
+  for (Instr& instr : program.code) {
+    const bool compares = instr.op == Op::Math && instr.out.is_view() &&
+                          (info(instr.math).result == MathResult::Bool || tests_nan(instr.math));
+    for (Operand& in : instr.ins) {
+      if (!compares || !in.is_register() || !is_float(in.dtype)) continue;
+      const auto constant = program.constant(in);
+      Operand own;
+      Operand& tile = constant ? splats[{in.dtype, *constant, instr.out.shape}] : own;
+      if (!tile) {
+        tile = program.add_buffer(Space::UB, in.dtype, instr.out.shape, instr.loc);
+        program.buffers[tile.buffer].what += " of one compared value";
+        Instr& fill = (constant ? first : code).emplace_back(Instr{Op::Copy, tile, {in}, {0}});
+        fill.loc = instr.loc;
+        fill.fresh = true;
+      }
+      in = tile;
+    }
+    code.push_back(std::move(instr));
+  }
+  code.insert(code.begin(), first.begin(), first.end());
+  program.code = std::move(code);
+}
+
 // In a select between tiles Scalar waits for Vector, and so cannot issue later loads early. The NaN
 // tests end in one; there the wait follows the whole sequence, of which it is nearly the last part.
 void add_select_waits(Program& program, const Chip& chip) {
@@ -161,6 +193,7 @@ void add_select_waits(Program& program, const Chip& chip) {
 }  // namespace
 
 void assign_pipes(Program& program, const Chip& chip) {
+  splat_compared_scalars(program);
   for (Instr& instr : program.code) {
     assign(program, instr, chip);
     instr.pads &= !chip.compiler.padding_stalls;

@@ -158,12 +158,6 @@ class Lowerer {
     for (size_t i = 0; i < instr_.ins.size(); ++i) {
       const Operand& in = instr_.ins[i];
       if (instr_.math == Select && i == 0) continue;
-      if (in.is_register() && tests_nan(instr_.math)) {
-        // The scalar's own test is made once, outside any loop.
-        recipe.steps.erase(recipe.steps.begin(), recipe.steps.begin() + 2);
-        recipe.steps[2].first += 's';
-        continue;
-      }
       if (in.is_register()) {
         std::string& last = recipe.steps.back().first;
         if (last == "vsub") last = "vadd";

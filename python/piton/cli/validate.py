@@ -1,0 +1,167 @@
+"""`piton validate`: simulated times against measured ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+from piton.errors import InvalidInputError
+from piton.files import write_whole
+from piton.profiles import Profile
+
+if TYPE_CHECKING:
+    from piton.validation.scoring import Result
+
+
+def validate(
+    csv: Annotated[
+        Path | None,
+        typer.Argument(help="msprof's op_summary, or a table like the built-in measurements."),
+    ] = None,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A profile of the script that msprof timed.")
+    ] = None,
+    fit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a chip file that fits the board.")
+    ] = None,
+    chip: Annotated[
+        str | None, typer.Option(help="The chip file that the profile was made with, for --fit.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a scatter plot, as SVG.")
+    ] = None,
+    rows: Annotated[bool, typer.Option("--rows", help="List every measurement.")] = False,
+) -> None:
+    """Compare simulated times with public measurements, or with those of your own board."""
+    from piton.validation import board, tables
+    from piton.validation.plot import scatter
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    is_msprof = csv is not None and board.DURATION in tables.read_table(csv)[0]
+    if is_msprof != (profile is not None) or (fit and not profile):
+        raise InvalidInputError(
+            "msprof's op_summary (with a 'Task Duration(us)' column) and --profile go together, "
+            "and --fit needs both"
+        )
+    if csv and profile:
+        results = _against_board(console, csv, Profile.load(profile), fit, chip)
+    else:
+        results = _against_table(console, csv, rows)
+    if plot and results:
+        write_whole(plot, scatter(results))
+        console.print(f"Wrote {plot}")
+
+
+def _table(*headers: str, left: int = 1) -> Table:
+    columns = (
+        Column(header, justify="left" if i < left else "right", overflow="fold")
+        for i, header in enumerate(headers)
+    )
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _busiest(ratios: dict[str, float]) -> str:
+    pipe = max(ratios, key=ratios.__getitem__, default="")
+    return pipe and f"{pipe} {ratios[pipe]:.2f}"
+
+
+def _list_rows(console: Console, results: Sequence[Result]) -> None:
+    table = _table("", "measured us", "simulated us", "error", "busiest there", "busiest here")
+    for each in results:
+        row = each.measurement
+        times = f"{row.time_us:.2f}", f"{each.simulated_us:.2f}", f"{each.error():+.0%}"
+        table.add_row(row.id, *times, _busiest(row.ratios), _busiest(each.ratios))
+    console.print(table, "")
+
+
+def _say_pipes(console: Console, results: Sequence[Result]) -> None:
+    from piton.validation import scoring
+
+    same, count, gap = scoring.busiest_pipes(results)
+    if count:
+        console.print(
+            f"Busiest pipe: right in {same} of {count}; a ratio is {gap:.3f} off on average"
+        )
+
+
+def _against_board(
+    console: Console, csv: Path, profile: Profile, fit: Path | None, chip: str | None
+) -> list[Result]:
+    from piton.validation import board, scoring, tables
+
+    matches, left_out = board.match(tables.read_table(csv), profile)
+    results = [result for result, _ in matches]
+    errors = scoring.errors(results)
+    if errors is None:
+        raise InvalidInputError("; ".join([f"{csv} has no launch of the profile", *left_out[:5]]))
+    _list_rows(console, results)
+    for reason in left_out:
+        console.print(f"Left out {reason}")
+    console.print(
+        f"Median error {errors.median:.1%}; {errors.close:.0%} within {scoring.CLOSE:.0%}"
+    )
+    _say_pipes(console, results)
+    if fit:
+        text, factors = board.fit(matches, chip or profile.chip)
+        write_whole(fit, text)
+        changed = ", ".join(f"{part} x{by:g}" for part, by in factors.items() if by != 1)
+        console.print(
+            f"Wrote {fit} ({changed or 'no change'}). Profile with --chip {fit} to check it."
+        )
+    return results
+
+
+def _against_table(console: Console, csv: Path | None, lists_rows: bool) -> list[Result]:
+    from piton.validation import measurements, scoring, simulation
+
+    rows = measurements.times(csv) if csv else measurements.times()
+    held_out = {} if csv else {each.measurement.id: each.held_out_us for each in scoring.results()}
+    with Console(stderr=True).status("Simulating"):
+        results = [
+            simulation.result_of(row, held_out.get(row.id))
+            for row in rows
+            if row.use in ("score", "rank")
+        ]
+    scored = [each for each in results if each.measurement.use == "score"]
+    if lists_rows:
+        _list_rows(console, results)
+
+    console.print(f"Median error of the simulated time, and the share within {scoring.CLOSE:.0%}")
+    table = _table("", "rows", "as shipped", "family held out", "plain roofline")
+    groups: dict[str, list[Result]] = {}
+    for field in ("family", "chip"):
+        for each in sorted(scored, key=lambda each: getattr(each.measurement, field)):
+            groups.setdefault(getattr(each.measurement, field), []).append(each)
+    for name, group in [*groups.items(), ("all", scored)]:
+        kinds = scoring.simulated, scoring.held_out, scoring.roofline
+        found = (scoring.errors(group, kind) for kind in kinds)
+        cells = (f"{each.median:.1%} {each.close:5.0%}" if each else "" for each in found)
+        table.add_row(name, str(len(group)), *cells, style="bold" if group is scored else None)
+    console.print(table, "")
+    (right, count), (all_right, all_count) = scoring.rankings(scored), scoring.rankings(results)
+    console.print(
+        f"Pairs ranked rightly: {right} of {count} device-timed; {all_right} of {all_count} in all"
+    )
+    _say_pipes(console, scored)
+    if csv is None:
+        _say_verdicts(console)
+    return scored
+
+
+def _say_verdicts(console: Console) -> None:
+    from piton import chips
+    from piton.validation import measurements, simulation
+
+    for title, from_oracle in (("reported by users", False), ("from the real compiler", True)):
+        right: dict[bool, list[bool]] = {True: [], False: []}
+        for each in measurements.verdicts():
+            if (each.id == "oracle") == from_oracle:
+                ours = simulation.fits(each.workload, chips.load(each.chip))
+                right[each.fits].append(ours == each.fits)
+        fits, overflows = (f"{sum(each)} of {len(each)}" for each in right.values())
+        console.print(f"Verdicts {title}: {fits} fits and {overflows} overflows agree")

@@ -1,0 +1,80 @@
+"""`piton validate` on a board's msprof rows, and on a table of one's own."""
+
+import xml.etree.ElementTree as ET
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import piton
+from piton.cli.commands import app
+from piton.validation.kernels.elementwise import map_span
+
+HEADER = "Device_id,Op Name,Task Start Time(us),Task Duration(us),Block Dim,aiv_mte2_ratio"
+
+
+def validate(*args):
+    return CliRunner().invoke(app, ["validate", *map(str, args)], catch_exceptions=False).output
+
+
+def launches(chip):
+    """One bound by memory, one by Vector, and one by the start of its blocks."""
+    with piton.profile(chip=chip, l2="cold", detail="stalls") as recorded:
+        for f, n, span in (
+            ("copy", 1 << 22, 1 << 17),
+            ("gelu", 1 << 19, 1 << 19),
+            ("copy", 1 << 16, 64),
+        ):
+            x, y = (torch.zeros(n, device="npu") for _ in range(2))
+            map_span[(n // span,)](x, y, n, f, span, min(span, 4096))
+    return recorded
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    """A board whose HBM and dispatch are slower than the chip file says."""
+    folder = tmp_path_factory.mktemp("board")
+    real = folder / "real.toml"
+    real.write_text('format = 1\nextends = "910B3"\nhbm.gb_per_s = 1100\nlaunch.dispatch_us = 0.05')
+    measured = launches(real).launches
+    lines = [f"0,map_span,{i}.5\t,{e.duration_us},{e.blocks},N/A" for i, e in enumerate(measured)]
+    (folder / "op.csv").write_text("\n".join([HEADER, "0,aclnnAdd,9,3.0,40,0.5", *lines]))
+    launches("910B3").save(folder / "profile")
+    return folder, [each.duration_us for each in measured]
+
+
+def test_a_chip_file_fitted_to_a_board_predicts_it(board):
+    folder, measured = board
+    fitted, plot = folder / "mine.toml", folder / "plot.svg"
+    said = validate(
+        folder / "op.csv", "--profile", folder / "profile", "--fit", fitted, "--plot", plot
+    )
+    assert all(f"{time:.2f}" in said for time in measured)
+    assert len(ET.parse(plot).findall("{*}circle")) == 3
+    assert [e.duration_us for e in launches("910B3").launches] != pytest.approx(measured, rel=0.2)
+    assert [e.duration_us for e in launches(fitted).launches] == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{HEADER}\n0,other,1,2,3,0", "has no launch of the profile"),
+        (f"{HEADER}\n0,map_span,1,fast,32,0", r"op.csv:2: task duration\(us\) is not"),
+        (HEADER, "no rows"),
+        ("a,b\n1,2", "go together"),
+    ],
+)
+def test_bad_rows_are_named(board, tmp_path, text, message):
+    (tmp_path / "op.csv").write_text(text)
+    with pytest.raises(piton.InvalidInputError, match=message):
+        validate(tmp_path / "op.csv", "--profile", board[0] / "profile")
+
+
+def test_a_table_of_ones_own(tmp_path):
+    table = tmp_path / "mine.csv"
+    table.write_text("id;chip;workload;time_us\n<a>;910B3;elementwise.add n=4096 tile=1024;2,5")
+    assert "2.50" in validate(table, "--rows", "--plot", tmp_path / "plot.svg")
+    assert ET.parse(tmp_path / "plot.svg").find(".//{*}title").text.startswith("<a>: ")
+    table.write_text("chip,workload,time_us\n910B3,elementwise.nothing,2")
+    with pytest.raises(piton.InvalidInputError, match="cannot build the workload"):
+        validate(table)

@@ -1,0 +1,101 @@
+"""The validation set: CI fails here if the error against measured times grows."""
+
+import math
+
+import numpy as np
+import pytest
+
+from piton import chips, validation
+from piton.validation import fitting, measurements, scoring, simulation
+from piton.validation.calibrate import PARAMETERS
+from piton.validation.measurements import Measurement, Workload
+from piton.validation.scoring import Result
+
+
+@pytest.fixture(scope="module")
+def scored():
+    return [simulation.result_of(row) for row in measurements.times() if row.use == "score"]
+
+
+def test_the_error_has_not_grown(scored):
+    errors = scoring.errors(scored)
+    assert len(scored) == 89
+    assert errors.median <= 0.05
+    assert errors.close >= 0.95
+    assert scoring.errors(scored, scoring.roofline).median > 3 * errors.median
+
+
+def test_pairs_are_ranked_as_measured(scored):
+    right, count = scoring.rankings(scored)
+    assert right >= 0.95 * count > 20
+
+
+def test_pipes_are_as_busy_as_measured(scored):
+    same, count, gap = scoring.busiest_pipes(scored)
+    assert same == count == 9
+    assert gap <= 0.1
+
+
+def test_the_shipped_results_describe_this_model(scored):
+    shipped = {each.measurement.id: each.simulated_us for each in validation.results()}
+    drifts = [abs(each.simulated_us / shipped[each.measurement.id] - 1) for each in scored]
+    assert np.mean(drifts) < 0.01, "run python -m piton.validation.calibrate"
+
+
+def test_a_family_that_was_held_out_is_still_close():
+    rows = [each for each in validation.results() if each.measurement.use == "score"]
+    errors = scoring.errors(rows, scoring.held_out)
+    assert errors.median <= 0.1
+    assert errors.close >= 0.9
+    assert 0 < validation.resolution() < 0.1
+
+
+def test_verdicts_are_the_real_ones():
+    verdicts = measurements.verdicts()
+    wrong = [v for v in verdicts if simulation.fits(v.workload, chips.load(v.chip)) != v.fits]
+    assert all(each.id == "oracle" for each in wrong)
+    assert len(wrong) <= 0.05 * sum(each.id == "oracle" for each in verdicts)
+
+
+def test_fitted_figures_keep_their_bounds():
+    for each in PARAMETERS:
+        figure = chips.load(each.chip or "910B3").figures[each.key]
+        assert figure.basis == "fitted"
+        assert each.low <= figure.value <= each.high
+
+
+def test_a_dropped_row_says_why():
+    assert all(row.note for row in measurements.times() if row.use == "dropped")
+
+
+def test_a_fit_finds_known_values_despite_an_outlier_and_stops_at_a_bound():
+    sizes = np.arange(1.0, 21)
+    measured = (3 + 0.5 * sizes) * np.where(sizes == 7, 5, 1)
+
+    def fit(most):
+        def residuals(values):
+            return np.log((values[0] + values[1] * sizes) / measured)
+
+        parameters = [
+            fitting.Parameter("a", 2, 1, 9, ""),
+            fitting.Parameter("b", 0.3, 0.1, most, ""),
+        ]
+        start = fitting.survey(residuals, np.array([2, 0.3]))
+        return fitting.minimise(parameters, residuals, start, rounds=20)
+
+    assert fit(most=2) == pytest.approx([3, 0.5], rel=0.05)
+    assert fit(most=0.4)[1] == 0.4
+
+
+def test_a_tie_or_a_reversal_is_ranked_wrongly():
+    times = [(10, 1), (10.5, 2), (20, 2), (40, 1.5)]
+    rows = [Result(Measurement("", "", "", real, {}, pair="k"), made) for real, made in times]
+    # Of the five pairs more than 10% apart, only those with the first row are right.
+    assert scoring.rankings(rows) == (2, 5)
+
+
+def test_a_row_whose_configs_all_overflow_has_no_time():
+    row = Measurement(
+        "big", "", "910B3", 1, {}, candidates=(Workload("norms.softmax m=2 n=65536"),)
+    )
+    assert simulation.predict(row).time_us == math.inf
