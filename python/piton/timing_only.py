@@ -34,7 +34,7 @@ class Memory:
     reads: set[int]
     writes: set[int]
     steers: set[int]
-    storages: dict[int, Any]
+    storages: dict[int, Any]  # with those that it is given and leaves alone
     is_known: bool  # or else it follows pointers that are not tensors among its arguments
     reports: bool  # it prints or asserts
 
@@ -42,7 +42,8 @@ class Memory:
 def memory_of(call: Call) -> Memory:
     uses = _core.uses_of(call.kernel.binary)
     args = call.kernel.core_args(call.args)
-    used = uses.reads | uses.writes | uses.steers
+    pointers = {index for index, arg in enumerate(args) if hasattr(arg, "data_ptr")}
+    used = pointers | uses.reads | uses.writes | uses.steers
     storages = {i: storage_of(args[i]) for i in used if i != _UNKNOWN}
     known = {i: storage for i, storage in storages.items() if storage is not None}
     reads, writes, steers = (
@@ -69,6 +70,7 @@ class _Skipped:
     args: list[Any]
     reads: set[int]
     writes: set[int]
+    given: set[int]
     repeats: int = 1
 
 
@@ -101,8 +103,8 @@ class SkippedLaunches:
             arg.data_ptr() if hasattr(arg, "data_ptr") else arg
             for arg in call.kernel.core_args(call.args)
         ]
-        kernel = call.kernel
-        launch = _Skipped(kernel.name, kernel.binary, call.grid, args, memory.reads, memory.writes)
+        kernel, uses = call.kernel, (memory.reads, memory.writes, set(memory.storages))
+        launch = _Skipped(kernel.name, kernel.binary, call.grid, args, *uses)
         with self._lock:
             self.count += 1
             if not self._repeats_last(launch):
@@ -174,7 +176,7 @@ class SkippedLaunches:
 
     def _keep(self, launches: Iterable[_Skipped]) -> None:
         self._waiting = list(launches)
-        used = set().union(*(launch.reads | launch.writes for launch in self._waiting))
+        used = set().union(*(launch.given for launch in self._waiting))
         for address in self._held.keys() - used:
             self._device.detach(address)
             del self._held[address]

@@ -5,15 +5,17 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from playwright.sync_api import sync_playwright
 
 import piton
 from piton.capture.watch import Watcher
-from piton.tune import Settings, Wishes, records, summary, tune
+from piton.tune import Settings, Wishes, records, save, summary, tune
 from piton.tune.bench import Bench
 from support import profiled
 
@@ -246,3 +248,24 @@ def test_the_files_hold_every_trial_and_the_configs_can_be_pasted():
     exec(text, scope)
     assert {config.kwargs["BLOCK"] for config in scope["double_configs"]} == {2504, 2512}
     assert "cannot tell configs 1 to 2 apart" in text
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_page_plots_each_trial_and_keeps_text_as_text(tmp_path):
+    markup = "</script><img src=x>"
+    tuning = tune(doubling(9000), Wishes({"BLOCK": [512, 65536, markup]}), HERE)
+    hopeless = dataclasses.replace(tuning, kernel="hopeless", best=[], trials=tuning.trials[2:3])
+    save([tuning, hopeless], tmp_path)
+    trouble = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.goto((tmp_path / "tuning.html").as_uri())
+        assert page.locator("svg").first.locator("circle").count() == 2
+        assert markup in page.inner_text(".trials")
+        page.select_option("select", "overflow")
+        page.click(".trials tbody tr")
+        assert "Trial 2 is rejected: UB overflow" in page.inner_text("#compared")
+        page.click("nav >> text=hopeless")
+        assert "No config is left" in page.inner_text("#tuning")
+    assert trouble == []

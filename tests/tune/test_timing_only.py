@@ -85,6 +85,18 @@ def test_launches_keep_their_order_and_outlast_the_profile():
     assert reversed_copy(again).tolist() == list(range(63, -1, -1))
 
 
+def test_a_launch_may_have_tensors_that_it_never_touches():
+    @triton.jit
+    def fill(out, unused, empty):
+        tl.store(out, 7.0)
+
+    out = torch.zeros(1).npu()
+    with timing_only() as (_, skipped):
+        fill[(1,)](out, torch.ones(9).npu(), torch.ones(0).npu())
+        assert skipped() == 1
+    assert out.item() == 7
+
+
 def test_a_kernel_that_prints_runs_with_its_producers(capsys):
     with timing_only():
         show[(1,)](reversed_copy(torch.arange(64).npu()))

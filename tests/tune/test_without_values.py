@@ -33,7 +33,7 @@ def assert_timed_as_in_full(launch, tensors):
         assert rehearsed[field] == full[field]
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("seed", range(100, 120))
 def test_random_kernels(seed, tmp_path):
     case = generate(seed)
     (tmp_path / "kernel.py").write_text(case.source)

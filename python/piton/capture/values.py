@@ -32,7 +32,6 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-@functools.cache
 def _library_names() -> dict[int, tuple[str, str]]:
     """By identity, since Piton's additions to Triton are known by Triton's names."""
     names: dict[int, tuple[str, str]] = {}
@@ -52,6 +51,7 @@ class Encoder:
         self.functions: list[dict[str, Any]] = []
         self.storages: list[torch.UntypedStorage] = []
         self._known: dict[int, int] = {}
+        self._library = _library_names()
 
     def encode(self, value: Any, name: str, attributes: frozenset[str] = frozenset()) -> Any:
         """`attributes` are those that may be looked up, if the value is a module of the user's."""
@@ -74,8 +74,8 @@ class Encoder:
             return {"reinterpret": [self.encode(part, name) for part in (value.base, value.dtype)]}
         if isinstance(value, TensorDescriptor):
             return {"descriptor": {k: self.encode(v, name) for k, v in vars(value).items()}}
-        if id(value) in _library_names():
-            return {"library": _library_names()[id(value)]}
+        if id(value) in self._library:
+            return {"library": self._library[id(value)]}
         if isinstance(value, JITCallable):
             return {"function": self._function(value)}
         if isinstance(value, types.ModuleType):
