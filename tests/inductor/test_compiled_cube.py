@@ -38,14 +38,17 @@ def gated(x, weight, residual):
     return functional.gelu(x @ weight) * residual[0] + residual
 
 
-def test_an_epilogue_runs_in_strips_of_the_cubes_tile():
-    args = randn(630, 600).half(), randn(600, 1020).half() / 24, randn(630, 1020).half()
-    (launch,) = check(gated, *args).launches
+def test_an_epilogue_runs_in_strips_of_the_cubes_tile(tmp_path):
+    chip = tmp_path / "one_core.toml"  # which takes the largest tiles
+    chip.write_text('format = 1\nextends = "910B3"\nai_cores = 1\n')
+    args = randn(250, 1030).half(), randn(1030, 500).half() / 32, randn(250, 500).half()
+    with piton.profile(chip, detail="times"):
+        (launch,) = check(gated, *args).launches
     assert launch.kind == "mix" and launch.constants["STRIP"] < launch.constants["BLOCK_M"]
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(2048, 64, 2048), (2048, 1024, 4096)])
-def test_fusing_an_epilogue_wins(m, k, n):
+def test_fusing_an_epilogue_wins():
+    m, k, n = 2048, 1024, 4096
     args = [
         torch.empty(shape, dtype=torch.half, device="npu") for shape in ((m, k), (k, n), (m, n))
     ]

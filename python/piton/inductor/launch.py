@@ -119,7 +119,9 @@ class Product(Launcher):
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
         shape = ProductShape(*extents)
-        rows, columns, depth = tiling.plan_product(chip, shape, self._dtype, self._itemsize)
+        rows, columns, depth = tiling.plan_product(
+            chip, shape, self._dtype, self._itemsize, self._epilogue
+        )
         settings = {"BLOCK_M": rows, "BLOCK_N": columns, "BLOCK_K": depth}
         blocks = (1, rows, columns, None, None)
         if self._epilogue is None:

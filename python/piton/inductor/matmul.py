@@ -14,7 +14,7 @@ import sympy
 import torch
 from sympy import Expr
 
-from piton.inductor import vector
+from piton.inductor import ops, vector
 from piton.inductor.axes import Ranges, Space, index_symbol
 from piton.inductor.nest import Nest
 from piton.inductor.private import graph
@@ -24,6 +24,9 @@ from piton.inductor.tracing import Tracer
 
 # The types that the Cube multiplies, under their names in a chip file.
 CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.int8: "i8"}
+
+_QUICK_SUM_BYTES = 512
+_MANY_OUTPUTS = 2**21  # beside which a launch costs little
 
 # The epilogue's axes; then the rows of a whole tile, and what the sum runs over.
 _BATCH, _ROW, _COLUMN = map(index_symbol, ("x0", "x1", "x2"))
@@ -129,8 +132,18 @@ def _epilogue(template: Template, loops: Sequence[Loop], unneeded: Collection[st
     return Tracer(Space(problem.sizes).axes, unneeded).run([first, *loops])
 
 
+def _is_better_apart(template: Template, epilogue: Nest) -> bool:
+    """Vector overlaps its transfers less well beside the Cube, which shows if the Cube is quick."""
+    left = template.args[0]
+    return (
+        graph.hint(left.sizes[2]) * left.dtype.itemsize <= _QUICK_SUM_BYTES
+        and graph.hint(sympy.prod(template.out.sizes)) >= _MANY_OUTPUTS
+        and sum(ops.WEIGHTS.get(value.op, 0) for value in epilogue.values) >= ops.WEIGHTS["erf"]
+    )
+
+
 def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
-    """Only if each access of the epilogue is one DMA of the product's rows."""
+    """Where that wins, and each access of the epilogue is one DMA of the product's rows."""
     if template.op is not PRODUCT or any(loop.reduced for loop in loops):
         return False
     space = Space(tuple(size for size in template.out.sizes if size != 1))
@@ -139,6 +152,8 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
         if refined is None or len(refined.kept) > len(space.kept):
             return False
     nest = _epilogue(template, loops, ())
+    if _is_better_apart(template, nest):
+        return False
     indices = [access.attr.index for access in nest.accesses]
     return (
         not nest.indirect

@@ -138,7 +138,7 @@ class ProductShape(NamedTuple):
 
 
 def plan_product(
-    chip: Chip, shape: ProductShape, dtype: str, itemsize: int
+    chip: Chip, shape: ProductShape, dtype: str, itemsize: int, epilogue: Needs | None
 ) -> tuple[int, int, int]:
     """The blocks along M, N and K whose slowest pipe finishes first."""
     fractal = chip.number("cube.fractal_rows") ** 2 * chip.number("cube.fractal_row_bytes")
@@ -147,6 +147,8 @@ def plan_product(
         1 / chip.number(f"routes.{route}.bytes_per_cycle")
         for route in ("GM.L1", "L1.L0A", "L1.L0B", "L0C.GM")
     )
+
+    sharers, flag = chip.vector_cores // chip.cube_cores, chip.number("flags.cross_core_cycles")
 
     def candidates() -> Iterator[tuple[float, tuple[int, int, int]]]:
         for rows, columns in itertools.product(_sides(shape.m), _sides(shape.n)):
@@ -160,7 +162,10 @@ def plan_product(
             steps = shape.taps * ceil_div(shape.k, depth)
             tile = steps * depth * itemsize * slowest + rows * columns * itemsize * to_gm
             tiles = shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, columns)
-            cycles = ceil_div(tiles, chip.cube_cores) * tile + depth * itemsize * load
+            # Vector works on one tile while the Cube works on the next.
+            vector = epilogue.cycles(chip, (1, rows // sharers, columns)) + flag if epilogue else 0
+            cycles = ceil_div(tiles, chip.cube_cores) * max(tile, vector) + min(tile, vector)
+            cycles += depth * itemsize * load
             # Of two that take as long, the one that reads less.
             yield cycles + 0.01 * tiles * steps * depth * load, (rows, columns, depth)
 
