@@ -8,6 +8,7 @@ python benchmarks/tuning.py silicon    the pick among configs that were measured
 import argparse
 import collections
 import dataclasses
+import itertools
 import statistics
 import sys
 import tempfile
@@ -173,7 +174,22 @@ def silicon():
         print(f"{title:44} " + " ".join(f"{figure:8.1%}" for figure in figures))
     exact = [sum(loss == 0 for loss in column) for column in zip(*losses, strict=True)]
     print(f"the measured best is picked in {exact[0]} of {len(groups)}, held out in {exact[1]}")
+    margin = validation.resolution()
+    orders = [
+        (faster.held_out_us * (1 + margin) < slower.held_out_us, is_faster(faster, slower))
+        for rows in groups.values()
+        for faster, slower in itertools.combinations(sorted(rows, key=lambda r: r.held_out_us), 2)
+    ]
+    for title, beyond in (("beyond", True), ("within", False)):
+        right = [is_right for is_beyond, is_right in orders if is_beyond == beyond]
+        print(
+            f"{title} the margin of {margin:.1%}, {sum(right)} of {len(right)} pairs are in order"
+        )
     return True
+
+
+def is_faster(one, other):
+    return one.measurement.time_us < other.measurement.time_us
 
 
 def main():

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import piton
-from piton import _core, runtime
+from piton import _core, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
 from piton.files import write_whole
@@ -92,7 +92,7 @@ def tune(
         method=method,
         seed=settings.seed,
         tolerance=bench.tolerance,
-        resolution=0.1,
+        resolution=round(validation.resolution(), 4),
         trials=trials.all(),
         best=best,
     )

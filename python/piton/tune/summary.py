@@ -38,10 +38,10 @@ def tally(tuning: Tuning) -> str:
 def doubts(tuning: Tuning) -> str:
     if len(tuning.best) < 2:
         return ""
-    margin = f"{tuning.resolution:.0%}"
+    margin = f"{tuning.resolution:.1%}"
     tied = sum(map(tuning.is_tied, tuning.best))
     if tied == 1:
-        return f"The first leads by more than the {margin} that the model can resolve."
+        return f"The first leads by more than the model's margin of {margin}."
     return (
         f"The model cannot tell configs 1 to {tied} apart: they lie within its margin of {margin}. "
         "Time them on a chip."
