@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import piton
-from piton.cli import chips, compile, demo, diff, profile, run, tune
+from piton.cli import chips, compile, demo, diff, profile, run, tune, validate
 from piton.errors import Error
 
 _USAGE_ERROR = 2
@@ -45,6 +45,7 @@ app.command(context_settings=_PASS_THROUGH)(tune.tune)
 app.command("compile", context_settings=_PASS_THROUGH)(compile.compile_)
 app.command()(diff.diff)
 app.command()(chips.chips)
+app.command()(validate.validate)
 app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})(demo.demo)
 
 
