@@ -60,7 +60,10 @@ class PagedKeyCache:
         return self.keys.shape[1]
 
     def write(self, slots: Tensor, keys: Tensor, scales: Tensor | None = None) -> None:
-        """Stores `keys` [N, D] and `scales` [N] at `slots` [N], each page * page_size + place."""
+        """Stores `keys` [N, D] and `scales` [N] at `slots` [N], each page * page_size + place.
+
+        It waits for the device, to check the slots.
+        """
         slots = checks.tensor("slots", slots, ("N",), checks.INDICES, self.keys).long()
         shape = (slots.shape[0], self.keys.shape[2])
         keys = checks.tensor("keys", keys, shape, (self.keys.dtype,), self.keys)
@@ -69,7 +72,7 @@ class PagedKeyCache:
         elif scales is not None:
             raise InvalidInputError("scales were given, but this cache has none")
         capacity = self.keys.shape[0] * self.page_size
-        if slots.device.type == "cpu" and ((slots < 0) | (slots >= capacity)).any():
+        if ((slots < 0) | (slots >= capacity)).any():
             raise InvalidInputError(f"slots must lie in 0..{capacity - 1}")
         place = (slots // self.page_size, slots % self.page_size)
         # As bytes, since not every device can index fp8.
