@@ -291,7 +291,7 @@ class Lowerer {
       if (!keeps) views = spread;
       if (keeps && views[1].is_view()) views[1] = reshaped(views[1], views[0].shape);
     }
-    const Relu relu = op.attrs[1] != 0 ? Relu::DropsNan : Relu::None;
+    const Relu relu = op.attrs[1] != 0 ? Relu::KeepsNan : Relu::None;
     out_.emit(Code::Copy, views[0], {views[1]}, {static_cast<int64_t>(relu)}).fresh =
         op.attrs[0] != 0;
   }

@@ -229,3 +229,20 @@ def test_a_sum_may_change_its_description_on_the_way_round():
 
     x = integers(5, 8)
     equal(run(kernel, x, 0 * x[:1]), x.sum(0, keepdims=True))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_source_file_saved_on_windows(encoding, tmp_path):
+    lines = [
+        "if True:",
+        "\tdef kernel(x, out):",
+        "# 注释, at the margin",
+        "\t\tif get_block_idx() == 0:",
+        "\t\t\tout.load(move_to_ub(x))",
+    ]
+    path = tmp_path / "kernel.py"
+    path.write_bytes("\r\n".join(lines).encode(encoding))
+    names = dict(vars(api))
+    exec(compile(path.read_bytes(), str(path), "exec"), names)
+    x = integers(8)
+    equal(run(names["kernel"], x, 0 * x), x)

@@ -201,6 +201,15 @@ def test_integer_products(dtypes):
     assert launch.flops["cube"] == 2 * 5 * 19 * 256
 
 
+def test_relu_on_integer_sums():
+    def kernel(bias, out):
+        sums = api.move_to_l0C(move_to_ub(bias), [2, 16], False)
+        out.load(nz_to_nd(move_to_ub(sums, relu=True)))
+
+    bias = integers(16)
+    equal(run(kernel, bias, zeros(2, 16, dtype=np.int32)), [np.maximum(bias, 0)] * 2)
+
+
 def test_whole_columns_of_fractals_are_read_as_long_runs():
     def kernel(x, out):
         out.load(nz_to_nd(slice_to_ub(move_to_l1(x), [0, 0], [1, 16])))
