@@ -30,9 +30,24 @@ struct Slot {
   int64_t address = 0;
 };
 
+// The real compiler writes a comparison's mask over an input that dies there, so all of that
+// input's room stays taken for as long as the mask lives.
+void keep_compared_tiles(const Program& program, std::vector<Usage>& usage) {
+  for (int at = 0; at < std::ssize(program.code); ++at) {
+    const Instr& instr = program.code[at];
+    if (instr.op != Op::Math || !instr.out.is_view() || info(instr.math).result != MathResult::Bool)
+      continue;
+    const auto dying = std::ranges::find_if(instr.ins, [&](const Operand& in) {
+      return in.is_view() && !usage[in.buffer].life.contains(2 * at + 2);
+    });
+    if (dying != instr.ins.end()) usage[dying->buffer].life.merge(usage[instr.out.buffer].life);
+  }
+}
+
 std::vector<Usage> find_usage(const Program& program) {
   std::vector<Usage> usage;
   for (Life& life : buffer_lives(program, false)) usage.push_back({std::move(life), {}});
+  keep_compared_tiles(program, usage);
   int depth = 0;
   int loop = 0;
   for (const Instr& instr : program.code) {
