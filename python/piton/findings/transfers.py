@@ -52,8 +52,8 @@ def _flaw(evidence: Evidence, row: Row) -> tuple[str, str] | None:
     if row["rows"] >= 2 * row["runs"] and run < _LONG_ROW_BYTES:
         return (
             f"is strided or has short rows: it goes in runs of {size(run)}{cost}",
-            "Make the tile long along the tensor's contiguous axis, merge short rows, or change the "
-            "tensor's layout",
+            "Make the tile long along the tensor's contiguous axis, merge short rows, or change "
+            "the tensor's layout",
         )
     return None
 

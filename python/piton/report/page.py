@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
-from pygments.token import Token
+from pygments.token import Token, is_token_subtype
 
 from piton.profiles import NOTICE, Profile, Row
 from piton.report import model
@@ -56,7 +56,7 @@ def _highlighted(lines: dict[str, str]) -> list[tuple[int, list[tuple[str, str]]
     text = "".join(lines[str(number)].replace("\n", " ") + "\n" for number in numbers)
     at = 0
     for _, token, value in PythonLexer().get_tokens_unprocessed(text):
-        name = next((name for kind, name in _TOKEN_CLASSES if token in kind), "")
+        name = next((name for kind, name in _TOKEN_CLASSES if is_token_subtype(token, kind)), "")
         for index, piece in enumerate(value.split("\n")):
             at += index > 0
             if piece:
