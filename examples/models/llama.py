@@ -2,7 +2,7 @@
 
     piton profile --timing-only examples/models/llama.py
 
-In the profile: the three matrices of the MLP take over half of the time, with the Cube always busy.
+In the profile: the three matrices of the MLP take half of the time, with the Cube always busy.
 """
 
 import dataclasses

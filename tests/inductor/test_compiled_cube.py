@@ -34,20 +34,19 @@ def test_bias_relu_and_cast_need_no_vector_core():
     assert launch.kind == "cube" and launch.bytes["gm_write"] == 100 * 72 * 2
 
 
-def gated(x, weight, residual):
-    return functional.gelu(x @ weight) * residual[0] + residual
-
-
 def test_an_epilogue_runs_in_strips_of_the_cubes_tile(tmp_path):
     chip = tmp_path / "one_core.toml"  # which takes the largest tiles
     chip.write_text('format = 1\nextends = "910B3"\nai_cores = 1\n')
     args = randn(250, 1030).half(), randn(1030, 500).half() / 32, randn(250, 500).half()
     with piton.profile(chip, detail="times"):
-        (launch,) = check(gated, *args).launches
+        (launch,) = check(lambda x, w, r: (x @ w) * r[0] + r, *args).launches
     assert launch.kind == "mix" and launch.constants["STRIP"] < launch.constants["BLOCK_M"]
 
 
 def test_fusing_an_epilogue_wins():
+    def gated(x, weight, residual):
+        return functional.gelu(x @ weight) * residual[0] + residual
+
     m, k, n = 2048, 1024, 4096
     args = [
         torch.empty(shape, dtype=torch.half, device="npu") for shape in ((m, k), (k, n), (m, n))

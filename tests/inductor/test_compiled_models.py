@@ -97,6 +97,16 @@ def test_launches_know_their_module_and_line():
     assert "(simulated, partial)" in summary and f"test_compiled_models.py:{first} " in summary
 
 
+@torch.inference_mode()
+def test_pytorchs_own_encoder_layer_compiles_whole():
+    layer, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), randn(1, 10, 16)
+    expected = layer(x)
+    with piton.profile(detail="times") as profile:
+        result = torch.compile(layer.npu(), fullgraph=True)(x.npu())
+    torch.testing.assert_close(result.cpu(), expected)
+    assert not profile.not_modelled
+
+
 def test_a_cached_graph_keeps_no_stale_lines():
     lines = []
     for function in (

@@ -22,3 +22,4 @@ def install() -> None:
 
     startup.before_first_compile(_register)
     startup.break_graphs_at_launches()
+    startup.trace_transformers_by_their_parts()

@@ -11,11 +11,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import torch
 import triton
 
 from piton.npu import torch_private
 
 _INDUCTOR = "torch._inductor.compile_fx"
+_is_fast_path_enabled = torch.backends.mha.get_fastpath_enabled
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
@@ -70,3 +72,12 @@ def break_graphs_at_launches() -> None:
             reason = "to keep a Triton kernel in the graph, use torch.library.triton_op"
             vars(run).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
             torch_private.hidden_from_dynamo(run)
+
+
+def _takes_fast_path() -> bool:
+    return not torch.compiler.is_compiling() and _is_fast_path_enabled()
+
+
+def trace_transformers_by_their_parts() -> None:
+    """In inference, nn.TransformerEncoderLayer and nn.MultiheadAttention are one opaque op each."""
+    torch.backends.mha.get_fastpath_enabled = _takes_fast_path
