@@ -1,6 +1,6 @@
 """Times HISA on an H100 beside its peers, and prints the tables of docs/hisa-gpu.md.
 
-python benchmarks/hisa_gpu.py [--only prefill|decode] [--lengths 8 64 ...]
+python benchmarks/hisa_gpu.py [--only prefill|decode] [--lengths 8 64 ...] [--apart]
 """
 
 import argparse
@@ -18,6 +18,7 @@ HEADS, DEPTH, PREFILL_QUERIES = 64, 128, 8192
 FLOP_PER_SCORE = 2 * HEADS * DEPTH
 ROUNDS, WINDOW_US = 3, 60_000
 CHECKED_ROWS = 6
+MANY_LAYERS = 96
 # Hopper sums fp8 products with about 13 bits. The authors also round the block means to fp8.
 ROUNDING = {"Piton": 2**-13, "dense": 2**-13, "authors": 2**-10}
 
@@ -151,14 +152,25 @@ def steady_us(graph: torch.cuda.CUDAGraph) -> float:
     return replay_us(graph, times)
 
 
-def measure(layers: list[Layer]) -> dict[str, float]:
-    """Each contender's median µs for one layer. They take turns, each as one CUDA graph."""
+def measure(layers: list[Layer], apart: bool = False) -> dict[str, float]:
+    """Each contender's median µs for one layer. They take turns, each as one CUDA graph.
+
+    If `apart`, a tiny kernel of PyTorch's, whose own time is taken off, keeps the launches of one
+    layer from overlapping those of the one before.
+    """
+    counter = torch.zeros(1, device="cuda")
+    before = [lambda: counter.add_(1)] * apart
     graphs = {}
     for name in layers[0].contenders:
-        graphs[name], results = capture([layer.contenders[name] for layer in layers])
+        calls = [call for layer in layers for call in (*before, layer.contenders[name])]
+        graphs[name], results = capture(calls)
         layers[-1].check(name, results[-1])
+    overhead = steady_us(capture(before * MANY_LAYERS)[0]) / MANY_LAYERS if apart else 0
     rounds = [{name: steady_us(graph) for name, graph in graphs.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(each[name] for each in rounds) / len(layers) for name in graphs}
+    return {
+        name: statistics.median(each[name] for each in rounds) / len(layers) - overhead
+        for name in graphs
+    }
 
 
 def ceilings() -> tuple[float, float]:
@@ -214,6 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["prefill", "decode"])
     parser.add_argument("--lengths", type=int, nargs="+", default=[8, 16, 32, 64, 128], help="in K")
+    parser.add_argument("--apart", action="store_true", help="decode layers cannot overlap")
     options = parser.parse_args()
     torch.manual_seed(0)
     flop_rate, byte_rate = ceilings()
@@ -235,9 +248,11 @@ def main() -> None:
     if options.only != "prefill":
         _print_head("decode", "batch", "keys", "Piton µs", "select alone", *columns, "of copy rate")
         # As in a model, a layer's keys have left L2 by the time that it runs again.
-        for batch, layers in ((1, 96), (64, 4)):
+        for batch, layers in ((1, MANY_LAYERS), (64, 4)):
             for length, kind in cases:
-                times = measure([decode_layer(length, kind, batch) for _ in range(layers)])
+                inputs = [decode_layer(length, kind, batch) for _ in range(layers)]
+                times = measure(inputs, options.apart)
+                del inputs
                 share = batch * decode_bytes(length) / times["Piton"] / byte_rate
                 ours = [f"{times[name]:.1f}" for name in ("Piton", "Piton, select alone")]
                 others = _against(times, "dense") + _against(times, "authors")

@@ -55,6 +55,7 @@ def assert_is_reference(function, *arguments, **options):
         (FP16, FP16, 40, 72, 4000, 32, 2, 20),
         (FP16, FP8, 32, 128, 6000, 64, 9, 200),
         (BF16, FP8, 33, 80, 30000, 128, 1000, 9000),
+        (FP8, FP8, 16, 16, 50000, 256, 150, 64),
     ],
 )
 def test_exact_scores_give_the_reference(
@@ -121,9 +122,10 @@ def test_ties_nan_and_infinity_across_chunks(count):
         assert_is_reference(hisa.hisa_select, *inputs, block_size=2, top_m=15000, top_k=top_k)
 
 
-def test_groups_that_span_packed_sequences():
+@pytest.mark.parametrize("most", [9, 900])
+def test_packed_sequences_of_any_size(most):
     query_counts, key_counts = (
-        int32([0, 900, 1, 2, 0, 777, 3]),
+        int32([0, most, 1, 2, 0, most, 3]),
         int32([0, 2000, 9, 0, 50, 777, 999]),
     )
     count, length = int(query_counts.sum()), int(key_counts.sum())
@@ -195,6 +197,15 @@ def test_a_graph_follows_its_inputs(count):
     inputs = (queries, cache, weights, table, lengths)
     expected = hisa.hisa_select_paged(*inputs, block_size=8, **options, backend="reference")
     assert torch.equal(result, expected)
+
+
+def test_inside_a_compiled_function():
+    def attend(queries, keys, weights):
+        return hisa.hisa_select(queries * 2, keys, weights, block_size=8, top_m=4, top_k=9) + 1
+
+    inputs = (whole(3, 4, 16, dtype=BF16), whole(200, 16, dtype=BF16), whole(3, 4))
+    assert torch.equal(torch.compile(attend, backend="aot_eager")(*inputs), attend(*inputs))
+    assert hisa.last_backend() == "cuda"
 
 
 def test_triton_serves_what_the_kernels_refuse():

@@ -34,7 +34,8 @@ struct Winners {
   const uint16_t* offsets;
 };
 
-template <int kWarps, int kItems, int kDigitBits>
+// A team that is several warps, but not the whole thread block, needs a barrier of its own.
+template <int kWarps, int kItems, int kDigitBits, int kBarrier = 0>
 class Best {
  public:
   static constexpr int kThreads = 32 * kWarps;
@@ -104,8 +105,10 @@ class Best {
   static PITON_DEVICE void meet() {
     if constexpr (kWarps == 1) {
       __syncwarp();
+    } else if constexpr (kBarrier == 0) {
+      __syncthreads();
     } else {
-      meet_at(kTeamBarrier, kThreads);
+      meet_at(kBarrier, kThreads);
     }
   }
 

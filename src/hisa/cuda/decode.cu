@@ -9,6 +9,7 @@
 #include "hisa/cuda/choose.cuh"
 #include "hisa/cuda/launch.cuh"
 #include "hisa/cuda/means.cuh"
+#include "hisa/cuda/query_load.cuh"
 #include "hisa/cuda/tokens.cuh"
 
 namespace piton::hisa::cuda {
@@ -22,7 +23,7 @@ constexpr int kHeads = 64;  // padding costs little beside the loads
 constexpr int kMaxCopiedPages = 4096;
 
 // With so few ranks, more warps would only repeat the same bookkeeping.
-using BlockChooser = Best<kWarps / 2, 4, 10>;
+using BlockChooser = Best<kWarps / 2, 4, 10, kTeamBarrier>;
 using TokenChooser = Best<kWarps, 16, 11>;
 
 // The part of shared memory whose size is fixed. The kept blocks follow, and then the ranks.
@@ -44,32 +45,34 @@ struct ClusterPlan {
       : kept(round_up(problem.listed_blocks, 4)),
         block_ranks(problem.keeps_all_blocks ? 0 : round_up(problem.max_blocks, 32)),
         ranks(block_ranks + problem.max_candidates),
-        mails_ranks(bytes_with(ranks) <= kMaxSharedBytes),
+        has_shared_ranks(bytes_with(ranks) <= kMaxSharedBytes),
         slabs_per_block(
             ceil_div(problem.keys.block_size,
                      with_format(problem.request, []<class F>(F) { return Slab<F>::kTokens; }))),
         by_slabs_per_block(slabs_per_block) {}
 
-  size_t shared_bytes() const { return bytes_with(mails_ranks ? ranks : 0); }
+  size_t shared_bytes() const { return bytes_with(has_shared_ranks ? ranks : 0); }
   size_t bytes_with(size_t count) const { return sizeof(ClusterMemory) + 4 * (kept + count); }
 
   int kept;
   int block_ranks;
   int ranks;
-  bool mails_ranks;  // or else they are too many for shared memory, and pass through the workspace
+  bool has_shared_ranks;  // or else they are too many for shared memory, and pass through the
+                          // workspace
   int slabs_per_block;
   Divisor by_slabs_per_block;
 };
 
 // Ranks on their way from the warpgroups that score to the thread blocks that choose.
-template <bool kByMail>
+template <bool kShared>
 struct Exchange {
   // To the members first, first + step, ... below `end`.
   PITON_DEVICE void send(int place, Rank rank, int first, int step, int end) const {
-    if constexpr (kByMail) {
+    if (by_mail()) {
 #pragma unroll 1
-      for (int member = first; member < end; member += step)
+      for (int member = first; member < end; member += step) {
         mailbox.send(member, ranks + place, rank);
+      }
     } else if (first == 0) {
       ranks[place] = rank;
     }
@@ -77,67 +80,26 @@ struct Exchange {
 
   // The whole cluster calls it.
   PITON_DEVICE void finish(bool receives, int count) const {
-    if constexpr (kByMail) {
+    if (by_mail()) {
       if (!receives) return;
       if (threadIdx.x == 0) mailbox.expect(count * sizeof(Rank));
       mailbox.wait(0);
+    } else if (kShared) {
+      __syncthreads();
     } else {
       cooperative_groups::this_cluster().sync();
     }
   }
 
-  Rank* ranks;  // in this block's shared memory if they come by mail, and else common to all
+  // A cluster of one may not send.
+  static PITON_DEVICE bool by_mail() { return kShared && cluster_members() > 1; }
+
+  Rank* ranks;  // in this block's shared memory if `kShared`, and else common to all
   Mailbox& mailbox;
 };
 
-// One query on its way to shared memory.
-template <class F>
-class QueryLoad {
- public:
-  PITON_DEVICE QueryLoad(const Request& request, int query) {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      sources_[i] = Queries::find_chunk(request, query, row(i), chunk());
-      asm volatile("" : "+l"(sources_[i]));
-      places_[i] = early(Queries::place_of(row(i), chunk()));
-    }
-    wide_place_ = early(SharedQueries<typename F::Wide>::place_of(row(0), 2 * chunk()));
-  }
-
-  PITON_DEVICE void start() {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) words_[i] = Queries::fetch_chunk(sources_[i]);
-  }
-
-  PITON_DEVICE void store(const SharedQueries<F>& queries,
-                          const SharedQueries<typename F::Wide>& wide) const {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const uint4 words = words_[i];
-      queries.store_chunk(places_[i], words);
-      if constexpr (F::kIsFp8) {
-        wide.store_chunk(wide_place_, widen<Dtype::kBf16>({words.x, words.y}));
-        wide.store_chunk(wide_place_ + 4, widen<Dtype::kBf16>({words.z, words.w}));
-      }
-    }
-    hand_to_async_units();
-  }
-
- private:
-  using Queries = SharedQueries<F>;
-  static constexpr int kEach = F::kQueryBytes / 16 / kThreads;
-
-  static PITON_DEVICE int row(int i) { return (i * kThreads + threadIdx.x) / Queries::kRowChunks; }
-  static PITON_DEVICE int chunk() { return threadIdx.x % Queries::kRowChunks; }
-
-  const char* sources_[kEach];
-  uint32_t places_[kEach];
-  uint32_t wide_place_;
-  uint4 words_[kEach];
-};
-
 // A warpgroup's part in one selection. The phases are in the order of their calls.
-template <class F, bool kByMail>
+template <class F, bool kShared>
 class Worker {
   using Wide = typename F::Wide;
   using Means = MeanStrip<Wide>;
@@ -157,7 +119,7 @@ class Worker {
         queries_(F::kIsFp8 ? memory_.fp8_query : memory_.wide_query, memory_.weights),
         wide_queries_(memory_.wide_query, memory_.weights),
         stage_(memory_.stages, warp_),
-        of_blocks_{kByMail ? reinterpret_cast<Rank*>(kept_ + plan.kept)
+        of_blocks_{kShared ? reinterpret_cast<Rank*>(kept_ + plan.kept)
                            : workspace + int64_t{query_} * plan.ranks,
                    memory_.block_mail},
         of_tokens_{of_blocks_.ranks + plan.block_ranks, memory_.token_mail} {
@@ -175,15 +137,15 @@ class Worker {
     const int guessed_sequence = query_ / problem_.by_queries_per_sequence;
     const bool starts_early =
         request.query_sequences == nullptr && first_mean() < warm_up(guessed_sequence);
-    const typename Means::Fetch early(stage_, means_of(starts_early ? guessed_sequence : 0),
-                                      keys_.depth, first_mean(), keys_.full_blocks - 1);
-    QueryLoad<F> load(request, query_);
+    const typename Means::Fetch first_fetch(stage_, guessed_means_of(guessed_sequence), keys_.depth,
+                                            first_mean(), keys_.full_blocks - 1);
+    QueryLoad<F, kThreads> load(request, query_);
     __syncthreads();
     cluster_meet();
     wait_for_previous_kernel();
 
     load.start();
-    if (starts_early) early.start(stage_);
+    if (starts_early) first_fetch.start(stage_);
     // Each of the small jobs falls to other warps, as all would otherwise pay for all.
     if (warp_ == kWarps - 1) {
       const View view = problem_.view_of(query_);
@@ -271,9 +233,9 @@ class Worker {
   PITON_DEVICE void write_row() {
     const bool writes = cluster_member() == 0;
     of_tokens_.finish(writes, scored_blocks() * keys_.block_size);
-    if (writes)
-      choose_tokens<TokenChooser>(memory_.for_tokens, problem_, query_, view_, of_tokens_.ranks,
-                                  kept_);
+    if (!writes) return;
+    choose_tokens<TokenChooser>(memory_.for_tokens, problem_, query_, view_, of_tokens_.ranks,
+                                kept_);
   }
 
  private:
@@ -292,13 +254,13 @@ class Worker {
   PITON_DEVICE int means() const {
     return problem_.scores_blocks(view_) ? view_.last_block - 1 : 0;
   }
-  PITON_DEVICE const float* means_of(int sequence) const {
-    return keys_.means_of(sequence) + keys_.depth;
+  PITON_DEVICE const float* guessed_means_of(int sequence) const {
+    return keys_.evenly_laid_means_of(sequence) + keys_.depth;
   }
 
   PITON_DEVICE void fetch_means(int first) const {
-    typename Means::Fetch(stage_, means_of(view_.sequence), keys_.depth, first, means())
-        .start(stage_);
+    const float* source = keys_.means_of(view_.sequence) + keys_.depth;
+    typename Means::Fetch(stage_, source, keys_.depth, first, means()).start(stage_);
   }
 
   // Starts the query's data on its way to L2, while the previous kernel may still be running.
@@ -316,7 +278,7 @@ class Worker {
 #pragma unroll 1
       for (int first = first_mean(); first < min(guess, first_mean() + kStripsAhead * mean_step());
            first += mean_step()) {
-        prefetch_to_l2(means_of(sequence) + int64_t{first} * keys_.depth,
+        prefetch_to_l2(guessed_means_of(sequence) + int64_t{first} * keys_.depth,
                        min(Means::kMeans, guess - first) * keys_.depth * sizeof(float));
       }
     }
@@ -336,11 +298,11 @@ class Worker {
 
   // Gives HBM something to do while the other blocks are being chosen.
   PITON_DEVICE void prefetch_forced_blocks() const {
+    if (keys_.page_table == nullptr || lane() >= 4) return;
+    // Two pages of each.
     const int offset = lane() / 2 * keys_.page_size;
     const int token = lane() % 2 * view_.last_block * keys_.block_size + offset;
-    if (keys_.page_table == nullptr || lane() >= 4 || offset >= keys_.block_size ||
-        token >= view_.seen)
-      return;
+    if (offset >= keys_.block_size || token >= view_.seen) return;
     const Sequence tokens(keys_, view_.sequence);
     const Sequence::Place place = tokens.find<true>(token);
     const int run = min(keys_.page_size - static_cast<int>(place.slot), keys_.block_size);
@@ -358,18 +320,18 @@ class Worker {
   SharedQueries<F> queries_;
   SharedQueries<Wide> wide_queries_;
   Stage stage_;
-  Exchange<kByMail> of_blocks_;
-  Exchange<kByMail> of_tokens_;
+  Exchange<kShared> of_blocks_;
+  Exchange<kShared> of_tokens_;
   View view_;
 };
 
-template <class F, bool kByMail>
+template <class F, bool kShared>
 __global__ void __launch_bounds__(kThreads, 1)
     select_in_cluster(const __grid_constant__ Problem problem,
                       const __grid_constant__ ClusterPlan plan, Rank* workspace) {
   extern __shared__ __align__(SharedQueries<F>::kAlignment) char shared[];
   let_next_kernel_start();
-  Worker<F, kByMail> worker(problem, plan, shared, workspace);
+  Worker<F, kShared> worker(problem, plan, shared, workspace);
   worker.start();
   worker.score_blocks();
   worker.keep_blocks();
@@ -405,14 +367,15 @@ int cluster_size(Kernel kernel, int count) {
 
 int64_t decode_workspace_bytes(const Problem& problem) {
   const ClusterPlan plan(problem);
-  return plan.mails_ranks ? 0 : int64_t{problem.request.count} * plan.ranks * sizeof(Rank);
+  return plan.has_shared_ranks ? 0 : int64_t{problem.request.count} * plan.ranks * sizeof(Rank);
 }
 
 void decode(const Problem& problem, void* workspace, cudaStream_t stream) {
   const ClusterPlan plan(problem);
   const Kernel kernel = with_format(problem.request, [&]<class F>(F) -> Kernel {
     using Padded = Format<F::kDtype, kHeads>;
-    return plan.mails_ranks ? select_in_cluster<Padded, true> : select_in_cluster<Padded, false>;
+    return plan.has_shared_ranks ? select_in_cluster<Padded, true>
+                                 : select_in_cluster<Padded, false>;
   });
   const int members = cluster_size(kernel, problem.request.count);
   Launch(problem.request.count * members, kThreads, plan.shared_bytes(), stream)

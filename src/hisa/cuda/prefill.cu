@@ -5,6 +5,7 @@
 #include "hisa/cuda/choose.cuh"
 #include "hisa/cuda/launch.cuh"
 #include "hisa/cuda/means.cuh"
+#include "hisa/cuda/query_load.cuh"
 #include "hisa/cuda/tokens.cuh"
 
 namespace piton::hisa::cuda {
@@ -36,52 +37,12 @@ struct GroupPlan {
   int words;    // in a query's bitmap of kept blocks
 };
 
-// The part of shared memory whose size is fixed. The queries precede it, and the bitmaps follow.
-struct GroupMemory {
-  Stage::Memory stages[kWarpgroups];
-};
-
+// Shared memory holds the queries, their weights, the stages and the bitmaps, in that order.
 template <class F>
 int shared_bytes(GroupPlan plan) {
-  return static_cast<int>(sizeof(GroupMemory) + plan.size * (SharedQueries<F>::kBytesEach +
-                                                             plan.words * sizeof(uint32_t)));
-}
-
-template <class F>
-PITON_DEVICE void load_queries(const SharedQueries<F>& queries, const Request& request, int first,
-                               int count) {
-  constexpr int kInFlight = 14;
-  constexpr int kChunks = SharedQueries<F>::kRowChunks;
-  constexpr int kRowsAtOnce = kThreads / kChunks;
-  const int rows = count * F::kHeads;
-  const int chunk = threadIdx.x % kChunks;
-  for (int base = threadIdx.x / kChunks; base < rows; base += kRowsAtOnce * kInFlight) {
-    uint4 words[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      words[i] = queries.fetch_chunk(
-          queries.find_chunk(request, first, min(base + i * kRowsAtOnce, rows - 1), chunk));
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (const int row = base + i * kRowsAtOnce; row < rows)
-        queries.store_chunk(queries.place_of(row, chunk), words[i]);
-    }
-  }
-  float weights[ceil_div(kMaxGroup * F::kHeads, kThreads)];
-  int row = threadIdx.x;
-#pragma unroll
-  for (float& weight : weights) {
-    weight = queries.fetch_weight(request, first, min(row, rows - 1));
-    row += kThreads;
-  }
-  row = threadIdx.x;
-#pragma unroll
-  for (const float weight : weights) {
-    if (row < rows) queries.store_weight(row, weight);
-    row += kThreads;
-  }
-  hand_to_async_units();
+  return static_cast<int>(kWarpgroups * sizeof(Stage::Memory) +
+                          plan.size *
+                              (SharedQueries<F>::kBytesEach + plan.words * sizeof(uint32_t)));
 }
 
 // Goes through every third block that any query keeps. Lane i follows the bitmap of query i.
@@ -132,7 +93,6 @@ struct Run {
     const bool ranks_them = problem.scores_blocks(view);
     const uint32_t members = __ballot_sync(kAllLanes, ranks_them);
     const int count = __reduce_max_sync(kAllLanes, ranks_them ? view.last_block - 1 : 0);
-    if (count == 0) return;
     for (int first = warp() / 4 * Means::kMeans; first < count;
          first += kWarpgroups * Means::kMeans) {
       const Means tile(problem.keys.means_of(sequence), problem.keys.depth, first + 1, count);
@@ -146,8 +106,7 @@ struct Run {
 
   // One warp for each query. Its scratch space is a part of the stage, which is idle.
   PITON_DEVICE void mark_kept_blocks() const {
-    auto& scratch =
-        reinterpret_cast<BlockChooser::Scratch*>(memory.stages[warp() / 4].rows)[warp() % 4];
+    auto& scratch = reinterpret_cast<BlockChooser::Scratch*>(stages[warp() / 4].rows)[warp() % 4];
     const int top_m = problem.request.top_m;
     for (int query = warp(); query < plan.size; query += kWarps) {
       const int last_block = __shfl_sync(kAllLanes, view.last_block, query);
@@ -219,7 +178,7 @@ struct Run {
   const Problem& problem;
   const GroupPlan& plan;
   const SharedQueries<F>& queries;
-  GroupMemory& memory;
+  Stage::Memory* stages;
   Stage& stage;
   uint32_t* bitmaps;  // [words, plan.size]
   Rank* ranks;
@@ -237,7 +196,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   extern __shared__ __align__(SharedQueries<F>::kAlignment) char shared[];
   const SharedQueries<F> queries(shared,
                                  reinterpret_cast<float*>(shared + plan.size * F::kQueryBytes));
-  auto& memory = *reinterpret_cast<GroupMemory*>(shared + plan.size * SharedQueries<F>::kBytesEach);
+  auto* stages =
+      reinterpret_cast<Stage::Memory*>(shared + plan.size * SharedQueries<F>::kBytesEach);
   // Later queries tend to see more, and the longest jobs should start first.
   const int first = static_cast<int>(gridDim.x - 1 - blockIdx.x) * plan.size;
   const int count = min(plan.size, batch.count - first);
@@ -248,8 +208,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   const View view = lane() < count ? problem.view_of(batch.first + first + lane()) : kBlank;
   uint32_t waiting = __ballot_sync(kAllLanes, view.needs_scores || view.chooses_blocks);
   if (waiting == 0) return;
-  load_queries(queries, problem.request, batch.first + first, count);
-  Stage stage(memory.stages, warp());
+  load_queries<kThreads, kMaxGroup>(queries, problem.request, batch.first + first, count);
+  Stage stage(stages, warp());
 
   while (waiting != 0) {
     const int sequence = __shfl_sync(kAllLanes, view.sequence, __ffs(waiting) - 1);
@@ -259,9 +219,9 @@ __global__ void __launch_bounds__(kThreads, 1)
         .problem = problem,
         .plan = plan,
         .queries = queries,
-        .memory = memory,
+        .stages = stages,
         .stage = stage,
-        .bitmaps = reinterpret_cast<uint32_t*>(&memory + 1),
+        .bitmaps = reinterpret_cast<uint32_t*>(stages + kWarpgroups),
         .ranks = batch.ranks + int64_t{first} * batch.row_ranks,
         .kept = batch.kept + int64_t{first} * problem.listed_blocks,
         .row_ranks = batch.row_ranks,

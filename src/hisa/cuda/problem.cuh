@@ -51,9 +51,13 @@ struct KeyLayout : Keys {
 
   PITON_DEVICE int start_of(int sequence) const { return starts == nullptr ? 0 : starts[sequence]; }
 
+  PITON_DEVICE float* evenly_laid_means_of(int sequence) const {
+    return means + int64_t{sequence} * full_blocks * depth;
+  }
+
   PITON_DEVICE float* means_of(int sequence) const {
-    return means +
-           depth * (first_rows == nullptr ? int64_t{sequence} * full_blocks : first_rows[sequence]);
+    if (first_rows == nullptr) return evenly_laid_means_of(sequence);
+    return means + int64_t{first_rows[sequence]} * depth;
   }
 
   Divisor by_page;
