@@ -33,7 +33,7 @@ def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     if row["activity"] == "compute":
         seen += f"It loops over the elements of a tile for {_listed([row])}, which Vector lacks"
         action = "Use a dtype and an op that Vector has: int32 in place of int64, or fp32"
-    elif row["activity"] == "issue" or row["instructions"][0].startswith("atomic"):
+    elif row["activity"] not in ("load", "store") or _listed([row]).startswith("atomic"):
         seen += "It goes to loops, branches and addresses, with little work in each trip"
         action = "Use larger tiles and fewer trips, and move arithmetic out of the inner loop"
     elif row["rows"] == row["runs"]:
@@ -55,7 +55,7 @@ def _vector_work(evidence: Evidence) -> tuple[Row, str, str]:
     """Vector's costliest line, what it does, and how to make that cheaper."""
     launch, rows = evidence.launch, evidence.rows("vector", activity="compute")
     row, busy = evidence.heaviest(rows, "busy")[0], sum(each["busy"] for each in rows)
-    seen = f"This line is {row['busy'] / busy:.0%} of Vector's work ({_listed([row])})"
+    seen = f"This line is {row['busy'] / (busy or 1):.0%} of Vector's work ({_listed([row])})"
     each_cycles = busy * launch.block_cycles / sum(each["runs"] for each in rows)
     if launch.kind == "vector" and each_cycles < _SHORT_INSTRUCTION_CYCLES:
         seen += f", and an instruction takes only {each_cycles:.0f} cycles, most of them start-up"
