@@ -1,4 +1,4 @@
-"""A board's own msprof rows against a saved profile of the same script, and a chip file from both."""
+"""A board's msprof rows against a saved profile of the same script, and a chip file from both."""
 
 from __future__ import annotations
 

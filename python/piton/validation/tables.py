@@ -14,17 +14,18 @@ class Row(dict[str, str]):
     """Its keys are the header's names, in lower case."""
 
     where = ""
+    has_decimal_comma = False  # as spreadsheets that separate cells by semicolons write numbers
 
     def number(self, column: str) -> float | None:
         text = self.get(column, "")
         if text.upper() in ("", "N/A", "NA"):
             return None
         try:
-            value = float(text.replace(",", "") if "." in text else text.replace(",", "."))
+            value = float(text.replace(",", ".") if self.has_decimal_comma else text)
         except ValueError:
             value = math.nan
         if not 0 <= value < math.inf:
-            raise InvalidInputError(f"{self.where}: {column} is not a time or a count: {text!r}")
+            raise InvalidInputError(f"{self.where}: {column} is not a plain number: {text!r}")
         return value
 
 
@@ -32,10 +33,10 @@ def read_table(path: Path) -> list[Row]:
     data = path.read_bytes()
     is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").lstrip()
-    first_line = next(iter(text.splitlines()), "")
+    delimiter = max(",;\t", key=next(iter(text.splitlines()), "").count)
     reader = csv.reader(
         io.StringIO(text, newline=""),
-        delimiter=max(",;\t", key=first_line.count),
+        delimiter=delimiter,
         skipinitialspace=True,
     )
     rows = []
@@ -45,6 +46,7 @@ def read_table(path: Path) -> list[Row]:
             if any(cell.strip() for cell in cells):
                 rows.append(Row(zip(header, map(str.strip, cells), strict=False)))
                 rows[-1].where = f"{path}:{reader.line_num}"
+                rows[-1].has_decimal_comma = delimiter == ";"
     except csv.Error as error:
         raise InvalidInputError(f"{path}:{reader.line_num}: {error}") from None
     if not rows:

@@ -48,14 +48,15 @@ def verify_requests(
             request = tl.program_id(0) * SHARE + index
             first, count = tl.get_element(firsts, (index,)), tl.get_element(counts, (index,))
             _verify(
-                out, drafts, p_draft, p_target, bonus, spare, dice, request, first, count, most, words
+                out, drafts, p_draft, p_target, bonus, spare, dice,
+                request, first, count, most, words,
             )  # fmt: skip
 
 
 def rejection(batch: int, drafts: int, cores: int = 0) -> list[Call]:
     """One program for each request, or with `cores`, at most that many programs.
 
-    A row of probabilities is shorter here than the vocabulary, which only spares memory: each
+    A row of probabilities is shorter here than the real vocabulary, which only spares memory: each
     access still falls in a cache line of its own.
     """
     tokens, words = batch * drafts, 256

@@ -1,4 +1,4 @@
-"""Stand-ins for the vendor's copy examples and operators. They serve the fit, and are not scored."""
+"""Stand-ins for the vendor's copy examples and operators. They are fitted, but not scored."""
 
 import triton
 import triton.language as tl
