@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-
 from piton import _core, chips, runtime
-from piton.errors import CapacityError, CapacityWarning, Error, MemoryFault
+from piton.errors import CapacityError, CapacityWarning, Error
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES
 from piton.swft.memory import DeviceArray
 from piton.swft.scalar import Scalar
 from piton.swft.tensor import Tensor
 from piton.triton.arguments import plain
+from piton.triton.checking import run_watched
 
 DEFAULT_CHIP = "310P3"
 _MOST_TILES_SHOWN = 8
@@ -111,20 +111,12 @@ class CompiledStage:
         return _core.CheckedKernel(binary)
 
     def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
-        checked = self._checked
         spans = {
             index: (address, param.argument.nbytes)
             for index, (param, address) in enumerate(zip(self.params, args, strict=True))
             if isinstance(param.argument, Tensor)
         }
-        checker = _core.Checker(checked, spans, [])
-        device = runtime.current().device
-        remarks = device.run(checked.binary, grid, args, torch.get_num_threads(), checker)
-        if remarks is not None and remarks[1] is not None:
-            what, file, line = remarks[1]
-            raise MemoryFault(what, None, file, line)
-        checker.raise_finding()
-        return remarks
+        return run_watched(self._checked, _core.Checker(self._checked, spans, []), grid, args)
 
     def launch(self, actual: Callable[[Tensor | Scalar], Any]) -> None:
         """`actual` gives a tensor's DeviceArray, and a scalar's number."""
@@ -143,8 +135,8 @@ def _describe(param: trace.Param, arg: Any) -> dict[str, Any]:
     if not param.value.scope:
         return described | {"shape": [], "strides": [], "value": plain(arg)}
     shape = param.argument.bounds if isinstance(param.argument, Tensor) else param.value.dims
-    strides = torch.empty(shape, device="meta").stride()
-    return described | {"shape": [*shape], "strides": [*strides], "format": param.value.format}
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return described | {"shape": [*shape], "strides": strides, "format": param.value.format}
 
 
 def _explain(error: CapacityError) -> None:
