@@ -139,7 +139,7 @@ def winners_among(marks: Tile, quota: Tile) -> tuple[Tile, Tile]:
 def rank_winners(marks: Tile, quota: Tile, ROWS: tl.constexpr) -> Tile:
     """For each place, the number of winners up to it and including it, as floats.
 
-    ROWS is how many rows the marks once had: the vendor's compiler pads a tile that is cut two ways.
+    The marks once had ROWS rows, and the vendor's compiler pads a tile that is cut two ways.
     """
     SPAN: tl.constexpr = marks.shape[0]
     RUNS: tl.constexpr = ROWS if ROWS >= 8 and ROWS <= 128 else 32 if SPAN >= 2048 else 8
