@@ -261,7 +261,12 @@ def test_a_heavy_epilogue_makes_the_cube_wait_for_vector():
 
 def test_a_long_k_loop_makes_vector_wait_for_the_cube():
     launch = mixed(K=4096, exps=1)
-    assert 1 < launch.cycles / (TILES * 2 * (128 + 128) * 4096 / L1_BYTES_PER_CYCLE) < 1.25
+    # B's tile is one run. A's has 128 rows of 256 B, each of which takes a burst's time at least.
+    row_cycles = max(
+        256 / L1_BYTES_PER_CYCLE, chips.load("910B3").number("routes.GM.L1.burst_cycles")
+    )
+    step_cycles = 128 * row_cycles + 2 * 128 * 128 / L1_BYTES_PER_CYCLE
+    assert 1 < launch.cycles / (TILES * 4096 / 128 * step_cycles) < 1.1
     assert waits(launch, "aiv", "aic") > 0.6
     assert waits(launch, "aic", "aiv") < 0.2
 
