@@ -163,7 +163,7 @@ class Mailbox {
   uint64_t state_;
 };
 
-// A barrier across the cluster that, unlike `cluster.sync()`, does not flush or drop caches.
+// A barrier across the cluster that, unlike `cluster.sync()`, does not wait for earlier writes.
 PITON_DEVICE void cluster_meet() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::
                    : "memory");
