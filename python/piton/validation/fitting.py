@@ -39,7 +39,7 @@ class Point:
         return Point(self.values, self.errors[kept], self.jacobian[kept])
 
     def extrapolate(self, values: Array) -> Array:
-        return self.errors + self.jacobian @ np.log(values / self.values)
+        return np.array(self.errors + self.jacobian @ np.log(values / self.values))
 
 
 def survey(residuals: Callable[[Array], Array], values: Array) -> Point:
