@@ -172,8 +172,9 @@ class TestRaces:
         @triton.jit
         def shared_table(table, y):
             i = tl.arange(0, 4)
-            tl.store(table + i, i * i)
-            tl.store(y + tl.program_id(0), tl.sum(tl.load(table + i)))
+            for _ in range(2):
+                tl.store(table + i, i * i)
+                tl.store(y + tl.program_id(0), tl.sum(tl.load(table + i)))
 
         y = torch.empty(50, device="npu")
         shared_table[(50,)](torch.empty(4, device="npu"), y)
@@ -345,6 +346,11 @@ def _masked_histogram(tile, valid, i):
 
 
 @triton.jit
+def _flip_twice(tile, valid, i):
+    return tl.flip(tl.flip(tile, 0) + i, 0)
+
+
+@triton.jit
 def _first_half(tile, valid, i):
     halves = tl.sum(tl.trans(tl.reshape(tile, (2, 4))), 0)
     return tile + tl.split(halves)[0]
@@ -405,6 +411,7 @@ class TestMaskedLanes:
             _gather_previous,
             _masked_histogram,
             _first_half,
+            _flip_twice,
         ],
         ids=name_of,
     )

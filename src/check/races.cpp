@@ -101,17 +101,24 @@ class RaceFinder::Shard {
   }
 
   void add_store(int64_t first, int64_t count, const std::byte* values) {
-    const auto compare = [&](AccessId id, int64_t cell, int64_t cells) {
-      if (!is_rival(id)) return;
+    const auto first_change = [&](int64_t cell, int64_t cells) -> std::optional<int64_t> {
       const std::span sent(values + ((cell - first) << shift_), cells << shift_);
       const auto differs =
           std::mismatch(sent.begin(), sent.end(), execute::host_pointer(address_of(cell))).first;
-      if (differs != sent.end()) note(address_of(cell) + (differs - sent.begin()), id);
+      if (differs == sent.end()) return std::nullopt;
+      return address_of(cell) + (differs - sent.begin());
+    };
+    const auto compare = [&](AccessId id, int64_t cell, int64_t cells) {
+      if (!is_rival(id)) return;
+      if (const auto address = first_change(cell, cells)) note(*address, id);
     };
     check_against(atomics_, first, count);
     stores_.other.visit(first, count, compare);
     stores_.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
-      if (!is_rival(id)) return check_against(loads_, cell, cells), current_;
+      if (!is_rival(id)) {
+        if (id == 0 || first_change(cell, cells)) check_against(loads_, cell, cells);
+        return current_;
+      }
       compare(id, cell, cells);
       stores_.other.fill(cell, cells, id);
       return current_;

@@ -210,8 +210,23 @@ class Tracker : public Rewriter {
     return lanes;
   }
 
+  // `tl.flip` swaps the lanes of each pair by `x ^ xor_sum(x)`, in which a lane cancels itself.
+  Value shadow_of_swap(const Op& op) {
+    const Op* sum = op.is(MathOp::Xor) ? source.def(op.operands[1], Opcode::Reduce) : nullptr;
+    const Shape& shape = source.type(op.result()).shape;
+    if (sum == nullptr || sum->math() != MathOp::Xor || sum->operands[0] != op.operands[0] ||
+        shape[sum->attrs[1]] != 2)
+      return {};
+    Values starts(shape.size(), b.i32(0));
+    Shape steps(shape.size(), 1);
+    starts[sum->attrs[1]] = b.i32(1);
+    steps[sum->attrs[1]] = -1;
+    return b.slice(whole_shadow(op.operands[0]), starts, shape, steps);
+  }
+
   Value shadow_of_math(const Op& op) {
     const Values& in = op.operands;
+    if (const Value swapped = shadow_of_swap(op)) return swapped;
     if (op.is(MathOp::Select))
       return worst(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
     Value lanes = worst_operand(op);

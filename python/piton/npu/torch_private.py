@@ -60,8 +60,10 @@ class Signature:
 
 
 def signature(op: Op) -> Signature:
+    # The schema alone does not say that batch norm updates its running statistics.
+    is_written = torch._C._SchemaInfo(op._schema).is_mutable
     parameters = tuple(
-        Parameter(a.name, str(a.type), a.kwarg_only, a.is_write, a.is_out)
+        Parameter(a.name, str(a.type), a.kwarg_only, is_written(a.name), a.is_out)
         for a in op._schema.arguments
     )
     return Signature(op._schema.name, parameters)
