@@ -75,6 +75,14 @@ def test_a_launch_runs_before_the_host_changes_its_input(overwrite):
     assert out.tolist() == list(range(63, -1, -1))
 
 
+def test_batch_norm_changes_its_statistics_though_its_schema_hides_that():
+    mean, variance, x = torch.zeros(64).npu(), torch.ones(64).npu(), torch.ones(4, 64).npu()
+    with timing_only():
+        out = reversed_copy(mean)
+        torch.nn.functional.batch_norm(x, mean, variance, training=True)
+    assert out.tolist() == [0] * 64
+
+
 def test_launches_keep_their_order_and_outlast_the_profile():
     x, y = torch.arange(64.0).npu(), torch.ones(64).npu()
     with timing_only():
