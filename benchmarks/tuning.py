@@ -147,9 +147,7 @@ def silicon():
     for result in validation.results():
         groups[result.measurement.pair].append(result)
     groups = {pair: rows for pair, rows in groups.items() if pair and len(rows) > 1}
-    print(
-        f"{'kernel':36} {'configs':>7} {'pick':>7} {'held out':>9} {'random':>8}   (slower than the best)"
-    )
+    print(f"{'kernel':36} {'configs':>7} {'pick':>7} {'held out':>9} {'random':>8}  (loss)")
     losses = []
     for pair, rows in groups.items():
         best_us = min(row.measurement.time_us for row in rows)
