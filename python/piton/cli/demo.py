@@ -22,7 +22,7 @@ def demo(
     name: Annotated[str, typer.Argument()] = "softmax",
     chip: ChipOption = DEFAULT_CHIP,
 ) -> None:
-    """Check and profile a built-in add, softmax or matmul."""
+    """Check and profile a built-in add, softmax, matmul or hisa."""
     demos = sorted(path.stem for path in _DEMOS.glob("[!_]*.py"))
     if name not in demos:
         raise InvalidInputError(f"unknown demo '{name}': the demos are {', '.join(demos)}")

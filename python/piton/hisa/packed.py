@@ -107,7 +107,7 @@ def hisa_select_windows(
         .clamp(0, flat.max_length)
         for name, value in (("key_starts", key_starts), ("key_ends", key_ends))
     )
-    starts, owners = first.unique(return_inverse=True)
+    starts, owners = torch.unique(first, return_inverse=True)
     lengths = torch.zeros_like(starts).scatter_reduce(0, owners, last - first, "amax")
     full_blocks = lengths // size
 

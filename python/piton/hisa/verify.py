@@ -48,7 +48,7 @@ def _check_form(row: Tensor, wanted: int, seen: int) -> Tensor:
         raise AssertionError(f"it must hold {wanted} indices and then -1")
     if ((chosen < 0) | (chosen >= seen)).any():
         raise AssertionError(f"it holds an index outside the {seen} visible tokens")
-    if len(chosen.unique()) != wanted:
+    if len(torch.unique(chosen)) != wanted:
         raise AssertionError("it holds an index twice")
     return chosen
 

@@ -75,15 +75,12 @@ def is_integer_fill(name: str, error: Exception) -> bool:
 
 def fill_integers(
     name: str, call: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> torch.Tensor:
+) -> Any:
     is_whole = name in ("aten::fill_", "aten::scalar_tensor") and isinstance(args[-1], int)
     wide = torch.int64 if is_whole else torch.float64
-    filled: torch.Tensor
     if name.endswith("_"):
-        filled = args[0].copy_(call(args[0].to(wide), *args[1:], **kwargs))
-    else:
-        filled = call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])
-    return filled
+        return args[0].copy_(call(args[0].to(wide), *args[1:], **kwargs))
+    return call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])
 
 
 def call_widened(

@@ -39,7 +39,7 @@ class Point:
         return Point(self.values, self.errors[kept], self.jacobian[kept])
 
     def extrapolate(self, values: Array) -> Array:
-        return np.array(self.errors + self.jacobian @ np.log(values / self.values))
+        return np.asarray(self.errors + self.jacobian @ np.log(values / self.values), np.float64)
 
 
 def survey(residuals: Callable[[Array], Array], values: Array) -> Point:

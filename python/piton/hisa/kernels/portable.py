@@ -1,5 +1,7 @@
 """The three Ascend extensions that the kernels use, each beside its form in stock Triton."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -9,8 +11,8 @@ except ImportError:
     ascend = tl  # where version 3.2.0 has them
 
 # Triton reads annotations, and takes a name with "int" in it for an integer type.
-Ptr = tl.tensor
-Tile = tl.tensor
+Ptr: TypeAlias = tl.tensor
+Tile: TypeAlias = tl.tensor
 
 if hasattr(ascend, "insert_slice"):
 

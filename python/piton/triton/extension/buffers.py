@@ -89,7 +89,7 @@ def alloc(
     is_mem_unique: Any = False,
     _semantic: Any = None,
     _generator: Any = None,
-) -> buffer:
+) -> Any:
     if unwrap(etype) == tl.int1:
         raise TypeError("a buffer cannot hold int1")
     if unwrap(is_mem_unique):

@@ -20,10 +20,12 @@ def _refused(name: str, why: str) -> Any:
     return builtin(call)
 
 
+class _Choices(enum.Enum):
+    __triton_builtin__ = True
+
+
 def _choices(name: str, members: str) -> Any:
-    choices: Any = enum.Enum(name, members)  # type: ignore[misc]
-    choices.__triton_builtin__ = True
-    return choices
+    return _Choices(name, members)  # type: ignore[call-arg]
 
 
 def register_custom_op(op: _Class) -> _Class:

@@ -51,4 +51,4 @@ def npu_moe_token_unpermute(
     rows = permuted_tokens[sorted_indices]
     if probs is None:
         return rows
-    return (rows.float().unflatten(0, probs.shape) * probs[..., None]).sum(1).to(rows.dtype)
+    return (rows.float().reshape(*probs.shape, -1) * probs[..., None]).sum(1).to(rows.dtype)
