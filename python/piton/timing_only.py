@@ -17,6 +17,7 @@ import torch
 
 from piton import _core
 from piton.errors import Error
+from piton.report.units import count
 
 if TYPE_CHECKING:
     from piton.runtime import Call, Grid
@@ -182,9 +183,9 @@ class SkippedLaunches:
             del self._held[address]
 
 
-def notice(skipped: int, launches: int) -> str:
+def notice(skipped: int) -> str:
     return (
-        f"TIMING ONLY: OUTPUTS WERE NOT COMPUTED for {skipped} of {launches} launches. Any other "
+        f"TIMING ONLY: OUTPUTS WERE NOT COMPUTED for {count(skipped, 'launch')}. Any other "
         "ran in full, because the script or a later launch needed its values. Cycles are those of "
         "a full run."
     )

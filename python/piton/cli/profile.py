@@ -74,7 +74,7 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     console = stderr_console()
     print_summary(recorded, console)
     if (skipped := recorded.outputs_not_computed) is not None:
-        console.print(timing_only.notice(skipped, len(recorded.launches)), style="bold yellow")
+        console.print(timing_only.notice(skipped), style="bold yellow")
     if output is not None:
         beside = "beside profile.json, trace.json and msprof's files"
         console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)
