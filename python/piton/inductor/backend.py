@@ -81,7 +81,7 @@ def register() -> None:
     lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
     lowering.launch_users_kernels_as_written()
     lowering.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
-    lowering.lower_as_template(matmul.SHIFTED_PRODUCT, {1: (1, 3), 2: (0,)})
+    lowering.lower_as_template(matmul.SHIFTED_PRODUCT, {2: (0,)})
     lowering.lower_as_template(attention.ATTENTION, dict.fromkeys(range(4), (3,)))
     compiling.replace_above_autograd(
         torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel

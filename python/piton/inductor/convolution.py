@@ -20,6 +20,8 @@ from piton.inductor import matmul
 
 Sizes = Sequence[int]
 
+_FEW_CHANNELS = 16  # less than one step of the Cube along K
+
 
 def _each(values: Sizes, rank: int) -> list[int]:
     return [int(value) for value in values] * (rank if len(values) == 1 else 1)
@@ -88,10 +90,12 @@ def _on_cube(
         phase = sum(places[i][1] * math.prod(stride[i + 1 : -1]) for i in range(rank - 1))
         return (phase * positions + row) * step + places[-1][1] * channels
 
-    if groups == 1 and dilation[-1] == 1:
+    if groups == 1 and dilation[-1] == 1 and channels < _FEW_CHANNELS:
         taps[-1] = 1  # a row of taps is then one run of memory
     shifts = [shift(tap) for tap in itertools.product(*map(range, taps))]
     filters = weight.movedim(1, -1).reshape(groups, weight.shape[0] // groups, len(shifts), -1)
+    # In this order, a filter is a plain transpose away, and no DMA has rows as short as its taps.
+    filters = filters.permute(3, 2, 0, 1)
     unused = sum((spans[i] - outs[i]) * pitches[i] for i in range(rank))
     image = image.reshape(phases, positions, step)
     result: Tensor = matmul.shifted_product(image, filters, bias, shifts, positions - unused)

@@ -53,21 +53,21 @@ def shifted_product(
 ) -> torch.Tensor:
     """A sum of products whose left factors are shifted, overlapping windows of one array.
 
-    `a` is [phases, M, step] and `b` is [groups, N, taps, K]. The result is [M, groups * N], of
-    which the first `rows` are set. In row m and group g, tap t multiplies `b[g, :, t]` by the K
+    `a` is [phases, M, step] and `b` is [K, taps, groups, N]. The result is [M, groups * N], of
+    which the first `rows` are set. In row m and group g, tap t multiplies `b[:, t, g]` by the K
     elements of `a` from position `m * step + g * K + shifts[t]` on.
     """
-    groups, _, _, k = b.shape
-    flat, result = a.flatten(), a.new_zeros(a.shape[1], groups * b.shape[1])
+    k, _, groups, n = b.shape
+    flat, result = a.flatten(), a.new_zeros(a.shape[1], groups * n)
     for tap, shift in enumerate(shifts):
         windows = flat[shift:].as_strided((rows, groups, k), (a.shape[2], k, 1))
-        result[:rows] += torch.einsum("mgk,gnk->mgn", windows, b[:, :, tap]).flatten(1)
+        result[:rows] += torch.einsum("mgk,kgn->mgn", windows, b[:, tap]).flatten(1)
     return result if bias is None else result + bias
 
 
 @shifted_product.register_fake
 def _(a: torch.Tensor, b: torch.Tensor, *_: object) -> torch.Tensor:
-    return a.new_empty(a.shape[1], b.shape[0] * b.shape[1])
+    return a.new_empty(a.shape[1], b.shape[2] * b.shape[3])
 
 
 PRODUCT = torch.ops.piton.product.default
@@ -103,7 +103,7 @@ def _problem(template: Template) -> _Problem:
         left, right = _index(a, _BATCH, _M, _K), _index(b, _BATCH, _K, _COLUMN)
         out = _index(template.out, _BATCH, _ROW, _COLUMN)
         return _Problem((batch, m, n), k, [0], left, right, bias and _index(bias, _COLUMN), out)
-    (shifts, m), (groups, n, _, k) = window, b.sizes
+    (shifts, m), (k, _, groups, n) = window, b.sizes
     group = _BATCH if groups != 1 else 0
     column = group * n + _COLUMN
     return _Problem(
@@ -111,7 +111,7 @@ def _problem(template: Template) -> _Problem:
         k,
         [graph.canonical(shift) for shift in shifts],
         a.offset + _M * a.sizes[2] + group * k + _K + _SHIFT,
-        _index(b, _BATCH, _COLUMN, _TAP, _K),
+        _index(b, _K, _TAP, _BATCH, _COLUMN),
         bias and _index(bias, column),
         _index(template.out, _ROW, column),
     )
