@@ -24,7 +24,7 @@ _VECTOR_OPTIONS: dict[str, list[Any]] = {"multibuffer": [True, False]}
 _CUBE_OPTIONS = _VECTOR_OPTIONS | {
     "limit_auto_multi_buffer_of_local_buffer": ["no-l0c", "no-limit"],
 }
-_MIX_OPTIONS = _CUBE_OPTIONS | {
+_MIX_OPTIONS: dict[str, list[Any]] = _CUBE_OPTIONS | {
     "limit_auto_multi_buffer_only_for_local_buffer": [True, False],
     "set_workspace_multibuffer": [2, 4],
     "tile_mix_vector_loop": [1, 2, 4],
