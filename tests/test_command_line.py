@@ -114,7 +114,12 @@ endless[(4,)](out, 2)
 """
     (tmp_path / "endless.py").write_text(SCRIPT + endless)
     with subprocess.Popen(
-        [*PITON, "run", "endless.py"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        [*PITON, "run", "endless.py"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell's background job would hand down a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             assert "starting\n" in process.stdout

@@ -28,7 +28,7 @@ def damp_kernel(x, out, n, threshold, scale, BLOCK: tl.constexpr):
 
 
 def damp(
-    x: torch.Tensor, threshold: float, scale: float, block: int = 8192, **options: object
+    x: torch.Tensor, threshold: float, scale: float, block: int = 4096, **options: object
 ) -> torch.Tensor:
     x = x.contiguous()
     out = torch.empty_like(x)

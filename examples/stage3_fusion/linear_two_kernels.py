@@ -46,7 +46,7 @@ def epilogue_kernel(
         inside = (m < M) & (n < N)
         y = tl.load(product + m * N + n, inside) + tl.load(bias + n, n < N)
         if ACTIVATION == "relu":
-            y = tl.maximum(y, 0.0)
+            y = tl.maximum(y, 0.0, tl.PropagateNan.ALL)  # one instruction, and no NaN tests
         else:
             y *= tl.sigmoid(y)
         tl.store(out + m * N + n, y.to(out.dtype.element_ty), inside)

@@ -213,10 +213,12 @@ class Decoder {
 
   TileWork watch() const {
     std::vector<Place> places;
+    places.reserve(instr_.ins.size());
     for (const Operand& in : instr_.ins) places.push_back(place(in));
     return [out = out_, places, instr = &instr_](Machine& machine) {
       ensure(machine.launch->watcher != nullptr, "a watcher for a checked kernel", instr->loc);
       std::vector<const std::byte*> ins;
+      ins.reserve(places.size());
       for (const Place& in : places) ins.push_back(machine.at(in));
       machine.launch->watcher->watch(machine, *instr, machine.at(out), ins);
     };
