@@ -41,16 +41,22 @@ def interpreted(names: list[str]) -> dict[str, float]:
 
 
 def measure(case: Case) -> dict[str, float]:
-    """Medians over rounds in which the four take turns, so that they share any noise."""
+    """Medians over rounds in which they all take turns, so that they share any noise."""
     import piton
 
-    def profiled() -> None:
-        with piton.profile():
+    def profiled(detail: str) -> None:
+        with piton.profile(detail=detail):
             case.launch()
 
     case.launch()
     check(case)
-    peers = {"eager": case.eager, "run": case.launch, "profile": profiled, "check": case.launch}
+    peers = {
+        "eager": case.eager,
+        "run": case.launch,
+        "times": lambda: profiled("times"),
+        "profile": lambda: profiled("full"),
+        "check": case.launch,
+    }
     times: dict[str, list[float]] = {name: [] for name in peers}
     for _ in range(ROUNDS):
         for name, function in peers.items():
@@ -64,7 +70,7 @@ def measure(case: Case) -> dict[str, float]:
 def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> None:
     print(
         f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}"
-        f"{'profile/run':>13}{'check/run':>11}{'interpreter/run':>17}"
+        f"{'times/run':>11}{'profile/run':>13}{'check/run':>11}{'interpreter/run':>17}"
     )
     rows = []
     for name, make in cases.items():
@@ -72,6 +78,7 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
         rows.append(
             [
                 took["run"] / took["eager"],
+                took["times"] / took["run"],
                 took["profile"] / took["run"],
                 took["check"] / took["run"],
                 interpreter.get(name, torch.nan) / took["run"],
@@ -86,7 +93,7 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
 
 
 def ratios(row: list[float]) -> str:
-    return f"{row[0]:11.2f}{row[1]:13.2f}{row[2]:11.2f}{row[3]:17.0f}"
+    return f"{row[0]:11.2f}{row[1]:11.2f}{row[2]:13.2f}{row[3]:11.2f}{row[4]:17.0f}"
 
 
 def main() -> None:

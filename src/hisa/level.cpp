@@ -121,10 +121,10 @@ void add_row(float* sum, const float* row, float scale, int64_t count) {
 
 }  // namespace
 
-#define PITON_DEFINE_LEVEL(level) \
+#define PITON_DEFINE_HISA(level) \
   extern const Kernels kernels_##level{kPanelHeads, widen, score, add_row};
-#define PITON_EXPAND_LEVEL(level) PITON_DEFINE_LEVEL(level)
+#define PITON_EXPAND_HISA(level) PITON_DEFINE_HISA(level)
 
-PITON_EXPAND_LEVEL(PITON_LEVEL)
+PITON_EXPAND_HISA(PITON_LEVEL)
 
 }  // namespace piton::hisa
