@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from piton import _core, chips, runtime
+from piton.arguments import plain
+from piton.checking import run_watched
 from piton.errors import CapacityError, CapacityWarning, Error
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES
 from piton.swft.memory import DeviceArray
 from piton.swft.scalar import Scalar
 from piton.swft.tensor import Tensor
-from piton.triton.arguments import plain
-from piton.triton.checking import run_watched
 
 DEFAULT_CHIP = "310P3"
 _MOST_TILES_SHOWN = 8

@@ -3,27 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from piton.arguments import plain
 from piton.triton import private
-
-
-def plain(value: Any) -> Any:
-    """A value as JSON can hold it."""
-    value = private.unwrap(value)
-    if (
-        value is None
-        or isinstance(value, (bool, int, str))
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
-        return value
-    return [plain(item) for item in value] if isinstance(value, (tuple, list)) else str(value)
 
 
 class Arguments:
@@ -67,31 +54,7 @@ class Arguments:
                     "dtype": type(arg).__name__,
                     "shape": [],
                     "strides": [],
-                    "value": plain(arg),
+                    "value": plain(private.unwrap(arg)),
                 }
             described.append({"name": name, **facts})
         return described
-
-
-def span_of(tensor: torch.Tensor) -> tuple[int, int]:
-    """The address of a tensor's first element, and the address after its last."""
-    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
-    return tensor.data_ptr(), tensor.data_ptr() + length
-
-
-def overlapping(args: Sequence[Any]) -> dict[int, int]:
-    """For each tensor that overlaps an earlier one, the index of the first of their group."""
-    spans = [
-        (*span_of(arg), index)
-        for index, arg in enumerate(args)
-        if isinstance(arg, torch.Tensor) and arg.numel() > 0
-    ]
-    groups: list[list[int]] = []
-    reached = -1
-    for begin, end, index in sorted(spans):
-        if begin >= reached:
-            groups.append([])
-        groups[-1].append(index)
-        reached = max(reached, end)
-    return {index: min(group) for group in groups for index in group if index != min(group)}

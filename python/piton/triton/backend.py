@@ -10,8 +10,17 @@ from triton.backends.driver import DriverBase
 
 from piton import runtime
 from piton.errors import UnsupportedError
-from piton.triton import timing
+from piton.triton import libdevice, timing
 from piton.triton.options import LaunchOptions
+
+
+def codegen_hooks(ignored: list[str]) -> dict[str, Any]:
+    """What the front end asks of a backend. It lists unmodelled hints in `ignored`."""
+    return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": ignored}
+
+
+def module_map() -> dict[str, Any]:
+    return {"triton.language.extra.libdevice": libdevice}
 
 
 class Backend(BaseBackend):
@@ -37,12 +46,10 @@ class Backend(BaseBackend):
 
     def get_codegen_implementation(self, options: LaunchOptions) -> dict[str, Any]:
         """PyTorch runs the front end itself, to learn which tensors a kernel writes."""
-        return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": []}
+        return codegen_hooks([])
 
     def get_module_map(self) -> dict[str, Any]:
-        from piton.triton import libdevice
-
-        return {"triton.language.extra.libdevice": libdevice}
+        return module_map()
 
 
 class DeviceUtils:

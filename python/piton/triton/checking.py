@@ -1,4 +1,4 @@
-"""Launches under `--check` (docs/checking.md)."""
+"""Compiling a Triton kernel for `--check` (docs/checking.md)."""
 
 from __future__ import annotations
 
@@ -8,25 +8,12 @@ from typing import Any
 import torch
 
 from piton import _core, runtime
-from piton.errors import MemoryFault
+from piton.arguments import overlapping, span_of, tensors_among
+from piton.checking import run_watched
 from piton.npu import uninitialised
-from piton.triton.arguments import overlapping, span_of
 from piton.triton.options import LaunchOptions
 
 _UNKNOWN_ORIGIN = -1  # of an address that the kernel loads, or chooses at run time
-
-
-def run_watched(
-    checked: _core.CheckedKernel, checker: _core.Checker, grid: runtime.Grid, args: Sequence[Any]
-) -> _core.Remarks:
-    """Raises a stray access, or else the first thing that the checker found."""
-    device = runtime.current().device
-    remarks = device.run(checked.binary, grid, args, torch.get_num_threads(), checker)
-    if remarks is not None and remarks[1] is not None:
-        what, file, line = remarks[1]
-        raise MemoryFault(what, None, file, line)
-    checker.raise_finding()
-    return remarks
 
 
 class CheckedKernel:
@@ -40,13 +27,12 @@ class CheckedKernel:
 
     def run(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
         """Computes the launch's values, and raises the first thing that is wrong with it."""
-        # `triton.reinterpret` wraps a tensor.
-        bases = [getattr(arg, "base", arg) for arg in args]
-        tensors = {index: arg for index, arg in enumerate(bases) if isinstance(arg, torch.Tensor)}
+        tensors = tensors_among(args)
         with_gaps = uninitialised.with_gaps()
         unwritten = {index for index, tensor in tensors.items() if uninitialised.has_gaps(tensor)}
         if with_gaps:
             unwritten.add(_UNKNOWN_ORIGIN)
+        # Not the launch's own aliases: its shadow tiles can give a Cube kernel Vector work too.
         aliases = overlapping(args) if self._has_dot else {}
         checked = self._compile(aliases, unwritten)
         checker = _core.Checker(checked, _spans(tensors, aliases), with_gaps)

@@ -13,21 +13,20 @@ from typing import Any
 import triton
 
 from piton import _core, runtime
+from piton.arguments import overlapping, plain
 from piton.chips import Chip
 from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
-from piton.triton import checking, libdevice, overflow, private
-from piton.triton.arguments import Arguments, overlapping, plain
+from piton.triton import checking, overflow, private
+from piton.triton.arguments import Arguments
+from piton.triton.backend import codegen_hooks, module_map
 from piton.triton.options import LaunchOptions
 
 
 def _to_tile_ir(
     source: Any, options: LaunchOptions, ignored: list[str]
 ) -> tuple[str, _core.Function]:
-    codegen = {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": ignored}
     try:
-        text = private.to_generic_ir(
-            source, options, codegen, {"triton.language.extra.libdevice": libdevice}
-        )
+        text = private.to_generic_ir(source, options, codegen_hooks(ignored), module_map())
     except triton.CompilationError as error:
         # Triton wraps whatever a builtin raises.
         cause: BaseException | None = error
@@ -73,7 +72,7 @@ class CompiledKernel:
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core
         self.constants = {
-            param.name: plain(source.constants[(param.num,)])
+            param.name: plain(private.unwrap(source.constants[(param.num,)]))
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
