@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -32,7 +33,6 @@ UNARY = {
     "round": (lambda x: (x.abs() + 0.5).floor().copysign(x), 0),
     "lgamma": (torch.lgamma, 8),
     "gamma": (_gamma, 8),
-    "cyl_bessel_i0": (lambda x: torch.where(x.isinf(), math.inf, x.i0()), 4),
 }
 BINARY = {
     "pow": (torch.pow, 1),
@@ -82,6 +82,19 @@ def test_binary(name, dtype):
     x, y = all_pairs(torch.cat([edge_values(dtype)[:-1], torch.randn(40).to(dtype)]))
     reference, ulps = BINARY[name]
     _assert_within(ulps, _apply(name, x, y), reference(x.double(), y.double()), x, y)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 2e-6), (torch.bfloat16, 2**-8)])
+def test_bessel(dtype, rtol):
+    x = torch.cat([torch.linspace(-88, 88, 1001), torch.randn(1000)]).to(dtype)
+    actual = _apply("cyl_bessel_i0", x).double()
+    torch.testing.assert_close(actual, x.double().i0(), rtol=rtol, atol=0)
+
+
+def test_bessel_of_fp16_rounds_at_every_step_as_numpy_does():
+    x = torch.linspace(-8, 8, 1001).half()
+    expected = torch.from_numpy(np.i0(x.numpy()))
+    torch.testing.assert_close(_apply("cyl_bessel_i0", x), expected, rtol=2**-10, atol=0)
 
 
 @triton.jit

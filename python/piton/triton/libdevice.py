@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from piton import _core
+from piton.triton.bessel import cyl_bessel_i0 as cyl_bessel_i0
 from piton.triton.extension import flip as flip
 from piton.triton.extension import gather_out_to_ub as gather_out_to_ub
 from piton.triton.extension import index_put as index_put
@@ -33,7 +34,9 @@ def _float_op(name: str, symbol: str) -> Any:
 _FROM_TL_MATH = (
     "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
 )
-globals().update({name: _float_op(name, name) for name in _core.math_ops()})
+globals().update(
+    {name: _float_op(name, name) for name in _core.math_ops() if name != "cyl_bessel_i0"}
+)
 globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
 tanh = _float_op("tanh", "tanh")
 trunc = _float_op("trunc", "trunc")
