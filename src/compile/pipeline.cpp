@@ -13,7 +13,6 @@
 #include "compile/buffer/reuse_in_place.h"
 #include "compile/tile/analyze_access.h"
 #include "compile/tile/cut_stages.h"
-#include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/fuse_dots.h"
 #include "compile/tile/legalize_math.h"
 #include "compile/tile/loop_over_grid.h"
@@ -21,7 +20,7 @@
 #include "compile/tile/pipeline_stages.h"
 #include "compile/tile/place_tiles.h"
 #include "compile/tile/split_subtiles.h"
-#include "ir/rewriter.h"
+#include "ir/eliminate_dead_code.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 
@@ -29,6 +28,7 @@ namespace piton::compile {
 namespace {
 
 using ir::Function;
+using ir::Opcode;
 using program::Program;
 
 struct Target {
@@ -38,6 +38,7 @@ struct Target {
 
 struct TilePass {
   std::string_view name;
+  bool (*applies)(const Function& function, Target target);
   Function (*run)(const Function& function, Target target);
 };
 
@@ -46,21 +47,35 @@ struct BufferPass {
   void (*run)(Program& program, Target target);
 };
 
+bool always(const Function& /*function*/, Target /*target*/) { return true; }
+
+template <bool Options::* kOption>
+bool if_option(const Function& /*function*/, Target target) {
+  return target.options.*kOption;
+}
+
+template <Opcode kOpcode>
+bool if_any(const Function& function, Target /*target*/) {
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) { found |= op.opcode == kOpcode; });
+  return found;
+}
+
 constexpr std::string_view kImport = "import";
 constexpr std::string_view kBufferize = "bufferize";
 
 // clang-format off
 constexpr std::array kTilePasses{
-    TilePass{"loop-over-grid",  [](const Function& f, Target t) { return t.options.loop_over_grid ? loop_over_grid(f) : ir::Rewriter(f).run(); }},
-    TilePass{"analyze-access",  [](const Function& f, Target) { return analyze_access(f); }},
+    TilePass{"loop-over-grid",  if_option<&Options::loop_over_grid>, [](const Function& f, Target) { return loop_over_grid(f); }},
+    TilePass{"analyze-access",  always,                              [](const Function& f, Target) { return analyze_access(f); }},
     // From here on, it matters whether a tile comes straight from a regular DMA.
-    TilePass{"fuse-dots",       [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
-    TilePass{"place-tiles",     [](const Function& f, Target) { return place_tiles(f); }},
-    TilePass{"legalize-math",   [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
-    TilePass{"pipeline-stages", [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
-    TilePass{"split-subtiles",  [](const Function& f, Target t) { return t.options.subtile ? split_subtiles(f) : ir::Rewriter(f).run(); }},
-    TilePass{"cut-stages",      [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
-    TilePass{"lower-meetings",  [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
+    TilePass{"fuse-dots",       if_any<Opcode::Dot>,                 [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
+    TilePass{"place-tiles",     always,                              [](const Function& f, Target) { return place_tiles(f); }},
+    TilePass{"legalize-math",   always,                              [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
+    TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
+    TilePass{"split-subtiles",  if_option<&Options::subtile>,        [](const Function& f, Target) { return split_subtiles(f); }},
+    TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
+    TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
 };
 
 constexpr std::array kBufferPasses{
@@ -83,15 +98,21 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
                 const Observer& observe) {
   const Target target{chip, options};
   Function tiles;
-  const auto settle = [&](std::string_view pass, const Function& made) {
+  const auto settle = [&](const Function& made) {
     ir::verify(made);
-    tiles = eliminate_dead_code(made);
+    tiles = ir::eliminate_dead_code(made);
+  };
+  const auto show = [&](std::string_view pass) {
     if (observe) observe(pass, [&] { return ir::print(tiles); });
   };
-  settle(kImport, function);
+  settle(function);
+  show(kImport);
   for (const auto& [param, earlier] : options.aliases)
     tiles.params.at(param).same_memory_as = earlier;
-  for (const TilePass& pass : kTilePasses) settle(pass.name, pass.run(tiles, target));
+  for (const TilePass& pass : kTilePasses) {
+    if (pass.applies(tiles, target)) settle(pass.run(tiles, target));
+    show(pass.name);
+  }
 
   Program program = bufferize(tiles, chip);
   program.loops_over_grid = options.loop_over_grid;

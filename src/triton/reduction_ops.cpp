@@ -1,7 +1,7 @@
 // Reductions and scans. The combiners that the chip has instructions for are known by their form.
 #include <algorithm>
-#include <ranges>
 
+#include "ir/eliminate_dead_code.h"
 #include "triton/importer.h"
 
 namespace piton::triton {
@@ -13,21 +13,6 @@ std::optional<MathOp> as_single_op(const ir::Function& combiner) {
   const bool is_plain = op != nullptr && is_combiner(op->math()) &&
                         std::ranges::is_permutation(op->operands, combiner.body.args);
   return is_plain ? std::optional(op->math()) : std::nullopt;
-}
-
-// A combiner may compute a value only to ask for its type, which must not hide its form.
-std::vector<const ir::Op*> live_ops(const ir::Function& combiner) {
-  ir::ValueMap<bool> is_used(combiner);
-  for (const Value result : combiner.body.yields) is_used[result] = true;
-  std::vector<const ir::Op*> live;
-  for (const ir::Op* op : std::views::reverse(combiner.body.ops)) {
-    if (!ir::has_side_effect(*op) &&
-        std::ranges::none_of(op->results, [&](Value result) -> bool { return is_used[result]; }))
-      continue;
-    live.push_back(op);
-    ir::for_each_use(*op, [&](Value used) { is_used[used] = true; });
-  }
-  return live;
 }
 
 // For a combiner that keeps the better of two (value, index) pairs, and of equals the earlier, the
@@ -45,7 +30,7 @@ std::optional<MathOp> as_choice_with_index(const ir::Function& combiner) {
   }
   std::optional<MathOp> picks;
   bool keeps_nan = false;
-  for (const ir::Op* op : live_ops(combiner)) {
+  for (const ir::Op* op : combiner.body.ops) {
     if (op == value || op == index || op->opcode == Opcode::Const ||
         op->opcode == Opcode::Broadcast)
       continue;
@@ -125,7 +110,8 @@ void reduce(Importer& in, const Operation& op) {
   const int64_t axis = op.integer("axis");
   ir::Type reduced = in.b.type(input);
   reduced.shape.at(axis) = 1;
-  const ir::Function function = in.combiner_of(op);
+  // A combiner may compute a value only to ask for its type, which must not hide its form.
+  const ir::Function function = ir::eliminate_dead_code(in.combiner_of(op));
   const auto by_index = as_choice_with_index(function);
   const auto combiner = by_index ? by_index : as_single_op(function);
   if (!combiner) return define_reshaped(in, op, combine_in_loops(in, op, false));

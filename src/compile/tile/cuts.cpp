@@ -68,21 +68,32 @@ std::optional<int> Cuts::operand_axis(const Op& op, size_t index, int axis) cons
   const Shape& shape = tile_type(op).shape;
   if (from.is_scalar() || from.space == Space::Workspace) return kWhole;
   const auto only_if = [&](bool possible) { return possible ? std::optional(axis) : std::nullopt; };
+  using enum Opcode;
+  // No default: an op that is wrongly taken to work lane by lane gives wrong values when it is cut.
   switch (op.opcode) {
-    case Opcode::Transpose: return op.attrs[axis];
-    case Opcode::Reshape: return axis_before_reshape(from.shape, shape, axis);
-    case Opcode::Slice:
-    case Opcode::Insert: return only_if(from.shape[axis] == shape[axis] && op.attrs[axis] == 1);
-    case Opcode::Reduce:
-    case Opcode::ArgReduce:
-    case Opcode::Scan:
-    case Opcode::Sort: return only_if(axis != op.attrs[1]);
-    case Opcode::Gather: return axis == op.attrs[0] && index == 0 ? kWhole : axis;
-    case Opcode::Dot:
+    case Transpose: return op.attrs[axis];
+    case Reshape: return axis_before_reshape(from.shape, shape, axis);
+    case Slice:
+    case Insert: return only_if(from.shape[axis] == shape[axis] && op.attrs[axis] == 1);
+    case Reduce:
+    case ArgReduce:
+    case Scan:
+    case Sort: return only_if(axis != op.attrs[1]);
+    case Gather: return axis == op.attrs[0] && index == 0 ? kWhole : axis;
+    case Dot:
       return index == 1 && axis == 0 ? kWhole : only_if(axis == 0 && shape.size() == 2);
-    case Opcode::Histogram: return std::nullopt;
-    default: return from.shape[axis] == 1 ? kWhole : axis;
+      // clang-format off
+    case Math: case Bitcast: case Broadcast: case Move: case Load: case Store: case Atomic:
+    case DmaLoad: case DmaStore: case DmaAtomic:
+      return from.shape[axis] == 1 ? kWhole : axis;
+    // These are never cut.
+    case Const: case Undef: case ProgramId: case NumPrograms: case SubCore: case Iota: case Extract:
+    case Histogram: case For: case Loop: case If: case Barrier: case Meet: case MeetingCounter:
+    case SetFlag: case WaitFlag: case Print: case Watch: case Assert:
+      break;
+      // clang-format on
   }
+  return std::nullopt;
 }
 
 bool Cuts::push_operands(const Op& op, int axis, std::vector<Cut>& work) const {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compile/tile/eliminate_dead_code.h"
 #include "ir/dma.h"
+#include "ir/eliminate_dead_code.h"
 #include "ir/rewriter.h"
 
 namespace piton::compile {

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "compile/tile/cuts.h"
-#include "compile/tile/eliminate_dead_code.h"
 #include "compile/tile/sides.h"
 #include "ir/dma.h"
+#include "ir/eliminate_dead_code.h"
 #include "ir/origins.h"
 #include "ir/rewriter.h"
 

@@ -1,4 +1,4 @@
-#include "compile/tile/eliminate_dead_code.h"
+#include "ir/eliminate_dead_code.h"
 
 #include <algorithm>
 #include <ranges>
@@ -6,15 +6,20 @@
 
 #include "ir/rewriter.h"
 
-namespace piton::compile {
+namespace piton::ir {
 namespace {
-
-using namespace ir;
 
 class DeadCodeEliminator : public Rewriter {
  public:
   explicit DeadCodeEliminator(const Function& function) : Rewriter(function), live_(function) {
+    for (const Value yielded : function.body.yields) mark(yielded);
     while (std::exchange(changed_, false)) mark_block(function.body);
+  }
+
+  Function clean() {
+    Function cleaned = run();
+    cleaned.body.yields = get_all(source.body.yields);
+    return cleaned;
   }
 
  private:
@@ -78,12 +83,12 @@ class DeadCodeEliminator : public Rewriter {
 
 Function eliminate_dead_code(const Function& function) {
   // Rebuilding folds ops, which can leave others dead.
-  Function cleaned = DeadCodeEliminator(function).run();
+  Function cleaned = DeadCodeEliminator(function).clean();
   for (size_t before = function.op_count(); cleaned.op_count() < before;) {
     before = cleaned.op_count();
-    cleaned = DeadCodeEliminator(cleaned).run();
+    cleaned = DeadCodeEliminator(cleaned).clean();
   }
   return cleaned;
 }
 
-}  // namespace piton::compile
+}  // namespace piton::ir
