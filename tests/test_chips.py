@@ -46,7 +46,7 @@ def test_a_file_overrides_single_figures(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("format = 2", "expected `format = 1`"),
+        ("format = 2", "format is 2, and this Piton reads 1"),
         ("format = 1", "lacks clock_mhz"),
         ("format = 1\nextends = 'bad.toml'", "extends itself"),
         (HEAD + "ai_core = 4", "ai_core is not a figure"),

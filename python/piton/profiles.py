@@ -7,15 +7,14 @@ import dataclasses
 import json
 import math
 import os
-import typing
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from piton.errors import InvalidInputError
+from piton.profile_format import FORMAT, read_profile
 
-FORMAT = 1
 NOTICE = "All times are simulated. None was measured on a chip, and host time is not included."
 TIMELINE_EVENTS = 6000  # of each core, by default
 
@@ -163,15 +162,21 @@ class Profile:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Profile:
         """Reads a saved profile, given its directory or its `profile.json`."""
-        file = Path(path) / "profile.json" if Path(path).is_dir() else Path(path)
-        try:
-            return _from_dict(json.loads(file.read_bytes()))
-        except OSError as error:
-            raise InvalidInputError(f"{file}: {error.strerror}") from None
-        except KeyError as error:
-            raise InvalidInputError(f"{file} is not a profile: it lacks {error}") from None
-        except (ValueError, TypeError, OverflowError, RecursionError) as error:
-            raise InvalidInputError(f"{file} is not a profile: {error}") from None
+        file = Path(path) / "profile.json" if os.path.isdir(path) else Path(path)
+        saved = read_profile(file)
+        known = [field.name for field in dataclasses.fields(Launch)]
+        host_ops = {each["op"]: each["calls"] for each in saved["not_modelled"]}
+        return cls(
+            saved["chip"],
+            [Launch(**{k: each[k] for k in known if k in each}) for each in saved["launches"]],
+            Counter(host_ops),
+            saved.get("limits", {}),
+            {detail.pop("launch"): detail for detail in saved.get("details", [])},
+            saved.get("sources", {}),
+            saved.get("op_level", False),
+            saved.get("exit_status", 0),
+            saved.get("outputs_not_computed"),
+        )
 
     def __repr__(self) -> str:
         total = math.fsum(launch.duration_us for launch in self.counted)
@@ -181,77 +186,3 @@ class Profile:
         from piton.report.page import as_frame
 
         return as_frame(self)
-
-
-def _plain_type(hint: Any) -> Any:
-    """`list[int] | None` becomes `(list, NoneType)`; a float may be written as an int."""
-    origin = typing.get_origin(hint)
-    if origin in (list, dict):
-        return origin
-    if origin is not None:
-        return tuple(map(_plain_type, typing.get_args(hint)))
-    return (int, float) if hint is float else hint
-
-
-def _from_dict(saved: Any) -> Profile:
-    if not isinstance(saved, dict):
-        raise ValueError("it is not a JSON object")
-    if saved["format"] != FORMAT:
-        raise ValueError(f"its format is {saved['format']!r}, and this Piton reads {FORMAT}")
-    types = {name: _plain_type(hint) for name, hint in typing.get_type_hints(Launch).items()}
-    return Profile(
-        str(saved["chip"]),
-        [_launch_from(fields, types, at) for at, fields in enumerate(saved["launches"])],
-        Counter({str(each["op"]): int(each["calls"]) for each in saved["not_modelled"]}),
-        dict(saved.get("limits", {})),
-        {dict.pop(detail, "launch"): detail for detail in saved.get("details", [])},
-        dict(saved.get("sources", {})),
-        bool(saved.get("op_level")),
-        int(saved.get("exit_status", 0)),
-        saved.get("outputs_not_computed"),
-    )
-
-
-_ALWAYS_THERE = [
-    field.name
-    for field in dataclasses.fields(Launch)
-    if field.default is field.default_factory is dataclasses.MISSING
-]
-
-
-def _require(keys: Iterable[str], table: Any, index: int) -> None:
-    for key in keys:
-        if key not in table:
-            raise ValueError(f"launch {index} lacks {key!r}")
-
-
-def _launch_from(fields: Any, types: dict[str, Any], index: int) -> Launch:
-    known = {name: fields[name] for name in types if name in fields}
-    for name, value in known.items():
-        if not isinstance(value, types[name]):
-            raise ValueError(f"launch {index} has {name} = {value!r:.40}, of the wrong type")
-    _require(_ALWAYS_THERE, known, index)
-    launch = Launch(**known)
-    if not (0 < launch.duration_us < math.inf and launch.cycles > 0):
-        raise ValueError(
-            f"launch {index} has duration_us = {launch.duration_us}, in {launch.cycles} cycles"
-        )
-    _require(("gm_read", "gm_write", "workspace"), launch.bytes, index)
-    for keys, rows in (
-        (("name", "dtype", "shape"), launch.args),
-        (("busy", "waits"), launch.pipes.values()),
-        (("id", "file", "line", "message"), launch.findings),
-        (("hbm_read", "hbm_write"), [launch.traffic]),
-        (
-            ("module", "module_type", "file", "line", "ops", "backward"),
-            filter(None, [launch.origin]),
-        ),
-    ):
-        for row in rows:
-            _require(keys, row, index)
-    counts = [*launch.bytes.values(), *launch.memory.values(), *launch.grid]
-    if not all(
-        isinstance(n, int | float) for n in counts + [p["busy"] for p in launch.pipes.values()]
-    ):
-        raise ValueError(f"launch {index} has text where a number belongs")
-    return launch

@@ -202,16 +202,16 @@ def test_a_profile_from_before_the_added_fields_still_opens(three_kinds, tmp_pat
         (lambda text: "[]", "not a JSON object"),
         (lambda text: "[" * 100_000, "is not a profile"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "format is 2"),
-        (lambda text: text.replace('"kernel":', '"name":'), "launch 0 lacks 'kernel'"),
+        (lambda text: text.replace('"kernel":', '"name":'), "launches[0] lacks 'kernel'"),
         (
             lambda text: re.sub('"cycles":\\d+', '"cycles":"9"', text, count=1),
-            "launch 0 has cycles = '9'",
+            "launches[0].cycles is '9'",
         ),
         (
             lambda text: re.sub('"duration_us":[\\d.]+', '"duration_us":NaN', text),
-            "duration_us = nan",
+            "duration_us is nan",
         ),
-        (lambda text: text.replace('"busy":', '"use":'), "launch 0 lacks 'busy'"),
+        (lambda text: text.replace('"busy":', '"use":'), "lacks 'busy'"),
     ],
 )
 def test_a_spoilt_profile_is_a_clear_error(three_kinds, tmp_path, spoil, complaint):

@@ -13,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import piton
 from piton import runtime
-from piton.capture import Capture, formulas, is_capture
+from piton.capture import Capture, formulas, is_capture, tracing
 from piton.capture.watch import Watcher
 from support import profiled
 
@@ -156,8 +156,8 @@ def test_it_refuses_a_table_of_addresses(tmp_path):
     [
         ({"format": 2}, "format is 2"),
         ({"storages": [10**9]}, "not a capture"),
-        ({"grid": "wide"}, "its grid"),
-        ({"functions": []}, "damaged"),
+        ({"grid": "wide"}, "grid is .wide."),
+        ({"functions": []}, "needs a function"),
         ({"args": {"x": {"library": ["os", "system"]}}}, "damaged"),
         (None, "not a capture"),
     ],
@@ -190,7 +190,7 @@ def test_a_damaged_file_is_a_clear_error(change, complaint, tmp_path):
     ],
 )
 def test_a_function_of_the_arguments_becomes_a_formula(function, expected):
-    assert formulas.trace(function, {"n": 1000, "B": 64}, ["B"]) == expected
+    assert tracing.trace(function, {"n": 1000, "B": 64}, ["B"]) == expected
 
 
 @pytest.mark.parametrize("formula", ["n ** n", "__import__('os')", "n.real", "m", "n // 0", "n +"])

@@ -61,7 +61,8 @@ def test_a_chip_file_fitted_to_a_board_predicts_it(board):
         (f"{HEADER}\n0,other,1,2,3,0", "has no launch of the profile"),
         (f"{HEADER}\n0,map_span,1,fast,32,0", r"op.csv:2: task duration\(us\) is not"),
         (HEADER, "no rows"),
-        ("a,b\n1,2", "go together"),
+        ("chip,time_us\n1,2", "go together"),
+        ("a,b\n1,2", "names a column time_us or task duration"),
     ],
 )
 def test_bad_rows_are_named(board, tmp_path, text, message):

@@ -8,18 +8,22 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from piton.errors import InvalidInputError
+from piton.files import write_whole
+from piton.reading import MIB
+from piton.schema import COUNT, FLAG, INTEGER, TEXT, OrNull, between, check_stored
 
 if TYPE_CHECKING:
     import numpy as np
     import torch
+
+    Storage = np.ndarray[Any, np.dtype[np.uint8]]
 
 FORMAT = 1
 SUFFIX = ".piton"
@@ -27,8 +31,22 @@ _MANIFEST = "capture.json"
 _FIRST_NAME_AT = 30  # in a zip file
 _MALFORMED = (
     *(AssertionError, AttributeError, LookupError, NameError, RuntimeError, SyntaxError),
-    *(TypeError, ValueError, EOFError, ImportError, zipfile.BadZipFile, zlib.error),
+    *(TypeError, ValueError, EOFError, ImportError, ArithmeticError),
 )
+_MOST_MANIFEST_BYTES = 64 * MIB
+_PICTURE = {
+    "kernel": TEXT,
+    "chip": TEXT,
+    "functions": [{"source": TEXT, "file": TEXT, "line": between(1, 1 << 22), "globals": {}}],
+    "args": {},
+    "options": {},
+    "loops_over_grid": FLAG,
+    "grid": [INTEGER],
+    "grid_formulas": OrNull([TEXT]),
+    "derived": {str: TEXT},
+    "configs": [{}],
+    "storages": [COUNT],
+}
 
 
 @dataclasses.dataclass
@@ -45,7 +63,7 @@ class Capture:
     grid_formulas: list[str] | None  # if the program gave a function
     derived: dict[str, str]  # the formulas of the arguments that heuristics give
     configs: list[dict[str, Any]]  # an autotuner's
-    storages: list[np.ndarray[Any, np.dtype[np.uint8]]]  # as they were before the launch
+    storages: list[Storage]  # as they were before the launch
 
     def rebuild(self, storage: Callable[[int], torch.Tensor]) -> tuple[Any, dict[str, Any]]:
         """The jit function, and its arguments and options by name."""
@@ -56,7 +74,10 @@ class Capture:
         decoder = Decoder(self.functions, storage)
         try:
             given = {k: decoder.decode(v) for k, v in (self.args | self.options).items()}
-            return decoder.decode({"function": 0}), given
+            function = decoder.decode({"function": 0})
+            if set(function.arg_names) != self.args.keys():
+                raise ValueError("its arguments are not the kernel's")
+            return function, given
         except _MALFORMED as error:
             raise InvalidInputError(f"the capture of {self.kernel} is damaged: {error}") from None
 
@@ -71,37 +92,46 @@ class Capture:
         return {name: given[name] for name in self.args}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path)
         manifest = {"format": FORMAT, **vars(self), "storages": [len(s) for s in self.storages]}
-        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-        try:
-            with zipfile.ZipFile(partial, "w") as archive:
+
+        def write(file: BinaryIO) -> None:
+            with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
                 for index, storage in enumerate(self.storages):
                     archive.writestr(zipfile.ZipInfo(f"storages/{index}"), storage.data)
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+
+        write_whole(Path(path), write)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Capture:
-        import numpy as np
-
         try:
             with zipfile.ZipFile(path) as archive:
+                if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
+                    raise ValueError(f"{_MANIFEST} is over {_MOST_MANIFEST_BYTES // MIB} MiB")
                 manifest = json.loads(archive.read(_MANIFEST))
-                if manifest["format"] != FORMAT:
-                    raise ValueError(f"its format is {manifest['format']!r}, not {FORMAT}")
-                sizes = manifest["storages"]
-                manifest["storages"] = [
-                    np.frombuffer(archive.read(f"storages/{index}"), np.uint8, size).copy()
-                    for index, size in enumerate(sizes)
-                ]
-                if not 1 <= len(manifest["grid"]) <= 3 or set(map(type, manifest["grid"])) != {int}:
-                    raise ValueError(f"its grid is {manifest['grid']!r}")
+                check_stored(path, manifest, FORMAT, _PICTURE)
+                if not (manifest["functions"] and 1 <= len(manifest["grid"]) <= 3):
+                    raise ValueError("it needs a function, and a grid of one to three axes")
+                manifest["storages"] = _read_storages(archive, manifest["storages"])
                 return cls(**{f.name: manifest[f.name] for f in dataclasses.fields(cls)})
-        except _MALFORMED as error:
+        except InvalidInputError:
+            raise
+        except (*_MALFORMED, OSError, zipfile.BadZipFile, zlib.error) as error:
             raise InvalidInputError(f"{path}: not a capture that can be read: {error}") from None
+
+
+def _read_storages(archive: zipfile.ZipFile, sizes: list[int]) -> list[Storage]:
+    import numpy as np
+
+    if sum(sizes) > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise ValueError(f"its tensors have {sum(sizes)} bytes, more than this machine's memory")
+    storages = []
+    for index, size in enumerate(sizes):
+        member = archive.getinfo(f"storages/{index}")
+        if member.file_size != size:
+            raise ValueError(f"{member.filename} has {member.file_size} bytes, not {size}")
+        storages.append(np.frombuffer(archive.read(member), np.uint8, size).copy())
+    return storages
 
 
 def is_capture(path: str) -> bool:

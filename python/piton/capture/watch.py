@@ -18,7 +18,7 @@ import triton
 from triton.runtime.autotuner import Heuristics
 
 from piton import runtime
-from piton.capture import Capture, formulas
+from piton.capture import Capture, tracing
 from piton.capture.values import Encoder
 from piton.errors import Error, InvalidInputError, UnsupportedError
 from piton.npu.storage import host_storage
@@ -154,7 +154,7 @@ class Watcher:
         above = [each for each in self._decorators.stack if _wraps(each, function)]
         derived = {}
         for name, rule in (item for each in above for item in getattr(each, "values", {}).items()):
-            traced = formulas.trace(rule, kwargs | named, constants)
+            traced = tracing.trace(rule, kwargs | named, constants)
             if name in named and traced and len(traced) == 1:
                 derived[name] = traced[0]
         encoder = Encoder()
@@ -169,7 +169,7 @@ class Watcher:
             options={k: encoder.encode(v, f"the option {k!r}") for k, v in options.items()},
             loops_over_grid=is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"),
             grid=[int(extent) for extent in (grid(named) if callable(grid) else grid)][:3],
-            grid_formulas=formulas.trace(grid, named, constants) if callable(grid) else None,
+            grid_formulas=tracing.trace(grid, named, constants) if callable(grid) else None,
             derived=derived,
             configs=[
                 {k: v for k, v in config.kwargs.items() if type(v) in (bool, int, str)}

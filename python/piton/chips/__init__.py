@@ -1,21 +1,21 @@
-"""Chip files: reading them, and the built-in ones in this folder. docs/chips.md has the format."""
+"""Chips: the built-in ones in this folder, and files that extend them (docs/chips.md)."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import os
-import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from piton import _core
+from piton.chips.figures import BASES as BASES
+from piton.chips.figures import FORMAT as FORMAT
+from piton.chips.figures import HEADER, read_figures
+from piton.chips.figures import Figure as Figure
 from piton.errors import InvalidInputError
+from piton.reading import suggestion
 
-FORMAT = 1
-BASES = ("documented", "measured", "inferred", "fitted", "vendor-model", "assumed")
 # Releases of AscendNPU-IR, by how they differ from the chip files, which describe 1.1.
 RELEASES: dict[str, dict[str, float]] = {
     "1.1": {},
@@ -24,16 +24,8 @@ RELEASES: dict[str, dict[str, float]] = {
 }
 _BACKED = {"documented", "measured", "inferred", "fitted"}
 _FOLDER = Path(__file__).parent
-_HEADER = ("format", "name", "extends", "borrows", "about")
 _OWN_ALWAYS = ("cores.", "memories.", "routes.")  # what a chip cannot borrow
-_MAX_FILE_BYTES = 1 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Figure:
-    value: float | str
-    basis: str
-    source: str
+_LONGEST_CHAIN = 32  # of files that extend each other
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,7 +48,9 @@ class Chip:
         return Chip(self.name, self.figures | changed)
 
     def number(self, key: str) -> float:
-        return float(self.figures[key].value)
+        if key not in self.figures or isinstance(value := self.figures[key].value, str):
+            raise InvalidInputError(f"chip {self.name} lacks a number for {key}")
+        return float(value)
 
     @property
     def mhz(self) -> float:
@@ -75,8 +69,9 @@ class Chip:
     def cube_tflops(self) -> float:
         """The peak in fp16."""
         fractal = self.number("cube.fractal_rows") ** 2 * self.number("cube.fractal_row_bytes") / 2
-        per_cycle = 2 * fractal / self.number("costs.mmad_f16.per_unit")
-        return per_cycle * self.cube_cores * self.mhz / 1e6
+        if not (cycles := self.number("costs.mmad_f16.per_unit")):
+            raise InvalidInputError("costs.mmad_f16.per_unit must be a positive number")
+        return 2 * fractal / cycles * self.cube_cores * self.mhz / 1e6
 
     def roofline_us(self, nbytes: int, flops: int) -> float:
         return max(nbytes / self.number("hbm.gb_per_s") / 1e3, flops / self.cube_tflops / 1e6)
@@ -90,7 +85,7 @@ def names() -> list[str]:
 
 def split_release(chip: str) -> tuple[str, str]:
     base, at, release = chip.rpartition("@")
-    if not at or Path(chip).is_file():
+    if not at or os.path.isfile(chip):
         return chip, ""
     if release not in RELEASES:
         raise InvalidInputError(
@@ -107,11 +102,10 @@ def load(chip: str | os.PathLike[str]) -> Chip:
     base, release = split_release(str(chip))
     if release:
         return _with_release(load(base), release)
-    wanted = str(chip).lower().removeprefix("ascend")
     for name in names():
-        if name.lower() == wanted:
+        if _is_named(name, str(chip)):
             return _built_in(name)
-    if Path(chip).is_file():
+    if os.path.isfile(chip):
         return _read_chip(Path(chip))
     raise InvalidInputError(
         f"unknown chip '{chip}': give a chip file, or one of {', '.join(names())}"
@@ -129,84 +123,55 @@ def _with_release(chip: Chip, release: str) -> Chip:
 
 
 def _read_chip(path: Path) -> Chip:
-    name, figures = _read(path, ())
-    chip = Chip(name, figures)
+    chip = Chip(*_read(path, ()))
     try:
-        _ = chip.core
+        _ = chip.core, chip.cube_tflops, chip.number("hbm.bytes")
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
     return chip
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InvalidInputError(f"{path}: a chip file has at most {_MAX_FILE_BYTES} bytes")
-        data = path.read_bytes()
-        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError) as error:
-        raise InvalidInputError(f"{path}: {error}") from None
-
-
-def _read(path: Path, extended_by: tuple[Path, ...]) -> tuple[str, dict[str, Figure]]:
-    if path.resolve() in extended_by:
+def _read(path: Path, extended_by: tuple[str, ...]) -> tuple[str, dict[str, Figure]]:
+    header, own = read_figures(path)
+    is_built_in, chain = path.parent == _FOLDER, (*extended_by, os.path.realpath(path))
+    if chain[-1] in extended_by:
         raise InvalidInputError(f"{path}: the file extends itself")
-    table = _parse(path)
-    if table.get("format") != FORMAT:
-        raise InvalidInputError(
-            f"{path}: expected `format = {FORMAT}`, found {table.get('format')!r}"
-        )
+    if len(chain) > _LONGEST_CHAIN:
+        raise InvalidInputError(f"{path}: more than {_LONGEST_CHAIN} files extend each other")
     inherited: dict[str, Figure] = {}
-    if "extends" in table:
-        built_in = _FOLDER / f"{table['extends']}.toml"
-        base = built_in if built_in.is_file() else path.parent / str(table["extends"])
-        _, inherited = _read(base, (*extended_by, path.resolve()))
-    if "borrows" in table and path.parent == _FOLDER:
-        lender = load(str(table["borrows"]))
+    if "extends" in header:
+        _, inherited = _read(_extended(path, header["extends"]), chain)
+    if "borrows" in header and is_built_in:
+        lender = load(header["borrows"])
         inherited |= {
             key: Figure(figure.value, "assumed", f"as on the {lender.name}")
             for key, figure in lender.figures.items()
             if not key.startswith(_OWN_ALWAYS)
         }
-    own = dict(
-        _flatten(
-            path, {k: v for k, v in table.items() if k not in _HEADER}, "", "assumed", path.name
-        )
-    )
-    for key, figure in own.items():
-        # A misspelt key would otherwise change nothing, and say nothing.
-        is_built_in = path.parent == _FOLDER
-        if (
-            inherited
-            and not is_built_in
-            and type(figure.value) is not type(getattr(inherited.get(key), "value", None))
-        ):
-            problem = (
-                "has the wrong type"
-                if key in inherited
-                else "is not a figure of the chip that it extends"
+    # A misspelt key would otherwise change nothing, and say nothing.
+    for key, figure in own.items() if inherited and not is_built_in else ():
+        if key not in inherited:
+            hint = suggestion(key, [*inherited, *HEADER])
+            raise InvalidInputError(
+                f"{path}: {key} is not a figure of the chip that it extends{hint}"
             )
-            raise InvalidInputError(f"{path}: {key} {problem}")
-    return str(table.get("name", path.stem)), inherited | own
+        if type(figure.value) is not type(inherited[key].value):
+            wanted = "text" if isinstance(inherited[key].value, str) else "a number, without quotes"
+            raise InvalidInputError(f"{path}: {key} has the wrong type: it must be {wanted}")
+    name = header.get("name", path.stem)
+    return name.encode(errors="backslashreplace").decode(), inherited | own
 
 
-def _flatten(
-    path: Path, table: dict[str, Any], prefix: str, basis: str, source: str
-) -> Iterator[tuple[str, Figure]]:
-    """`basis` and `source` hold for all in their table, unless an inner table has its own."""
-    basis, source = table.get("basis", basis), str(table.get("source", source))
-    if basis not in BASES:
-        raise InvalidInputError(f"{path}: {prefix}basis must be one of {', '.join(BASES)}")
-    for key, value in table.items():
-        name = prefix.removesuffix(".") if key == "value" else prefix + key
-        if key in ("basis", "source"):
-            continue
-        if isinstance(value, dict):
-            yield from _flatten(path, value, f"{name}.", basis, source)
-        elif isinstance(value, str):
-            yield name, Figure(value, basis, source)
-        elif type(value) in (int, float) and math.isfinite(value) and value >= 0:
-            yield name, Figure(float(value), basis, source)
-        else:
-            raise InvalidInputError(f"{path}: {name} must be text or a number that is not negative")
+def _extended(path: Path, base: str) -> Path:
+    places = [_FOLDER / f"{base}.toml", path.parent / base]
+    places += [_FOLDER / f"{name}.toml" for name in names() if _is_named(name, base)]
+    for place in filter(os.path.isfile, places):
+        return place
+    raise InvalidInputError(
+        f"{path}: it extends {base!r:.200}, which is neither a chip file nor one of "
+        + ", ".join(names())
+    )
+
+
+def _is_named(name: str, given: str) -> bool:
+    return name.lower() == given.strip().lower().removeprefix("ascend")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from piton.errors import Error, InvalidInputError
+from piton.files import prepare_folder
 
 if TYPE_CHECKING:
     from piton.capture.watch import Watcher
@@ -55,6 +56,7 @@ def writable(file: Path) -> Path:
 
     if file.exists() and file.stat().st_size > 0 and not is_capture(str(file)):
         raise InvalidInputError(f"--capture would overwrite {file}, which is not a capture")
+    prepare_folder(file.absolute().parent)
     return file.absolute()
 
 

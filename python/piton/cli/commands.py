@@ -53,5 +53,7 @@ def main() -> None:
     try:
         app(prog_name="piton")
     except (Error, OSError) as error:
-        print(f"piton: {error}", file=sys.stderr)
+        # Python puts the number of a system's error before its words.
+        has_own_words = isinstance(error, OSError) and error.strerror and not error.filename
+        print(f"piton: {error.args[1] if has_own_words else error}", file=sys.stderr)
         sys.exit(_USAGE_ERROR)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import json
+import linecache
 import os
 import runpy
 import sys
 import traceback
+import types
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,9 +22,11 @@ _INTERRUPTED = 130
 
 
 def install_for_children_too(chip: str, allow_overflow: bool, check: bool = False) -> None:
+    from piton.chips import split_release
+
     piton.install(chip, allow_overflow=allow_overflow, check=check)
     settings = {
-        "chip": os.path.abspath(chip) if os.path.isfile(chip) else chip,
+        "chip": os.path.abspath(chip) if os.path.isfile(split_release(chip)[0]) else chip,
         "allow_overflow": allow_overflow,
         "check": check,
     }
@@ -65,6 +69,8 @@ class Script:
                 capture.replay()
             elif self.is_module:
                 runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            elif self.target.endswith(".py") and os.path.isfile(self.target):
+                _run_source(self.target)
             else:
                 runpy.run_path(self.target, run_name="__main__")
         except SystemExit as stop:
@@ -76,6 +82,20 @@ class Script:
             (on_failure or _print_failure)(error)
             return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         return 0
+
+
+def _run_source(path: str) -> None:
+    """`python` gives an absolute `__file__`, and runpy does not. Messages keep the typed path."""
+    code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    # Kernels are read from here, even after the script changes directory or is edited.
+    linecache.cache[path] = (0, None, linecache.updatecache(path), path)
+    module = types.ModuleType("__main__")
+    vars(module).update(__file__=os.path.abspath(path), __cached__=None)
+    ours, sys.modules["__main__"] = sys.modules["__main__"], module
+    try:
+        exec(code, vars(module))
+    finally:
+        sys.modules["__main__"] = ours
 
 
 def _print_failure(error: BaseException) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import enum
 import fnmatch
 import math
+import re
 import sys
 import time
 from pathlib import Path
@@ -18,7 +18,10 @@ from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, save_longest, writable
 from piton.cli.options import ChipOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
+from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
+from piton.files import prepare_folder
+from piton.reading import suggestion
 from piton.report.units import count
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from piton.tune.trials import Trials
 
 _INTERRUPTED = 130
+_NOT_IN_A_NAME = re.compile(r"\W", re.ASCII)
 
 
 class L2(enum.StrEnum):
@@ -76,19 +80,19 @@ def tune(
     script = Script.from_words(words or [])
     if not math.isfinite(timeout + (tolerance or 0)):
         raise InvalidInputError("--tolerance and --timeout must be finite")
-    values = {name: _values(name, text) for name, text in _assignments("--space", space).items()}
+    values = parse_space(space)
     # A start that overflows is a good reason to tune, and still has outputs to reproduce.
     install_for_children_too(chip, allow_overflow=True)
     from piton.capture import formulas
     from piton.tune import Settings, Wishes, cluster
 
-    wishes = Wishes(values, grid, _assignments("--derive", derive))
+    wishes = Wishes(values, grid, assignments("--derive", derive))
     for formula in filter(None, [grid, *wishes.derived.values()]):
         formulas.split(formula)
     settings = Settings(trials, top, l2.value, seed, tolerance, timeout, jobs, ray is not None)
     output, capture = output.absolute(), capture and writable(capture)
     with cluster.connected(ray) if ray is not None else contextlib.nullcontext():
-        output.mkdir(parents=True, exist_ok=True)
+        prepare_folder(output)
         status, captures = _launches_of(script, kernel, launch, capture)
         try:
             is_complete = _tune_all(_wished_for(captures, wishes), wishes, settings, output)
@@ -96,31 +100,6 @@ def tune(
             _say("interrupted. The same command resumes the search")
             raise typer.Exit(_INTERRUPTED) from None
     raise typer.Exit(status or int(not is_complete))
-
-
-def _assignments(option: str, given: list[str] | None) -> dict[str, str]:
-    assignments: dict[str, str] = {}
-    for each in given or ():
-        name, _, text = (part.strip() for part in each.partition("="))
-        if not name.isidentifier() or not text or name in assignments:
-            raise InvalidInputError(f"{option} takes NAME=..., once for each name, not {each!r}")
-        assignments[name] = text
-    return assignments
-
-
-def _values(name: str, text: str) -> list[Any]:
-    def value_of(word: str) -> Any:
-        try:
-            value = ast.literal_eval(word.capitalize() if word in ("true", "false") else word)
-        except (SyntaxError, ValueError):
-            value = word or None
-        if not isinstance(value, (int, str)) and not (
-            type(value) is float and math.isfinite(value)
-        ):
-            raise InvalidInputError(f"--space {name}: {word!r} is not a number, a bool or text")
-        return value
-
-    return [value_of(word.strip()) for word in text.strip("[]()").removesuffix(",").split(",")]
 
 
 def _say(text: str) -> None:
@@ -159,11 +138,17 @@ def _wished_for(captures: list[Capture | Error], wishes: Wishes) -> list[Capture
     """Where the user names parameters, the kernels that have any of them."""
     from piton.tune.space import OTHER_KNOBS
 
-    named = (wishes.values.keys() - OTHER_KNOBS) | wishes.derived.keys()
+    named = (wishes.values.keys() - OTHER_KNOBS.keys()) | wishes.derived.keys()
     usable = [each for each in captures if not isinstance(each, Error)]
-    for name in sorted(named - {name for each in usable for name in each.args}) if usable else ():
+    known = {name for each in usable for name in each.args}
+    for name in sorted(named - known) if usable else ():
         kernels = ", ".join(each.kernel for each in usable)
-        raise InvalidInputError(f"{name} is neither a launch option nor a parameter of {kernels}")
+        hint = suggestion(name, (known | OTHER_KNOBS.keys()) - {name})
+        raise InvalidInputError(
+            f"{name} is neither a launch option nor a parameter of {kernels}{hint}"
+        )
+    for each in usable:
+        check_kinds(wishes.values, OTHER_KNOBS | each.args)
     return [each for each in usable if named & each.args.keys()] if named and usable else captures
 
 
@@ -184,8 +169,8 @@ def _tune_all(
                 raise
             _say(f"not tuned: {error}")
             continue
-        save(tunings, output)
         print(summary.as_python(tunings[-1]), flush=True)
+        save(tunings, output)
     if tunings:
         _say(f"wrote tuning.html, tuning.json, trials.csv and configs.py in {output}")
     return len(tunings) == len(captures) and all(tuning.best for tuning in tunings)
@@ -200,14 +185,14 @@ def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path
         nonlocal tally
         fresh = trials.finished - trials.resumed
         notes = [f"{trials.resumed} from an earlier search"] if trials.resumed else []
-        notes += [f"{fresh / trials.timing_s:.1f} a second"] if fresh else []
+        notes += [f"{fresh / trials.timing_s:.1f} a second"] if fresh and trials.timing_s else []
         tally = f"{count(trials.finished, 'trial')} ({', '.join(notes)})"
         tally += f" and {count(trials.checks, 'full run')}"
         # No thread may draw this, since the workers fork.
         if console.is_terminal:
             print(f"\r\x1b[Kpiton: {capture.kernel}: {tally}", end="", file=sys.stderr, flush=True)
 
-    journal = output / f"journal-{capture.kernel.replace('/', '_')}.jsonl"
+    journal = output / f"journal-{_NOT_IN_A_NAME.sub('_', capture.kernel):.200}.jsonl"
     try:
         tuning = tune(capture, wishes, settings, journal=journal, on_progress=show)
     except Error as error:

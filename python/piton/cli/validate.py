@@ -10,11 +10,14 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from piton import environment
 from piton.errors import InvalidInputError
 from piton.files import write_whole
 from piton.profiles import Profile
+from piton.report.units import printable
 
 if TYPE_CHECKING:
+    from piton.validation import tables
     from piton.validation.scoring import Result
 
 
@@ -38,20 +41,21 @@ def validate(
     rows: Annotated[bool, typer.Option("--rows", help="List every measurement.")] = False,
 ) -> None:
     """Compare simulated times with public measurements, or with those of your own board."""
-    from piton.validation import board, tables
+    from piton.validation import board, measurements, tables
     from piton.validation.plot import scatter
 
     console = Console(markup=False, highlight=False, emoji=False)
-    is_msprof = csv is not None and board.DURATION in tables.read_table(csv)[0]
+    table = tables.Table(csv, measurements.TIME, board.DURATION) if csv else None
+    is_msprof = table is not None and table.has(board.DURATION)
     if is_msprof != (profile is not None) or (fit and not profile):
         raise InvalidInputError(
             "msprof's op_summary (with a 'Task Duration(us)' column) and --profile go together, "
             "and --fit needs both"
         )
-    if csv and profile:
-        results = _against_board(console, csv, Profile.load(profile), fit, chip)
+    if table and profile:
+        results = _against_board(console, table, Profile.load(profile), fit, chip)
     else:
-        results = _against_table(console, csv, rows)
+        results = _against_table(console, table, rows)
     if plot and results:
         write_whole(plot, scatter(results))
         console.print(f"Wrote {plot}")
@@ -75,7 +79,7 @@ def _list_rows(console: Console, results: Sequence[Result]) -> None:
     for each in results:
         row = each.measurement
         times = f"{row.time_us:.2f}", f"{each.simulated_us:.2f}", f"{each.error():+.0%}"
-        table.add_row(row.id, *times, _busiest(row.ratios), _busiest(each.ratios))
+        table.add_row(printable(row.id), *times, _busiest(row.ratios), _busiest(each.ratios))
     console.print(table, "")
 
 
@@ -90,18 +94,22 @@ def _say_pipes(console: Console, results: Sequence[Result]) -> None:
 
 
 def _against_board(
-    console: Console, csv: Path, profile: Profile, fit: Path | None, chip: str | None
+    console: Console, csv: tables.Table, profile: Profile, fit: Path | None, chip: str | None
 ) -> list[Result]:
-    from piton.validation import board, scoring, tables
+    from piton.validation import board, scoring
 
-    matches, left_out = board.match(tables.read_table(csv), profile)
+    matches, left_out = board.match(csv, profile)
     results = [result for result, _ in matches]
     errors = scoring.errors(results)
     if errors is None:
-        raise InvalidInputError("; ".join([f"{csv} has no launch of the profile", *left_out[:5]]))
+        raise InvalidInputError(
+            "; ".join([f"{csv.path} has no launch of the profile", *left_out[:5]])
+        )
     _list_rows(console, results)
+    if any(row.text("basis") == "simulated" for row in csv.rows):
+        console.print(f"Piton wrote {csv.path}: its times are simulated too, not measured.")
     for reason in left_out:
-        console.print(f"Left out {reason}")
+        console.print(printable(f"Left out {reason}"))
     console.print(
         f"Median error {errors.median:.1%}; {errors.close:.0%} within {scoring.CLOSE:.0%}"
     )
@@ -116,7 +124,8 @@ def _against_board(
     return results
 
 
-def _against_table(console: Console, csv: Path | None, lists_rows: bool) -> list[Result]:
+def _against_table(console: Console, csv: tables.Table | None, lists_rows: bool) -> list[Result]:
+    environment.check()
     from piton.validation import measurements, scoring, simulation
 
     rows = measurements.times(csv) if csv else measurements.times()
@@ -141,7 +150,9 @@ def _against_table(console: Console, csv: Path | None, lists_rows: bool) -> list
         kinds = scoring.simulated, scoring.held_out, scoring.roofline
         found = (scoring.errors(group, kind) for kind in kinds)
         cells = (f"{each.median:.1%} {each.close:5.0%}" if each else "" for each in found)
-        table.add_row(name, str(len(group)), *cells, style="bold" if group is scored else None)
+        table.add_row(
+            printable(name), str(len(group)), *cells, style="bold" if group is scored else None
+        )
     console.print(table, "")
     (right, count), (all_right, all_count) = scoring.rankings(scored), scoring.rankings(results)
     console.print(

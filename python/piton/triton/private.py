@@ -12,6 +12,7 @@ import importlib
 import inspect
 import os
 import re
+import urllib.parse
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -20,17 +21,12 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from piton import environment
 from piton.errors import UnsupportedError
-
-VERSION = "3.6"
 
 
 def check_version() -> None:
-    if not triton.__version__.startswith(f"{VERSION}."):
-        raise UnsupportedError(
-            f"Piton needs stock Triton {VERSION}, but Triton {triton.__version__} is installed. "
-            "Give Piton an environment of its own, without triton-ascend."
-        )
+    environment.check()
     if triton.knobs.runtime.interpret:
         raise UnsupportedError("TRITON_INTERPRET=1 would run kernels past Piton: unset it")
 
@@ -99,7 +95,12 @@ def library_folders() -> list[str]:
 def current_line(semantic: Any) -> tuple[str | None, int | None]:
     """The line that the front end is translating."""
     found = re.search(r'"([^"]*)":(\d+):\d+', str(semantic.builder.get_loc()))
-    return (found[1], int(found[2])) if found else (None, None)
+    if not found:
+        return None, None
+    # MLIR writes a quote, and each byte that is not ASCII, as a backslash and two hex digits.
+    escapes = r"\\(\\|[0-9A-F]{2})"
+    quoted = re.sub(escapes, lambda m: "%" + m[1].replace("\\", "5C"), found[1].replace("%", "%25"))
+    return urllib.parse.unquote(quoted), int(found[2])
 
 
 def flat_arg_paths(source: Any) -> list[tuple[int, ...]]:
@@ -143,6 +144,32 @@ def loop_like_range(iterator: type, stages_marker: int) -> None:
         return visit_for(self, node)
 
     generator.visit_For = visit
+
+
+def around_statements(context: Callable[[ast.stmt, str, int], Any]) -> None:
+    """Each statement is translated inside `context(statement, file, line)`."""
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    visit_block = generator.visit_compound_statement
+
+    def visit(self: Any, block: Any) -> None:
+        for statement in block if isinstance(block, list | tuple) else [block]:
+            with context(statement, self.file_name, self.begin_line + statement.lineno):
+                visit_block(self, [statement])
+            if isinstance(statement, ast.Return):
+                break
+
+    generator.visit_compound_statement = visit
+
+
+def before_tiles(check: Callable[[list[int]], None]) -> None:
+    """`check` sees the shape of each tile before Triton judges it."""
+    validate = tl.core.validate_block_shape
+
+    def validate_both(shape: list[int]) -> Any:
+        check(shape)
+        return validate(shape)
+
+    tl.core.validate_block_shape = validate_both
 
 
 def update_variables(generator: Any, change: Callable[[Any], Any]) -> None:

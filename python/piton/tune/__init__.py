@@ -1,6 +1,6 @@
 """Tuning a captured launch by simulated time (docs/tuning.md).
 
-space    what may vary, read from the kernel's source or given by the user
+space    what may vary: what the user gives, or `sizes` and `grids` read from the kernel's source
 search   which configs to try      trials    their results, from the journal or the workers
 bench    one compile, time or check, on `workers` here or on a Ray `cluster`
 records  JSON and CSV              summary   the configs to paste       page   the plots
@@ -20,7 +20,7 @@ import piton
 from piton import _core, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
-from piton.files import write_whole
+from piton.files import write_together
 from piton.triton.options import is_switched_on
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
@@ -101,12 +101,13 @@ def tune(
 def save(tunings: Sequence[Tuning], directory: Path) -> None:
     from piton.tune import page
 
-    directory.mkdir(parents=True, exist_ok=True)
-    configs = "\n".join(["import triton\n", *map(summary.as_python, tunings)])
-    write_whole(directory / "tuning.json", records.as_json(tunings))
-    write_whole(directory / "trials.csv", records.as_csv(tunings))
-    write_whole(directory / "configs.py", configs)
-    write_whole(directory / "tuning.html", page.render(tunings))
+    files = {
+        "tuning.json": records.as_json(tunings),
+        "trials.csv": records.as_csv(tunings),
+        "configs.py": "\n".join(["import triton\n", *map(summary.as_python, tunings)]),
+        "tuning.html": page.render(tunings),
+    }
+    write_together(directory, files.items())
 
 
 def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:

@@ -7,30 +7,38 @@ from __future__ import annotations
 
 import contextlib
 import json
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from piton.files import append_line
+from piton.reading import MIB, check_format
+from piton.schema import POSITIVE, SOME, TEXT, check
+
 FORMAT = 1
+_LONGEST_LINE = MIB
+_SEAL_DIGITS = 16
+_REJECTED = {"reason": TEXT, "message": TEXT}
+_TIMED = {"cycles": SOME, "duration_us": POSITIVE, "uncalibrated": [TEXT]}
 
 
 class Journal:
-    """Its first line says which launch, chip and model it is for. Each other line is a result."""
+    """A header, and then a line for each result: `[key, result, seal]`.
+
+    Lines are only ever added. A seal names the search that its line belongs to and sums up the
+    line, so searches can share a file, and a damaged line costs only its own trial. A line with no
+    seal belongs to the search that the header names.
+    """
 
     def __init__(self, path: Path | None, fingerprint: str) -> None:
-        self._path = path
+        self._path, self._search = path, fingerprint
         self._results: dict[str, dict[str, Any]] = {}
-        if path is None:
-            return
-        header = json.dumps({"format": FORMAT, "search": fingerprint}).encode()
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        if lines[:1] != [header]:
-            path.write_bytes(header)
-            return
-        for line in lines[1:]:
-            # A kill can cut the last line short.
-            with contextlib.suppress(ValueError, TypeError):
-                key, result = json.loads(line)
-                self._results[key] = dict(result)
+        if path is not None and path.is_file() and path.stat().st_size > 0:
+            self._results.update(self._read(path))
+        elif path is not None:
+            append_line(path, json.dumps({"format": FORMAT, "search": fingerprint}))
+        self.earlier = frozenset(self._results)
 
     def get(self, key: str) -> dict[str, Any] | None:
         return self._results.get(key)
@@ -39,5 +47,36 @@ class Journal:
         self._results[key] = result
         # These two say more about the machine than about the config, so they get another try.
         if self._path is not None and result.get("reason") not in ("crashed", "timeout"):
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write("\n" + json.dumps([key, result]))
+            append_line(self._path, json.dumps([key, result, self._seal(key, result)]))
+
+    def _seal(self, key: str, result: dict[str, Any]) -> str:
+        total = zlib.crc32(json.dumps([key, result], sort_keys=True).encode())
+        return f"{self._search[:_SEAL_DIGITS]}-{total:08x}"
+
+    def _read(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+        owner = None
+        for line in _parsed_lines(path):
+            match line:
+                case {"format": int(version)}:
+                    if version > FORMAT:
+                        check_format(path, version, FORMAT)
+                    owner = line.get("search")
+                case [str(key), dict(result), seal] if seal == self._seal(key, result):
+                    yield key, result
+                case [str(key), dict(result)] if owner == self._search and _is_usable(key, result):
+                    yield key, result
+
+
+def _parsed_lines(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file:
+        while line := file.readline(_LONGEST_LINE):
+            with contextlib.suppress(ValueError, RecursionError):
+                yield json.loads(line)
+
+
+def _is_usable(key: str, result: dict[str, Any]) -> bool:
+    try:
+        check(result, _REJECTED if "reason" in result else _TIMED if '["time"' in key else {})
+    except (ValueError, RecursionError):
+        return False
+    return True

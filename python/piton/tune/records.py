@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
-import io
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from piton.profiles import NOTICE
-from piton.report.units import printable
+from piton.report import csv_text
 from piton.tune.grids import GRID_KNOBS
 from piton.tune.space import idle_options
 
@@ -164,11 +162,7 @@ def as_csv(tunings: Sequence[Tuning]) -> str:
     first = ["format", "kernel", "chip", "number", "rank", "status", "reason", "duration_us"]
     columns = dict.fromkeys([*first, *(name for row in rows for name in row)])
     ordered = sorted(columns, key=lambda name: (name not in first, not name.startswith("config.")))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, ordered, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
+    return csv_text.as_csv(ordered, ([_cell(row.get(name)) for name in ordered] for row in rows))
 
 
 def _flat(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -181,8 +175,4 @@ def _flat(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would take some text for a formula."""
-    value = "; ".join(map(str, value)) if isinstance(value, list) else value
-    if not isinstance(value, str):
-        return value
-    return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
+    return "; ".join(map(str, value)) if isinstance(value, list) else value

@@ -68,16 +68,19 @@ def _sample(trials: Trials, budget: int, seed: int) -> None:
 
 def _refine(trials: Trials, budget: int) -> None:
     """Tries the surroundings of the best config, and of the next best when those are used up."""
+    used_up: set[int] = set()
+
+    def untried() -> Iterator[Config]:
+        for trial in trials.ranked() or trials.all():
+            if trial.number not in used_up:
+                around = map(trials.space.simplified, _neighbours(trials.space, trial.config))
+                yield from (config for config in around if config not in trials)
+                used_up.add(trial.number)
+
     while len(trials) < budget:
         trials.best(1)
-        around = (
-            config
-            for trial in trials.ranked() or trials.all()
-            for config in map(trials.space.simplified, _neighbours(trials.space, trial.config))
-            if config not in trials
-        )
         batch: list[Config] = []
-        for config in around:
+        for config in untried():
             batch += [config] * (config not in batch)
             if len(batch) == min(_BATCH, budget - len(trials)):
                 break

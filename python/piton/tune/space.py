@@ -5,21 +5,19 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from piton.capture import Capture, formulas
 from piton.chips import Chip
 from piton.errors import InvalidInputError
-from piton.triton.autotune.roles import Role, Roles, read_roles
+from piton.triton.autotune.roles import read_roles
 from piton.triton.options import LaunchOptions
 from piton.tune.grids import GRID_KNOBS, infer_counts, infer_grid
+from piton.tune.sizes import grid_knobs, size_knobs
 
 Config = dict[str, Any]
 
-_SIZE_NAME = re.compile(r"block|tile|chunk|sub|step|_per_|^b[a-z]$", re.IGNORECASE)
-_SWIZZLE_NAME = re.compile(r"group_(size_)?[mn]$|swizzle", re.IGNORECASE)
 _VECTOR_OPTIONS: dict[str, list[Any]] = {"multibuffer": [True, False]}
 _CUBE_OPTIONS = _VECTOR_OPTIONS | {
     "limit_auto_multi_buffer_of_local_buffer": ["no-l0c", "no-limit"],
@@ -35,10 +33,7 @@ _OPTIONS: dict[str, dict[str, list[Any]]] = {
     "cube": _CUBE_OPTIONS,
     "mix": _MIX_OPTIONS,
 }
-OTHER_KNOBS = {*vars(LaunchOptions({})), *GRID_KNOBS}
-_FRACTAL = 16
-_LARGEST_DOT_EXTENT = 512
-_MOST_DIVISORS = 1 << 16
+OTHER_KNOBS = vars(LaunchOptions({})) | dict.fromkeys(GRID_KNOBS, 1)  # with their defaults
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,14 +115,13 @@ def find_space(capture: Capture, function: Any, kind: str, chip: Chip, wishes: W
         knobs = {name: list(values) for name, values in wishes.values.items() if name in known}
         derived = {name: formula for name, formula in derived.items() if name not in knobs}
     else:
-        knobs = _size_knobs(capture, function, roles, chip, cores, derived)
+        knobs = size_knobs(capture, function, roles, chip, cores, derived)
         if wishes.grid is None:
-            knobs |= _grid_knobs(capture, roles, cores)
+            knobs |= grid_knobs(capture, roles, cores)
         knobs |= _OPTIONS[kind] if roles.has_loop or capture.loops_over_grid else {}
+        tunable = (capture.args.keys() | _MIX_OPTIONS.keys()) - derived.keys()
         for config in capture.configs:
-            for name in (
-                config.keys() & (capture.args.keys() | _MIX_OPTIONS.keys()) - derived.keys()
-            ):
+            for name in filter(tunable.__contains__, config):
                 knobs[name] = [*knobs.get(name, [known[name]]), config[name]]
     for name in knobs:
         if isinstance(known[name], dict):
@@ -147,7 +141,8 @@ def find_space(capture: Capture, function: Any, kind: str, chip: Chip, wishes: W
         raise InvalidInputError(f"a grid has at most three axes, not {wishes.grid!r}")
     counts = infer_counts(capture, roles, sizes, knobs)
     original = {name: known[name] for name in knobs}
-    space = Space(knobs, original, axes, counts | derived, capture.args, [], bool(wishes.values))
+    derived = _inputs_first(counts | derived)
+    space = Space(knobs, original, axes, derived, capture.args, [], bool(wishes.values))
     if not wishes.values:
         listed = ({k: v for k, v in config.items() if k in knobs} for config in capture.configs)
         space.seeds = [space.simplified(original | config) for config in listed]
@@ -160,82 +155,12 @@ def _in_order(values: list[Any]) -> list[Any]:
     return sorted(distinct) if all(type(value) is int for value in distinct) else distinct
 
 
-def _grid_knobs(capture: Capture, roles: Roles, cores: int) -> dict[str, list[Any]]:
-    axes = [axis for axis in sorted(roles.strided_axes) if axis < len(capture.grid)]
-    counts = [n for n in range(1, cores + 1) if cores % n == 0]
-    is_alone = math.prod(capture.grid) == math.prod(capture.grid[axis] for axis in axes[:1])
-    counts = [cores * 4 // 5, cores, 2 * cores] if is_alone else counts
-    return {GRID_KNOBS[axis]: counts for axis in axes}
-
-
-def _size_knobs(
-    capture: Capture, function: Any, roles: Roles, chip: Chip, cores: int, derived: dict[str, str]
-) -> dict[str, list[Any]]:
-    numbers = {name: arg for name, arg in capture.args.items() if type(arg) is int and arg > 0}
-    constants = {param.name for param in function.params if param.is_constexpr}
-    strides = set().union(*roles.strided_axes.values())
-    knobs: dict[str, list[Any]] = {}
-    for name in (name for name in numbers if name not in derived):
-        role = roles.of[name]
-        cuts_up = bool(role.splits) or role.is_step
-        if _SWIZZLE_NAME.search(name) and name in constants and not role.is_tile:
-            knobs[name] = [1, 2, 4, 8, 16]
-        elif name in strides and not role.is_tile:
-            continue
-        elif _SIZE_NAME.search(name) if name not in constants else _is_size(name, role):
-            # A tile within a program's share may grow as far as that share may.
-            outer = [e for each in role.extents if each in knobs for e in roles.of[each].extents]
-            extents = [numbers[extent] for extent in role.extents + outer if extent in numbers]
-            if cuts_up:
-                knobs[name] = _cuts(name, numbers[name], extents, capture, roles, chip, cores)
-            elif role.is_masked and role.is_tile and extents and max(extents) <= numbers[name]:
-                knobs[name] = _covers(max(extents))
-    return knobs
-
-
-def _is_size(name: str, role: Role) -> bool:
-    """A head's width or a row's length also sets tiles and offsets, but nothing is cut up by it."""
-    is_bounded = role.is_masked or (role.is_step and bool(role.extents))
-    return is_bounded or bool(_SIZE_NAME.search(name))
-
-
-def _covers(extent: int) -> list[int]:
-    """Sizes for one tile that spans a whole axis."""
-    return [extent, -(-extent // 64) * 64, 1 << (extent - 1).bit_length()]
-
-
-def _cuts(
-    name: str, size: int, extents: list[int], capture: Capture, roles: Roles, chip: Chip, cores: int
-) -> list[int]:
-    """Powers of two, the sizes half way between them, and equal shares for the cores."""
-    role = roles.of[name]
-    programs = [capture.grid[axis] for axis in role.splits if axis < len(capture.grid)]
-    extent = max(extents) if extents else size * max(programs, default=16)
-    others = any(other.is_tile for key, other in roles.of.items() if key != name)
-    if roles.has_dot and role.is_tile:
-        unit, least, most = _FRACTAL, min(max(extent // 64, _FRACTAL), 64), _LARGEST_DOT_EXTENT
-    elif role.is_tile:
-        unit = 1 if others and not role.is_last_axis else 8
-        least = max(extent >> 14, 1) if unit == 1 else max(extent >> 14, 64)
-        most = int(chip.number("memories.UB.bytes")) // 4
-    else:
-        unit, least, most = 1, max(extent >> 10, 1), extent
-    most = min(most, max(1 << (extent - 1).bit_length(), unit))
-    ladder = [base << n for n in range(most.bit_length()) for base in (1, 3)]
-    rounds = (1, 2, 3, 4) if role.splits and not roles.has_dot else ()
-    shares = [-(-extent // (cores * n * unit)) * unit for n in rounds]
-    is_long_share = bool(role.splits) and not role.is_tile
-    if is_long_share:
-        ladder = [n for n in ladder if n & (n - 1) == 0]
-        shares += [-(-share // step) * step for share in shares[:1] for step in (8, 64, 1024)]
-    if roles.has_dot and role.splits:
-        # As many tiles as each power of two gives, but of equal size.
-        counts = [-(-extent // size) for size in ladder if size >= 4 * unit and size % 3]
-        shares += [-(-extent // (count * unit)) * unit for count in counts]
-    sizes = [n for n in ladder + shares if min(least, most) <= n <= most and n % unit == 0]
-    if role.is_masked:
-        return sizes
-    # An unmasked size must divide the length, so each gives way to the nearest that does.
-    divisors = [n for n in range(unit, min(most, _MOST_DIVISORS) + 1, unit) if extent % n == 0]
-    divisors += [n for n in sizes if extent % n == 0]
-    return [min(divisors or [size], key=lambda d: abs(math.log(d / n))) for n in sizes]
+def _inputs_first(derived: dict[str, str]) -> dict[str, str]:
+    """A formula may use the value of another. Its own name stands for the launch's value."""
+    ordered: dict[str, str] = {}
+    while left := {name: formula for name, formula in derived.items() if name not in ordered}:
+        ready = [name for name in left if not formulas.names_in(left[name]) & left.keys() - {name}]
+        if not ready:
+            raise InvalidInputError(f"the formulas of {', '.join(left)} depend on each other")
+        ordered[ready[0]] = left[ready[0]]
+    return ordered

@@ -35,6 +35,7 @@ class Trials:
         self._changed_bytes = changed_bytes
         self._trials: dict[str, Trial] = {}
         self._points: dict[int, Point] = {}
+        self._tilings: dict[int, str] = {}
         self._wrong: dict[str, Trial] = {}  # by tiling
 
     def __len__(self) -> int:
@@ -111,8 +112,10 @@ class Trials:
                 self._follow_its_tiling(trial)
 
     def _tiling(self, trial: Trial) -> str:
-        point = self._points[trial.number]
-        return _key([point.args, point.grid])
+        if trial.number not in self._tilings:
+            point = self._points[trial.number]
+            self._tilings[trial.number] = _key([point.args, point.grid])
+        return self._tilings[trial.number]
 
     def _follow_its_tiling(self, trial: Trial) -> None:
         """Options do not change what a kernel computes."""
@@ -128,7 +131,7 @@ class Trials:
             if self._journal.get(key) is None:
                 groups.setdefault(index if checks else _key(points[index].args), []).append(index)
             elif not checks:
-                self.resumed += 1
+                self.resumed += key in self._journal.earlier
                 self.finished += 1
         shares = [
             group[at : at + _MOST_POINTS_IN_A_JOB]

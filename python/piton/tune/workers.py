@@ -73,13 +73,15 @@ class LocalWorkers:
             return
         left = dict(enumerate(jobs))
         yield from self._try(left)
-        # A death fails all that the pool held, so each gets its own chances, to find the cause.
+        # A death fails all that the pool held, so each point is tried alone, to find the cause.
         for index, job in left.items():
-            alone = {index: job}
-            for _ in range(ATTEMPTS - 1):
-                yield from self._try(alone)
-            if alone:
-                yield index, [CRASHED] * len(job.points)
+            yield index, [self._alone(Job(job.checks, [point])) for point in job.points]
+
+    def _alone(self, job: Job) -> Result:
+        for _ in range(ATTEMPTS - 1):
+            for _, (result,) in self._try({0: job}):
+                return result
+        return CRASHED
 
     def _try(self, left: dict[int, Job]) -> Iterator[tuple[int, list[Result]]]:
         """Takes those that finish out of `left`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import statistics
 from collections import defaultdict
@@ -17,7 +18,7 @@ from piton.profiles import Launch, Profile
 from piton.validation import fitting
 from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result
-from piton.validation.tables import Row
+from piton.validation.tables import Row, Table
 
 DURATION = "task duration(us)"
 _RATIOS = {
@@ -65,21 +66,23 @@ def _match(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
     return Result(measured, launch.duration_us, ratios=busy), launch
 
 
-def match(rows: Sequence[Row], profile: Profile) -> tuple[list[Match], list[str]]:
+def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
     """The medians of like launches, and why any kernel of the profile is left out.
 
     Rows are told apart by name and block count, and then by their order.
     """
+    table.require("op name")
+    table.require("block dim", "block num")
     kernels = {launch.kernel for launch in profile.launches}
     simulated: dict[tuple[str, float], list[Launch]] = defaultdict(list)
     for launch in profile.launches:
         if not launch.autotune_trial:
             simulated[launch.kernel, launch.blocks].append(launch)
     measured: dict[tuple[str, float | None], list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row.number("task start time(us)") or 0):
+    for row in sorted(table.rows, key=lambda row: row.number("task start time(us)") or 0):
         if row.number(DURATION):
             blocks = row.number("block dim") or row.number("block num")
-            measured[_kernel_of(row.get("op name", ""), kernels), blocks].append(row)
+            measured[_kernel_of(row.text("op name"), kernels), blocks].append(row)
 
     matches, left_out = [], []
     for (kernel, blocks), launches in simulated.items():
@@ -112,7 +115,9 @@ def _shares_us(launch: Launch) -> list[float]:
         moves = activity in ("load", "store", "hand-over") and pipe != "scalar"
         part = activity if activity in _PARTS else "memory" if moves else pipe
         cycles[part if part in _PARTS else ""] += step["cycles"]
-    return [launch.duration_us * each / sum(cycles.values()) for each in cycles.values()]
+    if (total := sum(cycles.values())) < 1 or min(cycles.values()) < -1:
+        raise InvalidInputError(f"the critical path of {launch.kernel} does not add up to its time")
+    return [launch.duration_us * each / total for each in cycles.values()]
 
 
 def fit(matches: Sequence[Match], chip: str) -> tuple[str, dict[str, float]]:
@@ -141,6 +146,6 @@ def fit(matches: Sequence[Match], chip: str) -> tuple[str, dict[str, float]]:
                 value = float(figure.value) * factors[part] ** power
                 basis = figure.basis if figure.basis in ("assumed", "vendor-model") else "fitted"
                 figures[key] = chips.Figure(value, basis, f"{part} time x {factors[part]:g}")
-    extends = str(Path(name).resolve()) if Path(name).is_file() else chips.load(name).name
+    extends = str(Path(name).resolve()) if os.path.isfile(name) else chips.load(name).name
     comment = f"Fitted by `piton validate` to {len(matches)} measured kernels."
     return fitting.chip_file(comment, extends, figures), factors

@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from piton.errors import InvalidInputError
-from piton.validation.tables import Row, read_table
+from piton.reading import check_format
+from piton.validation.tables import NO_VALUE, Row, Table, to_number
 
 if TYPE_CHECKING:
     from piton.validation.kernels import Call
 
+FORMAT = 1
+TIME = "time_us"
 _FOLDER = Path(__file__).parent
 RESULTS = _FOLDER / "results.csv"
 _USES = ("score", "rank", "fit", "dropped")
+_SHORTEST_US, _LONGEST_US = 1e-9, 1e15
 _L2_STATES = ("cold", "empty", "loop")
 
 
@@ -27,7 +31,7 @@ class Workload:
 
     def calls(self) -> list[Call]:
         try:
-            path, *words = self.text.split()
+            path, *words = self.text.lower().split()
             module, name = path.split(".")
             function = getattr(importlib.import_module(f"piton.validation.kernels.{module}"), name)
             arguments = (word.split("=") for word in words)
@@ -50,6 +54,7 @@ class Measurement:
     pair: str = ""
     note: str = ""
     source: str = ""
+    where: str = dataclasses.field(default="", compare=False)  # its file and line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,39 +68,52 @@ class Verdict:
 
 
 def _measurement(row: Row) -> Measurement:
-    time_us = row.number("time_us")
-    use, l2 = row.get("use") or "score", row.get("l2") or "cold"
-    if not time_us or not row.get("chip") or use not in _USES or l2 not in _L2_STATES:
-        raise InvalidInputError(
-            f"{row.where}: a measurement needs a chip and a time_us above 0; use is one of "
-            f"{', '.join(_USES)}, and l2 one of {', '.join(_L2_STATES)}"
-        )
-    ratios = Row(word.partition("=")[::2] for word in row.get("ratios", "").split())
-    ratios.where = row.where
+    if (version := row.text("format")).isdecimal() and len(version) < 10:
+        check_format(row.where, int(version), FORMAT)
+    time_us = row.number(TIME)
+    use, l2 = row.text("use").lower() or "score", row.text("l2").lower() or "cold"
+    for column, is_right, wanted in (
+        ("chip", row.text("chip"), "a chip's name or file"),
+        (TIME, time_us and _SHORTEST_US <= time_us <= _LONGEST_US, "a time above 0"),
+        ("use", use in _USES, f"one of {', '.join(_USES)}"),
+        ("l2", l2 in _L2_STATES, f"one of {', '.join(_L2_STATES)}"),
+    ):
+        if not is_right:
+            raise InvalidInputError(
+                f"{row.where}: {column} must be {wanted}, not {row.text(column)!r:.60}"
+            )
+    ratios = (word.partition("=") for word in row.text("ratios").lower().split())
     return Measurement(
-        id=row.get("id") or row.where,
-        family=row.get("family") or "other",
-        chip=row["chip"],
-        time_us=time_us,
-        ratios={pipe: ratios.number(pipe) or 0 for pipe in ratios},
+        id=row.text("id") or row.where,
+        family=row.text("family") or "other",
+        chip=row.text("chip"),
+        time_us=time_us or 0,
+        ratios={
+            pipe: to_number(share, pipe, row.where)
+            for pipe, _, share in ratios
+            if share.upper() not in NO_VALUE
+        },
         use=use,
         l2=l2,
         candidates=tuple(
-            Workload(f"{row.get('workload', '')} {tuned.strip()}".strip())
-            for tuned in row.get("tuned", "").split("|")
+            Workload(" ".join(f"{row.text('workload')} {tuned}".split()))
+            for tuned in row.text("tuned").split("|")
         ),
-        pair=row.get("pair", ""),
-        note=row.get("note", ""),
-        source=row.get("source", ""),
+        pair=row.text("pair"),
+        note=row.text("note"),
+        source=row.text("source"),
+        where=row.where,
     )
 
 
-def times(path: Path = _FOLDER / "times.csv") -> list[Measurement]:
-    return [_measurement(row) for row in read_table(path)]
+def times(source: Path | Table = _FOLDER / "times.csv") -> list[Measurement]:
+    table = source if isinstance(source, Table) else Table(source, TIME)
+    table.require("chip")
+    return [_measurement(row) for row in table.rows]
 
 
 def verdicts() -> list[Verdict]:
     return [
-        Verdict(row["id"], row["chip"], Workload(row["workload"]), row["fits"] == "yes")
-        for row in read_table(_FOLDER / "verdicts.csv")
+        Verdict(r.text("id"), r.text("chip"), Workload(r.text("workload")), r.text("fits") == "yes")
+        for r in Table(_FOLDER / "verdicts.csv", "fits").rows
     ]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
+from piton.report.units import printable
 from piton.validation.scoring import CLOSE, Result
 
 _SIDE, _LEFT, _TOP, _LEGEND = 420, 64, 16, 170
@@ -42,14 +43,15 @@ def scatter(results: Sequence[Result]) -> str:
     colours = {family: _COLOURS[i % len(_COLOURS)] for i, family in enumerate(families)}
     for each, made in points:
         row = each.measurement
+        title = f"{escape(printable(row.id))}: {each.error(made):+.0%}"
         parts.append(
             f'<circle cx="{x(row.time_us)}" cy="{y(made)}" r="3.5" fill="{colours[row.family]}" '
-            f'fill-opacity="0.75"><title>{escape(row.id)}: {each.error(made):+.0%}</title></circle>'
+            f'fill-opacity="0.75"><title>{title}</title></circle>'
         )
     for i, family in enumerate(families):
         parts.append(
             f'<text x="{_LEFT + _SIDE + 24}" y="{_TOP + 12 + 18 * i}">'
-            f'<tspan fill="{colours[family]}">&#9679;</tspan> {escape(family)}</text>'
+            f'<tspan fill="{colours[family]}">&#9679;</tspan> {escape(printable(family))}</text>'
         )
     middle = _TOP + _SIDE // 2
     parts += [

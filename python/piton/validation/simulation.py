@@ -110,7 +110,12 @@ def _changed(name: str, figures: tuple[tuple[str, float], ...]) -> Chip:
 
 
 def result_of(row: Measurement, held_out_us: float | None = None) -> Result:
-    made = predict(row)
+    try:
+        made = predict(row)
+    except (
+        Exception
+    ) as error:  # The row's arguments reach Triton and PyTorch, which raise all kinds.
+        raise InvalidInputError(f"{row.where or row.id}: {error}") from error
     if made.workload is None:
         raise InvalidInputError(f"{row.id}: every config overflows")
     return Result(row, made.time_us, held_out_us, made.workload.text, made.ratios, made.roofline_us)
