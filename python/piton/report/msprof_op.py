@@ -35,7 +35,7 @@ UB_to_GM_datas(KB),UB_to_GM_bw_usage_rate(%)"""
 def op_level(profile: Profile, index: int) -> dict[str, str]:
     """The files of `msprof op` for one launch that has its detail, by name."""
     launch = profile.launches[index]
-    mhz = round(profile.limits["clock_mhz"])
+    mhz = profile.limits["clock_mhz"]
     basics = {
         "Op Name": launch.kernel,
         "Op Type": launch.kind,
@@ -43,8 +43,8 @@ def op_level(profile: Profile, index: int) -> dict[str, str]:
         "Block Dim": launch.blocks,
         "Mix Block Dim": vector_blocks(profile, launch) or _NO_CORE_VALUE,
         "Device Id": 0,
-        "Current Freq": mhz,
-        "Rated Freq": mhz,
+        "Current Freq": round(mhz),
+        "Rated Freq": round(mhz),
     }
     cores = [
         _pipes_of(core, mhz) | _memory_of(core, mhz, profile.limits) | marks(launch)

@@ -21,6 +21,7 @@ import triton
 
 import piton
 from piton import _core, runtime
+from piton.arguments import tensor_of
 from piton.capture import Capture
 from piton.chips import Chip, Figure
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
@@ -145,8 +146,8 @@ class Bench:
         address = self._memory[index].data_ptr()
         for name, given in self._given.items():
             for arg in given if isinstance(given, tuple) else [given]:
-                tensor = getattr(arg, "base", arg)
-                if torch.is_tensor(tensor) and tensor.untyped_storage().data_ptr() == address:
+                tensor = tensor_of(arg)
+                if tensor is not None and tensor.untyped_storage().data_ptr() == address:
                     return name, tensor.dtype
         return f"storage {index}", torch.uint8
 

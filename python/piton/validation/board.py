@@ -88,7 +88,9 @@ def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
     for (kernel, blocks), launches in simulated.items():
         found, signatures = measured[kernel, blocks], [_signature(each) for each in launches]
         if not found:
-            left_out.append(f"{kernel} on {blocks} blocks: no measured row")
+            alike = {name for name, _ in measured if name.casefold() == kernel.casefold()}
+            others = "".join(f", but one of {name}" for name in sorted(alike - {kernel}))
+            left_out.append(f"{kernel} on {blocks} blocks: no measured row{others}")
         elif len(set(signatures)) == 1:
             matches.append(_match(profile.chip, launches, found))
         elif len(found) != len(launches):
