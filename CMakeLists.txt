@@ -3,6 +3,8 @@ project(piton LANGUAGES CXX)
 
 option(PITON_TESTS "Build the C++ tests, if GoogleTest is installed" OFF)
 option(PITON_WERROR "Treat warnings as errors" OFF)
+string(COMPARE NOTEQUAL "${SKBUILD}" "" builds_package)
+option(PITON_UNITY "Compile each folder as one file, which speeds up a clean build" ${builds_package})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -27,6 +29,23 @@ function(find_python_package variable package)
   set(${variable} "${folder}" PARENT_SCOPE)
 endfunction()
 
+# Most of a small file's time goes on the standard library, which a folder can pay for once. The
+# files of a folder must therefore give their private things different names.
+function(compile_by_folder target)
+  if(NOT PITON_UNITY)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
+    cmake_path(GET path PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 # xsimd: a system copy if it is new enough, else the headers that the pythran wheel carries.
 find_package(xsimd 14 CONFIG QUIET)
 if(NOT xsimd_FOUND)
@@ -48,15 +67,22 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(bindings/[^/]*|(execute/simd|hisa)/level.cpp)$")
 add_library(piton_core STATIC ${core_sources})
 target_link_libraries(piton_core PUBLIC piton_options OpenMP::OpenMP_CXX PRIVATE xsimd)
+compile_by_folder(piton_core)
+# The first uses names of the tile IR that its neighbours take from `program`. The second is the
+# simulator's hot loop, where what is inlined must not depend on the kind of build.
+set_source_files_properties(src/check/track_undefined.cpp src/simulate/simulator.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# These objects follow the others in the library, so the linker prefers the portable copy of any
-# inline function that both have.
+# This library follows the core on the link line, and starts with the baseline, so the linker
+# prefers the portable copy of any inline function that several objects have.
+add_library(piton_levels STATIC)
+target_link_libraries(piton_core PRIVATE piton_levels)
 function(add_simd_level level)
   add_library(piton_${level} OBJECT src/execute/simd/level.cpp src/hisa/level.cpp)
   target_link_libraries(piton_${level} PRIVATE piton_options xsimd)
   target_compile_definitions(piton_${level} PRIVATE PITON_LEVEL=${level})
   target_compile_options(piton_${level} PRIVATE ${ARGN})
-  target_sources(piton_core PRIVATE $<TARGET_OBJECTS:piton_${level}>)
+  target_sources(piton_levels PRIVATE $<TARGET_OBJECTS:piton_${level}>)
 endfunction()
 
 add_simd_level(baseline) # SSE2 or NEON
@@ -70,6 +96,7 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_folder}/cmake")
 file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_core PRIVATE piton_core)
+compile_by_folder(_core)
 install(TARGETS _core DESTINATION piton)
 
 if(NOT DEFINED PITON_CUDA)
@@ -88,5 +115,6 @@ if(PITON_TESTS AND GTest_FOUND)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(piton_tests ${test_sources})
   target_link_libraries(piton_tests PRIVATE piton_core GTest::gtest_main)
+  compile_by_folder(piton_tests)
   add_test(NAME piton_tests COMMAND piton_tests)
 endif()
