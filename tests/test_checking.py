@@ -192,6 +192,36 @@ class TestRaces:
         assert y.item() == 64
         assert "y[0]" in reported(piton.RaceError, total, (2,), y, True, at="atomic_add")
 
+    def test_resetting_a_counter_that_hands_out_tickets(self):
+        @triton.jit
+        def tickets(count, y, FIRST: tl.constexpr):
+            if FIRST and tl.program_id(0) == 0:
+                tl.store(count, 0)
+            ticket = tl.atomic_add(count, 1)
+            tl.store(y + tl.program_id(0), ticket)
+            if not FIRST and ticket == 4:
+                tl.store(count, 0)
+
+        count, y = npu(0, dtype=torch.int32), counting(5)
+        tickets[(5,)](count, y, False)
+        assert (count.item(), sorted(y.tolist())) == (0, [0, 1, 2, 3, 4])
+        assert "count[0]" in reported(piton.RaceError, tickets, (5,), count, y, True, at="_add")
+
+    def test_a_flag_may_be_polled_by_adding_zero(self):
+        @triton.jit
+        def hand_over(flag, y):
+            if tl.program_id(0) == 1:
+                tl.store(y, 7.0)
+                tl.store(flag, 1)
+            else:
+                while tl.atomic_add(flag, 0) == 0:
+                    pass
+                tl.store(y + 1, tl.load(y))
+
+        y = counting(2)
+        hand_over[(2,)](npu(0, dtype=torch.int32), y)
+        assert y.tolist() == [7, 7]
+
     @pytest.mark.parametrize("unlock", ["atomic", "store"])
     def test_a_lock_orders_its_holders(self, unlock):
         @triton.jit

@@ -22,18 +22,32 @@ std::string_view verb(const Instr& instr) {
   return instr.op == Op::Load ? "loads it" : instr.op == Op::Store ? "stores to it" : "updates it";
 }
 
+// It acquires, but unlike a lock's swap it is also an update that a plain store can undo.
+bool takes_ticket(const Instr& instr) {
+  return instr.op == Op::Atomic && instr.out &&
+         instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) && instr.math == MathOp::Add;
+}
+
+bool can_race(const Instr& instr) { return !acquires(instr) || takes_ticket(instr); }
+
 }  // namespace
 
 class Checker::Watch final : public execute::TransferWatch {
  public:
   Watch(Checker& checker, const Instr& instr, int64_t block, AccessId access, Tensor* tensor)
       : checker_(checker), instr_(instr), block_(block), access_(access), tensor_(tensor) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  // An access is not ordered by what it acquires itself.
+  ~Watch() override {
+    if (acquires(instr_) && checker_.order_) checker_.order_->acquire(block_);
+  }
 
   int64_t before(const Line& line) override {
     if (tensor_ == nullptr || !tensor_->storage.holds(line.address, 1))
       tensor_ = checker_.tensor_at(line.address);
-    const int64_t lanes =
-        tensor_->races && access_ != 0 ? tensor_->races->add(access_, line, held_) : line.count;
+    const bool may_race = tensor_->races && access_ != 0 && !only_polls(line);
+    const int64_t lanes = may_race ? tensor_->races->add(access_, line, held_) : line.count;
     if (instr_.op == Op::Load || tensor_->written == nullptr) return lanes;
     const int64_t size = byte_size(instr_.gm.dtype);
     const bool is_run = line.step == size;
@@ -45,6 +59,16 @@ class Checker::Watch final : public execute::TransferWatch {
   }
 
  private:
+  // Adding zero is how a flag is read atomically.
+  bool only_polls(const Line& line) const {
+    if (!takes_ticket(instr_)) return false;
+    const int64_t size = byte_size(instr_.gm.dtype);
+    for (int64_t i = 0; i < line.count; ++i) {
+      if (execute::read_integer(line.values + i * line.value_step, size) != 0) return false;
+    }
+    return true;
+  }
+
   bool reads() const {
     return instr_.op == Op::Atomic &&
            (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
@@ -106,7 +130,7 @@ void Checker::plan(Tensor& tensor, const program::Program& program, int64_t bloc
     if (!instr.is_transfer() || (instr.gm.origin != kNone && of_param_[instr.gm.origin] != &tensor))
       continue;
     tensor.is_signal |= acquires(instr);
-    if (!acquires(instr)) ops.insert(instr.op);
+    if (can_race(instr)) ops.insert(instr.op);
     cell_bytes = std::min(cell_bytes, byte_size(instr.gm.dtype));
   }
   if (blocks > 1 && order_ && (ops.contains(Op::Store) || ops.size() > 1))
@@ -125,11 +149,11 @@ std::unique_ptr<execute::TransferWatch> Checker::open(const Machine& machine,
   const bool writes = transfer.op != Op::Load;
   const bool may_race = tensor == nullptr || tensor->races;
   const AccessId access =
-      may_race && !acquires(transfer) ? order_->access(machine.block, transfer) : 0;
+      may_race && can_race(transfer) ? order_->access(machine.block, transfer) : 0;
   if (transfer.op == Op::Atomic || (writes && (tensor == nullptr || tensor->is_signal)))
     order_->release(machine.block);
-  if (acquires(transfer)) order_->acquire(machine.block);
-  if (access == 0 && (!writes || (tensor != nullptr && tensor->written == nullptr))) return nullptr;
+  const bool marks = writes && (tensor == nullptr || tensor->written != nullptr);
+  if (access == 0 && !marks && !acquires(transfer)) return nullptr;
   return std::make_unique<Watch>(*this, transfer, machine.block, access, tensor);
 }
 
