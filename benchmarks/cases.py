@@ -77,6 +77,27 @@ def attention(device: str, heads: int = 8, n: int = 1024, size: int = 64) -> Cas
     return Case(lambda: kernels.attention[(heads, n // 64)](*args), out, eager, 2e-3)
 
 
+def interleave(device: str, n: int = 2**20) -> Case:
+    x, y, both = torch.randn(n), torch.randn(n), torch.empty(n, 2)
+    args = x.to(device), y.to(device), torch.empty_like(both, device=device)
+    eager = functools.partial(torch.stack, [x, y], 1, out=both)
+    return Case(lambda: kernels.interleave[(n // 2048,)](*args, 2048), args[-1], eager)
+
+
+def scatter(device: str, n: int = 2**20) -> Case:
+    x, places = torch.randn(n), torch.randperm(n)
+    args = x.to(device), places.to(device), torch.empty_like(x, device=device)
+    eager = functools.partial(torch.empty(n).index_copy_, 0, places, x)
+    return Case(lambda: kernels.scatter[(n // 2048,)](*args, 2048), args[-1], eager)
+
+
+def one_element(device: str, n: int = 2**15) -> Case:
+    x = torch.randn(n)
+    args = x.to(device), torch.empty_like(x, device=device)
+    eager = functools.partial(torch.neg, x, out=torch.empty(n))
+    return Case(lambda: kernels.negate_one[(n,)](*args), args[-1], eager)
+
+
 GROUPS: dict[str, dict[str, Callable[[str], Case]]] = {
     "vector": {
         f"{make.__name__} {tile} {megabytes}MB": functools.partial(make, tile, megabytes)
@@ -85,4 +106,5 @@ GROUPS: dict[str, dict[str, Callable[[str], Case]]] = {
         for megabytes in MEGABYTES
     },
     "cube": {"matmul 1024^3": matmul, "attention 8x1024x64": attention},
+    "single elements": {make.__name__: make for make in (interleave, scatter, one_element)},
 }

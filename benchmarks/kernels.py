@@ -82,3 +82,21 @@ def attention(q, k, v, out, n, scale, D: tl.constexpr, BM: tl.constexpr, BN: tl.
         mixed = tl.dot(weights.to(tl.float16), tl.load(v + at), mixed * decay[:, None])
         top = new_top
     tl.store(out + head + rows * D, (mixed / total[:, None]).to(tl.float16))
+
+
+@triton.jit
+def interleave(x, y, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + 2 * at, tl.load(x + at))
+    tl.store(out + 2 * at + 1, tl.load(y + at))
+
+
+@triton.jit
+def scatter(x, places, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + tl.load(places + at), tl.load(x + at))
+
+
+@triton.jit
+def negate_one(x, out):
+    tl.store(out + tl.program_id(0), -tl.load(x + tl.program_id(0)))

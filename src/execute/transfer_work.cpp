@@ -139,18 +139,60 @@ class Mover {
 
   void move_pieces(size_t loop, Offsets at) {
     if (loop == irregular_count_) {
-      for (const TermPlan& term : plan_.terms) {
-        const std::byte* index = machine_.at(term.place);
-        for (size_t i = 0; i < irregular_count_; ++i)
-          index += position_[irregular_[i].first] * term.strides[irregular_[i].first];
-        at = at.plus({machine_.reg(term.scale_reg)}, read_integer(index, term.size));
-      }
+      for (const TermPlan& term : plan_.terms)
+        at = at.plus({machine_.reg(term.scale_reg)}, read_integer(index_of(term), term.size));
       return move_piece(at);
     }
     const auto& [axis, level] = irregular_[loop];
+    if (loop + 1 == irregular_count_ && levels_[0].extent == 1 && instr_.op != Op::Atomic)
+      return move_elements(at, axis, level);
     for (int64_t i = 0; i < level.extent; ++i, ++position_[axis])
       move_pieces(loop + 1, at.plus(level.step, i));
     position_[axis] -= level.extent;
+  }
+
+  const std::byte* index_of(const TermPlan& term) const {
+    const std::byte* index = machine_.at(term.place);
+    for (size_t i = 0; i < irregular_count_; ++i)
+      index += position_[irregular_[i].first] * term.strides[irregular_[i].first];
+    return index;
+  }
+
+  // A row of pieces of one element each. Their addresses come first, so that cache misses overlap.
+  void move_elements(const Offsets& row, size_t axis, const Level& along) {
+    std::array<int64_t, 64> addresses;
+    for (int64_t first = 0; first < along.extent; first += std::ssize(addresses)) {
+      const int64_t count = std::min(std::ssize(addresses), along.extent - first);
+      for (int64_t i = 0; i < count; ++i) addresses[i] = row.plus(along.step, first + i).gm;
+      for (const TermPlan& term : plan_.terms) {
+        const Offsets scale{machine_.reg(term.scale_reg)};
+        const int64_t stride = term.strides[axis];
+        const std::byte* index = index_of(term) + first * stride;
+        for (int64_t i = 0; i < count; ++i, index += stride)
+          addresses[i] = Offsets{addresses[i]}.plus(scale, read_integer(index, term.size)).gm;
+      }
+      for (int64_t i = 0; i < count && plan_.moves; ++i)
+        __builtin_prefetch(host_pointer(addresses[i]));
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t lane = first + i;
+        move_element(
+            {addresses[i], row.tile + lane * along.step.tile, row.mask + lane * along.step.mask});
+      }
+    }
+  }
+
+  void move_element(const Offsets& at) {
+    const int64_t size = plan_.size;
+    if (watch_ || storage_ == nullptr || !storage_->holds(at.gm, size)) return move_piece(at);
+    const bool is_load = instr_.op == Op::Load;
+    if (plan_.moves && (is_load || is_asked(at))) {
+      std::byte* gm = host_pointer(at.gm);
+      with_size(size, [&](auto element) {
+        std::memcpy(is_load ? tile_ + at.tile : gm, is_load ? gm : tile_ + at.tile, sizeof element);
+      });
+      changed_ |= !is_load;
+    }
+    if (launch_.traces) trace_piece(at, true);
   }
 
   // The storage that an access must lie in: its argument's, or else whichever holds it.
