@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 
-from piton.inductor import matmul
+from piton.inductor import products
 from piton.inductor.private import graph
 from piton.inductor.private.graph import Kernel, Template
 from piton.inductor.source import as_tuple
@@ -53,7 +53,7 @@ def _gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, .
     query, key, value, bias = ctx.saved_tensors
     dtype, sequences = query.dtype, key.shape[0] * key.shape[1]
     q, k, v, g = (x.reshape(sequences, -1, x.shape[3]) for x in (query, key, value, gradient))
-    scores = matmul.product(q, k.mT, None, torch.float32).view(*query.shape[:3], -1) * ctx.scale
+    scores = products.product(q, k.mT, None, torch.float32).view(*query.shape[:3], -1) * ctx.scale
     if bias is not None:
         scores = scores + bias
     if ctx.is_causal:
@@ -64,12 +64,12 @@ def _gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, .
         scores - scores.amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
     ).exp()
     weights = (weights / weights.sum(-1, keepdim=True).clamp(min=1)).view(*q.shape[:2], -1)
-    pulls = matmul.product(g, v.mT, None, torch.float32)
+    pulls = products.product(g, v.mT, None, torch.float32)
     slopes = (weights * (pulls - (weights * pulls).sum(-1, keepdim=True)) * ctx.scale).to(dtype)
     return (
-        matmul.product(slopes, k, None, dtype).view(query.shape),
-        matmul.product(slopes.mT, q, None, dtype).view(key.shape),
-        matmul.product(weights.to(dtype).mT, g, None, dtype).view(value.shape),
+        products.product(slopes, k, None, dtype).view(query.shape),
+        products.product(slopes.mT, q, None, dtype).view(key.shape),
+        products.product(weights.to(dtype).mT, g, None, dtype).view(value.shape),
         *[None] * 3,
     )
 

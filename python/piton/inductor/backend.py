@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from piton import runtime
-from piton.inductor import attention, matmul, ops, origins, tiling, tracing, vector
+from piton.inductor import attention, matmul, ops, origins, products, tiling, tracing, vector
 from piton.inductor.axes import Space
 from piton.inductor.decompositions import DECOMPOSITIONS
 from piton.inductor.private import compiling, lowering, scheduling
@@ -75,13 +75,13 @@ def _own_code() -> str:
 
 def register() -> None:
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
-    other_floats = {each for each in dtypes if each.is_floating_point} - matmul.CUBE_DTYPES.keys()
+    other_floats = {each for each in dtypes if each.is_floating_point} - products.CUBE_DTYPES.keys()
     scheduling.register(Backend())
     compiling.register(DECOMPOSITIONS, _cache_key)
     lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
     lowering.launch_users_kernels_as_written()
-    lowering.lower_as_template(matmul.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
-    lowering.lower_as_template(matmul.SHIFTED_PRODUCT, {2: (0,)})
+    lowering.lower_as_template(products.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
+    lowering.lower_as_template(products.SHIFTED_PRODUCT, {2: (0,)})
     lowering.lower_as_template(attention.ATTENTION, dict.fromkeys(range(4), (3,)))
     compiling.replace_above_autograd(
         torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel

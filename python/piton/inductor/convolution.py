@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from piton.inductor import matmul
+from piton.inductor import products
 
 Sizes = Sequence[int]
 
@@ -98,7 +98,7 @@ def _on_cube(
     filters = filters.permute(3, 2, 0, 1)
     unused = sum((spans[i] - outs[i]) * pitches[i] for i in range(rank))
     image = image.reshape(phases, positions, step)
-    result: Tensor = matmul.shifted_product(image, filters, bias, shifts, positions - unused)
+    result: Tensor = products.shifted_product(image, filters, bias, shifts, positions - unused)
     return _cropped(result.view(batch, *spans, -1).movedim(-1, 1), outs)
 
 
@@ -118,7 +118,7 @@ def _correlate(
         points = _padded(x, margins).movedim(1, -1)
         points = points[(slice(None), *(slice(None, None, step) for step in stride))]
         rows = points.reshape(1, -1, x.shape[1])
-        product: Tensor = matmul.product(rows, weight.flatten(1).t()[None], bias, x.dtype)
+        product: Tensor = products.product(rows, weight.flatten(1).t()[None], bias, x.dtype)
         return product.view(*points.shape[:-1], -1).movedim(-1, 1)
     return _on_cube(x, weight, bias, margins, stride, dilation, groups)
 
@@ -158,14 +158,14 @@ def _filter_gradient(
 
     patches = by_group(_cropped(_patches(x, weight, stride, dilation), gradient.shape[2:]))
     rows = by_group(gradient).flatten(1, -2)
-    result: Tensor = matmul.product(
+    result: Tensor = products.product(
         rows.mT, patches.reshape(groups, rows.shape[1], -1), None, x.dtype
     )
     return result.view(weight.shape[0], *weight.shape[2:], -1).movedim(-1, 1)
 
 
 def _is_for_cube(x: Tensor, weight: Tensor) -> bool:
-    is_float = x.dtype.is_floating_point and x.dtype in matmul.CUBE_DTYPES
+    is_float = x.dtype.is_floating_point and x.dtype in products.CUBE_DTYPES
     return is_float and x.dtype == weight.dtype and x.numel() > 0 and weight.numel() > 0
 
 

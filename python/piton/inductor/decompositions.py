@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from piton.inductor import convolution, matmul
+from piton.inductor import convolution, products
 from piton.inductor.private import graph
 
 aten = torch.ops.aten
@@ -18,18 +18,18 @@ def _product(
     a: Tensor, b: Tensor, dtype: torch.dtype | None = None, bias: Tensor | None = None
 ) -> Any:
     dtype = dtype or a.dtype
-    if a.dtype not in matmul.CUBE_DTYPES or a.dtype != b.dtype or dtype == torch.int8:
+    if a.dtype not in products.CUBE_DTYPES or a.dtype != b.dtype or dtype == torch.int8:
         return NotImplemented
     if a.dim() == 2:
         return _product(a[None], b[None], dtype, bias)[0]
     if graph.is_traced_known(a.numel() * b.numel() == 0):
         zeros = a.new_zeros(*a.shape[:2], b.shape[2], dtype=dtype)
         return zeros if bias is None else zeros + bias
-    return matmul.product(a, b, bias, dtype)
+    return products.product(a, b, bias, dtype)
 
 
 def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    if not a.is_floating_point() or a.dtype not in matmul.CUBE_DTYPES or added.dtype != a.dtype:
+    if not a.is_floating_point() or a.dtype not in products.CUBE_DTYPES or added.dtype != a.dtype:
         return NotImplemented
     if beta == 1 and alpha == 1 and added.dim() == 1 and added.shape[0] == b.shape[-1]:
         return _product(a, b, bias=added)

@@ -35,6 +35,16 @@ def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def erfc(x: tl.tensor) -> tl.tensor:
+    """`1 - erf(x)` is zero from x = 4 on. This is a least-squares fit of erfc(x) * exp(x * x)."""
+    t = 2.0 / (2.0 + tl.abs(x))
+    fit = ((-0.060154162 * t + 0.28966266) * t - 0.49726608) * t + 0.2889996
+    fit = (((fit * t - 0.0337215) * t + 0.20549174) * t + 0.24244757) * t + 0.282458
+    tail = (fit * t + 0.28208214) * t * tl.exp(x * x * -1.0)
+    return tl.where(x < 0, 2.0 - tail, tail)
+
+
+@triton.jit
 def random_integer(
     seed: tl.tensor, offset: tl.tensor, low: tl.tensor, high: tl.tensor
 ) -> tl.tensor:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from piton import recording, runtime
 from piton.chips import Chip
-from piton.errors import CapacityError, Error
+from piton.errors import CapacityError, Error, UnsupportedError
 from piton.inductor import tiling
 from piton.inductor.tiling import Needs, ProductShape, ceil_div
 
@@ -118,6 +118,8 @@ class Product(Launcher):
         self._dtype, self._itemsize, self._epilogue = dtype, itemsize, epilogue
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        if "routes.L0C.GM.pipe" not in chip.figures:
+            raise UnsupportedError(f"Triton's products do not run on the {chip.name}")
         shape = ProductShape(*extents)
         rows, columns, depth = tiling.plan_product(
             chip, shape, self._dtype, self._itemsize, self._epilogue

@@ -19,11 +19,10 @@ from piton.inductor.axes import Ranges, Space, index_symbol
 from piton.inductor.nest import Nest
 from piton.inductor.private import graph
 from piton.inductor.private.graph import NAME, Group, Kernel, Loop, Template
-from piton.inductor.source import Function, ValueWriter, as_tuple, needs_int64, type_name
+from piton.inductor.products import CUBE_DTYPES, PRODUCT, SHIFTED_PRODUCT
+from piton.inductor.source import Function, as_tuple, needs_int64, type_name
 from piton.inductor.tracing import Tracer
-
-# The types that the Cube multiplies, under their names in a chip file.
-CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.int8: "i8"}
+from piton.inductor.values import ValueWriter
 
 _QUICK_SUM_BYTES = 512
 _MANY_OUTPUTS = 2**21  # beside which a launch costs little
@@ -31,47 +30,6 @@ _MANY_OUTPUTS = 2**21  # beside which a launch costs little
 # The epilogue's axes; then the rows of a whole tile, and what the sum runs over.
 _BATCH, _ROW, _COLUMN = map(index_symbol, ("x0", "x1", "x2"))
 _M, _K, _TAP, _SHIFT = map(index_symbol, ("m", "k", "tap", "shift"))
-
-
-@torch.library.custom_op("piton::product", mutates_args=())
-def product(
-    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype
-) -> torch.Tensor:
-    """[batch, M, K] times [batch, K, N], plus a bias of [N]."""
-    result = a.to(dtype) @ b.to(dtype)
-    return result if bias is None else result + bias
-
-
-@product.register_fake
-def _(a: torch.Tensor, b: torch.Tensor, bias: object, dtype: torch.dtype) -> torch.Tensor:
-    return a.new_empty(*a.shape[:2], b.shape[2], dtype=dtype)
-
-
-@torch.library.custom_op("piton::shifted_product", mutates_args=())
-def shifted_product(
-    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, shifts: Sequence[int], rows: int
-) -> torch.Tensor:
-    """A sum of products whose left factors are shifted, overlapping windows of one array.
-
-    `a` is [phases, M, step] and `b` is [K, taps, groups, N]. The result is [M, groups * N], of
-    which the first `rows` are set. In row m and group g, tap t multiplies `b[:, t, g]` by the K
-    elements of `a` from position `m * step + g * K + shifts[t]` on.
-    """
-    k, _, groups, n = b.shape
-    flat, result = a.flatten(), a.new_zeros(a.shape[1], groups * n)
-    for tap, shift in enumerate(shifts):
-        windows = flat[shift:].as_strided((rows, groups, k), (a.shape[2], k, 1))
-        result[:rows] += torch.einsum("mgk,kgn->mgn", windows, b[:, tap]).flatten(1)
-    return result if bias is None else result + bias
-
-
-@shifted_product.register_fake
-def _(a: torch.Tensor, b: torch.Tensor, *_: object) -> torch.Tensor:
-    return a.new_empty(a.shape[1], b.shape[2] * b.shape[3])
-
-
-PRODUCT = torch.ops.piton.product.default
-SHIFTED_PRODUCT = torch.ops.piton.shifted_product.default
 
 
 class _Problem(NamedTuple):
@@ -203,11 +161,17 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
     )
 
 
+def _address(function: Function, view: graph.View, index: Expr) -> str:
+    """After `Tensor.view(dtype)`, an operand has another type than its buffer."""
+    buffer = graph.buffer(view.name)
+    return function.address(buffer.name, index, None if view.dtype == buffer.dtype else view.dtype)
+
+
 def _write_sum(function: Function, template: Template, problem: _Problem, is_wide: bool) -> None:
     line, k = function.line, function.index(problem.k)
-    a, b, bias = (view and graph.buffer(view.name).name for view in template.args[:3])
+    a, b, bias = template.args[:3]
     if bias:
-        line(f"bias = tl.load({function.address(bias, problem.bias)}, x2_mask, 0)")
+        line(f"bias = tl.load({_address(function, bias, problem.bias)}, x2_mask, 0)")
     line(f"total = tl.zeros((BLOCK_M, BLOCK_N), {type_name(_accumulator(template))})")
     steps, taps = f"(({k} - 1) // BLOCK_K + 1)", len(problem.shifts)
     with function.block(f"for step in range({f'{taps} * ' * (taps > 1)}{steps})"):
@@ -217,9 +181,9 @@ def _write_sum(function: Function, template: Template, problem: _Problem, is_wid
             line(f"tap = {step} // {steps}")
             _write_shift(function, problem.shifts)
         line("k = depth[None, :]")
-        line(f"left = tl.load({function.address(a, problem.left)}, m_mask & (k < {k}), 0)")
+        line(f"left = tl.load({_address(function, a, problem.left)}, m_mask & (k < {k}), 0)")
         line("k = depth[:, None]")
-        line(f"right = tl.load({function.address(b, problem.right)}, (k < {k}) & x2_mask, 0)")
+        line(f"right = tl.load({_address(function, b, problem.right)}, (k < {k}) & x2_mask, 0)")
         line(f"total = tl.dot(left, right, total, out_dtype={type_name(_accumulator(template))})")
     if bias:
         line("total += bias")

@@ -37,7 +37,7 @@ ARITHMETIC = {
         for n in ("atan2", "copysign", "hypot", "nextafter", "pow")
     },
     "bitwise_not": "~{0}",
-    "erfc": "1.0 - tl.erf({0})",
+    "erfc": "helpers.erfc({0})",
     "floordiv": "helpers.floor_divide({0}, {1})",
     "fma": "{0} * {1} + {2}",
     "i0": "libdevice.cyl_bessel_i0({0})",

@@ -20,8 +20,9 @@ from piton.inductor.axes import Axis, index_symbol
 from piton.inductor.nest import Access, Nest, Value, needed_for
 from piton.inductor.private import graph
 from piton.inductor.private.graph import NAME, Kernel
-from piton.inductor.source import Function, ValueWriter, as_tuple, literal, needs_int64, type_name
+from piton.inductor.source import Function, as_tuple, literal, needs_int64, type_name
 from piton.inductor.tiling import Dimension, Needs, Tiles
+from piton.inductor.values import ValueWriter
 
 _SCANS = {"add": "tl.cumsum", "mul": "tl.cumprod"}
 _TEMPORARY_BYTES = 4  # of one element, for the steps within an op

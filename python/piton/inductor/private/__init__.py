@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 
+from piton.environment import TORCH_SERIES
 from piton.errors import UnsupportedError
-
-TORCH_SERIES = "2.10"
 
 if not torch.__version__.startswith(TORCH_SERIES + "."):
     raise UnsupportedError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,19 +69,24 @@ def leave_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -
         is_unsupported(tensor, node) or (on_npu(tensor) and tensor.dtype in dtypes)
     )
 
-    def on_host_for_npu(op: Op) -> None:
-        lower = _lowering.lowerings[op]
-        fall_back = _lowering.fallback_handler(op, add_to_fallback_set=False)
-        _lowering.lowerings[op] = lambda *args, **kwargs: (
-            fall_back if on_npu(_V.graph.current_node.meta.get("val")) else lower
-        )(*args, **kwargs)
+    def on_host_for_npu(name: str, when: Callable[[Any], bool] = lambda result: True) -> None:
+        def choose(lower: Any, fall_back: Any, *args: Any, **kwargs: Any) -> Any:
+            result = _V.graph.current_node.meta.get("val")
+            return (fall_back if on_npu(result) and when(result) else lower)(*args, **kwargs)
+
+        packet = getattr(torch.ops.aten, name, None)
+        for op in (getattr(packet, overload) for overload in packet.overloads()) if packet else ():
+            if op in _lowering.lowerings:
+                fall_back = _lowering.fallback_handler(op, add_to_fallback_set=False)
+                _lowering.lowerings[op] = functools.partial(
+                    choose, _lowering.lowerings[op], fall_back
+                )
 
     special = _common.pointwise_overrides_data
     for name in ["frexp", *(op.name for key, op in special.items() if key not in known_ops)]:
-        packet = getattr(torch.ops.aten, name, None)
-        for overload in packet.overloads() if packet else ():
-            if getattr(packet, overload) in _lowering.lowerings:
-                on_host_for_npu(getattr(packet, overload))
+        on_host_for_npu(name)
+    # Kernels compute in fp32, whose next number rounds back to the same 16-bit one.
+    on_host_for_npu("nextafter", lambda result: result.dtype.itemsize < 4)
 
 
 def launch_users_kernels_as_written() -> None:
