@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from piton import runtime
-from piton.files import write_whole
+from piton.files import write_together, write_whole
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES, either
 from piton.swft.errors import unsupported, wrong
@@ -180,7 +180,7 @@ def exec_kernel(
     launch = _Launch(program, local_vars)
     for name in inputs:
         launch.read(name, folder / "input" / f"{name}.bin")
-    results = {name: launch.output(name) for name in outputs}
+    results = {f"{name}_actual.bin": launch.output(name) for name in outputs}
     device = runtime.current()
     before = device.now()
     with device.timing() if profiling > 0 else contextlib.nullcontext():
@@ -192,9 +192,7 @@ def exec_kernel(
             f"(simulated; no measurement on a {chip.name} backs it)",
             flush=True,
         )
-    (folder / "output").mkdir(parents=True, exist_ok=True)
-    for name, content in results.items():
-        write_whole(folder / "output" / f"{name}_actual.bin", content)
+    write_together(folder / "output", results.items())
 
 
 class NPUSession:

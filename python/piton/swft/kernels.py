@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from numbers import Number
+from types import FunctionType, NoneType
 from typing import Any
 
+from piton import runtime
 from piton.swft import trace
 from piton.swft.errors import Place, wrong
 from piton.swft.extents import integer
 from piton.swft.launch import CompiledStage
 from piton.swft.scalar import Scalar
 from piton.swft.tensor import Tensor
+
+Decorator = Callable[[Callable[..., Any]], "Kernel"]
+
+_TOLD_BY_REPR = (Tensor, Scalar, Number, str, NoneType, FunctionType)
 
 
 class Kernel:
@@ -60,32 +67,46 @@ class JitKernel(Kernel):
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         given = self._arguments(*args, **kwargs)
-        actual = list(given.arguments.values())
+        actual = list(_leaves(given.arguments))
         # A tensor that is passed twice is one parameter.
-        first = [next(i for i, other in enumerate(actual) if other is arg) for arg in actual]
-        key = (*map(repr, actual), *first)
-        if key not in self._compiled:
-            self._compiled[key] = CompiledStage(self._trace(given)), actual
-        stage, traced = self._compiled[key]
+        first: dict[int, int] = {}
+        places = [first.setdefault(id(arg), at) for at, arg in enumerate(actual)]
+        key = (runtime.current().chip, repr(given.arguments), *places)
+        stage, traced = self._compiled.get(key) or (CompiledStage(self._trace(given)), actual)
+        # The text of any other object does not say what it holds.
+        if all(isinstance(arg, _TOLD_BY_REPR) for arg in actual):
+            self._compiled[key] = stage, traced
         now = {id(before): arg for before, arg in zip(traced, actual, strict=True)}
         stage.launch(lambda argument: _on_device(now.get(id(argument), argument)))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _on_device(argument: Tensor | Scalar) -> Any:
     return argument.on_device() if isinstance(argument, Tensor) else argument.value
 
 
-def sub_kernel(core_num: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
-    """`core_num` counts blocks; the chip's cores share them."""
+def _decorator(name: str, kind: type[Kernel], core_num: int) -> Decorator:
     if callable(core_num):
-        raise wrong("argument", "sub_kernel must be called", "Write @sub_kernel(core_num=8).")
-    return lambda function: Kernel(function, core_num)
+        raise wrong("argument", f"{name} must be called", f"Write @{name}(core_num=8).")
+    return lambda function: kind(function, core_num)
 
 
-def native_jit(core_num: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
-    return lambda function: JitKernel(function, core_num)
+def sub_kernel(core_num: int = 1) -> Decorator:
+    """`core_num` counts blocks; the chip's cores share them."""
+    return _decorator("sub_kernel", Kernel, core_num)
 
 
-def sync_kernel() -> Callable[[Callable[..., Any]], Kernel]:
+def native_jit(core_num: int = 1) -> Decorator:
+    return _decorator("native_jit", JitKernel, core_num)
+
+
+def sync_kernel() -> Decorator:
     """A stage of one block between two barriers, which every stage has here."""
     return sub_kernel(1)

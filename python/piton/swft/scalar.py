@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -187,7 +188,10 @@ class Scalar(Traced):
 def _number(value: Any, dtype: str) -> float:
     """An integer wraps, so that 0xf0f0 is an INT16."""
     value = value.value if isinstance(value, Scalar) else value
-    if not isinstance(value, numbers.Real) or not (dtype in FLOATS or math.isfinite(value)):
+    is_number = isinstance(value, numbers.Real) and not (
+        isinstance(value, int) and abs(value) > sys.float_info.max
+    )
+    if not is_number or not (dtype in FLOATS or math.isfinite(value)):
         raise wrong("argument", f"{value!r} is not a value of type {dtype}", "Give a number.")
     if dtype in FLOATS:
         return float(value)

@@ -35,6 +35,9 @@ _ROUTES = {
     "L0C": ("UB",),
 }
 
+# Attributes of `load` that SWFT's own functions pass, and that would move elements about.
+_REARRANGING = {"transpose", "c_in", "k_w", "k_h"}
+
 
 class _Layout(NamedTuple):
     """How the tensor that a GM view is part of lies in memory."""
@@ -53,7 +56,7 @@ class Tensor(Traced):
         self._host_copy: np.ndarray[Any, Any] | None = None
         self.memory: DeviceArray | None = None
         if len(args) == 1 and isinstance(args[0], np.ndarray):
-            self._host_copy = np.array(args[0], order="C", ndmin=1)
+            self._host_copy = np.array(args[0], args[0].dtype.newbyteorder("="), order="C", ndmin=1)
             names = {about.numpy: name for name, about in DTYPES.items() if about.numpy}
             dtype = names[one_of("dtype", self._host_copy.dtype.name, list(names))]
             args = ("GM", dtype, self._host_copy.shape)
@@ -308,6 +311,10 @@ class Tensor(Traced):
     def load(self, tensor: Tensor, attr: dict[str, Any] | None = None) -> None:
         """Overwrites this tensor. From GM to GM it moves no data: it points this one at that."""
         source = require_tensor("load", tensor)
+        if not isinstance(attr, dict | None) or (attr or {}).keys() & _REARRANGING:
+            raise unsupported(
+                f"load cannot follow attr={attr!r}", "Use transpose, or move_to_l0A and the like."
+            )
         points = self.mem_type == source.mem_type == "GM"
         if not points:
             _check_route(source, self.mem_type)
@@ -354,12 +361,14 @@ class Tensor(Traced):
         sizes = list(self.extents)
         for axis, each in enumerate(indices):
             if not isinstance(each, builtins.slice):
-                starts[axis], sizes[axis] = integer(each), 1
+                is_only_one = same_extent(sizes[axis], 1)
+                starts[axis], sizes[axis] = (integer if is_only_one else _position)(each), 1
                 continue
             if each.step not in (None, 1):
                 raise unsupported("a slice has a step", "Take consecutive elements.")
-            starts[axis] = integer(0 if each.start is None else each.start)
-            sizes[axis] = integer((sizes[axis] if each.stop is None else each.stop) - starts[axis])
+            starts[axis] = _position(0 if each.start is None else each.start)
+            stop = sizes[axis] if each.stop is None else _position(each.stop)
+            sizes[axis] = integer(stop - starts[axis])
         view = self.box(starts, extents_of(sizes))
         return view.moved_to("UB") if self.mem_type == "UB" and len(indices) > 1 else view
 
@@ -392,6 +401,15 @@ class Tensor(Traced):
         shape = ", ".join(str(n) if isinstance(n, int) else "?" for n in self.extents)
         notes = f" {self.format}" * (self.format != "ND") + " multi_core" * self.multi_core
         return f"{self.dtype}[{shape}]{notes} in {self.mem_type}"
+
+
+def _position(given: Any) -> Extent:
+    position = integer(given)
+    if isinstance(position, int) and position < 0:
+        raise wrong(
+            "shape", f"the index {position} is negative", "Count from the start of the axis."
+        )
+    return position
 
 
 def require_tensor(op: str, given: Any) -> Tensor:

@@ -19,6 +19,7 @@ class Traced:
     """One that the host made has no stage, and becomes a parameter of each stage that uses it."""
 
     dtype: str
+    _lost_in = ""  # the list or dict in which a branch that has ended put it
 
     def __init__(self) -> None:
         self._stage = trace.tracer.stage
@@ -58,8 +59,20 @@ class Traced:
         other._stage, other._value = trace.current(), value
         return other
 
+    def left_by_branch(self, container: str) -> Self:
+        other = copy.copy(self)
+        other._lost_in = container
+        return other
+
     def use(self) -> trace.Value:
         """The value, as an operand of the current stage."""
+        if self._lost_in:
+            raise wrong(
+                "control-flow",
+                f"a run-time branch replaced this item of `{self._lost_in}`, but SWFT carries "
+                "only plain variables out of a branch",
+                "Give each item a variable of its own.",
+            )
         own = self if self._stage is trace.current() else self.as_argument(self._name or "global")
         assert own._value is not None
         return own._value

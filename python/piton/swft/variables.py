@@ -16,7 +16,7 @@ import ctypes
 import sys
 from collections.abc import Hashable
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from piton.swft import trace
 from piton.swft.errors import Place, unsupported, wrong
@@ -26,6 +26,7 @@ from piton.swft.tensor import Tensor
 from piton.swft.trace import Op, Value
 
 Local = Tensor | Scalar
+Container = list[Any] | dict[Any, Any]
 
 
 def assignment(to: Value, value: Value, place: Place) -> Op:
@@ -39,6 +40,10 @@ def _kind_of(local: Local) -> Hashable:
     if local.mem_type == "UB" and not local.fractal_columns:
         return local.dtype, local.size, local.is_split
     return local.mem_type, local.dtype, local.dims, local.format, local.is_split, local.layout
+
+
+def _items_of(container: Container) -> dict[Any, Any]:
+    return dict(container if isinstance(container, dict) else enumerate(container))
 
 
 def _stand_in_for(local: Local) -> Local:
@@ -64,7 +69,7 @@ class Variables:
         self.entry = self._stage.gap()
         self._start = len(self._stage.ops)
         self._originals = self._locals()
-        self._lists = {name: list(items) for name, items in self._local_lists().items()}
+        self._items = {name: (each, _items_of(each)) for name, each in self._containers().items()}
         self._stand_ins = {name: _stand_in_for(each) for name, each in self._originals.items()}
         self._seen = dict(self._stand_ins)  # what each name held when the arm began
         self._storage: dict[tuple[str, Hashable], Local] = {}
@@ -78,9 +83,9 @@ class Variables:
         found = self._frame.f_locals if self._frame else {}
         return {name: each for name, each in found.items() if self._is_ours(each)}
 
-    def _local_lists(self) -> dict[str, list[Local]]:
-        found = self._frame.f_locals if self._frame and self._repeats else {}
-        return {name: each for name, each in found.items() if isinstance(each, list)}
+    def _containers(self) -> dict[str, Container]:
+        found = self._frame.f_locals if self._frame else {}
+        return {name: each for name, each in found.items() if isinstance(each, list | dict)}
 
     def _bind(self, names: dict[str, Local]) -> None:
         if self._frame is None:
@@ -152,18 +157,28 @@ class Variables:
                 )
 
     def _refuse_carried_items(self) -> None:
-        for name, items in self._local_lists().items():
-            pairs = zip(self._lists.get(name, ()), items, strict=False)
-            replaced = {old._value for old, new in pairs if old is not new and self._is_ours(old)}
-            for op in self._stage.ops_from(self._start) if replaced else ():
-                if not replaced.isdisjoint(op.values):
-                    raise wrong(
-                        "control-flow",
-                        f"the loop reads an item of the list `{name}` and then replaces it, but "
-                        "SWFT carries only plain variables round a loop",
-                        "Give each item a variable of its own.",
-                        op.place,
-                    )
+        """SWFT carries only plain variables, so it loses an item that a region replaces."""
+        for name, container in self._containers().items():
+            original, before = self._items.get(name, (None, {}))
+            for key, new in _items_of(container).items():
+                old = before.get(key)
+                if old is new or not self._is_ours(old):
+                    continue
+                if self._repeats:
+                    self._refuse_reading(name, before[key])
+                elif container is original and self._is_ours(new):
+                    container[key] = before[key] = new.left_by_branch(name)
+
+    def _refuse_reading(self, name: str, replaced: Local) -> None:
+        for op in self._stage.ops_from(self._start):
+            if replaced._value in op.values:
+                raise wrong(
+                    "control-flow",
+                    f"the loop reads an item of `{name}` and then replaces it, but "
+                    "SWFT carries only plain variables round a loop",
+                    "Give each item a variable of its own.",
+                    op.place,
+                )
 
     def assign(self) -> None:
         """At the end of an arm, sets the storage of each name that it rebound, all at once."""

@@ -70,7 +70,7 @@ def _to_l0(source: Tensor, scope: str, transpose: bool) -> Tensor:
 def _move_to_l0(scope: str, src: Tensor, transpose: bool, load3d: bool) -> Tensor:
     if load3d:
         raise unsupported(
-            "load3d is not built, since SWFT does not say how it pads",
+            "load3d is not built, since SWFT does not say how it pads or orders its columns",
             "Lay the patches out in UB with slice_to_ub and concat.",
         )
     return _to_l0(require_tensor(f"move_to_l0{scope[-1]}", src), scope, transpose)

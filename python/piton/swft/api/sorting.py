@@ -86,6 +86,7 @@ def vmrgsort4(
     """Merges sorted lists of so many records. Unless `all_local`, it stops when one runs out."""
     if not isinstance(rep, int) or rep < 1:
         raise wrong("argument", f"rep is {rep!r}", "Give a positive integer.")
+    operand("vmrgsort4", src0, FLOATS)
     operands: list[trace.Value] = []
     total = 0
     for given, length in zip((src0, src1, src2, src3), (len0, len1, len2, len3), strict=True):
@@ -116,7 +117,7 @@ def mgr_sort(
     tensors = [operand("mgr_sort", t, FLOATS, "GM") for t in (x_in, index_in, x_out, index_out)]
     require_same("dtype", "mgr_sort", *tensors)
     dtype = x_in.dtype
-    total, run = (as_scalar(integer(n), "INT32").copy() for n in (len, tiling // _WAYS))
+    total, run = (as_scalar(integer(n), "INT32").copy() for n in (len, integer(tiling) // _WAYS))
     cursors = [total.min(run * way) for way in range(_WAYS)]
     ends = [total.min(run * (way + 1)) for way in range(_WAYS)]
     one, zero = (vector_dup(Scalar(dtype, value), [_RUN], False) for value in (1, 0))

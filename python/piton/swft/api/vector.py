@@ -11,7 +11,7 @@ from piton.swft.api.checks import axis_of, constant_extent, operand
 from piton.swft.api.moves import Indices, concat
 from piton.swft.dtypes import DTYPES, FLOATS, one_of
 from piton.swft.errors import unsupported, wrong
-from piton.swft.extents import Extent
+from piton.swft.extents import Extent, integer
 from piton.swft.scalar import Scalar, as_scalar
 from piton.swft.tensor import Tensor, require_same
 
@@ -319,7 +319,8 @@ def vgather(src: Tensor, indices: Tensor, axis: int = 0, batchdims: int = 0) -> 
 
 def arange(start: int, stop: int | None = None, step: int = 1, dtype: str = "INT32") -> Tensor:
     start, stop = (0, start) if stop is None else (start, stop)
-    count = len(range(start, stop, step)) if step and _are_ints(start, stop, step) else 0
+    is_known = all(isinstance(n, int) for n in (start, stop, step)) and step != 0
+    count = len(range(*map(integer, (start, stop, step)))) if is_known else 0
     if count == 0:
         raise wrong(
             "argument",
@@ -332,7 +333,3 @@ def arange(start: int, stop: int | None = None, step: int = 1, dtype: str = "INT
     values = vadds(values, start) if start != 0 else values
     is_wide = one_of("dtype", dtype, ("INT32", "INT16")) == "INT32"
     return values if is_wide else vconv(values, dtype)
-
-
-def _are_ints(*values: object) -> bool:
-    return all(isinstance(value, int) for value in values)
