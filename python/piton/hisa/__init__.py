@@ -4,8 +4,9 @@ This package needs only PyTorch. Triton and Piton's core are imported when a bac
 """
 
 from piton.hisa.backends import available_backends, last_backend
+from piton.hisa.cache import PagedKeyCache
 from piton.hisa.packed import hisa_select_packed, hisa_select_windows
-from piton.hisa.paged import DecodeState, PagedKeyCache, hisa_select_paged
+from piton.hisa.paged import DecodeState, hisa_select_paged
 from piton.hisa.plain import dsa_select, hisa_select
 from piton.hisa.reference import dsa_reference, hisa_reference
 from piton.hisa.verify import check_selection

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -126,3 +127,19 @@ def request(
         bool(sorted),
         bool(packed_indices),
     )
+
+
+def plain_request(
+    queries: object,
+    keys: object,
+    weights: object,
+    positions: object,
+    key_scales: object,
+    *,
+    block_size: object,
+    **choice: Any,
+) -> Request:
+    """The request for one sequence. `choice` is `top_m`, `top_k` and `sorted`."""
+    flat = flat_keys(keys, key_scales)
+    blocks = Blocks.evenly(flat, tokens("block_size", block_size, 1))
+    return request(queries, flat, weights, positions, blocks, **choice)

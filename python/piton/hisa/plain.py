@@ -5,7 +5,6 @@ from __future__ import annotations
 from torch import Tensor
 
 from piton.hisa import backends, checks
-from piton.hisa.request import Blocks
 
 # Dense DSA keeps every block, so this decides only how its work is cut.
 _DENSE_BLOCK_SIZE = 128
@@ -34,10 +33,9 @@ def hisa_select(
     A row holds distinct indices, then -1. With `sorted` they are in order of descending score.
     `key_scales` [L] multiplies each key. `backend` is one of `available_backends(device)`.
     """
-    sequence = checks.flat_keys(keys, key_scales)
-    blocks = Blocks.evenly(sequence, checks.tokens("block_size", block_size, 1))
-    request = checks.request(
-        queries, sequence, weights, query_positions, blocks, top_m=top_m, top_k=top_k, sorted=sorted
+    given = (queries, keys, weights, query_positions, key_scales)
+    request = checks.plain_request(
+        *given, block_size=block_size, top_m=top_m, top_k=top_k, sorted=sorted
     )
     return backends.select(request, backend)
 

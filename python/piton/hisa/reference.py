@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from piton.hisa import checks
-from piton.hisa.request import Blocks, Request
+from piton.hisa.request import Request
 
 
 def score(query: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
     """The scores [N] of `keys` [N, D], for one query [H, D] and its weights [H]."""
-    return (torch.relu(keys @ query.T) * weights).sum(1)
+    with torch.autocast(keys.device.type, enabled=False):
+        return (torch.relu(keys @ query.T) * weights).sum(1)
 
 
 def best(scores: Tensor, count: int) -> Tensor:
@@ -67,12 +68,11 @@ def hisa_reference(
     key_scales: Tensor | None = None,
 ) -> Tensor:
     """What `hisa_select(..., sorted=True)` must return, one query at a time."""
-    flat = checks.flat_keys(keys, key_scales)
-    blocks = Blocks.evenly(flat, checks.tokens("block_size", block_size, 1))
-    request = checks.request(
-        queries, flat, weights, query_positions, blocks, top_m=top_m, top_k=top_k, sorted=True
+    given = (queries, keys, weights, query_positions, key_scales)
+    request = checks.plain_request(
+        *given, block_size=block_size, top_m=top_m, top_k=top_k, sorted=True
     )
-    wide = widen(flat.data, flat.scales)
+    wide = widen(request.keys.data, request.keys.scales)
     means = block_means(wide, block_size)
     result = torch.full((len(queries), top_k), -1, dtype=torch.int32, device=keys.device)
     for q, seen in enumerate(visible_tokens(request, [len(keys)] * len(queries))):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from piton.hisa import reference
+from piton.hisa.checks import FP8
 from piton.hisa.request import Blocks, Keys, Request
 
 
@@ -32,7 +33,9 @@ def _sequence(keys: Keys, s: int, length: int) -> Tensor:
         table = keys.page_table[s].long().clamp(0, pages - 1)
         place = (table[tokens // page_size], tokens % page_size)
     # As bytes, since not every device can index fp8.
-    data = keys.data.view(torch.uint8)[place].view(keys.data.dtype)
+    data = (
+        keys.data.view(torch.uint8)[place].view(FP8) if keys.data.dtype == FP8 else keys.data[place]
+    )
     return reference.widen(data, None if keys.scales is None else keys.scales[place])
 
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from piton.hisa import checks, reference
-from piton.hisa.request import Blocks
 
 # A few roundings of fp32, as a share of the sum of a score's terms' magnitudes.
 FP32_ROUNDING = 2.0**-21
@@ -71,29 +70,23 @@ def check_selection(
 
     A score may be off by `rounding` times the sum of its terms' magnitudes. It works on the CPU.
     """
-    flat = checks.flat_keys(keys.cpu(), None if key_scales is None else key_scales.cpu())
-    request = checks.request(
-        queries.cpu(),
-        flat,
-        weights.cpu(),
-        None if query_positions is None else query_positions.cpu(),
-        Blocks.evenly(flat, checks.tokens("block_size", block_size, 1)),
-        top_m=top_m,
-        top_k=top_k,
-        sorted=sorted,
+    given = (queries, keys, weights, query_positions, key_scales)
+    on_host = [each.cpu() if isinstance(each, Tensor) else each for each in given]
+    request = checks.plain_request(
+        *on_host, block_size=block_size, top_m=top_m, top_k=top_k, sorted=sorted
     )
     if selected.shape != (len(queries), top_k) or selected.dtype != torch.int32:
         raise AssertionError(f"the result is {selected.dtype} {list(selected.shape)}")
-    wide = reference.widen(flat.data, flat.scales).double()
+    wide = reference.widen(request.keys.data, request.keys.scales).double()
     means, mean_sizes = (reference.block_means(each, block_size) for each in (wide, wide.abs()))
 
     def check_row(row: Tensor, query: Tensor, its_weights: Tensor, seen: int) -> None:
         last = (seen - 1) // block_size
         dropped = max(last + 1 - top_m, 0)
         chosen = _check_form(row, min(top_k, seen - dropped * block_size), seen)
-        tokens = torch.arange(seen)
+        tokens = torch.arange(seen, device="cpu")
         if dropped:
-            kept = torch.zeros(last + 1, dtype=torch.bool)
+            kept = torch.zeros(last + 1, dtype=torch.bool, device="cpu")
             kept[0] = kept[last] = kept[chosen // block_size] = True
             between = _ranges(query, means[1:last], mean_sizes[1:last], its_weights, rounding)
             kept[1:last] = _sure_blocks(between, top_m - 2, kept[1:last])
