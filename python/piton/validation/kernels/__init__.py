@@ -30,7 +30,3 @@ class Call:
         self.grid = grid if isinstance(grid, tuple) else (grid,)
         self.args = args
         self.constants = constants
-
-
-def cdiv(total: int, part: int) -> int:
-    return -(-total // part)

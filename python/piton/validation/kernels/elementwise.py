@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def map_tile(x, y, n, F: tl.constexpr, TILE: tl.constexpr):
 def tiles(f: str, n: int, tile: int, dtype: str = "float32") -> list[Call]:
     """One tile for each program."""
     x, y = Tensor(n, dtype), Tensor(n, dtype)
-    return [Call(map_tile, cdiv(n, tile), x, y, n, F=f, TILE=tile)]
+    return [Call(map_tile, triton.cdiv(n, tile), x, y, n, F=f, TILE=tile)]
 
 
 @triton.jit
@@ -59,7 +59,7 @@ def spans(
 ) -> list[Call]:
     """Each program loops over the tiles of its span."""
     x, y = Tensor(n, dtype), Tensor(n, to or dtype)
-    return [Call(map_span, grid or cdiv(n, span), x, y, n, F=f, SPAN=span, TILE=tile)]
+    return [Call(map_span, grid or triton.cdiv(n, span), x, y, n, F=f, SPAN=span, TILE=tile)]
 
 
 @triton.jit
@@ -81,7 +81,9 @@ def add_tile(x, y, out, n, TILE: tl.constexpr):
 
 
 def add(n: int, tile: int, dtype: str = "float32") -> list[Call]:
-    return [Call(add_tile, cdiv(n, tile), *(Tensor(n, dtype) for _ in range(3)), n, TILE=tile)]
+    return [
+        Call(add_tile, triton.cdiv(n, tile), *(Tensor(n, dtype) for _ in range(3)), n, TILE=tile)
+    ]
 
 
 @triton.jit
@@ -99,7 +101,9 @@ def copy_then_iterate(x, x_out, y, y_out, n, m, BARRIER: tl.constexpr, TILE: tl.
 def chain(n: int, barrier: int, m: int = 65536, tile: int = 2048) -> list[Call]:
     """A long chain of dependent Vector instructions."""
     tensors = Tensor(n), Tensor(n), Tensor(m), Tensor(m)
-    return [Call(copy_then_iterate, cdiv(n, tile), *tensors, n, m, BARRIER=barrier, TILE=tile)]
+    return [
+        Call(copy_then_iterate, triton.cdiv(n, tile), *tensors, n, m, BARRIER=barrier, TILE=tile)
+    ]
 
 
 @triton.jit
@@ -119,7 +123,9 @@ def scale_each_row(
 
 def scale_rows(n: int, rows: int, cols: int, grid: int = 20) -> list[Call]:
     tensors = Tensor(n), Tensor(n * n), Tensor(n * n)
-    return [Call(scale_each_row, grid, *tensors, N=n, SHARE=cdiv(n, grid), ROWS=rows, COLS=cols)]
+    return [
+        Call(scale_each_row, grid, *tensors, N=n, SHARE=triton.cdiv(n, grid), ROWS=rows, COLS=cols)
+    ]
 
 
 @triton.jit

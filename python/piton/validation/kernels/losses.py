@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def sum_errors(
 def in_spans(f: str, n: int, span: int, tile: int, ops_after: int) -> list[Call]:
     total = Tensor(1)
     walk = {"START": span, "SPAN": span, "STEP": tile, "TILE": tile}
-    call = Call(sum_errors, cdiv(n, span), Tensor(n), Tensor(n), total, F=f, N=n, **walk)
+    call = Call(sum_errors, triton.cdiv(n, span), Tensor(n), Tensor(n), total, F=f, N=n, **walk)
     return _around(total, call, ops_after)
 
 
@@ -77,7 +77,7 @@ def sum_cosines(
 
 def cosine(m: int, n: int, tile: int, ops_after: int, grid: int = 40) -> list[Call]:
     tensors = Tensor(m * n), Tensor(m * n), Tensor(1)
-    call = Call(sum_cosines, grid, *tensors, M=m, N=n, SHARE=cdiv(m, grid), TILE=tile)
+    call = Call(sum_cosines, grid, *tensors, M=m, N=n, SHARE=triton.cdiv(m, grid), TILE=tile)
     return _around(tensors[2], call, ops_after)
 
 

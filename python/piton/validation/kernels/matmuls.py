@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 from piton.validation.kernels.vendor import fill_span
 
 
@@ -81,5 +81,5 @@ def triangle(n: int, tile: int, tk: int, upper: int, cleared: int = 0) -> list[C
     """With `cleared`, the measured time includes filling the result with zeros."""
     a, b, c = (Tensor(n * n) for _ in range(3))
     clearing = [Call(fill_span, 40, c, n * n, TILE=16384)] if cleared else []
-    grid = cdiv(n, tile) ** 2
+    grid = triton.cdiv(n, tile) ** 2
     return [*clearing, Call(triangle_tile, grid, a, b, c, n, n, n, UPPER=upper, TILE=tile, TK=tk)]

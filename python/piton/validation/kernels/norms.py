@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 
 
 @triton.jit
@@ -147,4 +147,6 @@ def rms_norm_columns(
 
 def channel_norm(batch: int, m: int, n: int, rows: int, cols: int) -> list[Call]:
     x, y = Tensor(batch * m * n), Tensor(batch * m * n)
-    return [Call(rms_norm_columns, (batch, cdiv(n, cols)), x, y, M=m, N=n, ROWS=rows, COLS=cols)]
+    return [
+        Call(rms_norm_columns, (batch, triton.cdiv(n, cols)), x, y, M=m, N=n, ROWS=rows, COLS=cols)
+    ]

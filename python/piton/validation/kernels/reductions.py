@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 from piton.validation.kernels.elementwise import map_tile
 
 
@@ -26,7 +26,7 @@ def fold_rows(x, y, pitch, m, n, F: tl.constexpr, ROWS: tl.constexpr, COLS: tl.c
 
 def along_rows(f: str, m: int, n: int, rows: int, cols: int) -> list[Call]:
     args = Tensor(m * n), Tensor(m), n, m, n
-    return [Call(fold_rows, cdiv(m, rows), *args, F=f, ROWS=rows, COLS=cols)]
+    return [Call(fold_rows, triton.cdiv(m, rows), *args, F=f, ROWS=rows, COLS=cols)]
 
 
 @triton.jit
@@ -36,7 +36,7 @@ def least_of_tile(x, y, n, TILE: tl.constexpr):
 
 
 def minimum(n: int, tile: int) -> list[Call]:
-    return [Call(least_of_tile, cdiv(n, tile), Tensor(n), Tensor(1), n, TILE=tile)]
+    return [Call(least_of_tile, triton.cdiv(n, tile), Tensor(n), Tensor(1), n, TILE=tile)]
 
 
 @triton.jit
@@ -55,7 +55,7 @@ def mean_rows(x, y, pitch, m, n, SHARE: tl.constexpr, ROWS: tl.constexpr, COLS: 
 
 def mean(m: int, n: int, share: int, rows: int, cols: int) -> list[Call]:
     args = Tensor(m * n), Tensor(m), n, m, n
-    return [Call(mean_rows, cdiv(m, share), *args, SHARE=share, ROWS=rows, COLS=cols)]
+    return [Call(mean_rows, triton.cdiv(m, share), *args, SHARE=share, ROWS=rows, COLS=cols)]
 
 
 @triton.jit
@@ -76,7 +76,7 @@ def multiply_columns(x, y, pitch, m, n, ROWS: tl.constexpr, COLS: tl.constexpr):
 
 def product(m: int, n: int, rows: int, cols: int) -> list[Call]:
     args = Tensor(m * n), Tensor(n), n, m, n
-    return [Call(multiply_columns, cdiv(n, cols), *args, ROWS=rows, COLS=cols)]
+    return [Call(multiply_columns, triton.cdiv(n, cols), *args, ROWS=rows, COLS=cols)]
 
 
 @triton.jit
@@ -103,7 +103,9 @@ def fold_columns(
 
 def across_rows(f: str, batch: int, m: int, n: int, rows: int, cols: int) -> list[Call]:
     x, y = Tensor(batch * m * n), Tensor(batch * n)
-    return [Call(fold_columns, (batch, cdiv(n, cols)), x, y, F=f, M=m, N=n, ROWS=rows, COLS=cols)]
+    return [
+        Call(fold_columns, (batch, triton.cdiv(n, cols)), x, y, F=f, M=m, N=n, ROWS=rows, COLS=cols)
+    ]
 
 
 @triton.jit
@@ -149,7 +151,7 @@ def gated_gradients(
 
 def gated_backward(m: int, n: int, share: int, rows: int, cols: int) -> list[Call]:
     args = *(Tensor(m * n) for _ in range(5)), Tensor(m), m, *[n] * 6
-    return [Call(gated_gradients, cdiv(m, share), *args, SHARE=share, ROWS=rows, COLS=cols)]
+    return [Call(gated_gradients, triton.cdiv(m, share), *args, SHARE=share, ROWS=rows, COLS=cols)]
 
 
 @triton.jit
@@ -177,7 +179,9 @@ def pool(
     size, lines = height * (width + 2 * pad), (height - high) // step + 1
     x, y = Tensor(images * size), Tensor(images * lines * tile)
     n = images * height * width
-    padding = [Call(map_tile, cdiv(n, 2048), Tensor(n), x, n, F="copy", TILE=2048)] if pad else []
+    padding = (
+        [Call(map_tile, triton.cdiv(n, 2048), Tensor(n), x, n, F="copy", TILE=2048)] if pad else []
+    )
     shape = {"LINES": images * lines, "PER_IMAGE": lines, "IMAGE": size, "WIDTH": width + 2 * pad}
     return [
         *padding,

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from piton.validation.kernels import Call, Tensor, cdiv
+from piton.validation.kernels import Call, Tensor
 
 
 @triton.jit
@@ -74,5 +74,5 @@ def rejection(batch: int, drafts: int, cores: int = 0) -> list[Call]:
     )
     if not cores:
         return [Call(verify_request, batch, *args)]
-    share = triton.next_power_of_2(cdiv(batch, cores))
+    share = triton.next_power_of_2(triton.cdiv(batch, cores))
     return [Call(verify_requests, min(batch, cores), *args, batch, SHARE=share)]
