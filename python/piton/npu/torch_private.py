@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils import backend_registration
 
+from piton.environment import TORCH_SERIES
 from piton.errors import Error, UnsupportedError
-
-TORCH_SERIES = "2.10"
 
 if not torch.__version__.startswith(TORCH_SERIES + "."):
     raise UnsupportedError(

@@ -16,7 +16,7 @@ from torch.profiler import ProfilerAction
 from torch.profiler import schedule as _torch_schedule
 
 import piton
-from piton.files import write_whole
+from piton.files import write_together, write_whole
 from piton.report import msprof
 from piton.report.trace import to_trace
 
@@ -153,12 +153,14 @@ class profile:
         recorded.save(folder / "PROF_simulated" / "mindstudio_profiler_output")
         launches = zip(self._steps, recorded.launches, strict=False)
         steps = [step for step, launch in launches if not launch.autotune_trial]
-        output = folder / "ASCEND_PROFILER_OUTPUT"
-        output.mkdir(exist_ok=True)
-        details = msprof.kernel_details(recorded, steps if self._schedule else None)
-        write_whole(output / "kernel_details.csv", details)
-        write_whole(output / "op_statistic.csv", msprof.op_statistic(recorded))
-        write_whole(output / "trace_view.json", to_trace(recorded, bare=True))
+        files = {
+            "kernel_details.csv": msprof.kernel_details(
+                recorded, steps if self._schedule else None
+            ),
+            "op_statistic.csv": msprof.op_statistic(recorded),
+            "trace_view.json": to_trace(recorded, bare=True),
+        }
+        write_together(folder / "ASCEND_PROFILER_OUTPUT", files.items())
 
     def export_chrome_trace(self, output_path: str) -> None:
         path = Path(output_path)
