@@ -5,7 +5,10 @@
 #include <limits>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
+
+#include "base/stop.h"
 
 namespace piton::compile {
 namespace {
@@ -27,7 +30,20 @@ struct Node {
   int first;
   int last;
   Accesses accesses = {};
-  std::vector<Accesses> arms = {};
+  std::vector<Accesses> arms = {};  // by site
+};
+
+// The last node with one kind of access to a site.
+struct Latest {
+  int at = kNone;
+  int resource = kNone;
+  int by_another = kNone;  // the last that went through any other resource
+
+  void note(int node, int through) {
+    if (through != resource) by_another = at;
+    std::tie(at, resource) = std::pair(node, through);
+  }
+  int without(int excluded) const { return excluded == resource ? by_another : at; }
 };
 
 // `to` at node `before`, so many iterations later, must wait for `from` at node `after`.
@@ -73,8 +89,16 @@ class Synchronizer {
   static int core_of(const Instr& instr) { return std::countr_zero(instr.cores); }
   bool is_gm(int resource) const { return resource >= std::ssize(program_.buffers); }
 
+  Access at_site(Access access) const {
+    access.resource = sites_[access.resource];
+    return access;
+  }
+
+  // An unrolled kernel has thousands of buffers at a few addresses. Those that take exactly the
+  // same room are one site, named by the first of them, and only sites are compared.
   void find_aliases() {
     aliases_.resize(any_gm_ + 1);
+    std::map<std::tuple<Space, int64_t, std::vector<int64_t>>, int> first_in;
     struct Extent {
       Space space;
       int64_t begin;
@@ -84,6 +108,7 @@ class Synchronizer {
     };
     std::vector<Extent> extents;
     for (int resource = 0; resource <= any_gm_; ++resource) {
+      sites_.push_back(resource);
       aliases_[resource].insert(resource);
       if (is_gm(resource)) {
         aliases_[resource].insert(any_gm_);
@@ -91,11 +116,16 @@ class Synchronizer {
         continue;
       }
       const Buffer& buffer = program_.buffers[resource];
+      if (buffer.addresses.empty()) continue;
+      sites_.back() = first_in.try_emplace({buffer.space, buffer.bytes, buffer.addresses}, resource)
+                          .first->second;
+      if (sites_.back() != resource) continue;
       for (const int64_t address : buffer.addresses)
         extents.push_back({buffer.space, address, address + buffer.bytes, resource});
     }
     std::ranges::sort(extents);
     for (auto low = extents.begin(); low != extents.end(); ++low) {
+      stop_point(program_.buffers[low->buffer].loc);
       for (auto high = low + 1;
            high != extents.end() && high->space == low->space && high->begin < low->end; ++high) {
         aliases_[low->buffer].insert(high->buffer);
@@ -177,14 +207,17 @@ class Synchronizer {
     for (; at < std::ssize(code) && code[at].op != Op::Else && code[at].op != Op::EndIf &&
            code[at].op != Op::EndLoop;
          ++at) {
+      stop_point(code[at].loc);
       Node node{at, at, accesses_of(at)};
       if (code[at].op == Op::Rotate) rotated.insert(code[at].out.buffer);
       while (code[at].op == Op::If || code[at].op == Op::Else || code[at].op == Op::Loop) {
         const Instr& opener = code[at++];
         const bool is_loop = opener.op == Op::Loop;
-        node.arms.push_back(
-            sync_block(at, repeats || is_loop, is_loop ? opener.attrs[0] != 0 : gm_is_independent));
-        node.accesses.insert(node.arms.back().begin(), node.arms.back().end());
+        const Accesses inside =
+            sync_block(at, repeats || is_loop, is_loop ? opener.attrs[0] != 0 : gm_is_independent);
+        node.accesses.insert(inside.begin(), inside.end());
+        Accesses& arm = node.arms.emplace_back();
+        for (const Access& access : inside) arm.insert(at_site(access));
       }
       node.last = at;
       if (node.accesses.empty()) continue;
@@ -192,7 +225,7 @@ class Synchronizer {
       nodes.push_back(std::move(node));
     }
     std::vector<Order> orders = find_orders(nodes, repeats, rotated, gm_is_independent);
-    for (const Order& order : without_implied(std::move(orders), static_cast<int>(nodes.size()))) {
+    for (const Order& order : without_implied(std::move(orders), nodes)) {
       const int waiter = nodes[order.before].first;
       emit(order.from, order.to, order.iterations, after_[nodes[order.after].last], before_[waiter],
            code[waiter].loc);
@@ -206,51 +239,76 @@ class Synchronizer {
                                      (node.arms[1].contains(a) && node.arms[0].contains(b)));
   }
 
+  // Of the orders into one node that differ only in where they start, the shortest implies the
+  // rest, so only that one is listed.
   std::vector<Order> find_orders(const std::vector<Node>& nodes, bool repeats,
                                  const std::set<int>& rotated, bool gm_is_independent) const {
-    std::vector<Order> orders;
-    std::map<int, std::map<Access, int>> latest;
-    const auto look_back = [&](int index, bool across_iterations) {
+    std::map<std::tuple<int, Unit, Unit, int>, int> starts;
+    std::map<int, std::map<Access, Latest>> latest;  // by site
+    std::map<Access, int> latest_rotated;
+    const auto order = [&](int at, const Access& earlier, int index, const Access& access,
+                           int iterations) {
       const Node& node = nodes[index];
-      for (const Access& access : node.accesses) {
-        if (across_iterations && gm_is_independent && is_gm(access.resource)) continue;
-        for (const int alias : aliases_[access.resource]) {
+      if (iterations > 0 && (at < index || (at == index && !node.arms.empty() &&
+                                            !in_different_arms(node, earlier, at_site(access)))))
+        return;
+      // A wait for another core stops Scalar, and so all pipes.
+      const Unit to{access.unit.core,
+                    access.unit.core == earlier.unit.core ? access.unit.pipe : Pipe::Scalar};
+      if (is_implicit(earlier.unit, to)) return;
+      int& start = starts[{index, earlier.unit, to, iterations}];
+      start = std::max(start, at);
+    };
+    const auto look_back = [&](int index, bool across_iterations) {
+      for (const Access& access : nodes[index].accesses) {
+        stop_point(program_.code[nodes[index].first].loc);
+        const int own = access.resource;
+        if (across_iterations && gm_is_independent && is_gm(own)) continue;
+        for (const int alias : aliases_[sites_[own]]) {
           const auto seen = latest.find(alias);
           if (seen == latest.end()) continue;
-          for (const auto& [earlier, at] : seen->second) {
-            if ((!earlier.writes && !access.writes) ||
-                (earlier.pads && earlier.unit == access.unit))
-              continue;
-            if (across_iterations && (at < index || (at == index && !node.arms.empty() &&
-                                                     !in_different_arms(node, earlier, access))))
-              continue;
-            if (is_gm(alias) && earlier.unit.core != access.unit.core &&
-                !options_.order_gm_between_cores)
-              continue;
-            const bool alternates = alias == access.resource && rotated.contains(alias);
-            const int iterations = !across_iterations ? 0
-                                   : alternates       ? program_.buffers[alias].copies
-                                                      : 1;
-            // A wait for another core stops Scalar, and so all pipes.
-            const Unit to{access.unit.core,
-                          access.unit.core == earlier.unit.core ? access.unit.pipe : Pipe::Scalar};
-            if (!is_implicit(earlier.unit, to))
-              orders.push_back({at, earlier.unit, index, to, iterations});
+          const bool alternates =
+              across_iterations && alias == sites_[own] && rotated.contains(own);
+          for (const auto& [earlier, last] : seen->second) {
+            if (!conflict(earlier, access)) continue;
+            order(alternates ? last.without(own) : last.at, earlier, index, access,
+                  across_iterations ? 1 : 0);
+            if (!alternates) continue;
+            const auto same =
+                latest_rotated.find({own, earlier.unit, earlier.writes, earlier.pads});
+            if (same != latest_rotated.end())
+              order(same->second, earlier, index, access, program_.buffers[own].copies);
           }
         }
       }
     };
     for (int index = 0; index < std::ssize(nodes); ++index) {
       look_back(index, false);
-      for (const Access& access : nodes[index].accesses) latest[access.resource][access] = index;
+      for (const Access& access : nodes[index].accesses) {
+        latest[sites_[access.resource]][at_site(access)].note(index, access.resource);
+        if (rotated.contains(access.resource)) latest_rotated[access] = index;
+      }
     }
     for (int index = 0; repeats && index < std::ssize(nodes); ++index) look_back(index, true);
+    std::vector<Order> orders;
+    for (const auto& [end, after] : starts) {
+      const auto [before, from, to, iterations] = end;
+      orders.push_back({after, from, before, to, iterations});
+    }
     return orders;
+  }
+
+  bool conflict(const Access& earlier, const Access& later) const {
+    if ((!earlier.writes && !later.writes) || (earlier.pads && earlier.unit == later.unit))
+      return false;
+    return !is_gm(earlier.resource) || earlier.unit.core == later.unit.core ||
+           options_.order_gm_between_cores;
   }
 
   // Follows the orders that are kept, to see if they lead from one end of `order` to the other.
   // Positions count nodes, on through the iterations.
-  static bool is_implied(const Order& order, const std::multimap<int, Order>& kept, int length) {
+  static bool is_implied(const Order& order, const std::vector<std::vector<Order>>& kept) {
+    const auto length = static_cast<int>(kept.size());
     constexpr int kNever = std::numeric_limits<int>::max();
     const int goal = order.before + order.iterations * length;
     std::map<Unit, int> reached;  // from where on each unit is known to come later
@@ -262,8 +320,7 @@ class Synchronizer {
     };
     if (order.from.pipe == Pipe::Scalar) reached[order.from] = order.after + 1;
     for (int position = order.after; position < goal; ++position) {
-      for (auto [next, end] = kept.equal_range(position % length); next != end; ++next) {
-        const Order& step = next->second;
+      for (const Order& step : kept[position % length]) {
         if (step.from != order.from && reach(step.from) > position) continue;
         const int arrival = position - step.after + step.before + step.iterations * length;
         int& known = reached.try_emplace(step.to, kNever).first->second;
@@ -274,23 +331,25 @@ class Synchronizer {
     return false;
   }
 
-  static std::vector<Order> without_implied(std::vector<Order> orders, int length) {
+  std::vector<Order> without_implied(std::vector<Order> orders,
+                                     const std::vector<Node>& nodes) const {
+    const auto length = static_cast<int>(nodes.size());
     // Short ones first, and flags before barriers, as those are the likeliest to imply others.
     std::ranges::sort(orders, {}, [&](const Order& order) {
       return std::tuple(order.before + order.iterations * length - order.after,
                         order.from == order.to, order);
     });
-    orders.erase(std::ranges::unique(orders).begin(), orders.end());
-    std::multimap<int, Order> kept;
+    std::vector<std::vector<Order>> kept(length);  // by where they start
     std::vector<Order> needed;
     for (Order order : orders) {
-      if (is_implied(order, kept, length)) continue;
+      stop_point(program_.code[nodes[order.before].first].loc);
+      if (is_implied(order, kept)) continue;
       if (order.from == order.to) {
         // A barrier drains all that came before it.
         order.after = (order.before + length - 1) % length;
         order.iterations = order.before == 0 ? 1 : 0;
       }
-      kept.emplace(order.after, order);
+      kept[order.after].push_back(order);
       needed.push_back(order);
     }
     return needed;
@@ -299,7 +358,8 @@ class Synchronizer {
   Program& program_;
   const Options& options_;
   int any_gm_;
-  std::vector<std::set<int>> aliases_;
+  std::vector<int> sites_;              // of each resource
+  std::vector<std::set<int>> aliases_;  // the sites that overlap each site
   std::vector<std::vector<Instr>> before_;
   std::vector<std::vector<Instr>> before_fill_;  // follows the load's own waits, to pass them on
   std::vector<std::vector<Instr>> after_;

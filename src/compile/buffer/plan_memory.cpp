@@ -4,10 +4,13 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop.h"
 #include "compile/buffer/liveness.h"
+#include "compile/buffer/occupancy.h"
 
 namespace piton::compile {
 namespace {
@@ -18,7 +21,7 @@ enum class Sharing { WithinOnePipe, AcrossLoops, Anywhere };
 
 struct Usage {
   Life life;
-  Life loops;  // the outermost loops that use the buffer
+  std::set<int> loops;  // the outermost loops that use the buffer, numbered from 1
   unsigned pipes = 0;
   bool is_transferred = false;
 };
@@ -57,11 +60,45 @@ std::vector<Usage> find_usage(const Program& program) {
     for_each_buffer(instr, [&](int buffer) {
       usage[buffer].pipes |= 1U << index_of(instr.pipe);
       usage[buffer].is_transferred |= program.touches_gm(instr);
-      if (depth > 0) usage[buffer].loops.add({2 * loop, 2 * loop});
+      if (depth > 0) usage[buffer].loops.insert(loop);
     });
   }
   return usage;
 }
+
+// The room that a buffer must keep clear of, given those that have been placed.
+class Placed {
+ public:
+  Placed(int times, std::set<unsigned> pipe_sets)
+      : live_(times), pipe_sets_(std::move(pipe_sets)) {}
+
+  void add(const Usage& usage, int64_t begin, int64_t end) {
+    live_.add(usage.life, begin, end);
+    for (const unsigned pipes : pipe_sets_) {
+      if (std::has_single_bit(pipes | usage.pipes)) continue;
+      of_other_pipes_[{pipes, kAllCode}].add(begin, end);
+      for (const int loop : usage.loops) of_other_pipes_[{pipes, loop}].add(begin, end);
+    }
+  }
+
+  int64_t lowest_fit(const Usage& usage, int64_t bytes, Sharing sharing) {
+    std::vector<const AddressSet*> taken = live_.during(usage.life);
+    if (sharing == Sharing::WithinOnePipe)
+      taken.push_back(&of_other_pipes_[{usage.pipes, kAllCode}]);
+    if (sharing == Sharing::AcrossLoops) {
+      for (const int loop : usage.loops) taken.push_back(&of_other_pipes_[{usage.pipes, loop}]);
+    }
+    return lowest_gap(taken, bytes);
+  }
+
+ private:
+  static constexpr int kAllCode = 0;
+
+  Occupancy live_;
+  std::set<unsigned> pipe_sets_;  // that any buffer has
+  // For a buffer with these pipes in this loop, what it could share only by adding a flag.
+  std::map<std::pair<unsigned, int>, AddressSet> of_other_pipes_;
+};
 
 class Planner {
  public:
@@ -82,43 +119,24 @@ class Planner {
   }
 
  private:
-  bool must_not_overlap(int a, int b, Sharing sharing) const {
-    const Usage& one = usage_[a];
-    const Usage& other = usage_[b];
-    if (a == b || one.life.overlaps(other.life)) return true;
-    if (sharing == Sharing::Anywhere || std::has_single_bit(one.pipes | other.pipes)) return false;
-    return sharing == Sharing::WithinOnePipe || one.loops.overlaps(other.loops);
-  }
-
-  int64_t lowest_fit(size_t index, Sharing sharing) const {
-    std::vector<std::pair<int64_t, int64_t>> taken;
-    for (size_t i = 0; i < index; ++i) {
-      if (must_not_overlap(slots_[index].buffer, slots_[i].buffer, sharing)) {
-        taken.emplace_back(slots_[i].address, slots_[i].address + slots_[i].bytes);
-      }
-    }
-    std::ranges::sort(taken);
-    int64_t address = 0;
-    for (const auto& [begin, end] : taken) {
-      if (address + slots_[index].bytes <= begin) break;
-      address = std::max(address, end);
-    }
-    return address;
-  }
-
   // Places the slots in order of `rank`, and returns the bytes that this takes.
   template <class Rank>
   int64_t place(Sharing mildest, const Rank& rank) {
     std::ranges::stable_sort(slots_, {}, rank);
+    std::set<unsigned> pipe_sets;
+    for (const Slot& slot : slots_) pipe_sets.insert(usage_[slot.buffer].pipes);
+    Placed placed(2 * static_cast<int>(program_.code.size()), std::move(pipe_sets));
     int64_t peak = 0;
-    for (size_t i = 0; i < slots_.size(); ++i) {
+    for (Slot& slot : slots_) {
+      stop_point(program_.buffers[slot.buffer].loc);
       for (const Sharing sharing :
            {Sharing::WithinOnePipe, Sharing::AcrossLoops, Sharing::Anywhere}) {
         if (sharing < mildest) continue;
-        slots_[i].address = lowest_fit(i, sharing);
-        if (slots_[i].address + slots_[i].bytes <= memory_.bytes) break;
+        slot.address = placed.lowest_fit(usage_[slot.buffer], slot.bytes, sharing);
+        if (slot.address + slot.bytes <= memory_.bytes) break;
       }
-      peak = std::max(peak, slots_[i].address + slots_[i].bytes);
+      placed.add(usage_[slot.buffer], slot.address, slot.address + slot.bytes);
+      peak = std::max(peak, slot.address + slot.bytes);
     }
     return peak;
   }
