@@ -1,10 +1,16 @@
 """What many tests need: one launch's record, and the hazard check."""
 
 import contextlib
+import inspect
 from unittest import mock
 
 import piton
 from piton import runtime
+
+
+def line_of(kernel, text):
+    lines, first = inspect.getsourcelines(kernel.fn)
+    return first + next(number for number, line in enumerate(lines) if text in line)
 
 
 def profiled(launch, **settings):

@@ -1,6 +1,5 @@
 """What users see when a kernel or a launch is wrong."""
 
-import inspect
 import pickle
 
 import pytest
@@ -10,11 +9,7 @@ import triton.language as tl
 import triton.language.extra.cann.extension as extension
 
 import piton
-
-
-def line_of(kernel, text):
-    lines, first = inspect.getsourcelines(kernel.fn)
-    return first + next(number for number, line in enumerate(lines) if text in line)
+from support import line_of
 
 
 @triton.jit

@@ -64,6 +64,14 @@ class LimitError(Error):
     """The kernel or the launch passes a limit of the chip, of its toolchain or of Piton."""
 
 
+class TimeLimitError(LimitError):
+    """A compile or a launch has taken longer than the time limit that was set."""
+
+
+class HostMemoryError(LimitError, MemoryError):
+    """This machine lacks the memory for a compile or a launch."""
+
+
 class InternalError(Error):
     """A bug in Piton."""
 
@@ -89,6 +97,10 @@ class CapacityError(Error):
 
 class CapacityWarning(RuntimeWarning):
     """A kernel overflows, and runs only because the user allowed that."""
+
+
+class TimeLimitWarning(RuntimeWarning):
+    """An autotuner has skipped a config that passed the time limit."""
 
 
 class StrayLoadWarning(RuntimeWarning):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import threading
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 # Set around a launch by a front end that knows which part of a model the launch stands for.
 ORIGIN: ContextVar[dict[str, Any] | None] = ContextVar("origin", default=None)
-
-_KEEPING = threading.RLock()  # a launch and its detail go in together
 
 LEVELS = ("times", "stalls", "full")
 
@@ -82,7 +79,10 @@ class Simulated:
 
 
 class Watch:
-    """Follows one launch: first what to ask of the simulator, then what to keep of its answer."""
+    """Follows one launch: first what to ask of the simulator, then what to keep of its answer.
+
+    Its thread has the runtime's turn throughout.
+    """
 
     def __init__(
         self,
@@ -124,15 +124,14 @@ class Watch:
             evidence = explainer.analyst.evidence(launch, run, tables)
             launch = evidence.launch
         # The launch has finished, so it is kept even if what follows is interrupted.
-        with _KEEPING:
-            for recording in self._takers:
-                profile = recording.profile
-                if not profile.launches:  # a front end may bring its own chip
-                    profile.chip, profile.limits = run.chip.name, limits_of(run.chip)
-                profile.launches.append(launch)
-            for recording in self._explainers:
-                has_timeline = self.request.timeline_events > 0
-                recording.details.add(self._group, evidence, tables if has_timeline else None)
+        for recording in self._takers:
+            profile = recording.profile
+            if not profile.launches:  # a front end may bring its own chip
+                profile.chip, profile.limits = run.chip.name, limits_of(run.chip)
+            profile.launches.append(launch)
+        for recording in self._explainers:
+            has_timeline = self.request.timeline_events > 0
+            recording.details.add(self._group, evidence, tables if has_timeline else None)
         if self._explainers:
             tries = rehearse if explainer.detail == "full" else None
             launch.findings.extend(explainer.analyst.findings(evidence, run, tries))

@@ -20,6 +20,7 @@ from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
 from piton.recording import Recording, Simulated, Watch
 from piton.timing_only import SkippedLaunches
+from piton.turns import Turns
 
 _PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
 
@@ -55,6 +56,7 @@ class Call(NamedTuple):
 
 
 class _ThreadState(threading.local):
+    chip: Chip | None = None
     in_trial = False
     without_values: str | None = None  # the kernel that is on trial
     collected: list[Call] | None = None
@@ -71,7 +73,11 @@ class Mark:
 
 class Runtime:
     def __init__(self, chip: Chip) -> None:
-        self.chip = chip
+        self._chips: dict[object, Chip] = {None: chip}  # the last one holds
+        self._chip = chip
+        # Held from a launch's simulation to its record, and for an autotuner's whole trial.
+        self.turns = Turns()
+        self._books = Turns()  # for short updates, inside which nothing waits
         self.device = _core.Device()
         self.attach = self.device.attach
         self.detach = self.device.detach
@@ -88,6 +94,15 @@ class Runtime:
         self._host_roofline_us = 0.0
         self._profiled_process = int(os.environ.get(_PROFILED_PROCESS, 0)) or None
         self._said: set[object] = set()
+
+    @property
+    def chip(self) -> Chip:
+        return self._thread.chip or self._chip
+
+    @chip.setter
+    def chip(self, chip: Chip) -> None:
+        with self._books:
+            self._chip = self._chips[next(reversed(self._chips))] = chip
 
     @property
     def chip_name(self) -> str:
@@ -119,21 +134,38 @@ class Runtime:
 
     @contextlib.contextmanager
     def on_chip(self, chip: Chip) -> Iterator[None]:
-        before, self.chip = self.chip, chip
+        """For this thread alone."""
+        before, self._thread.chip = self._thread.chip, chip
         try:
             yield
         finally:
-            self.chip = before
+            self._thread.chip = before
+
+    @contextlib.contextmanager
+    def all_threads_on_chip(self, chip: Chip) -> Iterator[None]:
+        """The blocks of different threads may end in any order."""
+        key = object()
+        with self._books:
+            self._chip = self._chips[key] = chip
+        try:
+            yield
+        finally:
+            with self._books:
+                del self._chips[key]
+                self._chip = next(reversed(self._chips.values()))
 
     @contextlib.contextmanager
     def recording(self, recording: Recording) -> Iterator[None]:
-        if not self._recordings:
-            self.device.flush_l2()
-        self._recordings.append(recording)
+        with self.turns:
+            if not self._recordings:
+                self.device.flush_l2()
+            with self._books:
+                self._recordings = [*self._recordings, recording]
         try:
             yield
         finally:
-            self._recordings = [other for other in self._recordings if other is not recording]
+            with self._books:
+                self._recordings = [other for other in self._recordings if other is not recording]
 
     def tell_children_of_profile(self) -> None:
         self._profiled_process = os.getpid()
@@ -141,11 +173,13 @@ class Runtime:
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
-        self._timers += 1
+        with self._books:
+            self._timers += 1
         try:
             yield
         finally:
-            self._timers -= 1
+            with self._books:
+                self._timers -= 1
 
     @contextlib.contextmanager
     def timing_only(self, wanted: bool = True) -> Iterator[None]:
@@ -166,7 +200,8 @@ class Runtime:
         before = state.in_trial, state.without_values
         state.in_trial, state.without_values = True, without_values or state.without_values
         try:
-            yield
+            with self.turns:
+                yield
         finally:
             state.in_trial, state.without_values = before
 
@@ -187,27 +222,37 @@ class Runtime:
         if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
             print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
         try:
-            if self.checks and not self.in_trial:
-                # The checked program is another one, so the time comes from a run without values.
-                if self._recordings or self._timers:
-                    self._simulate(call, _core.Leaves.time)
-                self.skipped.prepare(call, for_values=True)
-                remarks = kernel.run_checked(grid, args)
-            elif self._recordings or self._timers:
-                is_on_trial = kernel.name == self._thread.without_values
-                waits = self._skips_values and not is_on_trial and self.skipped.can_wait(call)
-                leaves = _core.Leaves.time if is_on_trial or waits else _core.Leaves.values
-                remarks = self._simulate(call, leaves, postpones=waits)
+            if self.checks or self._recordings or self._timers:
+                with self.turns:
+                    remarks = self._launch_observed(call)
             else:
-                self.skipped.prepare(call, for_values=True)
-                remarks = self.device.run(
-                    kernel.binary, grid, kernel.core_args(args), torch.get_num_threads()
-                )
+                remarks = self._run(call)
         except Error as error:
-            error.kernel = kernel.name
+            _place_in(kernel, error)
             raise
         if remarks is not None:
             self._pass_on(kernel, *remarks)
+
+    def _run(self, call: Call) -> _core.Remarks:
+        kernel, grid, args = call
+        self.skipped.prepare(call, for_values=True)
+        return self.device.run(kernel.binary, grid, kernel.core_args(args), torch.get_num_threads())
+
+    def _launch_observed(self, call: Call) -> _core.Remarks:
+        kernel, grid, args = call
+        is_timed = bool(self._recordings or self._timers)
+        if self.checks and not self.in_trial:
+            # The checked program is another one, so the time comes from a run without values.
+            if is_timed:
+                self._simulate(call, _core.Leaves.time)
+            self.skipped.prepare(call, for_values=True)
+            return kernel.run_checked(grid, args)
+        if not is_timed:
+            return self._run(call)
+        is_on_trial = kernel.name == self._thread.without_values
+        waits = self._skips_values and not is_on_trial and self.skipped.can_wait(call)
+        leaves = _core.Leaves.time if is_on_trial or waits else _core.Leaves.values
+        return self._simulate(call, leaves, postpones=waits)
 
     def _simulate(self, call: Call, leaves: _core.Leaves, postpones: bool = False) -> _core.Remarks:
         kernel, grid, args = call
@@ -262,7 +307,7 @@ class Runtime:
                 request,
             )
         except Error as error:
-            error.kernel = kernel.name
+            _place_in(kernel, error)
             raise
         if timing is None:
             return None
@@ -279,25 +324,29 @@ class Runtime:
             warnings.warn_explicit(message, StrayLoadWarning, file, line)
 
     def _is_news(self, topic: object) -> bool:
-        is_news = topic not in self._said
-        self._said.add(topic)
+        with self._books:
+            is_news = topic not in self._said
+            self._said.add(topic)
         return is_news
 
     def host_op(self, name: str, nbytes: int, flops: int) -> None:
         if self.in_trial:
             return
-        for recording in self._recordings:
-            recording.profile.host_ops[name] += 1
-        self._host_ops[name] += 1
-        self._host_roofline_us += self.chip.roofline_us(nbytes, flops)
+        roofline_us = self.chip.roofline_us(nbytes, flops)
+        with self._books:
+            for recording in self._recordings:
+                recording.profile.host_ops[name] += 1
+            self._host_ops[name] += 1
+            self._host_roofline_us += roofline_us
 
     def now(self) -> Mark:
-        return Mark(self._kernel_us, self._host_ops.copy(), self._host_roofline_us)
+        with self._books:
+            return Mark(self._kernel_us, self._host_ops.copy(), self._host_roofline_us)
 
     def mark(self) -> Mark:
         """An event can be asked for its time at any later point, so timing stays on from here."""
-        if self._is_news("events"):
-            self._timers += 1
+        with self._books:
+            self._timers += self._is_news("events")
         return self.now()
 
     def elapsed_ms(self, start: object, end: object) -> float:
@@ -307,7 +356,7 @@ class Runtime:
             print(f"piton: timers give simulated {self.chip.name} time", file=sys.stderr)
         kernel_us = end.kernel_us - start.kernel_us
         host_ops = end.host_ops - start.host_ops
-        if not host_ops:
+        if not host_ops or self.in_trial:  # in a trial, they are another thread's
             return round(kernel_us, 6) / 1e3
         warnings.warn(
             f"this time is NaN, because Piton does not simulate {', '.join(host_ops)}. "
@@ -319,12 +368,24 @@ class Runtime:
         return math.nan
 
 
+def _place_in(kernel: Launchable, error: Error) -> None:
+    """An error may already name an earlier kernel, whose values this one needed."""
+    if error.kernel is None:
+        error.kernel = kernel.name
+        if error.file is None:
+            error.file, error.line = kernel.file, kernel.line
+
+
 _runtime: Runtime | None = None
 
 
 def start(chip: Chip) -> Runtime:
     global _runtime
-    _runtime = _runtime or Runtime(chip)
+    if _runtime is None:
+        _runtime = Runtime(chip)
+        _core.count_interrupts()
+        # Launches and npu ops start OpenMP's threads, for which a forked child would wait forever.
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     _runtime.chip = chip
     return _runtime
 

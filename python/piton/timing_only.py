@@ -8,7 +8,6 @@ a full run would not have given.
 from __future__ import annotations
 
 import dataclasses
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from piton import _core
+from piton.arguments import tensor_of
 from piton.errors import Error
 from piton.report.units import count
+from piton.turns import Turns
 
 if TYPE_CHECKING:
     from piton.runtime import Call, Grid
@@ -56,9 +57,8 @@ def memory_of(call: Call) -> Memory:
 
 
 def storage_of(arg: Any) -> Any:
-    """`triton.reinterpret` wraps a tensor."""
-    tensor = arg if isinstance(arg, torch.Tensor) else getattr(arg, "base", None)
-    return tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
+    tensor = tensor_of(arg)
+    return None if tensor is None else tensor.untyped_storage()
 
 
 @dataclasses.dataclass(eq=False)
@@ -81,7 +81,7 @@ class SkippedLaunches:
         self._waiting: list[_Skipped] = []
         self._held: dict[int, tuple[torch.UntypedStorage, weakref.ref[Any]]] = {}
         self._device = _core.Device()  # its addresses and its L2 are nobody's concern
-        self._lock = threading.RLock()
+        self._lock = Turns()
 
     def prepare(self, call: Call, *, for_values: bool) -> None:
         """Brings up to date what the launch uses, or only what steers it."""
@@ -164,9 +164,10 @@ class SkippedLaunches:
     def _run(self, launches: list[_Skipped]) -> None:
         if not launches:
             return
-        done = set(launches)
+        done = set()  # those behind an error or an interrupt go on waiting
         try:
             for launch in launches:
+                done.add(launch)
                 self.count -= launch.repeats
                 self._device.run(launch.binary, launch.grid, launch.args, torch.get_num_threads())
         except Error as error:

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "compile/pipeline.h"
 #include "ir/text.h"
 #include "runtime/device.h"
@@ -107,10 +107,12 @@ void bind_compiler(nb::module_& module) {
       .def("without_flag", without_flag,
            "A broken copy, to show that the hazard check would catch it.");
 
-  module.def("import_triton", triton::import_kernel, "text"_a, "library"_a);
+  module.def("import_triton", triton::import_kernel, "text"_a, "library"_a,
+             nb::call_guard<Compiling>());
   module.def("parse_ir", ir::parse, "text"_a);
   module.def("pass_names", compile::pass_names);
-  module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a);
+  module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a,
+             nb::call_guard<Compiling>());
   module.def(
       "compile",
       [](const ir::Function& function, const std::shared_ptr<Chip>& chip, const Options& options,
@@ -118,7 +120,7 @@ void bind_compiler(nb::module_& module) {
         return std::make_shared<Kernel>(compile::compile(function, *chip, options), chip,
                                         kernels_named(simd));
       },
-      "function"_a, "chip"_a, "options"_a, "simd"_a = nb::none());
+      "function"_a, "chip"_a, "options"_a, "simd"_a = nb::none(), nb::call_guard<Compiling>());
   module.def("simd_levels", [] {
     std::vector<std::string_view> levels;
     for (const simd::Kernels* kernels : simd::available_kernels()) levels.push_back(kernels->level);

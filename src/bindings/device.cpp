@@ -1,12 +1,12 @@
 #include "runtime/device.h"
 
-#include <unistd.h>
+#include <pthread.h>
 
-#include <chrono>
 #include <mutex>
+#include <tuple>
 
 #include "base/error.h"
-#include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "check/hazards.h"
 
 namespace piton::bindings {
@@ -26,22 +26,39 @@ int64_t to_bits(nb::handle arg, const program::Param& param, DType dtype) {
   return static_cast<int64_t>(PyLong_AsUnsignedLongLongMask(number.ptr()));
 }
 
+execute::Grid to_grid(const std::array<nb::object, 3>& extents, Loc loc) {
+  execute::Grid grid{};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    int overflows = 0;
+    grid[axis] = PyLong_AsLongLongAndOverflow(extents[axis].ptr(), &overflows);
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    if (overflows != 0)
+      fail(Fault::Limit, loc, "an extent of the grid does not fit 64 bits. Use larger tiles");
+  }
+  return grid;
+}
+
+int forks = 0;  // between the process that loaded this module and this one
+
 // Launches take turns, and no storage goes while one runs. Other Python threads go on meanwhile.
 class SharedDevice {
  public:
+  using Extents = std::array<nb::object, 3>;
+
   template <class Work>
   auto exclusively(const Work& work) {
-    std::unique_lock lock(mutex_, std::try_to_lock);
+    if (forks_ != forks) recover_from_fork();
+    std::unique_lock lock(state_->mutex, std::try_to_lock);
     if (!lock) {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       lock.lock();
     }
-    return work(device_);
+    return work(state_->device);
   }
 
   template <class Work>
-  auto launch(const Kernel& kernel, const execute::Grid& grid, const nb::sequence& args,
-              int threads, const Work& work) {
+  auto launch(const Kernel& kernel, const Extents& grid, const nb::sequence& args, int threads,
+              const Work& work) {
     const program::Program& program = kernel.program;
     if (nb::len(args) != program.params.size()) {
       fail(Fault::Invalid, program.loc, "expected ", program.params.size(), " arguments, got ",
@@ -52,26 +69,34 @@ class SharedDevice {
       bits[i] =
           to_bits(args[i], program.params[i], program.registers[program::kFirstParam + i].dtype);
     }
-    execute::Launch launch{grid, bits, 0, getpid() == process_ ? threads : 1};
-    launch.check_interrupt = [last = Clock::now()]() mutable {
-      if (Clock::now() - last < kSignalInterval) return;
-      const nb::gil_scoped_acquire acquired;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      last = Clock::now();
-    };
+    // OpenMP's threads do not survive a fork.
+    const execute::Launch launch{to_grid(grid, program.loc), bits, 0, forks == 0 ? threads : 1};
+    Interruptible guard("launch");
     return exclusively([&](runtime::Device& device) {
-      const nb::gil_scoped_release released;
+      guard.stopper.restart_clock();
+      const WithoutGil released;
       return work(device, launch);
     });
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kSignalInterval{50};
+  struct State {
+    std::recursive_mutex mutex;  // a signal handler may free a tensor in the middle of a launch
+    runtime::Device device;
+  };
 
-  pid_t process_ = getpid();    // OpenMP's threads do not survive a fork
-  std::recursive_mutex mutex_;  // a signal handler may free a tensor in the middle of a launch
-  runtime::Device device_;
+  // The child lacks the thread that was launching, which may have left the device in any state.
+  // Only the list of storages is sure to be whole, since it changes under the GIL.
+  void recover_from_fork() {
+    forks_ = forks;
+    if (state_->mutex.try_lock()) return state_->mutex.unlock();
+    auto fresh = std::make_unique<State>();
+    fresh->device.memory.attach_all(state_->device.memory);
+    std::ignore = std::exchange(state_, std::move(fresh)).release();
+  }
+
+  int forks_ = forks;
+  std::unique_ptr<State> state_ = std::make_unique<State>();
 };
 
 // What a kernel does with its pointer parameters.
@@ -91,9 +116,11 @@ nb::object remarks_of(const execute::LaunchResult& result) {
 }  // namespace
 
 void bind_device(nb::module_& module) {
-  using execute::Grid;
+  using Grid = SharedDevice::Extents;
   using execute::Launch;
   using runtime::Device;
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
   nb::enum_<L2Start>(module, "L2Start")
       .value("carry", L2Start::Carry)
       .value("cold", L2Start::Cold)
@@ -124,10 +151,7 @@ void bind_device(nb::module_& module) {
            })
       .def("holds",
            [](SharedDevice& self, int64_t address) {
-             // Finding a storage would place it, so this asks a copy.
-             return self.exclusively([&](Device& device) {
-               return execute::GlobalMemory(device.memory).find(address).has_value();
-             });
+             return self.exclusively([&](Device& device) { return device.memory.holds(address); });
            })
       .def(
           "flush_l2",

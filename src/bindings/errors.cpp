@@ -1,6 +1,6 @@
 // Raises the core's errors as the classes of `piton.errors`.
 #include "base/error.h"
-#include "bindings/bindings.h"
+#include "bindings/stopper.h"
 
 namespace piton::bindings {
 namespace {
@@ -28,9 +28,14 @@ nb::object text(const std::string& bytes) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const std::bad_alloc&) {
+    const nb::object type = nb::module_::import_("piton.errors").attr("HostMemoryError");
+    PyErr_SetString(type.ptr(), "this machine has run out of memory");
   } catch (const Error& error) {
     const nb::module_ errors = nb::module_::import_("piton.errors");
-    const nb::object type = errors.attr(class_name(error.fault));
+    const nb::object type =
+        errors.attr(dynamic_cast<const OutOfTime*>(&error) != nullptr ? "TimeLimitError"
+                                                                      : class_name(error.fault));
     const nb::object raised = type(text(error.what()));
     if (!error.loc.file.empty()) {
       raised.attr("file") = text(std::string(error.loc.file));

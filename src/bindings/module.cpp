@@ -1,9 +1,11 @@
 #include "bindings/bindings.h"
+#include "bindings/stopper.h"
 
 NB_MODULE(_core, module) {
   // Kernels and the device are held by Triton's and PyTorch's own globals until the process ends.
   nanobind::set_leak_warnings(false);
   piton::bindings::bind_errors();
+  piton::bindings::bind_stopper(module);
   piton::bindings::bind_compiler(module);
   piton::bindings::bind_swft(module);
   piton::bindings::bind_timing(module);

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "runtime/device.h"
 #include "simulate/explain/explain.h"
 
@@ -194,6 +194,7 @@ void bind_request(nb::module_& module) {
       .def_rw("attributes", &Request::attributes)
       .def_rw("timeline_events", &Request::timeline_events)
       .def_rw("progress", &Request::progress, nb::arg("progress").none())
+      .def_rw("most_trace_words", &Request::most_trace_words)
       .def_rw("empties_l2", &Request::empties_l2)
       .def_rw("contiguous_lines", &Request::contiguous_lines)
       .def_rw("tiles_start_in_l2", &Request::tiles_start_in_l2)
@@ -211,7 +212,7 @@ void bind_timing(nb::module_& module) {
       .def_prop_ro("launch_cycles", &Tables::launch_cycles)
       .def_prop_ro("dispatch_cycles", &Tables::dispatch_cycles)
       .def("lines", &Tables::lines)
-      .def("stalls", &Tables::waits)
+      .def("stalls", &Tables::waits, nb::call_guard<Interruptible>())
       .def("cores", &Tables::cores)
       .def("buffers", &Tables::buffers)
       .def("timeline", &Tables::events);

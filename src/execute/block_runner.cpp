@@ -1,5 +1,7 @@
 #include "execute/block_runner.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace piton::execute {
@@ -13,6 +15,7 @@ constexpr size_t kSpareRunners = 64;
 void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
   std::byte* workspace = workspace_.reserve(launch.workspace_bytes);
   cores_ = 0;
+  has_flags_ = std::ranges::any_of(executable.program.flags, &program::Flag::crosses_cores);
   for (const CoreImage& image : executable.images) {
     for (int instance = 0; instance < executable.program.cores[image.kind].instances; ++instance) {
       machines_.at(cores_++).bind(image, launch, instance, workspace, flags_);
@@ -23,13 +26,34 @@ void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
 void BlockRunner::start(int64_t block) {
   for (size_t core = 0; core < cores_; ++core) machines_[core].start(block);
   is_done_.fill(false);
-  if (cores_ > 1) flags_.reset(*machines_[0].launch->program);
+  if (has_flags_) flags_.reset(*machines_[0].launch->program);
 }
 
-Loc BlockRunner::loc() const {
-  size_t core = 0;
-  while (core + 1 < cores_ && is_done_[core]) ++core;
-  return machines_[core].loc();
+std::string line_of(Loc loc, Loc near) {
+  return loc.file == near.file ? cat("line ", loc.line) : cat(loc.file, ':', loc.line);
+}
+
+std::vector<Loc> BlockRunner::waiting_at() const {
+  std::vector<Loc> lines;
+  for (size_t core = 0; core < cores_; ++core) {
+    if (!is_done_[core]) lines.push_back(machines_[core].waiting_at());
+  }
+  return lines;
+}
+
+void BlockRunner::report_deadlock() const {
+  const Loc first = waiting_at().front();
+  std::vector<std::string> fates;
+  for (size_t core = 0; core < cores_; ++core) {
+    const Machine& machine = machines_[core];
+    fates.push_back(is_done_[core]
+                        ? cat(machine.kind(), " has finished")
+                        : cat(machine.kind(), " waits at ", line_of(machine.waiting_at(), first)));
+  }
+  fates.erase(std::ranges::unique(fates).begin(), fates.end());
+  if (cores_ == 1) fates.emplace_back("the kernel uses no other core");
+  fail(Fault::Deadlock, first, "the cores of program ", machines_[0].program_id(),
+       " wait for flags that none of them sets: ", join(fates, ", and "));
 }
 
 BlockRunner::Status BlockRunner::run_slice(program::TraceBatch& batch) {
@@ -59,8 +83,7 @@ BlockRunner::Status BlockRunner::run_slice(program::TraceBatch& batch) {
   }
   if (is_done || has_moved) return is_done ? Status::Done : Status::Running;
   if (is_spinning) return Status::Stuck;
-  fail(Fault::Deadlock, loc(), "the cores of program ", machines_[0].program_id(),
-       " wait for flags that none of them sets");
+  report_deadlock();
 }
 
 RunnerPool::Runner RunnerPool::take(const Executable& executable, LaunchState& launch) {

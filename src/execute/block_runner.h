@@ -17,17 +17,24 @@ class BlockRunner {
   Status run_slice(program::TraceBatch& batch);
 
   int64_t block() const { return machines_[0].block; }
-  Loc loc() const;
+  // Where its unfinished cores wait, once it is stuck.
+  std::vector<Loc> waiting_at() const;
 
  private:
   static constexpr size_t kMaxCores = 4;
 
+  [[noreturn]] void report_deadlock() const;
+
   std::array<Machine, kMaxCores> machines_;
   std::array<bool, kMaxCores> is_done_{};
   size_t cores_ = 0;
+  bool has_flags_ = false;  // between cores, of which one side may be missing
   Arena workspace_;
   CrossFlags flags_;
 };
+
+// "line 7", or with its file if that is not the one of `near`.
+std::string line_of(Loc loc, Loc near);
 
 // Runners keep their arenas from launch to launch.
 class RunnerPool {

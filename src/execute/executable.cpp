@@ -1,11 +1,14 @@
 #include "execute/executable.h"
 
+#include "base/stop.h"
 #include "execute/tile_work.h"
 
 namespace piton::execute {
 namespace {
 
 using namespace program;
+
+constexpr size_t kInstrsBetweenStops = 1024;
 
 int64_t estimate_work(const Instr& instr) {
   constexpr int64_t kOverhead = 20;
@@ -74,6 +77,7 @@ CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int 
   const CoreCode code = code_of(program, kind);
   std::vector<int> action_at;
   for (size_t at = 0; at < code.instrs.size(); ++at) {
+    if (at % kInstrsBetweenStops == kInstrsBetweenStops - 1) stop_point(code.instrs[at]->loc);
     action_at.push_back(static_cast<int>(image.actions.size()));
     const bool is_needed = needed.empty() || needed[code.instrs[at] - program.code.data()];
     if (auto action =

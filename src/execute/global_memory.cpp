@@ -34,6 +34,17 @@ std::optional<Storage> GlobalMemory::find(int64_t address) {
   return entry.storage.holds(address, 0) ? std::optional(placed(entry)) : std::nullopt;
 }
 
+bool GlobalMemory::holds(int64_t address) const {
+  const auto after = storages_.upper_bound(address);
+  return after != storages_.begin() && std::prev(after)->second.storage.holds(address, 0);
+}
+
+void GlobalMemory::attach_all(const GlobalMemory& other) {
+  for (const auto& [host, entry] : other.storages_)
+    storages_[host] = {{host, entry.storage.bytes}, next_serial_ + entry.serial};
+  next_serial_ += other.next_serial_;
+}
+
 std::vector<Storage> GlobalMemory::all() {
   std::map<int64_t, Entry*> by_age;
   for (auto& [host, entry] : storages_) by_age[entry.serial] = &entry;

@@ -31,8 +31,12 @@ class GlobalMemory {
 
   // The storage that holds an address, or that ends there, as an empty view's may.
   std::optional<Storage> find(int64_t address);
+  // Unlike `find`, it places nothing.
+  bool holds(int64_t address) const;
   // In order of host address.
   std::vector<Storage> all();
+  // Attaches the storages of `other`. It reads nothing that a launch changes.
+  void attach_all(const GlobalMemory& other);
 
   // Device addresses with nothing behind them on the host, for a workspace.
   int64_t reserve(int64_t bytes);

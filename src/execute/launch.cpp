@@ -59,7 +59,7 @@ int64_t block_count(const Program& program, const Grid& grid, int groups) {
       fail(Fault::Invalid, program.loc, "the grid (", join(grid, ", "), ") has a negative extent");
     if (__builtin_mul_overflow(programs, extent, &programs) || programs > INT32_MAX / 2) {
       fail(Fault::Limit, program.loc, "the grid (", join(grid, ", "),
-           ") has more than 2^30 programs");
+           ") has more than 2^30 programs. Use larger tiles, or loop over tiles inside the kernel");
     }
   }
   return program.loops_over_grid ? std::min<int64_t>(programs, program.resident_blocks(groups))

@@ -1,7 +1,6 @@
 // Runs a program over a grid.
 #pragma once
 
-#include <functional>
 #include <span>
 
 #include "execute/block_runner.h"
@@ -14,8 +13,6 @@ struct Launch {
   int groups;                     // the chip's AI Cores
   int threads = 1;
   program::TraceSink* sink = nullptr;
-  // Called on the calling thread every few milliseconds; it may throw to stop the launch.
-  std::function<void()> check_interrupt = {};
   Watcher* watcher = nullptr;
 };
 
@@ -28,6 +25,7 @@ struct LaunchResult {
 int64_t block_count(const program::Program& program, const Grid& grid, int groups);
 
 // Values and traces do not depend on the number of threads, unless the kernel has a race.
+// The calling thread's check (base/stop.h) can end the launch.
 LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemory& memory,
                  RunnerPool& pool);
 

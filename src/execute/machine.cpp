@@ -5,10 +5,14 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/stop.h"
 
 namespace piton::execute {
 
 using namespace program;
+
+// Estimates of work can be hundreds of times too low, as for a sort or under a watcher.
+constexpr int64_t kWorkBetweenStops = 1 << 18;
 
 void Arena::Free::operator()(void* memory) const { std::free(memory); }  // NOLINT(*-no-malloc)
 
@@ -39,7 +43,8 @@ void CrossFlags::set(int flag, int instance) {
 bool CrossFlags::try_wait(int flag, int instance) {
   const std::span setters(counts_[flag].data(),
                           program_->cores[program_->flags[flag].from.core].instances);
-  if (std::ranges::any_of(setters, [&](const auto& waiters) { return waiters[instance] == 0; }))
+  if (setters.empty() ||
+      std::ranges::any_of(setters, [&](const auto& waiters) { return waiters[instance] == 0; }))
     return false;
   for (auto& waiters : setters) --waiters[instance];
   ++changes;
@@ -103,6 +108,16 @@ Machine::Status Machine::finish_poll() {
   return Status::Polled;
 }
 
+void Machine::pass_stop_point(const Action& action) {
+  unchecked_work_ = 0;
+  stop_point(action.loc);
+  if (trace.size() > kMaxTraceWords) {
+    fail(Fault::Limit, action.loc, "program ", program_id(), " traces more than ",
+         kMaxTraceWords * sizeof(Word) >> 20,
+         " MiB of addresses outside any loop. Use a run-time loop in place of an unrolled one");
+  }
+}
+
 Machine::Status Machine::run(int64_t budget) {
   const Action* const actions = image_->actions.data();
   int64_t* const r = registers_.data();
@@ -115,6 +130,7 @@ Machine::Status Machine::run(int64_t budget) {
   };
   const auto stop = [&](const Action* at, Status status) {
     pc_ = static_cast<int>(at - actions);
+    yielded_at_ = at;
     polled_pc_ = kNone;
     return status;
   };
@@ -125,6 +141,9 @@ Machine::Status Machine::run(int64_t budget) {
       continue;
     }
     budget -= action.work;
+    unchecked_work_ += action.work;
+    if (unchecked_work_ > kWorkBetweenStops) [[unlikely]]
+      pass_stop_point(action);
     switch (action.kind) {
       case Action::Tile: action.tile(*this); break;
       case Action::Rotate: std::swap(regions_[action.target], other_copies_[action.target]); break;
@@ -144,6 +163,7 @@ Machine::Status Machine::run(int64_t budget) {
       case Action::Poll:
         if (!test(action)) break;
         pc_ = action.target;
+        yielded_at_ = &action;
         return finish_poll();
       default: return stop(&action, Status::Done);
     }

@@ -154,7 +154,9 @@ class Machine {
   }
   // "(x, y, z)": the program that the block runs, or its first.
   std::string program_id() const { return execute::program_id(launch->grid, block); }
-  Loc loc() const { return image_->actions[pc_].loc; }
+  // The line of the flag or the polling loop at which it has yielded.
+  Loc waiting_at() const { return yielded_at_->loc; }
+  const std::string& kind() const { return launch->program->cores[image_->kind].name; }
   int pc() const { return pc_; }
 
   LaunchState* launch = nullptr;
@@ -165,10 +167,13 @@ class Machine {
  private:
   [[noreturn]] void outside_tile(const Place& place) const;
   Status finish_poll();
+  void pass_stop_point(const Action& action);
 
   const CoreImage* image_ = nullptr;
   int instance_ = 0;
   int pc_ = 0;
+  const Action* yielded_at_ = nullptr;
+  int64_t unchecked_work_ = 0;  // since the last stop point
   std::vector<int64_t> registers_;
   std::vector<std::byte*> regions_;
   std::vector<std::byte*> other_copies_;

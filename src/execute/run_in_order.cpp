@@ -1,34 +1,52 @@
 #include <deque>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop.h"
 #include "execute/schedules.h"
 
 namespace piton::execute {
 namespace {
 
-constexpr int64_t kSlicesPerRound = 256;
+constexpr int64_t kSlicesBetweenStops = 8;
+constexpr int64_t kSlicesPerBatch = 256;
+constexpr size_t kWordsPerBatch = 1 << 17;
 
-[[noreturn]] void report_deadlock(const Job& job, const BlockRunner& runner, size_t spinning,
-                                  int64_t started) {
-  const std::string hint = started == job.blocks
-                               ? ""
-                               : cat("; the chip holds ", job.resident, " at once, so the other ",
-                                     job.blocks - started, " never start");
-  fail(Fault::Deadlock, runner.loc(), "deadlock: ",
-       spinning == 1 ? "the one running program spins"
-                     : cat("all ", spinning, " running programs spin"),
-       " on memory that nothing will change", hint);
+// A block gets its runner when its first turn comes, so short blocks all reuse one.
+struct Turn {
+  int64_t block;
+  RunnerPool::Runner runner;
+};
+
+[[noreturn]] void report_deadlock(const Job& job, const std::deque<Turn>& stuck, int64_t started) {
+  std::map<std::pair<std::string_view, int>, std::set<int64_t>> blocks_at;
+  for (const Turn& turn : stuck) {
+    for (const Loc loc : turn.runner->waiting_at())
+      blocks_at[{loc.file, loc.line}].insert(turn.block);
+  }
+  const Loc first{blocks_at.begin()->first.first, blocks_at.begin()->first.second};
+  const std::string lines = join(blocks_at, "; ", [&](const auto& entry) {
+    const auto& [place, blocks] = entry;
+    return cat("program ", program_id(job.launch.grid, *blocks.begin()),
+               blocks.size() == 1 ? " waits" : cat(" and ", blocks.size() - 1, " more wait"),
+               " at ", line_of({place.first, place.second}, first));
+  });
+  const int64_t finished = started - std::ssize(stuck);
+  fail(Fault::Deadlock, first, "deadlock: ",
+       stuck.size() == 1 ? "the one running program spins"
+                         : cat("all ", stuck.size(), " running programs spin"),
+       " on memory that nothing will change: ", lines,
+       finished == 0 ? "" : cat("; ", finished, finished == 1 ? " has" : " have", " finished"),
+       started == job.blocks ? ""
+                             : cat("; the chip holds ", job.resident, " at once, so the other ",
+                                   job.blocks - started, " never start"));
 }
 
 }  // namespace
 
 void run_in_order(const Job& job) {
-  // A block gets its runner when its first turn comes, so short blocks all reuse one.
-  struct Turn {
-    int64_t block;
-    RunnerPool::Runner runner;
-  };
   std::deque<Turn> turns;
   RunnerPool::Runner spare;
   program::TraceBatch batch;
@@ -49,16 +67,16 @@ void run_in_order(const Job& job) {
       turn.runner->start(turn.block);
     }
     const BlockRunner::Status status = turn.runner->run_slice(batch);
+    if (slices % kSlicesBetweenStops == 0)
+      stop_point(status == BlockRunner::Status::Done ? Loc{} : turn.runner->waiting_at().front());
     stuck_in_a_row = status == BlockRunner::Status::Stuck ? stuck_in_a_row + 1 : 0;
-    if (stuck_in_a_row > turns.size()) report_deadlock(job, *turn.runner, stuck_in_a_row, started);
     if (status == BlockRunner::Status::Done) {
       job.pool.give_back(std::exchange(spare, std::move(turn.runner)));
     } else {
       turns.push_back(std::move(turn));
     }
-    if (slices % kSlicesPerRound != 0) continue;
-    publish();
-    if (job.launch.check_interrupt) job.launch.check_interrupt();
+    if (stuck_in_a_row > 0 && stuck_in_a_row == turns.size()) report_deadlock(job, turns, started);
+    if (slices % kSlicesPerBatch == 0 || batch.words.size() > kWordsPerBatch) publish();
   }
   publish();
   job.pool.give_back(std::move(spare));

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop.h"
 #include "execute/schedules.h"
 
 namespace piton::execute {
@@ -57,6 +58,7 @@ class Scheduler {
 #pragma omp parallel num_threads(workers_.size())
       work(workers_[omp_get_thread_num()], Clock::time_point::max());
     }
+    stop_.rethrow();
     if (error_) report_first_fault();
     for (Worker& worker : workers_) job_.pool.give_back(std::move(worker.runner));
   }
@@ -76,7 +78,7 @@ class Scheduler {
       job_.state.traces = false;
       for (auto next = ready_.begin(); next != ready_.lower_bound(error_block_); ++next) {
         const Runner runner = next->second ? std::move(next->second) : start(next->first);
-        while (runner->run_slice(workers_[0].batch) != BlockRunner::Status::Done) poll(workers_[0]);
+        while (runner->run_slice(workers_[0].batch) != BlockRunner::Status::Done) continue;
       }
       throw;
     }
@@ -93,6 +95,7 @@ class Scheduler {
   }
 
   void work(Worker& worker, Clock::time_point deadline) {
+    const StopCheck member = stop_.join();
     Lock lock(mutex_);
     try {
       while (!is_over() && (deadline == Clock::time_point::max() || Clock::now() < deadline)) {
@@ -109,7 +112,7 @@ class Scheduler {
           changed_.wait_for(lock, kIdleTime);
           --idle_;
           lock.unlock();
-          poll(worker);
+          stop_point();
           lock.lock();
           continue;
         }
@@ -122,10 +125,6 @@ class Scheduler {
       error_block_ = std::min<int64_t>(error_block_, worker.range.begin);
       changed_.notify_all();
     }
-  }
-
-  void poll(const Worker& worker) const {
-    if (worker.is_caller && job_.launch.check_interrupt) job_.launch.check_interrupt();
   }
 
   void consume(Lock& lock) {
@@ -173,7 +172,6 @@ class Scheduler {
   bool finish_block(Worker& worker, Clock::time_point deadline) {
     const size_t traced = worker.batch.words.size();
     while (worker.runner->run_slice(worker.batch) != BlockRunner::Status::Done) {
-      poll(worker);
       if (worker.batch.words.size() - traced > kBlockBacklog || Clock::now() > deadline ||
           error_block_ != INT64_MAX)
         return false;
@@ -197,7 +195,8 @@ class Scheduler {
     const bool was_quick = Clock::now() - started < kChunkTime;
     worker.chunk =
         std::clamp<int64_t>(was_quick ? 2 * worker.chunk : worker.chunk * 3 / 4, 1, job_.blocks);
-    poll(worker);
+    if (!was_quick)
+      stop_point(range.begin == range.end ? Loc{} : worker.runner->waiting_at().front());
 
     lock.lock();
     finished_ += range.begin - first;
@@ -222,6 +221,7 @@ class Scheduler {
   const Job& job_;
   program::TraceSink* sink_;
   std::vector<Worker> workers_;
+  TeamStop stop_;
   std::atomic<int64_t> error_block_ = INT64_MAX;
 
   std::mutex mutex_;  // guards the rest

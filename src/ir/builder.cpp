@@ -67,7 +67,8 @@ Function Builder::finish() {
 }
 
 Value Builder::new_value(Type type, size_t depth) {
-  if (type.rank() > kMaxRank) fail(Fault::Limit, loc, "a tile has more than ", kMaxRank, " axes");
+  if (type.rank() > kMaxRank)
+    fail(Fault::Limit, loc, "a tile has more than ", kMaxRank, " axes. Reshape it to fewer");
   depth_.push_back(depth);
   return function_.add_value(std::move(type));
 }
@@ -250,7 +251,8 @@ Value Builder::first_element(Value tile) {
 
 Values Builder::control(Op op, size_t carried, const RegionBody& body) {
   if (scopes_.size() > kMaxNesting) {
-    fail(Fault::Limit, loc, "loops and branches nest more than ", kMaxNesting, " deep");
+    fail(Fault::Limit, loc, "loops and branches nest more than ", kMaxNesting,
+         " deep. Merge conditions, or use tl.where in place of early returns");
   }
   op.loc = loc;
   if (op.opcode == Opcode::If) {

@@ -14,6 +14,9 @@ namespace piton::program {
 
 using Word = int64_t;
 
+// The most that may wait unread, in a core or in a sink: 1 GiB.
+inline constexpr size_t kMaxTraceWords = size_t{1} << 27;
+
 // Orders the accesses to the words through which blocks signal each other. This access comes after
 // so many writes to each signal that it covers, and may itself be a write to the first.
 class Ticket {

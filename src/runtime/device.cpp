@@ -1,15 +1,30 @@
 #include "runtime/device.h"
 
+#include <pthread.h>
+
+#include <mutex>
+
 #include "base/error.h"
 #include "runtime/without_values.h"
 
 namespace piton::runtime {
+namespace {
+
+// Guards the skeletons of all kernels. A fork waits for it, so that no child finds it held.
+std::mutex skeletons_mutex;
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { skeletons_mutex.lock(); }, [] { skeletons_mutex.unlock(); },
+                   [] { skeletons_mutex.unlock(); });
+
+}  // namespace
 
 const Kernel::Skeleton& Kernel::skeleton(const program::Origins& observed) const {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(skeletons_mutex);
   if (const auto known = skeletons_.find(observed); known != skeletons_.end()) return known->second;
+  lock.unlock();
   const program::Steering steering = program::find_steering(program, observed);
   Skeleton made{{program, kernels_, steering.needed}, steering.touched};
+  lock.lock();
   return skeletons_.emplace(observed, std::move(made)).first->second;
 }
 

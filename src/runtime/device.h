@@ -4,7 +4,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "execute/launch.h"
@@ -44,7 +43,6 @@ struct Kernel {
 
  private:
   const simd::Kernels& kernels_;
-  mutable std::mutex mutex_;
   mutable std::map<program::Origins, Skeleton> skeletons_;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop.h"
 #include "simulate/compact_tiles.h"
 #include "simulate/event_queue.h"
 #include "simulate/slots.h"
@@ -21,6 +22,9 @@ constexpr int kInstances = 2;
 // only one turn. Later turns are strictly in order of time, or cores that are ahead would stay
 // ahead.
 constexpr double kLeadCycles = 1024;
+// Effort counts steps, and the rows that transfers may have.
+constexpr int64_t kEffortBetweenStops = 1 << 20;
+constexpr int64_t kLeastRowBytes = 4;
 
 struct StepTotals {
   int64_t runs = 0;
@@ -98,6 +102,7 @@ class EventSimulator final : public Simulator {
                               : advance(slot, slot.cores[what], (*slot.trace)[what])))
         break;
     }
+    limit_unread_traces();
     if (request_.progress)
       request_.progress->advance(finished_blocks_, slots_[0].cores[0].timeline.now().at);
   }
@@ -137,6 +142,28 @@ class EventSimulator final : public Simulator {
   }
 
  private:
+  // The executor cannot hold back a block whose turn is fixed, or one core of a block.
+  void limit_unread_traces() const {
+    size_t words = waiting_.words();
+    for (const Slot& slot : slots_) {
+      for (size_t core = 0; slot.trace && core < cores_; ++core)
+        words += (*slot.trace)[core].unread();
+    }
+    if (words <= request_.most_trace_words) return;
+    fail(Fault::Limit, timed_.program.loc, "more than ",
+         request_.most_trace_words * sizeof(Word) >> 20,
+         " MiB of traces wait to be timed, since some cores fall far behind the order in which "
+         "this kernel must run. Profile a smaller launch, or share the work more evenly");
+  }
+
+  void spend_effort(int64_t effort, const Core& core, const TimedStep& step) {
+    effort_ += effort;
+    if (effort_ < kEffortBetweenStops) [[likely]]
+      return;
+    effort_ = 0;
+    stop_point(core.code->facts[&step - core.code->steps.data()].loc);
+  }
+
   void mark_contiguous_steps(const TimedCore& code) {
     for (size_t i = 0; i < code.steps.size() && !request_.contiguous_lines.empty(); ++i) {
       const StepFacts& facts = code.facts[i];
@@ -268,6 +295,7 @@ class EventSimulator final : public Simulator {
           if ((trace.words[trace.read++] != 0) == (step.kind == TimedStep::Repeat))
             core.pc = step.target;
           prune_paths();
+          spend_effort(std::ssize(core.code->steps), core, step);
           break;
         case TimedStep::Work:
           timeline.occupy(step.pipe,
@@ -283,7 +311,10 @@ class EventSimulator final : public Simulator {
           timeline.issue(step.pipe);
           timeline.barrier(step.pipe);
           break;
-        case TimedStep::End: finish_core(slot, core); return current_.reset(), true;
+        case TimedStep::End:
+          spend_effort(core.pc, core, step);
+          finish_core(slot, core);
+          return current_.reset(), true;
       }
     }
   }
@@ -350,6 +381,7 @@ class EventSimulator final : public Simulator {
       signal.time = timeline.drained(step.pipe);
       for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time.at);
     }
+    spend_effort(footprint.asked_bytes() / kLeastRowBytes, core, step);
     return footprint.asked_bytes();
   }
 
@@ -473,6 +505,7 @@ class EventSimulator final : public Simulator {
   std::optional<uint32_t> current_;  // the event in hand
   double horizon_ = 0;               // which no transfer of the current core may start after
 
+  int64_t effort_ = 0;  // since the last stop point
   Moment end_;
   int64_t finished_blocks_ = 0;
   double active_ = 0;    // summed over blocks

@@ -11,7 +11,7 @@ import typer
 
 from piton.api import DEFAULT_CHIP
 from piton.cli.diagnostics import JsonOption, output_to_stderr, reporting
-from piton.cli.options import ChipOption, OverflowOption, Words
+from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words
 from piton.cli.script import Script, install_for_children_too
 from piton.errors import Error, InvalidInputError
 
@@ -24,13 +24,14 @@ def compile_(
     ] = None,
     allow_overflow: OverflowOption = False,
     as_json: JsonOption = False,
+    time_limit: TimeLimitOption = None,
 ) -> None:
     """Run a script, and print each kernel's AI Core program. The script's output goes to stderr."""
     listing = sys.stdout
     with reporting(listing if as_json else None) as report:
         wanted = _pass_named(after)
         script = Script.from_words(words or [])
-        install_for_children_too(chip, allow_overflow)
+        install_for_children_too(chip, allow_overflow, time_limit=time_limit)
         from piton import runtime
 
         programs: list[dict[str, str]] = report.extra.setdefault("programs", [])

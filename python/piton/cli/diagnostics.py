@@ -29,6 +29,7 @@ JsonOption = Annotated[
 
 _IN_BOUNDS = "Keep the access inside its tensor: mask it, or make the last slice shorter."
 _CORRECT_THE_LINE = "Correct the line as the message says."
+_END_THE_LOOP = "Make sure that each loop ends, or do less work, or raise --time-limit."
 # By the nearest class's name: the kind, and the fix for an error that brings none of its own.
 _KINDS = {
     "CapacityError": ("overflow", "Use smaller tiles, and loop over them."),
@@ -39,6 +40,9 @@ _KINDS = {
     "RaceError": ("race", "Give each program its own elements, or split the launch."),
     "DeadlockError": ("deadlock", "Make sure that something sets each flag that is waited for."),
     "KernelAssertionError": ("assertion", "Keep the values within what the assertion allows."),
+    "TimeLimitError": ("time-limit", _END_THE_LOOP),
+    "TimeLimitWarning": ("time-limit", _END_THE_LOOP),
+    "HostMemoryError": ("limit", "Use smaller tensors or a shorter kernel, or free some memory."),
     "LimitError": ("limit", "Stay within the limit that the message names."),
     "UnsupportedError": ("unsupported", "Write it with another op, dtype or option."),
     "InvalidInputError": ("argument", _CORRECT_THE_LINE),
@@ -50,7 +54,10 @@ _KINDS = {
     "BaseException": ("python", _CORRECT_THE_LINE),
 }
 _OVERFLOW_ADVICE = re.compile(r"^(It would fit|Make the tiles).*$", re.MULTILINE)
-_WHERE = re.compile(r"(?:(?<!\S)(?P<file>\S+):(?P<line>\d+): )?in kernel (?P<kernel>\w+): ")
+_WHERE = re.compile(
+    r"(?:^|(?<=this kernel\. ))(?:(?!.*this kernel\. )(?P<file>.+?):(?P<line>\d+): )?"
+    r"in kernel (?P<kernel>\w+): "
+)
 
 
 @dataclasses.dataclass

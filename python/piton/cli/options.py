@@ -14,8 +14,15 @@ OverflowOption = Annotated[
     bool,
     typer.Option("--allow-overflow", help="Warn of an overflow, and still compute the values."),
 ]
+TimeLimitOption = Annotated[
+    float | None,
+    typer.Option(
+        "--time-limit", metavar="SECONDS", help="Stop a compile or a launch that takes longer."
+    ),
+]
+# Typer puts the outer brackets on. The usage line says all that there is to say of these.
 Words = Annotated[
-    list[str] | None, typer.Argument(metavar="(SCRIPT | -m MODULE) [ARGS]...", show_default=False)
+    list[str] | None, typer.Argument(metavar="SCRIPT | -m MODULE] [ARGS", hidden=True)
 ]
 
 

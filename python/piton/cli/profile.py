@@ -14,9 +14,10 @@ from typing import Annotated, Any
 import typer
 
 import piton
+from piton import files
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
-from piton.cli.options import ChipOption, OverflowOption, Words, stderr_console
+from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
 from piton.profiles import TIMELINE_EVENTS
 from piton.report.summary import print_summary
@@ -63,18 +64,20 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     process = os.getpid()
     with piton.profile(progress=True, **settings) as recorded:
         if output is not None:
-            output.mkdir(parents=True, exist_ok=True)
+            files.prepare_folder(output)
         with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
             recorded.exit_status = script.run()
     if os.getpid() != process:  # the script forked, and this is its child
         return recorded.exit_status
-    if output is not None:
-        recorded.save(output)
-    sys.stdout.flush()
     console = stderr_console()
-    print_summary(recorded, console)
-    if (skipped := recorded.outputs_not_computed) is not None:
-        console.print(timing_only.notice(skipped), style="bold yellow")
+    try:
+        if output is not None:
+            recorded.save(output)
+    finally:  # the summary is all that is left of a profile that cannot be saved
+        sys.stdout.flush()
+        print_summary(recorded, console)
+        if (skipped := recorded.outputs_not_computed) is not None:
+            console.print(timing_only.notice(skipped), style="bold yellow")
     if output is not None:
         beside = "beside profile.json, trace.json and msprof's files"
         console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)
@@ -114,10 +117,11 @@ def profile(
     capture: CaptureOption = None,
     launch: LaunchOption = None,
     allow_overflow: OverflowOption = False,
+    time_limit: TimeLimitOption = None,
 ) -> None:
     """Run a script, and simulate each of its launches."""
     script = Script.from_words(words or [])
-    install_for_children_too(chip, allow_overflow)
+    install_for_children_too(chip, allow_overflow, time_limit=time_limit)
     with capturing(capture, kernel or "*", launch):
         status = profile_script(
             script,

@@ -10,7 +10,7 @@ import typer
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.diagnostics import JsonOption, reporting
-from piton.cli.options import ChipOption, OverflowOption, Words
+from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words
 from piton.cli.script import Script, install_for_children_too
 
 
@@ -27,10 +27,11 @@ def run(
     ] = "*",
     launch: LaunchOption = None,
     as_json: JsonOption = False,
+    time_limit: TimeLimitOption = None,
 ) -> None:
     """Run a script like python, with an `npu` device."""
     with reporting(sys.stderr if as_json else None) as report:
         script = Script.from_words(words or [])
-        install_for_children_too(chip, allow_overflow, check)
+        install_for_children_too(chip, allow_overflow, check, time_limit)
         with capturing(capture, kernel, launch):
             report.run(script)

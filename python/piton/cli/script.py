@@ -21,10 +21,12 @@ from piton.errors import Error, InvalidInputError
 _INTERRUPTED = 130
 
 
-def install_for_children_too(chip: str, allow_overflow: bool, check: bool = False) -> None:
+def install_for_children_too(
+    chip: str, allow_overflow: bool, check: bool = False, time_limit: float | None = None
+) -> None:
     from piton.chips import split_release
 
-    piton.install(chip, allow_overflow=allow_overflow, check=check)
+    piton.install(chip, allow_overflow=allow_overflow, check=check, time_limit=time_limit)
     settings = {
         "chip": os.path.abspath(chip) if os.path.isfile(split_release(chip)[0]) else chip,
         "allow_overflow": allow_overflow,

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stop.h"
 
 namespace piton::compile {
 namespace {
@@ -18,6 +19,7 @@ std::vector<unsigned> spread_needs(Program& program) {
     cores |= more;
   };
   while (std::exchange(changed, false)) {
+    stop_point(program.loc);
     struct Open {
       std::vector<Instr*> markers;
       unsigned cores = 0;

@@ -153,7 +153,10 @@ class Bufferizer {
     if (op.opcode == Opcode::For) return lower_for(op, results);
     out_.emit(Op::Loop, {}, {}, {0});
     ++open_whiles_;
+    const auto acts = [](const ir::Op* inner) { return ir::has_side_effect(*inner); };
+    only_waits_ = results.empty() && std::ranges::none_of(op.regions[0].ops, acts);
     lower_region(op, op.regions[0], results);
+    only_waits_ = false;
     --open_whiles_;
     out_.emit(Op::EndLoop, {}, {get(op.regions[0].condition)});
   }
@@ -242,8 +245,8 @@ class Bufferizer {
     const bool stores = op.opcode == Opcode::DmaStore;
     Instr& instr = out_.emit(loads ? Op::Load : stores ? Op::Store : Op::Atomic, result, ins);
     // A `while` on a scalar that the kernel also writes may be a spin, volatile or not.
-    const bool may_spin =
-        open_whiles_ > 0 && moved.is_scalar() && written_.contains(origins_[dma.base]);
+    const bool may_spin = open_whiles_ > 0 && moved.is_scalar() &&
+                          (only_waits_ || written_.contains(origins_[dma.base]));
     instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
                 std::max(origins_[dma.base], kNone), loads && (op.attrs[0] != 0 || may_spin),
                 loads && op.attrs[1] != 0};
@@ -406,8 +409,15 @@ class Bufferizer {
       case WaitFlag: return lower_flag(op);
       case Print: return lower_debug(Op::Print, op);
       case Assert: return lower_debug(Op::Assert, op);
-      default: fail(Fault::Internal, op.loc, ir::info(op.opcode).name, " should have been lowered");
+      case Load:
+      case Store:
+      case Atomic:
+      case Meet:
+      case For:
+      case Loop:
+      case If: break;
     }
+    fail(Fault::Internal, op.loc, ir::info(op.opcode).name, " should have been lowered");
   }
 
   const ir::Function& function_;
@@ -421,6 +431,7 @@ class Bufferizer {
   std::set<Value> inserted_;
   std::set<int> written_;  // origins
   int open_whiles_ = 0;
+  bool only_waits_ = false;  // in a `while` that changes nothing, so that it cannot end by itself
   std::map<std::pair<bool, int64_t>, int> user_flags_;
 };
 

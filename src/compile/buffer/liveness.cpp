@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/stop.h"
 #include "compile/buffer/vector_steps.h"
 
 namespace piton::compile {
@@ -85,6 +86,7 @@ std::vector<Life> buffer_lives(const Program& program, bool in_place) {
   std::vector<Life> lives(program.buffers.size());
   std::vector<int> visited(code.size(), kNone);
   for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
+    stop_point(program.buffers[buffer].loc);
     std::vector<int> times;
     std::vector<int> work;  // instructions before which the buffer is live
     for (const int at : mentions[buffer]) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/stop.h"
 #include "program/bursts.h"
 #include "program/loops.h"
 
@@ -51,6 +52,7 @@ void pad_rows(Program& program, const Chip& chip) {
     changed = true;
   };
   while (std::exchange(changed, false)) {
+    stop_point(program.loc);
     for (const Instr& instr : program.code) {
       int64_t row = row_length(program, instr);
       if (instr.is_transfer()) {

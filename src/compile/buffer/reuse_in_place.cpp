@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stop.h"
 #include "compile/buffer/liveness.h"
 
 namespace piton::compile {
@@ -30,6 +31,7 @@ void reuse_in_place(Program& program) {
   for (const Op op : {Op::Copy, Op::Math}) {
     for (const Instr& instr : program.code) {
       if (instr.op != op) continue;
+      stop_point(instr.loc);
       for (const Operand& input : instr.ins) {
         if (can_overwrite(program, instr, input) && try_merge(input.buffer, instr.out.buffer))
           break;

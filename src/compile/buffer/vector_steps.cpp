@@ -77,7 +77,7 @@ class Lowerer {
       case Op::Merge: lower_records(); break;
       case Op::Gather: lower_gather(); break;
       case Op::Histogram: loop_on_scalar(element_count(instr_.ins[0].shape)); break;
-      default: ensure(false, "an instruction on UB", instr_.loc);
+      default: fail(Fault::Internal, instr_.loc, "there are no Vector steps for ", name(instr_.op));
     }
     return result_;
   }

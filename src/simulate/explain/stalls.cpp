@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/stop.h"
 #include "base/text.h"
 #include "simulate/explain/steps.h"
 
@@ -70,12 +71,12 @@ std::string buffer_name(const Program& program, const Access& access) {
 
 // The last set before the wait, or else the last of all, which an earlier iteration ran.
 const Instr* set_for(const Program& program, const Instr& wait) {
-  const Instr* found = nullptr;
-  for (const Instr& instr : program.code) {
-    if (&instr == &wait && found != nullptr) break;
-    if (instr.op == Op::SetFlag && instr.attrs[0] == wait.attrs[0]) found = &instr;
+  const size_t count = program.code.size();
+  for (size_t back = 1; back < count; ++back) {
+    const Instr& instr = program.code[(&wait - program.code.data() + count - back) % count];
+    if (instr.op == Op::SetFlag && instr.attrs[0] == wait.attrs[0]) return &instr;
   }
-  return found;
+  return nullptr;
 }
 
 Reason reason_of_flag(const Program& program, const Instr& wait) {
@@ -142,6 +143,7 @@ std::vector<Stall> stalls(const TimedProgram& timed, const Timing& timing) {
   for (const TimedCore& code : timed.cores) {
     const auto& table = timing.attribution->waits[code.kind];
     for (size_t step = 0; step < table.size(); ++step) {
+      stop_point();
       for (int cause = 0; cause < kCauses; ++cause) {
         std::optional<Reason> why;
         for (const Pipe pipe : timed.chip.cores[code.kind].pipes) {
