@@ -24,6 +24,7 @@ char Scanner::peek() {
     } else if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
       ++at_;
     } else {
+      if (c == '\0') reject("the text holds a NUL byte");
       return c;
     }
   }

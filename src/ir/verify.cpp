@@ -1,12 +1,17 @@
 #include "ir/verify.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
+#include "ir/builder.h"
 #include "ir/dma.h"
 
 namespace piton::ir {
 namespace {
+
+constexpr std::array kOrders{MathOp::Min,    MathOp::Max,  MathOp::MinNum,
+                             MathOp::MaxNum, MathOp::MinU, MathOp::MaxU};
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
   return from.empty() ||
@@ -15,7 +20,46 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 
 class Verifier {
  public:
-  explicit Verifier(const Function& function) : function_(function), visible_(function) {}
+  explicit Verifier(const Function& function) : function_(function) {}
+
+  void check_function() {
+    visible_.emplace(function_);
+    const Block& body = function_.body;
+    for (size_t i = 0; i < body.args.size(); ++i) {
+      const Type& param = function_.type(body.args[i]);
+      require(param == Type{function_.params[i].is_pointer ? DType::I64 : param.dtype},
+              "takes scalars, and pointers as i64");
+    }
+    check_block(body);
+  }
+
+  void check_alone(const Op& op, std::span<const Type> results) {
+    op_ = &op;
+    result_ = results.size() == 1 ? results.data() : nullptr;
+    result_count_ = results.size();
+    for (const Type& type : results) check_size(type);
+    check_counts(op);
+    check_types(op);
+  }
+
+  void check_source() {
+    op_ = nullptr;
+    require(function_.body.yields.empty() && !function_.body.condition, "must yield nothing");
+    walk(function_.body, [&](const Op& op) { check_source(op); });
+  }
+
+ private:
+  void check_source(const Op& op) {
+    op_ = &op;
+    require(!is_dma(op) && op.opcode != Opcode::Move && op.opcode != Opcode::MeetingCounter &&
+                (op.opcode != Opcode::For || op.attrs[0] != kPipelined),
+            "is for a pass to make");
+    for (const Value result : op.results)
+      require(function_.type(result).space == Space::UB, "is for a pass to place");
+    require(op.opcode != Opcode::Math ||
+                function_.type(op.result()).shape == joint_shape(function_, op.operands),
+            "is larger than its operands");
+  }
 
   void check_block(const Block& block) {
     for (const Value arg : block.args) define(arg);
@@ -23,22 +67,24 @@ class Verifier {
     for (const Value yielded : block.yields) type(yielded);
     if (block.condition)
       require(type(block.condition) == Type{DType::Bool}, "needs an i1 condition");
-    for (const Value arg : block.args) visible_[arg] = false;
+    for (const Value arg : block.args) (*visible_)[arg] = false;
     for (const Op* op : block.ops) {
-      for (const Value result : op->results) visible_[result] = false;
+      for (const Value result : op->results) (*visible_)[result] = false;
     }
   }
 
- private:
   void require(bool holds, std::string_view complaint) const {
-    if (holds) return;
+    if (!holds) reject(complaint);
+  }
+
+  [[noreturn]] void reject(std::string_view complaint) const {
     fail(Fault::Invalid, op_ != nullptr ? op_->loc : function_.loc,
          "invalid tile IR: ", op_ != nullptr ? info(op_->opcode).name : "func", ' ', complaint);
   }
 
   const Type& type(Value value) const {
     require(static_cast<bool>(value), "lacks an operand");
-    require(visible_[value], "uses a value outside its block");
+    require(!visible_ || (*visible_)[value], "uses a value outside its block");
     return function_.type(value);
   }
 
@@ -48,8 +94,12 @@ class Verifier {
   }
 
   const Type& result() const {
-    require(op_->results.size() == 1, "must have one result");
-    return function_.type(op_->result());
+    require(result_ != nullptr, "must have one result");
+    return *result_;
+  }
+
+  void check_choice(size_t attr, int64_t last) const {
+    require(op_->attrs[attr] >= 0 && op_->attrs[attr] <= last, "has an unknown attribute");
   }
 
   void check_size(const Type& type) const {
@@ -63,11 +113,10 @@ class Verifier {
 
   void define(Value value) {
     check_size(function_.type(value));
-    visible_[value] = true;
+    (*visible_)[value] = true;
   }
 
-  void check_op(const Op& op) {
-    op_ = &op;
+  void check_counts(const Op& op) const {
     const OpcodeInfo& about = info(op.opcode);
     require(about.operands < 0 || std::ssize(op.operands) == about.operands,
             "has the wrong number of operands");
@@ -77,6 +126,13 @@ class Verifier {
                                   : op.is_loop()          ? 1U
                                                           : 0U),
             "has the wrong number of regions");
+  }
+
+  void check_op(const Op& op) {
+    op_ = &op;
+    result_count_ = op.results.size();
+    result_ = result_count_ == 1 ? &function_.type(op.result()) : nullptr;
+    check_counts(op);
     for (const Value used : op.operands) {
       if (used) type(used);
     }
@@ -93,6 +149,7 @@ class Verifier {
     const size_t controls = op.opcode == Opcode::For ? 3 : op.opcode == Opcode::If ? 1 : 0;
     const size_t carried = op.is_loop() ? op.results.size() : 0;
     require(op.operands.size() == controls + carried, "needs an initial value for each result");
+    if (op.opcode == Opcode::For) check_choice(0, kPipelined);
     for (size_t i = 0; i < op.operands.size(); ++i) operand(i);
     for (size_t i = 0; i < controls; ++i) {
       require(operand(i) == Type{operand(0).dtype} && !is_float(operand(0).dtype) &&
@@ -120,7 +177,7 @@ class Verifier {
     const MathInfo& about = info(op.math());
     require(std::ssize(op.operands) == about.arity, "has the wrong number of operands");
     const DType dtype = operand(op.operands.size() - 1).dtype;
-    require(accepts(about.domain, dtype), cat(about.name, " does not take ", name(dtype)));
+    if (!accepts(about.domain, dtype)) reject(cat(about.name, " does not take ", name(dtype)));
     for (size_t i = 0; i < op.operands.size(); ++i) {
       const bool chooses = op.is(MathOp::Select) && i == 0;
       require(operand(i).dtype == (chooses ? DType::Bool : dtype), "mixes element types");
@@ -159,6 +216,9 @@ class Verifier {
     require(axis >= 0 && axis < std::ssize(operand(0).shape), "has no such axis");
     require(is_combiner(op.math()) && accepts(info(op.math()).domain, operand(0).dtype),
             "cannot combine this type with this op");
+    const bool orders = std::ranges::count(kOrders, op.math()) > 0;
+    require(orders || op.opcode == Opcode::Reduce || op.opcode == Opcode::Scan,
+            "needs a min or a max");
     Type expected = operand(0);
     if (op.opcode == Opcode::Reduce || op.opcode == Opcode::ArgReduce) expected.shape[axis] = 1;
     if (op.opcode == Opcode::ArgReduce) expected.dtype = DType::I32;
@@ -183,6 +243,9 @@ class Verifier {
     require(a.back() == b[b.size() - 2] && (a.size() == 2 || a[0] == b[0]) &&
                 operand(0).dtype == operand(1).dtype,
             "has operands that do not match");
+    const bool is_real = is_float(operand(0).dtype);
+    require(is_real || operand(0).dtype == DType::I8, "multiplies floats or i8");
+    require(result().dtype == (is_real ? DType::F32 : DType::I32), "sums in f32 or i32");
     b[b.size() - 2] = a[a.size() - 2];
     require(result().shape == b && (!op.operands[2] || operand(2) == result()),
             "has the wrong result type");
@@ -193,8 +256,19 @@ class Verifier {
             "has a mask or a value of the wrong type");
   }
 
+  void check_atomic(const Op& op, DType dtype, Value expected) const {
+    check_choice(1, static_cast<int64_t>(AtomicKind::CompareExchange));
+    require(is_combiner(op.math()) && accepts(info(op.math()).domain, dtype),
+            "cannot combine this type with this op");
+    require(static_cast<bool>(expected) ==
+                (static_cast<AtomicKind>(op.attrs[1]) == AtomicKind::CompareExchange),
+            "expects a value only if it compares");
+  }
+
   void check_access(const Op& op) const {
     const Type& moved = op.opcode == Opcode::Store ? operand(2) : result();
+    require(op.opcode != Opcode::Store || result_count_ == 0, "has no result");
+    if (op.opcode == Opcode::Atomic) check_atomic(op, moved.dtype, op.operands[3]);
     require(operand(0) == Type{DType::I64, moved.shape}, "needs an address for each lane");
     require(op.opcode == Opcode::Load || operand(2) == moved, "needs a value for each lane");
     check_optional(op.operands[1], DType::Bool, moved.shape);
@@ -208,7 +282,13 @@ class Verifier {
     const size_t affine = Dma::kFixedOperands + 3 * moved.rank();
     require(op.operands.size() >= affine && (op.operands.size() - affine) % 2 == 0,
             "has the wrong number of operands");
-    const Dma dma = Dma::of(function_, op);
+    const Dma dma = Dma::unpack(op.operands, moved.rank());
+    require(op.opcode != Opcode::DmaStore || result_count_ == 0, "has no result");
+    if (op.opcode == Opcode::DmaAtomic) {
+      require(result().dtype == moved.dtype && result().shape == moved.shape,
+              "has the wrong result type");
+      check_atomic(op, moved.dtype, dma.expected);
+    }
     Values scalars{dma.base};
     for (const auto& axis : dma.axes)
       scalars.insert(scalars.end(), {axis.stride, axis.begin, axis.end});
@@ -290,23 +370,38 @@ class Verifier {
       case DmaAtomic: return check_dma(op);
       case SetFlag:
       case WaitFlag:
-        return require(op.results.empty() && op.attrs[2] >= 0 && op.attrs[2] < std::ssize(kPipes),
+        return require(result_count_ == 0 && op.attrs[2] >= 0 && op.attrs[2] < std::ssize(kPipes),
                        "names no pipe");
-      case Watch: return require(op.results.size() <= 1 && !operand(0).is_scalar(), "takes tiles");
+      case Meet:
+        check_choice(0, kOwnVectorCores);
+        return require(result_count_ == 0, "has no result");
+      case Watch: return require(result_count_ <= 1 && !operand(0).is_scalar(), "takes tiles");
       case Assert:
         require(operand(0).dtype == DType::Bool, "needs an i1 condition");
         [[fallthrough]];
-      default: return require(op.results.empty(), "has no result");
+      default: return require(result_count_ == 0, "has no result");
     }
   }
 
   const Function& function_;
-  ValueMap<bool> visible_;
+  std::optional<ValueMap<bool>> visible_;
   const Op* op_ = nullptr;
+  size_t result_count_ = 0;
+  const Type* result_ = nullptr;  // if there is just one
 };
 
 }  // namespace
 
-void verify(const Function& function) { Verifier(function).check_block(function.body); }
+void verify(const Function& function) { Verifier(function).check_function(); }
+
+void verify(const Function& function, const Op& op, const std::vector<Type>& result_types) {
+  Verifier(function).check_alone(op, result_types);
+}
+
+void verify_source(const Function& function) {
+  Verifier verifier(function);
+  verifier.check_function();
+  verifier.check_source();
+}
 
 }  // namespace piton::ir

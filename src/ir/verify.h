@@ -5,6 +5,8 @@
 //  - the operands of an elementwise op share a type that the op accepts, and broadcast to its
 //  result;
 //  - views keep the element type, and their shapes and axes fit their source;
+//  - attributes that name a choice name one that exists;
+//  - parameters are scalars, and pointers among them are i64;
 //  - what flows into a result of a control op has that result's type.
 #pragma once
 
@@ -14,5 +16,11 @@ namespace piton::ir {
 
 // Throws Fault::Invalid for the first op at fault.
 void verify(const Function& function);
+
+// The same for one op without regions, before it joins the function. Scopes are not checked.
+void verify(const Function& function, const Op& op, const std::vector<Type>& result_types);
+
+// Also refuses what only a pass may make, since the passes before that one do not expect it.
+void verify_source(const Function& function);
 
 }  // namespace piton::ir

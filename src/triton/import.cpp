@@ -1,14 +1,18 @@
 #include "triton/import.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/scanner.h"
+#include "ir/verify.h"
 #include "triton/importer.h"
 
 namespace piton::triton {
 namespace {
 
 constexpr int kMaxInlineDepth = 400;
+// Calls can double the work at each level and yet add no op, since equal ops are shared.
+constexpr int64_t kMaxSteps = 1 << 22;
 
 const Handlers& handlers() {
   static const Handlers all = [] {
@@ -29,14 +33,19 @@ const std::vector<Operation>& top_level(const mlir::Module& module) {
   return module.root.regions[0][0].ops;
 }
 
+// MLIR spells the bytes of a name that are not ASCII in hex.
+std::string param_name(const mlir::Module& module, const mlir::Block& entry, size_t index) {
+  const std::string given = module.variable_at(entry.arg_locs[index]);
+  const bool is_ascii = std::ranges::all_of(given, [](uint8_t byte) { return byte < 0x80; });
+  return is_ascii ? std::string(entry.args[index]) : given;
+}
+
 }  // namespace
 
-Importer::Importer(const mlir::Module& module, const std::vector<std::string>& library,
-                   ir::Builder& builder)
-    : b(builder), module_(module), library_(library) {
-  for (const Operation& function : top_level(module)) {
-    functions_[function.string("sym_name")] = &function;
-  }
+Importer::Importer(Import& shared, ir::Builder& builder) : b(builder), shared_(shared) {}
+
+void Importer::require(bool holds, const Operation& op, std::string_view complaint) const {
+  if (!holds) fail(Fault::Invalid, b.loc, "Triton IR: ", op.name, ' ', complaint);
 }
 
 SourceType Importer::parse_type(std::string_view text) const {
@@ -104,46 +113,56 @@ void Importer::define_all(const Operation& op, const Values& flat) {
 }
 
 void Importer::locate(const Operation& op) {
-  const Loc loc = module_.resolve(op.loc);
+  const Loc loc = shared_.module.resolve(op.loc);
   const auto holds = [&](const std::string& folder) { return loc.file.starts_with(folder); };
-  if (!loc.file.empty() && std::ranges::none_of(library_, holds)) b.loc = loc;
+  if (!loc.file.empty() && std::ranges::none_of(shared_.library, holds)) b.loc = loc;
 }
 
 void Importer::translate(const Operation& op) {
   const auto found = handlers().find(op.name);
   if (found == handlers().end()) unsupported("the op ", op.name, " is not supported");
-  found->second(*this, op);
+  try {
+    found->second(*this, op);
+  } catch (const std::out_of_range&) {
+    require(false, op, "lacks an operand, a result or a region, or has an unknown attribute");
+  }
 }
 
-Values Importer::jump(const mlir::Region& region, std::string_view label) {
+Values Importer::jump(const mlir::Region& region, std::string_view label, const Values& args) {
   const auto target = std::ranges::find(region, label, &mlir::Block::label);
   if (target == region.end()) fail(Fault::Invalid, b.loc, "Triton IR: no block ^", label);
-  return run_block(region, *target, {});
+  return run_block(region, *target, args);
 }
 
 // Triton only jumps to return early, so the blocks form a graph without cycles, and each side of a
 // conditional jump can take its own copy of the rest of the function.
 Values Importer::run_block(const mlir::Region& region, const mlir::Block& block,
                            const Values& args) {
-  if (++depth_ > kMaxInlineDepth)
+  if (++shared_.depth > kMaxInlineDepth)
     fail(Fault::Limit, b.loc, "calls and early returns nest too deeply");
   if (block.ops.empty()) fail(Fault::Invalid, b.loc, "Triton IR: a block has no end");
   bind(block.args, block.arg_types, args);
   for (const Operation& op : block.ops) {
     locate(op);
+    if (++shared_.steps > kMaxSteps) {
+      fail(Fault::Limit, b.loc, "the kernel has more than ", kMaxSteps,
+           " ops once its calls are "
+           "inlined. Use a run-time loop in place of recursion or unrolling");
+    }
     if (&op != &block.ops.back()) translate(op);
   }
   const Operation& last = block.ops.back();
   Values results = operands(last);
   if (last.name == "cf.br") {
-    const auto target = std::ranges::find(region, last.successors.at(0), &mlir::Block::label);
-    results = target == region.end() ? jump(region, last.successors[0])
-                                     : run_block(region, *target, results);
+    require(last.successors.size() == 1, last, "needs one block to go to");
+    results = jump(region, last.successors[0], results);
   } else if (last.name == "cf.cond_br") {
-    results = b.branch(results.at(0),
-                       [&](bool taken) { return jump(region, last.successors.at(taken ? 0 : 1)); });
+    require(last.successors.size() == 2 && !results.empty(), last,
+            "needs a condition and two blocks");
+    results = b.branch(
+        results[0], [&](bool taken) { return jump(region, last.successors[taken ? 0 : 1], {}); });
   }
-  --depth_;
+  --shared_.depth;
   return results;
 }
 
@@ -156,8 +175,9 @@ Values Importer::inline_region(const mlir::Region& region, const Values& args) {
 }
 
 Values Importer::call(const Operation& op) {
-  const auto callee = functions_.find(op.string("callee"));
-  if (callee == functions_.end()) unsupported("the function ", op.string("callee"), " has no body");
+  const auto callee = shared_.functions.find(op.string("callee"));
+  if (callee == shared_.functions.end())
+    unsupported("the function ", op.string("callee"), " has no body");
   const Values args = operands(op);
   auto outer = std::exchange(scope_, {});
   Values results = inline_region(callee->second->regions.at(0), args);
@@ -171,18 +191,25 @@ ir::Function Importer::combiner_of(const Operation& op) {
   for (size_t i = 0; i < 2 * op.operands.size(); ++i) {
     args.push_back(apart.add_param({}, b.type(operand(op, i % op.operands.size())).dtype));
   }
-  const Values results = Importer(module_, library_, apart).inline_region(op.regions.at(0), args);
+  const Values results = Importer(shared_, apart).inline_region(op.regions.at(0), args);
   ir::Function combiner = apart.finish();
   combiner.body.yields = results;
+  ir::verify(combiner);
+  require(std::ranges::equal(
+              results, std::span(args).first(op.operands.size()),
+              [&](Value made, Value given) { return combiner.type(made) == combiner.type(given); }),
+          op, "needs a combiner that gives one element for each operand");
   return combiner;
 }
 
 void Importer::import_kernel(const Operation& function) {
-  const mlir::Region& body = function.regions.at(0);
+  require(!function.regions.empty() && !function.regions[0].empty(), function, "has no body");
+  const mlir::Region& body = function.regions[0];
   Values args;
-  for (size_t i = 0; i < body.at(0).args.size(); ++i) {
+  for (size_t i = 0; i < body[0].args.size(); ++i) {
     const SourceType type = parse_type(body[0].arg_types[i]);
-    const std::string name(body[0].args[i]);
+    const std::string name = param_name(shared_.module, body[0], i);
+    require(type.is_window || type.type.is_scalar(), function, "takes a tile");
     const DType dtype = type.is_window ? DType::I64 : type.type.dtype;
     args.push_back(b.add_param({name, type.is_window || type.pointee.has_value()}, dtype));
     // The launcher passes every part of a descriptor that was made on the host.
@@ -195,11 +222,16 @@ void Importer::import_kernel(const Operation& function) {
 
 ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library) {
   const mlir::Module module = mlir::read(text);
+  Import shared{module, library};
+  for (const Operation& function : top_level(module))
+    shared.functions[function.string("sym_name")] = &function;
   for (const Operation& function : top_level(module)) {
     if (function.string("sym_visibility") != "public") continue;
     ir::Builder builder(function.string("sym_name"), module.resolve(function.loc));
-    Importer(module, library, builder).import_kernel(function);
-    return builder.finish();
+    Importer(shared, builder).import_kernel(function);
+    ir::Function kernel = builder.finish();
+    ir::verify(kernel);
+    return kernel;
   }
   fail(Fault::Invalid, {}, "Triton IR: the module has no kernel");
 }

@@ -11,6 +11,7 @@
 namespace piton::triton {
 
 // Ops from files under one of the `library` folders take the line of the user's call to them.
+// The result is verified.
 ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library);
 
 }  // namespace piton::triton

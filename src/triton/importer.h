@@ -20,10 +20,19 @@ struct SourceType {
   bool is_window = false;        // a block pointer or a tensor descriptor; `type` is its tile's
 };
 
+// What the importer of a kernel shares with those of its combiners.
+struct Import {
+  const mlir::Module& module;
+  const std::vector<std::string>& library;
+  std::unordered_map<std::string, const Operation*> functions = {};
+  int depth = 0;
+  int64_t steps = 0;
+};
+
+// A handler may take what the op should have with `at`: if it is missing, the IR is refused.
 class Importer {
  public:
-  Importer(const mlir::Module& module, const std::vector<std::string>& library,
-           ir::Builder& builder);
+  Importer(Import& shared, ir::Builder& builder);
 
   void import_kernel(const Operation& function);
 
@@ -48,21 +57,21 @@ class Importer {
     fail(Fault::Unsupported, b.loc, parts...);
   }
 
+  // Refuses IR that Triton would not have made.
+  void require(bool holds, const Operation& op, std::string_view complaint) const;
+
   ir::Builder& b;
 
  private:
   Values run_block(const mlir::Region& region, const mlir::Block& block, const Values& args);
-  Values jump(const mlir::Region& region, std::string_view label);
+  Values jump(const mlir::Region& region, std::string_view label, const Values& args);
   void translate(const Operation& op);
   void locate(const Operation& op);
   template <class Names>
   void bind(const Names& names, const mlir::Names& types, const Values& flat);
 
-  const mlir::Module& module_;
-  const std::vector<std::string>& library_;
-  std::unordered_map<std::string, const Operation*> functions_;
+  Import& shared_;
   std::unordered_map<std::string_view, Values> scope_;
-  int depth_ = 0;
 };
 
 using Handler = void (*)(Importer& in, const Operation& op);

@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view kWhat = "Triton IR";
 constexpr int64_t kMaxResults = 4096;
 constexpr int kMaxAliasDepth = 64;
+constexpr size_t kMaxResultNameBytes = 1 << 20;  // of all that one name stands for
 
 class Reader {
  public:
@@ -22,6 +23,7 @@ class Reader {
         in_.expect("=");
         module.aliases[alias] = read_loc();
       } else {
+        if (!module.root.name.empty()) in_.reject("text follows the module");
         module.root = read_operation();
       }
     }
@@ -60,7 +62,10 @@ class Reader {
       return;
     }
     const int64_t count = in_.integer();
-    if (count > kMaxResults) in_.reject("too many results");
+    if (count < 1 || count > kMaxResults - std::ssize(op.results) ||
+        count * name.size() > kMaxResultNameBytes) {
+      in_.reject("too many results");
+    }
     for (int64_t i = 0; i < count; ++i) op.results.push_back(name + '#' + std::to_string(i));
   }
 
@@ -79,7 +84,7 @@ class Reader {
         block.args.push_back(in_.word());
         in_.expect(":");
         block.arg_types.push_back(read_type());
-        read_loc();
+        block.arg_locs.push_back(read_loc());
       });
     }
     in_.expect(":");
@@ -178,6 +183,17 @@ Loc Module::resolve(std::string_view loc) const {
     loc = in.balanced(")");  // the text was a variable's name, wrapped around its place
   }
   return {};
+}
+
+std::string Module::variable_at(std::string_view loc) const {
+  if (Scanner in(loc, kWhat); in.accept("#")) {
+    const auto found = aliases.find(in.word());
+    if (found != aliases.end()) loc = found->second;
+  }
+  Scanner in(loc, kWhat);
+  if (in.peek() != '"') return {};
+  const std::string text = in.quoted();
+  return in.peek() == ':' ? std::string() : text;
 }
 
 Module read(std::string_view text) { return Reader(text).run(); }

@@ -19,6 +19,7 @@ struct Block {
   std::string_view label;
   Names args;
   Names arg_types;
+  Names arg_locs;
   std::vector<Operation> ops;
 };
 
@@ -49,6 +50,8 @@ struct Module {
 
   // The innermost file and line of a location; the file is empty if it has none.
   Loc resolve(std::string_view loc) const;
+  // The name of the variable that a location belongs to, or nothing.
+  std::string variable_at(std::string_view loc) const;
 };
 
 Module read(std::string_view text);
