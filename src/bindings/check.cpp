@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "check/checker.h"
 #include "compile/pipeline.h"
 #include "runtime/device.h"
@@ -46,7 +47,7 @@ void bind_check(nb::module_& module) {
              new (self) CheckedKernel{std::move(binary)};
            })
       .def_ro("binary", &CheckedKernel::binary);
-  module.def("compile_checked", compile_checked);
+  module.def("compile_checked", compile_checked, nb::call_guard<Compiling>());
 
   const nb::class_<execute::Watcher> watcher(module, "Watcher");
   nb::class_<Checker, execute::Watcher>(module, "Checker")

@@ -282,8 +282,16 @@ class Tracker : public Rewriter {
         return worst(worst(worst_along(first, last), worst_along(shadow(op.operands[1]), last - 1)),
                      shadow(op.operands[2]));
       }
-      default: fail(Fault::Internal, op.loc, "the checker has no rule for ", info(op.opcode).name);
+      // No default, so that a new op must be given a rule. None of these passes a value on here.
+      // clang-format off
+      case Const: case Undef: case ProgramId: case NumPrograms: case SubCore: case Iota: case Move:
+      case Store: case DmaLoad: case DmaStore: case DmaAtomic: case For: case Loop: case If:
+      case Barrier: case Meet: case MeetingCounter: case SetFlag: case WaitFlag: case Print:
+      case Watch: case Assert:
+        break;
+        // clang-format on
     }
+    fail(Fault::Internal, op.loc, "the checker has no rule for ", info(op.opcode).name);
   }
 
   void rewrite_control(const Op& op) {
