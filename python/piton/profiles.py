@@ -180,7 +180,8 @@ class Profile:
 
     def __repr__(self) -> str:
         total = math.fsum(launch.duration_us for launch in self.counted)
-        return f"<Profile: {len(self.counted)} launches, {total:.2f} us simulated on {self.chip}>"
+        launches = f"{len(self.counted)} launch" + "es" * (len(self.counted) != 1)
+        return f"<Profile: {launches}, {total:.2f} us simulated on {self.chip}>"
 
     def _repr_html_(self) -> str:
         from piton.report.page import as_frame

@@ -10,6 +10,7 @@ import ast
 import copy
 import importlib
 import inspect
+import linecache
 import os
 import re
 import urllib.parse
@@ -53,6 +54,17 @@ def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any])
 
     triton.JITFunction._pack_args = without_stream
     triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = compile_kernel
+    generator: Any = importlib.import_module("triton.compiler.code_generator")
+    generator.get_jit_fn_file_line = _place_of
+
+
+def _place_of(function: Any) -> tuple[str, int]:
+    """MLIR takes only Unicode, and a path from an archive made on Windows is often in GBK."""
+    file, line = importlib.import_module("triton.runtime.jit").get_jit_fn_file_line(function)
+    shown = os.fsencode(file).decode(errors="backslashreplace")
+    if shown != file:
+        linecache.cache[shown] = (0, None, linecache.getlines(file), shown)
+    return shown, line
 
 
 def use_semantic(semantic: type) -> None:
