@@ -13,6 +13,15 @@ def line_of(kernel, text):
     return first + next(number for number, line in enumerate(lines) if text in line)
 
 
+@contextlib.contextmanager
+def checking():
+    piton.install(check=True)
+    try:
+        yield
+    finally:
+        piton.install()
+
+
 def profiled(launch, **settings):
     """Calls `launch`, and returns the record of the one kernel that it launches."""
     with piton.profile(**settings) as recorded:

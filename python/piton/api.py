@@ -40,7 +40,7 @@ def install(
     runtime.current().allows_overflow = allow_overflow
     runtime.current().checks = check
     uninitialised.new_record = _core.WrittenBytes if check else None
-    _core.set_time_limit(seconds)
+    runtime.current().limit_time(seconds)
     if time_limit is not None:
         os.environ[_TIME_LIMIT] = repr(seconds)
     triton.install()

@@ -83,6 +83,7 @@ class Runtime:
         self.detach = self.device.detach
         self.allows_overflow = False
         self.checks = False
+        self.time_limit = math.inf
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
@@ -131,6 +132,11 @@ class Runtime:
     @property
     def launches_for_real(self) -> bool:
         return not self._thread.in_trial and self._thread.collected is None
+
+    def limit_time(self, seconds: float) -> None:
+        """For each compile and each launch of this process, on any device."""
+        self.time_limit = seconds
+        _core.set_time_limit(seconds)
 
     @contextlib.contextmanager
     def on_chip(self, chip: Chip) -> Iterator[None]:
