@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from piton.npu import torch_private
+from piton.npu.locks import lock_free_in_forks
 from piton.npu.storage import CPU, NPU, require_device
 
 _TorchGenerator = torch.Generator
@@ -75,7 +75,7 @@ class Generator(_TorchGenerator, metaclass=_GeneratorType):
 
 
 default = NpuGenerator().manual_seed(torch.initial_seed())
-_lending = threading.RLock()
+_lending = lock_free_in_forks()
 
 
 def for_op(requested: torch.Generator | None) -> torch.Generator:

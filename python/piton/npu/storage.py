@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from piton.npu import runtime, torch_private
+from piton.npu.locks import lock_free_in_forks
 
 CPU = torch.device("cpu")
 NPU = torch.device("npu", 0)
@@ -22,7 +22,7 @@ class Usage:
     def __init__(self) -> None:
         self.current_bytes = 0
         self.peak_bytes = 0
-        self._lock = threading.RLock()  # The garbage collector may re-enter add().
+        self._lock = lock_free_in_forks()  # The garbage collector may re-enter add().
 
     def add(self, nbytes: int) -> None:
         with self._lock:

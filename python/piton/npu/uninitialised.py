@@ -19,13 +19,13 @@ class Record(Protocol):
 
 
 new_record: Callable[[int, int], Record] | None = None  # from an address and a length
-_records: weakref.WeakSet[Any] = weakref.WeakSet()
+_records: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id
 
 
 def note_empty(tensor: torch.Tensor) -> torch.Tensor:
     if new_record is not None and (storage := tensor.untyped_storage()).nbytes():
         vars(storage)["written"] = record = new_record(storage.data_ptr(), storage.nbytes())
-        _records.add(record)
+        _records[id(record)] = record
     return tensor
 
 
@@ -47,5 +47,9 @@ def has_gaps(tensor: torch.Tensor) -> bool:
 
 
 def with_gaps() -> list[Any]:
-    _records.difference_update([record for record in _records if record.is_complete])
-    return list(_records)
+    """It works on a snapshot, since other threads may be allocating."""
+    live = [record for ref in _records.valuerefs() if (record := ref()) is not None]
+    for record in live:
+        if record.is_complete:
+            _records.pop(id(record), None)
+    return [record for record in live if not record.is_complete]

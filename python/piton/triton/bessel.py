@@ -13,7 +13,8 @@ from numpy.polynomial import chebyshev
 
 def _coefficients(function: Callable[[torch.Tensor], torch.Tensor], count: int) -> Any:
     """Of `function`'s Chebyshev series on [-1, 1], in the order that `_clenshaw` takes them."""
-    series = chebyshev.chebinterpolate(lambda t: function(torch.from_numpy(t)).numpy(), count - 1)
+    nodes = chebyshev.chebpts1(count)
+    series = chebyshev.chebfit(nodes, function(torch.from_numpy(nodes)).numpy(), count - 1)
     return tl.constexpr((*series[:0:-1].tolist(), 2 * float(series[0])))
 
 
