@@ -105,7 +105,8 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
   const auto show = [&](std::string_view pass) {
     if (observe) observe(pass, [&] { return ir::print(tiles); });
   };
-  settle(function);
+  ir::verify_source(function);
+  tiles = ir::eliminate_dead_code(function);
   show(kImport);
   for (const auto& [param, earlier] : options.aliases)
     tiles.params.at(param).same_memory_as = earlier;

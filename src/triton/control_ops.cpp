@@ -8,6 +8,8 @@ void call(Importer& in, const Operation& op) { in.define_all(op, in.call(op)); }
 
 void for_loop(Importer& in, const Operation& op) {
   const Values operands = in.operands(op);
+  in.require(operands.size() == 3 + in.operands(op, 3).size(), op,
+             "needs a start, a stop and a step");
   constexpr int64_t kMarker = -1;  // how the front end marks a loop over `parallel`
   const bool is_parallel = op.has("tt.num_stages") && op.integer("tt.num_stages") == kMarker;
   in.define_all(op,
@@ -24,7 +26,7 @@ void while_loop(Importer& in, const Operation& op) {
     Values tested = in.inline_region(op.regions.at(0), trip.args);
     trip.condition = tested.at(0);
     tested.erase(tested.begin());
-    ensure(tested.size() == inits.size(), "a while loop passes on what it carries", in.b.loc);
+    in.require(tested.size() == inits.size(), op, "must pass on what it carries");
     trip.yields = in.b.branch(trip.condition, [&](bool again) {
       return again ? in.inline_region(op.regions.at(1), tested) : tested;
     });

@@ -55,7 +55,11 @@ std::optional<MathOp> as_choice_with_index(const ir::Function& combiner) {
 // keeps every partial result, and a reduction only the last.
 Values combine_in_loops(Importer& in, const Operation& op, bool keeps_partials) {
   ir::Builder& b = in.b;
-  const AxisSplit extents = split_at(b.type(in.operand(op, 0)).shape, op.integer("axis"));
+  const Shape& whole = b.type(in.operand(op, 0)).shape;
+  const int64_t axis = op.integer("axis");
+  in.require(axis >= 0 && axis < std::ssize(whole), op, "has no such axis");
+  in.require(in.operands(op).size() == op.operands.size(), op, "takes tiles");
+  const AxisSplit extents = split_at(whole, axis);
   const bool reverse = keeps_partials && op.integer("reverse") != 0;
   Values inputs;
   Values outputs;

@@ -1,4 +1,6 @@
 // Ops that reshape, gather from or multiply tiles, and Ascend's extensions.
+#include <algorithm>
+
 #include "triton/importer.h"
 
 namespace piton::triton {
@@ -21,7 +23,11 @@ void reshape(Importer& in, const Operation& op) {
 }
 
 void transpose(Importer& in, const Operation& op) {
-  in.define(op, in.b.transpose(in.operand(op, 0), op.integers("order")));
+  const Shape order = op.integers("order");
+  Shape axes(in.b.type(in.operand(op, 0)).rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  in.require(std::ranges::is_permutation(order, axes), op, "must name each axis once");
+  in.define(op, in.b.transpose(in.operand(op, 0), order));
 }
 
 // Puts the operands one after another along `axis` of the result.
@@ -33,7 +39,7 @@ void stack(Importer& in, const Operation& op, size_t axis) {
   for (const Value operand : in.operands(op)) {
     Shape shape = in.b.type(operand).shape;
     shape.resize(type.rank(), 1);
-    starts[axis] = in.b.i32(filled);
+    starts.at(axis) = in.b.i32(filled);
     whole = in.b.insert(whole, in.b.reshape(operand, shape), starts);
     filled += shape[axis];
   }
@@ -46,7 +52,7 @@ void join(Importer& in, const Operation& op) { stack(in, op, in.result_type(op).
 void split(Importer& in, const Operation& op) {
   const Value pairs = in.operand(op, 0);
   Shape shape = in.b.type(pairs).shape;
-  shape.back() = 1;
+  shape.at(shape.size() - 1) = 1;
   Values starts = origin(in.b, shape.size());
   Values halves;
   for (const int64_t half : {0, 1}) {
