@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from piton.errors import UnsupportedError
-from piton.inductor.private import module, on_npu
+from piton.inductor.private import cache, module, on_npu
 from piton.inductor.private.graph import Op, source_of
 from piton.npu import accounting
 
@@ -62,6 +62,7 @@ def _with_decompositions(
 
 def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object], str]) -> None:
     """Graphs with no npu tensor compile as if Piton were not there."""
+    cache.keep_whole()
     stock = _compile_fx.compile_fx
 
     @contextlib.contextmanager
