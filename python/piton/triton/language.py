@@ -119,6 +119,21 @@ def view(input: Any, *shape: Any, _semantic: Any = None) -> Any:
 
 
 @triton.jit
+def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def _smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b)
+
+
+@triton.jit
 def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
@@ -132,7 +147,7 @@ def sum(
 ) -> tl.tensor:
     if input.dtype == tl.int1:
         input = input.to(tl.int32)
-    return tl.reduce(input, axis, tl.standard._sum_combine, keep_dims=keep_dims)
+    return tl.reduce(input, axis, _add, keep_dims=keep_dims)
 
 
 @triton.jit
@@ -151,7 +166,7 @@ def max(
     elif input.dtype.is_floating():
         return _stock_max(input, axis, keep_dims=keep_dims)
     else:
-        return tl.reduce(input, axis, tl.standard._elementwise_max, keep_dims=keep_dims)
+        return tl.reduce(input, axis, _larger, keep_dims=keep_dims)
 
 
 @triton.jit
@@ -165,7 +180,7 @@ def min(
     if return_indices or input.dtype.is_floating():
         return _stock_min(input, axis, return_indices, return_indices_tie_break_left, keep_dims)
     else:
-        return tl.reduce(input, axis, tl.standard._elementwise_min, keep_dims=keep_dims)
+        return tl.reduce(input, axis, _smaller, keep_dims=keep_dims)
 
 
 def install() -> None:
