@@ -19,7 +19,7 @@ _DEMOS = Path(piton.__file__).parent / "demos"
 
 def demo(
     context: typer.Context,
-    name: Annotated[str, typer.Argument()] = "softmax",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Which demo to run.")] = "softmax",
     chip: ChipOption = DEFAULT_CHIP,
 ) -> None:
     """Check and profile a built-in add, softmax, matmul or hisa."""

@@ -16,7 +16,7 @@ import typer
 
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, save_longest, writable
-from piton.cli.options import ChipOption, Words, stderr_console
+from piton.cli.options import ChipOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
 from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
@@ -75,6 +75,7 @@ def tune(
     ] = None,
     ray: Annotated[str | None, _option("ADDRESS", "Run the trials on this Ray cluster.")] = None,
     capture: CaptureOption = None,
+    time_limit: TimeLimitOption = None,
 ) -> None:
     """Run a script, and search for the fastest config of each kernel's longest launch."""
     script = Script.from_words(words or [])
@@ -82,7 +83,7 @@ def tune(
         raise InvalidInputError("--tolerance and --timeout must be finite")
     values = parse_space(space)
     # A start that overflows is a good reason to tune, and still has outputs to reproduce.
-    install_for_children_too(chip, allow_overflow=True)
+    install_for_children_too(chip, allow_overflow=True, time_limit=time_limit)
     from piton.capture import formulas
     from piton.tune import Settings, Wishes, cluster
 

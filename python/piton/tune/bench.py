@@ -44,6 +44,7 @@ class Setup:
     l2: str
     tolerance: float | None
     timeout_s: float
+    time_limit: float = dataclasses.field(default_factory=lambda: runtime.current().time_limit)
 
 
 class _TimedOut(Exception):  # noqa: N818
@@ -54,6 +55,7 @@ class Bench:
     def __init__(self, setup: Setup) -> None:
         if not runtime.is_started():
             piton.install()
+        runtime.current().limit_time(setup.time_limit)
         self._setup = setup
         self.chip = Chip(setup.chip_name, setup.chip_figures)
         self._device = _core.Device()
@@ -230,6 +232,7 @@ def _rejection(error: BaseException) -> dict[str, Any]:
         )
         return {"reason": "overflow", "message": message}
     reasons = {
+        piton.TimeLimitError: "timeout",
         LimitError: "limit",
         MemoryFault: "out-of-bounds",
         _TimedOut: "timeout",
