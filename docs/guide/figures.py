@@ -10,7 +10,7 @@ import piton
 from block_pointers import transposed_keys
 from piton import chips
 from piton.report.summary import print_launch
-from piton.report.units import size
+from piton.units import size
 from stage1_vector import add, add_gpu_style, gather_scatter
 from stage2_cube import matmul_strided, matmul_tilings
 from stage3_fusion import linear_fused, linear_two_kernels

@@ -81,8 +81,8 @@ def profile(
     """
     environment.check()
     from piton import chips, runtime
+    from piton.progress import progress_bar
     from piton.recording import Recording
-    from piton.report.progress import progress_bar
 
     if not runtime.is_started():
         install(chip or DEFAULT_CHIP)

@@ -17,8 +17,8 @@ import torch
 from piton import _core
 from piton.arguments import tensor_of
 from piton.errors import Error
-from piton.report.units import count
 from piton.turns import Turns
+from piton.units import count
 
 if TYPE_CHECKING:
     from piton.runtime import Call, Grid

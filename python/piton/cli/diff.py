@@ -11,7 +11,7 @@ from rich.console import Console
 from piton.errors import InvalidInputError
 from piton.profiles import Profile
 from piton.report.diff import changes_between, print_diff
-from piton.report.units import printable
+from piton.units import printable
 
 _REGRESSED = 1
 

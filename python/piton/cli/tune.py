@@ -22,7 +22,7 @@ from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
 from piton.files import prepare_folder
 from piton.reading import suggestion
-from piton.report.units import count
+from piton.units import count
 
 if TYPE_CHECKING:
     from piton.capture import Capture

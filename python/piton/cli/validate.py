@@ -14,7 +14,7 @@ from piton import environment
 from piton.errors import InvalidInputError
 from piton.files import write_whole
 from piton.profiles import Profile
-from piton.report.units import printable
+from piton.units import printable
 
 if TYPE_CHECKING:
     from piton.validation import tables

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from piton.findings.evidence import Evidence, Finding
 from piton.findings.what_if import WhatIfs
-from piton.report.units import count
+from piton.units import count
 
 _LEAST_GAIN = 0.2
 

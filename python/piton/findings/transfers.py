@@ -8,7 +8,7 @@ from piton.findings import limits
 from piton.findings.evidence import Evidence, Finding
 from piton.findings.what_if import WORTHWHILE, WhatIfs, best
 from piton.profiles import Row
-from piton.report.units import size
+from piton.units import size
 
 SIGNIFICANT = 0.25  # of the critical path
 _LONG_ROW_BYTES = 512

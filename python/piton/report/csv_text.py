@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from piton.report.units import printable
+from piton.units import printable
 
 _FORMULA_STARTS = tuple("=+-@")  # to a spreadsheet
 

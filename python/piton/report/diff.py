@@ -14,7 +14,7 @@ from rich.text import Text
 from piton.profiles import Launch, Profile
 from piton.report.groups import grid_of, tensors_of
 from piton.report.model import print_model_diff
-from piton.report.units import count, printable, size
+from piton.units import count, printable, size
 
 _MOST_ROWS = 30
 _MOST_IN_DETAIL = 5

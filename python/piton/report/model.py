@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from piton.profiles import Launch, Profile, Row
-from piton.report.units import count, printable, size
+from piton.units import count, printable, size
 
 _MOST_ROWS = 12
 _LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?=\.)")

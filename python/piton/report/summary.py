@@ -14,7 +14,7 @@ from rich.text import Text
 from piton.profiles import Launch, Profile, Row
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 from piton.report.model import print_model
-from piton.report.units import count, printable, size
+from piton.units import count, printable, size
 
 _MOST_GROUPS = 20
 _MOST_GROUPS_IN_DETAIL = 5

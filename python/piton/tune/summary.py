@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 
-from piton.report.units import printable
 from piton.tune.records import Trial, Tuning
+from piton.units import printable
 
 _WIDTH = 100
 

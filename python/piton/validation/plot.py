@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from piton.report.units import printable
+from piton.units import printable
 from piton.validation.scoring import CLOSE, Result
 
 _SIDE, _LEFT, _TOP, _LEGEND = 420, 64, 16, 170

@@ -14,7 +14,7 @@ from rich.cells import set_cell_size
 
 from piton import _core
 from piton.recording import Recording
-from piton.report.units import count, printable
+from piton.units import count, printable
 
 DELAY_SECONDS = 2.0
 _PERIOD_SECONDS = 0.2
