@@ -3,7 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include "base/error.h"
-#include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "hisa/select.h"
 
 namespace piton::bindings {
@@ -114,7 +114,7 @@ struct Batch {
 void pool(const Batch& batch, const Dense<float, 2>& means, int64_t last_tokens, int threads) {
   batch.check_means(means);
   require(last_tokens >= 0 && threads > 0, "counts that are not negative");
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   hisa::pool(batch.keys, batch.blocks, means.data(), last_tokens, threads);
 }
 
@@ -147,7 +147,8 @@ void select(const Batch& batch, const Dense<int32_t, 2>& result, const Dense<nb:
                               .means = means ? means->data() : nullptr,
                               .sorted = sorted,
                               .packed_indices = packed_indices};
-  const nb::gil_scoped_release released;
+  const Interruptible guard;
+  const WithoutGil released;
   hisa::select(request, result.data(), threads);
 }
 

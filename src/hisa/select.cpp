@@ -3,12 +3,14 @@
 #include <omp.h>
 
 #include <array>
+#include <atomic>
 #include <numeric>
 #include <span>
 #include <vector>
 #include <xsimd/xsimd.hpp>
 
 #include "base/shape.h"
+#include "base/stop.h"
 #include "hisa/top_k.h"
 
 namespace piton::hisa {
@@ -53,6 +55,7 @@ class Selector {
         top_k_(most_scores) {}
 
   void select(int64_t q, std::span<int32_t> row) {
+    stop_point();
     const View view = view_of(request_, q);
     const std::span<int32_t> best = row.first(std::min(request_.top_k, view.candidates));
     std::ranges::fill(row.subspan(best.size()), -1);
@@ -166,8 +169,17 @@ void select(const Request& request, int32_t* result, int threads) {
   const int64_t whole = request.count - request.count % threads;
   if (whole > 0) {
     std::vector<Selector> selectors(threads, Selector(request, most_scores, 1));
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-    for (int64_t q = 0; q < whole; ++q) selectors[omp_get_thread_num()].select(q, row(q));
+    std::atomic<int64_t> next = 0;
+    TeamStop stop;
+#pragma omp parallel num_threads(threads)
+    try {
+      const StopCheck member = stop.join();
+      for (int64_t q = next++; q < whole; q = next++)
+        selectors[omp_get_thread_num()].select(q, row(q));
+    } catch (...) {  // only a stop point throws
+      next = whole;
+    }
+    stop.rethrow();
   }
   if (whole == request.count) return;
   Selector shared(request, most_scores, threads);

@@ -10,14 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from piton import _core
-from piton.errors import Error
+from piton.errors import Error, LimitError
 from piton.swft.dtypes import bytes_of
-from piton.swft.errors import Place, user_place, wrong
+from piton.swft.errors import Place, placed, user_place, wrong
 
 if TYPE_CHECKING:
     from piton.swft.regions import Region
     from piton.swft.scalar import Scalar
     from piton.swft.tensor import Tensor
+
+MOST_OPS = 1 << 17
 
 
 @dataclasses.dataclass(eq=False)
@@ -137,6 +139,7 @@ def _without_unread_variables(ops: list[Op]) -> Iterable[Op]:
 
 class _Tracer(threading.local):
     stage: Stage | None = None
+    stopper: _core.Stopper  # of that stage
 
     def __init__(self) -> None:
         self.finished: list[Stage] = []  # until `compile_kernel` takes them
@@ -163,7 +166,7 @@ def tracing(stage: Stage) -> Iterator[None]:
             f"kernel {stage.name} is called from inside another kernel",
             "Call kernels one after another on the host, or take @sub_kernel off the helper.",
         )
-    tracer.stage = stage
+    tracer.stage, tracer.stopper = stage, _core.Stopper("compile")
     try:
         yield
         if stage.regions:
@@ -176,4 +179,9 @@ def tracing(stage: Stage) -> Iterator[None]:
 
 
 def emit(name: str, *values: Value, attrs: Sequence[int] = (), text: str = "") -> None:
-    current().ops.append(Op(name, values, user_place(), attrs, text, name == "relabel"))
+    ops, place = current().ops, user_place()
+    if len(ops) >= MOST_OPS:
+        error = LimitError(f"the kernel has more than {MOST_OPS} ops once it is unrolled")
+        raise placed(error, "limit", "Use dynamic_loop in place of range.", place)
+    tracer.stopper.check(*place)
+    ops.append(Op(name, values, place, attrs, text, name == "relabel"))

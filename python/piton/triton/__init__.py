@@ -11,11 +11,12 @@ def install() -> None:
 
     private.check_version()
 
-    from piton.triton import backend, kernel, language, modules, semantic, timing
+    from piton.triton import backend, kernel, language, limits, modules, semantic, timing
 
     private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
     private.use_semantic(semantic.AscendSemantic)
     private.carry_every_assigned_variable()
     language.install()
+    limits.install()
     modules.install()
     timing.install()

@@ -16,7 +16,7 @@ from piton import _core, runtime
 from piton.arguments import overlapping, plain
 from piton.chips import Chip
 from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
-from piton.triton import checking, overflow, private
+from piton.triton import checking, limits, overflow, private
 from piton.triton.arguments import Arguments
 from piton.triton.backend import codegen_hooks, module_map
 from piton.triton.options import LaunchOptions
@@ -26,7 +26,8 @@ def _to_tile_ir(
     source: Any, options: LaunchOptions, ignored: list[str]
 ) -> tuple[str, _core.Function]:
     try:
-        text = private.to_generic_ir(source, options, codegen_hooks(ignored), module_map())
+        with limits.translating():
+            text = private.to_generic_ir(source, options, codegen_hooks(ignored), module_map())
     except triton.CompilationError as error:
         # Triton wraps whatever a builtin raises.
         cause: BaseException | None = error

@@ -11,7 +11,14 @@ from typing import Any
 import triton
 
 from piton import runtime
-from piton.errors import Error, LimitError, MemoryFault, UnsupportedError
+from piton.errors import (
+    Error,
+    LimitError,
+    MemoryFault,
+    TimeLimitError,
+    TimeLimitWarning,
+    UnsupportedError,
+)
 from piton.profiles import Profile
 from piton.recording import describe
 from piton.timing_only import memory_of
@@ -55,12 +62,14 @@ class AutoTilingTuner(triton.runtime.Autotuner):
             self.configs = [triton.Config({})] * 2  # Triton tunes only where it sees a choice.
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        self.cache = self._caches.setdefault(runtime.current().chip.name, {})
-        self._has_tuned = False
-        compiled = super().run(*args, **kwargs)
-        if self._has_tuned:
-            self._review(args, kwargs | self.best_config.all_kwargs())
-        return compiled
+        # Triton keeps a call's arguments on the tuner, so threads take turns.
+        with runtime.current().turns:
+            self.cache = self._caches.setdefault(runtime.current().chip.name, {})
+            self._has_tuned = False
+            compiled = super().run(*args, **kwargs)
+            if self._has_tuned:
+                self._review(args, kwargs | self.best_config.all_kwargs())
+            return compiled
 
     def prune_configs(self, kwargs: dict[str, Any]) -> Any:
         if not self.auto_gen_config:
@@ -90,6 +99,10 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         try:
             with runtime.current().autotune_trial(without_values=skipped):
                 return super()._bench(*args, config=config, **meta)
+        except TimeLimitError as error:
+            message = f"in kernel {error.kernel}: autotuning skips {config.kwargs}: {error.reason}"
+            warnings.warn_explicit(message, TimeLimitWarning, error.file or "", error.line or 0)
+            return [math.inf] * 3
         except (MemoryFault, LimitError, UnsupportedError, triton.CompilationError):
             # Sizes that we made up need not suit the kernel. The user's own must.
             if config in self.user_configs:
