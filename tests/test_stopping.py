@@ -5,17 +5,20 @@ import math
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
+from swft.api import move_to_ub, vadds
+from swft.core import Scalar, Tensor, dynamic_loop, native_jit
 
 import piton
-from piton import runtime
+from piton import _core, runtime
 from piton.cli import diagnostics
-from support import line_of
+from support import checking, line_of
 
 BRIEF = 0.03
 
@@ -44,15 +47,6 @@ def works(atomic=False):
 
 
 @contextlib.contextmanager
-def checking():
-    piton.install(check=True)
-    try:
-        yield
-    finally:
-        piton.install()
-
-
-@contextlib.contextmanager
 def time_limit(seconds):
     limits = {"check": runtime.current().checks}
     piton.install(time_limit=seconds, **limits)
@@ -64,16 +58,22 @@ def time_limit(seconds):
 
 
 @contextlib.contextmanager
-def ctrl_c_soon():
+def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(4 * BRIEF, os.kill, [os.getpid(), signal.SIGINT])
-    timer.start()
     try:
         with time_limit(20):  # so that a fault fails the test, and does not hang it
             yield
     finally:
-        timer.cancel()
         signal.signal(signal.SIGINT, before)
+
+
+@contextlib.contextmanager
+def stopped_by_ctrl_c():
+    timer = threading.Timer(2 * BRIEF, os.kill, [os.getpid(), signal.SIGINT])
+    with interruptible(), pytest.raises(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        stack.callback(timer.cancel)
+        timer.start()
+        yield
 
 
 MODES = {
@@ -107,7 +107,7 @@ def test_the_time_limit_names_a_line_of_the_loop(mode, atomic, endless):
 def test_ctrl_c_stops_a_launch(mode, atomic):
     with MODES[mode]():
         assert works(atomic)
-        with ctrl_c_soon(), pytest.raises(KeyboardInterrupt):
+        with stopped_by_ctrl_c():
             count_up[(8,)](zeros(), 0, 0, atomic)
         assert works(atomic)
 
@@ -115,7 +115,7 @@ def test_ctrl_c_stops_a_launch(mode, atomic):
 def test_ctrl_c_stops_a_what_if():
     with runtime.current().collecting() as calls:
         count_up[(8,)](zeros(), 0, 0, False)
-    with ctrl_c_soon(), pytest.raises(KeyboardInterrupt):
+    with stopped_by_ctrl_c():
         runtime.current().rehearse(*calls[0])
 
 
@@ -123,10 +123,13 @@ def test_ctrl_c_stops_a_what_if():
 def test_ctrl_c_stops_the_launches_of_other_threads(mode):
     assert works()
     outs = [zeros() for _ in range(3)]
-    with ThreadPoolExecutor(3) as pool, MODES[mode](), ctrl_c_soon():
+    with MODES[mode](), interruptible(), ThreadPoolExecutor(3) as pool:
         launches = [pool.submit(count_up[(8,)], out, 0, 0, False) for out in outs]
-        with pytest.raises(KeyboardInterrupt):
-            threading.Event().wait(20)
+        # Those that wait for their turn stop too. The second is for a thread that started late.
+        for patience in (0.1, 2):
+            wait(launches, patience)
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
         assert all(isinstance(each.exception(), KeyboardInterrupt) for each in launches)
     assert works()
 
@@ -144,3 +147,65 @@ def test_the_limit_outlasts_another_install_and_reaches_children():
 def test_a_limit_must_be_positive(seconds):
     with pytest.raises(piton.InvalidInputError, match="seconds above 0"):
         piton.install(time_limit=seconds)
+
+
+def test_autotuning_skips_a_config_that_passes_the_limit():
+    assert works()
+    configs = [triton.Config({"step": step}) for step in (0, 1)]
+    tuned, out = triton.autotune(configs, key=[])(count_up), zeros()
+    with time_limit(0.5), pytest.warns(piton.TimeLimitWarning, match="skips {'step': 0}"):
+        tuned[(8,)](out, endless=0, ATOMIC=False)
+    assert out.tolist() == [3] * 8
+
+
+@triton.jit
+def unrolled(out, TIMES: tl.constexpr):
+    for i in tl.static_range(TIMES):
+        tl.store(out + i, i)
+
+
+def test_the_front_end_stops_on_a_line_of_the_kernel():
+    with time_limit(BRIEF), pytest.raises(piton.TimeLimitError, match="compile") as raised:
+        unrolled[(1,)](zeros(), 60_000)
+    assert raised.value.line - line_of(unrolled, "for") in (0, 1)
+    with stopped_by_ctrl_c():
+        unrolled[(1,)](zeros(), 60_000)
+
+
+def test_the_passes_stop_on_a_line_of_the_kernel():
+    function = unrolled.warmup(zeros(), 100, grid=(1,)).tile_ir
+    with time_limit(1e-9), pytest.raises(piton.TimeLimitError, match="compile") as raised:
+        _core.compile(function, runtime.current().chip.core, _core.Options())
+    assert raised.value.file == __file__
+
+
+@native_jit(core_num=2)
+def swft_loop(x, trips):
+    for _ in dynamic_loop(trips):
+        for _ in dynamic_loop(trips):
+            x.load(vadds(move_to_ub(x), Scalar("FP16", 1)))
+
+
+def test_a_swft_launch_stops():
+    x = Tensor(np.zeros(16, np.float16))
+    with stopped_by_ctrl_c():
+        swft_loop(x, 10**9)
+    with time_limit(BRIEF), pytest.raises(piton.TimeLimitError, match="launch") as raised:
+        swft_loop(x, 10**9)
+    assert (raised.value.kernel, raised.value.file) == ("swft_loop", __file__)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_the_cpu_operator_of_hisa(threads):
+    """In full this is half a teraflop."""
+    count, length = 20_000, 1 << 16
+    queries, weights, keys = (
+        torch.ones(count, 16, 16),
+        torch.ones(count, 16),
+        torch.ones(length, 16),
+    )
+    result = torch.full((count, 8), -7, dtype=torch.int32)
+    batch = _core.HisaBatch(keys, None, None, None, None, None, length, 128)
+    with stopped_by_ctrl_c():
+        batch.select(result, queries, weights, None, None, None, length, False, False, threads)
+    assert result[-1].tolist() == [-7] * 8

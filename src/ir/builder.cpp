@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/stop.h"
 #include "ir/fold.h"
+#include "ir/verify.h"
 
 namespace piton::ir {
 namespace {
 
 constexpr size_t kMaxNesting = 100;
+constexpr size_t kOpsBetweenStops = 256;
 
 Values with_front(Values front, const Values& rest) {
   front.insert(front.end(), rest.begin(), rest.end());
@@ -86,7 +89,9 @@ size_t Builder::hoisted_depth(const Op& op) const {
 }
 
 Values Builder::emit(Op op, const std::vector<Type>& result_types) {
+  if (++emitted_ % kOpsBetweenStops == 0) stop_point(loc);
   op.loc = loc;
+  if (verifies && op.regions.empty()) verify(function_, op, result_types);
   const Effect effect = info(op.opcode).effect;
   std::optional<Key> key;
   if (effect == Effect::Pure || effect == Effect::Faults) {
@@ -202,7 +207,8 @@ Value Builder::elementwise(MathOp op, const Values& operands, DType result) {
 
 Value Builder::math(MathOp op, const Values& operands) {
   const bool compares = info(op).result == MathResult::Bool;
-  return elementwise(op, operands, compares ? DType::Bool : type(operands.back()).dtype);
+  return elementwise(op, operands,
+                     compares ? DType::Bool : type(operands.at(operands.size() - 1)).dtype);
 }
 
 Value Builder::cast(Value value, DType to, MathOp how) { return elementwise(how, {value}, to); }

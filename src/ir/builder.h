@@ -54,7 +54,8 @@ class Builder {
                       LoopKind kind = kSerial);
   Values branch(Value condition, const std::function<Values(bool taken)>& body);
 
-  Loc loc;  // given to each new op
+  Loc loc;                // given to each new op
+  bool verifies = false;  // each op before it is simplified, for a reader of untrusted input
 
  private:
   using Key = std::tuple<Opcode, Values, std::vector<int64_t>, DType, Shape, Space>;
@@ -74,6 +75,7 @@ class Builder {
   Function function_;
   std::vector<Scope> scopes_;  // the blocks under construction, outermost first
   std::vector<size_t> depth_;  // of the scope that defines each value
+  size_t emitted_ = 0;         // those that were folded or shared too
 };
 
 // The shape that the operands of an elementwise op broadcast to.

@@ -3,13 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/stop.h"
 
 namespace piton::ir {
 namespace {
 
 constexpr size_t kMaxOps = 1 << 20;
-constexpr size_t kOpsBetweenStops = 256;
 
 Values last(const Values& values, size_t count) {
   return {values.end() - static_cast<ptrdiff_t>(count), values.end()};
@@ -54,7 +52,6 @@ const Op& Function::add_op(Op op) {
          " ops once it is unrolled and its calls are inlined. Use a run-time loop in place of an "
          "unrolled one");
   }
-  if (ops_.size() % kOpsBetweenStops == kOpsBetweenStops - 1) stop_point(op.loc);
   const Op& added = ops_.emplace_back(std::move(op));
   for (const Value result : added.results) values_[result.id].def = &added;
   return added;

@@ -56,6 +56,62 @@ struct Order {
   auto operator<=>(const Order&) const = default;
 };
 
+// The orders of a block that are kept. Positions count its nodes, on through the iterations.
+class KeptOrders {
+ public:
+  explicit KeptOrders(int length) : length_(length) {}
+
+  void add(const Order& order) {
+    Steps& steps = steps_[{order.from, order.to}];
+    const int arrival = goal_of(order);
+    const auto later = steps.lower_bound(order.after);
+    if (later != steps.end() && later->second <= arrival) return;
+    const auto added = steps.insert_or_assign(later, order.after, arrival);
+    while (added != steps.begin() && std::prev(added)->second >= arrival)
+      steps.erase(std::prev(added));
+  }
+
+  // Whether they lead from one end of `order` to the other.
+  bool imply(const Order& order) const {
+    std::map<Unit, int> reached;  // from where on each unit is known to come later
+    const auto reach = [&](Unit unit) {
+      const auto own = reached.find(unit);
+      const auto scalar = reached.find({unit.core, Pipe::Scalar});
+      return std::min(own == reached.end() ? kNever : own->second,
+                      scalar == reached.end() ? kNever : scalar->second);
+    };
+    if (order.from.pipe == Pipe::Scalar) reached[order.from] = order.after + 1;
+    const int goal = goal_of(order);
+    for (bool changed = true; std::exchange(changed, false) && reach(order.to) > goal;) {
+      for (const auto& [units, steps] : steps_) {
+        const int start = units.first == order.from ? order.after : reach(units.first);
+        if (start >= goal) continue;
+        const int arrival = first_arrival(steps, start);
+        if (arrival > goal || arrival >= reach(units.second)) continue;
+        reached[units.second] = arrival;
+        changed = true;
+      }
+    }
+    return reach(order.to) <= goal;
+  }
+
+  int goal_of(const Order& order) const { return order.before + order.iterations * length_; }
+
+ private:
+  static constexpr int kNever = std::numeric_limits<int>::max();
+  // Arrivals by start, without those that another both follows and overtakes.
+  using Steps = std::map<int, int>;
+
+  int first_arrival(const Steps& steps, int start) const {
+    const auto next = steps.lower_bound(start % length_);
+    return start - start % length_ +
+           std::min(next == steps.end() ? kNever : next->second, length_ + steps.begin()->second);
+  }
+
+  int length_;
+  std::map<std::pair<Unit, Unit>, Steps> steps_;
+};
+
 class Synchronizer {
  public:
   Synchronizer(Program& program, const Options& options)
@@ -305,51 +361,24 @@ class Synchronizer {
            options_.order_gm_between_cores;
   }
 
-  // Follows the orders that are kept, to see if they lead from one end of `order` to the other.
-  // Positions count nodes, on through the iterations.
-  static bool is_implied(const Order& order, const std::vector<std::vector<Order>>& kept) {
-    const auto length = static_cast<int>(kept.size());
-    constexpr int kNever = std::numeric_limits<int>::max();
-    const int goal = order.before + order.iterations * length;
-    std::map<Unit, int> reached;  // from where on each unit is known to come later
-    const auto reach = [&](Unit unit) {
-      const auto own = reached.find(unit);
-      const auto scalar = reached.find({unit.core, Pipe::Scalar});
-      return std::min(own == reached.end() ? kNever : own->second,
-                      scalar == reached.end() ? kNever : scalar->second);
-    };
-    if (order.from.pipe == Pipe::Scalar) reached[order.from] = order.after + 1;
-    for (int position = order.after; position < goal; ++position) {
-      for (const Order& step : kept[position % length]) {
-        if (step.from != order.from && reach(step.from) > position) continue;
-        const int arrival = position - step.after + step.before + step.iterations * length;
-        int& known = reached.try_emplace(step.to, kNever).first->second;
-        known = std::min(known, arrival);
-      }
-      if (reach(order.to) <= goal) return true;
-    }
-    return false;
-  }
-
   std::vector<Order> without_implied(std::vector<Order> orders,
                                      const std::vector<Node>& nodes) const {
     const auto length = static_cast<int>(nodes.size());
+    KeptOrders kept(length);
     // Short ones first, and flags before barriers, as those are the likeliest to imply others.
     std::ranges::sort(orders, {}, [&](const Order& order) {
-      return std::tuple(order.before + order.iterations * length - order.after,
-                        order.from == order.to, order);
+      return std::tuple(kept.goal_of(order) - order.after, order.from == order.to, order);
     });
-    std::vector<std::vector<Order>> kept(length);  // by where they start
     std::vector<Order> needed;
     for (Order order : orders) {
       stop_point(program_.code[nodes[order.before].first].loc);
-      if (is_implied(order, kept)) continue;
+      if (kept.imply(order)) continue;
       if (order.from == order.to) {
         // A barrier drains all that came before it.
         order.after = (order.before + length - 1) % length;
         order.iterations = order.before == 0 ? 1 : 0;
       }
-      kept[order.after].push_back(order);
+      kept.add(order);
       needed.push_back(order);
     }
     return needed;

@@ -73,9 +73,38 @@ std::vector<std::vector<int>> predecessors(const std::vector<Instr>& code) {
   return before;
 }
 
+// The block that each position lies in. A marker that ends a block is in that block.
+class Blocks {
+ public:
+  explicit Blocks(const std::vector<Instr>& code) : starts_(code.size()), ends_(code.size() + 1) {
+    std::vector<int> open{0};
+    for (int at = 0; at < std::ssize(code); ++at) {
+      const Op op = code[at].op;
+      starts_[at] = open.back();
+      if (op == Op::Else || op == Op::EndIf || op == Op::EndLoop) {
+        ends_[open.back()] = at + 1;
+        open.pop_back();
+      }
+      if (op == Op::If || op == Op::Else || op == Op::Loop) open.push_back(at + 1);
+    }
+  }
+
+  // The first position from `from` on that is in the same block as `at`.
+  int first_beside(int at, int from) const {
+    from = std::max(from, starts_[at]);
+    while (starts_[from] != starts_[at]) from = ends_[starts_[from]];
+    return from;
+  }
+
+ private:
+  std::vector<int> starts_;
+  std::vector<int> ends_;  // by start
+};
+
 }  // namespace
 
-// Walks back from each use of a buffer to the instructions that start its value.
+// Walks back from each use of a buffer to the instructions that start its value. Code that does
+// not mention the buffer is crossed in one step.
 std::vector<Life> buffer_lives(const Program& program, bool in_place) {
   const std::vector<Instr>& code = program.code;
   std::vector<std::vector<int>> mentions(program.buffers.size());
@@ -83,34 +112,43 @@ std::vector<Life> buffer_lives(const Program& program, bool in_place) {
     for_each_buffer(code[at], [&](int buffer) { mentions[buffer].push_back(at); });
   }
   const std::vector<std::vector<int>> before = predecessors(code);
+  const Blocks blocks(code);
   std::vector<Life> lives(program.buffers.size());
   std::vector<int> visited(code.size(), kNone);
   for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
     stop_point(program.buffers[buffer].loc);
-    std::vector<int> times;
+    std::vector<Life::Span> spans;
+    const auto live_at = [&](int time) { spans.push_back({time, time}); };
     std::vector<int> work;  // instructions before which the buffer is live
     for (const int at : mentions[buffer]) {
       const Instr& instr = code[at];
       const auto input = std::ranges::find(instr.ins, buffer, &Operand::buffer);
       const bool is_read = input != instr.ins.end();
       if (is_read || (instr.out.buffer == buffer && !instr.fresh)) work.push_back(at);
-      if (instr.scratch == buffer) times.push_back(2 * at);
+      if (instr.scratch == buffer) live_at(2 * at);
       if (!is_read || !in_place || instr.out.buffer == buffer ||
           !can_overwrite(program, instr, *input))
-        times.push_back(2 * at + 1);
+        live_at(2 * at + 1);
     }
     while (!work.empty()) {
       const int at = work.back();
       work.pop_back();
       if (std::exchange(visited[at], buffer) == buffer) continue;
-      times.push_back(2 * at);
+      const auto next = std::ranges::lower_bound(mentions[buffer], at);
+      const int first =
+          blocks.first_beside(at, next == mentions[buffer].begin() ? 0 : next[-1] + 1);
+      spans.push_back({2 * first, 2 * at});
+      if (first < at) {
+        work.push_back(first);
+        continue;
+      }
       for (const int earlier : before[at]) {
-        times.push_back(2 * earlier + 1);
+        live_at(2 * earlier + 1);
         if (code[earlier].out.buffer != buffer || !code[earlier].fresh) work.push_back(earlier);
       }
     }
-    std::ranges::sort(times);
-    for (const int time : times) lives[buffer].add({time, time});
+    std::ranges::sort(spans, {}, &Life::Span::first);
+    for (const Life::Span span : spans) lives[buffer].add(span);
   }
   return lives;
 }
