@@ -110,7 +110,7 @@ def test_nested_loops(tmp_path):
     spec = importlib.util.spec_from_file_location("nested", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     error = refusal(module.nested[(1,)], 2)
-    assert (error.file, error.line) == (str(path), 3 + 17)
+    assert (error.file, error.line) == (str(path), 3 + 16)
 
 
 def test_swft_ops(monkeypatch):

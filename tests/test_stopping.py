@@ -112,6 +112,22 @@ def test_ctrl_c_stops_a_launch(mode, atomic):
         assert works(atomic)
 
 
+def test_ctrl_c_stops_a_backward_pass_on_the_thread_that_takes_the_signal():
+    class Endless(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+
+        @staticmethod
+        def backward(context, gradient):
+            assert threading.current_thread() is threading.main_thread()
+            with stopped_by_ctrl_c():
+                count_up[(8,)](zeros(), 0, 0, False)
+            return gradient
+
+    x = torch.ones(2, device="npu", requires_grad=True)
+    Endless.apply(x).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
 def test_ctrl_c_stops_a_what_if():
     with runtime.current().collecting() as calls:
         count_up[(8,)](zeros(), 0, 0, False)
@@ -166,10 +182,10 @@ def unrolled(out, TIMES: tl.constexpr):
 
 def test_the_front_end_stops_on_a_line_of_the_kernel():
     with time_limit(BRIEF), pytest.raises(piton.TimeLimitError, match="compile") as raised:
-        unrolled[(1,)](zeros(), 60_000)
+        unrolled[(1,)](zeros(), 30_000)
     assert raised.value.line - line_of(unrolled, "for") in (0, 1)
     with stopped_by_ctrl_c():
-        unrolled[(1,)](zeros(), 60_000)
+        unrolled[(1,)](zeros(), 30_000)
 
 
 def test_the_passes_stop_on_a_line_of_the_kernel():

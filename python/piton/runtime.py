@@ -390,6 +390,8 @@ def start(chip: Chip) -> Runtime:
     if _runtime is None:
         _runtime = Runtime(chip)
         _core.count_interrupts()
+        # From autograd's own thread, one Ctrl-C would reach the script twice.
+        torch.autograd.set_multithreading_enabled(False)
         # Launches and npu ops start OpenMP's threads, for which a forked child would wait forever.
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     _runtime.chip = chip

@@ -1,5 +1,5 @@
 // Python runs signal handlers on its main thread alone. So that Ctrl-C also stops the work of other
-// threads, such as autograd's, a handler in front of Python's own counts the interrupts.
+// threads, a handler in front of Python's own counts the interrupts.
 #include "bindings/stopper.h"
 
 #include <pthread.h>

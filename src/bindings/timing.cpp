@@ -213,7 +213,7 @@ void bind_timing(nb::module_& module) {
       .def_prop_ro("dispatch_cycles", &Tables::dispatch_cycles)
       .def("lines", &Tables::lines)
       .def("stalls", &Tables::waits, nb::call_guard<Interruptible>())
-      .def("cores", &Tables::cores)
+      .def("cores", &Tables::cores, nb::call_guard<Interruptible>())
       .def("buffers", &Tables::buffers)
       .def("timeline", &Tables::events);
 

@@ -25,6 +25,7 @@ constexpr double kLeadCycles = 1024;
 // Effort counts steps, and the rows that transfers may have.
 constexpr int64_t kEffortBetweenStops = 1 << 20;
 constexpr int64_t kLeastRowBytes = 4;
+constexpr size_t kManyFlags = 1000;  // a kernel so long that even setting its cores up takes time
 
 struct StepTotals {
   int64_t runs = 0;
@@ -69,6 +70,7 @@ class EventSimulator final : public Simulator {
       mark_contiguous_steps(code);
     }
     for (uint32_t index = 0; index < slots_.size(); ++index) {
+      if (flags_.size() > kManyFlags) stop_point();
       Slot& slot = slots_[index];
       slot.memory = &memory_for_slot(l2);
       slot.cross_flags.resize(cores_ > 1 ? flags_.size() * kInstances * kInstances : 0);

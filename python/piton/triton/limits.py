@@ -18,7 +18,7 @@ from piton.errors import Error, LimitError
 from piton.triton import private
 from piton.turns import Turns
 
-MOST_STATEMENTS = 1 << 16
+MOST_STATEMENTS = 1 << 15
 MOST_TILE_ELEMENTS = 1 << 20
 
 # The front end changes the filters of `warnings` and Triton's knobs, which all threads share.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/stop.h"
 #include "simulate/explain/steps.h"
 
 namespace piton::simulate {
@@ -158,6 +159,7 @@ std::vector<LineCost> line_costs(const TimedProgram& timed, const Timing& timing
 std::vector<CoreCost> core_costs(const TimedProgram& timed, const Timing& timing) {
   std::vector<CoreCost> cores;
   for (const CoreAttribution& core : timing.attribution->cores) {
+    stop_point();
     const TimedCore& code = code_of_kind(timed, core.kind);
     CoreCost& cost = cores.emplace_back(CoreCost{timed.chip.cores[core.kind].name, &core});
     for (const Pipe pipe : timed.chip.cores[core.kind].pipes)
