@@ -8,7 +8,9 @@ namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
 template <MathOp kOp, class V>
 V combine(V a, V b) {
-  return static_cast<V>(Apply<kOp>::to(a, b));
+  // C++ would multiply these as signed ints, which may overflow.
+  using Wide = std::conditional_t<std::is_same_v<V, uint16_t>, uint32_t, V>;
+  return static_cast<V>(Apply<kOp>::to(static_cast<Wide>(a), static_cast<Wide>(b)));
 }
 
 // Folds the upper half of the lanes onto the lower, until one is left.
