@@ -103,14 +103,25 @@ def test_statements_add_up(monkeypatch):
     assert refusal(in_stages[(1,)], zeros()).line == line_of(in_stages, "x, j")
 
 
-def test_nested_loops(tmp_path):
-    loops = "".join(f"{' ' * depth}for i{depth} in range(n):\n" for depth in range(1, 19))
-    path = tmp_path / "nested.py"
-    path.write_text(f"import triton\n@triton.jit\ndef nested(n):\n{loops}{' ' * 19}pass\n")
+def kernel_of(body, path):
+    """The body starts on line 4."""
+    path.write_text(f"import triton\n@triton.jit\ndef nested(n):\n{body}")
     spec = importlib.util.spec_from_file_location("nested", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    error = refusal(module.nested[(1,)], 2)
+    return module.nested
+
+
+def test_nested_loops(tmp_path):
+    loops = "".join(f"{' ' * depth}for i{depth} in range(n):\n" for depth in range(1, 19))
+    error = refusal(kernel_of(f"{loops}{' ' * 19}pass\n", path := tmp_path / "k.py")[(1,)], 2)
     assert (error.file, error.line) == (str(path), 3 + 16)
+
+
+def test_early_returns(tmp_path):
+    returns = "".join(f" if n == {number}: return\n" for number in range(110))
+    error = refusal(kernel_of(returns, path := tmp_path / "k.py")[(1,)], 2)
+    assert (error.file, error.line) == (str(path), 3 + 101)
+    assert "tl.where" in str(error)
 
 
 def test_swft_ops(monkeypatch):

@@ -166,7 +166,7 @@ void bind_device(nb::module_& module) {
             return remarks_of(
                 self.launch(kernel, grid, args, threads, [&](Device& device, Launch launch) {
                   launch.watcher = watcher;
-                  return device.run(kernel, std::move(launch));
+                  return device.run(kernel, launch);
                 }));
           },
           "kernel"_a, "grid"_a, "args"_a, "threads"_a, "watcher"_a = nb::none())

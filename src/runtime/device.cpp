@@ -36,7 +36,7 @@ Device::Device() {
 }
 
 execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) {
-  return run(kernel, kernel.executable, std::move(launch));
+  return run(kernel, kernel.executable, launch);
 }
 
 execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executable& executable,
@@ -63,7 +63,7 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
     if (start == L2Start::Carry) twin.l2_ = l2_;
     twin.l2_chip_ = l2_chip_;
     twin.starts_cold_ = starts_cold_;
-    return twin.simulate(kernel, std::move(launch), start, Leaves::Time, request);
+    return twin.simulate(kernel, launch, start, Leaves::Time, request);
   }
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
   if (blocks == 0) return {};
