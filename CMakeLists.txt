@@ -5,6 +5,7 @@ option(PITON_TESTS "Build the C++ tests, if GoogleTest is installed" OFF)
 option(PITON_WERROR "Treat warnings as errors" OFF)
 string(COMPARE NOTEQUAL "${SKBUILD}" "" builds_package)
 option(PITON_UNITY "Compile each folder as one file, which speeds up a clean build" ${builds_package})
+set(PITON_SANITIZE "" CACHE STRING "With Clang, build only the C++ tests, under: address or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,22 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# `address` brings UBSan and libFuzzer too. Optimising would make the build three times as long.
+if(PITON_SANITIZE)
+  if(NOT CMAKE_CXX_COMPILER_ID MATCHES Clang OR NOT PITON_SANITIZE MATCHES "^(address|thread)$")
+    message(FATAL_ERROR "PITON_SANITIZE needs Clang, and the value `address` or `thread`")
+  endif()
+  set(sanitizers_thread thread)
+  set(sanitizers_address address,undefined,fuzzer-no-link)
+  set(CMAKE_CXX_FLAGS_RELEASE "-gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=${sanitizers_${PITON_SANITIZE}} -fno-sanitize-recover=all
+                      -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth
+                      -Wno-deprecated-declarations -Wno-unused-command-line-argument)
+  add_link_options(-fsanitize=${sanitizers_${PITON_SANITIZE}})
+  set(PITON_TESTS ON)
+  set(PITON_UNITY ON)
+endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -61,7 +78,8 @@ add_library(piton_options INTERFACE)
 target_include_directories(piton_options INTERFACE src)
 # No contraction, so that every SIMD level rounds alike.
 target_compile_options(piton_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
-                       -Wno-psabi -ffp-contract=off -fno-math-errno $<$<BOOL:${PITON_WERROR}>:-Werror>)
+                       -Wno-psabi -ffp-contract=off -fno-math-errno
+                       $<IF:$<BOOL:${PITON_WERROR}>,-Werror,-Werror=switch>)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(bindings/[^/]*|(execute/simd|hisa)/level.cpp)$")
@@ -82,6 +100,11 @@ function(add_simd_level level)
   target_link_libraries(piton_${level} PRIVATE piton_options xsimd)
   target_compile_definitions(piton_${level} PRIVATE PITON_LEVEL=${level})
   target_compile_options(piton_${level} PRIVATE ${ARGN})
+  # The levels share their source, and are the slowest to build: UBSan looks at one of them.
+  if(PITON_SANITIZE)
+    target_compile_options(piton_${level} PRIVATE -fno-sanitize=fuzzer-no-link
+                           $<$<NOT:$<STREQUAL:${level},baseline>>:-fno-sanitize=undefined>)
+  endif()
   target_sources(piton_levels PRIVATE $<TARGET_OBJECTS:piton_${level}>)
 endfunction()
 
@@ -89,6 +112,14 @@ add_simd_level(baseline) # SSE2 or NEON
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_simd_level(avx2 -mavx2 -mfma -mf16c)
   add_simd_level(avx512 -mavx512f -mavx512cd -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()
+
+if(PITON_TESTS)
+  enable_testing()
+  include(tests/cpp/tests.cmake)
+endif()
+if(PITON_SANITIZE)
+  return()
 endif()
 
 find_python_package(nanobind_folder nanobind)
@@ -105,16 +136,4 @@ endif()
 option(PITON_CUDA "Build the HISA kernels for Hopper GPUs" ${PITON_HAS_NVCC})
 if(PITON_CUDA)
   add_subdirectory(src/hisa/cuda)
-endif()
-
-if(PITON_TESTS)
-  find_package(GTest)
-endif()
-if(PITON_TESTS AND GTest_FOUND)
-  enable_testing()
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(piton_tests ${test_sources})
-  target_link_libraries(piton_tests PRIVATE piton_core GTest::gtest_main)
-  compile_by_folder(piton_tests)
-  add_test(NAME piton_tests COMMAND piton_tests)
 endif()

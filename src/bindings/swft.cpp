@@ -2,9 +2,11 @@
 
 #include "base/error.h"
 #include "bindings/bindings.h"
+#include "bindings/stopper.h"
 #include "compile/pipeline.h"
 #include "runtime/device.h"
 #include "swft/lower.h"
+#include "swft/verify.h"
 
 namespace piton::bindings {
 namespace {
@@ -23,6 +25,7 @@ std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage,
 // A stage enters after the tile passes, so for those it prints as it was traced.
 std::string dump_stage(const Stage& stage, const Chip& chip, const Options& options,
                        std::string_view wanted) {
+  swft::verify(stage);
   std::optional<std::string> text;
   try {
     compile::compile(swft::lower(stage, chip, options.loop_over_grid), chip, options,
@@ -62,8 +65,8 @@ void bind_swft(nb::module_& module) {
              self.ops.push_back({std::move(name), std::move(values), std::move(attrs),
                                  std::move(text), Loc::at(file, line)});
            })
-      .def("compile", compile_stage)
-      .def("dump_after", dump_stage);
+      .def("compile", compile_stage, nb::call_guard<Compiling>())
+      .def("dump_after", dump_stage, nb::call_guard<Compiling>());
 }
 
 }  // namespace piton::bindings

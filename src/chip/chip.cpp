@@ -14,6 +14,33 @@ constexpr int64_t kMaxCount = 1 << 20;
 constexpr int64_t kMaxOnChipBytes = 1 << 26;
 constexpr int64_t kMaxL2Bytes = int64_t{1} << 36;
 constexpr size_t kMaxCoreKinds = 2;
+constexpr int64_t kWidestElementBytes = 8;
+// Beyond these, a launch's time no longer fits the simulator's clock.
+constexpr double kMaxDuration = 1e9;
+constexpr double kMinRate = 1e-3;
+
+void check_range(const std::string& chip, const std::string& key, double value) {
+  const bool is_rate =
+      key.ends_with("per_cycle") || key.ends_with("per_s") || key == "cube.sustained";
+  const bool is_size = key.ends_with("bytes") || key == "launch.max_blocks";
+  if ((is_rate || key == "clock_mhz") && value < kMinRate)
+    fail(Fault::Invalid, {}, "chip ", chip, ": ", key, " must be at least ", kMinRate);
+  if (!is_rate && !is_size && value > kMaxDuration)
+    fail(Fault::Invalid, {}, "chip ", chip, ": ", key, " must be at most ", kMaxDuration);
+  const bool holds_elements = key.ends_with(".alignment") || key == "vector.block_bytes" ||
+                              key == "vector.repeat_bytes" || key == "cube.fractal_row_bytes";
+  if (holds_elements && std::fmod(value, kWidestElementBytes) != 0)
+    fail(Fault::Invalid, {}, "chip ", chip, ": ", key, " must be a multiple of ",
+         kWidestElementBytes);
+}
+
+bool has_pipe(const CoreKind& core, Pipe pipe) { return std::ranges::count(core.pipes, pipe) > 0; }
+
+// UB lies beside Vector, and the other on-chip memories beside the Cube.
+bool has_memory(const CoreKind& core, size_t space) {
+  return is_on_chip(static_cast<Space>(space)) &&
+         has_pipe(core, space == index_of(Space::UB) ? Pipe::Vector : Pipe::Cube);
+}
 
 }  // namespace
 
@@ -64,6 +91,9 @@ Chip::Chip(std::string name, Figures figures)
   memories_[index_of(Space::Workspace)].alignment = l2_line_bytes;
   read_cores();
   read_routes();
+  for (const auto& [key, figure] : figures_.values) {
+    if (const double* value = std::get_if<double>(&figure)) check_range(this->name, key, *value);
+  }
 }
 
 double Chip::number(std::string_view key, bool may_be_zero) const {
@@ -113,6 +143,8 @@ void Chip::read_cores() {
       if (!pipe) fail(Fault::Invalid, {}, "chip ", name, ": unknown pipe '", word, "'");
       core.pipes.push_back(*pipe);
     }
+    if (!has_pipe(core, Pipe::Scalar))
+      fail(Fault::Invalid, {}, "chip ", name, ": cores.", kind, ".pipes must include scalar");
     cores.push_back(std::move(core));
   }
   if (cores.empty() || cores.size() > kMaxCoreKinds) {
@@ -132,6 +164,12 @@ void Chip::read_routes() {
       const auto unit = units.find(join(words(key + ".pipe"), " "));
       if (unit == units.end())
         fail(Fault::Invalid, {}, "chip ", name, ": ", key, " names no pipe of its cores");
+      const auto [core, pipe] = unit->second;
+      if (pipe == Pipe::Scalar || pipe == Pipe::Cube ||
+          !(has_memory(cores[core], from) || has_memory(cores[core], to))) {
+        fail(Fault::Invalid, {}, "chip ", name, ": ", key,
+             " needs a pipe that moves data, in the core that has its memory");
+      }
       const auto rate = [&](std::string_view which) {
         const std::string own = cat(key, '.', which, "bytes_per_cycle");
         return number(figures_.values.contains(own) ? own : key + ".bytes_per_cycle");
@@ -173,7 +211,7 @@ Cost Chip::cost(std::string_view instruction, Loc loc) const {
 
 Unit Chip::unit_of(Pipe pipe) const {
   for (int core = 0; core < std::ssize(cores); ++core) {
-    if (std::ranges::find(cores[core].pipes, pipe) != cores[core].pipes.end()) return {core, pipe};
+    if (has_pipe(cores[core], pipe)) return {core, pipe};
   }
   fail(Fault::Unsupported, {}, "the ", name, " has no ", piton::name(pipe), " pipe");
 }

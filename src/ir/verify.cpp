@@ -379,7 +379,11 @@ class Verifier {
       case Assert:
         require(operand(0).dtype == DType::Bool, "needs an i1 condition");
         [[fallthrough]];
-      default: return require(result_count_ == 0, "has no result");
+      case Barrier:
+      case Print:
+      case For:
+      case Loop:
+      case If: return require(result_count_ == 0, "has no result");
     }
   }
 

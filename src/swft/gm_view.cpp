@@ -7,8 +7,11 @@ using compile::Emitter;
 
 Operand compute(Emitter& out, MathOp op, const Operand& a, int64_t b) {
   if (b == (op == MathOp::Add ? 0 : 1)) return a;
-  if (const auto known = out.program.constant(a))
-    return out.i64(op == MathOp::Add ? *known + b : op == MathOp::Mul ? *known * b : *known / b);
+  if (const auto known = out.program.constant(a)) {
+    if (op == MathOp::DivS) return out.i64(*known / b);
+    const auto wrapping = static_cast<uint64_t>(*known);
+    return out.i64(static_cast<int64_t>(op == MathOp::Add ? wrapping + b : wrapping * b));
+  }
   return out.scalar(op, DType::I64, {a, out.i64(b)});
 }
 
@@ -28,7 +31,7 @@ GmView::GmView(const Value& tensor, Operand address, int origin)
 
 GmView GmView::from(Emitter& out, std::span<const Operand> starts) const {
   GmView moved = *this;
-  int64_t known_bytes = 0;
+  uint64_t known_bytes = 0;  // wraps, as addresses do
   for (size_t axis = 0; axis < starts.size(); ++axis) {
     const bool crosses_fractals = columns_ > 0 && axis + 1 == starts.size();
     const int64_t stride = crosses_fractals ? fractal_stride_ / columns_ : strides_[axis];
@@ -41,7 +44,8 @@ GmView GmView::from(Emitter& out, std::span<const Operand> starts) const {
   }
   // Always a new register, since a pointer may be moved while the view lives.
   if (known_bytes != 0 || (moved.address == address && origin == kNone))
-    moved.address = out.scalar(MathOp::Offset, DType::I64, {moved.address, out.i64(known_bytes)});
+    moved.address = out.scalar(MathOp::Offset, DType::I64,
+                               {moved.address, out.i64(static_cast<int64_t>(known_bytes))});
   return moved;
 }
 

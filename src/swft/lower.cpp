@@ -4,6 +4,7 @@
 #include <set>
 
 #include "swft/gm_view.h"
+#include "swft/verify.h"
 
 namespace piton::swft {
 namespace {
@@ -197,6 +198,18 @@ class Lowerer {
     return operand;
   }
 
+  // For an instruction that knows no strides.
+  const Operand& get_dense(const Op& op, size_t index) {
+    if (!get(op, index).is_dense())
+      fail(Fault::Unsupported, op.loc, "this slice has gaps: copy it first");
+    return get(op, index);
+  }
+
+  Operands get_all_dense(const Op& op, size_t first) {
+    for (size_t i = 0; i < op.values.size(); ++i) get_dense(op, i);
+    return get_from(op, first);
+  }
+
   Operands get_from(const Op& op, size_t first) {
     Operands operands;
     for (size_t i = first; i < op.values.size(); ++i) operands.push_back(get(op, i));
@@ -330,7 +343,7 @@ class Lowerer {
     if (rounds || from.encoding == Encoding::Nibbles ||
         static_cast<Rounding>(op.attrs[0]) == Rounding::Odd) {
       out_.define(
-          Code::Convert, flat(get(op, 0)), {flat(get(op, 1))},
+          Code::Convert, flat(get_dense(op, 0)), {flat(get_dense(op, 1))},
           {op.attrs[0], static_cast<int64_t>(from.encoding), static_cast<int64_t>(to.encoding)});
     } else {
       out_.define(Code::Math, get(op, 0), {get(op, 1)}).math =
@@ -339,7 +352,7 @@ class Lowerer {
   }
 
   program::Instr& define(Code code, const Op& op) {
-    return out_.define(code, get(op, 0), get_from(op, 1), op.attrs);
+    return out_.define(code, get(op, 0), get_all_dense(op, 1), op.attrs);
   }
 
   void reduce(const Op& op) { define(Code::Reduce, op).math = math_named(op); }
@@ -348,14 +361,14 @@ class Lowerer {
   void sort_runs(const Op& op) { define(Code::SortRuns, op); }
 
   void merge(const Op& op) {
-    Operands lists = get_from(op, 1);
+    Operands lists = get_all_dense(op, 1);
     for (size_t length = 1; length < lists.size(); length += 2) lists[length] = wide(lists[length]);
     out_.define(Code::Merge, get(op, 0), lists, op.attrs);
   }
 
   // The Cube adds in place. If the sum that it starts from is used no more, the copy merges away.
   void mmad(const Op& op) {
-    const Operands views = get_from(op, 0);
+    const Operands views = get_all_dense(op, 0);
     const bool accumulates = views.size() > 3;
     out_.assign(views[0], accumulates ? views[3] : Operand{});
     std::vector<int64_t> attrs{0};
@@ -391,6 +404,7 @@ class Lowerer {
 }  // namespace
 
 program::Program lower(const Stage& stage, const Chip& chip, bool shares_cores) {
+  verify(stage);
   return Lowerer(stage, chip).run(shares_cores);
 }
 

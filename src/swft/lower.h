@@ -10,6 +10,7 @@
 namespace piton::swft {
 
 // With `shares_cores`, each core loops over its blocks, as SWFT's launch of 8 cores does.
+// The stage is verified first.
 program::Program lower(const Stage& stage, const Chip& chip, bool shares_cores);
 
 }  // namespace piton::swft

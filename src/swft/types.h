@@ -33,7 +33,7 @@ inline const Type& type_of(const Value& value) {
       {"FP32", DType::F32, Plain, 16},
   }};
   const auto found = find_named<size_t>(kTypes, value.dtype);
-  ensure(found.has_value(), "one of SWFT's types");
+  if (!found) fail(Fault::Invalid, {}, "SWFT has no type ", value.dtype);
   return kTypes[*found];
 }
 

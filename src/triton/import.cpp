@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/scanner.h"
+#include "base/stop.h"
 #include "ir/verify.h"
 #include "triton/importer.h"
 
@@ -13,6 +14,7 @@ namespace {
 constexpr int kMaxInlineDepth = 400;
 // Calls can double the work at each level and yet add no op, since equal ops are shared.
 constexpr int64_t kMaxSteps = 1 << 22;
+constexpr int64_t kStepsBetweenStops = 1024;
 
 const Handlers& handlers() {
   static const Handlers all = [] {
@@ -42,7 +44,9 @@ std::string param_name(const mlir::Module& module, const mlir::Block& entry, siz
 
 }  // namespace
 
-Importer::Importer(Import& shared, ir::Builder& builder) : b(builder), shared_(shared) {}
+Importer::Importer(Import& shared, ir::Builder& builder) : b(builder), shared_(shared) {
+  b.verifies = true;
+}
 
 void Importer::require(bool holds, const Operation& op, std::string_view complaint) const {
   if (!holds) fail(Fault::Invalid, b.loc, "Triton IR: ", op.name, ' ', complaint);
@@ -56,7 +60,8 @@ SourceType Importer::parse_type(std::string_view text) const {
     for (int64_t elements = 1; in.peek() >= '0' && in.peek() <= '9'; in.expect("x")) {
       const int64_t extent = parsed.type.shape.emplace_back(in.integer());
       if (extent <= 0 || extent > kMaxTileElements / elements) {
-        fail(Fault::Limit, b.loc, "a tile must have 1 to ", kMaxTileElements, " elements");
+        fail(Fault::Limit, b.loc, "a tile must have 1 to ", kMaxTileElements,
+             " elements. Use smaller tiles, and loop over them");
       }
       elements *= extent;
     }
@@ -139,11 +144,13 @@ Values Importer::jump(const mlir::Region& region, std::string_view label, const 
 Values Importer::run_block(const mlir::Region& region, const mlir::Block& block,
                            const Values& args) {
   if (++shared_.depth > kMaxInlineDepth)
-    fail(Fault::Limit, b.loc, "calls and early returns nest too deeply");
+    fail(Fault::Limit, b.loc,
+         "calls and early returns nest too deeply. Use tl.where in place of early returns");
   if (block.ops.empty()) fail(Fault::Invalid, b.loc, "Triton IR: a block has no end");
   bind(block.args, block.arg_types, args);
   for (const Operation& op : block.ops) {
     locate(op);
+    if (shared_.steps % kStepsBetweenStops == kStepsBetweenStops - 1) stop_point(b.loc);
     if (++shared_.steps > kMaxSteps) {
       fail(Fault::Limit, b.loc, "the kernel has more than ", kMaxSteps,
            " ops once its calls are "

@@ -1,0 +1,33 @@
+# The C++ tests, and the fuzz targets that they replay. A sanitizer build is good for nothing else.
+if(PITON_SANITIZE)
+  find_package(GTest REQUIRED)
+else()
+  find_package(GTest)
+endif()
+if(NOT GTest_FOUND)
+  return()
+endif()
+
+set(fuzz_folder "${PROJECT_SOURCE_DIR}/tests/fuzz")
+add_library(piton_targets STATIC "${fuzz_folder}/inputs.cpp" "${fuzz_folder}/targets.cpp")
+target_include_directories(piton_targets PUBLIC "${fuzz_folder}")
+target_compile_definitions(piton_targets PRIVATE PITON_FUZZ_FOLDER="${fuzz_folder}")
+target_link_libraries(piton_targets PUBLIC piton_core)
+compile_by_folder(piton_targets)
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+add_executable(piton_tests ${test_sources})
+target_link_libraries(piton_tests PRIVATE piton_targets GTest::gtest_main)
+compile_by_folder(piton_tests)
+add_test(NAME piton_tests COMMAND piton_tests)
+
+if(PITON_SANITIZE STREQUAL address)
+  add_executable(piton_fuzz "${fuzz_folder}/fuzzer.cpp")
+  target_link_libraries(piton_fuzz PRIVATE piton_targets)
+  target_compile_options(piton_fuzz PRIVATE -fno-sanitize=all)
+  target_link_options(piton_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  # So that it is still compiled and linted.
+  add_library(piton_fuzz OBJECT "${fuzz_folder}/fuzzer.cpp")
+  target_link_libraries(piton_fuzz PRIVATE piton_targets)
+endif()

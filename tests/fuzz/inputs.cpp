@@ -1,0 +1,93 @@
+#include "inputs.h"
+
+#include <charconv>
+#include <fstream>
+#include <map>
+
+#include "base/error.h"
+#include "base/scanner.h"
+
+namespace piton::fuzz {
+namespace {
+
+double read_real(Scanner& in) {
+  const std::string_view word = in.word();
+  double value = 0;
+  if (std::from_chars(word.begin(), word.end(), value).ptr != word.end()) in.reject("no number");
+  return value;
+}
+
+template <class Integer>
+std::vector<Integer> read_integers(Scanner& in, std::string_view open, std::string_view close) {
+  std::vector<Integer> values;
+  in.expect(open);
+  in.list(close, [&] { values.push_back(static_cast<Integer>(in.integer())); });
+  return values;
+}
+
+const Figures& seed_figures(std::string_view name) {
+  static const std::map<std::string_view, Figures> figures{
+      {"910B3", read_figures(contents_of(path_of("seeds/chip/910B3")))},
+      {"310P3", read_figures(contents_of(path_of("seeds/chip/310P3")))}};
+  if (!figures.contains(name)) fail(Fault::Invalid, {}, "no chip ", name);
+  return figures.at(name);
+}
+
+}  // namespace
+
+std::filesystem::path path_of(std::string_view relative) {
+  return std::filesystem::path(PITON_FUZZ_FOLDER) / relative;
+}
+
+std::string contents_of(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  ensure(file.is_open(), "an input that exists");
+  return cat(file.rdbuf());
+}
+
+Figures read_figures(std::string_view text) {
+  Scanner in(text, "figures");
+  Figures figures = in.accept("extends") ? seed_figures(in.word()) : Figures{};
+  while (in.peek() != '\0') {
+    const std::string key(in.word());
+    if (in.accept("none")) {
+      figures.values.erase(key);
+    } else if (in.peek() == '"') {
+      figures.values[key] = in.quoted();
+    } else {
+      figures.values[key] = read_real(in);
+    }
+  }
+  return figures;
+}
+
+std::shared_ptr<const Chip> seed_chip(std::string_view name) {
+  static std::map<std::string, std::shared_ptr<const Chip>> chips;
+  auto& chip = chips[std::string(name)];
+  if (!chip) chip = std::make_shared<Chip>(std::string(name), seed_figures(name));
+  return chip;
+}
+
+swft::Stage read_stage(std::string_view text) {
+  Scanner in(text, "stage");
+  swft::Stage stage{"stage", {}, 1};
+  while (in.peek() != '\0') {
+    if (in.accept("blocks")) {
+      stage.blocks = in.integer();
+    } else if (in.accept("value")) {
+      stage.values.push_back({std::string(in.word()), find_named<Space>(kSpaces, in.word()),
+                              read_integers<int64_t>(in, "[", "]"), in.word() == "NZ"});
+    } else if (in.accept("constant")) {
+      stage.values.push_back({.dtype = std::string(in.word()), .constant = read_real(in)});
+    } else if (in.accept("param")) {
+      stage.params.push_back({in.quoted(), static_cast<int>(in.integer()), in.word() == "split"});
+    } else {
+      in.expect("op");
+      stage.ops.push_back({std::string(in.word()), read_integers<int>(in, "(", ")"),
+                           read_integers<int64_t>(in, "{", "}"), in.quoted()});
+    }
+  }
+  return stage;
+}
+
+}  // namespace piton::fuzz

@@ -1,0 +1,90 @@
+"""Writes the seeds, which the C++ tests also run: `./dev python tests/fuzz/make_seeds.py`."""
+
+import re
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import piton
+from piton import chips
+from piton.swft import trace
+
+SEEDS = Path(__file__).parent / "seeds"
+
+
+def without_paths(text):
+    text = text.replace(str(Path(__file__).parent) + "/", "")
+    return re.sub(r'"/[^"]*/(\w+\.py)"', r'"library/\1"', text)
+
+
+def write_triton():
+    import triton_seeds
+
+    for name, (kernel, arguments, comment) in triton_seeds.SEEDS.items():
+        args = [
+            torch.zeros(1, dtype=each, device="npu") if isinstance(each, torch.dtype) else each
+            for each in arguments
+        ]
+        compiled = kernel.warmup(*args, grid=(1,))
+        heading = f"// {comment}\n" if comment else ""
+        for path, form in ((f"triton/{name}.mlir", "ttir"), (f"tile/{name}", "tile")):
+            (SEEDS / path).write_text(heading + without_paths(compiled.asm[form]).rstrip() + "\n")
+
+
+class StageText:
+    """Takes the place of the core's stage, and keeps the text that inputs.h describes."""
+
+    def __init__(self, name, file, line, blocks):
+        self.blocks, self.values, self.rest = blocks, [], []
+
+    def add_value(self, dtype, scope, dims, is_nz, constant):
+        tensor = f"value {dtype} {scope or 'scalar'} {[*dims]} {'NZ' if is_nz else 'ND'}"
+        self.values.append(tensor if constant is None else f"constant {dtype} {+constant}")
+        return len(self.values) - 1
+
+    def add_param(self, name, value, is_split):
+        self.rest.append(f'param "{name}" {value} {"split" if is_split else "whole"}')
+
+    def add_op(self, name, values, attrs, text, file, line):
+        values, attrs = (", ".join(str(int(n)) for n in each) for each in (values, attrs))
+        self.rest.append(f'op {name} ({values}) {{{attrs}}} "{text}"')
+
+    def __str__(self):
+        return "\n".join([f"blocks {self.blocks}", *self.values, *self.rest, ""])
+
+
+def write_swft():
+    import swft_seeds
+    from swft.core import Tensor, compile_func, native_jit
+
+    to_core = trace.Stage.to_core
+
+    def write(stage):
+        with mock.patch.object(trace._core, "SwftStage", StageText):
+            (SEEDS / "swft" / stage.name).write_text(str(to_core(stage)))
+        return to_core(stage)
+
+    with mock.patch.object(trace.Stage, "to_core", write):
+        for function, tensors in swft_seeds.SEEDS.items():
+            kernel = compile_func(native_jit(2)(function), vars(swft_seeds))
+            kernel(*(Tensor(np.zeros(shape, dtype)) for dtype, shape in tensors))
+
+
+def write_chips():
+    for name in ("910B3", "310P3"):
+        values = {key: figure.value for key, figure in chips.load(name).figures.items()}
+        (SEEDS / "chip" / name).write_text(
+            "".join(
+                f'{key} "{value}"\n' if isinstance(value, str) else f"{key} {value:.12g}\n"
+                for key, value in values.items()
+            )
+        )
+
+
+if __name__ == "__main__":
+    piton.install()
+    write_triton()
+    write_swft()
+    write_chips()

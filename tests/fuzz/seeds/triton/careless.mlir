@@ -1,0 +1,66 @@
+// checked
+#loc = loc("triton_seeds.py":92:0)
+#loc11 = loc("library/language.py":127:0)
+#loc13 = loc(unknown)
+#loc16 = loc("library/standard.py":262:0)
+#loc20 = loc("x"(#loc))
+#loc21 = loc("out"(#loc))
+#loc22 = loc("n"(#loc))
+#loc24 = loc("input"(#loc11))
+#loc25 = loc("a"(#loc16))
+#loc26 = loc("b"(#loc16))
+"builtin.module"() ({
+  "tt.func"() <{arg_attrs = [{tt.divisibility = 16 : i32}, {tt.divisibility = 16 : i32}, {}], function_type = (!tt.ptr<f32>, !tt.ptr<f32>, i32) -> (), sym_name = "careless", sym_visibility = "public"}> ({
+  ^bb0(%x: !tt.ptr<f32> loc("x"(#loc)), %out: !tt.ptr<f32> loc("out"(#loc)), %n: i32 loc("n"(#loc))):
+    %at = "tt.make_range"() <{end = 8 : i32, start = 0 : i32}> : () -> tensor<8xi32> loc(#loc23)
+    %6 = "tt.get_program_id"() <{axis = 0 : i32}> : () -> i32 loc(#loc2)
+    %7 = "arith.muli"(%6, %n) <{overflowFlags = #arith.overflow<none>}> : (i32, i32) -> i32 loc(#loc3)
+    %8 = "tt.addptr"(%out, %7) : (!tt.ptr<f32>, i32) -> !tt.ptr<f32> loc(#loc4)
+    %9 = "tt.splat"(%x) : (!tt.ptr<f32>) -> tensor<8x!tt.ptr<f32>> loc(#loc5)
+    %10 = "tt.addptr"(%9, %at) : (tensor<8x!tt.ptr<f32>>, tensor<8xi32>) -> tensor<8x!tt.ptr<f32>> loc(#loc5)
+    %11 = "tt.splat"(%n) : (i32) -> tensor<8xi32> loc(#loc6)
+    %12 = "arith.cmpi"(%at, %11) <{predicate = 2 : i64}> : (tensor<8xi32>, tensor<8xi32>) -> tensor<8xi1> loc(#loc6)
+    %13 = "tt.load"(%10, %12) <{boundaryCheck = array<i32>, cache = 1 : i32, evict = 1 : i32, isVolatile = false, operandSegmentSizes = array<i32: 1, 1, 0>}> : (tensor<8x!tt.ptr<f32>>, tensor<8xi1>) -> tensor<8xf32> loc(#loc7)
+    %14 = "tt.call"(%13) <{callee = @"piton.triton.language.sum__fp32S8S__(1,)cNone_(2,)cconstexpr_False__(3,)cNone"}> : (tensor<8xf32>) -> f32 loc(#loc8)
+    "tt.store"(%8, %14) <{boundaryCheck = array<i32>, cache = 1 : i32, evict = 1 : i32}> : (!tt.ptr<f32>, f32) -> () loc(#loc9)
+    "tt.return"() : () -> () loc(#loc10)
+  }) {noinline = false} : () -> () loc(#loc)
+  "tt.func"() <{function_type = (tensor<8xf32>) -> f32, sym_name = "piton.triton.language.sum__fp32S8S__(1,)cNone_(2,)cconstexpr_False__(3,)cNone", sym_visibility = "private"}> ({
+  ^bb0(%input: tensor<8xf32> loc("input"(#loc11))):
+    %2 = "tt.reshape"(%input) <{allow_reorder}> : (tensor<8xf32>) -> tensor<8xf32> loc(#loc12)
+    %3 = "tt.reduce"(%2) <{axis = 0 : i32}> ({
+    ^bb0(%arg3: f32 loc(unknown), %arg4: f32 loc(unknown)):
+      %5 = "tt.call"(%arg3, %arg4) <{callee = @triton.language.standard._sum_combine__fp32_fp32__}> : (f32, f32) -> f32 loc(#loc12)
+      "tt.reduce.return"(%5) : (f32) -> () loc(#loc12)
+    }) : (tensor<8xf32>) -> f32 loc(#loc12)
+    "tt.return"(%3) : (f32) -> () loc(#loc14)
+  ^bb1:  // no predecessors
+    %4 = "ub.poison"() <{value = #ub.poison}> : () -> f32 loc(#loc15)
+    "tt.return"(%4) : (f32) -> () loc(#loc15)
+  }) {noinline = false} : () -> () loc(#loc11)
+  "tt.func"() <{function_type = (f32, f32) -> f32, sym_name = "triton.language.standard._sum_combine__fp32_fp32__", sym_visibility = "private"}> ({
+  ^bb0(%a: f32 loc("a"(#loc16)), %b: f32 loc("b"(#loc16))):
+    %0 = "arith.addf"(%a, %b) <{fastmath = #arith.fastmath<none>}> : (f32, f32) -> f32 loc(#loc17)
+    "tt.return"(%0) : (f32) -> () loc(#loc18)
+  ^bb1:  // no predecessors
+    %1 = "ub.poison"() <{value = #ub.poison}> : () -> f32 loc(#loc19)
+    "tt.return"(%1) : (f32) -> () loc(#loc19)
+  }) {noinline = false} : () -> () loc(#loc16)
+}) {generic} : () -> () loc(#loc)
+#loc1 = loc("triton_seeds.py":93:22)
+#loc2 = loc("triton_seeds.py":94:33)
+#loc3 = loc("triton_seeds.py":94:38)
+#loc4 = loc("triton_seeds.py":94:19)
+#loc5 = loc("triton_seeds.py":94:60)
+#loc6 = loc("triton_seeds.py":94:69)
+#loc7 = loc("triton_seeds.py":94:64)
+#loc8 = loc("triton_seeds.py":94:48)
+#loc9 = loc("triton_seeds.py":94:41)
+#loc10 = loc("triton_seeds.py":94:4)
+#loc12 = loc("library/language.py":135:34)
+#loc14 = loc("library/language.py":135:11)
+#loc15 = loc("library/language.py":135:4)
+#loc17 = loc("library/standard.py":263:15)
+#loc18 = loc("library/standard.py":263:11)
+#loc19 = loc("library/standard.py":263:4)
+#loc23 = loc("at"(#loc1))

@@ -1,0 +1,109 @@
+#include "targets.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/stop.h"
+#include "check/checker.h"
+#include "compile/pipeline.h"
+#include "inputs.h"
+#include "ir/text.h"
+#include "runtime/device.h"
+#include "simulate/explain/explain.h"
+#include "swft/lower.h"
+#include "triton/import.h"
+
+namespace piton::fuzz {
+namespace {
+
+constexpr int64_t kTensorBytes = 1 << 13;
+constexpr int64_t kScalar = 3;
+constexpr int kMostStops = 1000;  // a kernel may well loop for ever
+
+bool asks_for(std::string_view text, std::string_view comment) {
+  return text.find(comment) != std::string_view::npos;
+}
+
+// On tensors of zeros, each an allocation of its own, so that ASan sees any access beside one.
+void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) {
+  runtime::Device device;
+  std::vector<std::vector<std::byte>> tensors;
+  std::vector<int64_t> args;
+  for (const program::Param& param : kernel.program.params) {
+    args.push_back(kScalar);
+    if (!param.is_pointer) continue;
+    args.back() = reinterpret_cast<int64_t>(tensors.emplace_back(kTensorBytes).data());
+    device.memory.attach(args.back(), kTensorBytes);
+  }
+  const StopCheck check([stops = 0](Loc loc) mutable {
+    if (++stops > kMostStops) fail(Fault::Limit, loc, "the launch takes too long");
+  });
+  const execute::Launch launch{.grid = {2, 1, 1}, .args = args, .watcher = watcher};
+  if (watcher != nullptr) {
+    device.run(kernel, launch);
+    return;
+  }
+  const simulate::Timing timing =
+      *device
+           .simulate(kernel, launch, runtime::L2Start::Warm, runtime::Leaves::Values,
+                     {.attributes = true, .timeline_events = 64})
+           .second;
+  ensure(std::isfinite(timing.cycles) && timing.cycles >= 0, "a time that is one");
+  simulate::stalls(kernel.timed, timing);
+}
+
+void compile_and_launch(const ir::Function& function, const std::shared_ptr<const Chip>& chip,
+                        std::string_view text) {
+  const int depth = asks_for(text, "// pipelined") ? 2 : 1;
+  const compile::Options options{.workspace_depth = depth,
+                                 .vector_pieces = depth,
+                                 .cube_pieces = depth,
+                                 .loop_over_grid = asks_for(text, "// looped")};
+  launch({compile::compile(function, *chip, options), chip, simd::default_kernels()});
+  if (!asks_for(text, "// checked")) return;
+  const check::Tracked tracked = check::track_undefined(function, {});
+  check::Checker checker(tracked.sources, tracked.sinks, {}, {});
+  launch({compile::compile(tracked.function, *chip, {.multibuffer = false, .subtile = false}), chip,
+          simd::default_kernels()},
+         &checker);
+}
+
+void take_triton(std::string_view text) {
+  compile_and_launch(triton::import_kernel(text, {"library/"}), seed_chip("910B3"), text);
+}
+
+void take_tile(std::string_view text) {
+  const ir::Function function = ir::parse(text);
+  const std::string printed = ir::print(function);
+  try {
+    ensure(ir::print(ir::parse(printed)) == printed, "it to read back as it was");
+  } catch (const Error& error) {
+    fail(Fault::Internal, {}, "the printed form: ", error.what());
+  }
+  compile_and_launch(function, seed_chip("910B3"), text);
+}
+
+void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
+  program::Program lowered = swft::lower(stage, *chip, true);
+  swft::print(stage);
+  launch({compile::compile(std::move(lowered), *chip, {.loop_over_grid = true}), chip,
+          simd::default_kernels()});
+}
+
+void take_swft(std::string_view text) { lower_and_launch(read_stage(text), seed_chip("310P3")); }
+
+// Many figures are read only when a kernel needs them.
+void take_chip(std::string_view text) {
+  static const ir::Function kernel =
+      triton::import_kernel(contents_of(path_of("seeds/triton/mixed.mlir")), {});
+  static const swft::Stage stage = read_stage(contents_of(path_of("seeds/swft/product")));
+  const auto chip = std::make_shared<Chip>("fuzzed", read_figures(text));
+  chip->cores.size() == 1 ? lower_and_launch(stage, chip) : compile_and_launch(kernel, chip, "");
+}
+
+}  // namespace
+
+const std::array<Target, 4> kTargets{
+    {{"triton", take_triton}, {"tile", take_tile}, {"chip", take_chip}, {"swft", take_swft}}};
+
+}  // namespace piton::fuzz
