@@ -48,7 +48,7 @@ class Pipeline : public testing::Test {
   template <class T>
   int64_t attach(std::vector<T>& tensor) {
     const auto address = reinterpret_cast<int64_t>(tensor.data());
-    device.memory.attach(address, std::ssize(tensor) * sizeof(T));
+    device.memory.attach(address, std::ssize(tensor) * int64_t{sizeof(T)});
     return address;
   }
 

@@ -118,7 +118,7 @@ class Mutator {
     const bool is_number = std::isdigit(static_cast<uint8_t>(old[0])) != 0;
     if (is_number && before(word) != '%' && below(3) > 0) return kNumbers[below(kNumbers.size())];
     for (const std::string_view row : kSynonyms) {
-      if (row.find(' ' + old + ' ') == std::string_view::npos) continue;
+      if (row.find(cat(' ', old, ' ')) == std::string_view::npos) continue;
       const size_t at = row.rfind(' ', below(row.size() - 1)) + 1;
       return std::string(row.substr(at, row.find(' ', at) - at));
     }
