@@ -156,3 +156,8 @@ def test_composites():
     x = torch.randn(1000)
     results = elementwise(_composites, [x], [x.dtype] * 3)
     torch.testing.assert_close(results, [x.sigmoid(), x * x + x, x / (x + 9)])
+
+
+def test_relu_keeps_large_unsigned_values():
+    x = torch.tensor([0, 127, 128, 255], dtype=torch.uint8)
+    assert _apply("relu", x).tolist() == [0, 127, 128, 255]

@@ -48,7 +48,7 @@ fast_dividef = tl.math.fdiv
 
 @builtin
 def relu(x: Any, _semantic: Any = None) -> Any:
-    return _semantic.external("relu", [x], x.type)
+    return x if x.dtype.is_int_unsigned() else _semantic.external("relu", [x], x.type)
 
 
 @triton.jit
