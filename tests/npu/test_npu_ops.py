@@ -197,10 +197,3 @@ def test_integer_tensors_take_fills_that_the_cpu_refuses():
     normal = torch.randn(1000, dtype=torch.int32, device="npu")
     assert normal.dtype == torch.int32
     assert 600 < int((normal == 0).sum()) < 760  # 68% lie within one deviation
-
-
-def test_a_cast_to_float64_gives_float32_as_on_a_chip(x):
-    with pytest.warns(UserWarning, match="gives float32"):
-        assert x.half().double().dtype == torch.float32
-    assert x.to("cpu", torch.float64).dtype == torch.float64
-    assert x.cpu().double().npu().double().dtype == torch.float64

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,10 +26,6 @@ _METADATA_ONLY = (
     "view_as_real",
 )
 _META = torch.device("meta")
-_NO_FLOAT64 = (
-    "a cast of an npu tensor to float64 gives float32, as torch_npu's does; "
-    "for float64, call .cpu() first"
-)
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -103,14 +98,9 @@ def _to_copy(source: torch.Tensor, **options: Any) -> torch.Tensor:
     _check_options(options | {"pin_memory": False})
     device = options.get("device") or source.device
     stays_off_device = device.type != "npu"
-    dtype = options.get("dtype") or source.dtype
-    is_plain_cast = options.get("device") is None and options.get("layout") is None
-    if is_plain_cast and dtype == torch.float64 != source.dtype:
-        warnings.warn(_NO_FLOAT64, stacklevel=1)
-        dtype = torch.float32
     copy: torch.Tensor = _readable(source).to(
         device=device if stays_off_device else CPU,
-        dtype=dtype,
+        dtype=options.get("dtype") or source.dtype,
         copy=True,
         memory_format=options.get("memory_format") or torch.preserve_format,
     )

@@ -34,7 +34,7 @@ def npu_quant_matmul(
     _refuse_any("npu_quant_matmul", others)
     if {x1.dtype, x2.dtype} != {torch.int8} or not scale.is_floating_point():
         raise UnsupportedError("npu_quant_matmul supports int8 operands with a float scale")
-    total = x1.to(x1.device, torch.float64) @ x2.to(x2.device, torch.float64)
+    total = x1.double() @ x2.double()
     flops = 2 * total.numel() * x1.shape[-1]
     if bias is not None and not bias.is_floating_point():
         total, bias = total + bias, None
