@@ -71,3 +71,38 @@ def test_a_variable_that_starts_as_an_alias_is_still_carried():
     x = npu([1, 2, 0])
     rotate[(1,)](x)
     assert x.tolist() == [1, 2, 1]
+
+
+@triton.jit
+def _two_products(a, b, out, times, HOW: tl.constexpr):
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    x, y = tl.load(a + at), tl.load(b + at)
+    one, other = tl.dot(x, y), tl.dot(y, x)
+    if HOW == "swap":
+        if times > 0:
+            one, other = other, one
+    elif HOW == "choose":
+        if times > 0:
+            one = tl.dot(x, x, other)
+    else:
+        for _ in range(times):
+            one, other = tl.dot(x, x, other), one
+    tl.store(out + at, one)
+    if HOW != "choose":
+        tl.store(out + 256 + at, other)
+
+
+@pytest.mark.parametrize("times", [0, 3])
+@pytest.mark.parametrize("how", ["swap", "choose", "rotate"])
+def test_accumulators_may_change_places(how, times):
+    a, b = torch.randint(-3, 4, (2, 16, 16)).float()
+    one, other = a @ b, b @ a
+    if how == "swap" and times:
+        one, other = other, one
+    if how == "choose":
+        one, other = other + a @ a if times else one, torch.zeros(16, 16)
+    for _ in range(times if how == "rotate" else 0):
+        one, other = other + a @ a, one
+    out = torch.zeros(2, 16, 16, device="npu")
+    _two_products[(1,)](a.npu(), b.npu(), out, times, how)
+    assert torch.equal(out.cpu(), torch.stack([one, other]))
