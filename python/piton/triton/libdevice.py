@@ -34,9 +34,7 @@ def _float_op(name: str, symbol: str) -> Any:
 _FROM_TL_MATH = (
     "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
 )
-globals().update(
-    {name: _float_op(name, name) for name in _core.math_ops() if name != "cyl_bessel_i0"}
-)
+globals().update({name: _float_op(name, name) for name in _core.math_ops()})
 globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
 tanh = _float_op("tanh", "tanh")
 trunc = _float_op("trunc", "trunc")

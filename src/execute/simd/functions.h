@@ -164,14 +164,6 @@ inline float inverse_erf(float y) {
   return ::copysignf(static_cast<float>(x), y);
 }
 
-inline float bessel_i0(float x) {
-  if (::fabsf(x) > 100) return HUGE_VALF;
-  double sum = 1;
-  double term = 1;
-  for (int k = 1; term > sum * 1e-10; ++k) sum += term *= 0.25 * x * x / (k * k);
-  return static_cast<float>(sum);
-}
-
 // Out of range, a float saturates at 32 or 64 bits, and narrower integers take the low bits.
 template <class To, class V>
 auto to_integer(V value) {
