@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 import piton
+from support import line_of
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +25,6 @@ def npu(*values, dtype=torch.float32):
 
 def counting(*shape, dtype=torch.float32):
     return torch.arange(torch.Size(shape).numel()).reshape(shape).to(dtype).npu()
-
-
-def line_of(kernel, text):
-    lines, first = inspect.getsourcelines(kernel.fn)
-    (index,) = (i for i, line in enumerate(lines) if text in line)
-    return first + index
 
 
 def reported(kind, kernel, grid, *args, at, **constants):
@@ -206,6 +201,18 @@ class TestRaces:
         tickets[(5,)](count, y, False)
         assert (count.item(), sorted(y.tolist())) == (0, [0, 1, 2, 3, 4])
         assert "count[0]" in reported(piton.RaceError, tickets, (5,), count, y, True, at="_add")
+
+    def test_a_lock_may_be_taken_by_adding(self):
+        @triton.jit
+        def locked_add(lock, y):
+            while tl.atomic_add(lock, 1) != 0:
+                pass
+            tl.store(y, tl.load(y) + 1)
+            tl.store(lock, 0)
+
+        y = npu(0)
+        locked_add[(9,)](npu(0, dtype=torch.int32), y)
+        assert y.item() == 9
 
     def test_a_flag_may_be_polled_by_adding_zero(self):
         @triton.jit

@@ -28,8 +28,6 @@ bool takes_ticket(const Instr& instr) {
          instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) && instr.math == MathOp::Add;
 }
 
-bool can_race(const Instr& instr) { return !acquires(instr) || takes_ticket(instr); }
-
 }  // namespace
 
 class Checker::Watch final : public execute::TransferWatch {
@@ -126,11 +124,15 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
 void Checker::plan(Tensor& tensor, const program::Program& program, int64_t blocks) {
   std::set<Op> ops;
   int64_t cell_bytes = sizeof(int64_t);
+  int loops = 0;
   for (const Instr& instr : program.code) {
+    if (instr.op == Op::Loop) ++loops;
+    if (instr.op == Op::EndLoop) --loops;
     if (!instr.is_transfer() || (instr.gm.origin != kNone && of_param_[instr.gm.origin] != &tensor))
       continue;
     tensor.is_signal |= acquires(instr);
-    if (can_race(instr)) ops.insert(instr.op);
+    tensor.may_be_lock |= instr.op == Op::Atomic && acquires(instr) && loops > 0;
+    if (!acquires(instr) || takes_ticket(instr)) ops.insert(instr.op);
     cell_bytes = std::min(cell_bytes, byte_size(instr.gm.dtype));
   }
   if (blocks > 1 && order_ && (ops.contains(Op::Store) || ops.size() > 1))
@@ -148,8 +150,9 @@ std::unique_ptr<execute::TransferWatch> Checker::open(const Machine& machine,
   Tensor* tensor = transfer.gm.origin == kNone ? nullptr : of_param_[transfer.gm.origin];
   const bool writes = transfer.op != Op::Load;
   const bool may_race = tensor == nullptr || tensor->races;
+  const bool is_ticket = takes_ticket(transfer) && tensor != nullptr && !tensor->may_be_lock;
   const AccessId access =
-      may_race && can_race(transfer) ? order_->access(machine.block, transfer) : 0;
+      may_race && (is_ticket || !acquires(transfer)) ? order_->access(machine.block, transfer) : 0;
   if (transfer.op == Op::Atomic || (writes && (tensor == nullptr || tensor->is_signal)))
     order_->release(machine.block);
   const bool marks = writes && (tensor == nullptr || tensor->written != nullptr);

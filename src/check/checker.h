@@ -37,6 +37,7 @@ class Checker final : public execute::Watcher {
     WrittenBytes* written = nullptr;
     std::optional<RaceFinder> races;
     bool is_signal = false;  // some program waits on it
+    bool may_be_lock = false;  // it may do so by repeating an atomic
   };
 
   void plan(Tensor& tensor, const program::Program& program, int64_t blocks);
