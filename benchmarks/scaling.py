@@ -3,7 +3,7 @@
 python benchmarks/scaling.py [WORD]    runs the rows whose names hold WORD
 
 Each measurement has a forked process of its own, on one thread. `profile` includes writing the
-report. Memory is the peak beyond the tensors. The exit status is 1 if a ratio is above 20.
+report. Memory is the peak beyond the tensors. The exit status is 1 if a ratio is above 15.
 """
 
 import multiprocessing
@@ -21,7 +21,7 @@ import triton.language as tl
 import piton
 
 GROWTH = 10
-WORST_RATIO = 20  # caches can make linear work look somewhat worse; quadratic work gives 100
+WORST_RATIO = 15  # caches can make linear work look somewhat worse; quadratic work gives 100
 LEAST_MB = 8  # below this, the allocator's own steps decide a ratio
 
 

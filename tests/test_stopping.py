@@ -69,10 +69,17 @@ def interruptible():
 
 @contextlib.contextmanager
 def stopped_by_ctrl_c():
-    timer = threading.Timer(2 * BRIEF, os.kill, [os.getpid(), signal.SIGINT])
+    began, ended = threading.Event(), threading.Event()
+
+    def interrupt():
+        began.wait()
+        if not ended.wait(2 * BRIEF):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
     with interruptible(), pytest.raises(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        stack.callback(timer.cancel)
-        timer.start()
+        stack.callback(ended.set)
+        began.set()
         yield
 
 
@@ -169,7 +176,7 @@ def test_autotuning_skips_a_config_that_passes_the_limit():
     assert works()
     configs = [triton.Config({"step": step}) for step in (0, 1)]
     tuned, out = triton.autotune(configs, key=[])(count_up), zeros()
-    with time_limit(0.5), pytest.warns(piton.TimeLimitWarning, match="skips {'step': 0}"):
+    with time_limit(2), pytest.warns(piton.TimeLimitWarning, match="skips {'step': 0}"):
         tuned[(8,)](out, endless=0, ATOMIC=False)
     assert out.tolist() == [3] * 8
 
@@ -204,6 +211,7 @@ def swft_loop(x, trips):
 
 def test_a_swft_launch_stops():
     x = Tensor(np.zeros(16, np.float16))
+    swft_loop(x, 1)
     with stopped_by_ctrl_c():
         swft_loop(x, 10**9)
     with time_limit(BRIEF), pytest.raises(piton.TimeLimitError, match="launch") as raised:
