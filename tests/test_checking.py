@@ -1,6 +1,5 @@
 """`--check`: each faulty kernel is reported on its line, and its correct twin is not."""
 
-import inspect
 import re
 
 import pytest
