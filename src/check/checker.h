@@ -36,7 +36,7 @@ class Checker final : public execute::Watcher {
     execute::Storage storage;
     WrittenBytes* written = nullptr;
     std::optional<RaceFinder> races;
-    bool is_signal = false;  // some program waits on it
+    bool is_signal = false;    // some program waits on it
     bool may_be_lock = false;  // it may do so by repeating an atomic
   };
 
