@@ -67,6 +67,15 @@ def test_compile_prints_only_the_kernels(piton, words, shown):
     assert "Ascend910B3" not in done.stdout
 
 
+def test_compile_outlives_its_reader(tmp_path):
+    (tmp_path / "fill.py").write_text(SCRIPT)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*PITON, "compile", tmp_path / "fill.py"], text=True, **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == "[0, 1, 2, 3, 4] [] Ascend910B3\n"
+    assert process.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [

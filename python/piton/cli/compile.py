@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -42,11 +43,20 @@ def compile_(
                 if as_json:
                     programs.append({"kernel": title, "after": wanted, "text": dump_after(wanted)})
                 else:
-                    print(f"// {title}, after {wanted}\n{dump_after(wanted)}", file=listing)
+                    _print_to(listing, f"// {title}, after {wanted}\n{dump_after(wanted)}")
 
         runtime.current().on_compile = show
         with output_to_stderr() if as_json else contextlib.redirect_stdout(sys.stderr):
             report.run(script)
+
+
+def _print_to(listing: TextIO, text: str) -> None:
+    """A reader that has seen enough, such as `head`, is no fault of the script's."""
+    try:
+        print(text, file=listing, flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), listing.fileno())
 
 
 def _pass_named(name: str | None) -> str:
