@@ -73,8 +73,11 @@ class Verifier {
     require(value.space != Space::Workspace && value.space != Space::BT, "has an unknown memory");
     const bool is_matrix = value.space >= Space::L0A && value.space <= Space::L0C;
     require(value.space ? value.shape.size() >= (is_matrix ? 2 : 1) && !value.constant
-                        : value.shape.empty() && type.encoding != program::Encoding::Nibbles,
+                        : value.shape.empty(),
             "has a value of the wrong rank");
+    // Zero pads a tile, and is the same in both halves of a byte.
+    require(value.space || type.encoding != program::Encoding::Nibbles || value.constant == 0,
+            "has an INT4 scalar other than zero");
     require(value.shape.size() <= kMaxRank, "has a value of the wrong rank");
     int64_t elements = 1;
     for (const int64_t extent : value.shape) {

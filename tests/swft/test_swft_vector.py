@@ -149,6 +149,15 @@ def test_int4_packs_the_first_element_low():
     check(lambda t: vconv(t, "FP16"), np.clip(x, -8, 7), gm(nibbles, "INT4", [2, 10]))
 
 
+def test_int4_is_padded_with_zeros():
+    x = integers(1, 64, low=-8, high=8).astype(np.float16)
+    check(
+        lambda t: vconv(api.pad_to_ub(vconv(t, "INT4"), [16, 64]), "FP16"),
+        np.pad(x, [(0, 15), (0, 0)]),
+        x,
+    )
+
+
 def test_planar_nibbles():
     nibbles = integers(4, 32, low=-7, high=8)
     words = (
