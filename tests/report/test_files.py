@@ -30,8 +30,8 @@ def rows_of(path):
         return list(csv.DictReader(file, strict=True))
 
 
-def summary_of(profile):
-    console = Console(file=io.StringIO(), width=200)
+def summary_of(profile, width=200):
+    console = Console(file=io.StringIO(), width=width)
     print_summary(profile, console)
     return console.file.getvalue()
 
@@ -293,3 +293,12 @@ def test_torch_npus_profiler_warns_of_the_ops_that_it_leaves_out(tmp_path):
         torch_npu.profiler.profile(on_trace_ready=handler),
     ):
         torch.ones(4).npu().exp()
+
+
+def test_a_narrow_terminal_cuts_no_pipes_figure():
+    with piton.profile() as profile:
+        faults.add(8 * 64, 64, 1)
+    lines = summary_of(profile, width=56).splitlines()
+    for pipe, use in profile.launches[0].pipes.items():
+        (line,) = (line for line in lines if line.startswith(f"  {pipe} "))
+        assert f" {use['busy']:.0%} " in line

@@ -53,8 +53,9 @@ def _overview(groups: list[Group], total_us: float) -> Table:
 
 def _pipes(launch: Launch) -> Table:
     table = Table.grid(padding=(0, 1))
-    for justify in ("left", "left", "right", "left"):
+    for justify in ("left", "left", "right"):
         table.add_column(justify=justify, no_wrap=True)
+    table.add_column()  # the waits wrap, so that no figure is cut on a narrow terminal
     for pipe, use in launch.pipes.items():
         if launch.kind == "vector" and pipe.endswith(("cube", "mte1")):
             continue  # some chips have these in the same core
