@@ -1,6 +1,7 @@
 #include "targets.h"
 
 #include <cmath>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/stop.h"
@@ -19,6 +20,9 @@ namespace {
 constexpr int64_t kTensorBytes = 1 << 13;
 constexpr int64_t kScalar = 3;
 constexpr int kMostStops = 1000;  // a kernel may well loop for ever
+
+// The passes and the launch take most of the time, which a reader can have to itself.
+bool only_reads() { return std::getenv("PITON_FUZZ_READ_ONLY") != nullptr; }
 
 bool asks_for(std::string_view text, std::string_view comment) {
   return text.find(comment) != std::string_view::npos;
@@ -54,6 +58,7 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
 
 void compile_and_launch(const ir::Function& function, const std::shared_ptr<const Chip>& chip,
                         std::string_view text) {
+  if (only_reads()) return;
   const int depth = asks_for(text, "// pipelined") ? 2 : 1;
   const compile::Options options{.workspace_depth = depth,
                                  .vector_pieces = depth,
@@ -86,6 +91,7 @@ void take_tile(std::string_view text) {
 void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
   program::Program lowered = swft::lower(stage, *chip, true);
   swft::print(stage);
+  if (only_reads()) return;
   launch({compile::compile(std::move(lowered), *chip, {.loop_over_grid = true}), chip,
           simd::default_kernels()});
 }
