@@ -22,7 +22,9 @@ constexpr int64_t kScalar = 3;
 constexpr int kMostStops = 1000;  // a kernel may well loop for ever
 
 // The passes and the launch take most of the time, which a reader can have to itself.
-bool only_reads() { return std::getenv("PITON_FUZZ_READ_ONLY") != nullptr; }
+bool only_reads() {
+  return std::getenv("PITON_FUZZ_READ_ONLY") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
 
 bool asks_for(std::string_view text, std::string_view comment) {
   return text.find(comment) != std::string_view::npos;
