@@ -161,7 +161,7 @@ void atomic(Importer& in, const Operation& op) {
   using enum MathOp;
   // Triton's RMWOp, which counts from 1 and ends with the exchange.
   constexpr std::array kCombiners{And, Or, Xor, Add, Add, Max, Min, MaxU, MinU};
-  const auto index = static_cast<size_t>(op.integer("atomic_rmw_op") - 1);
+  const auto index = static_cast<size_t>(op.integer("atomic_rmw_op")) - 1;
   const bool exchanges = index == kCombiners.size();
   in.define(op, emit_atomic(in.b, {in.operand(op, 0), optional_operand(in, op, 2)},
                             in.operand(op, 1), exchanges ? Add : kCombiners.at(index),
