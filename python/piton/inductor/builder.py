@@ -153,8 +153,6 @@ class Builder:
             args = [self.cast(arg, torch.int8) for arg in args]
         elif dtype == torch.bool:
             op = ops.ON_BOOLS.get(op, op)
-        elif op == "relu" and not dtype.is_signed:
-            return args[0]
         elif op == "neg" and not dtype.is_signed:
             return self.apply("sub", self.constant(0, dtype), args[0])
         return self.make(op, None, args, torch.bool if op in ops.PREDICATES else dtype)
