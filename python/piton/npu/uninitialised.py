@@ -49,7 +49,10 @@ def has_gaps(tensor: torch.Tensor) -> bool:
 def with_gaps() -> list[Any]:
     """It works on a snapshot, since other threads may be allocating."""
     live = [record for ref in _records.valuerefs() if (record := ref()) is not None]
+    incomplete = []
     for record in live:
         if record.is_complete:
             _records.pop(id(record), None)
-    return [record for record in live if not record.is_complete]
+        else:
+            incomplete.append(record)
+    return incomplete
