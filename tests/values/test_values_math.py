@@ -91,10 +91,29 @@ def test_bessel(dtype, rtol):
     torch.testing.assert_close(actual, x.double().i0(), rtol=rtol, atol=0)
 
 
-def test_bessel_of_fp16_rounds_at_every_step_as_numpy_does():
-    x = torch.linspace(-8, 8, 1001).half()
-    expected = torch.from_numpy(np.i0(x.numpy()))
-    torch.testing.assert_close(_apply("cyl_bessel_i0", x), expected, rtol=2**-10, atol=0)
+def _half(x):
+    return np.asarray(x).astype(np.float16).astype(np.float64)
+
+
+def _bessel_in_fp16_steps(x):
+    """Cephes' Chebyshev series for I0 up to 8, with each step taken in fp64 and rounded to fp16.
+
+    NumPy's own fp16 `exp`, and so its `i0`, gives other bits on a host with AVX-512.
+    """
+    angles = np.pi * (np.arange(64) + 0.5) / 64
+    nodes = 4 * (np.cos(angles) + 1)
+    series = np.cos(np.outer(np.arange(30), angles)) @ (np.i0(nodes) / np.exp(nodes)) / 32
+    t = _half(_half(np.abs(x) / 2) - 2)
+    last = before = oldest = 0
+    for coefficient in _half(series[::-1]):
+        oldest, before = before, last
+        last = _half(_half(_half(t * before) - oldest) + coefficient)
+    return _half(_half(np.exp(np.abs(x))) / 2 * _half(last - oldest))
+
+
+def test_bessel_of_fp16_rounds_at_every_step():
+    x = torch.linspace(-8, 8, 1001, dtype=torch.float64).half()
+    assert_same(_apply("cyl_bessel_i0", x), _bessel_in_fp16_steps(x.double().numpy()), x)
 
 
 @triton.jit
@@ -155,7 +174,7 @@ def _composites(x):
 def test_composites():
     x = torch.randn(1000)
     results = elementwise(_composites, [x], [x.dtype] * 3)
-    torch.testing.assert_close(results, [x.sigmoid(), x * x + x, x / (x + 9)])
+    torch.testing.assert_close(results, [x.double().sigmoid().float(), x * x + x, x / (x + 9)])
 
 
 def test_relu_keeps_large_unsigned_values():

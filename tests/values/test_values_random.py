@@ -43,5 +43,5 @@ def test_philox(seed):
     u = torch.where(expected < 0, ~expected, expected).float() * 4.6566127342e-10
     assert_same(words, expected)
     assert_same(uniform, u[0])
-    box_muller = (-2 * u[0].clamp(min=1e-7).log()).sqrt() * (2 * torch.pi * u[1]).cos()
-    torch.testing.assert_close(normal.cpu(), box_muller)
+    radius, angle = (-2 * u[0].clamp(min=1e-7).double().log()).sqrt(), 2 * torch.pi * u[1]
+    torch.testing.assert_close(normal.cpu(), (radius * angle.double().cos()).float())
