@@ -63,7 +63,7 @@ def measure(case: Case) -> dict[str, float]:
             piton.install(check=name == "check")
             function()  # each finds its own data in the cache, as far as it fits
             times[name].append(seconds(function))
-    piton.install()
+    piton.install(check=False)
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 

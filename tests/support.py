@@ -19,7 +19,7 @@ def checking():
     try:
         yield
     finally:
-        piton.install()
+        piton.install(check=False)
 
 
 def profiled(launch, **settings):

@@ -15,7 +15,7 @@ from support import line_of
 def _checked():
     piton.install(check=True)
     yield
-    piton.install()
+    piton.install(check=False)
 
 
 def npu(*values, dtype=torch.float32):
@@ -622,5 +622,5 @@ def test_a_timed_launch_is_checked_and_keeps_its_time():
     with piton.profile():
         reported(piton.RaceError, fill, (2,), counting(8), 1, 1, 1, BLOCK=4, at="tl.store")
     checked = timed()
-    piton.install()
+    piton.install(check=False)
     assert checked == timed()

@@ -97,7 +97,7 @@ def test_an_overflow_can_be_allowed_to_get_at_the_values():
         with pytest.warns(piton.CapacityWarning, match="262144 bytes needed"):
             launch = profiled(lambda: double[(1,)](x))
     finally:
-        piton.install()
+        piton.install(allow_overflow=False)
     assert "UB overflow" in launch.uncalibrated
     assert torch.equal(x.cpu(), 2 * torch.arange(65536.0))
 
@@ -288,7 +288,7 @@ def test_all_programs_meet_at_a_barrier(mode, dot, check):
     try:
         launch = profiled(lambda: passed_round[(20,)](ours, 3, mode, dot))
     finally:
-        piton.install()
+        piton.install(check=False)
     assert torch.equal(ours.cpu(), x.roll(-3, 0) + (0 if mode == "all_cube" else 3))
     assert "sync_block_all" in launch.uncalibrated
     assert launch.pipes["aiv.scalar"]["waits"]["other-program"] > 0

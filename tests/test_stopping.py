@@ -48,12 +48,11 @@ def works(atomic=False):
 
 @contextlib.contextmanager
 def time_limit(seconds):
-    limits = {"check": runtime.current().checks}
-    piton.install(time_limit=seconds, **limits)
+    piton.install(time_limit=seconds)
     try:
         yield
     finally:
-        piton.install(time_limit=math.inf, **limits)
+        piton.install(time_limit=math.inf)
         del os.environ["PITON_TIME_LIMIT"]
 
 

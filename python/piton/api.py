@@ -3,57 +3,73 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 from collections.abc import Iterator
+from typing import Any
 
-from piton import environment
+from piton import environment, inheritance
 from piton.errors import InvalidInputError
 from piton.profiles import TIMELINE_EVENTS, Profile
 
 DEFAULT_CHIP = "910B3"
-_TIME_LIMIT = "PITON_TIME_LIMIT"
 
 
 def install(
-    chip: str | os.PathLike[str] = DEFAULT_CHIP,
+    chip: str | os.PathLike[str] | None = None,
     *,
-    allow_overflow: bool = False,
-    check: bool = False,
+    allow_overflow: bool | None = None,
+    check: bool | None = None,
     time_limit: float | None = None,
 ) -> None:
-    """Adds the `npu` device to PyTorch and sends Triton's kernels to a simulated `chip`.
+    """Adds the `npu` device to PyTorch and sends Triton's kernels to a simulated chip.
 
-    `chip` is a name that `piton chips` lists, or a chip file. With `allow_overflow`, a kernel that
-    overflows an on-chip memory warns and still gives its values. With `check`, a launch raises
-    on stray accesses, races and undefined values. Call it again to change any of these.
+    A call changes only the settings that it names, for this process and the children that it then
+    starts. The others stay as the command line or an earlier call left them.
 
-    `time_limit` is the seconds on this machine's clock that one compile or one launch may take. It
-    holds for child processes too, and until another is given; `math.inf` lifts it.
+    `chip` is a name that `piton chips` lists, or a chip file; the default is the 910B3. With
+    `allow_overflow`, a kernel that overflows an on-chip memory warns and still gives its values.
+    With `check`, a launch raises on stray accesses, races and undefined values. `time_limit` is the
+    seconds on this machine's clock that one compile or one launch may take; `math.inf` lifts it.
     """
     environment.check()
     seconds = _seconds(time_limit)
     from piton import _core, chips, inductor, npu, runtime, swft, triton
     from piton.npu import uninitialised
 
-    npu.install(runtime.start(chips.load(chip)))
-    runtime.current().allows_overflow = allow_overflow
-    runtime.current().checks = check
-    uninitialised.new_record = _core.WrittenBytes if check else None
-    runtime.current().limit_time(seconds)
+    switches = {"allow_overflow": allow_overflow, "check": check}
+    named: dict[str, Any] = {name: bool(on) for name, on in switches.items() if on is not None}
+    if chip is not None:
+        named["chip"] = chips.absolute(chip)
+    changes = dict(named)
+    if not runtime.is_started():
+        changes = {"chip": DEFAULT_CHIP} | inheritance.settings() | named
+    if "chip" in changes:
+        changes["chip"] = chips.load(chip or changes["chip"])
+    if seconds is not None:
+        changes["time_limit"] = seconds
+
+    active = runtime.current() if runtime.is_started() else runtime.start(changes["chip"])
+    active.settings_stack.update(**changes)
+    _core.set_time_limit(active.settings.time_limit)
+    uninitialised.new_record = _core.WrittenBytes if active.settings.check else None
+    inheritance.export_settings(named)
     if time_limit is not None:
-        os.environ[_TIME_LIMIT] = repr(seconds)
+        inheritance.export_time_limit(active.settings.time_limit)
+    npu.install(active)
     triton.install()
     swft.install()
     inductor.install()
 
 
-def _seconds(time_limit: float | None) -> float:
-    given = (os.environ.get(_TIME_LIMIT) or math.inf) if time_limit is None else time_limit
+def _seconds(time_limit: float | None) -> float | None:
+    """The limit that the argument gives, or else the environment."""
+    given = (os.environ.get(inheritance.TIME_LIMIT) or None) if time_limit is None else time_limit
+    if given is None:
+        return None
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if (seconds := float(given)) > 0:
             return seconds
-    name = _TIME_LIMIT if time_limit is None else "the time limit"
+    name = inheritance.TIME_LIMIT if time_limit is None else "the time limit"
     raise InvalidInputError(f"{name} must be a number of seconds above 0, not {given!r}")
 
 
@@ -72,6 +88,8 @@ def profile(
 ) -> Iterator[Profile]:
     """Simulates the launches inside the `with` block, and installs Piton first if need be.
 
+    The profile holds the launches of all threads and child processes.
+
     `chip` applies for the length of the block. `kernel` is a glob on the kernels' names; of their
     launches, the first `launch_skip` are left out and the next `launch_count` are kept. `l2` is
     what L2 holds at each launch: `carry` (what the block's launches left), `cold` or `warm`.
@@ -82,27 +100,32 @@ def profile(
     environment.check()
     from piton import chips, runtime
     from piton.progress import progress_bar
-    from piton.recording import Recording
+    from piton.recording import ProfileOptions
 
+    options = ProfileOptions(
+        chips.absolute(chip) if chip else None,
+        kernel,
+        l2,
+        detail,
+        launch_skip,
+        launch_count,
+        timeline_events,
+    )
     if not runtime.is_started():
-        install(chip or DEFAULT_CHIP)
+        install()
     active = runtime.current()
-    with active.all_threads_on_chip(chips.load(chip) if chip else active.chip):
-        recorded = Profile(active.chip.name, is_op_level=kernel is not None)
-        kernels = "*" if kernel is None else kernel
-        recording = Recording(
-            recorded, kernels, l2, detail, launch_skip, launch_count, timeline_events
-        )
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(active.recording(recording))
-            if progress:
-                stack.enter_context(progress_bar(recording))
-            if timing_only:
-                skipped = active.skipped.count
+    with contextlib.ExitStack() as stack:
+        if chip:
+            stack.enter_context(active.settings_stack.override(chip=chips.load(chip)))
+        recording = stack.enter_context(active.recording(options))
+        if progress:
+            stack.enter_context(progress_bar(recording))
+        if timing_only:
+            skipped = active.skipped.count
 
-                @stack.callback
-                def count_skipped() -> None:
-                    recorded.outputs_not_computed = max(active.skipped.count - skipped, 0)
+            @stack.callback
+            def count_skipped() -> None:
+                recording.profile.outputs_not_computed = max(active.skipped.count - skipped, 0)
 
-                stack.enter_context(active.timing_only())
-            yield recorded
+            stack.enter_context(active.timing_only())
+        yield recording.profile

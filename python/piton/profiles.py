@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class Launch(Mapping[str, Any]):
     autotune_trial: bool
     # Older files lack the rest.
     origin: dict[str, Any] | None = None  # where in a model torch.compile found this work
+    chip: str = ""
     blocks: int = 0
     block_cycles: int = 0
     inputs: list[str] = dataclasses.field(default_factory=list)
@@ -66,19 +67,47 @@ class Launch(Mapping[str, Any]):
         return len(vars(self))
 
 
-@dataclasses.dataclass(repr=False)
 class Profile:
     """The launches in the order that they ran, and the PyTorch ops that have no time."""
 
-    chip: str
-    launches: list[Launch] = dataclasses.field(default_factory=list)
-    host_ops: Counter[str] = dataclasses.field(default_factory=Counter)
-    limits: dict[str, Any] = dataclasses.field(default_factory=dict)  # the chip's
-    details: dict[int, Row] = dataclasses.field(default_factory=dict)  # of some launches, by index
-    sources: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by file and line
-    is_op_level: bool = False  # the user chose kernels, so msprof's files for each core are wanted
-    exit_status: int = 0  # of the script
-    outputs_not_computed: int | None = None  # so many launches, if only times were asked for
+    def __init__(
+        self,
+        chip: str,
+        launches: Iterable[Launch] = (),
+        *,
+        is_op_level: bool = False,
+        exit_status: int = 0,
+    ) -> None:
+        self.chip = chip
+        self._launches = list(launches)
+        self._host_ops: Counter[str] = Counter()
+        self.limits: Row = {}  # the sizes and peaks of the first launch's chip
+        self.details: dict[int, Row] = {}  # of some launches, by index
+        self.sources: dict[str, dict[str, str]] = {}  # by file and line
+        self.is_op_level = is_op_level  # the user chose kernels, and wants msprof's per-core files
+        self.exit_status = exit_status  # of the script
+        self.incomplete: str | None = None  # why launches may be missing
+        self.outputs_not_computed: int | None = None  # launches, if only times were asked for
+        # While the profile is open, this takes in what child processes have done so far.
+        self.before_read: Callable[[], None] | None = None
+
+    @property
+    def launches(self) -> list[Launch]:
+        self._catch_up()
+        return self._launches
+
+    @property
+    def host_ops(self) -> Counter[str]:
+        self._catch_up()
+        return self._host_ops
+
+    def _catch_up(self) -> None:
+        if (before_read := self.before_read) is not None:
+            before_read()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._catch_up()
+        return vars(self) | {"before_read": None}
 
     @property
     def not_modelled(self) -> list[Row]:
@@ -86,12 +115,20 @@ class Profile:
 
     @property
     def caution(self) -> str | None:
-        if self.limits.get("has_measured_costs", True):
-            return None
-        return (
-            f"No cost of the {self.chip} is backed by a measurement: compare kernels by these "
-            "times, but do not quote them."
-        )
+        notes = []
+        if self.incomplete:
+            notes.append(f"Launches may be missing: {self.incomplete}.")
+        chips = list(dict.fromkeys(launch.chip for launch in self.launches))
+        if len(chips) > 1:
+            notes.append(
+                f"The launches ran on several chips. Peaks and sizes are the {chips[0]}'s."
+            )
+        if not self.limits.get("has_measured_costs", True):
+            notes.append(
+                f"No cost of the {(chips or [self.chip])[0]} is backed by a measurement: compare "
+                "kernels by these times, but do not quote them."
+            )
+        return " ".join(notes) or None
 
     @property
     def counted(self) -> list[Launch]:
@@ -125,11 +162,13 @@ class Profile:
         return launches
 
     def _fields(self) -> dict[str, Any]:
+        self._catch_up()
         return {
             "format": FORMAT,
             "chip": self.chip,
             "notice": NOTICE,
             "exit_status": self.exit_status,
+            "incomplete": self.incomplete,
             "outputs_not_computed": self.outputs_not_computed,
             "op_level": self.is_op_level,
             "limits": self.limits,
@@ -165,18 +204,17 @@ class Profile:
         file = Path(path) / "profile.json" if os.path.isdir(path) else Path(path)
         saved = read_profile(file)
         known = [field.name for field in dataclasses.fields(Launch)]
-        host_ops = {each["op"]: each["calls"] for each in saved["not_modelled"]}
-        return cls(
-            saved["chip"],
-            [Launch(**{k: each[k] for k in known if k in each}) for each in saved["launches"]],
-            Counter(host_ops),
-            saved.get("limits", {}),
-            {detail.pop("launch"): detail for detail in saved.get("details", [])},
-            saved.get("sources", {}),
-            saved.get("op_level", False),
-            saved.get("exit_status", 0),
-            saved.get("outputs_not_computed"),
-        )
+        rows = ({"chip": saved["chip"], **row} for row in saved["launches"])
+        launches = (Launch(**{name: row[name] for name in known if name in row}) for row in rows)
+        profile = cls(saved["chip"], launches, is_op_level=saved.get("op_level", False))
+        profile.host_ops.update({each["op"]: each["calls"] for each in saved["not_modelled"]})
+        profile.limits = saved.get("limits", {})
+        profile.details = {detail.pop("launch"): detail for detail in saved.get("details", [])}
+        profile.sources = saved.get("sources", {})
+        profile.exit_status = saved.get("exit_status", 0)
+        profile.incomplete = saved.get("incomplete")
+        profile.outputs_not_computed = saved.get("outputs_not_computed")
+        return profile
 
     def __repr__(self) -> str:
         total = math.fsum(launch.duration_us for launch in self.counted)

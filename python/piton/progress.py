@@ -46,8 +46,9 @@ class _Bar:
         recording, seconds = self._recording, time.monotonic() - self._start
         finished, blocks, _ = self._progress.read()
         done: float | None
-        if recording.launch_count is not None:
-            done = min(recording.matched / (recording.launch_skip + recording.launch_count), 1)
+        if (wanted := recording.options.launch_count) is not None:
+            last = recording.options.launch_skip + wanted
+            done = min(recording.channel.launches_counted / last, 1)
         else:
             done = finished / blocks if 0 < finished < blocks else None
         if done is None:  # nothing says how much is left, so a mark goes round

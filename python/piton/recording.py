@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from collections.abc import Hashable, Sequence
+import math
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from piton import _core
+from piton.channels import Channel, Message
 from piton.chips import Chip
 from piton.errors import InvalidInputError
 from piton.findings import Analyst, idle_options
-from piton.profiles import TIMELINE_EVENTS, Launch, Profile
-from piton.report.details import Details, limits_of
+from piton.profiles import TIMELINE_EVENTS, Launch, Profile, Row
+from piton.report.details import Details, Sources, limits_of
 
 if TYPE_CHECKING:
     from piton.findings.what_if import Rehearse
@@ -25,19 +29,17 @@ ORIGIN: ContextVar[dict[str, Any] | None] = ContextVar("origin", default=None)
 LEVELS = ("times", "stalls", "full")
 
 
-@dataclasses.dataclass(eq=False)
-class Recording:
-    """A profile that is open, and which launches it takes."""
+@dataclasses.dataclass(frozen=True)
+class ProfileOptions:
+    """The arguments of `piton.profile` that child processes must follow too."""
 
-    profile: Profile
-    kernels: str
-    l2: str | None  # or else that of the profile around it
+    chip: str | None = None
+    kernel: str | None = None
+    l2: str | None = None  # or else that of the profile around it
     detail: str = "full"
     launch_skip: int = 0
     launch_count: int | None = None
     timeline_events: int = TIMELINE_EVENTS
-    progress: _core.Progress | None = None
-    latest_kernel: str = ""  # for a progress bar
 
     def __post_init__(self) -> None:
         if self.l2 not in (None, *_core.L2Start.__members__):
@@ -52,17 +54,93 @@ class Recording:
                 raise InvalidInputError(
                     f"{name} must be a whole number from {least}, not {value!r}"
                 )
-        self.matched = 0  # the launches of the chosen kernels so far, trials aside
+
+
+class Recording:
+    """A profile that is open in this process."""
+
+    def __init__(self, options: ProfileOptions, channel: Channel, chip: str) -> None:
+        self.options, self.channel = options, channel
+        self.profile = Profile(chip, is_op_level=options.kernel is not None)
         self.details = Details(self.profile)
+        self.sources = Sources(self.profile)
         self.analyst = Analyst()
+        self.progress: _core.Progress | None = None
+        self.latest_kernel = ""  # for a progress bar
+        self._launches, self._host_ops = self.profile.launches, self.profile.host_ops
+        self._chips: list[str] = []
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self.profile.before_read = self.collect
 
-    def matches(self, kernel: str) -> bool:
-        return fnmatch.fnmatchcase(kernel, self.kernels)
+    def takes(self, kernel: str, in_trial: bool) -> bool:
+        """Counts a launch that is about to run, unless it is a trial, and says if it is wanted."""
+        options = self.options
+        if options.kernel is not None and not fnmatch.fnmatchcase(kernel, options.kernel):
+            return False
+        if options.launch_skip == 0 and options.launch_count is None:
+            return True
+        with self._lock:
+            number = self.channel.launches_counted if in_trial else self.channel.count_launch()
+        return 0 <= number - options.launch_skip < (options.launch_count or math.inf)
 
-    @property
-    def is_in_window(self) -> bool:
-        taken = self.matched - self.launch_skip
-        return taken >= 0 and (self.launch_count is None or taken < self.launch_count)
+    def add(self, launch: Launch, chip: Chip) -> int:
+        """Returns the launch's index in the profile."""
+        with self._lock:
+            self.collect()
+            return self._append(launch, lambda: limits_of(chip))
+
+    def add_detail(self, group: Hashable, index: int, detail: Callable[[], Row] | None) -> None:
+        with self._lock:
+            self.details.add(group, index, self._launches[index].cycles, detail)
+
+    def finish_launch(self, index: int) -> None:
+        """Called once the launch's record is complete."""
+
+    def add_host_op(self, name: str) -> None:
+        with self._lock:
+            self._host_ops[name] += 1
+
+    def collect(self) -> None:
+        """Takes in what child processes have sent."""
+        if os.getpid() != self._process:
+            return
+        with self._lock:
+            for message in self.channel.receive():
+                self._take(message)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:  # a forked child has left its parent's `with` block
+            return
+        self.channel.remove()
+        self.profile.before_read = None
+        self.collect()
+
+    def _append(self, launch: Launch, limits: Callable[[], Row]) -> int:
+        # A front end or a nested profile may bring its own chip.
+        if not self._chips:
+            self.profile.limits = limits()
+        if launch.chip not in self._chips:
+            self._chips.append(launch.chip)
+            self.profile.chip = " and ".join(self._chips)
+        self._launches.append(launch)
+        return len(self._launches) - 1
+
+    def _take(self, message: Message) -> None:
+        if "host_op" in message:
+            self._host_ops[message["host_op"]] += 1
+        elif "launch" in message:
+            launch = Launch(**message["launch"])
+            index = self._append(launch, lambda: message["limits"])
+            for file, lines in message["sources"].items():
+                self.profile.sources.setdefault(file, {}).update(lines)
+            if launch.critical_path:
+                detail = message["detail"]
+                group = repr((launch.kernel, launch.file, launch.grid, launch.constants))
+                shapes = repr([arg["shape"] for arg in launch.args])
+                self.add_detail((group, shapes), index, detail and (lambda: detail))
+        else:
+            self.profile.incomplete = "a child process could not finish sending a launch"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +172,12 @@ class Watch:
     ) -> None:
         self.request = _core.Request()
         self.l2 = "carry"
-        self._matching = [each for each in recordings if each.matches(kernel.name)]
-        self._takers = [each for each in self._matching if each.is_in_window]
-        self._explainers = [t for t in self._takers if t.detail != "times" and not in_trial]
+        is_empty = 0 in grid
+        self._takers = [r for r in recordings if not is_empty and r.takes(kernel.name, in_trial)]
+        self._explainers = [r for r in self._takers if r.options.detail != "times" and not in_trial]
         for recording in recordings:
             recording.latest_kernel = kernel.name
-            self.l2 = recording.l2 or self.l2
+            self.l2 = recording.options.l2 or self.l2
             if recording.progress is not None:
                 self.request.progress = recording.progress
         if not self._explainers:
@@ -108,33 +186,43 @@ class Watch:
         self._group: Hashable = (kernel.binary, grid, *shapes)
         self.request.attributes = True
         self.request.timeline_events = max(
-            each.timeline_events if each.details.wants(self._group) else 0
+            each.options.timeline_events if each.details.wants(self._group) else 0
             for each in self._explainers
         )
 
     def record(self, run: Simulated, rehearse: Rehearse) -> None:
-        for recording in self._matching:
-            recording.matched += not run.in_trial
         if not self._takers:
             return
         launch = describe(run)
         if self._explainers:
-            explainer = max(self._explainers, key=lambda each: LEVELS.index(each.detail))
+            explainer = max(self._explainers, key=lambda each: LEVELS.index(each.options.detail))
             tables = _core.Tables(run.kernel.binary, run.timing)
             evidence = explainer.analyst.evidence(launch, run, tables)
             launch = evidence.launch
+
+            def detail() -> Row:
+                return {
+                    "lines": evidence.lines,
+                    "buffers": tables.buffers(),
+                    "cores": tables.cores(),
+                    "timeline": tables.timeline(),
+                }
+
         # The launch has finished, so it is kept even if what follows is interrupted.
-        for recording in self._takers:
-            profile = recording.profile
-            if not profile.launches:  # a front end may bring its own chip
-                profile.chip, profile.limits = run.chip.name, limits_of(run.chip)
-            profile.launches.append(launch)
-        for recording in self._explainers:
+        indices = {recording: recording.add(launch, run.chip) for recording in self._takers}
+        try:
             has_timeline = self.request.timeline_events > 0
-            recording.details.add(self._group, evidence, tables if has_timeline else None)
-        if self._explainers:
-            tries = rehearse if explainer.detail == "full" else None
-            launch.findings.extend(explainer.analyst.findings(evidence, run, tries))
+            for recording in self._explainers:
+                recording.sources.add(evidence)
+                recording.add_detail(
+                    self._group, indices[recording], detail if has_timeline else None
+                )
+            if self._explainers:
+                tries = rehearse if explainer.options.detail == "full" else None
+                launch.findings.extend(explainer.analyst.findings(evidence, run, tries))
+        finally:
+            for recording, index in indices.items():
+                recording.finish_launch(index)
 
 
 def describe(run: Simulated) -> Launch:
@@ -175,6 +263,7 @@ def describe(run: Simulated) -> Launch:
         l2=run.l2,
         autotune_trial=run.in_trial,
         origin=ORIGIN.get(),
+        chip=chip.name,
         blocks=timing.blocks,
         block_cycles=round(timing.block_cycles),
         inputs=sorted(inputs),

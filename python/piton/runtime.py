@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from piton import _core
+from piton import _core, channels, inheritance
 from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
-from piton.recording import Recording, Simulated, Watch
+from piton.parent_profiles import ParentProfiles
+from piton.recording import ProfileOptions, Recording, Simulated, Watch
+from piton.settings import Settings, SettingsStack
 from piton.timing_only import SkippedLaunches
 from piton.turns import Turns
-
-_PROFILED_PROCESS = "PITON_PROFILED_PROCESS"
 
 Grid = tuple[int, int, int]
 
@@ -33,6 +33,7 @@ class Launchable(Protocol):
     name: str
     file: str
     line: int
+    chip: Chip  # the one that `binary` is compiled for
     binary: _core.Kernel
     constants: dict[str, Any]
     options: dict[str, Any]
@@ -56,7 +57,6 @@ class Call(NamedTuple):
 
 
 class _ThreadState(threading.local):
-    chip: Chip | None = None
     in_trial = False
     without_values: str | None = None  # the kernel that is on trial
     collected: list[Call] | None = None
@@ -73,37 +73,46 @@ class Mark:
 
 class Runtime:
     def __init__(self, chip: Chip) -> None:
-        self._chips: dict[object, Chip] = {None: chip}  # the last one holds
-        self._chip = chip
+        self._parents = ParentProfiles(inheritance.profile_folders())
+        self.settings_stack = SettingsStack(chip, self._parents.settings)
         # Held from a launch's simulation to its record, and for an autotuner's whole trial.
         self.turns = Turns()
         self._books = Turns()  # for short updates, inside which nothing waits
         self.device = _core.Device()
         self.attach = self.device.attach
         self.detach = self.device.detach
-        self.allows_overflow = False
-        self.checks = False
-        self.time_limit = math.inf
         self.on_compile: Callable[[str, Callable[[str], str]], None] | None = None
         self._recordings: list[Recording] = []
         self._timers = 0  # while there is one, every launch is simulated
         self.skipped = SkippedLaunches()
-        self._skips_values = False
         self._thread = _ThreadState()
         self._kernel_us = 0.0
         self._host_ops: Counter[str] = Counter()
         self._host_roofline_us = 0.0
-        self._profiled_process = int(os.environ.get(_PROFILED_PROCESS, 0)) or None
         self._said: set[object] = set()
+        self._name_profile_folder()
+
+    def _name_profile_folder(self) -> None:
+        self._profile_folder = channels.new_folder_name()
+        inheritance.export_profile_folders([*self._parents.folders, self._profile_folder])
+
+    def become_child(self) -> None:
+        """After a fork, the open profiles are the parent's, and launches are sent to them."""
+        self._parents.add(self._profile_folder)
+        self._recordings = []
+        self.settings_stack.end_overrides()
+        self._name_profile_folder()
+
+    def ignore_parents_chip(self) -> None:
+        self._parents.ignore_chips()
+
+    @property
+    def settings(self) -> Settings:
+        return self.settings_stack.current()
 
     @property
     def chip(self) -> Chip:
-        return self._thread.chip or self._chip
-
-    @chip.setter
-    def chip(self, chip: Chip) -> None:
-        with self._books:
-            self._chip = self._chips[next(reversed(self._chips))] = chip
+        return self.settings_stack.current().chip
 
     @property
     def chip_name(self) -> str:
@@ -133,49 +142,29 @@ class Runtime:
     def launches_for_real(self) -> bool:
         return not self._thread.in_trial and self._thread.collected is None
 
-    def limit_time(self, seconds: float) -> None:
-        """For each compile and each launch of this process, on any device."""
-        self.time_limit = seconds
-        _core.set_time_limit(seconds)
+    def on_chip(self, chip: Chip) -> contextlib.AbstractContextManager[None]:
+        """Changes the chip for this thread alone."""
+        return self.settings_stack.override_in_thread(chip=chip)
 
     @contextlib.contextmanager
-    def on_chip(self, chip: Chip) -> Iterator[None]:
-        """For this thread alone."""
-        before, self._thread.chip = self._thread.chip, chip
-        try:
-            yield
-        finally:
-            self._thread.chip = before
-
-    @contextlib.contextmanager
-    def all_threads_on_chip(self, chip: Chip) -> Iterator[None]:
-        """The blocks of different threads may end in any order."""
-        key = object()
-        with self._books:
-            self._chip = self._chips[key] = chip
-        try:
-            yield
-        finally:
-            with self._books:
-                del self._chips[key]
-                self._chip = next(reversed(self._chips.values()))
-
-    @contextlib.contextmanager
-    def recording(self, recording: Recording) -> Iterator[None]:
+    def recording(self, options: ProfileOptions) -> Iterator[Recording]:
+        """Opens a profile, which takes the launches of this process and its descendants."""
         with self.turns:
+            channel = channels.Channel.create(self._profile_folder, vars(options))
+            recording = Recording(options, channel, self.chip.name)
             if not self._recordings:
                 self.device.flush_l2()
             with self._books:
                 self._recordings = [*self._recordings, recording]
         try:
-            yield
+            yield recording
         finally:
             with self._books:
                 self._recordings = [other for other in self._recordings if other is not recording]
+            recording.close()
 
-    def tell_children_of_profile(self) -> None:
-        self._profiled_process = os.getpid()
-        os.environ[_PROFILED_PROCESS] = str(os.getpid())
+    def _open_recordings(self) -> list[Recording]:
+        return [*self._parents.recordings(), *self._recordings]
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
@@ -187,26 +176,22 @@ class Runtime:
             with self._books:
                 self._timers -= 1
 
-    @contextlib.contextmanager
-    def timing_only(self, wanted: bool = True) -> Iterator[None]:
+    def timing_only(self, wanted: bool = True) -> contextlib.AbstractContextManager[None]:
         """Recorded launches are computed only when something needs their values."""
-        before, self._skips_values = self._skips_values, wanted
-        try:
-            yield
-        finally:
-            self._skips_values = before
+        return self.settings_stack.override(timing_only=wanted)
 
     @contextlib.contextmanager
     def autotune_trial(self, without_values: str | None = None) -> Iterator[None]:
         """PyTorch ops in a trial only reset its tensors, so they count for nothing.
 
-        The kernel that `without_values` names is timed, but changes no tensor.
+        The kernel that `without_values` names is timed, but changes no tensor. An overflow is
+        always an error in a trial, so that the autotuner skips the config.
         """
         state = self._thread
         before = state.in_trial, state.without_values
         state.in_trial, state.without_values = True, without_values or state.without_values
         try:
-            with self.turns:
+            with self.turns, self.settings_stack.override_in_thread(allow_overflow=False):
                 yield
         finally:
             state.in_trial, state.without_values = before
@@ -225,12 +210,11 @@ class Runtime:
         call = Call(kernel, grid, args)
         if self._thread.collected is not None:
             return self._thread.collected.append(call)
-        if self._profiled_process not in (None, os.getpid()) and self._is_news("child"):
-            print("piton: the profile leaves out the launches of child processes", file=sys.stderr)
+        settings, recordings = self.settings, self._open_recordings()
         try:
-            if self.checks or self._recordings or self._timers:
+            if settings.check or recordings or self._timers:
                 with self.turns:
-                    remarks = self._launch_observed(call)
+                    remarks = self._launch_observed(call, settings, recordings)
             else:
                 remarks = self._run(call)
         except Error as error:
@@ -244,26 +228,30 @@ class Runtime:
         self.skipped.prepare(call, for_values=True)
         return self.device.run(kernel.binary, grid, kernel.core_args(args), torch.get_num_threads())
 
-    def _launch_observed(self, call: Call) -> _core.Remarks:
+    def _launch_observed(
+        self, call: Call, settings: Settings, recordings: list[Recording]
+    ) -> _core.Remarks:
         kernel, grid, args = call
-        is_timed = bool(self._recordings or self._timers)
-        if self.checks and not self.in_trial:
+        is_timed = bool(recordings or self._timers)
+        if settings.check and not self.in_trial:
             # The checked program is another one, so the time comes from a run without values.
             if is_timed:
-                self._simulate(call, _core.Leaves.time)
+                self._simulate(call, recordings, _core.Leaves.time)
             self.skipped.prepare(call, for_values=True)
             return kernel.run_checked(grid, args)
         if not is_timed:
             return self._run(call)
         is_on_trial = kernel.name == self._thread.without_values
-        waits = self._skips_values and not is_on_trial and self.skipped.can_wait(call)
+        waits = settings.timing_only and not is_on_trial and self.skipped.can_wait(call)
         leaves = _core.Leaves.time if is_on_trial or waits else _core.Leaves.values
-        return self._simulate(call, leaves, postpones=waits)
+        return self._simulate(call, recordings, leaves, postpones=waits)
 
-    def _simulate(self, call: Call, leaves: _core.Leaves, postpones: bool = False) -> _core.Remarks:
+    def _simulate(
+        self, call: Call, recordings: list[Recording], leaves: _core.Leaves, postpones: bool = False
+    ) -> _core.Remarks:
         kernel, grid, args = call
         self.skipped.prepare(call, for_values=leaves is _core.Leaves.values)
-        watch = Watch(self._recordings, kernel, grid, args, self.in_trial)
+        watch = Watch(recordings, kernel, grid, args, self.in_trial)
         remarks, timing = self.device.simulate(
             kernel.binary,
             grid,
@@ -277,8 +265,8 @@ class Runtime:
             return remarks
         if postpones:
             self.skipped.postpone(call)
-        self._kernel_us += round(timing.cycles) / self.chip.mhz
-        run = Simulated(kernel, grid, args, timing, self.chip, watch.l2, self.in_trial)
+        self._kernel_us += round(timing.cycles) / kernel.chip.mhz
+        run = Simulated(kernel, grid, args, timing, kernel.chip, watch.l2, self.in_trial)
         watch.record(run, self.rehearse)
         return remarks
 
@@ -299,7 +287,7 @@ class Runtime:
         for TRITON_ALL_BLOCKS_PARALLEL. `l2` is `cold`, `warm`, or `carry` for L2 as it is now.
         Addresses and branches follow what the tensors hold now. An empty grid gives None.
         """
-        chip = chip or self.chip
+        chip = chip or kernel.chip
         try:
             kernel = kernel.variant(args, chip, options or {})
             self.skipped.prepare(Call(kernel, grid, args), for_values=False)
@@ -339,9 +327,9 @@ class Runtime:
         if self.in_trial:
             return
         roofline_us = self.chip.roofline_us(nbytes, flops)
+        for recording in self._open_recordings():
+            recording.add_host_op(name)
         with self._books:
-            for recording in self._recordings:
-                recording.profile.host_ops[name] += 1
             self._host_ops[name] += 1
             self._host_roofline_us += roofline_us
 
@@ -387,14 +375,13 @@ _runtime: Runtime | None = None
 
 def start(chip: Chip) -> Runtime:
     global _runtime
-    if _runtime is None:
-        _runtime = Runtime(chip)
-        _core.count_interrupts()
-        # From autograd's own thread, one Ctrl-C would reach the script twice.
-        torch.autograd.set_multithreading_enabled(False)
-        # Launches and npu ops start OpenMP's threads, for which a forked child would wait forever.
-        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-    _runtime.chip = chip
+    _runtime = Runtime(chip)
+    _core.count_interrupts()
+    # From autograd's own thread, one Ctrl-C would reach the script twice.
+    torch.autograd.set_multithreading_enabled(False)
+    # Launches and npu ops start OpenMP's threads, for which a forked child would wait forever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    os.register_at_fork(after_in_child=_runtime.become_child)
     return _runtime
 
 

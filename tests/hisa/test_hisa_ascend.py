@@ -38,7 +38,7 @@ def total_us(launches):
 def checking():
     piton.install(check=True)
     yield
-    piton.install()
+    piton.install(check=False)
 
 
 @pytest.mark.parametrize(("count", "fused"), [(1, ""), (3, "1")])

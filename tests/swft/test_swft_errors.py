@@ -262,13 +262,13 @@ def test_what_a_loop_or_a_branch_cannot_carry():
     assert "which branch" in str(error_of(two_extents))
 
 
-def test_an_overflow_that_is_allowed_still_gives_values(monkeypatch):
+def test_an_overflow_that_is_allowed_still_gives_values():
     def kernel(x, out):
         out.load(move_to_ub(x))
 
-    monkeypatch.setattr(runtime.current(), "allows_overflow", True)
+    allowed = runtime.current().settings_stack.override(allow_overflow=True)
     x = floats(200_000)
-    with pytest.warns(piton.CapacityWarning, match="UB overflow"):
+    with allowed, pytest.warns(piton.CapacityWarning, match="UB overflow"):
         kernel = native_jit(1)(kernel)
         kernel(gm(x), out := gm(0 * x))
     out.sync_device_to_host()

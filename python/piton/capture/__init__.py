@@ -69,8 +69,6 @@ class Capture:
         """The jit function, and its arguments and options by name."""
         from piton.capture.values import Decoder
 
-        if self.loops_over_grid:
-            os.environ["TRITON_ALL_BLOCKS_PARALLEL"] = "1"
         decoder = Decoder(self.functions, storage)
         try:
             given = {k: decoder.decode(v) for k, v in (self.args | self.options).items()}
@@ -85,10 +83,15 @@ class Capture:
         """Launches it on the `npu` device, and returns the arguments as it leaves them."""
         import torch
 
+        from piton import runtime
+
         function, given = self.rebuild(
             lambda index: torch.from_numpy(self.storages[index]).to("npu")
         )
-        function[tuple(self.grid)](**given)
+        active = runtime.current()
+        loops = self.loops_over_grid or active.settings.loop_over_grid
+        with active.settings_stack.override_in_thread(loop_over_grid=loops):
+            function[tuple(self.grid)](**given)
         return {name: given[name] for name in self.args}
 
     def save(self, path: str | os.PathLike[str]) -> None:

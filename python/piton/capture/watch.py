@@ -23,7 +23,7 @@ from piton.capture.values import Encoder
 from piton.errors import Error, InvalidInputError, UnsupportedError
 from piton.npu.storage import host_storage
 from piton.timing_only import memory_of
-from piton.triton.options import LaunchOptions, is_switched_on
+from piton.triton.options import LaunchOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Watcher:
             (self.kept[other].cycles for other in self._rivals(name)), default=0
         )
         # Only the launch itself shows what `--check` finds, and by then its inputs have changed.
-        if not is_longest and not active.checks:
+        if not is_longest and not active.settings.check:
             return launch()
         try:
             for call in calls:
@@ -167,7 +167,7 @@ class Watcher:
             functions=encoder.functions,
             args={k: encoder.encode(v, f"the argument {k!r}") for k, v in named.items()},
             options={k: encoder.encode(v, f"the option {k!r}") for k, v in options.items()},
-            loops_over_grid=is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"),
+            loops_over_grid=runtime.current().settings.loop_over_grid,
             grid=[int(extent) for extent in (grid(named) if callable(grid) else grid)][:3],
             grid_formulas=tracing.trace(grid, named, constants) if callable(grid) else None,
             derived=derived,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,11 @@ class Chip:
         values = {key: figure.value for key, figure in self.figures.items()}
         unmeasured = {key for key, figure in self.figures.items() if figure.basis not in _BACKED}
         return _core.Chip(self.name, values, unmeasured)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """It is the same for two chips exactly if their names and their figures are."""
+        return hashlib.sha256(repr((self.name, self.figures)).encode()).hexdigest()[:32]
 
     def replacing(self, values: Mapping[str, float]) -> Chip:
         """The same chip with other values for some of its figures."""
@@ -92,6 +98,12 @@ def split_release(chip: str) -> tuple[str, str]:
             f"unknown compiler release '{release}': give one of {', '.join(RELEASES)}"
         )
     return base, release
+
+
+def absolute(chip: str | os.PathLike[str]) -> str:
+    """A name by which `load` finds the same chip from any working directory."""
+    is_file = os.path.isfile(split_release(str(chip))[0])
+    return os.path.abspath(chip) if is_file else str(chip)
 
 
 def load(chip: str | os.PathLike[str]) -> Chip:

@@ -47,7 +47,7 @@ def compile_(
 
         runtime.current().on_compile = show
         with output_to_stderr() if as_json else contextlib.redirect_stdout(sys.stderr):
-            report.run(script)
+            report.run(script, to_exit=True)
 
 
 def _print_to(listing: TextIO, text: str) -> None:

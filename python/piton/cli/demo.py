@@ -11,7 +11,7 @@ import piton
 from piton.api import DEFAULT_CHIP
 from piton.cli.options import ChipOption
 from piton.cli.profile import profile_script
-from piton.cli.script import Script
+from piton.cli.script import Script, install_for_children_too
 from piton.errors import InvalidInputError
 
 _DEMOS = Path(piton.__file__).parent / "demos"
@@ -26,5 +26,5 @@ def demo(
     demos = sorted(path.stem for path in _DEMOS.glob("[!_]*.py"))
     if name not in demos:
         raise InvalidInputError(f"unknown demo '{name}': the demos are {', '.join(demos)}")
-    piton.install(chip)
+    install_for_children_too(chip, allow_overflow=False)
     raise typer.Exit(profile_script(Script(f"piton.demos.{name}", True, context.args), None))

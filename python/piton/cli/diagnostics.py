@@ -153,10 +153,10 @@ class Report:
     def add_error(self, error: BaseException) -> None:
         self.diagnostics.append(of_error(error))
 
-    def run(self, script: Script) -> None:
+    def run(self, script: Script, *, to_exit: bool = False) -> None:
         """Piton's warnings go into the report; any other is shown as usual."""
         if not self._collects:
-            self.status = script.run()
+            self.status = script.run(to_exit=to_exit)
             return
         show = warnings.showwarning
 
@@ -169,7 +169,7 @@ class Report:
 
         warnings.showwarning = collect  # type: ignore[assignment]
         try:
-            self.status = script.run(self.add_error)
+            self.status = script.run(self.add_error, to_exit=to_exit)
         finally:
             warnings.showwarning = show
 

@@ -45,6 +45,8 @@ def diff(
     for path, profile in zip((before, after), profiles, strict=True):
         if profile.exit_status != 0:
             raise InvalidInputError(f"{path}: its script ended with status {profile.exit_status}")
+        if profile.incomplete:
+            raise InvalidInputError(f"{path}: launches may be missing: {profile.incomplete}")
         if not profile.counted:
             raise InvalidInputError(f"{path}: the profile holds no launch")
     slower = [change for change in changes_between(*profiles) if change.exceeds(limit)]

@@ -58,15 +58,20 @@ def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
 
 def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     """`settings` are those of `piton.profile`. Returns the script's exit status."""
-    from piton import runtime, timing_only
+    from piton import timing_only
+    from piton.cli.leftovers import wait_for_descendants
 
-    runtime.current().tell_children_of_profile()
     process = os.getpid()
     with piton.profile(progress=True, **settings) as recorded:
         if output is not None:
             files.prepare_folder(output)
         with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
-            recorded.exit_status = script.run()
+            recorded.exit_status = script.run(to_exit=True)
+            if os.getpid() == process and recorded.exit_status == 0:
+                try:
+                    recorded.incomplete = wait_for_descendants() or recorded.incomplete
+                except (KeyboardInterrupt, SystemExit):
+                    recorded.incomplete = "the wait for child processes was interrupted"
     if os.getpid() != process:  # the script forked, and this is its child
         return recorded.exit_status
     console = stderr_console()

@@ -34,4 +34,4 @@ def run(
         script = Script.from_words(words or [])
         install_for_children_too(chip, allow_overflow, check, time_limit)
         with capturing(capture, kernel, launch):
-            report.run(script)
+            report.run(script, to_exit=True)

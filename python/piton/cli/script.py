@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
-import json
 import linecache
 import os
 import runpy
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import piton
+from piton import inheritance
 from piton.capture import Capture, is_capture
 from piton.errors import Error, InvalidInputError
 
@@ -24,17 +24,12 @@ _INTERRUPTED = 130
 def install_for_children_too(
     chip: str, allow_overflow: bool, check: bool = False, time_limit: float | None = None
 ) -> None:
-    from piton.chips import split_release
-
+    """A command starts from its own options, whatever a parent process has chosen."""
     piton.install(chip, allow_overflow=allow_overflow, check=check, time_limit=time_limit)
-    settings = {
-        "chip": os.path.abspath(chip) if os.path.isfile(split_release(chip)[0]) else chip,
-        "allow_overflow": allow_overflow,
-        "check": check,
-    }
-    os.environ["PITON_INHERITED"] = json.dumps(settings)
-    folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    from piton import runtime
+
+    runtime.current().ignore_parents_chip()
+    inheritance.install_in_children()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +51,25 @@ class Script:
             )
         return cls(target, is_module, args)
 
-    def run(self, on_failure: Callable[[BaseException], None] | None = None) -> int:
-        """Returns the exit status. An error that ends the script is printed, unless it is taken."""
+    def run(
+        self, on_failure: Callable[[BaseException], None] | None = None, *, to_exit: bool = False
+    ) -> int:
+        """Returns the exit status. An error that ends the script is printed, unless it is taken.
+
+        With `to_exit`, it also waits for the script's threads and runs its exit handlers.
+        """
+        main = sys.modules["__main__"]
+        try:
+            status = self._run_main(on_failure or _print_failure)
+            if to_exit:
+                from piton.cli.leftovers import shut_down_like_python
+
+                status = _status_of(shut_down_like_python, on_failure or _print_failure) or status
+        finally:
+            sys.modules["__main__"] = main
+        return status
+
+    def _run_main(self, on_failure: Callable[[BaseException], None]) -> int:
         sys.argv = [self.target, *self.args]
         sys.path[0] = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
         if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
@@ -66,7 +78,8 @@ class Script:
         capture = (
             None if self.is_module or not is_capture(self.target) else Capture.load(self.target)
         )
-        try:
+
+        def main() -> None:
             if capture is not None:
                 capture.replay()
             elif self.is_module:
@@ -75,15 +88,22 @@ class Script:
                 _run_source(self.target)
             else:
                 runpy.run_path(self.target, run_name="__main__")
-        except SystemExit as stop:
-            if stop.code is None or isinstance(stop.code, int):
-                return stop.code or 0
-            print(stop.code, file=sys.stderr)
-            return 1
-        except BaseException as error:
-            (on_failure or _print_failure)(error)
-            return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-        return 0
+
+        return _status_of(main, on_failure)
+
+
+def _status_of(work: Callable[[], None], on_failure: Callable[[BaseException], None]) -> int:
+    try:
+        work()
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        on_failure(error)
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    return 0
 
 
 def _run_source(path: str) -> None:
@@ -93,11 +113,8 @@ def _run_source(path: str) -> None:
     linecache.cache[path] = (0, None, linecache.updatecache(path), path)
     module = types.ModuleType("__main__")
     vars(module).update(__file__=os.path.abspath(path), __cached__=None)
-    ours, sys.modules["__main__"] = sys.modules["__main__"], module
-    try:
-        exec(code, vars(module))
-    finally:
-        sys.modules["__main__"] = ours
+    sys.modules["__main__"] = module
+    exec(code, vars(module))
 
 
 def _print_failure(error: BaseException) -> None:

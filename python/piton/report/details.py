@@ -7,13 +7,12 @@ import bisect
 import dataclasses
 import linecache
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from piton import _core
 from piton.chips import Chip
 from piton.findings.evidence import Evidence
-from piton.profiles import Profile
+from piton.profiles import Profile, Row
 
 MOST_GROUPS = 24
 MOST_OP_LEVEL_LAUNCHES = 16
@@ -50,6 +49,7 @@ class _Group:
     cycles: list[int] = dataclasses.field(default_factory=list)  # in order of size
     total: int = 0
     kept: int | None = None  # the index of the launch whose detail stands for the group
+    kept_cycles: int = 0
 
 
 class Details:
@@ -60,7 +60,6 @@ class Details:
         self._groups: dict[Hashable, _Group] = {}
         self._detailed: list[_Group] = []
         self._pinned: set[int] = set()
-        self._functions: dict[str, list[range]] = {}
 
     def wants(self, key: Hashable) -> bool:
         """A group is looked at again whenever its launches have doubled in number."""
@@ -71,33 +70,24 @@ class Details:
     def _pins_next(self) -> bool:
         return self._profile.is_op_level and len(self._pinned) < MOST_OP_LEVEL_LAUNCHES
 
-    def add(self, key: Hashable, evidence: Evidence, tables: _core.Tables | None) -> None:
-        """Takes note of the profile's last launch. `tables` are given if they have a timeline."""
-        index, launch = len(self._profile.launches) - 1, evidence.launch
+    def add(self, key: Hashable, index: int, cycles: int, detail: Callable[[], Row] | None) -> None:
+        """Takes note of a launch. `detail` is given if the launch has a timeline."""
         group = self._groups.setdefault(key, _Group())
-        bisect.insort(group.cycles, launch.cycles)
-        group.total += launch.cycles
-        self._keep_source(launch.file, launch.line)
-        for row in evidence.lines:
-            self._keep_source(row.get("file", launch.file), row["line"])
-        if tables is None:
+        bisect.insort(group.cycles, cycles)
+        group.total += cycles
+        if detail is None:
             return
         if self._pins_next:
             self._pinned.add(index)
-        if self._makes_way(group, launch.cycles):
-            group.kept = index
+        if self._makes_way(group, cycles):
+            group.kept, group.kept_cycles = index, cycles
         if index in self._pinned or group.kept == index:
-            self._profile.details[index] = {
-                "lines": evidence.lines,
-                "buffers": tables.buffers(),
-                "cores": tables.cores(),
-                "timeline": tables.timeline(),
-            }
+            self._profile.details[index] = detail()
 
     def _makes_way(self, group: _Group, cycles: int) -> bool:
         if group.kept is not None:
             median = group.cycles[(len(group.cycles) - 1) // 2]
-            if abs(cycles - median) >= abs(self._profile.launches[group.kept].cycles - median):
+            if abs(cycles - median) >= abs(group.kept_cycles - median):
                 return False
             self._drop(group)
         elif len(self._detailed) == MOST_GROUPS:
@@ -113,6 +103,20 @@ class Details:
             self._profile.details.pop(group.kept, None)
         group.kept = None
         self._detailed.remove(group)
+
+
+class Sources:
+    """Keeps the source text that a profile's launches refer to."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._functions: dict[str, list[range]] = {}
+
+    def add(self, evidence: Evidence) -> None:
+        launch = evidence.launch
+        self._keep_source(launch.file, launch.line)
+        for row in evidence.lines:
+            self._keep_source(row.get("file", launch.file), row["line"])
 
     def _keep_source(self, file: str, line: int) -> None:
         """Keeps the function around a line now, since the file may change or never be on disk."""

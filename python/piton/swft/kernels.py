@@ -71,7 +71,7 @@ class JitKernel(Kernel):
         # A tensor that is passed twice is one parameter.
         first: dict[int, int] = {}
         places = [first.setdefault(id(arg), at) for at, arg in enumerate(actual)]
-        key = (runtime.current().chip, repr(given.arguments), *places)
+        key = (runtime.current().settings.compile_key, repr(given.arguments), *places)
         stage, traced = self._compiled.get(key) or (CompiledStage(self._trace(given)), actual)
         # The text of any other object does not say what it holds.
         if all(isinstance(arg, _TOLD_BY_REPR) for arg in actual):

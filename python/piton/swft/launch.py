@@ -75,7 +75,7 @@ class CompiledStage:
             except CapacityError as error:
                 overflow = error
         _explain(overflow)
-        if not runtime.current().allows_overflow:
+        if not runtime.current().settings.allow_overflow:
             raise overflow
         warnings.warn_explicit(
             f"in kernel {self.name}: a chip would refuse this. {overflow.reason}",

@@ -11,9 +11,11 @@ def install() -> None:
 
     private.check_version()
 
+    from piton import runtime
     from piton.triton import backend, kernel, language, limits, modules, semantic, timing
 
     private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
+    private.extend_cache_key(lambda: runtime.current().settings.compile_key)
     private.use_semantic(semantic.AscendSemantic)
     private.carry_every_assigned_variable()
     language.install()

@@ -42,7 +42,7 @@ class CheckedKernel:
         chip = runtime.current().chip
         key = (chip, frozenset(unwritten), *aliases.items())
         if key not in self._compiled:
-            options = self._options.for_core()
+            options = self._options.for_core(runtime.current().settings.loop_over_grid)
             options.aliases = aliases
             self._compiled[key] = _core.compile_checked(
                 self._tile_ir, chip.core, options, unwritten

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
+import dataclasses
 import functools
 import operator
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 
@@ -16,18 +16,36 @@ from piton import _core, runtime
 from piton.arguments import overlapping, plain
 from piton.chips import Chip
 from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
+from piton.settings import Settings
 from piton.triton import checking, limits, overflow, private
 from piton.triton.arguments import Arguments
 from piton.triton.backend import codegen_hooks, module_map
 from piton.triton.options import LaunchOptions
 
 
-def _to_tile_ir(
-    source: Any, options: LaunchOptions, ignored: list[str]
-) -> tuple[str, _core.Function]:
+class _Translation(NamedTuple):
+    """What Triton's front end makes of a kernel."""
+
+    ttir: str
+    tile_ir: _core.Function
+    ignored_hints: list[str]
+
+
+_TRANSLATIONS: dict[object, _Translation] = {}
+_MOST_TRANSLATIONS = 512
+
+
+def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
+    """The front end takes most of a compile, so kernels that differ only in options share it."""
+    # A kernel can ask for the chip's name and for its Vector cores to an AI Core.
+    target = (chip.name, chip.vector_cores // chip.cube_cores)
+    key = (source.fn, source.hash(), repr(source.constants), options.debug, target)
+    if (known := _TRANSLATIONS.get(key)) is not None:
+        return known
+    hints: list[str] = []
     try:
-        with limits.translating():
-            text = private.to_generic_ir(source, options, codegen_hooks(ignored), module_map())
+        with limits.translating(), runtime.current().on_chip(chip):
+            text = private.to_generic_ir(source, options, codegen_hooks(hints), module_map())
     except triton.CompilationError as error:
         # Triton wraps whatever a builtin raises.
         cause: BaseException | None = error
@@ -36,39 +54,33 @@ def _to_tile_ir(
         if cause is None:
             raise
         raise cause from None
-    return text, _core.import_triton(text, private.library_folders())
-
-
-_TRANSLATIONS: dict[object, tuple[str, _core.Function, list[str]]] = {}
-_MOST_TRANSLATIONS = 512
-
-
-def _translated(source: Any, options: LaunchOptions) -> tuple[str, _core.Function, list[str]]:
-    """The front end takes most of a compile, so trials that differ only in options share it."""
-    active, hints = runtime.current(), list[str]()
-    if not active.in_trial:
-        return *_to_tile_ir(source, options, hints), hints
-    key = (source.fn, source.hash(), repr(source.constants), options.debug, active.chip)
-    if key not in _TRANSLATIONS:
-        if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
-            _TRANSLATIONS.clear()
-        _TRANSLATIONS[key] = *_to_tile_ir(source, options, hints), hints
-    return _TRANSLATIONS[key]
+    translation = _Translation(text, _core.import_triton(text, private.library_folders()), hints)
+    if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
+        _TRANSLATIONS.clear()
+    _TRANSLATIONS[key] = translation
+    return translation
 
 
 class CompiledKernel:
-    """Stands in for Triton's class of this name. It compiles again when the chip changes."""
+    """A kernel compiled for one set of options and settings. It stands in for Triton's class.
+
+    `aliases` maps each argument that overlaps an earlier one to the first of their group.
+    """
 
     function = packed_metadata = None
     n_regs = n_spills = 0
-    _loops_over_grid: bool | None = None  # None leaves it to the environment
-    _may_overflow = True
 
-    def __init__(self, source: Any, options: LaunchOptions) -> None:
+    def __init__(
+        self,
+        source: Any,
+        options: LaunchOptions,
+        settings: Settings,
+        aliases: Mapping[int, int] | None = None,
+    ) -> None:
         self.src = source
         self.name: str = source.name
-        self._runtime = runtime.current()
-        self._ttir, self.tile_ir, self._hints = _translated(source, options)
+        self.settings, self.chip = settings, settings.chip
+        self._ttir, self.tile_ir, hints = _translate(source, options, self.chip)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core
@@ -77,76 +89,70 @@ class CompiledKernel:
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
-        self._use_options(options, self._runtime.chip)
-
-    def _use_options(self, options: LaunchOptions, chip: Chip) -> None:
-        self.ignored = options.ignored() + self._hints
+        self._launch_options = options
+        self.ignored = options.ignored() + hints
         self.options = options.for_profile()
         self.idle_options = options.without_effect()
-        self._launch_options = options
-        self._binaries: dict[object, _core.Kernel] = {}
-        self._variants: dict[str, CompiledKernel] = {}
-        self.binary = self._binary_for(chip, {})
+        self._aliases = dict(aliases or {})
+        self._variants: dict[object, CompiledKernel] = {}
+        self.binary = self._compile()
         self._is_mixed = self.binary.kind == "mix"
         self._checked = checking.CheckedKernel(self.tile_ir, options, self.binary.kind != "vector")
 
     def variant(
         self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
     ) -> CompiledKernel:
-        if options:
-            return self._with_options(options, chip).variant(args, chip, {})
-        # One core keeps program order, but several must know when two arguments are one tensor.
-        binary = self._binary_for(chip, overlapping(self.core_args(args)) if self._is_mixed else {})
-        if binary is self.binary:
-            return self
-        kernel = copy.copy(self)
-        kernel.binary = binary
-        return kernel
+        """The kernel for these arguments on `chip`. Changed `options` allow no overflow."""
+        changes = dict(options)
+        settings = dataclasses.replace(
+            self.settings,
+            chip=chip,
+            loop_over_grid=changes.pop("loop_over_grid", self.settings.loop_over_grid),
+            allow_overflow=self.settings.allow_overflow and not options,
+        )
+        if unknown := changes.keys() - vars(self._launch_options).keys():
+            raise InvalidInputError(f"there is no launch option {min(unknown)!r}")
+        return self._recompiled(settings, changes, self._aliases)._for_arguments(args)
 
-    def _with_options(self, changes: Mapping[str, Any], chip: Chip) -> CompiledKernel:
-        """Ascend's options do not reach the front end, so its work is kept."""
-        known = vars(self._launch_options)
-        for name in changes.keys() - known.keys() - {"loop_over_grid"}:
-            raise InvalidInputError(f"there is no launch option {name!r}")
-        key = repr(sorted(changes.items()))
+    def _for_arguments(self, args: Sequence[Any]) -> CompiledKernel:
+        """One core keeps program order, but several must know when two arguments are one tensor."""
+        if not self._is_mixed:
+            return self
+        return self._recompiled(self.settings, {}, overlapping(self.core_args(args)))
+
+    def _recompiled(
+        self, settings: Settings, changes: Mapping[str, Any], aliases: Mapping[int, int]
+    ) -> CompiledKernel:
+        has_same_settings = settings.compile_key == self.settings.compile_key
+        if has_same_settings and not changes and aliases == self._aliases:
+            return self
+        key = (settings.compile_key, repr(sorted(changes.items())), *aliases.items())
         if key not in self._variants:
-            kernel = copy.copy(self)
-            vars(kernel).pop("metadata", None)
-            kernel._loops_over_grid = changes.get("loop_over_grid", self._loops_over_grid)
-            kernel._may_overflow = False
-            kernel._use_options(LaunchOptions({**known, **changes}), chip)
-            self._variants[key] = kernel
+            options = LaunchOptions({**vars(self._launch_options), **changes})
+            self._variants[key] = CompiledKernel(self.src, options, settings, aliases)
         return self._variants[key]
 
-    def _binary_for(self, chip: Chip, aliases: dict[int, int]) -> _core.Kernel:
-        key = (chip, *aliases.items())
-        if key not in self._binaries:
-            self._binaries[key] = self._compile(chip, aliases)
-        return self._binaries[key]
-
-    def _compile(self, chip: Chip, aliases: dict[int, int]) -> _core.Kernel:
-        options = self._launch_options.for_core()
-        options.aliases = aliases
-        if self._loops_over_grid is not None:
-            options.loop_over_grid = self._loops_over_grid
-        if self._runtime.on_compile is not None:
+    def _compile(self) -> _core.Kernel:
+        options = self._launch_options.for_core(self.settings.loop_over_grid)
+        options.aliases = self._aliases
+        if (on_compile := runtime.current().on_compile) is not None:
             title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
-            self._runtime.on_compile(
+            on_compile(
                 f"{self.name}[{title}]",
-                functools.partial(_core.dump_after, self.tile_ir, chip.core, options),
+                functools.partial(_core.dump_after, self.tile_ir, self.chip.core, options),
             )
         try:
-            return _core.compile(self.tile_ir, chip.core, options)
+            return _core.compile(self.tile_ir, self.chip.core, options)
         except CapacityError as error:
             explained = overflow.CapacityError(error, self.name, self.constants, self._fits)
-            if self._runtime.in_trial or not (self._runtime.allows_overflow and self._may_overflow):
+            if not self.settings.allow_overflow:
                 raise explained from None
             warnings.warn(
                 f"a chip would refuse this kernel. {explained}", CapacityWarning, stacklevel=1
             )
             self.ignored.append(f"{error.memory} overflow")
             options.allow_overflow = True
-            return _core.compile(self.tile_ir, chip.core, options)
+            return _core.compile(self.tile_ir, self.chip.core, options)
         except Error as error:
             error.kernel = self.name
             raise
@@ -160,9 +166,8 @@ class CompiledKernel:
         source = type(self.src)(self.src.fn, self.src.signature, constants, self.src.attrs)
         options = LaunchOptions(vars(self._launch_options) | changes)
         try:
-            _core.compile(
-                _to_tile_ir(source, options, [])[1], self._runtime.chip.core, options.for_core()
-            )
+            tile_ir = _translate(source, options, self.chip).tile_ir
+            _core.compile(tile_ir, self.chip.core, options.for_core(self.settings.loop_over_grid))
         except (Error, triton.TritonError):
             return False
         return True
@@ -187,7 +192,10 @@ class CompiledKernel:
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         """After the grid come a stream, three handles and two hooks, then the arguments."""
         grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
-        self._runtime.launch(self.variant(args, self._runtime.chip, {}), grid, args)
+        active = runtime.current()
+        # A script may have kept this object since before the settings changed.
+        kernel = self._recompiled(active.settings, {}, self._aliases)
+        active.launch(kernel._for_arguments(args), grid, args)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:
@@ -209,7 +217,7 @@ def compile_kernel(
     if not isinstance(src, triton.compiler.ASTSource):
         raise UnsupportedError("Piton compiles kernels from their Python source, not from IR files")
     try:
-        return CompiledKernel(src, LaunchOptions(options or {}))
+        return CompiledKernel(src, LaunchOptions(options or {}), runtime.current().settings)
     except Error as error:
         error.kernel = src.name
         raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import types
 from typing import Any
 
@@ -82,10 +81,6 @@ _INERT: dict[str, Any] = {
 _DEFAULTS = _MODELLED | _NOT_MODELLED | _REFUSED | _INERT
 
 
-def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true", "on")
-
-
 class LaunchOptions(types.SimpleNamespace):
     """Has an attribute for each option. None stands for the default, as in Triton-Ascend."""
 
@@ -136,7 +131,7 @@ class LaunchOptions(types.SimpleNamespace):
     def _pipelines(self) -> bool:
         return bool(self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer)
 
-    def for_core(self) -> _core.Options:
+    def for_core(self, loop_over_grid: bool) -> _core.Options:
         scope = self.limit_auto_multi_buffer_of_local_buffer
         if scope not in ("no-l0c", "no-limit"):
             raise InvalidInputError(
@@ -159,5 +154,5 @@ class LaunchOptions(types.SimpleNamespace):
         options.subtile = bool(self.enable_auto_bind_sub_block)
         options.barrier_all = bool(self.inject_barrier_all)
         options.order_gm_between_cores = not self.disable_auto_inject_block_sync
-        options.loop_over_grid = is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
+        options.loop_over_grid = loop_over_grid
         return options

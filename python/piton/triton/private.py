@@ -58,6 +58,13 @@ def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any])
     generator.get_jit_fn_file_line = _place_of
 
 
+def extend_cache_key(suffix: Callable[[], str]) -> None:
+    """Adds `suffix()` to the key under which a jit function keeps each compiled kernel."""
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    compute = jit.compute_cache_key
+    jit.compute_cache_key = lambda *args: compute(*args) + suffix()
+
+
 def _place_of(function: Any) -> tuple[str, int]:
     """MLIR takes only Unicode, and a path from an archive made on Windows is often in GBK."""
     file, line = importlib.import_module("triton.runtime.jit").get_jit_fn_file_line(function)

@@ -21,7 +21,6 @@ from piton import _core, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
 from piton.files import write_together
-from piton.triton.options import is_switched_on
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
@@ -57,7 +56,7 @@ def tune(
 ) -> Tuning:
     """Searches on the installed chip. With `journal`, it goes on from where it last stopped."""
     chip = runtime.current().chip
-    if is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"):
+    if runtime.current().settings.loop_over_grid:
         capture = dataclasses.replace(capture, loops_over_grid=True)
     setup = Setup(
         capture, chip.name, chip.figures, settings.l2, settings.tolerance, settings.timeout_s

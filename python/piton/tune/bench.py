@@ -44,7 +44,9 @@ class Setup:
     l2: str
     tolerance: float | None
     timeout_s: float
-    time_limit: float = dataclasses.field(default_factory=lambda: runtime.current().time_limit)
+    time_limit: float = dataclasses.field(
+        default_factory=lambda: runtime.current().settings.time_limit
+    )
 
 
 class _TimedOut(Exception):  # noqa: N818
@@ -53,9 +55,6 @@ class _TimedOut(Exception):  # noqa: N818
 
 class Bench:
     def __init__(self, setup: Setup) -> None:
-        if not runtime.is_started():
-            piton.install()
-        runtime.current().limit_time(setup.time_limit)
         self._setup = setup
         self.chip = Chip(setup.chip_name, setup.chip_figures)
         self._device = _core.Device()
@@ -163,20 +162,27 @@ class Bench:
             storage = self._memory[index]
             storage.fill_(_POISON) if self._poisoned[index] else storage.copy_(self._before[index])
 
+    def _settings(self, **changes: Any) -> contextlib.AbstractContextManager[None]:
+        return runtime.current().settings_stack.override_in_thread(
+            chip=self.chip, loop_over_grid=self._setup.capture.loops_over_grid, **changes
+        )
+
     def _compile_original(self) -> runtime.Call:
         """It gives the outputs to reproduce even if it is too large for the chip."""
         active = runtime.current()
         x, y, z, *_ = *self._setup.capture.grid, 1, 1
-        allowed, active.allows_overflow = active.allows_overflow, True
         try:
-            with warnings.catch_warnings(), active.on_chip(self.chip), active.collecting() as calls:
+            with (
+                warnings.catch_warnings(),
+                self._settings(allow_overflow=True),
+                active.collecting() as calls,
+            ):
                 warnings.simplefilter("ignore", CapacityWarning)
                 self.function[x, y, z](**self._given)
                 kernel, grid, args = calls[0]
                 if x * y * z > self.chip.number("launch.max_blocks"):
                     kernel = kernel.variant(args, self.chip, {"loop_over_grid": True})
         finally:
-            active.allows_overflow = allowed
             self.function.device_caches.clear()
         return runtime.Call(kernel, grid, args)
 
@@ -185,7 +191,7 @@ class Bench:
         self._compiles += 1
         if self._compiles % _MOST_KERNELS_KEPT == 0:
             self.function.device_caches.clear()
-        with active.on_chip(self.chip), active.autotune_trial(), active.collecting() as calls:
+        with self._settings(), active.autotune_trial(), active.collecting() as calls:
             self.function[point.grid](**self._given | point.args | point.options)
         return calls[0]
 

@@ -54,8 +54,9 @@ def _run_in_worker(search: str, version: str, stored: list[Any], job: Job) -> li
         raise UnsupportedError(f"a worker has Piton {piton.__version__}, not {version}")
     if search not in _benches:
         _benches.clear()
-        os.environ.pop("TRITON_ALL_BLOCKS_PARALLEL", None)
-        _benches[search] = Bench(ray.get(stored[0]))
+        setup = ray.get(stored[0])
+        piton.install(time_limit=setup.time_limit)
+        _benches[search] = Bench(setup)
     return job.run(_benches[search])
 
 

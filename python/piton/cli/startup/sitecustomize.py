@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib.abc
 import importlib.machinery
 import importlib.util
-import json
 import os
 import sys
 from types import ModuleType
@@ -38,7 +37,7 @@ class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             module.__loader__ = module.__spec__.loader = self._real
             self._real.exec_module(module)
         if importlib.util.find_spec("piton") is not None:
-            importlib.import_module("piton").install(**json.loads(os.environ["PITON_INHERITED"]))
+            importlib.import_module("piton").install()
 
 
 def _run_the_hidden_sitecustomize() -> None:

@@ -64,7 +64,7 @@ class AutoTilingTuner(triton.runtime.Autotuner):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         # Triton keeps a call's arguments on the tuner, so threads take turns.
         with runtime.current().turns:
-            self.cache = self._caches.setdefault(runtime.current().chip.name, {})
+            self.cache = self._caches.setdefault(runtime.current().settings.compile_key, {})
             self._has_tuned = False
             compiled = super().run(*args, **kwargs)
             if self._has_tuned:

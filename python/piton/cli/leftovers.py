@@ -1,0 +1,81 @@
+"""Waits for the work that a script leaves behind when its main module returns."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import multiprocessing.util  # noqa: F401 (its exit handler joins child processes)
+import os
+import sys
+import threading
+import time
+
+import psutil
+
+from piton import _core, inheritance
+
+_POLL_SECONDS = 0.1
+# A process that has used no CPU for this long is taken to be waiting for the script's exit.
+_IDLE_SECONDS = 5
+_NOTICE_SECONDS = 2
+# These helpers of `multiprocessing` and PyTorch always outlive the script, and launch nothing.
+_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
+
+
+def shut_down_like_python() -> None:
+    """Joins threads and runs exit handlers, as the interpreter does when it exits.
+
+    Both can launch kernels. Afterwards, no thread pool or process pool accepts work.
+    """
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def wait_for_descendants() -> str | None:
+    """Waits while other processes that the script started are busy, as with an unwaited `Popen`.
+
+    Returns None, or a description of those that are left and could still launch.
+    """
+    started = last_busy = time.monotonic()
+    used: dict[psutil.Process, float] = {}
+    has_told = False
+    while running := _descendants():
+        now = time.monotonic()
+        before, used = used, {each: _cpu_seconds(each) for each in running}
+        if used != before:
+            last_busy = now
+        elif now - last_busy > _IDLE_SECONDS:
+            pids = ", ".join(str(each.pid) for each in running if _has_piton(each))
+            return f"child processes were still running at the end ({pids})" if pids else None
+        if now - started > _NOTICE_SECONDS and not has_told:
+            has_told = True
+            pids = ", ".join(str(each.pid) for each in running)
+            print(f"piton: waiting for child processes ({pids}); Ctrl-C stops", file=sys.stderr)
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def _descendants() -> list[psutil.Process]:
+    """An orphan has another parent by now, but its environment still names our folder."""
+    ours, folder = psutil.Process().children(recursive=True), inheritance.profile_folders()[-1]
+    found = []
+    for process in psutil.process_iter(["environ", "cmdline", "status"]):
+        inherited = (process.info["environ"] or {}).get(inheritance.INHERITED, "")
+        is_descendant = process in ours or os.path.basename(folder) in inherited
+        is_helper = any(name in " ".join(process.info["cmdline"] or ()) for name in _HELPERS)
+        if is_descendant and not is_helper and process.info["status"] != psutil.STATUS_ZOMBIE:
+            found.append(process)
+    return found
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.Error):
+        times = process.cpu_times()
+        return times.user + times.system
+    return 0
+
+
+def _has_piton(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return os.path.realpath(_core.__file__) in (each.path for each in process.memory_maps())
+    return False

@@ -1,0 +1,111 @@
+"""The settings that decide how a kernel is compiled and launched, and how calls change them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from piton.chips import Chip
+from piton.turns import Turns
+
+# Some fields of `Settings`, by name.
+Changes = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    chip: Chip
+    allow_overflow: bool = False
+    check: bool = False
+    time_limit: float = math.inf  # seconds on the host's clock, for one compile or one launch
+    timing_only: bool = False
+    loop_over_grid: bool = False  # Triton-Ascend's TRITON_ALL_BLOCKS_PARALLEL
+
+    @functools.cached_property
+    def compile_key(self) -> str:
+        """The settings that can change a compiled kernel. Every cache of kernels is keyed on it."""
+        return f"{self.chip.digest}-{self.allow_overflow:d}{self.loop_over_grid:d}"
+
+
+class _ThreadState(threading.local):
+    changes: Changes = types.MappingProxyType({})
+    # The inputs of the last resolution and its result, since settings are read on every launch.
+    resolved: tuple[object, Settings] | None = None
+
+
+class SettingsStack:
+    """Resolves the settings in force. Each of these layers overrides those before it:
+
+    1. the defaults, and TRITON_ALL_BLOCKS_PARALLEL;
+    2. what `update` has named, which is the command line and `piton.install`;
+    3. what the open profiles of parent processes name;
+    4. the open `override` blocks of any thread, in the order that they began;
+    5. the open `override_in_thread` blocks of this thread.
+    """
+
+    def __init__(self, chip: Chip, of_parents: Callable[[], Changes] = dict) -> None:
+        self._of_parents = of_parents
+        self._named: Changes = {"chip": chip}
+        self._blocks: dict[object, Changes] = {}
+        self._shared: Changes = {}  # the blocks, merged
+        self._thread = _ThreadState()
+        self._lock = Turns()
+
+    def current(self) -> Settings:
+        loops = os.environ.get("TRITON_ALL_BLOCKS_PARALLEL", "").lower() in ("1", "true", "on")
+        layers = (self._named, self._of_parents(), self._shared, self._thread.changes)
+        resolved = self._thread.resolved
+        if resolved is None or resolved[0] != (loops, layers):
+            fields: dict[str, Any] = {"loop_over_grid": loops}
+            for layer in layers:
+                fields.update(layer)
+            resolved = self._thread.resolved = (loops, layers), Settings(**fields)
+        return resolved[1]
+
+    def update(self, **changes: Any) -> None:
+        """Changes settings for the rest of the process, even those that an open block has named."""
+        with self._lock:
+            self._named = {**self._named, **changes}
+            self._set_blocks(
+                {
+                    key: {name: value for name, value in block.items() if name not in changes}
+                    for key, block in self._blocks.items()
+                }
+            )
+
+    @contextlib.contextmanager
+    def override(self, **changes: Any) -> Iterator[None]:
+        """Changes settings for all threads. Blocks of different threads may end in any order."""
+        key = object()
+        with self._lock:
+            self._set_blocks({**self._blocks, key: changes})
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._set_blocks({k: block for k, block in self._blocks.items() if k is not key})
+
+    @contextlib.contextmanager
+    def override_in_thread(self, **changes: Any) -> Iterator[None]:
+        before = self._thread.changes
+        self._thread.changes = {**before, **changes}
+        try:
+            yield
+        finally:
+            self._thread.changes = before
+
+    def end_overrides(self) -> None:
+        """Ends the `override` blocks. A forked child need never reach the ends of its parent's."""
+        with self._lock:
+            self._set_blocks({})
+
+    def _set_blocks(self, blocks: dict[object, Changes]) -> None:
+        self._blocks = blocks
+        self._shared = {name: value for block in blocks.values() for name, value in block.items()}
