@@ -47,11 +47,11 @@ def test_a_full_disk_leaves_the_earlier_profile_as_it_was(tmp_path):
 
 def test_a_full_disk_leaves_the_earlier_capture_as_it_was(tmp_path):
     capture, path = Capture.load(STORED / "scale.piton"), tmp_path / "a.piton"
-    path.write_text("earlier")
+    path.write_bytes(earlier := (STORED / "scale.piton").read_bytes())
     with pytest.raises(OSError, match=r"cannot write .*a\.piton") as caught, room_for(1000):
         capture.save(path)
     assert caught.value.errno == errno.EFBIG
-    assert contents(tmp_path) == {path: b"earlier"}
+    assert contents(tmp_path) == {path: earlier}
 
 
 def test_a_folder_that_cannot_be_written_is_found_before_a_run(tmp_path):

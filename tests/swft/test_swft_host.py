@@ -153,3 +153,19 @@ def test_the_example_in_triton(example):
     with piton.profile("310P3") as recorded:
         example("_data").check(example("_triton").run(inputs), inputs)
     assert recorded.launches[0].kind == "vector"
+
+
+def test_files_from_real_swft_are_kept_beside_pitons(folder):
+    path, _ = folder
+    expected = execute(folder)
+    execute(folder)
+    assert not list(path.rglob("*.orig*"))
+    (path / "output" / "out_actual.bin").write_bytes(b"from a board")
+    np.testing.assert_array_equal(execute(folder), expected)
+    assert (path / "output" / "out_actual.bin.orig").read_bytes() == b"from a board"
+
+    (path / "op.cce").write_text("real source")
+    for _ in range(2):
+        add_up(Tensor("GM", "FP32", [20, 8]), Tensor("GM", "FP32", [8]))
+        compile_kernel(path / "op.cce", "op")
+    assert [kept.read_text() for kept in path.glob("*.orig*")] == ["real source"]

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from piton import ownership
 from piton.errors import InvalidInputError
 from piton.files import write_whole
 from piton.reading import MIB
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 SUFFIX = ".piton"
 _MANIFEST = "capture.json"
-_FIRST_NAME_AT = 30  # in a zip file
+# A zip file has the name of its first member at byte 30.
+SIGNATURE = rb"PK.{28}capture\.json"
 _MALFORMED = (
     *(AssertionError, AttributeError, LookupError, NameError, RuntimeError, SyntaxError),
     *(TypeError, ValueError, EOFError, ImportError, ArithmeticError),
@@ -103,6 +105,7 @@ class Capture:
                 for index, storage in enumerate(self.storages):
                     archive.writestr(zipfile.ZipInfo(f"storages/{index}"), storage.data)
 
+        ownership.require_replaceable(Path(path), SIGNATURE)
         write_whole(Path(path), write)
 
     @classmethod
@@ -141,9 +144,4 @@ def is_capture(path: str) -> bool:
     """By its suffix, or by its first bytes."""
     if not os.path.isfile(path):
         return False
-    with open(path, "rb") as file:
-        start = file.read(_FIRST_NAME_AT + len(_MANIFEST))
-    return path.endswith(SUFFIX) or (start[:2], start[_FIRST_NAME_AT:]) == (
-        b"PK",
-        _MANIFEST.encode(),
-    )
+    return path.endswith(SUFFIX) or ownership.has_signature(Path(path), SIGNATURE)

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from piton.capture import SIGNATURE
 from piton.errors import Error, InvalidInputError
 from piton.files import prepare_folder
+from piton.ownership import has_content, has_signature
 
 if TYPE_CHECKING:
     from piton.capture.watch import Watcher
@@ -52,9 +54,7 @@ def writable(file: Path) -> Path:
     """Fails before a long program runs, not after. The program may change directory."""
     if file.is_dir() or not file.absolute().parent.is_dir():
         raise InvalidInputError(f"cannot write a capture to {file}")
-    from piton.capture import is_capture
-
-    if file.exists() and file.stat().st_size > 0 and not is_capture(str(file)):
+    if has_content(file) and not has_signature(file, SIGNATURE):
         raise InvalidInputError(f"--capture would overwrite {file}, which is not a capture")
     prepare_folder(file.absolute().parent)
     return file.absolute()

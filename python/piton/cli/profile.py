@@ -14,7 +14,6 @@ from typing import Annotated, Any
 import typer
 
 import piton
-from piton import files
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words, stderr_console
@@ -60,11 +59,12 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     """`settings` are those of `piton.profile`. Returns the script's exit status."""
     from piton import timing_only
     from piton.cli.leftovers import wait_for_descendants
+    from piton.report import files
 
     process = os.getpid()
     with piton.profile(progress=True, **settings) as recorded:
         if output is not None:
-            files.prepare_folder(output)
+            files.prepare(output, recorded.is_op_level)
         with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
             recorded.exit_status = script.run(to_exit=True)
             if os.getpid() == process and recorded.exit_status == 0:

@@ -20,7 +20,6 @@ from piton.cli.options import ChipOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
 from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
-from piton.files import prepare_folder
 from piton.reading import suggestion
 from piton.units import count
 
@@ -85,7 +84,7 @@ def tune(
     # A start that overflows is a good reason to tune, and still has outputs to reproduce.
     install_for_children_too(chip, allow_overflow=True, time_limit=time_limit)
     from piton.capture import formulas
-    from piton.tune import Settings, Wishes, cluster
+    from piton.tune import Settings, Wishes, cluster, prepare
 
     wishes = Wishes(values, grid, assignments("--derive", derive))
     for formula in filter(None, [grid, *wishes.derived.values()]):
@@ -93,7 +92,7 @@ def tune(
     settings = Settings(trials, top, l2.value, seed, tolerance, timeout, jobs, ray is not None)
     output, capture = output.absolute(), capture and writable(capture)
     with cluster.connected(ray) if ray is not None else contextlib.nullcontext():
-        prepare_folder(output)
+        prepare(output)
         status, captures = _launches_of(script, kernel, launch, capture)
         try:
             is_complete = _tune_all(_wished_for(captures, wishes), wishes, settings, output)

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from piton import environment
+from piton import environment, ownership
 from piton.errors import InvalidInputError
 from piton.files import write_whole
 from piton.profiles import Profile
@@ -42,7 +42,7 @@ def validate(
 ) -> None:
     """Compare simulated times with public measurements, or with those of your own board."""
     from piton.validation import board, measurements, tables
-    from piton.validation.plot import scatter
+    from piton.validation.plot import SIGNATURE, scatter
 
     console = Console(markup=False, highlight=False, emoji=False)
     table = tables.Table(csv, measurements.TIME, board.DURATION) if csv else None
@@ -52,6 +52,13 @@ def validate(
             "msprof's op_summary (with a 'Task Duration(us)' column) and --profile go together, "
             "and --fit needs both"
         )
+    if fit:
+        ownership.require_replaceable(fit, board.FIT_SIGNATURE)
+        ownership.require_unedited(fit)
+    if plot:
+        ownership.require_replaceable(plot, SIGNATURE)
+    if fit and plot and fit.resolve() == plot.resolve():
+        raise InvalidInputError(f"--fit and --plot both name {fit}")
     if table and profile:
         results = _against_board(console, table, Profile.load(profile), fit, chip)
     else:
@@ -115,8 +122,11 @@ def _against_board(
     )
     _say_pipes(console, results)
     if fit:
+        if chip and Path(chip).resolve() == fit.resolve():
+            raise InvalidInputError(f"the fit extends {chip}, so it cannot replace that file")
         text, factors = board.fit(matches, chip or profile.chip)
-        write_whole(fit, text)
+        ownership.keep_if_unverified(fit)
+        write_whole(fit, ownership.with_checksum(text))
         changed = ", ".join(f"{part} x{by:g}" for part, by in factors.items() if by != 1)
         console.print(
             f"Wrote {fit} ({changed or 'no change'}). Profile with --chip {fit} to check it."

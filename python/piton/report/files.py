@@ -6,20 +6,40 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from piton.files import write_together
+from piton import ownership
+from piton.files import prepare_folder, write_together
 from piton.profiles import Profile
-from piton.report import msprof, msprof_op
+from piton.report import msprof, msprof_op, page, trace
 from piton.report.details import MOST_OP_LEVEL_LAUNCHES
-from piton.report.page import to_page
-from piton.report.trace import to_trace
 
 _OP_LEVEL_FILES = ("OpBasicInfo.csv", "PipeUtilization.csv", "Memory.csv")
 _OP_LEVEL_FOLDERS = (".", *(f"launches/{n}" for n in range(1, MOST_OP_LEVEL_LAUNCHES)))
+_SIGNATURES = {
+    "profile.json": rb'\s*\{.*"All times are simulated\.',
+    "report.html": rb"<!doctype html>.*<title>Piton profile</title>",
+    "trace.json": trace.SIGNATURE,
+    "op_summary_simulated.csv": msprof.SIGNATURE,
+    "op_statistic_simulated.csv": msprof.SIGNATURE,
+}
+
+
+def prepare(directory: Path, is_op_level: bool) -> None:
+    """Fails before a long run, and not after it, if the profile could not be written."""
+    _require_replaceable(directory, len(_OP_LEVEL_FOLDERS) if is_op_level else 0)
+    prepare_folder(directory)
+
+
+def _require_replaceable(directory: Path, op_level_folders: int) -> None:
+    ownership.require_all_replaceable(directory, _SIGNATURES)
+    for folder in _OP_LEVEL_FOLDERS[:op_level_folders]:
+        for name in _OP_LEVEL_FILES:
+            ownership.require_replaceable(directory / folder / name, msprof.SIGNATURE)
 
 
 def write_all(profile: Profile, directory: Path) -> Path:
     """Returns the path of `profile.json`."""
     detailed = sorted(profile.details)[: len(_OP_LEVEL_FOLDERS)] if profile.is_op_level else []
+    _require_replaceable(directory, len(detailed))
 
     def tidy() -> None:
         for folder in _OP_LEVEL_FOLDERS[len(detailed) :]:
@@ -34,8 +54,8 @@ def write_all(profile: Profile, directory: Path) -> Path:
 
 def _files(profile: Profile, detailed: list[int]) -> Iterator[tuple[str, str]]:
     yield "profile.json", profile.to_json()
-    yield "report.html", to_page(profile)
-    yield "trace.json", to_trace(profile)
+    yield "report.html", page.to_page(profile)
+    yield "trace.json", trace.to_trace(profile)
     # msprof ends these names with a time, so scripts look for `op_summary_*.csv`.
     yield "op_summary_simulated.csv", msprof.op_summary(profile)
     yield "op_statistic_simulated.csv", msprof.op_statistic(profile)
@@ -47,8 +67,5 @@ def _files(profile: Profile, detailed: list[int]) -> Iterator[tuple[str, str]]:
 def _remove_earlier_run(folder: Path) -> None:
     """A file of such a name may also be a chip's, and then it stays."""
     for file in (folder / name for name in _OP_LEVEL_FILES):
-        if file.is_file():
-            with file.open("rb") as lines:
-                is_ours = lines.readline().rstrip().endswith(b",basis,uncalibrated")
-            if is_ours:
-                file.unlink()
+        if file.is_file() and ownership.has_signature(file, msprof.SIGNATURE):
+            file.unlink()

@@ -35,6 +35,8 @@ _AS_KERNEL_DETAILS = {
 }
 
 _MARKS = ["basis", "uncalibrated"]
+# A table from a board has the same columns, but not those two.
+SIGNATURE = rb"[^\n]*,basis,uncalibrated[,\r\n]"
 _OP_SUMMARY = """Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,
 Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,
 Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats,

@@ -11,6 +11,8 @@ from piton.profiles import NOTICE, Launch, Profile, Row
 
 _LAUNCHES, _PIPES, _CORES = 1, 2, 3
 _MOST_SPANS = 120_000  # over all launches; the costliest get theirs first
+# The first event of a trace, bare or not, names a simulated chip.
+SIGNATURE = rb'(\{"displayTimeUnit":.*"traceEvents":)?\[\{"ph":"M",[^{]*\{"name":"Simulated '
 
 
 class _Tracks:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from piton import runtime
+from piton import ownership, runtime
 from piton.files import write_together, write_whole
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES, either
@@ -22,6 +25,7 @@ from piton.swft.tensor import Tensor, require_tensor
 
 _CONTEXT = "310P"
 _HEADER = "// Piton's AI Core program, in place of SWFT's CCE source. Nothing reads this file.\n"
+_MANIFEST = ".piton-outputs.json"
 
 Argument = Tensor | Scalar
 
@@ -66,6 +70,7 @@ def compile_kernel(
     _programs.pop(path, None)
     program = [CompiledStage(stage) for stage in (stages if idx == -1 else [stages[idx]])]
     path.parent.mkdir(parents=True, exist_ok=True)
+    ownership.keep_if_foreign(path, re.escape(_HEADER.encode()))
     write_whole(path, _HEADER + "\n".join(str(stage.binary) for stage in program))
     _programs[path] = program
 
@@ -192,7 +197,21 @@ def exec_kernel(
             f"(simulated; no measurement on a {chip.name} backs it)",
             flush=True,
         )
-    write_together(folder / "output", results.items())
+    _write_outputs(folder / "output", results)
+
+
+def _write_outputs(folder: Path, results: dict[str, memoryview]) -> None:
+    """Raw bytes do not show who wrote them, so a hidden file lists the checksums of Piton's own."""
+    manifest = folder / _MANIFEST
+    checksums = {}
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        checksums = json.loads(manifest.read_bytes())
+    for name, content in results.items():
+        path = folder / name
+        if ownership.has_content(path) and checksums.get(name) != zlib.crc32(path.read_bytes()):
+            ownership.keep_beside(path)
+        checksums[name] = zlib.crc32(content)
+    write_together(folder, [*results.items(), (_MANIFEST, json.dumps(checksums))])
 
 
 class NPUSession:

@@ -17,10 +17,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import piton
-from piton import _core, runtime, validation
+from piton import _core, ownership, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
-from piton.files import write_together
+from piton.files import prepare_folder, write_together
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
@@ -31,7 +31,14 @@ from piton.tune.space import Wishes, find_space
 from piton.tune.trials import Trials
 from piton.tune.workers import LocalWorkers, Workers
 
-__all__ = ["Settings", "Tuning", "Wishes", "save", "tune"]
+__all__ = ["Settings", "Tuning", "Wishes", "prepare", "save", "tune"]
+
+_SIGNATURES = {
+    "tuning.json": rb'\s*\{\s*"format".*"All times are simulated\..*"kernels"',
+    "trials.csv": rb"format,kernel,chip,number,",
+    "configs.py": rb"import triton\s+# \S+ on the ",
+    "tuning.html": rb"<!doctype html>.*<title>Piton tuning</title>",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +104,23 @@ def tune(
     )
 
 
+def prepare(directory: Path) -> None:
+    """Fails if the records could not be written there, so that a search need not find that out."""
+    ownership.require_all_replaceable(directory, _SIGNATURES)
+    ownership.require_unedited(directory / "configs.py")
+    prepare_folder(directory)
+
+
 def save(tunings: Sequence[Tuning], directory: Path) -> None:
     from piton.tune import page
 
+    prepare(directory)
+    ownership.keep_if_unverified(directory / "configs.py")
+    configs = "\n".join(["import triton\n", *map(summary.as_python, tunings)])
     files = {
         "tuning.json": records.as_json(tunings),
         "trials.csv": records.as_csv(tunings),
-        "configs.py": "\n".join(["import triton\n", *map(summary.as_python, tunings)]),
+        "configs.py": ownership.with_checksum(configs),
         "tuning.html": page.render(tunings),
     }
     write_together(directory, files.items())

@@ -28,6 +28,7 @@ _RATIOS = {
     "aic.cube": "aic_mac_ratio",
 }
 # Each part of a critical path, the figures that it grows with, and those that it shrinks with.
+FIT_SIGNATURE = rb"# Fitted by `piton validate` "
 _PARTS = {
     "launch": (r"launch\.fixed_us", ""),
     "dispatch": (r"launch\.dispatch_us", ""),

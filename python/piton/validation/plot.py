@@ -11,6 +11,7 @@ from piton.validation.scoring import CLOSE, Result
 
 _SIDE, _LEFT, _TOP, _LEGEND = 420, 64, 16, 170
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
+SIGNATURE = rb'<svg [^>]*>\n<rect [^>]*>\n<polygon fill="#e8eef4" '
 
 
 def scatter(results: Sequence[Result]) -> str:

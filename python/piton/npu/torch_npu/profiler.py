@@ -17,8 +17,8 @@ from torch.profiler import schedule as _torch_schedule
 
 import piton
 from piton.files import write_together, write_whole
-from piton.report import msprof
-from piton.report.trace import to_trace
+from piton.ownership import keep_if_foreign
+from piton.report import msprof, trace
 
 if TYPE_CHECKING:
     from typing import Self
@@ -158,14 +158,15 @@ class profile:
                 recorded, steps if self._schedule else None
             ),
             "op_statistic.csv": msprof.op_statistic(recorded),
-            "trace_view.json": to_trace(recorded, bare=True),
+            "trace_view.json": trace.to_trace(recorded, bare=True),
         }
         write_together(folder / "ASCEND_PROFILER_OUTPUT", files.items())
 
     def export_chrome_trace(self, output_path: str) -> None:
         path = Path(output_path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, to_trace(self._latest(), bare=True))
+        keep_if_foreign(path, trace.SIGNATURE)
+        write_whole(path, trace.to_trace(self._latest(), bare=True))
 
     def _latest(self) -> piton.Profile:
         if self._recorded is None:
