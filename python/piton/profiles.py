@@ -10,7 +10,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from piton.errors import InvalidInputError
 from piton.profile_format import FORMAT, read_profile
@@ -19,6 +19,7 @@ NOTICE = "All times are simulated. None was measured on a chip, and host time is
 TIMELINE_EVENTS = 6000  # of each core, by default
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,47 +68,48 @@ class Launch(Mapping[str, Any]):
         return len(vars(self))
 
 
+class _Live(Generic[T]):
+    """A field of a profile that child processes add to, so it is brought up to date when read."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, profile: Profile | None, owner: type) -> T:
+        if profile is None:  # `dataclass` asks for the field's default
+            return cast(T, ())
+        if (before_read := profile.before_read) is not None:
+            before_read()
+        return cast(T, vars(profile)[self._name])
+
+    def __set__(self, profile: Profile, value: Iterable[Any]) -> None:
+        vars(profile)[self._name] = self._make(value)
+
+
+@dataclasses.dataclass(repr=False)
 class Profile:
     """The launches in the order that they ran, and the PyTorch ops that have no time."""
 
-    def __init__(
-        self,
-        chip: str,
-        launches: Iterable[Launch] = (),
-        *,
-        is_op_level: bool = False,
-        exit_status: int = 0,
-    ) -> None:
-        self.chip = chip
-        self._launches = list(launches)
-        self._host_ops: Counter[str] = Counter()
-        self.limits: Row = {}  # the sizes and peaks of the first launch's chip
-        self.details: dict[int, Row] = {}  # of some launches, by index
-        self.sources: dict[str, dict[str, str]] = {}  # by file and line
-        self.is_op_level = is_op_level  # the user chose kernels, and wants msprof's per-core files
-        self.exit_status = exit_status  # of the script
-        self.incomplete: str | None = None  # why launches may be missing
-        self.outputs_not_computed: int | None = None  # launches, if only times were asked for
-        # While the profile is open, this takes in what child processes have done so far.
-        self.before_read: Callable[[], None] | None = None
-
-    @property
-    def launches(self) -> list[Launch]:
-        self._catch_up()
-        return self._launches
-
-    @property
-    def host_ops(self) -> Counter[str]:
-        self._catch_up()
-        return self._host_ops
-
-    def _catch_up(self) -> None:
-        if (before_read := self.before_read) is not None:
-            before_read()
+    chip: str
+    launches: _Live[list[Launch]] = _Live(list)
+    host_ops: _Live[Counter[str]] = _Live(Counter)
+    limits: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the first launch's chip
+    details: dict[int, Row] = dataclasses.field(default_factory=dict)  # of some launches, by index
+    sources: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by file and line
+    is_op_level: bool = False  # the user chose kernels, so msprof's files for each core are wanted
+    exit_status: int = 0  # of the script
+    outputs_not_computed: int | None = None  # so many launches, if only times were asked for
+    incomplete: str | None = None  # why launches may be missing
+    # While the profile is open, this takes in what child processes have sent.
+    before_read: Callable[[], None] | None = dataclasses.field(
+        default=None, init=False, compare=False
+    )
 
     def __getstate__(self) -> dict[str, Any]:
-        self._catch_up()
-        return vars(self) | {"before_read": None}
+        """A copy of an open profile is a snapshot."""
+        return vars(self) | {"launches": self.launches, "before_read": None}
 
     @property
     def not_modelled(self) -> list[Row]:
@@ -162,7 +164,7 @@ class Profile:
         return launches
 
     def _fields(self) -> dict[str, Any]:
-        self._catch_up()
+        launches = [vars(launch) for launch in self.launches]
         return {
             "format": FORMAT,
             "chip": self.chip,
@@ -172,7 +174,7 @@ class Profile:
             "outputs_not_computed": self.outputs_not_computed,
             "op_level": self.is_op_level,
             "limits": self.limits,
-            "launches": [vars(launch) for launch in self.launches],
+            "launches": launches,
             "not_modelled": self.not_modelled,
             "details": [{"launch": at, **self.details[at]} for at in sorted(self.details)],
             "sources": self.sources,

@@ -207,7 +207,7 @@ def stores_past_the_end(x, out):
         (stores_past_the_end, [9, 9, 9, 9, 9, 1, 2, 3], "are dropped"),
     ],
 )
-def test_past_the_end_of_gm(kernel, expected, fate, monkeypatch):
+def test_past_the_end_of_gm(kernel, expected, fate, turn_on_check):
     x, out = np.arange(1, 7, dtype=np.int32), np.full(8, 9, np.int32)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -216,16 +216,16 @@ def test_past_the_end_of_gm(kernel, expected, fate, monkeypatch):
     (warning,) = caught
     assert (warning.category, warning.lineno) == (piton.StrayLoadWarning, marked_line(kernel))
     assert fate in str(warning.message)
-    monkeypatch.setattr(runtime.current(), "checks", True)
+    turn_on_check()
     error_of(kernel, x, out, error=piton.MemoryFault)
 
 
-def test_check_finds_a_race_between_blocks_of_one_core(monkeypatch):
+def test_check_finds_a_race_between_blocks_of_one_core(turn_on_check):
     def kernel(out):
         block = get_block_idx()
         out[block % 8].load(api.vector_dup(block, [8], False))  # here
 
-    monkeypatch.setattr(runtime.current(), "checks", True)
+    turn_on_check()
     out = zeros(8, 8, dtype=np.int32)
     np.testing.assert_array_equal(run(kernel, out, blocks=8).T, [range(8)] * 8)
     error_of(kernel, out, blocks=9, error=piton.RaceError)

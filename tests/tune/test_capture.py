@@ -12,7 +12,6 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import piton
-from piton import runtime
 from piton.capture import Capture, formulas, is_capture, tracing
 from piton.capture.watch import Watcher
 from support import profiled
@@ -107,12 +106,12 @@ def test_it_takes_the_longest_launch_or_the_one_asked_for(number, n, before, tmp
     assert (replayed["n"], replayed["x"][0].item(), x[0].item()) == (n, before + 1, 3)
 
 
-def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(monkeypatch):
+def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(turn_on_check):
     @triton.jit
     def racy(x):
         tl.store(x, tl.program_id(0))
 
-    monkeypatch.setattr(runtime.current(), "checks", True)
+    turn_on_check()
     x, watcher = torch.zeros(9000).npu(), Watcher(only_one=True)
     with watcher.watching(), pytest.raises(piton.RaceError):
         increment[(141,)](x, 9000, 64)

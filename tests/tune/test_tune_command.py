@@ -12,7 +12,6 @@ from unittest import mock
 
 import pytest
 
-from piton import runtime
 from piton.cli import tune as command
 from piton.cli.script import Script
 from piton.errors import InvalidInputError
@@ -110,10 +109,10 @@ def test_a_killed_search_resumes(tuned):
     assert records(folder / "killed") == records(folder / "local")
 
 
-def test_a_capture_stands_for_its_script(tuned, monkeypatch):
+def test_a_capture_stands_for_its_script(tuned, monkeypatch, turn_on_check):
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(runtime.current(), "checks", True)
+    turn_on_check()
     script = Script.from_words([str(tuned[0] / "launch.piton")])
     (kernel,) = json.loads(records(tuned[0] / "local")[0])["kernels"]
     assert profiled(script.run, l2="cold").cycles == kernel["trials"][0]["cycles"]
