@@ -51,7 +51,7 @@ def read_profile(path):
     for index in profile.details:
         msprof_op.op_level(profile, index)
     profile.to_json()
-    board.match(Table(STORED / "op_summary.csv", board.DURATION), profile)
+    board.match(Table(STORED / "op_summary.csv", *board.DURATIONS), profile)
 
 
 def score(results):
@@ -64,7 +64,7 @@ def read_times(path):
 
 
 def read_op_summary(path):
-    score([result for result, _ in board.match(Table(path, board.DURATION), PROFILE)[0]])
+    score([result for result, _ in board.match(Table(path, *board.DURATIONS), PROFILE)[0]])
 
 
 def read_journal(path):

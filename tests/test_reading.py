@@ -61,7 +61,7 @@ def test_a_table_that_is_ambiguous_names_its_line(saved, text, complaint):
 
 def test_msprofs_rows_are_found_under_a_title_and_a_near_name_is_pointed_out(saved):
     text = "run 3\nOP_NAME;Task Duration (us);Block Num\nscale;2,480\t;2\nSCALE;1,9;1\n"
-    matches, left_out = board.match(Table(saved(text), board.DURATION), fuzz_readers.PROFILE)
+    matches, left_out = board.match(Table(saved(text), *board.DURATIONS), fuzz_readers.PROFILE)
     assert [result.measurement.time_us for result, _ in matches] == [2.48]
     assert left_out == ["scale on 1 blocks: no measured row, but one of SCALE"]
 

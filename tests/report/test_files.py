@@ -16,6 +16,7 @@ from rich.console import Console
 import piton
 from piton.report import details
 from piton.report.summary import print_summary
+from piton.validation.kernels.elementwise import map_span
 
 # As exported by msprof from a 910B3.
 OP_SUMMARY = (
@@ -302,3 +303,24 @@ def test_a_narrow_terminal_cuts_no_pipes_figure():
     for pipe, use in profile.launches[0].pipes.items():
         (line,) = (line for line in lines if line.startswith(f"  {pipe} "))
         assert f" {use['busy']:.0%} " in line
+
+
+def test_a_bandwidth_counts_msprofs_gb(three_kinds):
+    row = rows_of(three_kinds[1] / "Memory.csv")[1]
+    gib = float(row["GM_to_UB_datas(KB)"]) / 2**20
+    assert gib > 0
+    seconds = float(row["aiv_time(us)"]) / 1e6
+    assert float(row["aiv_gm_to_ub_bw(GB/s)"]) == pytest.approx(gib / seconds, rel=1e-4)
+
+
+def test_the_310ps_tables_have_its_vector_pipe(tmp_path):
+    x, y = torch.zeros(2, 8192).npu()
+    with piton.profile(chip="310P3", kernel="*") as profile:
+        map_span[(2,)](x, y, 8192, "gelu", 4096, 1024)
+    profile.save(tmp_path)
+    busy = profile.launches[0].pipes["aic.vector"]["busy"]
+    (task,) = rows_of(tmp_path / "op_summary_simulated.csv")
+    assert task["Task Type"] == "AI_CORE" and busy > 0.1
+    for row in (task, *rows_of(tmp_path / "PipeUtilization.csv")):
+        assert float(row["aic_vec_ratio"]) == pytest.approx(busy, abs=0.01)
+    assert float(rows_of(tmp_path / "Memory.csv")[0]["aic_gm_to_ub_bw(GB/s)"]) > 0

@@ -1,5 +1,6 @@
 """`piton validate` on a board's msprof rows, and on a table of one's own."""
 
+import dataclasses
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -79,3 +80,16 @@ def test_a_table_of_ones_own(tmp_path):
     table.write_text("chip,workload,time_us\n910B3,elementwise.nothing,2")
     with pytest.raises(piton.InvalidInputError, match="cannot build the workload"):
         validate(table)
+
+
+def test_kernel_details_with_a_name_that_the_toolchain_cut(tmp_path):
+    name = "a_kernel_whose_name_is_longer_than_the_runtime_allows_it_to_be"
+    profile = launches("910B3")
+    profile.launches = [dataclasses.replace(profile.launches[0], kernel=name)]
+    profile.details.clear()
+    profile.save(tmp_path)
+    row = f"{name[-49:]},20.5,{2 * profile.duration_us},32"
+    (tmp_path / "kernel_details.csv").write_text(
+        f"Name,Start Time(us),Duration(us),Block Num\n{row}"
+    )
+    assert "Median error 50.0%" in validate(tmp_path / "kernel_details.csv", "--profile", tmp_path)

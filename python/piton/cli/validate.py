@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def validate(
     csv: Annotated[
         Path | None,
-        typer.Argument(help="msprof's op_summary, or a table like the built-in measurements."),
+        typer.Argument(help="op_summary, kernel_details, or a table like the built-in one."),
     ] = None,
     profile: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A profile of the script that msprof timed.")
@@ -45,12 +45,12 @@ def validate(
     from piton.validation.plot import SIGNATURE, scatter
 
     console = Console(markup=False, highlight=False, emoji=False)
-    table = tables.Table(csv, measurements.TIME, board.DURATION) if csv else None
-    is_msprof = table is not None and table.has(board.DURATION)
+    table = tables.Table(csv, measurements.TIME, *board.DURATIONS) if csv else None
+    is_msprof = table is not None and any(map(table.has, board.DURATIONS))
     if is_msprof != (profile is not None) or (fit and not profile):
         raise InvalidInputError(
-            "msprof's op_summary (with a 'Task Duration(us)' column) and --profile go together, "
-            "and --fit needs both"
+            "msprof's op_summary or torch_npu's kernel_details (with a column of durations) and "
+            "--profile go together, and --fit needs both"
         )
     if fit:
         ownership.require_replaceable(fit, board.FIT_SIGNATURE)

@@ -22,6 +22,8 @@ _SUMMARY_PIPES = {
         "mte1": "mte1",
         "mte2": "mte2",
         "fixpipe": "fixpipe",
+        "vector": "vec",
+        "mte3": "mte3",
     },
     "aiv": {"vector": "vec", "scalar": "scalar", "mte2": "mte2", "mte3": "mte3"},
 }
@@ -45,12 +47,27 @@ aic_scalar_ratio,aic_mte1_time(us),aic_mte1_ratio,aic_mte2_time(us),aic_mte2_rat
 aic_fixpipe_time(us),aic_fixpipe_ratio,aic_icache_miss_rate,aiv_time(us),aiv_total_cycles,
 aiv_vec_time(us),aiv_vec_ratio,aiv_scalar_time(us),aiv_scalar_ratio,aiv_mte2_time(us),
 aiv_mte2_ratio,aiv_mte3_time(us),aiv_mte3_ratio,aiv_icache_miss_rate,cube_utilization(%)"""
+# A chip whose Cube and Vector share one core, such as the 310P, has these too.
+_SHARED_CORE = "aic_vec_time(us),aic_vec_ratio,aic_mte3_time(us),aic_mte3_ratio"
 _OP_STATISTIC = """Device_id,OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),
 Max Time(us),Ratio(%)"""
 
 
 def columns_of(names: str) -> list[str]:
     return [*names.replace("\n", "").split(","), *_MARKS]
+
+
+def has_shared_core(launch: Launch) -> bool:
+    return "aic.vector" in launch.pipes
+
+
+def _task_type(launch: Launch) -> str:
+    return _TASK_TYPES["cube" if has_shared_core(launch) else launch.kind]
+
+
+def _summary_columns(profile: Profile) -> list[str]:
+    is_shared = any(map(has_shared_core, profile.counted))
+    return columns_of(f"{_OP_SUMMARY},{_SHARED_CORE}" if is_shared else _OP_SUMMARY)
 
 
 def table(columns: list[str], rows: Iterable[Row], absent: str = _NO_VALUE) -> str:
@@ -81,7 +98,7 @@ def _tensors(launch: Launch, way: str, names: list[str]) -> Row:
 def vector_blocks(profile: Profile, launch: Launch) -> int:
     """Those that the blocks of a mixed kernel bring with them."""
     each = profile.limits.get("vector_cores", 2) // profile.limits.get("ai_cores", 1)
-    return int(launch.blocks * each) if launch.kind == "mix" else 0
+    return int(launch.blocks * each) if launch.kind == "mix" and not has_shared_core(launch) else 0
 
 
 def _core_times(profile: Profile, launch: Launch) -> Row:
@@ -114,7 +131,7 @@ def _tasks(profile: Profile) -> Iterator[Row]:
             "Stream ID": 0,
             "Op Name": launch.kernel,
             "OP Type": launch.kernel,
-            "Task Type": _TASK_TYPES[launch.kind],
+            "Task Type": _task_type(launch),
             "Task Start Time(us)": start_us,
             "Task Duration(us)": launch.duration_us,
             "Task Wait Time(us)": 0,
@@ -129,12 +146,12 @@ def _tasks(profile: Profile) -> Iterator[Row]:
 
 
 def op_summary(profile: Profile) -> str:
-    return table(columns_of(_OP_SUMMARY), _tasks(profile))
+    return table(_summary_columns(profile), _tasks(profile))
 
 
 def kernel_details(profile: Profile, steps: list[int] | None = None) -> str:
     """op_summary as torch_npu's profiler renames it. `steps` has one for each launch."""
-    columns = [_AS_KERNEL_DETAILS.get(name, name) for name in columns_of(_OP_SUMMARY)]
+    columns = [_AS_KERNEL_DETAILS.get(name, name) for name in _summary_columns(profile)]
     rows = [{_AS_KERNEL_DETAILS.get(k, k): v for k, v in row.items()} for row in _tasks(profile)]
     if steps is None:
         return table(columns, rows)
@@ -145,16 +162,16 @@ def kernel_details(profile: Profile, steps: list[int] | None = None) -> str:
 def op_statistic(profile: Profile) -> str:
     by_type: dict[tuple[str, str], list[Launch]] = {}
     for launch in profile.counted:
-        by_type.setdefault((launch.kernel, launch.kind), []).append(launch)
+        by_type.setdefault((launch.kernel, _task_type(launch)), []).append(launch)
     total_us = sum(launch.duration_us for launch in profile.counted)
     rows = []
-    for (kernel, kind), launches in by_type.items():
+    for (kernel, task_type), launches in by_type.items():
         times = [launch.duration_us for launch in launches]
         rows.append(
             {
                 "Device_id": 0,
                 "OP Type": kernel,
-                "Core Type": _TASK_TYPES[kind],
+                "Core Type": task_type,
                 "Count": len(times),
                 "Total Time(us)": sum(times),
                 "Min Time(us)": min(times),

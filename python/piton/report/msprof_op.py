@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from piton.profiles import Profile, Row
-from piton.report.msprof import columns_of, marks, table, vector_blocks
+from piton.report.msprof import columns_of, has_shared_core, marks, table, vector_blocks
 
 _NO_CORE_VALUE = "NA"  # as in msprof, for what is not modelled or does not apply
 _OP_BASIC_INFO = """Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,Device Id,Pid,
@@ -30,6 +30,16 @@ GM_to_L1_datas(KB),GM_to_L1_bw_usage_rate(%),L1_to_GM_datas(KB)(estimate),
 L1_to_GM_bw_usage_rate(%)(estimate),L0C_to_L1_datas(KB),L0C_to_L1_bw_usage_rate(%),
 L0C_to_GM_datas(KB),L0C_to_GM_bw_usage_rate(%),GM_to_UB_datas(KB),GM_to_UB_bw_usage_rate(%),
 UB_to_GM_datas(KB),UB_to_GM_bw_usage_rate(%)"""
+# The 310P's columns, for a chip whose Cube and Vector share one core.
+_SHARED_PIPE_UTILIZATION = """block_id,sub_block_id,aic_time(us),aic_total_cycles,
+aic_cube_time(us),aic_cube_ratio,aic_scalar_time(us),aic_scalar_ratio,aic_mte1_time(us),
+aic_mte1_ratio,aic_mte2_time(us),aic_mte2_ratio,aic_mte3_time(us),aic_mte3_ratio,
+aic_icache_miss_rate,aic_vec_time(us),aic_vec_ratio"""
+_SHARED_MEMORY = """block_id,sub_block_id,aic_time(us),aic_total_cycles,aic_l1_read_bw(GB/s),
+aic_l1_write_bw(GB/s),aic_ub_to_gm_bw(GB/s),aic_gm_to_ub_bw(GB/s),aic_main_mem_read_bw(GB/s),
+aic_main_mem_write_bw(GB/s),aic_mte1_instructions,aic_mte1_ratio,aic_mte2_instructions,
+aic_mte2_ratio,aic_mte3_instructions,aic_mte3_ratio"""
+_MSPROF_GB = 1 << 30  # what `msprof op` means by a GB
 
 
 def op_level(profile: Profile, index: int) -> dict[str, str]:
@@ -50,12 +60,15 @@ def op_level(profile: Profile, index: int) -> dict[str, str]:
         _pipes_of(core, mhz) | _memory_of(core, mhz, profile.limits) | marks(launch)
         for core in profile.details[index]["cores"]
     ]
+    is_shared = has_shared_core(launch)
+    pipes = _SHARED_PIPE_UTILIZATION if is_shared else _PIPE_UTILIZATION
+    memory = _SHARED_MEMORY if is_shared else _MEMORY
     return {
         "OpBasicInfo.csv": table(
             columns_of(_OP_BASIC_INFO), [basics | marks(launch)], _NO_CORE_VALUE
         ),
-        "PipeUtilization.csv": table(columns_of(_PIPE_UTILIZATION), cores, _NO_CORE_VALUE),
-        "Memory.csv": table(columns_of(_MEMORY), cores, _NO_CORE_VALUE),
+        "PipeUtilization.csv": table(columns_of(pipes), cores, _NO_CORE_VALUE),
+        "Memory.csv": table(columns_of(memory), cores, _NO_CORE_VALUE),
     }
 
 
@@ -66,7 +79,7 @@ def _moved(core: Row, source: str | None = None, target: str | None = None) -> i
 
 
 def _gb_per_s(nbytes: int, cycles: float, mhz: float) -> float:
-    return nbytes / cycles * mhz / 1e3 if cycles else 0.0
+    return nbytes / cycles * mhz * 1e6 / _MSPROF_GB if cycles else 0.0
 
 
 def _pipes_of(core: Row, mhz: float) -> Row:
@@ -96,8 +109,8 @@ def _memory_of(core: Row, mhz: float, limits: Row) -> Row:
     kind, cycles = core["kind"], core["cycles"]
     read, written = _moved(core, source="GM"), _moved(core, target="GM")
     rates = {"main_mem_read": read, "main_mem_write": written}
+    rates |= {"gm_to_ub": _moved(core, "GM", "UB"), "ub_to_gm": _moved(core, "UB", "GM")}
     if kind == "aiv":
-        rates |= {"gm_to_ub": _moved(core, "GM", "UB"), "ub_to_gm": _moved(core, "UB", "GM")}
         routes = [("GM", "UB"), ("UB", "GM")]
     else:
         rates |= {"l1_read": _moved(core, source="L1"), "l1_write": _moved(core, target="L1")}

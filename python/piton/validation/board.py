@@ -20,15 +20,17 @@ from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result
 from piton.validation.tables import Row, Table
 
-DURATION = "task duration(us)"
+# The column of a launch's time in msprof's op_summary, and in torch_npu's kernel_details.
+DURATIONS = ("task duration(us)", "duration(us)")
 _RATIOS = {
     **{f"aiv.{pipe}": f"aiv_{pipe}_ratio" for pipe in ("scalar", "mte2", "mte3")},
     **{f"aic.{pipe}": f"aic_{pipe}_ratio" for pipe in ("scalar", "mte1", "mte2", "fixpipe")},
     "aiv.vector": "aiv_vec_ratio",
     "aic.cube": "aic_mac_ratio",
 }
-# Each part of a critical path, the figures that it grows with, and those that it shrinks with.
 FIT_SIGNATURE = rb"# Fitted by `piton validate` "
+_REPORTED_NAME_LENGTH = 49  # Triton-Ascend gives the runtime only the end of a longer name.
+# Each part of a critical path, the figures that it grows with, and those that it shrinks with.
 _PARTS = {
     "launch": (r"launch\.fixed_us", ""),
     "dispatch": (r"launch\.dispatch_us", ""),
@@ -49,7 +51,20 @@ def _signature(launch: Launch) -> str:
 
 def _kernel_of(name: str, kernels: set[str]) -> str:
     """The toolchain may add a number and the kind of core to a kernel's name."""
-    return name if name in kernels else re.sub(r"(_\d+)?(_mix_ai[cv])?$", "", name)
+    bare = re.sub(r"(_\d+)?(_mix_ai[cv])?$", "", name)
+    for known in (name, bare):
+        if known in kernels:
+            return known
+    cut = [kernel for kernel in kernels if kernel[-_REPORTED_NAME_LENGTH:] in (name, bare)]
+    return cut[0] if len(cut) == 1 else bare
+
+
+def _duration(row: Row) -> float:
+    return row.number(DURATIONS[0]) or row.number(DURATIONS[1]) or 0
+
+
+def _start(row: Row) -> float:
+    return row.number("task start time(us)") or row.number("start time(us)") or 0
 
 
 def _match(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
@@ -60,7 +75,7 @@ def _match(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
         if pipe in launch.pipes
         and (shares := [share for row in rows if (share := row.number(column)) is not None])
     }
-    time_us = statistics.median(row.number(DURATION) or 0 for row in rows)
+    time_us = statistics.median(map(_duration, rows))
     name = f"{launch.kernel} {'x'.join(map(str, launch.grid))}"
     measured = Measurement(name, launch.kernel, chip, time_us, ratios, pair=launch.kernel)
     busy = {pipe: use["busy"] for pipe, use in launch.pipes.items()}
@@ -72,7 +87,7 @@ def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
 
     Rows are told apart by name and block count, and then by their order.
     """
-    table.require("op name")
+    table.require("op name", "name")
     table.require("block dim", "block num")
     kernels = {launch.kernel for launch in profile.launches}
     simulated: dict[tuple[str, float], list[Launch]] = defaultdict(list)
@@ -80,10 +95,11 @@ def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
         if not launch.autotune_trial:
             simulated[launch.kernel, launch.blocks].append(launch)
     measured: dict[tuple[str, float | None], list[Row]] = defaultdict(list)
-    for row in sorted(table.rows, key=lambda row: row.number("task start time(us)") or 0):
-        if row.number(DURATION):
+    for row in sorted(table.rows, key=_start):
+        if _duration(row):
             blocks = row.number("block dim") or row.number("block num")
-            measured[_kernel_of(row.text("op name"), kernels), blocks].append(row)
+            name = row.text("op name") or row.text("name")
+            measured[_kernel_of(name, kernels), blocks].append(row)
 
     matches, left_out = [], []
     for (kernel, blocks), launches in simulated.items():
