@@ -14,6 +14,8 @@ from piton.inductor.private.graph import Kernel, Template
 from piton.inductor.source import as_tuple
 
 _WIDEST_HEAD = 256
+_MOST_ROWS = 2**31 - 2**10  # the kernel counts them in int32, a tile at a time
+_MOST_CAUSAL_ROWS = 2**24  # it compares their positions in fp32
 
 
 @torch.library.custom_op("piton::attention", mutates_args=())
@@ -104,7 +106,9 @@ def as_one_kernel(
         and all(each.numel() > 0 for each in tensors)
         and (heads % key.shape[1] == 0 if enable_gqa else heads == key.shape[1])
         and max(int(width), int(value.shape[3])) <= _WIDEST_HEAD
-        and not (is_causal and attn_mask is not None)
+        and not (is_causal and (attn_mask is not None or rows > _MOST_CAUSAL_ROWS))
+        and batch * heads * rows <= _MOST_ROWS
+        and key.shape[2] <= _MOST_ROWS
     )
     if not is_plain:
         return NotImplemented

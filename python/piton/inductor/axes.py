@@ -8,14 +8,13 @@ axis for each factor that any of its accesses tells apart.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import sympy
 from sympy import Expr, Symbol
 
-from piton.inductor.private import graph
-from piton.inductor.private.graph import FloorDiv, Identity, Loop, ModularIndexing
+from piton.inductor.private.graph import FloorDiv, Loop, ModularIndexing
 
 
 class Axis(NamedTuple):
@@ -132,86 +131,3 @@ def useful_splits(index: Expr, axes: Sequence[Axis]) -> Iterator[tuple[Axis, Exp
                     continue
                 if quotient(axis.extent, inner) not in (None, 1):
                     yield axis, inner
-
-
-class Ranges:
-    """What follows from each variable's lying in `range(extent)`."""
-
-    def __init__(self, extents: Mapping[Symbol, Expr]) -> None:
-        self.extents = dict(extents)
-
-    def varies(self, index: Expr) -> bool:
-        return not index.free_symbols.isdisjoint(self.extents)
-
-    def bounds(self, index: Expr) -> tuple[Expr, Expr] | None:
-        """The least and the greatest value, or values beyond those."""
-        if not self.varies(index):
-            return index, index
-        if index in self.extents:
-            return sympy.Integer(0), self.extents[index] - 1
-        if isinstance(index, ModularIndexing):
-            return None if self.varies(index.args[2]) else (sympy.Integer(0), index.args[2] - 1)
-        parts = [self.bounds(arg) for arg in index.args if isinstance(arg, Expr)]
-        known = [part for part in parts if part is not None]
-        if len(known) != len(index.args):
-            return None
-        lows, highs = zip(*known, strict=True)
-        if type(index).__name__ in ("Add", "Min", "Max"):
-            return index.func(*lows), index.func(*highs)
-        if isinstance(index, FloorDiv) and not self.varies(index.args[1]):
-            is_rising = graph.is_known(index.args[1] > 0)
-            return (FloorDiv(*lows), FloorDiv(*highs)) if is_rising else None
-        if index.is_Mul:
-            sign = -1 if index.args[0].is_negative else 1
-            if all(graph.is_known(low >= 0) for low in lows[sign < 0 :]):
-                ends = sympy.prod(lows), sympy.prod(highs)
-                return ends if sign > 0 else (ends[1], ends[0])
-        return None
-
-    def is_within(self, index: Expr, end: Expr) -> bool:
-        bounds = self.bounds(index)
-        if bounds is None:
-            return False
-        return graph.is_known(bounds[0] >= 0) and graph.is_known(sympy.expand(bounds[1]) < end)
-
-    def is_nonnegative(self, index: Expr) -> bool:
-        bounds = self.bounds(index)
-        return bounds is not None and graph.is_known(bounds[0] >= 0)
-
-    def simplify(self, index: Expr | int) -> Expr:
-        """Removes the divisions that the ranges make needless."""
-        return sympy.expand(self._simplified(graph.canonical(index)))
-
-    def _simplified(self, index: Expr) -> Expr:
-        if isinstance(index, Identity):
-            return self._simplified(index.args[0])
-        if not index.args:
-            return index
-        args = [self._simplified(arg) for arg in index.args]
-        is_division = isinstance(index, (FloorDiv, ModularIndexing, *graph.MODULOS))
-        if not (is_division and self.varies(args[0])) or any(map(self.varies, args[1:])):
-            return index.func(*args)
-        if not all(graph.is_known(arg > 0) for arg in args[1:]):
-            return index.func(*args)
-        if isinstance(index, FloorDiv):
-            return self._divided(*args)
-        base = self._divided(*args[:2]) if isinstance(index, ModularIndexing) else args[0]
-        _, rest = _multiples_and_rest(base, args[-1])
-        return rest if self.is_within(rest, args[-1]) else ModularIndexing(rest, 1, args[-1])
-
-    def _divided(self, base: Expr, divisor: Expr) -> Expr:
-        whole, rest = _multiples_and_rest(base, divisor)
-        return whole if self.is_within(rest, divisor) else whole + FloorDiv(rest, divisor)
-
-
-def _multiples_and_rest(base: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`whole` and `rest`, such that `base = whole * divisor + rest`."""
-    whole = rest = sympy.Integer(0)
-    for term in sympy.Add.make_args(sympy.expand(base)):
-        if term.is_Integer and divisor.is_Integer:
-            whole, rest = whole + term // divisor, rest + term % divisor
-        elif (part := quotient(term, divisor)) is not None:
-            whole += part
-        else:
-            rest += term
-    return whole, rest

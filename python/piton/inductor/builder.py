@@ -14,22 +14,42 @@ from sympy import Expr, Symbol
 
 from piton.errors import UnsupportedError
 from piton.inductor import ops
-from piton.inductor.axes import Axis, Ranges
+from piton.inductor.axes import Axis
 from piton.inductor.nest import Nest, Test, Value
 from piton.inductor.private import graph
+from piton.inductor.ranges import INT32_MAX, INT64_MAX, Ranges
 
 INDEX_TYPES = (torch.int32, torch.int64)
-INT32_MAX = 2**31 - 1
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
-# How large an integer result can be, given how large its operands can.
-_MAGNITUDES: dict[str, Callable[[list[float]], float]] = {
-    "add": sum,
-    "sub": sum,
-    "mul": math.prod,
-    "maximum": max,
-    "minimum": max,
+# Integer ops as index expressions.
+_SYMBOLIC: dict[str, Callable[..., Expr]] = {
+    "abs": sympy.Abs,
+    "add": sympy.Add,
+    "sub": lambda a, b: a - b,
+    "mul": sympy.Mul,
+    "neg": lambda a: -a,
+    "maximum": graph.Max,
+    "minimum": graph.Min,
+    "floordiv": graph.FloorDiv,
+    "truncdiv": graph.FloorDiv,
+    "mod": lambda a, b: graph.ModularIndexing(a, 1, b),
+    "remainder": lambda a, b: graph.ModularIndexing(a, 1, b),
 }
-_DIVISIONS = ("floordiv", "truncdiv", "mod", "remainder")
+# How large an integer result can be, given how large its operands can.
+_MAGNITUDES: dict[str, Callable[..., Expr]] = {
+    "abs": lambda a: a,
+    "add": sympy.Add,
+    "sub": sympy.Add,
+    "mul": sympy.Mul,
+    "neg": lambda a: a,
+    "square": lambda a: a * a,
+    "maximum": graph.Max,
+    "minimum": graph.Max,
+    "floordiv": lambda a, b: a,
+    "truncdiv": lambda a, b: a,
+    "mod": lambda a, b: b,
+    "remainder": lambda a, b: b,
+}
 _LARGEST_EXACT_DIVIDEND = 2**24  # the chip divides int32 in fp32
 
 
@@ -50,7 +70,7 @@ class Builder:
         self.reduced = [axis for axis in axes if axis.is_reduced]
         self._numbers = itertools.count()
         self._made: dict[Any, Value] = {}
-        self._magnitudes: dict[Value, float] = {}
+        self._magnitudes: dict[Value, Expr] = {}
 
     def make(
         self,
@@ -88,31 +108,51 @@ class Builder:
         return self.make(op, attr, [*args, *named], dtype, axes)
 
     def constant(self, number: float, dtype: torch.dtype) -> Value:
+        """An integer that is out of range wraps, as it does in PyTorch."""
         dtype = computed_as(dtype)
-        kind = bool if dtype == torch.bool else float if dtype.is_floating_point else int
-        return self.make("constant", kind(number), (), dtype)
+        if dtype == torch.bool:
+            number = bool(number)
+        elif dtype.is_floating_point:
+            number = float(number)
+        else:
+            limits = torch.iinfo(dtype)
+            number = (int(number) - limits.min) % 2**limits.bits + limits.min
+        return self.make("constant", number, (), dtype)
 
     def index(self, index: Expr | int, dtype: torch.dtype) -> Value:
-        simple = self.nest.ranges.simplify(index)
+        """The expression's value as a `dtype`. If an integer may not fit, it wraps in a cast."""
+        simple, dtype = self.nest.ranges.simplify(index), computed_as(dtype)
         if simple.is_number:
             return self.constant(simple, dtype)
-        return self.make_indexed("index", simple, (), computed_as(dtype), simple.free_symbols)
+        if simple.is_integer and dtype not in (torch.int64, torch.float32):
+            narrowest = torch.int32 if self.nest.ranges.fits_int32(simple) else torch.int64
+            if dtype != narrowest:
+                exact = self.make_indexed("index", simple, (), narrowest, simple.free_symbols)
+                return self._converted(exact, dtype)
+        return self.make_indexed("index", simple, (), dtype, simple.free_symbols)
 
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
         if value.dtype == dtype:
             return value
         if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
             return self.cast(value.args[0], dtype)
-        if _is_index(value) and dtype in (*INDEX_TYPES, torch.float32):
-            if value.op == "index" or abs(value.attr) <= INT32_MAX:
+        is_whole_constant = value.op == "constant" and not value.dtype.is_floating_point
+        if dtype == computed_as(dtype):
+            # A wider constant would be rounded twice on its way to fp32.
+            if is_whole_constant and (dtype != torch.float32 or abs(value.attr) <= 2**53):
+                return self.constant(value.attr, dtype)
+            if is_index(value) and not is_whole_constant:
                 return self.index(value.attr, dtype)
-        elif dtype == torch.uint8 and value.dtype.is_floating_point:
-            value = self.cast(value, torch.int32)  # PyTorch wraps negative values
+        return self._converted(value, dtype)
+
+    def _converted(self, value: Value, dtype: torch.dtype) -> Value:
         if dtype == torch.bool:
             return self.apply("ne", value, self.constant(0, value.dtype))
+        if dtype == torch.uint8 and value.dtype.is_floating_point:
+            value = self.cast(value, torch.int32)  # PyTorch wraps negative values
         return self.make("cast", None, [value], dtype)
 
-    def _promoted(self, operands: Sequence[Any]) -> list[Value]:
+    def promoted(self, operands: Sequence[Any]) -> list[Value]:
         """A few of Inductor's lowerings pass a bare number or size."""
         dtypes = [each.dtype for each in operands if isinstance(each, Value)]
         if any(isinstance(each, float) for each in operands):
@@ -128,12 +168,13 @@ class Builder:
         return list(map(promote, operands))
 
     def where(self, condition: Value, taken: Value, other: Value) -> Value:
-        condition, choices = self.cast(condition, torch.bool), self._promoted([taken, other])
-        if (
-            choices[0].dtype == torch.int64
-            and (most := max(map(self._magnitude, choices))) <= INT32_MAX
-        ):
-            return self._widened(self.where(condition, *self._narrowed(choices)), most)
+        condition, choices = self.cast(condition, torch.bool), self.promoted([taken, other])
+        if condition.op == "constant":
+            return choices[0] if condition.attr else choices[1]
+        if choices[0].dtype == torch.int64:
+            most = graph.Max(*map(self._magnitude, choices))
+            if graph.holds(most <= INT32_MAX):
+                return self._widened(self.where(condition, *self._narrowed(choices)), most)
         return self.make("where", None, [condition, *choices], choices[0].dtype)
 
     def apply(self, op: str, *operands: Any) -> Value:
@@ -143,12 +184,16 @@ class Builder:
             return self.apply(ops.LOGICAL[op], *(self.cast(v, torch.bool) for v in operands))
         if op not in ops.ARITHMETIC and op not in ops.PREDICATES:
             raise UnsupportedError(f"torch.compile on the npu has no kernel for `{op}`")
-        args = self._promoted(operands)
+        args = self.promoted(operands)
         dtype = args[0].dtype
-        if op in ops.COMPARISONS and all(map(_is_index, args)):
-            return self._test(ops.COMPARISONS[op], sympy.expand(args[0].attr - args[1].attr))
+        if all(map(is_index, args)) and (folded := self._on_indices(op, args)):
+            return folded
         if dtype == torch.int64 and (narrow := self._in_int32(op, args)):
             return narrow
+        if op == "truediv" and _has_exact_reciprocal(args[1]):
+            return self.apply("mul", args[0], self.constant(1 / args[1].attr, dtype))
+        if op == "floordiv" and dtype.is_floating_point:
+            op = "float_floordiv"
         if dtype == torch.bool and op in ops.COMPARISONS:
             args = [self.cast(arg, torch.int8) for arg in args]
         elif dtype == torch.bool:
@@ -169,10 +214,36 @@ class Builder:
             value = self.cast(value, torch.int32)
         elif value.dtype == torch.int64 and kind in ("sum", "max", "min"):
             count = sympy.prod(axis.extent for axis in self.reduced) if kind == "sum" else 1
-            most = self._magnitude(value)
-            if most <= INT32_MAX and graph.holds(count * int(most) <= INT32_MAX):
-                return self._widened(self.reduce(kind, *self._narrowed([value])), INT32_MAX)
+            most = count * self._magnitude(value)
+            if graph.holds(most <= INT32_MAX):
+                return self._widened(self.reduce(kind, *self._narrowed([value])), most)
         return self.make("reduce", kind, [value], value.dtype)
+
+    # Arithmetic on indices stays symbolic, so that `x[arange(n) * 2]` is a strided access.
+
+    def _on_indices(self, op: str, args: Sequence[Value]) -> Value | None:
+        """The op as an index expression, if unbounded integers provably give PyTorch's result."""
+        ranges, dtype = self.nest.ranges, args[0].dtype
+        operands = [sympy.sympify(arg.attr) for arg in args]
+        if op in ops.COMPARISONS:
+            difference = sympy.expand(operands[0] - operands[1])
+            if not graph.may_hold(ranges.magnitude(difference) < INT64_MAX):
+                return None
+            return self._test(ops.COMPARISONS[op], difference)
+        if op not in _SYMBOLIC or (op == "mul" and all(map(ranges.varies, operands))):
+            return None
+        if op in ops.DIVISIONS:
+            dividend, divisor = operands
+            # SymPy's rules for these hold for positive divisors, and C's `/` and `%` agree with
+            # Python's only where the dividend is not negative either.
+            if ranges.varies(divisor) or not graph.is_known(divisor > 0):
+                return None
+            if op != "floordiv" and not ranges.is_nonnegative(dividend):
+                return None
+        result = ranges.simplify(_SYMBOLIC[op](*operands))
+        if result.is_number or graph.holds(ranges.magnitude(result) <= torch.iinfo(dtype).max):
+            return self.index(result, dtype)
+        return None
 
     def _test(self, operator: str, difference: Expr) -> Value:
         """`difference <operator> 0`. As an axis against a bound, it costs a DMA nothing."""
@@ -194,43 +265,44 @@ class Builder:
 
     # PyTorch counts and indexes in int64, which the chip computes an element at a time.
 
-    def _magnitude(self, value: Value) -> float:
-        """A bound on the absolute value of an integer."""
+    def _magnitude(self, value: Value) -> Expr:
+        """An upper bound on the absolute value of an integer."""
         if value in self._magnitudes:
             return self._magnitudes[value]
         if value.op == "constant":
-            return abs(int(value.attr))
+            return sympy.Integer(abs(int(value.attr)))
         if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
             return self._magnitude(value.args[0])
-        if _is_index(value) and (bounds := self.nest.ranges.bounds(value.attr)):
-            if all(end.is_number for end in bounds):
-                return max(abs(int(end)) for end in bounds)
-            if graph.holds(bounds[0] > -INT32_MAX) and graph.holds(bounds[1] < INT32_MAX):
-                return INT32_MAX - 1
-        return (
-            1
-            if value.dtype == torch.bool
-            else 2 ** (8 * value.dtype.itemsize - value.dtype.is_signed)
-        )
+        if is_index(value):
+            return self.nest.ranges.magnitude(value.attr)
+        if value.dtype == torch.bool:
+            return sympy.Integer(1)
+        return sympy.Integer(2 ** (8 * value.dtype.itemsize - value.dtype.is_signed))
 
     def _narrowed(self, values: Iterable[Value]) -> list[Value]:
         return [self.cast(value, torch.int32) for value in values]
 
-    def _widened(self, value: Value, magnitude: float) -> Value:
+    def _widened(self, value: Value, magnitude: Expr) -> Value:
         self._magnitudes[value] = magnitude
         return self.cast(value, torch.int64)
 
     def _in_int32(self, op: str, args: Sequence[Value]) -> Value | None:
+        """An op on int64 operands, computed in int32 if they and its result provably fit."""
         sizes = list(map(self._magnitude, args))
-        if op in _MAGNITUDES and max(most := _MAGNITUDES[op](sizes), *sizes) <= INT32_MAX:
+        if op in _MAGNITUDES:
+            most = _MAGNITUDES[op](*sizes)
+            limit = _LARGEST_EXACT_DIVIDEND if op in ops.DIVISIONS else INT32_MAX
+            if not all(graph.holds(size <= limit) for size in (*sizes, most)):
+                return None
             return self._widened(self.apply(op, *self._narrowed(args)), most)
-        if op in _DIVISIONS and max(sizes) <= _LARGEST_EXACT_DIVIDEND:
-            return self._widened(self.apply(op, *self._narrowed(args)), max(sizes))
-        if op not in ops.COMPARISONS or min(sizes) >= INT32_MAX:
+        if op not in ops.COMPARISONS:
+            return None
+        is_small = [graph.holds(size < INT32_MAX) for size in sizes]
+        if not any(is_small):
             return None
         # A label compares with all classes as it would when clamped, and is the smaller tile.
-        at = sizes.index(max(sizes))
-        if sizes[at] > INT32_MAX:
+        at = int(is_small[0])
+        if not graph.holds(sizes[at] <= INT32_MAX):
             if args[1 - at].axes <= args[at].axes:
                 return None
             clamped = self.apply("maximum", self.apply("minimum", args[at], INT32_MAX), -INT32_MAX)
@@ -238,6 +310,15 @@ class Builder:
         return self.apply(op, *self._narrowed(args))
 
 
-def _is_index(value: Value) -> bool:
+def is_index(value: Value) -> bool:
+    """Whether it is an integer that equals the SymPy expression in its `attr`."""
     is_whole = value.op == "constant" or (value.op == "index" and value.attr.is_integer)
     return bool(is_whole) and value.dtype in INDEX_TYPES
+
+
+def _has_exact_reciprocal(value: Value) -> bool:
+    """Whether it is a power of two. Multiplying by any other's reciprocal rounds twice."""
+    if value.op != "constant":
+        return False
+    mantissa, exponent = math.frexp(value.attr)
+    return abs(mantissa) == 0.5 and abs(exponent) < 126

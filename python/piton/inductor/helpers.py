@@ -35,6 +35,19 @@ def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def floor_divide_floats(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The floor of the exact quotient. `floor(a / b)` is too large if `a / b` rounds up."""
+    rest = a % b
+    whole = (a - rest) / b
+    whole = tl.where((rest != 0) & ((rest < 0) != (b < 0)), whole - 1.0, whole)
+    # The division can miss the integer by its rounding error.
+    below = tl.floor(whole)
+    whole = tl.where(whole - below > 0.5, below + 1.0, below)
+    quotient = a / b
+    return tl.where(b == 0, quotient, tl.where(whole == 0, quotient * 0.0, whole))
+
+
+@triton.jit
 def erfc(x: tl.tensor) -> tl.tensor:
     """`1 - erf(x)` is zero from x = 4 on. This is a least-squares fit of erfc(x) * exp(x * x)."""
     t = 2.0 / (2.0 + tl.abs(x))
@@ -54,8 +67,12 @@ def random_integer(
 
 
 @triton.jit
-def _head(tensor: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor) -> tl.tensor:
-    return tensor + batch.to(tl.int64) * strides[0] + head.to(tl.int64) * strides[1]
+def _rows(
+    tensor: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    """The addresses of some rows of one head. They become a DMA's strides, so int64 is free."""
+    start = tensor + batch.to(tl.int64) * strides[0] + head.to(tl.int64) * strides[1]
+    return start + rows.to(tl.int64) * strides[2]
 
 
 @triton.jit(do_not_specialize=["batches", "queries", "keys"])
@@ -91,21 +108,20 @@ def attention(
         top = (bands - 1 - tile // (batches * heads)) * BLOCK_M
         batch, head = tile // heads % batches, tile % heads
         m = top + tl.arange(0, BLOCK_M)[:, None]
-        q = tl.load(
-            _head(query, query_strides, batch, head) + m * query_strides[2] + d, m < queries, 0
-        )
-        key_head = _head(key, key_strides, batch, head // heads_per_key)
-        value_head = _head(value, value_strides, batch, head // heads_per_key)
+        q = tl.load(_rows(query, query_strides, batch, head, m) + d, m < queries, 0)
+        key_head = head // heads_per_key
         # The lowest finite peak keeps a row that sees no key at zero, as in PyTorch.
         peak = tl.full((BLOCK_M, 1), -3.4028234663852886e38, tl.float32)
         mass = tl.zeros((BLOCK_M, 1), tl.float32)
         total = tl.zeros((BLOCK_M, VALUE_WIDTH), tl.float32)
         for left in range(0, min(top + BLOCK_M, keys) if CAUSAL else keys, BLOCK_N):
             n = left + tl.arange(0, BLOCK_N)
-            k = tl.load(key_head + n[:, None] * key_strides[2] + d, n[:, None] < keys, 0)
+            k = tl.load(
+                _rows(key, key_strides, batch, key_head, n[:, None]) + d, n[:, None] < keys, 0
+            )
             scores = tl.dot(q, tl.trans(k)) * scale
             if bias is not None:
-                row = _head(bias, bias_strides, batch, head) + m.to(tl.int64) * bias_strides[2]
+                row = _rows(bias, bias_strides, batch, head, m)
                 scores += tl.load(row + n[None, :], (m < queries) & (n[None, :] < keys), 0)
             if CAUSAL:
                 last = tl.minimum(m, keys - 1).to(tl.float32)
@@ -115,8 +131,9 @@ def attention(
             new_peak = maximum(peak, tl.reduce(scores, 1, maximum, keep_dims=True))
             weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
             mass = mass * fade + tl.sum(weights, 1, keep_dims=True)
-            v = tl.load(value_head + n[:, None] * value_strides[2] + e, n[:, None] < keys, 0)
+            value_rows = _rows(value, value_strides, batch, key_head, n[:, None])
+            v = tl.load(value_rows + e, n[:, None] < keys, 0)
             total = total * fade + tl.dot(weights.to(v.dtype), v)
             peak = new_peak
         result = (total / tl.where(mass == 0, 1.0, mass)).to(out.dtype.element_ty)
-        tl.store(_head(out, out_strides, batch, head) + m * out_strides[2] + e, result, m < queries)
+        tl.store(_rows(out, out_strides, batch, head, m) + e, result, m < queries)

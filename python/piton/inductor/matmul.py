@@ -15,12 +15,13 @@ import torch
 from sympy import Expr
 
 from piton.inductor import ops, vector
-from piton.inductor.axes import Ranges, Space, index_symbol
+from piton.inductor.axes import Space, index_symbol
 from piton.inductor.nest import Nest
 from piton.inductor.private import graph
 from piton.inductor.private.graph import NAME, Group, Kernel, Loop, Template
 from piton.inductor.products import CUBE_DTYPES, PRODUCT, SHIFTED_PRODUCT
-from piton.inductor.source import Function, as_tuple, needs_int64, type_name
+from piton.inductor.ranges import Ranges
+from piton.inductor.source import Function, as_tuple, type_name
 from piton.inductor.tracing import Tracer
 from piton.inductor.values import ValueWriter
 
@@ -133,20 +134,16 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
     }
     function = Function(Ranges(nest.ranges.extents | extents))
     batch, m, n = map(function.index, problem.sizes)
-    is_wide = needs_int64(function.ranges, [problem.left, problem.right, *nest.indices])
 
     down, across = f"(({m} - 1) // BLOCK_M + 1)", f"(({n} - 1) // BLOCK_N + 1)"
-    tiles = f"range(tl.program_id(0), {batch} * {down} * {across}, tl.num_programs(0))"
-    with function.block(f"for tile in {tiles}"):
-        tile = "tl.cast(tile, tl.int64)" if is_wide else "tile"
-        function.line(f"x0 = {tile} // {down} // {across}")
-        function.line(f"top = {tile} % {down} * BLOCK_M")
+    count = function.widened_for(sympy.prod(problem.sizes), batch) + f" * {down} * {across}"
+    with function.block(f"for tile in range(tl.program_id(0), {count}, tl.num_programs(0))"):
+        function.line(f"x0 = tile // {down} // {across}")
+        function.line(f"top = tile % {down} * BLOCK_M")
         function.line("m = top + tl.arange(0, BLOCK_M)[:, None]")
-        function.line(
-            f"x2 = {tile} // {down} % {across} * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]"
-        )
+        function.line(f"x2 = tile // {down} % {across} * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]")
         function.line(f"m_mask, x2_mask = m < {m}, x2 < {n}")
-        _write_sum(function, group.template, problem, is_wide)
+        _write_sum(function, group.template, problem)
         _write_epilogue(function, nest, m, in_strips)
 
     constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K", *["STRIP"] * in_strips]
@@ -167,18 +164,19 @@ def _address(function: Function, view: graph.View, index: Expr) -> str:
     return function.address(buffer.name, index, None if view.dtype == buffer.dtype else view.dtype)
 
 
-def _write_sum(function: Function, template: Template, problem: _Problem, is_wide: bool) -> None:
+def _write_sum(function: Function, template: Template, problem: _Problem) -> None:
     line, k = function.line, function.index(problem.k)
     a, b, bias = template.args[:3]
     if bias:
         line(f"bias = tl.load({_address(function, bias, problem.bias)}, x2_mask, 0)")
     line(f"total = tl.zeros((BLOCK_M, BLOCK_N), {type_name(_accumulator(template))})")
     steps, taps = f"(({k} - 1) // BLOCK_K + 1)", len(problem.shifts)
-    with function.block(f"for step in range({f'{taps} * ' * (taps > 1)}{steps})"):
-        step = "tl.cast(step, tl.int64)" if is_wide else "step"
-        line(f"depth = {step}{f' % {steps}' * (taps > 1)} * BLOCK_K + tl.arange(0, BLOCK_K)")
+    count = function.widened_for(taps * problem.k, steps)
+    count, within_tap = (f"{taps} * {count}", f"step % {steps}") if taps > 1 else (count, "step")
+    with function.block(f"for step in range({count})"):
+        line(f"depth = {within_tap} * BLOCK_K + tl.arange(0, BLOCK_K)")
         if template.op is SHIFTED_PRODUCT:
-            line(f"tap = {step} // {steps}")
+            line(f"tap = step // {steps}")
             _write_shift(function, problem.shifts)
         line("k = depth[None, :]")
         line(f"left = tl.load({_address(function, a, problem.left)}, m_mask & (k < {k}), 0)")
@@ -207,6 +205,8 @@ def _write_shift(function: Function, shifts: Sequence[Expr]) -> None:
     if len(gaps) <= 1:
         function.line(f"shift = {function.index(shifts[0] + _TAP * sum(gaps))}")
         return
-    function.line(f"shift = {function.index(shifts[0])}")
-    for tap, shift in enumerate(shifts[1:], 1):
-        function.line(f"shift = tl.where(tap == {tap}, {function.index(shift)}, shift)")
+    extent = function.ranges.extents[_SHIFT]
+    first, *rest = (function.widened_for(extent, function.index(shift)) for shift in shifts)
+    function.line(f"shift = {first}")
+    for tap, shift in enumerate(rest, 1):
+        function.line(f"shift = tl.where(tap == {tap}, {shift}, shift)")

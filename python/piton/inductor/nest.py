@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from sympy import Expr, Symbol
 
-from piton.inductor.axes import Axis, Ranges
+from piton.inductor.axes import Axis
 from piton.inductor.private.graph import Buffer
+from piton.inductor.ranges import Ranges
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ _OPERATORS = {
     "bitwise_right_shift": ">>",
 }
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+DIVISIONS = ("floordiv", "truncdiv", "mod", "remainder")
 
 # The operands have one type, and so has the result.
 ARITHMETIC = {
@@ -39,6 +40,7 @@ ARITHMETIC = {
     "bitwise_not": "~{0}",
     "erfc": "helpers.erfc({0})",
     "floordiv": "helpers.floor_divide({0}, {1})",
+    "float_floordiv": "helpers.floor_divide_floats({0}, {1})",
     "fma": "{0} * {1} + {2}",
     "i0": "libdevice.cyl_bessel_i0({0})",
     "modified_bessel_i0": "libdevice.cyl_bessel_i0({0})",

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import sympy
 import torch
 from sympy import Expr
-from sympy.printing.precedence import PRECEDENCE
-from sympy.printing.str import StrPrinter
 
 from piton.errors import UnsupportedError
-from piton.inductor.axes import Ranges
 from piton.inductor.nest import Nest
 from piton.inductor.private import graph
+from piton.inductor.ranges import INT32_MAX, Ranges
 
-_INT32_END = 2**31 - 2**20  # lanes past the end of an axis must not wrap either
+_MOST_LANES = 2**20  # Triton's limit on the elements of a tile
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -38,23 +38,10 @@ def as_tuple(items: Iterable[str]) -> str:
     return f"({', '.join(listed)}{',' * (len(listed) == 1)})"
 
 
-def needs_int64(ranges: Ranges, indices: Iterable[Expr]) -> bool:
-    bounds = [ranges.bounds(index) for index in indices if ranges.varies(index)]
-    return not all(
-        each is not None
-        and graph.holds(each[0] > -_INT32_END)
-        and graph.holds(each[1] < _INT32_END)
-        for each in bounds
-    )
-
-
-class Function(StrPrinter):
+class Function:
     """A Triton function in the making. The buffers and sizes that it names are its parameters."""
 
-    printmethod = "_no_object_prints_itself"
-
     def __init__(self, ranges: Ranges) -> None:
-        super().__init__()
         self.ranges = ranges
         self._lines: list[str] = []
         self._depth = 1
@@ -78,10 +65,10 @@ class Function(StrPrinter):
         return self._scalars.setdefault(python, f"size{len(self._scalars)}")
 
     def index(self, index: Expr | int) -> str:
-        return str(self._print(sympy.sympify(index)))
+        return self._print(sympy.sympify(index))
 
     def address(self, buffer: str, index: Expr, read_as: torch.dtype | None = None) -> str:
-        offset = "" if index == 0 else f" + {self.parenthesize(index, PRECEDENCE['Add'])}"
+        offset = "" if index == 0 else f" + {_enclosed(self.index(index))}"
         cast = f".to(tl.pointer_type({type_name(read_as)}))" if read_as else ""
         return self.pointer(buffer) + cast + offset
 
@@ -100,53 +87,79 @@ class Function(StrPrinter):
         signature = ", ".join([*self._pointers.values(), *scalars, *params])
         return "\n".join([decorator, f"def {name}({signature}):", *self._lines, "\n"])
 
-    def _print(self, index: Expr, **settings: object) -> str:
+    def comparison(self, left: Expr, operator: str, right: Expr) -> str:
+        return f" {operator} ".join(self._operands([left, right]))
+
+    def widened_for(self, extent: Expr, scalar: str) -> str:
+        """Casts a scalar to int64 if int32 cannot count to `extent`, and a tile's lanes past it.
+
+        A loop's counter has the type of its bound, and so have the axes that are derived from it.
+        """
+        fits = graph.holds(extent + _MOST_LANES <= INT32_MAX)
+        return scalar if fits else f"tl.cast({scalar}, tl.int64)"
+
+    def _print(self, index: Expr) -> str:
+        """Each operation is in int32 if its operands and its result fit, and otherwise in int64."""
         if index.is_Integer or index in self.ranges.extents:
             return str(index)
         if not self.ranges.varies(index):
             return self.scalar(graph.on_host(index))
-        kind = type(index).__name__
         if index.is_Add:
             constant, varying = index.as_independent(*self.ranges.extents, as_Add=True)
             terms = [*sympy.Add.make_args(varying), *[constant] * (constant != 0)]
-            text = " + ".join(map(self._print, sorted(terms, key=self._place)))
-            return text.replace("+ -", "- ")
-        if index.is_Mul:
+            texts = self._operands(sorted(terms, key=self._place), index)
+            return " + ".join(texts)
+        if index.is_Mul or (index.is_Pow and index.exp.is_Integer and index.exp > 0):
             constant, varying = index.as_independent(*self.ranges.extents, as_Add=False)
-            factors = [*[constant] * (constant != 1), *sympy.Mul.make_args(varying)]
-            return " * ".join(map(self._factor, factors))
-        if index.is_Pow and index.exp.is_Integer and index.exp > 0:
-            return " * ".join([self._factor(index.base)] * int(index.exp))
-        if kind in ("FloorDiv", "CleanDiv"):
-            return self._divided(*index.args)
-        if kind == "ModularIndexing":
+            factors = [constant] * (constant != 1)
+            for factor in sympy.Mul.make_args(varying):
+                base, exponent = factor.as_base_exp()
+                factors += [base] * int(exponent)
+            return " * ".join(map(_enclosed, self._operands(factors, index)))
+        if isinstance(index, graph.FloorDiv):
+            return self._division("//", "floor_divide", *index.args)
+        if isinstance(index, graph.ModularIndexing):
             base, divisor, modulus = index.args
-            return self._remainder(graph.FloorDiv(base, divisor), modulus)
+            return self._division("%", "remainder", graph.FloorDiv(base, divisor), modulus)
         if isinstance(index, graph.MODULOS):
-            return self._remainder(*index.args)
+            return self._division("%", "remainder", *index.args)
+        kind = type(index).__name__
         if kind in ("Min", "Max"):
-            first, *rest = index.args
-            return f"tl.{kind.lower()}imum({self._print(first)}, {self._print(index.func(*rest))})"
-        if kind in ("Where", "Abs"):
-            return f"tl.{kind.lower()}({', '.join(map(self._print, index.args))})"
-        if index.is_Relational:
-            return f"({self._print(index.lhs)} {index.rel_op} {self._print(index.rhs)})"
+            join = f"tl.{kind.lower()}imum({{}}, {{}})".format
+            return functools.reduce(join, self._operands(index.args))
+        if kind == "Abs":
+            return f"tl.abs({self._print(index.args[0])})"
         raise UnsupportedError(f"torch.compile on the npu cannot index with {index}")
+
+    def _operands(self, operands: Sequence[Expr], result: Expr = sympy.S.Zero) -> list[str]:
+        """The operands of one operation, widened to int64 if any of them or the result needs it."""
+        texts = list(map(self._print, operands))
+        if all(map(self.ranges.fits_int32, [result, *operands])):
+            return texts
+        return [
+            text if self._needs_no_widening(operand) else f"tl.cast({text}, tl.int64)"
+            for operand, text in zip(operands, texts, strict=True)
+        ]
+
+    def _needs_no_widening(self, operand: Expr) -> bool:
+        """A literal takes the other operand's type. A large sum or product is int64 already."""
+        if (operand.is_Add or operand.is_Mul) and self.ranges.varies(operand):
+            return not self.ranges.fits_int32(operand)
+        return bool(operand.is_Integer)
 
     def _place(self, term: Expr) -> tuple[bool, list[str], str]:
         variables = sorted(str(each) for each in term.free_symbols if each in self.ranges.extents)
         return not variables, variables, str(term)
 
-    def _factor(self, index: Expr) -> str:
-        text = self._print(index)
-        return f"({text})" if index.is_Add and self.ranges.varies(index) else text
-
-    def _divided(self, a: Expr, b: Expr) -> str:
+    def _division(self, operator: str, helper: str, a: Expr, b: Expr) -> str:
+        """Triton's operators round towards zero, so they serve only if nothing is negative."""
+        dividend, divisor = self._operands([a, b])
         if self.ranges.is_nonnegative(a) and self.ranges.is_nonnegative(b):
-            return f"({self._factor(a)} // ({self._print(b)}))"
-        return f"helpers.floor_divide({self._print(a)}, {self._print(b)})"
+            return f"{_enclosed(dividend)} {operator} {_enclosed(divisor)}"
+        return f"helpers.{helper}({dividend}, {divisor})"
 
-    def _remainder(self, a: Expr, b: Expr) -> str:
-        if self.ranges.is_nonnegative(a) and self.ranges.is_nonnegative(b):
-            return f"({self._factor(a)} % ({self._print(b)}))"
-        return f"helpers.remainder({self._print(a)}, {self._print(b)})"
+
+def _enclosed(text: str) -> str:
+    """Puts parentheses around an expression whose outermost operation is a binary operator."""
+    is_binary = isinstance(ast.parse(text, mode="eval").body, ast.BinOp)
+    return f"({text})" if is_binary else text

@@ -12,6 +12,7 @@ import torch
 from sympy import Expr, Symbol
 
 from piton.errors import InternalError, UnsupportedError
+from piton.inductor import ops
 from piton.inductor.axes import (
     Axis,
     Space,
@@ -21,10 +22,11 @@ from piton.inductor.axes import (
     quotient,
     useful_splits,
 )
-from piton.inductor.builder import INDEX_TYPES, INT32_MAX, Builder, computed_as, holds_all
+from piton.inductor.builder import Builder, computed_as, holds_all, is_index
 from piton.inductor.nest import Access, Combiner, Nest, Value
 from piton.inductor.private import graph
 from piton.inductor.private.graph import Loop
+from piton.inductor.ranges import INT32_MAX
 
 
 def trace(loops: Sequence[Loop], unneeded: Collection[str]) -> Nest:
@@ -66,7 +68,18 @@ class Tracer(Builder):
         return self.make("given", name, (), dtype, axes)
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
-        return functools.partial(self.apply, op)
+        return functools.partial(self._divide if op in ops.DIVISIONS else self.apply, op)
+
+    def _divide(self, op: str, dividend: Any, divisor: Any) -> Value:
+        """PyTorch raises an error for an integer division by zero, which on the chip gives 0."""
+        dividend, divisor = self.promoted([dividend, divisor])
+        is_known = is_index(divisor) and self.nest.ranges.is_nonnegative(
+            sympy.sympify(divisor.attr - 1)
+        )
+        is_known = is_known or (divisor.op == "constant" and divisor.attr != 0)
+        if not (divisor.dtype.is_floating_point or is_known):
+            self.device_assert_async(divisor, "integer division by zero")
+        return self.apply(op, dividend, divisor)
 
     def identity(self, value: Value) -> Value:
         return value
@@ -91,39 +104,42 @@ class Tracer(Builder):
 
     # Indices.
 
-    index_expr = Builder.index
+    def index_expr(self, index: Expr | int, dtype: torch.dtype) -> Value:
+        """Inductor's lowerings ask for positions in int32 however large the tensor is."""
+        ranges = self.nest.ranges
+        index = ranges.simplify(index)
+        if dtype == torch.int32 and ranges.varies(index) and not ranges.fits_int32(index):
+            dtype = torch.int64
+        return self.index(index, dtype)
 
     def indirect_indexing(
         self, value: Value, size: Expr, check: bool = True, wrap_neg: bool = True
     ) -> Expr:
-        size = graph.canonical(size)
-        if value.dtype not in INDEX_TYPES:
-            value = self.cast(value, torch.int32)
+        size, ranges = graph.canonical(size), self.nest.ranges
+        dtype = torch.int32 if graph.holds(size <= INT32_MAX) else torch.int64
+        value = self.cast(value, torch.promote_types(value.dtype, dtype))
         if check:
             self._require_within(value, -size if wrap_neg else sympy.Integer(0), size)
-        if graph.holds(size <= INT32_MAX):
-            value = self.cast(value, torch.int32)
+        if is_index(value):
+            index = sympy.sympify(value.attr)
+            if not wrap_neg or ranges.is_nonnegative(index):
+                return index
+            if ranges.is_negative(index):
+                return index + size
+        value = self.cast(value, dtype)
         if wrap_neg:
-            wrapped = self.apply("add", value, self.index(size, value.dtype))
-            is_negative = self.apply("lt", value, self.constant(0, value.dtype))
-            value = self.where(is_negative, wrapped, value)
-        if value.op == "constant":
-            return sympy.Integer(value.attr)
+            wrapped = self.apply("add", value, self.index(size, dtype))
+            value = self.where(self.apply("lt", value, 0), wrapped, value)
         symbol = index_symbol(f"v{value.number}")
         self.nest.indirect[symbol] = value
-        extents = self.nest.ranges.extents  # one value may index tensors of several sizes
-        extents[symbol] = sympy.Max(extents.get(symbol, size), size)
+        # One value may index tensors of several sizes.
+        ranges.extents[symbol] = sympy.Max(ranges.extents.get(symbol, size), size)
         return symbol
 
-    def check_bounds(self, index: Expr, size: Expr, lower: bool, upper: bool) -> None:
-        self._require_within(self.index(index, torch.int64), sympy.Integer(0), size)
-
     def _require_within(self, value: Value, begin: Expr, end: Expr) -> None:
-        claim = self.apply(
-            "and_",
-            self.apply("ge", value, self.index(begin, value.dtype)),
-            self.apply("lt", value, self.index(end, value.dtype)),
-        )
+        if is_index(value) and self.nest.ranges.is_within(value.attr - begin, end - begin):
+            return
+        claim = self.apply("and_", self.apply("ge", value, begin), self.apply("lt", value, end))
         size = f" for a dimension of size {end}" if end.is_number else ""
         self.device_assert_async(claim, f"index out of bounds{size}")
 
@@ -208,14 +224,13 @@ class Tracer(Builder):
         return self._load(Access(graph.buffer(name), sympy.Integer(position)))
 
     def rand(self, seed: Value, offset: Value) -> Value:
-        return self.make("rand", None, [seed, self.cast(offset, torch.int32)], torch.float32)
+        return self.make("rand", None, [seed, offset], torch.float32)
 
     def randn(self, seed: Value, offset: Value) -> Value:
-        return self.make("randn", None, [seed, self.cast(offset, torch.int32)], torch.float32)
+        return self.make("randn", None, [seed, offset], torch.float32)
 
     def randint64(self, seed: Value, offset: Value, low: Value, high: Value) -> Value:
-        args = [seed, self.cast(offset, torch.int32), low, high]
-        return self.make("randint64", None, args, torch.int64)
+        return self.make("randint64", None, [seed, offset, low, high], torch.int64)
 
     # Reductions and scans.
 

@@ -64,7 +64,7 @@ class ValueWriter:
             case "index":
                 return f"tl.cast({index(value.attr)}, {dtype})"
             case "test":
-                return f"{index(value.attr.left)} {value.attr.operator} {index(value.attr.right)}"
+                return self.function.comparison(*value.attr)
             case "load":
                 return self._load(value)
             case "cast":

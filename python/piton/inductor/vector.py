@@ -20,7 +20,8 @@ from piton.inductor.axes import Axis, index_symbol
 from piton.inductor.nest import Access, Nest, Value, needed_for
 from piton.inductor.private import graph
 from piton.inductor.private.graph import NAME, Kernel
-from piton.inductor.source import Function, as_tuple, literal, needs_int64, type_name
+from piton.inductor.ranges import Ranges
+from piton.inductor.source import Function, as_tuple, literal, type_name
 from piton.inductor.tiling import Dimension, Needs, Tiles
 from piton.inductor.values import ValueWriter
 
@@ -118,13 +119,12 @@ def _neutral(value: Value) -> str:
 class _Writer(ValueWriter):
     def __init__(self, nest: Nest, axes: Sequence[Axis]) -> None:
         blocks = {axis.symbol: f"{axis.symbol}_BLOCK".upper() for axis in axes}
-        super().__init__(nest, Function(nest.ranges), blocks)
+        extents = {axis.symbol: axis.extent for axis in axes} | nest.ranges.extents
+        super().__init__(nest, Function(Ranges(extents)), blocks)
         self.axes = axes
         self.reduced = [axis for axis in axes if axis.is_reduced]
         self.combiners: dict[str, str] = {}
         self._in_pass = False
-        sizes = [axis.symbol for axis in nest.axes]
-        self._is_wide = needs_int64(nest.ranges, [*nest.indices, *sizes])
 
     def write_kernel(self) -> None:
         kept = [axis for axis in self.axes if not axis.is_reduced]
@@ -145,7 +145,9 @@ class _Writer(ValueWriter):
         return f"(({extent} - 1) // {block} + 1)"
 
     def _count(self, axes: Sequence[Axis]) -> str:
-        return " * ".join(map(self._tiles_along, axes)) or "1"
+        first, *rest = map(self._tiles_along, axes) if axes else ["1"]
+        elements = sympy.prod(axis.extent for axis in axes)
+        return " * ".join([self.function.widened_for(elements, first), *rest])
 
     def _locate(self, axes: Sequence[Axis], counter: str | None) -> None:
         """Defines the axes for tile number `counter`, or for the only one."""
@@ -153,15 +155,14 @@ class _Writer(ValueWriter):
             block = self.blocks[axis.symbol]
             dimensions = ", ".join(":" if each == axis else "None" for each in self.axes)
             lanes = f"tl.arange(0, {block})" + f"[{dimensions}]" * (len(self.axes) > 1)
-            widened = ".to(tl.int64)" * self._is_wide
             start = ""
             if counter:
-                start = f"tl.cast({counter}, tl.int64)" if self._is_wide else counter
+                start = counter
                 start += "".join(f" // {self._tiles_along(inner)}" for inner in axes[at + 1 :])
                 start += f" % {self._tiles_along(axis)}" * (at > 0) + f" * {block} + "
-            self.function.line(f"{axis.symbol} = {start}{lanes}{widened}")
-            extent = self.function.index(axis.extent)
-            self.function.line(f"{axis.symbol}_mask = {axis.symbol} < {extent}")
+            self.function.line(f"{axis.symbol} = {start}{lanes}")
+            is_inside = self.function.comparison(axis.symbol, "<", axis.extent)
+            self.function.line(f"{axis.symbol}_mask = {is_inside}")
 
     def _is_per_row(self, value: Value) -> bool:
         return not any(axis.symbol in value.axes for axis in self.reduced)

@@ -28,6 +28,8 @@ _SETTINGS = {
     "prologue_fusion": False,
     "triton.cudagraphs": False,
     "triton.mix_order_reduction": False,
+    # It folds arithmetic on indices as if nothing wrapped or were negative. `builder` does it.
+    "constant_and_index_propagation": False,
     # These rewrite loops after they are fused, or time candidates on the host.
     "loop_ordering_after_fusion": False,
     "loop_index_inversion_in_fusion": False,

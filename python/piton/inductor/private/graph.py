@@ -17,6 +17,8 @@ _V = module("_inductor.virtualized").V
 
 FloorDiv = _functions.FloorDiv
 Identity = _functions.Identity
+Max = _functions.Max
+Min = _functions.Min
 ModularIndexing = _functions.ModularIndexing
 MODULOS = (_functions.Mod, _functions.PythonMod, sympy.Mod)
 
@@ -39,7 +41,12 @@ def is_known(claim: Any) -> bool:
 
 def holds(claim: Any) -> bool:
     """Whether it holds for these inputs. Inputs for which that changes are compiled again."""
-    return bool(_V.graph.sizevars.guard_or_false(claim))
+    return bool(_V.graph.sizevars.guard_or_false(sympy.sympify(claim)))
+
+
+def may_hold(claim: Any) -> bool:
+    """As `holds`, but true where only the data can tell."""
+    return bool(_V.graph.sizevars.guard_or_true(sympy.sympify(claim)))
 
 
 def canonical(size: Expr | int) -> Expr:

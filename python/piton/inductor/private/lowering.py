@@ -9,13 +9,21 @@ from typing import Any
 import torch
 
 from piton.inductor.private import module, on_npu
-from piton.inductor.private.graph import Op, Template, view_of
+from piton.inductor.private.graph import Op, Template, holds, view_of
 
 _common = module("_inductor.codegen.common")
 _ir = module("_inductor.ir")
 _lowering = module("_inductor.lowering")
 _side_table = module("_higher_order_ops.triton_kernel_wrap").kernel_side_table
 _V = module("_inductor.virtualized").V
+
+# Inductor's lowerings of these hold a size or a position as an int32 constant.
+_INDEXED_IN_INT32 = (
+    "select_scatter",
+    "max_pool2d_with_indices_backward",
+    "avg_pool2d_backward",
+    "avg_pool3d_backward",
+)
 
 
 class _TemplateBuffer(_ir.TemplateBuffer):  # type: ignore[name-defined]
@@ -87,6 +95,13 @@ def leave_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -
         on_host_for_npu(name)
     # Kernels compute in fp32, whose next number rounds back to the same 16-bit one.
     on_host_for_npu("nextafter", lambda result: result.dtype.itemsize < 4)
+    for name in _INDEXED_IN_INT32:
+        on_host_for_npu(name, _has_long_axis)
+
+
+def _has_long_axis(tensor: torch.Tensor) -> bool:
+    sizes = _ir.convert_shape_to_inductor(tensor.shape)
+    return any(holds(size > torch.iinfo(torch.int32).max) for size in sizes)
 
 
 def launch_users_kernels_as_written() -> None:
