@@ -8,9 +8,9 @@ import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import sympy
 import torch
 
-from piton import runtime
 from piton.inductor import attention, matmul, ops, origins, products, tiling, tracing, vector
 from piton.inductor.axes import Space
 from piton.inductor.decompositions import DECOMPOSITIONS
@@ -20,6 +20,9 @@ from piton.inductor.private.graph import Group, Kernel
 # Below this many elements, a second launch costs more than the idle cores could save.
 _SMALLEST_SPLIT_REDUCTION = 2**17
 _SHORTEST_PART = 256
+# A compiled graph runs on any chip, so this cannot follow the chip at hand. It is the 910B3's and
+# the 910B4's count of Vector cores; more parts would take those chips a second round.
+_MOST_PARTS = 40
 
 
 class Backend:
@@ -46,11 +49,11 @@ class Backend:
 
     def split_reduction(self, outputs: int, reduced: Sequence[int], along_rows: bool) -> int:
         """Into how many parts, if there are too few outputs to keep the cores busy."""
-        cores, length = runtime.current().vector_cores, math.prod(reduced)
+        length = math.prod(reduced)
         busy = outputs if along_rows else outputs // tiling.SHORTEST_ROW
-        if 2 * busy >= cores or outputs * length < _SMALLEST_SPLIT_REDUCTION:
+        if 2 * busy >= _MOST_PARTS or outputs * length < _SMALLEST_SPLIT_REDUCTION:
             return 1
-        wanted, parts = max(1, min(cores, length // _SHORTEST_PART)), 1
+        wanted, parts = max(1, min(_MOST_PARTS, length // _SHORTEST_PART)), 1
         # Parts that follow the axes are still strided tiles.
         for extent in reduced:
             if parts * extent > wanted:
@@ -63,13 +66,15 @@ class Backend:
 
 def _cache_key(facts: object) -> str:
     """Adds what else generated code depends on, beyond what is in Inductor's own keys."""
-    text = repr((facts, _own_code(), runtime.current().vector_cores))
+    text = repr((facts, _own_code(), sympy.__version__))
     return "piton-" + hashlib.sha256(text.encode()).hexdigest()
 
 
 @functools.cache
 def _own_code() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    """Covers the `npu` device too, since tracing runs its autocast rules and its decompositions."""
+    package = Path(__file__).parents[1]
+    files = sorted(file for name in ("inductor", "npu") for file in (package / name).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -1,14 +1,49 @@
-"""Inductor runs whatever file has the right name in its cache, even one that was cut short."""
+"""Inductor's cache on disk: what its keys lack, what it must not hold, and damaged files."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from piton.files import write_whole
 from piton.inductor.private import module
+from piton.inductor.private.graph import source_of
+
+
+def missing_from_keys(nodes: Sequence[torch.fx.Node]) -> object:
+    """What changes the code for a graph with these nodes, and is in none of PyTorch's keys."""
+    autocast = [
+        (torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
+        for device in ("npu", "cpu")
+    ]
+    # Each launch names its source line. The first values of dynamic sizes decide the order of a
+    # kernel's axes, and which reductions are split.
+    values = [node.meta.get("example_value") for node in nodes if node.op == "placeholder"]
+    hints = [value.node.hint for value in values if isinstance(value, torch.SymInt)]
+    return autocast, torch.get_default_dtype(), list(map(source_of, nodes)), hints
+
+
+def may_hold(nodes: Sequence[torch.fx.Node]) -> bool:
+    """False for a graph with a user's op or kernel.
+
+    No key covers the Python that defines such an op and its gradient. And generated code names a
+    user's kernel by a number, which tracing gives it and which lasts only as long as the process.
+    """
+    kernels = module("_higher_order_ops.triton_kernel_wrap")
+    launches = (kernels.triton_kernel_wrapper_mutation, kernels.triton_kernel_wrapper_functional)
+    for node in nodes:
+        op = getattr(node.target, "overloadpacket", node.target)
+        if isinstance(op, torch._ops.OpOverloadPacket):
+            if not op._qualified_op_name.startswith(("aten::", "prims::")):
+                return False
+        elif op in launches:
+            return False
+    return True
 
 
 def _write(
@@ -29,7 +64,10 @@ def _mend(path: str, code: str) -> None:
 
 @functools.cache
 def keep_whole() -> None:
-    """Generated code is compared with its file before that is run, and written again if need be."""
+    """Inductor runs whatever file has the right name in its cache, even one that was cut short.
+
+    So generated code is compared with its file before that is run, and written again if need be.
+    """
     codecache, graph = (
         module("_inductor.codecache"),
         module("_inductor.output_code").CompiledFxGraph,

@@ -12,12 +12,11 @@ import torch
 
 from piton.errors import UnsupportedError
 from piton.inductor.private import cache, module, on_npu
-from piton.inductor.private.graph import Op, source_of
+from piton.inductor.private.graph import Op
 from piton.npu import accounting
 
 _compile_fx = module("_inductor.compile_fx")
 _config = module("_inductor.config")
-_triton_wrap = module("_higher_order_ops.triton_kernel_wrap")
 
 _SETTINGS = {
     # Its rewrites aim at vendor libraries and at a GPU's memory.
@@ -39,6 +38,7 @@ _SETTINGS = {
     # There is nothing for a pool of compiler processes to do.
     "compile_threads": 1,
 }
+_UNCACHED = {"fx_graph_cache": False, "fx_graph_remote_cache": False}
 _compiling_for_npu = ContextVar("compiling_for_npu", default=False)
 
 
@@ -60,6 +60,12 @@ def _with_decompositions(
         return theirs[op](*args, **kwargs) if result is NotImplemented and op in theirs else result
 
     return {**theirs, **{op: functools.partial(decompose, op) for op in ours}}
+
+
+def _nodes(graph: torch.nn.Module) -> list[torch.fx.Node]:
+    """Includes those of subgraphs, such as the two passes of an `autograd.Function`."""
+    graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
+    return [node for each in graphs for node in each.graph.nodes]
 
 
 def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object], str]) -> None:
@@ -86,23 +92,20 @@ def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object]
         decompositions: Any = None,
         **kwargs: Any,
     ) -> Any:
-        nodes = graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ()
+        nodes = _nodes(graph)
         values = [*inputs, *(node.meta.get("example_value") for node in nodes)]
         if _compiling_for_npu.get() or not on_npu(values):
             return stock(graph, inputs, inner_compile, config_patches, decompositions, **kwargs)
         if (config_patches or {}).get("cpp_wrapper", _config.cpp_wrapper):
             raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
-        # Generated code names source lines, and users' kernels by their numbers in this process.
-        kernels = {n: repr(k) for n, k in _triton_wrap.kernel_side_table.id_to_kernel.items()}
-        key = torch.compiler.config.cache_key_tag + cache_key(
-            (list(map(source_of, nodes)), kernels)
-        )
+        key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
+        settings = _SETTINGS if cache.may_hold(nodes) else _SETTINGS | _UNCACHED
         with for_npu(key):
             return stock(
                 graph,
                 inputs,
                 for_npu(key)(inner_compile),  # the backward graph is compiled when it first runs
-                (config_patches or {}) | _SETTINGS,
+                (config_patches or {}) | settings,
                 _with_decompositions(ours, decompositions or _compile_fx.select_decomp_table()),
                 **kwargs,
             )
