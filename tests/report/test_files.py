@@ -193,7 +193,7 @@ def test_a_profile_from_before_the_added_fields_still_opens(three_kinds, tmp_pat
     (tmp_path / "profile.json").write_text(json.dumps(old), encoding="utf-16")
     loaded = piton.Profile.load(tmp_path)
     assert loaded.cycles == three_kinds[0].cycles
-    assert len(rows_of(loaded.save(tmp_path).parent / "op_summary_simulated.csv")) == 4
+    assert len(rows_of(loaded.save(tmp_path / "new").parent / "op_summary_simulated.csv")) == 4
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from piton.report.details import MOST_OP_LEVEL_LAUNCHES
 _OP_LEVEL_FILES = ("OpBasicInfo.csv", "PipeUtilization.csv", "Memory.csv")
 _OP_LEVEL_FOLDERS = (".", *(f"launches/{n}" for n in range(1, MOST_OP_LEVEL_LAUNCHES)))
 _SIGNATURES = {
-    "profile.json": rb'\s*\{.*("All times are simulated\.|"basis":\s*"simulated")',
+    "profile.json": rb'\s*\{.*"All times are simulated\.',
     "report.html": rb"<!doctype html>.*<title>Piton profile</title>",
     "trace.json": trace.SIGNATURE,
     "op_summary_simulated.csv": msprof.SIGNATURE,
