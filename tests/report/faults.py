@@ -21,8 +21,8 @@ def empty(*shape, dtype=torch.float32):
 def add_kernel(x, y, out, n, BLOCK: tl.constexpr):  # <- few-programs, many-programs
     for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):
         at = start + tl.arange(0, BLOCK)
-        left, right = tl.load(x + at), tl.load(y + at)  # <- small-tiles, single-buffer
-        tl.store(out + at, left + right)
+        left, right = tl.load(x + at), tl.load(y + at)
+        tl.store(out + at, left + right)  # <- small-tiles, single-buffer
 
 
 def add(n=40 << 16, block=8192, programs=VECTOR_CORES, **options):
@@ -48,8 +48,8 @@ def rows_kernel(x, out, rows, row_step, column_step, BM: tl.constexpr, BN: tl.co
     n = tl.arange(0, BN)[None, :]
     for first in range(tl.program_id(0) * BM, rows, tl.num_programs(0) * BM):
         m = first + tl.arange(0, BM)[:, None]
-        tile = tl.load(x + m * row_step + n * column_step)  # <- strided, unaligned, short-rows
-        tl.store(out + m * BN + n, tile.to(tl.float16))
+        tile = tl.load(x + m * row_step + n * column_step)  # <- strided, unaligned
+        tl.store(out + m * BN + n, tile.to(tl.float16))  # <- short-rows
 
 
 def rows(x, tile=8192):
@@ -102,6 +102,20 @@ def total(block, each=4096):
 
 
 @triton.jit
+def maxima_kernel(x, out, n, BLOCK: tl.constexpr):
+    top = tl.zeros((BLOCK,), tl.int32)
+    for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):
+        values = tl.load(x + start + tl.arange(0, BLOCK))  # <- small-loads
+        top = tl.maximum(top, values)
+    tl.store(out + tl.program_id(0), tl.max(top))
+
+
+def maxima(block, n=40 << 16):
+    x, out = empty(n, dtype=torch.int32), empty(VECTOR_CORES, dtype=torch.int32)
+    maxima_kernel[(VECTOR_CORES,)](x, out, n, block)
+
+
+@triton.jit
 def power_kernel(x, out, n, COSTLY: tl.constexpr, BLOCK: tl.constexpr):
     for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):
         at = start + tl.arange(0, BLOCK)
@@ -144,8 +158,8 @@ def matmul_kernel(a, b, c, M, N, K, b_row, b_column, ROUNDS: tl.constexpr, TILES
             k = start + tl.arange(0, BK)
             left = tl.load(a + m * K + k[None, :])  # <- little-reuse, short-k, no-l1-copies
             at = k[:, None] * b_row + n * b_column
-            right = tl.load(b + at)  # <- little-reuse, short-k, layout, no-l1-copies
-            y += tl.dot(left, right)  # <- long-k
+            right = tl.load(b + at)  # <- little-reuse, short-k, layout, no-l1-copies, long-k
+            y += tl.dot(left, right)
         for _ in tl.static_range(ROUNDS):
             y = tl.exp(y) / (y * y + 2)  # <- heavy-epilogue
         tl.store(c + m * N + n, y.to(c.dtype.element_ty))  # <- wide-output, one-accumulator
@@ -179,9 +193,10 @@ CASES = {
     "uneven": Case(
         "low-utilization", lambda: segments([164] + [4] * 39), lambda: segments([8] * 40)
     ),
-    "small-tiles": Case("vector-waits-on-mte2", lambda: add(block=256), add),
+    "small-tiles": Case("write-back-heavy", lambda: add(block=256), add),
+    "small-loads": Case("vector-waits-on-mte2", lambda: maxima(256), lambda: maxima(8192)),
     "single-buffer": Case(
-        "vector-waits-on-mte2", lambda: add(block=2048, multibuffer=False), lambda: add(block=2048)
+        "write-back-heavy", lambda: add(block=2048, multibuffer=False), lambda: add(block=2048)
     ),
     "strided": Case(
         "vector-waits-on-mte2",
@@ -189,7 +204,7 @@ CASES = {
         lambda: rows(empty(5120, 128), 2048),
     ),
     "short-rows": Case(
-        "vector-waits-on-mte2",
+        "write-back-heavy",
         lambda: rows(empty(81920, 3), 1536),
         lambda: rows(empty(160, 1536), 1536),
     ),

@@ -1,5 +1,6 @@
 """Each fault gets its finding first, on its line, and following the advice saves time."""
 
+import collections
 import re
 from pathlib import Path
 
@@ -40,6 +41,37 @@ def test_a_fault_is_found_first_and_its_advice_helps(name):
     assert first["line"] in marked_lines(name)
     assert first["message"].startswith(f"{first['evidence']} {first['action']}")
     assert fixed.cycles < 0.9 * slow.cycles
+    for finding in slow.findings:
+        activity = {"vector-waits-on-mte2": "load", "write-back-heavy": "store"}.get(finding["id"])
+        shares = collections.Counter()
+        for step in (step for step in slow.critical_path if step["activity"] == activity):
+            shares[step["line"]] += step["cycles"] / slow.cycles
+        if shares:
+            assert finding["line"] == max(shares, key=shares.get)
+            assert finding["share"] <= shares.total() + 1e-4
+
+
+@pytest.mark.parametrize("step", [16, 12])
+def test_loads_are_not_blamed_for_the_start_up_of_stores(step):
+    @triton.jit
+    def swap_last(x, y, A: tl.constexpr, B: tl.constexpr, H: tl.constexpr, STEP: tl.constexpr):
+        for a in range(tl.program_id(0), A, tl.num_programs(0)):
+            for h in range(0, H, STEP):
+                for b in range(0, B, 16):
+                    source = tl.make_block_ptr(
+                        x, (A, B, H), (B * H, H, 1), (a, b, h), (1, 16, H), (2, 1, 0)
+                    )
+                    target = tl.make_block_ptr(
+                        y, (H, B, A), (B, 1, H * B), (h, b, a), (H, 16, 1), (2, 1, 0)
+                    )
+                    tile = tl.load(source, boundary_check=(2,), padding_option="zero")
+                    tl.store(target, tl.trans(tile, (2, 1, 0)), boundary_check=(0,))
+
+    x, y = empty(256, 256, 13), empty(256, 13, 256)
+    launch = timed(lambda: swap_last[(48,)](x, y, 256, 256, 13, step), chip="910B2")
+    finding, longest = launch.findings[0], launch.critical_path[0]
+    assert finding["line"] == longest["line"]
+    assert finding["share"] == pytest.approx(longest["cycles"] / launch.cycles, abs=0.1)
 
 
 def test_every_row_of_the_symptom_table_has_a_case():

@@ -6,16 +6,20 @@ from typing import Any
 
 from piton.findings import limits
 from piton.findings.evidence import Evidence, Finding
-from piton.findings.transfers import SIGNIFICANT, cube_starvation, overlap_options, subject
+from piton.findings.transfers import (
+    ASK_THE_TUNER,
+    SIGNIFICANT,
+    cube_starvation,
+    overlap_options,
+    subject,
+)
 from piton.findings.what_if import WORTHWHILE, WhatIf, WhatIfs, best
 from piton.profiles import Row
 
 _SHORT_INSTRUCTION_CYCLES = 64
 _OVERLAP = "Let the two sides overlap, which launch options can do"
-_HINTS = {
-    "maxnum": "`tl.maximum` is cheaper with `propagate_nan=tl.PropagateNan.ALL`",
-    "minnum": "`tl.minimum` is cheaper with `propagate_nan=tl.PropagateNan.ALL`",
-}
+_IF_FINITE = "for finite operands, `{}` is cheaper with `propagate_nan=tl.PropagateNan.ALL`"
+_HINTS = {"maxnum": _IF_FINITE.format("tl.maximum"), "minnum": _IF_FINITE.format("tl.minimum")}
 _PIPELINE = "limit_auto_multi_buffer_only_for_local_buffer"
 
 
@@ -28,14 +32,14 @@ def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     share = evidence.critical(rows)
     if share < 1.2 * SIGNIFICANT:
         return None
-    row = evidence.heaviest(rows)[0]
+    row = evidence.heaviest(rows)
     seen, what_if = f"Scalar is {share:.0%} of the critical path. ", None
     if row["activity"] == "compute":
         seen += f"It loops over the elements of a tile for {_listed([row])}, which Vector lacks"
-        action = "Use a dtype and an op that Vector has: int32 in place of int64, or fp32"
+        action = "Use a dtype and an op that Vector has: int32 for int64 if the values fit, or fp32"
     elif row["activity"] not in ("load", "store") or _listed([row]).startswith("atomic"):
         seen += "It goes to loops, branches and addresses, with little work in each trip"
-        action = "Use larger tiles and fewer trips, and move arithmetic out of the inner loop"
+        action = f"Move arithmetic out of the inner loop, and use larger tiles. {ASK_THE_TUNER}"
     elif row["rows"] == row["runs"]:
         seen += f"{subject(row)} moves one element at a time"
         action = "Load and store whole tiles"
@@ -48,21 +52,21 @@ def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
         moves = [each for each in rows if each["activity"] in ("load", "store")]
         costly = (each for each in moves if each["critical"] >= row["critical"] / 2)
         what_if = best(what_ifs.contiguous(map(evidence.place, costly)))
-    return Finding("scalar-heavy", share, seen, action, evidence.place(row), what_if)
+    return evidence.finding("scalar-heavy", rows, share, seen, action, what_if)
 
 
 def _vector_work(evidence: Evidence) -> tuple[Row, str, str]:
     """Vector's costliest line, what it does, and how to make that cheaper."""
     launch, rows = evidence.launch, evidence.rows("vector", activity="compute")
-    row, busy = evidence.heaviest(rows, "busy")[0], sum(each["busy"] for each in rows)
+    row, busy = evidence.heaviest(rows), sum(each["busy"] for each in rows)
     seen = f"This line is {row['busy'] / (busy or 1):.0%} of Vector's work ({_listed([row])})"
     each_cycles = busy * launch.block_cycles / sum(each["runs"] for each in rows)
     if launch.kind == "vector" and each_cycles < _SHORT_INSTRUCTION_CYCLES:
         seen += f", and an instruction takes only {each_cycles:.0f} cycles, most of them start-up"
-        return row, seen, "Use larger tiles, or several rows to a tile"
+        return row, seen, f"Use larger tiles, or several rows to a tile. {ASK_THE_TUNER}"
     ops = {name.partition(".")[0] for name in row["instructions"]}
     hints = "".join(f"; {hint}" for op, hint in _HINTS.items() if op in ops)
-    return row, seen, f"Simplify the expression, avoid casts, or use a narrower dtype{hints}"
+    return row, seen, f"Simplify the expression, avoid casts, or accept a narrower dtype{hints}"
 
 
 def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
@@ -131,7 +135,7 @@ def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
     busy = evidence.busy(f"{evidence.core_with('cube')}cube")
     return Finding(
         "cube-waits-on-vector",
-        max(own, what_if.gain if what_if else 0),
+        min(max(own, what_if.gain if what_if else 0), vector_side),
         f"The Vector cores are {vector_side:.0%} of the critical path, and the Cube is busy "
         f"{busy:.0%} of the time. {work}",
         action,
@@ -158,15 +162,16 @@ def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
         )
         action = (
             f"Less Vector work would gain little. Rebalance M, N and K for the Cube, which idles "
-            f"{spare:.0%} of the time: {fullness}"
+            f"{spare:.0%} of the time: {fullness}. {ASK_THE_TUNER}"
         )
     busy = evidence.busy(f"{evidence.core_with('vector')}vector")
-    return Finding(
+    core = evidence.core_with("cube") or ""
+    return evidence.finding(
         "vector-waits-on-cube",
+        evidence.rows(core=core),
         max(cube_side - max(cube_starvation(evidence), 0), what_if.gain if what_if else 0),
         f"The Cube's core is {cube_side:.0%} of the critical path, and Vector is busy {busy:.0%} "
         "of the time",
         action,
-        evidence.place(evidence.heaviest(dots, "busy")[0]),
         what_if,
     )

@@ -81,14 +81,26 @@ class Evidence:
     def place(self, row: Row) -> Place:
         return row.get("file", self.launch.file), row["line"]
 
-    def heaviest(self, rows: Iterable[Row], by: str = "critical") -> list[Row]:
-        """Those of the rows that are on the costliest line."""
+    def heaviest(self, rows: Iterable[Row]) -> Row:
+        """The costliest row of the line that has most of the critical path, among these rows."""
         rows, totals = list(rows), Counter[Place]()
         for row in rows:
-            totals[self.place(row)] += row[by]
-        line = totals.most_common(1)[0][0]
-        on_line = [row for row in rows if self.place(row) == line]
-        return sorted(on_line, key=lambda row: row[by], reverse=True)
+            totals[self.place(row)] += row["critical"]
+        return max(rows, key=lambda row: (totals[self.place(row)], row["critical"], row["busy"]))
+
+    def finding(
+        self,
+        rule: str,
+        rows: list[Row],
+        gain: float,
+        seen: str,
+        action: str,
+        what_if: WhatIf | None = None,
+    ) -> Finding:
+        """A finding about these rows. Their part of the critical path gives its line and bounds
+        its share, so that it cannot blame work that is hidden."""
+        share = min(gain, self.critical(rows))
+        return Finding(rule, share, seen, action, self.place(self.heaviest(rows)), what_if)
 
     def core_with(self, pipe: str) -> str | None:
         """The prefix of the kind of core that has this pipe, such as `aiv.`."""

@@ -56,7 +56,7 @@ def at_hardware_limit(evidence: Evidence) -> Finding | None:
 
     def limit(use: float, seen: str, action: str, *pipes: str) -> Finding:
         rows = [row for row in evidence.rows(*pipes) if row["activity"] != "flag"]
-        place = evidence.place(evidence.heaviest(rows, "busy")[0]) if rows else None
+        place = evidence.place(evidence.heaviest(rows)) if rows else None
         return Finding("at-hardware-limit", use * (1 - evidence.start_up), seen, action, place)
 
     if cube_is_saturated(evidence):

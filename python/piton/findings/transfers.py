@@ -11,6 +11,8 @@ from piton.profiles import Row
 from piton.units import size
 
 SIGNIFICANT = 0.25  # of the critical path
+# A size may be part of the data's layout, as a page's is, so advice on sizes ends with this.
+ASK_THE_TUNER = "`piton tune` finds the sizes that keep the result"
 _LONG_ROW_BYTES = 512
 _LARGE_TRANSFER_BYTES = 8192
 _SOME_TRIPS = 3
@@ -68,11 +70,13 @@ def _has_plain_rows(row: Row, least_bytes: int) -> bool:
 def _bad_layout(
     finding: str, evidence: Evidence, what_ifs: WhatIfs, rows: list[Row]
 ) -> Finding | None:
-    flawed = [(row, flaw) for row in rows if (flaw := _flaw(evidence, row))]
-    share = evidence.critical(rows)
-    if not flawed or share < SIGNIFICANT / 2:
+    flaws = {id(row): flaw for row in rows if (flaw := _flaw(evidence, row))}
+    flawed = [row for row in rows if id(row) in flaws]
+    share = evidence.critical(flawed)
+    if share < SIGNIFICANT / 2:
         return None
-    row, (fault, action) = max(flawed, key=lambda each: each[0]["busy"])
+    row = evidence.heaviest(flawed)
+    fault, action = flaws[id(row)]
     # Mending one transfer gains little while another is as bad.
     serious = {
         evidence.place(other)
@@ -88,11 +92,9 @@ def _bad_layout(
             return None
     elif what_if.gain < (SIGNIFICANT if _has_plain_rows(row, 256) else WORTHWHILE):
         return None
-    seen = (
-        f"{subject(row)} {fault}. {row['activity'].title()}s are {share:.0%} of the critical path"
-    )
-    return Finding(
-        finding, what_if.gain if what_if else gain, seen, action, evidence.place(row), what_if
+    seen = f"{subject(row)} {fault}. Such {row['activity']}s are {share:.0%} of the critical path"
+    return evidence.finding(
+        finding, flawed, what_if.gain if what_if else gain, seen, action, what_if
     )
 
 
@@ -102,7 +104,7 @@ def _no_overlap(
     options, share = overlap_options(evidence), evidence.critical(rows)
     if not options or not rows:
         return None
-    row = evidence.heaviest(rows, "busy")[0]
+    row = evidence.heaviest(rows)
     what_if = what_ifs.options(options)
     action = "Launch with " + ", ".join(f"{name}={value}" for name, value in options.items())
     if what_if is None:
@@ -110,16 +112,14 @@ def _no_overlap(
         gain = min(share, 1 - evidence.start_up - busiest)
         if gain < SIGNIFICANT or not _loops(evidence, row):
             return None
-        action += ", and with smaller tiles if two copies of them do not fit"
+        action += ". If two copies of the tiles do not fit, `piton tune` finds sizes that do"
     elif not best(what_if):
         return None
     seen = (
         f"The pipes take turns, so nothing hides the {row['activity']}s, which are {share:.0%} of "
         "the critical path"
     )
-    return Finding(
-        finding, what_if.gain if what_if else gain, seen, action, evidence.place(row), what_if
-    )
+    return evidence.finding(finding, rows, what_if.gain if what_if else gain, seen, action, what_if)
 
 
 def _loops(evidence: Evidence, row: Row) -> bool:
@@ -127,30 +127,32 @@ def _loops(evidence: Evidence, row: Row) -> bool:
 
 
 def _too_small(
-    finding: str, evidence: Evidence, rows: list[Row], waiting: float, action: str
+    finding: str, evidence: Evidence, rows: list[Row], transfers: list[Row], action: str
 ) -> Finding | None:
-    """`waiting` is the share of the time that goes to the start-up of transfers."""
+    """`rows` are those of the `transfers` that the finding is about."""
     spare = 1 - limits.bandwidth_use(evidence, "hbm")
-    if not rows or waiting < SIGNIFICANT or spare < 0.8 * SIGNIFICANT or overlap_options(evidence):
+    is_slight = evidence.critical(transfers, "latency") < SIGNIFICANT or spare < 0.8 * SIGNIFICANT
+    if not rows or is_slight or overlap_options(evidence):
         return None
-    row = evidence.heaviest(rows, "busy")[0]
+    row, waiting = evidence.heaviest(rows), evidence.critical(rows, "latency")
     each = row["bytes"] / max(row["runs"], 1)
     if each >= _LARGE_TRANSFER_BYTES or not _loops(evidence, row):
         return None
     seen = (
-        f"{subject(row)} moves only {size(each)} at a time, so the start-up of transfers is "
-        f"{waiting:.0%} of the critical path"
+        f"{subject(row)} moves only {size(each)} at a time, so the start-up of "
+        f"{row['activity']}s is {waiting:.0%} of the critical path"
     )
-    return Finding(finding, min(waiting, spare), seen, action, evidence.place(row))
+    return evidence.finding(finding, rows, min(waiting, spare), seen, f"{action}. {ASK_THE_TUNER}")
 
 
 def _weightiest(*findings: Finding | None) -> Finding | None:
     return max(filter(None, findings), key=lambda finding: finding.share, default=None)
 
 
-def _mostly_stores(evidence: Evidence) -> bool:
-    moved = evidence.launch.bytes
-    return moved["gm_write"] > 2 * moved["gm_read"]
+def _stores_lead(evidence: Evidence) -> bool:
+    """Whether stores have more of the critical path than loads."""
+    loads, stores = evidence.rows("mte2", activity="load"), evidence.rows("mte3", activity="store")
+    return evidence.critical(stores) > evidence.critical(loads)
 
 
 def _on_vector_cores(
@@ -160,14 +162,13 @@ def _on_vector_cores(
     layout = _bad_layout(finding, evidence, what_ifs, rows)
     if not leads or evidence.launch.kind != "vector":
         return layout
-    waiting = evidence.critical(evidence.rows("mte2", "mte3"), "latency")
     larger = (
         f"Use larger tiles, or several rows to a tile: UB is {evidence.fullness('UB'):.0%} full"
     )
     return _weightiest(
         layout,
         _no_overlap(finding, evidence, what_ifs, rows),
-        _too_small(finding, evidence, rows, waiting, larger),
+        _too_small(finding, evidence, rows, evidence.rows("mte2", "mte3"), larger),
     )
 
 
@@ -175,7 +176,7 @@ def vector_waits_on_mte2(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
     if (core := evidence.core_with("vector")) is None or evidence.launch.kind == "cube":
         return None
     loads = evidence.rows("mte2", activity="load", core=core)
-    leads = not _mostly_stores(evidence)
+    leads = not _stores_lead(evidence)
     return _on_vector_cores("vector-waits-on-mte2", evidence, what_ifs, loads, leads)
 
 
@@ -200,7 +201,7 @@ def cube_waits_on_mte(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     particular = _weightiest(
         _bad_layout(finding, evidence, what_ifs, loads) if has_own_flaw else None,
         _no_overlap(finding, evidence, what_ifs, loads) if is_critical else None,
-        _too_small(finding, evidence, loads, evidence.critical(loads, "latency"), deeper),
+        _too_small(finding, evidence, loads, loads, deeper),
     )
     # Small tiles are to blame only for what no particular fault explains.
     return (
@@ -217,31 +218,31 @@ def _little_reuse(evidence: Evidence, loads: list[Row]) -> Finding | None:
     would_idle_cores = results and max(results) < 2 * evidence.all_cores
     if starved < SIGNIFICANT or times < 2 or fullness > 0.5 or would_idle_cores:
         return None
-    return Finding(
+    return evidence.finding(
         "cube-waits-on-mte",
+        loads + evidence.rows("mte1"),
         starved,
         f"The Cube waits for its operands {starved:.0%} of the time, as the tiles are so small "
         f"that the inputs are read {times:.0f} times over",
-        f"Use larger tiles along M and N: L0C is {fullness:.0%} full",
-        evidence.place(evidence.heaviest(loads, "busy")[0]),
+        f"Use larger tiles along M and N: L0C is {fullness:.0%} full. {ASK_THE_TUNER}",
     )
 
 
 def write_back_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
     finding = "write-back-heavy"
     stores = evidence.rows("mte3", "fixpipe", activity="store")
-    found = _on_vector_cores(finding, evidence, what_ifs, stores, _mostly_stores(evidence))
+    found = _on_vector_cores(finding, evidence, what_ifs, stores, _stores_lead(evidence))
     share = evidence.critical(stores)
     if found or share < SIGNIFICANT / 2:
         return found
-    row = evidence.heaviest(stores, "busy")[0]
+    row = evidence.heaviest(stores)
     from_cube = row["pipe"].endswith("fixpipe")
     if from_cube and (what_if := best(what_ifs.options(_TWO_ACCUMULATORS))):
         seen = (
             f"The Cube waits while each result is stored, which is {share:.0%} of the critical path"
         )
         action = "Let the compiler keep a second copy of the accumulator"
-        return Finding(finding, what_if.gain, seen, action, evidence.place(row), what_if)
+        return evidence.finding(finding, stores, what_if.gain, seen, action, what_if)
     if share < 1.5 * SIGNIFICANT:
         return None
     read, written = evidence.launch.bytes["gm_read"], evidence.launch.bytes["gm_write"]
@@ -251,11 +252,11 @@ def write_back_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
         f"Stores are {share:.0%} of the critical path: the kernel writes {size(written)} and "
         f"reads {size(read)}"
     )
-    action = "Write less: narrow the dtype, drop intermediates, or fuse with the consumer"
+    action = "Write less: drop intermediates, fuse with the consumer, or accept a narrower dtype"
     if all(each["tensor"] for each in stores) and outputs and written >= 1.5 * outputs:
         seen += f", and writes its outputs {written / outputs:.1f} times over"
         action = "Keep partial results on chip, and store them once"
     elif not from_cube and not (read and written >= (1.5 if sites > 1 else 2.5) * read):
         return None  # a copy, a fill or a widening cast has to write what it writes
     # Some of the stores have to stay.
-    return Finding(finding, share / 2, seen, action, evidence.place(row))
+    return evidence.finding(finding, stores, share / 2, seen, action)
