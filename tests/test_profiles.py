@@ -115,6 +115,17 @@ def test_do_bench_calls_twice_and_gives_the_cold_time(launch):
     )
 
 
+def test_do_bench_npu_clears_l2_without_leaving_dirty_lines():
+    x, out = torch.ones(40 << 15).npu(), torch.ones(40 << 15).npu()
+
+    def launch():
+        double[(80,)](x, out, len(x), BLOCK=16384)
+
+    from_empty_us = profiled(launch).duration_us
+    assert do_bench_npu(launch, clear_l2_cache=True) == pytest.approx(from_empty_us / 1e3)
+    assert from_empty_us < profiled(launch, l2="cold").duration_us
+
+
 def test_a_time_that_would_leave_out_pytorch_ops_is_nan(launch):
     x = torch.ones(8).npu()
     with pytest.warns(piton.PartialTimeWarning, match="aten::exp.*roofline"):

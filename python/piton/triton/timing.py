@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import triton.testing
 
@@ -12,17 +12,20 @@ from piton.triton import private
 
 
 def _time_ms(
-    function: Callable[[], Any], *, cold: bool, grad_to_none: Sequence[Any] | None = None
+    function: Callable[[], Any],
+    flush: Literal["by writing", "by reading"] | None,
+    grad_to_none: Sequence[Any] | None = None,
 ) -> float:
+    """A flush that writes leaves L2 full of dirty lines, which each miss must write back."""
     active = runtime.current()
     with active.timing():
         # The first call takes any autotuning, and warms L2. An autotuner's own trial needs neither.
-        if not (active.in_trial and cold):
+        if not (active.in_trial and flush):
             function()
         for tensor in grad_to_none or ():
             tensor.grad = None
-        if cold:
-            active.device.flush_l2(by_writing=True)
+        if flush:
+            active.device.flush_l2(by_writing=flush == "by writing")
         start = active.now()
         function()
         return active.elapsed_ms(start, active.now())
@@ -38,7 +41,7 @@ def do_bench(
 ) -> Any:
     """The simulated milliseconds of one call, from a cold L2."""
     return private.summarize_times(
-        [_time_ms(fn, cold=True, grad_to_none=grad_to_none)], quantiles, return_mode
+        [_time_ms(fn, "by writing", grad_to_none)], quantiles, return_mode
     )
 
 
@@ -50,9 +53,12 @@ def do_bench_npu(
     prof_dir: str | None = None,
     keep_res: bool = False,
 ) -> float | list[float]:
-    """The simulated milliseconds of each function, with L2 as its previous call left it."""
+    """The simulated milliseconds of each function, with L2 as its previous call left it.
+
+    With `clear_l2_cache` L2 is empty, since Triton-Ascend flushes it by summing a buffer.
+    """
     times = [
-        _time_ms(function, cold=clear_l2_cache)
+        _time_ms(function, "by reading" if clear_l2_cache else None)
         for function in (funcs if isinstance(funcs, list) else [funcs])
     ]
     return times[0] if len(times) == 1 else times
