@@ -15,6 +15,8 @@ import pytest
 from piton.cli import tune as command
 from piton.cli.script import Script
 from piton.errors import InvalidInputError
+from piton.tune.cluster import RayWorkers
+from piton.tune.workers import CRASHED, Job
 from support import profiled
 
 SCRIPT = """
@@ -148,6 +150,28 @@ def test_a_cluster_that_loses_a_worker_and_a_machine_gives_the_local_records(tun
         os.kill(worker, signal.SIGKILL)
     finish(process)
     assert records(folder / "ray") == records(folder / "local")
+
+
+@pytest.mark.parametrize("loss", ["WorkerCrashedError", "OutOfMemoryError", "NodeDiedError"])
+def test_on_a_cluster_a_fatal_point_spares_the_others_of_its_job(loss):
+    ray = pytest.importorskip("ray")
+    kind = getattr(ray.exceptions, loss)
+
+    def get(task):
+        if "fatal" in task:
+            raise kind() if loss == "WorkerCrashedError" else kind("it has gone")
+        return [{"point": point} for point in task]
+
+    remote = mock.Mock(remote=lambda *args: tuple(args[-1].points))
+    with mock.patch.multiple(
+        ray,
+        put=mock.Mock(),
+        remote=lambda **settings: lambda function: remote,
+        wait=lambda tasks, timeout: (tasks[-1:], tasks[:-1]),
+        get=get,
+    ):
+        results = dict(RayWorkers(None).run([Job(False, ["a", "fatal", "b"]), Job(False, ["c"])]))
+    assert results == {0: [{"point": "a"}, CRASHED, {"point": "b"}], 1: [{"point": "c"}]}
 
 
 @pytest.mark.parametrize("given", [["BLOCK"], ["=3"], ["B=1", "B=2"], ["B=1,,2"], ["B=1e999"]])
