@@ -77,15 +77,16 @@ class TestBounds:
         add_100[(1,)](t[:, 2:4], 6)
         assert t.tolist() == [[0, 1, 102, 103, 4, 5], [6, 7, 108, 109, 10, 11]]
 
-    def test_masked_lanes_touch_nothing(self):
+    def test_every_line_with_a_stray_load_is_named(self):
         @triton.jit
-        def pick(x, indices, y):
-            i = tl.load(indices + tl.arange(0, 4))
-            tl.store(y + tl.arange(0, 4), tl.load(x + i, i >= 0, other=-1))
+        def two_strays(x, y):
+            before = tl.load(x - 1)
+            after = tl.load(x + 4)
+            tl.store(y, before + after)
 
-        y = torch.empty(4, device="npu")
-        pick[(1,)](npu(10, 20, 30, 40), npu(3, -(2**40), 0, -1, dtype=torch.int64), y)
-        assert y.tolist() == [40, -1, 10, -1]
+        said = reported(piton.MemoryFault, two_strays, (3,), counting(4), npu(0), at="x - 1")
+        assert said.startswith("program (0, 0, 0) loads x[-1]")
+        assert f"On line {line_of(two_strays, 'x + 4')}, program (0, 0, 0) loads x[4]" in said
 
 
 @triton.jit
@@ -151,17 +152,6 @@ class TestRaces:
         said = reported(piton.RaceError, scatter, (1, 2), y, indices, at="tl.store")
         assert re.match(r"race on y\[3\]: program \(0, 0, 0\).* program \(0, 1, 0\)", said)
 
-    def test_discrete_masks_that_share_a_tile(self):
-        @triton.jit
-        def own_lanes(y):
-            i = tl.arange(0, 8)
-            mine = i % 2 == tl.program_id(0)
-            tl.store(y + i, tl.load(y + i, mine, other=0) + 1, mine)
-
-        y = counting(8)
-        own_lanes[(2,)](y)
-        assert y.tolist() == list(range(1, 9))
-
     def test_every_program_may_fill_and_read_one_table(self):
         @triton.jit
         def shared_table(table, y):
@@ -173,6 +163,17 @@ class TestRaces:
         y = torch.empty(50, device="npu")
         shared_table[(50,)](torch.empty(4, device="npu"), y)
         assert y.tolist() == [14] * 50
+
+    @pytest.mark.parametrize("reader", [0, 3])
+    def test_a_program_that_only_reads_such_a_table(self, reader):
+        @triton.jit
+        def shared_table(table, y, reader):
+            i = tl.arange(0, 4)
+            if tl.program_id(0) != reader:
+                tl.store(table + i, i * i)
+            tl.store(y + tl.program_id(0), tl.sum(tl.load(table + i)))
+
+        reported(piton.RaceError, shared_table, (4,), counting(4), counting(4), reader, at="i * i")
 
     def test_zeroing_in_the_launch_that_accumulates(self):
         @triton.jit
@@ -200,6 +201,58 @@ class TestRaces:
         tickets[(5,)](count, y, False)
         assert (count.item(), sorted(y.tolist())) == (0, [0, 1, 2, 3, 4])
         assert "count[0]" in reported(piton.RaceError, tickets, (5,), count, y, True, at="_add")
+
+    @pytest.mark.parametrize("atomic", [tl.atomic_add, tl.atomic_max, tl.atomic_or])
+    def test_using_the_result_does_not_make_an_atomic_a_lock(self, atomic):
+        @triton.jit
+        def running(best, y, trips, ATOMIC: tl.constexpr):
+            if tl.program_id(0) == 0:
+                tl.store(best, 0)
+            for trip in range(trips):
+                tl.store(y + tl.program_id(0), ATOMIC(best, trip + 1))
+
+        best = npu(0, dtype=torch.int32)
+        assert "best[0]" in reported(
+            piton.RaceError, running, (2,), best, counting(2), 3, atomic, at="ATOMIC(best"
+        )
+
+    def test_a_load_in_a_while_loop_is_not_taken_for_a_spin(self):
+        @triton.jit
+        def neighbours(x, n):
+            trip = 0
+            while trip < n:
+                tl.store(x + tl.program_id(0), tl.load(x + 1 - tl.program_id(0)) + 1)
+                trip += 1
+
+        reported(piton.RaceError, neighbours, (2,), counting(2), 2, at="tl.store")
+
+    def test_different_locks_order_nothing(self):
+        @triton.jit
+        def locked_add(locks, y, n_locks, n_totals):
+            lock, total = locks + tl.program_id(0) % n_locks, y + tl.program_id(0) % n_totals
+            while tl.atomic_cas(lock, 0, 1) == 1:
+                pass
+            tl.store(total, tl.load(total) + 1)
+            tl.atomic_xchg(lock, 0)
+
+        locks, y = npu(0, 0, dtype=torch.int32), npu(0, 0, 0)
+        locked_add[(100,)](locks, y, 2, 2)
+        assert y.tolist() == [50, 50, 0]
+        reported(piton.RaceError, locked_add, (100,), locks, y, 2, 3, at="tl.store")
+
+    def test_a_chain_of_flags_orders_its_ends(self):
+        @triton.jit
+        def relay(flags, x):
+            me = tl.program_id(0)
+            if me > 0:
+                while tl.load(flags + me - 1, volatile=True) == 0:
+                    pass
+            tl.store(x + me + 1, tl.load(x + me // 2) + 1)
+            tl.store(flags + me, 1)
+
+        x = torch.zeros(701, device="npu")
+        relay[(700,)](torch.zeros(700, dtype=torch.int32, device="npu"), x)
+        assert x[-1].item() == 9
 
     def test_a_lock_may_be_taken_by_adding(self):
         @triton.jit
@@ -523,6 +576,19 @@ class TestMaskedLanes:
         uses[(1,)](x, y, 4, use)
         assert words in reported(piton.UndefinedValueError, uses, (1,), x, y, 3, use, at="tl.load")
 
+    def test_division_by_zero(self):
+        @triton.jit
+        def ratio(x, y, n):
+            i = tl.arange(0, 4)
+            quotient = 12 // tl.load(x + i)
+            tl.store(y + i, quotient, i < n)
+
+        x, y = npu(3, 4, 6, 0, dtype=torch.int32), counting(4)
+        ratio[(1,)](x, y, 3)
+        assert y.tolist() == [4, 3, 2, 3]
+        said = reported(piton.UndefinedValueError, ratio, (1,), x, y, 4, at="12 //")
+        assert "y[3]" in said and "division by zero" in said
+
     def test_more_sources_than_a_byte_can_number(self):
         @triton.jit
         def many(x, y, n):
@@ -584,8 +650,34 @@ class TestUnwrittenMemory:
         y = torch.empty(4, device="npu")
         merge[(1,)](y, False)
         assert y[:2].tolist() == [5, 5]
+        copy[(1,)](y, counting(8), 2, 8)
+        said = reported(piton.UndefinedValueError, copy, (1,), y, counting(8), 4, 8, at="tl.load")
+        assert said.endswith("x[2]")
         y = torch.empty(4, device="npu")
         assert "y[2]" in reported(piton.UndefinedValueError, merge, (1,), y, True, at="tl.load")
+
+    def test_spinning_on_a_flag_from_empty(self):
+        @triton.jit
+        def wait(flag):
+            if tl.program_id(0) == 1:
+                tl.store(flag, 1)
+            while tl.load(flag, volatile=True) != 1:
+                pass
+
+        wait[(2,)](npu(0, dtype=torch.int32))
+        flag = torch.empty(1, dtype=torch.int32, device="npu")
+        reported(piton.UndefinedValueError, wait, (2,), flag, at="tl.load")
+
+    def test_following_it_does_not_update_a_tensor_twice(self):
+        @triton.jit
+        def add_one(x):
+            at = x + tl.program_id(0) * 2 + tl.arange(0, 2)
+            tl.store(at, tl.load(at) + 1)
+
+        x = torch.empty(8, device="npu")
+        x[:4] = 5
+        add_one[(2,)](x)
+        assert x[:4].tolist() == [6] * 4
 
     def test_accumulating_into_empty(self):
         @triton.jit

@@ -13,7 +13,7 @@ from stage1_vector import add, add_gpu_style, compare_where, gather_scatter, row
 from stage2_cube import matmul_aligned, matmul_ragged, matmul_strided, matmul_tilings
 from stage3_fusion import linear_fused, linear_two_kernels
 from stage4_attention import causal, online_softmax, paged_kv, short
-from support import hazards_of, profiled
+from support import checking, hazards_of, profiled
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = sorted(
@@ -69,8 +69,9 @@ def paged_cache(lengths, page_size=16, kv_heads=2, group=4, D=32):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_script_passes_its_own_check(script, capsys):
-    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+def test_script_passes_its_own_check_and_the_checker(script, capsys):
+    with checking():
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
     assert "PyTorch" in capsys.readouterr().out
 
 

@@ -1,7 +1,8 @@
 """A table look-up in which an index outside the table gives a row of zeros. It needs three masks.
 
 In the profile: the tail and column masks only shorten transfers. The index mask depends on loaded
-data, so it is a tile in UB, and Vector computes and applies it.
+data, so it is a tile in UB, and Vector computes and applies it. A chip reads the rows that it
+masks off too, so the index is also clamped.
 """
 
 import torch
@@ -20,6 +21,7 @@ def look_up_kernel(table, index, out, n, height, width, ROWS: tl.constexpr, BLOC
         in_range = row < n  # the tail mask
         source = tl.load(index + row, in_range, other=-1)[:, None]
         in_table = (source >= 0) & (source < height)  # the index mask
+        source = tl.where(in_table, source, 0)  # masked-off rows are read too
         tile = tl.load(table + source * width + column, in_table & in_row, other=0.0)
         tl.store(out + row[:, None] * width + column, tile, in_range[:, None] & in_row)
 

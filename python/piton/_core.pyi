@@ -1,10 +1,19 @@
 import enum
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
-# What the kernel printed, and its first stray load: (what, file, line).
-Remarks: TypeAlias = tuple[str, tuple[str, str, int] | None] | None
+# An access outside its tensor that did not stop the launch.
+class Stray:
+    what: str
+    file: str
+    line: int
+    is_store: bool
+    is_masked_off: bool
+
+# What the kernel printed, and a stray access of each kind for each line that makes any.
+Remarks: TypeAlias = tuple[str, list[Stray]] | None
 _Grid: TypeAlias = tuple[int, int, int]
+_Spans: TypeAlias = dict[int, tuple[int, int]]
 
 class Chip:
     name: str
@@ -24,6 +33,7 @@ class Options:
     order_gm_between_cores: bool
     aliases: dict[int, int]
     allow_overflow: bool
+    lock_merges: bool
 
 class Function:
     name: str
@@ -119,19 +129,24 @@ class WrittenBytes:
         self, address: int, nbytes: int, shape: Sequence[int], strides: Sequence[int], /
     ) -> None: ...
 
-class CheckedKernel:
+class TrackedKernel:
     binary: Kernel
-    def __init__(self, binary: Kernel, /) -> None: ...
 
 class Checker:
+    @overload
     def __init__(
         self,
-        kernel: CheckedKernel,
-        spans: dict[int, tuple[int, int]],
-        uninitialised: list[WrittenBytes],
-        /,
+        kernel: Kernel,
+        spans: _Spans,
+        uninitialised: Sequence[WrittenBytes],
+        between_programs: bool = True,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, kernel: TrackedKernel, spans: _Spans, uninitialised: Sequence[WrittenBytes], /
     ) -> None: ...
     def raise_finding(self) -> None: ...
+    def unmarked(self) -> list[WrittenBytes]: ...
 
 # Work with a name has the time limit. `check` also raises what Ctrl-C would, on any thread.
 class Stopper:
@@ -151,6 +166,15 @@ class Device:
         threads: int,
         watcher: Checker | None = None,
         /,
+    ) -> Remarks: ...
+    def dry_run(
+        self,
+        kernel: Kernel,
+        grid: _Grid,
+        args: Sequence[Any],
+        threads: int,
+        watcher: Checker,
+        values: bool,
     ) -> Remarks: ...
     def simulate(
         self,
@@ -178,9 +202,10 @@ def dump_after(function: Function, chip: Chip, options: Options, name: str) -> s
 def compile(
     function: Function, chip: Chip, options: Options, simd: str | None = None
 ) -> Kernel: ...
-def compile_checked(
+def compile_as_vendor(function: Function, plain: Kernel, options: Options, /) -> Kernel | None: ...
+def compile_tracked(
     function: Function, chip: Chip, options: Options, unwritten: set[int], /
-) -> CheckedKernel: ...
+) -> TrackedKernel | None: ...
 def count_interrupts() -> None: ...
 def set_time_limit(seconds: float, /) -> None: ...
 def simd_levels() -> list[str]: ...

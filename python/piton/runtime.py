@@ -234,7 +234,7 @@ class Runtime:
         kernel, grid, args = call
         is_timed = bool(recordings or self._timers)
         if settings.check and not self.in_trial:
-            # The checked program is another one, so the time comes from a run without values.
+            # The checker does not simulate, so the time comes from a run without values.
             if is_timed:
                 self._simulate(call, recordings, _core.Leaves.time)
             self.skipped.prepare(call, for_values=True)
@@ -307,15 +307,16 @@ class Runtime:
             return None
         return Simulated(kernel, grid, args, timing, chip, l2, self.in_trial)
 
-    def _pass_on(
-        self, kernel: Launchable, printed: str, stray: tuple[str, str, int] | None
-    ) -> None:
+    def _pass_on(self, kernel: Launchable, printed: str, strays: Sequence[_core.Stray]) -> None:
         sys.stdout.write(printed)
-        if stray is not None and self._is_news(stray[1:]):
-            what, file, line = stray
-            fate = "are dropped" if " stores to " in what else "read as zero"
-            message = f"in kernel {kernel.name}: {what}; such lanes {fate} here, but not on a chip"
-            warnings.warn_explicit(message, StrayLoadWarning, file, line)
+        for stray in strays:
+            if not self._is_news((stray.file, stray.line, stray.is_store)):
+                continue
+            fate = "are dropped" if stray.is_store else "read as zero"
+            message = (
+                f"in kernel {kernel.name}: {stray.what}; such lanes {fate} here, but not on a chip"
+            )
+            warnings.warn_explicit(message, StrayLoadWarning, stray.file, stray.line)
 
     def _is_news(self, topic: object) -> bool:
         with self._books:

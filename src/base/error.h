@@ -17,7 +17,7 @@ enum class Fault {
   Unsupported,  // Piton or the chip lacks the op, dtype or option
   Capacity,     // an on-chip memory overflows
   Memory,       // an access outside a tensor or a tile
-  Race,         // between programs
+  Race,         // between programs, or between the cores of one
   Undefined,    // a result depends on a value that nothing defined
   Deadlock,
   Assertion,  // the kernel's own assertion failed

@@ -9,27 +9,52 @@ namespace {
 
 using check::Checker;
 using check::WrittenBytes;
+using namespace nb::literals;
 
-struct CheckedKernel {
+// A kernel that follows its undefined values.
+struct TrackedKernel {
   std::shared_ptr<runtime::Kernel> binary;
-  std::vector<check::Site> sources;
-  std::vector<check::Site> sinks;
+  check::Sites sites;
 };
 
-// It is never timed, so it is compiled plainly, with a block for each program and room for shadows.
-CheckedKernel compile_checked(const ir::Function& function, const Chip& chip,
-                              const compile::Options& asked, const std::set<int>& unwritten) {
+// The kernels that only the checker runs have a block for each program, however many there are.
+std::shared_ptr<runtime::Kernel> for_checker(program::Program program, const Chip& chip) {
+  auto unlimited = std::make_shared<Chip>(chip);
+  unlimited->max_blocks = INT32_MAX;
+  return std::make_shared<runtime::Kernel>(std::move(program), unlimited, simd::default_kernels());
+}
+
+// It is never timed, so it is compiled plainly, and with room for the shadows.
+std::optional<TrackedKernel> compile_tracked(const ir::Function& function, const Chip& chip,
+                                             const compile::Options& asked,
+                                             const std::set<int>& unwritten) {
+  check::Tracked tracked = check::track_undefined(function, unwritten);
+  if (tracked.sites.sinks.empty()) return std::nullopt;
   const compile::Options options{.multibuffer = false,
                                  .subtile = false,
                                  .order_gm_between_cores = asked.order_gm_between_cores,
                                  .aliases = asked.aliases,
                                  .allow_overflow = true};
-  auto roomy = std::make_shared<Chip>(chip);
-  if (asked.loop_over_grid) roomy->max_blocks = INT32_MAX;
-  check::Tracked tracked = check::track_undefined(function, unwritten);
-  return {std::make_shared<runtime::Kernel>(compile::compile(tracked.function, *roomy, options),
-                                            roomy, simd::default_kernels()),
-          std::move(tracked.sources), std::move(tracked.sinks)};
+  return TrackedKernel{for_checker(compile::compile(tracked.function, chip, options), chip),
+                       std::move(tracked.sites)};
+}
+
+// The program with the real compiler's unsafe choices, or null if `plain` is that program already.
+std::shared_ptr<runtime::Kernel> compile_as_vendor(const ir::Function& function,
+                                                   const runtime::Kernel& plain,
+                                                   compile::Options options) {
+  options.as_vendor = true;
+  options.loop_over_grid = false;
+  options.aliases.clear();
+  program::Program program;
+  try {
+    program = compile::compile(function, *plain.chip, options);
+  } catch (const Overflow&) {
+    options.allow_overflow = true;
+    program = compile::compile(function, *plain.chip, options);
+  }
+  if (print(program) == print(plain.program)) return nullptr;
+  return for_checker(std::move(program), *plain.chip);
 }
 
 }  // namespace
@@ -40,24 +65,32 @@ void bind_check(nb::module_& module) {
       .def_prop_ro("is_complete", &WrittenBytes::is_complete)
       .def("mark_view", &WrittenBytes::mark_view);
 
-  // A kernel with no tile IR is checked as it is, for stray accesses and races.
-  nb::class_<CheckedKernel>(module, "CheckedKernel")
-      .def("__init__",
-           [](CheckedKernel* self, std::shared_ptr<runtime::Kernel> binary) {
-             new (self) CheckedKernel{std::move(binary)};
-           })
-      .def_ro("binary", &CheckedKernel::binary);
-  module.def("compile_checked", compile_checked, nb::call_guard<Compiling>());
+  nb::class_<TrackedKernel>(module, "TrackedKernel").def_ro("binary", &TrackedKernel::binary);
+  module.def("compile_tracked", compile_tracked, nb::call_guard<Compiling>());
+  module.def("compile_as_vendor", compile_as_vendor, nb::call_guard<Compiling>());
 
+  using Records = std::vector<std::shared_ptr<WrittenBytes>>;
   const nb::class_<execute::Watcher> watcher(module, "Watcher");
   nb::class_<Checker, execute::Watcher>(module, "Checker")
-      .def("__init__",
-           [](Checker* self, const CheckedKernel& kernel, Checker::Spans spans,
-              std::vector<std::shared_ptr<WrittenBytes>> uninitialised) {
-             new (self)
-                 Checker(kernel.sources, kernel.sinks, std::move(spans), std::move(uninitialised));
-           })
-      .def("raise_finding", &Checker::throw_finding);
+      .def(
+          "__init__",
+          [](Checker* self, const runtime::Kernel& kernel, check::Spans spans,
+             Records uninitialised, bool between_programs) {
+            new (self) Checker(kernel.program, std::move(spans),
+                               {between_programs, true, {}, std::move(uninitialised)});
+          },
+          "kernel"_a, "spans"_a, "uninitialised"_a, "between_programs"_a = true,
+          nb::keep_alive<1, 2>())
+      .def(
+          "__init__",
+          [](Checker* self, const TrackedKernel& kernel, check::Spans spans,
+             Records uninitialised) {
+            new (self) Checker(kernel.binary->program, std::move(spans),
+                               {false, false, kernel.sites, std::move(uninitialised)});
+          },
+          nb::keep_alive<1, 2>())
+      .def("raise_finding", &Checker::throw_finding)
+      .def("unmarked", &Checker::unmarked);
 }
 
 }  // namespace piton::bindings

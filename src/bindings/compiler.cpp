@@ -91,6 +91,7 @@ void bind_compiler(nb::module_& module) {
       .def_rw("order_gm_between_cores", &Options::order_gm_between_cores)
       .def_rw("aliases", &Options::aliases)
       .def_rw("allow_overflow", &Options::allow_overflow)
+      .def_rw("lock_merges", &Options::lock_merges)
       .def_rw("barrier_all", &Options::barrier_all);
 
   nb::class_<ir::Function>(module, "Function")

@@ -106,11 +106,8 @@ struct Uses : program::Effects {
 
 // None for the usual launch, which has nothing to say.
 nb::object remarks_of(const execute::LaunchResult& result) {
-  if (!result.stray_load && result.printed.empty()) return nb::none();
-  const auto& stray = result.stray_load;
-  return nb::make_tuple(result.printed, stray ? nb::object(nb::make_tuple(
-                                                    stray->what, stray->loc.file, stray->loc.line))
-                                              : nb::none());
+  if (result.strays.empty() && result.printed.empty()) return nb::none();
+  return nb::make_tuple(result.printed, result.strays);
 }
 
 }  // namespace
@@ -130,6 +127,14 @@ void bind_device(nb::module_& module) {
       .value("values", Leaves::Values)
       .value("time", Leaves::Time)
       .value("nothing", Leaves::Nothing);
+
+  using execute::Stray;
+  nb::class_<Stray>(module, "Stray")
+      .def_ro("what", &Stray::what)
+      .def_ro("is_store", &Stray::is_store)
+      .def_ro("is_masked_off", &Stray::is_masked_off)
+      .def_prop_ro("file", [](const Stray& stray) { return stray.loc.file; })
+      .def_prop_ro("line", [](const Stray& stray) { return stray.loc.line; });
 
   nb::class_<Uses>(module, "Uses")
       .def_ro("reads", &Uses::reads)
@@ -170,6 +175,17 @@ void bind_device(nb::module_& module) {
                 }));
           },
           "kernel"_a, "grid"_a, "args"_a, "threads"_a, "watcher"_a = nb::none())
+      .def(
+          "dry_run",
+          [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
+             int threads, execute::Watcher* watcher, bool values) {
+            return remarks_of(
+                self.launch(kernel, grid, args, threads, [&](Device& device, Launch launch) {
+                  launch.watcher = watcher;
+                  return device.dry_run(kernel, launch, values);
+                }));
+          },
+          "kernel"_a, "grid"_a, "args"_a, "threads"_a, "watcher"_a, "values"_a)
       .def(
           "simulate",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,

@@ -1,9 +1,11 @@
 #include "check/checker.h"
 
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "execute/strided.h"
+#include "program/steering.h"
 
 namespace piton::check {
 namespace {
@@ -14,52 +16,71 @@ using program::Instr;
 using program::kNone;
 using program::Op;
 
-std::string at(Loc loc, Loc from) {
-  return loc.file == from.file ? cat("on line ", loc.line) : cat("at ", loc.file, ':', loc.line);
+// A transfer of more elements than this releases and acquires through its whole tensor.
+constexpr int64_t kMostSignalWords = 64;
+
+CoreId core_of(const Machine& machine) { return {machine.kind_index(), machine.instance()}; }
+
+bool combines(const Instr& instr) {
+  return instr.op == Op::Atomic && instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine);
 }
 
-std::string_view verb(const Instr& instr) {
-  return instr.op == Op::Load ? "loads it" : instr.op == Op::Store ? "stores to it" : "updates it";
+// Whether it takes a lock or reads a flag, so that a plain store to the same word is a signal and
+// not a race. Any other atomic that acquires is still an update, which such a store can undo.
+bool only_synchronises(const Instr& instr) {
+  return acquires(instr) && (!combines(instr) || instr.gm.sync == program::Sync::Waits);
 }
 
-// It acquires, but unlike a lock's swap it is also an update that a plain store can undo.
-bool takes_ticket(const Instr& instr) {
-  return instr.op == Op::Atomic && instr.out &&
-         instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) && instr.math == MathOp::Add;
+// Whether `insert-sync` leaves some accesses to one tensor unordered, as the real compiler does.
+bool leaves_gm_unordered(const program::Program& program) {
+  const auto parallel_loops = std::ranges::count_if(
+      program.code, [](const Instr& instr) { return instr.op == Op::Loop && instr.attrs[0] != 0; });
+  return program.vector_cores > 1 || !program.orders_cores ||
+         parallel_loops > (program.loops_over_grid ? 1 : 0);
 }
 
 }  // namespace
 
 class Checker::Watch final : public execute::TransferWatch {
  public:
-  Watch(Checker& checker, const Instr& instr, int64_t block, AccessId access, Tensor* tensor)
-      : checker_(checker), instr_(instr), block_(block), access_(access), tensor_(tensor) {}
+  Watch(Checker& checker, const Machine& machine, const Instr& instr, Tensor* tensor)
+      : checker_(checker),
+        instr_(instr),
+        block_(machine.block),
+        core_(core_of(machine)),
+        tensor_(tensor) {}
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   // An access is not ordered by what it acquires itself.
   ~Watch() override {
-    if (acquires(instr_) && checker_.order_) checker_.order_->acquire(block_);
+    if (signalled_ == nullptr || !acquires(instr_)) return;
+    if (checker_.order_) checker_.order_->acquire(block_, acquired_);
+    if (checker_.follows_flags_) checker_.cores_of(block_).clocks.acquire(core_);
   }
 
   int64_t before(const Line& line) override {
     if (tensor_ == nullptr || !tensor_->storage.holds(line.address, 1))
       tensor_ = checker_.tensor_at(line.address);
-    const bool may_race = tensor_->races && access_ != 0 && !only_polls(line);
-    const int64_t lanes = may_race ? tensor_->races->add(access_, line, held_) : line.count;
-    if (instr_.op == Op::Load || tensor_->written == nullptr) return lanes;
-    const int64_t size = byte_size(instr_.gm.dtype);
-    const bool is_run = line.step == size;
-    if (reads() && !(is_run && tensor_->written->has(line.address, lanes * size))) {
-      for (int64_t i = 0; i < lanes; ++i) require_written(line.address + i * line.step, size);
+    const bool may_race = !only_synchronises(instr_) && !only_polls(line);
+    int64_t lanes = line.count;
+    if (may_race && tensor_->races && checker_.order_) {
+      // It is numbered once, before any of its lanes releases.
+      if (access_ == 0) access_ = checker_.order_->access(block_, instr_);
+      lanes = tensor_->races->add(access_, line, held_);
     }
-    tensor_->written->mark_line(line.address, size, line.step, lanes);
+    if (may_race && tensor_->may_race_within) check_within_program(line, lanes);
+    if (tensor_->signals && (acquires(instr_) || instr_.op != Op::Load))
+      signal(*tensor_->signals, line, lanes);
+    if (instr_.op != Op::Load && tensor_->written != nullptr) mark(line, lanes);
     return lanes;
   }
 
  private:
   // Adding zero is how a flag is read atomically.
   bool only_polls(const Line& line) const {
-    if (!takes_ticket(instr_)) return false;
+    const MathOp op = instr_.math;
+    if (!acquires(instr_) || (op != MathOp::Add && op != MathOp::Or && op != MathOp::Xor))
+      return false;
     const int64_t size = byte_size(instr_.gm.dtype);
     for (int64_t i = 0; i < line.count; ++i) {
       if (execute::read_integer(line.values + i * line.value_step, size) != 0) return false;
@@ -67,15 +88,47 @@ class Checker::Watch final : public execute::TransferWatch {
     return true;
   }
 
-  bool reads() const {
-    return instr_.op == Op::Atomic &&
-           (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
+  void check_within_program(const Line& line, int64_t lanes) {
+    CoreRaceFinder& cores = checker_.cores_of(block_);
+    if (!epoch_) epoch_ = cores.clocks.issue(core_, instr_.pipe);
+    if (const auto race = cores.add({*epoch_, &instr_}, line, lanes))
+      throw checker_.describer_.race(block_, *race);
+  }
+
+  void signal(Signals& signals, const Line& line, int64_t lanes) {
+    const bool is_first = std::exchange(signalled_, &signals) != &signals;
+    const bool releases = instr_.op != Op::Load;
+    if (is_first && releases && checker_.follows_flags_)
+      checker_.cores_of(block_).clocks.release(core_);
+    if (!checker_.order_) return;
+    if (element_count(program::Transfer(instr_).tile().shape) > kMostSignalWords) {
+      if (is_first && acquires(instr_)) signals.acquire_all(acquired_);
+      if (is_first && releases) signals.release_all(checker_.order_->release(block_));
+      return;
+    }
+    for (int64_t i = 0; i < lanes; ++i) {
+      const int64_t address = line.address + i * line.step;
+      if (acquires(instr_)) signals.acquire(address, acquired_);
+      if (releases) signals.release(address, checker_.order_->release(block_));
+    }
+  }
+
+  void mark(const Line& line, int64_t lanes) {
+    const int64_t size = byte_size(instr_.gm.dtype);
+    const bool reads =
+        instr_.op == Op::Atomic &&
+        (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
+    if (reads && !(line.step == size && tensor_->written->has(line.address, lanes * size))) {
+      for (int64_t i = 0; i < lanes; ++i) require_written(line.address + i * line.step, size);
+    }
+    tensor_->written->mark_line(line.address, size, line.step, lanes);
+    if (!tensor_->was_marked.load(std::memory_order_relaxed)) tensor_->was_marked = true;
   }
 
   void require_written(int64_t address, int64_t bytes) {
     if (tensor_->written->has(address, bytes)) return;
     checker_.report_undefined(block_, instr_.loc, [&] {
-      return cat("updates ", checker_.element(instr_.gm.origin, address, bytes),
+      return cat("updates ", checker_.describer_.element(instr_.gm.origin, address, bytes),
                  ", which was never written: start from torch.zeros, not torch.empty");
     });
   }
@@ -83,24 +136,45 @@ class Checker::Watch final : public execute::TransferWatch {
   Checker& checker_;
   const Instr& instr_;
   int64_t block_;
-  AccessId access_;
+  CoreId core_;
   Tensor* tensor_;
+  AccessId access_ = 0;
+  std::optional<Epoch> epoch_;
+  const Signals* signalled_ = nullptr;
+  VectorClock acquired_;
   std::unique_lock<std::mutex> held_;
 };
 
-Checker::Checker(std::vector<Site> sources, std::vector<Site> sinks, Spans spans,
-                 std::vector<std::shared_ptr<WrittenBytes>> uninitialised)
-    : sources_(std::move(sources)),
-      sinks_(std::move(sinks)),
-      spans_(std::move(spans)),
-      uninitialised_(std::move(uninitialised)) {}
+Checker::Checker(const program::Program& program, Spans spans, Checks checks)
+    : program_(program), checks_(std::move(checks)), describer_{program, std::move(spans)} {
+  follows_flags_ = checks_.within_programs && (leaves_gm_unordered(program) || has_aliases());
+}
+
+// Whether the program writes through one argument what it may touch through another.
+bool Checker::has_aliases() const {
+  const program::Effects effects = program::effects_of(program_);
+  for (const auto& [param, span] : describer_.spans) {
+    if (!effects.writes.contains(param)) continue;
+    for (const auto& [other, reach] : describer_.spans) {
+      if (other != param && (effects.reads.contains(other) || effects.writes.contains(other)) &&
+          span.first < reach.first + reach.second && reach.first < span.first + span.second)
+        return true;
+    }
+  }
+  return false;
+}
 
 void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
-  program_ = launch.program;
-  grid_ = launch.grid;
-  args_.assign(launch.registers.begin() + program::kFirstParam,
-               launch.registers.begin() + program::kFirstParam + std::ssize(program_->params));
-  order_.emplace(*program_, blocks);
+  ensure(launch.program == &program_, "a checker that was made for this kernel");
+  describer_.grid = launch.grid;
+  const auto params = launch.registers.begin() + program::kFirstParam;
+  describer_.args.assign(params, params + std::ssize(program_.params));
+  meeting_counter_ = launch.registers[program::kMeetingCounter];
+  if (checks_.between_programs) {
+    order_.emplace(program_, blocks);
+    launch.masked_bounds = launch.arguments;
+  }
+  if (follows_flags_) cores_.resize(blocks);
   const auto add = [&](const execute::Storage& storage) {
     Tensor& tensor = tensors_[storage.host];
     tensor.storage = storage;
@@ -108,35 +182,40 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
   };
   for (const execute::Storage& storage : launch.storages) add(storage);
   for (const execute::Storage& storage : launch.arguments) of_param_.push_back(add(storage));
-  for (const auto& written : uninitialised_) {
+  for (const auto& written : checks_.uninitialised) {
     if (const auto found = tensors_.find(written->storage.host); found != tensors_.end())
       found->second.written = written.get();
   }
-  for (auto& [host, tensor] : tensors_) plan(tensor, *program_, blocks);
-  for (const auto& [param, span] : spans_) {
+  for (auto& [host, tensor] : tensors_) {
+    plan(tensor, blocks);
+    describer_.storages.push_back(host);
+  }
+  for (const auto& [param, span] : describer_.spans) {
     execute::Storage& reach = launch.arguments.at(param);
     if (reach.holds(span.first, span.second))
       reach = {span.first, span.second, reach.device + span.first - reach.host};
   }
 }
 
-// Programs can race only on a tensor that the kernel writes, and not with atomics alone.
-void Checker::plan(Tensor& tensor, const program::Program& program, int64_t blocks) {
+// There can be a race only on a tensor that the kernel writes, and not with atomics alone.
+void Checker::plan(Tensor& tensor, int64_t blocks) {
+  const auto may_touch = [&](const Instr& transfer) {
+    if (program::Transfer(transfer).base().reg == program::kMeetingCounter)
+      return tensor.storage.host == meeting_counter_;
+    return transfer.gm.origin == kNone || of_param_[transfer.gm.origin] == &tensor;
+  };
   std::set<Op> ops;
   int64_t cell_bytes = sizeof(int64_t);
-  int loops = 0;
-  for (const Instr& instr : program.code) {
-    if (instr.op == Op::Loop) ++loops;
-    if (instr.op == Op::EndLoop) --loops;
-    if (!instr.is_transfer() || (instr.gm.origin != kNone && of_param_[instr.gm.origin] != &tensor))
-      continue;
-    tensor.is_signal |= acquires(instr);
-    tensor.may_be_lock |= instr.op == Op::Atomic && acquires(instr) && loops > 0;
-    if (!acquires(instr) || takes_ticket(instr)) ops.insert(instr.op);
+  for (const Instr& instr : program_.code) {
+    if (!instr.is_transfer() || !may_touch(instr)) continue;
+    if (acquires(instr) && !tensor.signals) tensor.signals.emplace();
+    if (!only_synchronises(instr)) ops.insert(instr.op);
     cell_bytes = std::min(cell_bytes, byte_size(instr.gm.dtype));
   }
-  if (blocks > 1 && order_ && (ops.contains(Op::Store) || ops.size() > 1))
-    tensor.races.emplace(tensor.storage, cell_bytes, *order_);
+  if (!ops.contains(Op::Store) && ops.size() < 2) return;
+  tensor.may_race_within = follows_flags_;
+  if (blocks > 1 && order_)
+    tensor.races.emplace(tensor.storage, cell_bytes, ops.contains(Op::Load), *order_);
 }
 
 Checker::Tensor* Checker::tensor_at(int64_t address) {
@@ -144,38 +223,54 @@ Checker::Tensor* Checker::tensor_at(int64_t address) {
   return after == tensors_.begin() ? nullptr : &std::prev(after)->second;
 }
 
+CoreRaceFinder& Checker::cores_of(int64_t block) {
+  if (!cores_[block]) cores_[block] = std::make_unique<CoreRaceFinder>(program_);
+  return *cores_[block];
+}
+
 std::unique_ptr<execute::TransferWatch> Checker::open(const Machine& machine,
                                                       const Instr& transfer) {
-  if (transfer.gm.only_to_merge || !order_) return nullptr;
+  if (transfer.gm.only_to_merge && !checks_.between_programs) return nullptr;
   Tensor* tensor = transfer.gm.origin == kNone ? nullptr : of_param_[transfer.gm.origin];
-  const bool writes = transfer.op != Op::Load;
-  const bool may_race = tensor == nullptr || tensor->races;
-  const bool is_ticket = takes_ticket(transfer) && tensor != nullptr && !tensor->may_be_lock;
-  const AccessId access =
-      may_race && (is_ticket || !acquires(transfer)) ? order_->access(machine.block, transfer) : 0;
-  if (transfer.op == Op::Atomic || (writes && (tensor == nullptr || tensor->is_signal)))
-    order_->release(machine.block);
-  const bool marks = writes && (tensor == nullptr || tensor->written != nullptr);
-  if (access == 0 && !marks && !acquires(transfer)) return nullptr;
-  return std::make_unique<Watch>(*this, transfer, machine.block, access, tensor);
+  const bool matters = tensor == nullptr || tensor->races || tensor->may_race_within ||
+                       tensor->signals || (transfer.op != Op::Load && tensor->written != nullptr);
+  return matters ? std::make_unique<Watch>(*this, machine, transfer, tensor) : nullptr;
+}
+
+void Checker::follow(const Machine& machine, const Instr& instr) {
+  CoreRaceFinder& cores = cores_of(machine.block);
+  if (program_.workspace_view(instr) == nullptr) {
+    ensure(cores.clocks.synchronise(core_of(machine), instr), "a set before each wait", instr.loc);
+  } else if (!program_.orders_cores) {
+    const Epoch now = cores.clocks.issue(core_of(machine), instr.pipe);
+    if (const auto race = cores.add_hand_over({now, &instr}))
+      throw describer_.race(machine.block, *race);
+  }
+}
+
+void Checker::finish(int64_t block) {
+  if (follows_flags_) cores_[block].reset();
+  if (order_) order_->finish(block);
 }
 
 void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
                     std::span<const std::byte* const> ins) {
   if (instr.out) return find_unwritten(machine, instr, out, ins);
+  const Site& sink = checks_.sites.sinks.at(instr.attrs[0]);
+  if (sink.kind == Site::WrittenBack) return unmark(instr, ins);
   const int64_t number = execute::read_integer(ins[0], byte_size(instr.ins[0].dtype));
-  const Site& source = sources_.at(number - 1);
+  const Site& source = checks_.sites.sources.at(number - 1);
   report_undefined(machine.block, source.loc, [&] {
     const int64_t address = execute::read_integer(ins[1], sizeof(int64_t));
-    return cat(describe(sinks_.at(instr.attrs[0]), source.loc, address), " that depends on ",
-               describe(source, number, machine.block));
+    return cat(describer_.sink(sink, source.loc, address), " that depends on ",
+               describer_.source(source, unwritten_reads_[{machine.block, number}]));
   });
 }
 
 void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::byte* out,
                              std::span<const std::byte* const> ins) {
   const int64_t number = instr.attrs[0];
-  const int64_t size = sources_.at(number - 1).element_bytes;
+  const int64_t size = checks_.sites.sources.at(number - 1).element_bytes;
   const int64_t lanes = instr.out.shape[0];
   const int64_t shadow_bytes = byte_size(instr.out.dtype);
   const auto address_of = [&](int64_t lane) { return execute::read_integer(ins[0] + 8 * lane, 8); };
@@ -203,79 +298,49 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
   unwritten_reads_[{machine.block, number}] = *first;
 }
 
+void Checker::unmark(const Instr& instr, std::span<const std::byte* const> ins) {
+  const int64_t size = checks_.sites.sinks[instr.attrs[0]].element_bytes;
+  const int64_t shadow_bytes = byte_size(instr.ins[0].dtype);
+  for (int64_t lane = 0; lane < instr.ins[0].shape[0]; ++lane) {
+    const int64_t number = execute::read_integer(ins[0] + lane * shadow_bytes, shadow_bytes);
+    if (number == 0 || checks_.sites.sources.at(number - 1).kind != Site::UnwrittenMemory) continue;
+    const int64_t address = execute::read_integer(ins[1] + 8 * lane, 8);
+    const Tensor* tensor = tensor_at(address);
+    if (tensor != nullptr && tensor->written != nullptr && tensor->storage.holds(address, size))
+      tensor->written->unmark(address, size);
+  }
+}
+
 void Checker::report_undefined(int64_t block, Loc loc,
                                const std::function<std::string()>& describe) {
   const std::scoped_lock lock(mutex_);
   if (undefined_ && undefined_->first <= block) return;
-  undefined_.emplace(block,
-                     Error(Fault::Undefined, loc,
-                           cat("program ", execute::program_id(grid_, block), ' ', describe())));
-}
-
-std::string Checker::describe(const Site& source, int64_t number, int64_t block) const {
-  if (source.kind == Site::UnwrittenMemory) {
-    return cat("memory that was never written: this load read ",
-               element(source.origin, unwritten_reads_.at({block, number}), source.element_bytes));
-  }
-  return cat("lanes that this load", source.origin == kNone ? "" : " from ",
-             source.origin == kNone ? "" : program_->params[source.origin].name,
-             " masks off. They are zero here, but not on every toolchain: give the load `other=`, "
-             "or `padding_option=` for a block pointer");
-}
-
-std::string Checker::describe(const Site& sink, Loc from, int64_t address) const {
-  const std::string where = at(sink.loc, from);
-  if (sink.kind == Site::Control) return cat("branches or loops, ", where, ", on a value");
-  const std::string place = cat(element(sink.origin, address, sink.element_bytes), ", ", where);
-  switch (sink.kind) {
-    case Site::StoredValue: return cat("stores to ", place, ", a value");
-    case Site::AtomicValue: return cat("updates ", place, ", with a value");
-    case Site::Address: return cat("accesses ", place, ", through an address");
-    default: return cat("accesses ", place, ", under a mask");
-  }
-}
-
-std::string Checker::element(int origin, int64_t address, int64_t bytes) const {
-  for (const auto& [param, span] : spans_) {
-    if (origin == kNone && execute::Storage{span.first, span.second}.holds(address, 1))
-      origin = param;
-  }
-  if (origin != kNone)
-    return cat(program_->params[origin].name, '[', (address - args_[origin]) / bytes, ']');
-  const auto after = tensors_.upper_bound(address);
-  if (after == tensors_.begin()) return "an address in no npu tensor";
-  return cat("element ", (address - std::prev(after)->first) / bytes,
-             " of a tensor that is no argument");
+  undefined_.emplace(
+      block, Error(Fault::Undefined, loc, cat(describer_.program_name(block), ' ', describe())));
 }
 
 void Checker::throw_any_race(const Tensor& tensor) const {
-  const std::optional<Race> found = tensor.races ? tensor.races->lowest() : std::nullopt;
-  if (!found || !order_) return;
-  const Race& race = *found;
-  struct Access {
-    int64_t block;
-    const Instr* instr;
+  const std::optional<Race> race = tensor.races ? tensor.races->lowest() : std::nullopt;
+  if (!race || !order_) return;
+  const auto access_of = [&](AccessId id) {
+    return ProgramAccess{order_->block_of(id), &order_->instr_of(id)};
   };
-  Access low{order_->block_of(race.earlier), &order_->instr_of(race.earlier)};
-  Access high{order_->block_of(race.later), &order_->instr_of(race.later)};
-  // Which of the two came first depends on the threads.
-  if (low.block > high.block) std::swap(low, high);
-  const Instr& writer = *(high.instr->op == Op::Load ? low : high).instr;
-  const bool both_store = low.instr->op == Op::Store && high.instr->op == Op::Store;
-  fail(Fault::Race, writer.loc, "race on ",
-       element(writer.gm.origin, race.address, byte_size(writer.gm.dtype)), ": program ",
-       execute::program_id(grid_, low.block), ' ', verb(*low.instr), ' ',
-       at(low.instr->loc, writer.loc), ", and program ", execute::program_id(grid_, high.block),
-       ' ', both_store ? "stores another value" : verb(*high.instr), ' ',
-       at(high.instr->loc, writer.loc),
-       ". Programs run in no fixed order: give each its own elements, use atomics, or split the "
-       "launch");
+  throw describer_.race(race->address, access_of(race->earlier), access_of(race->later));
 }
 
 void Checker::throw_finding() const {
   for (const Tensor* tensor : of_param_) throw_any_race(*tensor);
   for (const auto& [host, tensor] : tensors_) throw_any_race(tensor);
   if (undefined_) throw Error(undefined_->second);
+}
+
+std::vector<std::shared_ptr<WrittenBytes>> Checker::unmarked() const {
+  std::vector<std::shared_ptr<WrittenBytes>> records = checks_.uninitialised;
+  std::erase_if(records, [&](const auto& record) {
+    const auto tensor = tensors_.find(record->storage.host);
+    return tensor != tensors_.end() && tensor->second.was_marked;
+  });
+  return records;
 }
 
 }  // namespace piton::check

@@ -1,32 +1,47 @@
-// Watches one launch of a kernel that `track_undefined` has prepared, for what a chip would hide.
+// Watches one run of a launch, for what a chip would hide.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 
 #include "base/error.h"
+#include "check/core_races.h"
+#include "check/describe.h"
 #include "check/races.h"
 #include "check/track_undefined.h"
 #include "check/written_bytes.h"
 
 namespace piton::check {
 
+// What to look for in a run. Accesses outside the spans are always found.
+struct Checks {
+  // Races between programs, and the masked-off lanes that a chip touches. Each block must run one
+  // program.
+  bool between_programs = true;
+  bool within_programs = true;  // races between cores and pipes
+  Sites sites = {};             // of a kernel that `track_undefined` has prepared
+  std::vector<std::shared_ptr<WrittenBytes>> uninitialised = {};
+};
+
 class Checker final : public execute::Watcher {
  public:
-  // An argument may reach `bytes` from `address`, however far its storage goes on.
-  using Spans = std::map<int, std::pair<int64_t, int64_t>>;
-
-  Checker(std::vector<Site> sources, std::vector<Site> sinks, Spans spans,
-          std::vector<std::shared_ptr<WrittenBytes>> uninitialised);
+  Checker(const program::Program& program, Spans spans, Checks checks);
 
   void begin(execute::LaunchState& launch, int64_t blocks) override;
   std::unique_ptr<execute::TransferWatch> open(const execute::Machine& machine,
                                                const program::Instr& transfer) override;
+  bool follows_flags() const override { return follows_flags_; }
+  void follow(const execute::Machine& machine, const program::Instr& instr) override;
+  void finish(int64_t block) override;
   void watch(const execute::Machine& machine, const program::Instr& instr, std::byte* out,
              std::span<const std::byte* const> ins) override;
 
-  // Once the launch has ended. A race goes first, since it can be why a value is undefined.
+  // The rest are for when the launch has ended. A race within a program is thrown at once.
+  // A race goes first, since it can be why a value is undefined.
   void throw_finding() const;
+  // The uninitialised storages to which this run has not written.
+  std::vector<std::shared_ptr<WrittenBytes>> unmarked() const;
 
  private:
   class Watch;
@@ -35,32 +50,32 @@ class Checker final : public execute::Watcher {
   struct Tensor {
     execute::Storage storage;
     WrittenBytes* written = nullptr;
+    std::atomic<bool> was_marked = false;
     std::optional<RaceFinder> races;
-    bool is_signal = false;    // some program waits on it
-    bool may_be_lock = false;  // it may do so by repeating an atomic
+    std::optional<Signals> signals;  // if some program acquires through it
+    bool may_race_within = false;
   };
 
-  void plan(Tensor& tensor, const program::Program& program, int64_t blocks);
+  bool has_aliases() const;
+  void plan(Tensor& tensor, int64_t blocks);
   Tensor* tensor_at(int64_t address);
+  CoreRaceFinder& cores_of(int64_t block);
   void find_unwritten(const execute::Machine& machine, const program::Instr& instr, std::byte* out,
                       std::span<const std::byte* const> ins);
+  void unmark(const program::Instr& instr, std::span<const std::byte* const> ins);
   void report_undefined(int64_t block, Loc loc, const std::function<std::string()>& describe);
-  std::string describe(const Site& source, int64_t number, int64_t block) const;
-  std::string describe(const Site& sink, Loc from, int64_t address) const;
-  std::string element(int origin, int64_t address, int64_t bytes) const;
   void throw_any_race(const Tensor& tensor) const;
 
-  std::vector<Site> sources_;
-  std::vector<Site> sinks_;
-  Spans spans_;
-  std::vector<std::shared_ptr<WrittenBytes>> uninitialised_;
+  const program::Program& program_;
+  Checks checks_;
+  Describer describer_;
+  bool follows_flags_ = false;
 
-  const program::Program* program_ = nullptr;
-  execute::Grid grid_{};
-  std::vector<int64_t> args_;
   std::map<int64_t, Tensor> tensors_;  // by address
   std::vector<Tensor*> of_param_;
+  int64_t meeting_counter_ = 0;  // its address
   std::optional<ProgramOrder> order_;
+  std::vector<std::unique_ptr<CoreRaceFinder>> cores_;  // of each block, while it runs
 
   std::mutex mutex_;
   std::map<std::pair<int64_t, int64_t>, int64_t> unwritten_reads_;  // by block and source

@@ -1,7 +1,6 @@
 // Replays the traces of a launch with vector clocks, and reports each two accesses to the same
 // bytes, one of them a write, that the program's flags and barriers leave unordered. It works from
-// real addresses and the paths really taken, and shares no reasoning with the pass that placed the
-// flags.
+// real addresses and the paths really taken, and covers the on-chip memories too.
 //
 // It keeps whole traces, so it suits small launches.
 #pragma once

@@ -9,9 +9,36 @@ namespace piton::check {
 
 using program::kNone;
 
+bool share_lock(const program::Program& program, const program::Instr& one,
+                const program::Instr& other) {
+  const auto is_masked = [](const program::Instr& instr) {
+    return instr.op == program::Op::Store && program::Transfer(instr).mask();
+  };
+  return program.locks_merges && one.loc == other.loc &&
+         ((one.gm.only_to_merge && is_masked(other)) || (other.gm.only_to_merge && is_masked(one)));
+}
+
+void Signals::release(int64_t address, const VectorClock& clock) {
+  constexpr size_t kMaxWords = 1 << 16;  // bounds the memory that clocks take
+  if (through_word_.size() >= kMaxWords && !through_word_.contains(address))
+    return release_all(clock);
+  through_word_[address].join(clock);
+  through_any_.join(clock);
+}
+
+void Signals::release_all(const VectorClock& clock) {
+  through_all_.join(clock);
+  through_any_.join(clock);
+}
+
+void Signals::acquire(int64_t address, VectorClock& clock) const {
+  clock.join(through_all_);
+  if (const auto word = through_word_.find(address); word != through_word_.end())
+    clock.join(word->second);
+}
+
 ProgramOrder::ProgramOrder(const program::Program& program, int64_t blocks)
-    : code_(program.code.data()),
-      programs_(std::ranges::any_of(program.code, acquires) ? blocks : 0) {
+    : program_(program), programs_(std::ranges::any_of(program.code, acquires) ? blocks : 0) {
   for (const program::Instr& instr : program.code) {
     number_of_.push_back(static_cast<int>(transfers_.size()));
     if (instr.is_transfer()) transfers_.push_back(&instr);
@@ -21,19 +48,24 @@ ProgramOrder::ProgramOrder(const program::Program& program, int64_t blocks)
 
 AccessId ProgramOrder::access(int64_t block, const program::Instr& transfer) {
   if (!programs_.empty() && programs_[block].stretch == kNone) {
-    programs_[block].stretch = std::ssize(stretches_);
-    stretches_.push_back({block});
+    programs_[block].stretch = std::ssize(blocks_);
+    blocks_.push_back(block);
   }
   const int64_t stretch = programs_.empty() ? block : programs_[block].stretch;
-  const int64_t id = 1 + (stretch << shift_) + number_of_[&transfer - code_];
+  const int64_t id = 1 + (stretch << shift_) + number_of_[&transfer - program_.code.data()];
   if (id > kMaxAccessId)
     fail(Fault::Limit, transfer.loc, "the launch has too many programs to check for races");
   return static_cast<AccessId>(id);
 }
 
-void ProgramOrder::release(int64_t block) {
-  if (!programs_.empty() && programs_[block].stretch != kNone)
-    stretches_[std::exchange(programs_[block].stretch, kNone)].released = ++clock_;
+const VectorClock& ProgramOrder::release(int64_t block) {
+  History& own = programs_[block];
+  if (own.stretch != kNone) own.clock.raise(block, std::exchange(own.stretch, kNone) + 1);
+  return own.clock;
+}
+
+void ProgramOrder::finish(int64_t block) {
+  if (!programs_.empty()) programs_[block].clock = {};
 }
 
 }  // namespace piton::check

@@ -1,7 +1,10 @@
 #include "check/races.h"
 
 #include <bit>
+#include <map>
+#include <variant>
 
+#include "check/range_map.h"
 #include "execute/strided.h"
 
 namespace piton::check {
@@ -35,8 +38,15 @@ struct Accesses {
 
 class RaceFinder::Shard {
  public:
-  Shard(int64_t host, int64_t cells, int shift, const ProgramOrder& order)
-      : host_(host), shift_(shift), order_(order), loads_(cells), stores_(cells), atomics_(cells) {}
+  Shard(int64_t host, int64_t cells, int shift, bool is_read, const ProgramOrder& order)
+      : host_(host),
+        shift_(shift),
+        is_read_(is_read),
+        order_(order),
+        loads_(cells),
+        merges_(cells),
+        stores_(cells),
+        atomics_(cells) {}
 
   void add(AccessId access, const execute::Line& line, int64_t lanes) {
     current_ = access;
@@ -45,12 +55,12 @@ class RaceFinder::Shard {
     const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
     const int64_t count = (is_run ? lanes * size : size) >> shift_;
     // The usual strided store is the first to touch its cells.
-    const bool may_claim =
-        count == 1 && instr.op == Op::Store && loads_.last.is_blank() && atomics_.last.is_blank();
+    const bool may_claim = count == 1 && instr.op == Op::Store && loads_.last.is_blank() &&
+                           merges_.last.is_blank() && atomics_.last.is_blank();
     for (int64_t i = 0; i < (is_run ? 1 : lanes); ++i) {
       const int64_t first = (line.address + i * line.step - host_) >> shift_;
       if (may_claim && stores_.last.claim(first, access)) continue;
-      if (instr.op == Op::Load) add_load(first, count);
+      if (instr.op == Op::Load) add_load(instr.gm.only_to_merge ? merges_ : loads_, first, count);
       if (instr.op == Op::Store) add_store(first, count, line.values + i * line.value_step);
       if (instr.op == Op::Atomic) add_atomic(first, count);
     }
@@ -60,6 +70,10 @@ class RaceFinder::Shard {
 
  private:
   bool is_rival(AccessId id) const { return id != 0 && !order_.comes_before(id, current_); }
+  bool conflicts(AccessId id) const {
+    return is_rival(id) &&
+           !share_lock(order_.program(), order_.instr_of(id), order_.instr_of(current_));
+  }
   int64_t address_of(int64_t cell) const { return host_ + (cell << shift_); }
 
   void note(int64_t address, AccessId earlier) {
@@ -68,7 +82,7 @@ class RaceFinder::Shard {
 
   void check_against(Accesses& kind, int64_t first, int64_t count) {
     const auto check = [&](AccessId id, int64_t cell, int64_t) {
-      if (is_rival(id)) note(address_of(cell), id);
+      if (conflicts(id)) note(address_of(cell), id);
     };
     kind.last.visit(first, count, check);
     kind.other.visit(first, count, check);
@@ -81,22 +95,38 @@ class RaceFinder::Shard {
     });
   }
 
-  void add_load(int64_t first, int64_t count) {
+  // Where several programs store the same value, a read has to follow only one of them. Returns the
+  // first cell for which it does not.
+  std::optional<int64_t> first_not_stored_before(int64_t first, int64_t count) {
+    std::optional<int64_t> found;
+    const auto own = contested_.find(order_.block_of(current_));
+    stores_.other.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
+      if (found || (id != 0 && !is_rival(id))) return id;
+      int64_t next = cell;
+      if (own != contested_.end()) {
+        own->second.visit(cell, cell + cells, [&](int64_t begin, int64_t end, std::monostate) {
+          if (begin == next) next = end;
+        });
+      }
+      if (next < cell + cells) found = next;
+      return id;
+    });
+    return found;
+  }
+
+  void add_load(Accesses& kind, int64_t first, int64_t count) {
     stores_.last.visit(first, count, [&](AccessId id, int64_t from, int64_t cells) {
-      if (!is_rival(id)) return;
-      // Where several programs store the same value, each may read it back.
-      stores_.other.update(from, cells, [&](AccessId agreeing, int64_t cell, int64_t) {
-        if (agreeing == 0) note(address_of(cell), id);
-        return agreeing;
-      });
+      if (!conflicts(id)) return;
+      if (const auto cell = first_not_stored_before(from, cells)) note(address_of(*cell), id);
     });
     check_against(atomics_, first, count);
-    record(loads_, first, count);
+    record(kind, first, count);
   }
 
   void add_atomic(int64_t first, int64_t count) {
     check_against(stores_, first, count);
     check_against(loads_, first, count);
+    check_against(merges_, first, count);
     record(atomics_, first, count);
   }
 
@@ -116,10 +146,20 @@ class RaceFinder::Shard {
     stores_.other.visit(first, count, compare);
     stores_.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
       if (!is_rival(id)) {
-        if (id == 0 || first_change(cell, cells)) check_against(loads_, cell, cells);
+        const bool changes = id != 0 && first_change(cell, cells);
+        // The stores that agreed on the old value no longer vouch for a read.
+        if (changes && !stores_.other.is_blank()) stores_.other.fill(cell, cells, 0);
+        if (id == 0 || changes) {
+          check_against(loads_, cell, cells);
+          check_against(merges_, cell, cells);
+        }
         return current_;
       }
       compare(id, cell, cells);
+      if (is_read_) {
+        for (const AccessId store : {id, current_})
+          contested_[order_.block_of(store)].assign(cell, cell + cells, {});
+      }
       stores_.other.fill(cell, cells, id);
       return current_;
     });
@@ -127,18 +167,23 @@ class RaceFinder::Shard {
 
   int64_t host_;
   int shift_;
+  bool is_read_;
   const ProgramOrder& order_;
   Accesses loads_;
+  Accesses merges_;
   Accesses stores_;
   Accesses atomics_;
+  // By program, the cells to which both it and a rival have stored.
+  std::map<int64_t, RangeMap<std::monostate>> contested_;
   AccessId current_ = 0;
 };
 
-RaceFinder::RaceFinder(const execute::Storage& storage, int64_t cell_bytes,
+RaceFinder::RaceFinder(const execute::Storage& storage, int64_t cell_bytes, bool is_read,
                        const ProgramOrder& order)
     : host_(storage.host),
       cell_shift_(log2_of(cell_bytes)),
       shard_shift_(std::max(kMinShardShift, log2_of(storage.bytes) - kMaxShardsShift)),
+      is_read_(is_read),
       order_(order),
       slots_((storage.bytes >> shard_shift_) + 1) {}
 
@@ -156,7 +201,8 @@ int64_t RaceFinder::add(AccessId access, const execute::Line& line,
   }
   // It has cells to spare, for an element that is not aligned and lies across its end.
   if (!slot.shard)
-    slot.shard = std::make_unique<Shard>(begin, (bytes + 8) >> cell_shift_, cell_shift_, order_);
+    slot.shard =
+        std::make_unique<Shard>(begin, (bytes + 8) >> cell_shift_, cell_shift_, is_read_, order_);
   const int64_t room = line.step < 0 ? line.address - begin : begin + bytes - 1 - line.address;
   const int64_t step = std::abs(line.step);
   const int64_t lanes = (line.count - 1) * step <= room ? line.count : room / step + 1;

@@ -1,5 +1,6 @@
 // Finds accesses by different programs to one element, at least one of them a write, that nothing
-// orders. Atomics do not race with each other, nor do stores of the same value.
+// orders. Atomics do not race with each other, nor do stores of the same value. The masked-off
+// lanes that a store with a discrete mask writes back count as read.
 #pragma once
 
 #include <memory>
@@ -21,8 +22,9 @@ struct Race {
 // The accesses of one launch to one storage. It is cut into shards, so that threads seldom meet.
 class RaceFinder {
  public:
-  // No access is smaller than `cell_bytes`, a power of two.
-  RaceFinder(const execute::Storage& storage, int64_t cell_bytes, const ProgramOrder& order);
+  // No access is smaller than `cell_bytes`, a power of two. `is_read` if any of them is a load.
+  RaceFinder(const execute::Storage& storage, int64_t cell_bytes, bool is_read,
+             const ProgramOrder& order);
   RaceFinder(const RaceFinder&) = delete;
   RaceFinder& operator=(const RaceFinder&) = delete;
   ~RaceFinder();
@@ -43,6 +45,7 @@ class RaceFinder {
   int64_t host_;
   int cell_shift_;
   int shard_shift_;
+  bool is_read_;
   const ProgramOrder& order_;
   std::vector<Slot> slots_;
 };

@@ -46,7 +46,8 @@ class Tracker : public Rewriter {
     find_suspects();
     int64_t count = 0;
     walk(source.body, [&](const Op& op) {
-      count += static_cast<int>(masks_lanes(op)) + static_cast<int>(may_read_unwritten(op));
+      count += static_cast<int>(masks_lanes(op)) + static_cast<int>(may_read_unwritten(op)) +
+               static_cast<int>(may_divide_by_zero(op));
     });
     dtype_ = count <= INT8_MAX ? DType::I8 : DType::I32;
   }
@@ -56,14 +57,20 @@ class Tracker : public Rewriter {
 
  private:
   static bool masks_lanes(const Op& op) {
-    return op.opcode == Opcode::Load && op.operands[1] && (!op.operands[2] || op.attrs[1] != 0);
+    return op.opcode == Opcode::Load && op.operands[1] &&
+           (!op.operands[2] || (op.attrs[1] & kImplicitOther) != 0);
   }
 
   int origin_of(const Op& op) const { return std::max(origins_[op.operands[0]], kUnknownOrigin); }
 
-  // A volatile load waits for what another program has yet to write.
   bool may_read_unwritten(const Op& op) const {
-    return op.opcode == Opcode::Load && op.attrs[0] == 0 && unwritten_.contains(origin_of(op));
+    return op.opcode == Opcode::Load && unwritten_.contains(origin_of(op));
+  }
+
+  bool may_divide_by_zero(const Op& op) const {
+    using enum MathOp;
+    return (op.is(DivS) || op.is(DivU) || op.is(RemS) || op.is(RemU)) &&
+           source.constant(op.operands[1]).value_or(0) == 0;
   }
 
   void find_suspects() {
@@ -75,7 +82,7 @@ class Tracker : public Rewriter {
     };
     const auto visit = [&](const Op& op) {
       for (size_t i = 0; i < op.results.size(); ++i) {
-        mark(op.results[i], masks_lanes(op) || may_read_unwritten(op),
+        mark(op.results[i], masks_lanes(op) || may_read_unwritten(op) || may_divide_by_zero(op),
              op.regions.empty() ? op.operands : op.incoming(i));
         if (op.is_loop()) mark(op.carried()[i], false, {op.results[i]});
       }
@@ -131,7 +138,7 @@ class Tracker : public Rewriter {
     const Shape& shape = b.type(addresses).shape;
     Value index =
         b.first_element(b.emit(Opcode::ArgReduce, {flat(b.broadcast(lanes, shape))},
-                               {DType::I32, {1}}, {static_cast<int64_t>(MathOp::Max), 0}));
+                               {DType::I32, {1}}, {static_cast<int64_t>(MathOp::Max), 0, 0}));
     Values position(shape.size());
     for (size_t axis = shape.size(); axis-- > 0;) {
       position[axis] = b.math(MathOp::RemS, {index, b.i32(shape[axis])});
@@ -185,6 +192,18 @@ class Tracker : public Rewriter {
     forbid(choose(mask, sent, {}), stores ? Site::StoredValue : Site::AtomicValue, op);
   }
 
+  // The store has marked all its lanes as written, but those that it wrote back are not.
+  void unmark_written_back(const Op& store) {
+    const Value lanes = choose(get(store.operands[1]), shadow(store.operands[2]), {});
+    if (!lanes || !unwritten_.contains(origin_of(store)) ||
+        shadow_as_stored(store) == shadow(store.operands[2]))
+      return;
+    const Value addresses = get(store.operands[0]);
+    const Values tiles{flat(b.broadcast(lanes, b.type(addresses).shape)), flat(addresses)};
+    b.emit({Opcode::Watch, tiles, {std::ssize(sinks)}}, {});
+    sinks.push_back(site_of(Site::WrittenBack, store));
+  }
+
   Value shadow_of_load(const Op& op) {
     const Value mask = get(op.operands[1]);
     const Shape& shape = source.type(op.result()).shape;
@@ -230,6 +249,14 @@ class Tracker : public Rewriter {
     if (op.is(MathOp::Select))
       return worst(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
     Value lanes = worst_operand(op);
+    if (may_divide_by_zero(op)) {
+      sources.push_back({Site::ZeroDivisor, op.loc, kUnknownOrigin, 1});
+      const Value is_zero =
+          b.math(MathOp::Eq, {get(in[1]), b.constant(source.type(in[1]).dtype, 0)});
+      // A divisor that is itself undefined is the better thing to report.
+      const Value own = choose(is_zero, b.constant(dtype_, std::ssize(sources)), {});
+      return lanes ? choose(b.math(MathOp::Eq, {lanes, defined()}), own, lanes) : own;
+    }
     // A defined 0 decides an integer `and` or product. No float does, since the other may be NaN.
     const DType dtype = source.type(in[0]).dtype;
     if (is_float(dtype) || !(op.is(MathOp::And) || op.is(MathOp::Mul) || op.is(MathOp::Or)))
@@ -326,6 +353,7 @@ class Tracker : public Rewriter {
     if (op.opcode == Opcode::Load || op.opcode == Opcode::Store || op.opcode == Opcode::Atomic)
       check_access(op);
     copy(op);
+    if (op.opcode == Opcode::Store) unmark_written_back(op);
     if (op.results.empty() || !suspect_[op.result()]) return;
     if (const Value lanes = shadow_of(op))
       shadows_[op.result()] = b.broadcast(lanes, source.type(op.result()).shape);
@@ -342,7 +370,7 @@ class Tracker : public Rewriter {
 
 Tracked track_undefined(const Function& function, const std::set<int>& unwritten) {
   Tracker tracker(function, unwritten);
-  return {tracker.run(), std::move(tracker.sources), std::move(tracker.sinks)};
+  return {tracker.run(), {std::move(tracker.sources), std::move(tracker.sinks)}};
 }
 
 }  // namespace piton::check

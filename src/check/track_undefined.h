@@ -18,6 +18,7 @@ namespace piton::check {
 struct Site {
   enum Kind : uint8_t {
     MaskedLanes,
+    ZeroDivisor,
     UnwrittenMemory,  // its `watch` maps addresses and a mask to a shadow
     // The `watch` of each of these is given a source's number and an address.
     StoredValue,
@@ -25,6 +26,8 @@ struct Site {
     Address,
     Mask,
     Control,
+    // A store that leaves lanes as it loaded them. Its `watch` is given their shadow and addresses.
+    WrittenBack,
   };
 
   Kind kind;
@@ -33,10 +36,14 @@ struct Site {
   int64_t element_bytes;
 };
 
-struct Tracked {
-  ir::Function function;
+struct Sites {
   std::vector<Site> sources;  // numbered from 1
   std::vector<Site> sinks;
+};
+
+struct Tracked {
+  ir::Function function;
+  Sites sites;
 };
 
 // `unwritten` holds the origins whose memory is not all written yet; it may hold the unknown one.

@@ -50,6 +50,12 @@ void WrittenBytes::mark_line(int64_t address, int64_t bytes, int64_t step, int64
   flush();
 }
 
+void WrittenBytes::unmark(int64_t address, int64_t bytes) {
+  for_each_word(address - storage.host, bytes, [&](int64_t word, uint64_t bits) {
+    std::atomic_ref(bits_[word]).fetch_and(~bits, std::memory_order_relaxed);
+  });
+}
+
 bool WrittenBytes::is_complete() {
   constexpr int64_t kStep = 4096;
   for (; complete_ < storage.bytes; complete_ += kStep) {

@@ -15,6 +15,8 @@ class WrittenBytes {
   void mark_line(int64_t address, int64_t bytes, int64_t step, int64_t count);
   // A view whose elements have `bytes` each; its strides count bytes too.
   void mark_view(int64_t address, int64_t bytes, const Shape& shape, const Shape& strides);
+  // Only for bytes that the running launch has marked.
+  void unmark(int64_t address, int64_t bytes);
   bool has(int64_t address, int64_t bytes) const;
   bool is_complete();
 

@@ -17,6 +17,10 @@ struct Options {
   bool order_gm_between_cores = true;  // or else the author's own flags do
   std::map<int, int> aliases = {};  // from a parameter to an earlier one whose tensor it overlaps
   bool allow_overflow = false;      // plans as if the on-chip memories had no end
+  bool lock_merges = false;         // a store with a discrete mask holds a lock
+  // Also makes the real compiler's choices that can give wrong values or a fault, which the passes
+  // otherwise avoid. Only `--check` runs such a program, to report them.
+  bool as_vendor = false;
 };
 
 }  // namespace piton::compile

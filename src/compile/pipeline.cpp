@@ -67,13 +67,13 @@ constexpr std::string_view kBufferize = "bufferize";
 // clang-format off
 constexpr std::array kTilePasses{
     TilePass{"loop-over-grid",  if_option<&Options::loop_over_grid>, [](const Function& f, Target) { return loop_over_grid(f); }},
-    TilePass{"analyze-access",  always,                              [](const Function& f, Target) { return analyze_access(f); }},
+    TilePass{"analyze-access",  always,                              [](const Function& f, Target t) { return analyze_access(f, t.options.as_vendor); }},
     // From here on, it matters whether a tile comes straight from a regular DMA.
     TilePass{"fuse-dots",       if_any<Opcode::Dot>,                 [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
     TilePass{"place-tiles",     always,                              [](const Function& f, Target) { return place_tiles(f); }},
     TilePass{"legalize-math",   always,                              [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
     TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
-    TilePass{"split-subtiles",  if_option<&Options::subtile>,        [](const Function& f, Target) { return split_subtiles(f); }},
+    TilePass{"split-subtiles",  if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.options.as_vendor); }},
     TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
     TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
 };
@@ -110,6 +110,7 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
   show(kImport);
   for (const auto& [param, earlier] : options.aliases)
     tiles.params.at(param).same_memory_as = earlier;
+  const bool is_split_by_author = if_any<Opcode::SubCore>(tiles, target);
   for (const TilePass& pass : kTilePasses) {
     if (pass.applies(tiles, target)) settle(pass.run(tiles, target));
     show(pass.name);
@@ -117,6 +118,9 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
 
   Program program = bufferize(tiles, chip);
   program.loops_over_grid = options.loop_over_grid;
+  program.splits_subtiles = program.vector_cores > 1 && !is_split_by_author;
+  program.orders_cores = options.order_gm_between_cores;
+  program.locks_merges = options.lock_merges;
   return compile(std::move(program), chip, options, observe);
 }
 

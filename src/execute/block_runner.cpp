@@ -15,7 +15,8 @@ constexpr size_t kSpareRunners = 64;
 void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
   std::byte* workspace = workspace_.reserve(launch.workspace_bytes);
   cores_ = 0;
-  has_flags_ = std::ranges::any_of(executable.program.flags, &program::Flag::crosses_cores);
+  has_flags_ = executable.program.splits_subtiles ||
+               std::ranges::any_of(executable.program.flags, &program::Flag::crosses_cores);
   for (const CoreImage& image : executable.images) {
     for (int instance = 0; instance < executable.program.cores[image.kind].instances; ++instance) {
       machines_.at(cores_++).bind(image, launch, instance, workspace, flags_);
@@ -81,8 +82,12 @@ BlockRunner::Status BlockRunner::run_slice(program::TraceBatch& batch) {
     }
     machine.trace.clear();
   }
+  if (Watcher* watcher = machines_[0].launch->watcher; is_done && watcher != nullptr)
+    watcher->finish(block());
   if (is_done || has_moved) return is_done ? Status::Done : Status::Running;
   if (is_spinning) return Status::Stuck;
+  // The Vector cores take different paths if they read different values from a volatile load.
+  if (has_flags_ && flags_.end_turns()) return Status::Running;
   report_deadlock();
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/stop.h"
 #include "execute/tile_work.h"
+#include "execute/turns.h"
 
 namespace piton::execute {
 namespace {
@@ -70,21 +71,39 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
   return Action{Action::Tile, {}, 0, estimate_work(instr), nullptr, std::move(tile)};
 }
 
+bool is_followed(const Program& program, const Instr& instr) {
+  return instr.op == Op::SetFlag || instr.op == Op::WaitFlag || instr.op == Op::Barrier ||
+         (!instr.is_transfer() && program.workspace_view(instr) != nullptr);
+}
+
+Action show_to_watcher(const Instr& instr) {
+  Action action{Action::Tile};
+  action.tile = [&instr](Machine& machine) { machine.launch->watcher->follow(machine, instr); };
+  return action;
+}
+
 CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int kind,
-                      const std::vector<bool>& needed) {
+                      const std::vector<bool>& needed, bool shows_flags) {
   CoreImage image{kind};
   Layout layout(program, kernels, image);
   const CoreCode code = code_of(program, kind);
+  const std::vector<bool> turns = find_turns(program, code, kind);
   std::vector<int> action_at;
   for (size_t at = 0; at < code.instrs.size(); ++at) {
-    if (at % kInstrsBetweenStops == kInstrsBetweenStops - 1) stop_point(code.instrs[at]->loc);
+    const Instr& instr = *code.instrs[at];
+    if (at % kInstrsBetweenStops == kInstrsBetweenStops - 1) stop_point(instr.loc);
     action_at.push_back(static_cast<int>(image.actions.size()));
-    const bool is_needed = needed.empty() || needed[code.instrs[at] - program.code.data()];
-    if (auto action =
-            decode(layout, *code.instrs[at], code.targets[at], code.polls[at], is_needed)) {
-      action->loc = code.instrs[at]->loc;
-      image.actions.push_back(std::move(*action));
-    }
+    const auto add = [&](Action action) {
+      action.loc = instr.loc;
+      image.actions.push_back(std::move(action));
+    };
+    const bool is_needed = needed.empty() || needed[&instr - program.code.data()];
+    const bool is_shown = shows_flags && is_followed(program, instr);
+    if (turns[at]) add({Action::Turn});
+    if (is_shown && instr.op != Op::WaitFlag) add(show_to_watcher(instr));
+    if (auto action = decode(layout, instr, code.targets[at], code.polls[at], is_needed))
+      add(std::move(*action));
+    if (is_shown && instr.op == Op::WaitFlag) add(show_to_watcher(instr));
   }
   action_at.push_back(static_cast<int>(image.actions.size()));
   for (Action& action : image.actions) {
@@ -98,11 +117,11 @@ CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int 
 }  // namespace
 
 Executable::Executable(const Program& program, const simd::Kernels& kernels,
-                       const std::vector<bool>& needed)
+                       const std::vector<bool>& needed, bool shows_flags)
     : program(program) {
   for (int kind = 0; kind < std::ssize(program.cores); ++kind) {
     if (program.cores[kind].instances > 0)
-      images.push_back(decode_core(program, kernels, kind, needed));
+      images.push_back(decode_core(program, kernels, kind, needed, shows_flags));
   }
   for (const Instr& instr : program.code) {
     has_unknown_origin |= instr.is_transfer() && instr.gm.origin == kNone;

@@ -8,8 +8,9 @@ namespace piton::execute {
 struct Executable {
   // The first two must outlive the executable. If `needed` is given, an instruction that it leaves
   // out computes and moves nothing, but is still checked and traced (program/steering.h).
+  // With `shows_flags`, the launch's watcher is told what `Watcher::follow` describes.
   Executable(const program::Program& program, const simd::Kernels& kernels,
-             const std::vector<bool>& needed = {});
+             const std::vector<bool>& needed = {}, bool shows_flags = false);
 
   const program::Program& program;
   std::vector<CoreImage> images;  // one for each kind of core that the program uses

@@ -1,6 +1,7 @@
 #include "execute/launch.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/error.h"
 #include "execute/schedules.h"
@@ -101,7 +102,10 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
 
   const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.groups)};
   executable.is_ordered ? run_in_order(job) : run_in_parallel(job);
-  return {std::move(state.stray_load), std::move(state.printed)};
+  std::ranges::sort(state.strays, {}, [](const Stray& stray) {
+    return std::tuple(stray.loc.file, stray.loc.line, stray.is_masked_off, stray.is_store);
+  });
+  return {std::move(state.strays), std::move(state.printed)};
 }
 
 }  // namespace piton::execute

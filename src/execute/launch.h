@@ -17,7 +17,7 @@ struct Launch {
 };
 
 struct LaunchResult {
-  std::optional<StrayLoad> stray_load;
+  std::vector<Stray> strays;  // in the order of their lines
   std::string printed;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "base/error.h"
 #include "base/stop.h"
@@ -29,6 +30,8 @@ std::byte* Arena::reserve(int64_t bytes) {
 
 void CrossFlags::reset(const Program& program) {
   program_ = &program;
+  turns_.fill(0);
+  keeps_turns_ = true;
   counts_.resize(program.flags.size());
   for (size_t flag = 0; flag < counts_.size(); ++flag) {
     for (auto& waiters : counts_[flag]) waiters.fill(program.flags[flag].initial);
@@ -50,6 +53,15 @@ bool CrossFlags::try_wait(int flag, int instance) {
   ++changes;
   return true;
 }
+
+bool CrossFlags::try_take_turn(int instance) {
+  if (keeps_turns_ && turns_[0] != turns_[1] + instance) return false;
+  ++turns_[instance];
+  ++changes;
+  return true;
+}
+
+bool CrossFlags::end_turns() { return std::exchange(keeps_turns_, false); }
 
 void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, std::byte* workspace,
                    CrossFlags& flags) {
@@ -150,6 +162,9 @@ Machine::Status Machine::run(int64_t budget) {
       case Action::Signal: flags_->set(action.target, instance_); break;
       case Action::Await:
         if (!flags_->try_wait(action.target, instance_)) return stop(&action, Status::Blocked);
+        break;
+      case Action::Turn:
+        if (!flags_->try_take_turn(instance_)) return stop(&action, Status::Blocked);
         break;
       case Action::Jump: next = actions + action.target; break;
       case Action::Branch:

@@ -38,7 +38,19 @@ struct Place {
 using TileWork = std::function<void(Machine&)>;
 
 struct Action {
-  enum Kind : uint8_t { Scalar, Tile, Rotate, Signal, Await, Jump, Branch, Repeat, Poll, End };
+  enum Kind : uint8_t {
+    Scalar,
+    Tile,
+    Rotate,
+    Signal,
+    Await,
+    Turn,
+    Jump,
+    Branch,
+    Repeat,
+    Poll,
+    End
+  };
 
   Kind kind = End;
   std::array<int, 4> regs{};  // the result, then the operands; a condition is the first
@@ -64,10 +76,13 @@ struct CoreImage {
   int64_t state_bytes = 0;  // the start of the arena, which holds UB
 };
 
-// A load outside its tensor, which read zeros.
-struct StrayLoad {
+// An access outside its tensor that did not stop the launch: a load read zeros, and a store was
+// dropped.
+struct Stray {
   int64_t block;
   Loc loc;
+  bool is_store;
+  bool is_masked_off;  // only the real compiler's lowering makes it
   std::string what;
 };
 
@@ -83,13 +98,16 @@ struct LaunchState {
   std::vector<int64_t> registers;  // as each core starts, but for its own ids
   std::vector<Storage> arguments;  // for each parameter
   std::vector<Storage> storages;   // all of them, if some address has no known origin
-  int64_t workspace = 0;           // the device address of block 0's
+  // The whole storage of each parameter, if masked-off lanes that a chip touches are to be checked
+  // against it. Otherwise this is empty.
+  std::vector<Storage> masked_bounds;
+  int64_t workspace = 0;  // the device address of block 0's
   int64_t workspace_bytes = 0;
   bool traces = false;
   Watcher* watcher = nullptr;
 
   std::mutex mutex;
-  std::optional<StrayLoad> stray_load;
+  std::vector<Stray> strays;  // for each line and kind, that of the lowest block
   // Only launches that run in one fixed order use these.
   std::map<int64_t, Signal> signals;  // by address
   std::string printed;
@@ -116,11 +134,17 @@ class CrossFlags {
   void reset(const program::Program& program);
   void set(int flag, int instance);
   bool try_wait(int flag, int instance);
+  // The two Vector cores alternate, starting with core 0 (see execute/turns.h).
+  bool try_take_turn(int instance);
+  // Lets both cores run freely from now on. Returns false if they already do.
+  bool end_turns();
 
-  int64_t changes = 0;  // sets and successful waits so far
+  int64_t changes = 0;  // sets, successful waits and turns so far
 
  private:
   const program::Program* program_ = nullptr;
+  std::array<int64_t, kInstances> turns_{};  // how many each Vector core has taken
+  bool keeps_turns_ = true;
   std::vector<std::array<std::array<int64_t, kInstances>, kInstances>>
       counts_;  // by setter, then waiter
 };
@@ -132,7 +156,7 @@ class Machine {
     Paused,   // it has used its budget
     Polled,   // it has come round a loop that watches other blocks
     Stuck,    // the same, and the trip changed nothing
-    Blocked,  // on a flag from another core
+    Blocked,  // on a flag from another core, or until its turn
   };
 
   void bind(const CoreImage& image, LaunchState& launch, int instance, std::byte* workspace,
@@ -158,6 +182,9 @@ class Machine {
   Loc waiting_at() const { return yielded_at_->loc; }
   const std::string& kind() const { return launch->program->cores[image_->kind].name; }
   int pc() const { return pc_; }
+  // The index of its kind in the program's cores, and which core of that kind it is.
+  int kind_index() const { return image_->kind; }
+  int instance() const { return instance_; }
 
   LaunchState* launch = nullptr;
   int64_t block = 0;

@@ -2,7 +2,8 @@
 //
 // A transfer is a set of pieces, one for each position on its irregular axes, and each piece is the
 // same strided box. A piece that lies inside its storage and needs no mask moves row by row. Any
-// other is walked lane by lane, so that only the lanes that the source asks for can fault.
+// other is walked lane by lane, so that only the lanes that the source asks for can fault. Under
+// `--check`, the masked-off lanes that a chip would touch are checked too.
 #include <algorithm>
 #include <utility>
 
@@ -84,7 +85,7 @@ class Mover {
         mask_(plan.has_mask ? machine.at(plan.mask) : nullptr),
         first_{machine.reg(plan.base_reg)} {
     if (instr_.gm.origin != kNone) storage_ = &launch_.arguments[instr_.gm.origin];
-    if (launch_.watcher != nullptr) watch_ = launch_.watcher->open(machine, instr_);
+    if (launch_.watcher != nullptr) open_watch();
     resolve_box();
   }
 
@@ -102,6 +103,15 @@ class Mover {
   }
 
  private:
+  void open_watch() {
+    watch_ = launch_.watcher->open(machine_, instr_);
+    checks_masked_ = instr_.gm.touches_masked && !launch_.masked_bounds.empty();
+    if (!checks_masked_ || !instr_.gm.only_to_merge) return;
+    // A store keeps only the masked-off lanes of this read, so those are what the watcher sees.
+    is_inverted_ = true;
+    if (instr_.gm.origin != kNone) storage_ = &launch_.masked_bounds[instr_.gm.origin];
+  }
+
   void resolve_box() {
     for (size_t axis = 0; axis < plan_.axes.size(); ++axis) {
       const AxisPlan& about = plan_.axes[axis];
@@ -244,7 +254,7 @@ class Mover {
   }
 
   bool is_asked(const Offsets& lane) const {
-    return mask_ == nullptr || mask_[lane.mask] != std::byte{};
+    return mask_ == nullptr || (mask_[lane.mask] != std::byte{}) != is_inverted_;
   }
 
   void move_lanes(const Offsets& row, const Level& along, bool is_whole) {
@@ -255,7 +265,9 @@ class Mover {
         while (is_whole && i + run < along.extent && is_asked(lane.plus(along.step, run))) ++run;
         move_line(lane, along.step, run);
       } else {
-        if (is_asked(lane) && !instr_.gm.only_to_merge) report_stray(lane.gm);
+        if (!is_whole && !instr_.gm.only_to_merge)
+          is_asked(lane) ? report_stray(lane.gm) : check_masked_off(lane.gm);
+        if (is_inverted_ && is_asked(lane)) check_masked_off(lane.gm);
         if (instr_.op == Op::Load) std::memset(tile_ + lane.tile, 0, plan_.size);
       }
       i += run;
@@ -301,30 +313,51 @@ class Mover {
     changed_ = changed_ || std::memcmp(old, target, bytes) != 0;
   }
 
-  void report_stray(int64_t address) {
-    const auto describe = [&] {
-      const char* verb = instr_.op == Op::Load    ? " loads "
-                         : instr_.op == Op::Store ? " stores to "
-                                                  : " updates ";
-      const std::string who = cat("program ", machine_.program_id(), verb);
-      if (instr_.gm.origin == kNone) return who + "an address that is in no npu tensor";
-      const auto element = [&](int64_t at) {
-        return Offsets{at}.plus({launch_.registers[kFirstParam + instr_.gm.origin]}, -1).gm /
-               plan_.size;
-      };
-      const std::string& argument = launch_.program->params[instr_.gm.origin].name;
-      if (storage_->bytes == 0)
-        return cat(who, argument, '[', element(address), "], but that tensor is empty");
-      return cat(who, argument, '[', element(address), "], outside its tensor's memory (offsets ",
-                 element(storage_->host), " to ", element(storage_->host + storage_->bytes) - 1,
-                 ')');
+  // `bounds` are those of the access's argument, and null if that is not known.
+  std::string describe_stray(int64_t address, const Storage* bounds) const {
+    const char* verb = instr_.op == Op::Atomic                             ? " updates "
+                       : instr_.op == Op::Store || instr_.gm.only_to_merge ? " stores to "
+                                                                           : " loads ";
+    const std::string who = cat("program ", machine_.program_id(), verb);
+    if (bounds == nullptr) return who + "an address that is in no npu tensor";
+    const auto element = [&](int64_t at) {
+      return Offsets{at}.plus({launch_.registers[kFirstParam + instr_.gm.origin]}, -1).gm /
+             plan_.size;
     };
-    if (instr_.op != Op::Load && !instr_.gm.may_stray) fail(Fault::Memory, instr_.loc, describe());
-    if (std::exchange(has_strayed_, true)) return;
+    const std::string& argument = launch_.program->params[instr_.gm.origin].name;
+    if (bounds->bytes == 0)
+      return cat(who, argument, '[', element(address), "], but that tensor is empty");
+    return cat(who, argument, '[', element(address), "], outside its tensor's memory (offsets ",
+               element(bounds->host), " to ", element(bounds->host + bounds->bytes) - 1, ')');
+  }
+
+  void note_stray(int64_t address, const Storage* bounds, bool is_masked_off) {
+    if (std::exchange(has_strayed_[is_masked_off ? 1 : 0], true)) return;
+    const bool is_store = instr_.op != Op::Load || instr_.gm.only_to_merge;
     const std::scoped_lock lock(launch_.mutex);
-    if (!launch_.stray_load || machine_.block < launch_.stray_load->block) {
-      launch_.stray_load = {machine_.block, instr_.loc, describe()};
-    }
+    const auto known = std::ranges::find_if(launch_.strays, [&](const Stray& stray) {
+      return stray.loc == instr_.loc && stray.is_store == is_store &&
+             stray.is_masked_off == is_masked_off;
+    });
+    if (known != launch_.strays.end() && known->block <= machine_.block) return;
+    (known == launch_.strays.end() ? launch_.strays.emplace_back() : *known) = {
+        machine_.block, instr_.loc, is_store, is_masked_off, describe_stray(address, bounds)};
+  }
+
+  void report_stray(int64_t address) {
+    const Storage* bounds = instr_.gm.origin == kNone ? nullptr : storage_;
+    if (instr_.op != Op::Load && !instr_.gm.may_stray)
+      fail(Fault::Memory, instr_.loc, describe_stray(address, bounds));
+    note_stray(address, bounds, false);
+  }
+
+  // Such a lane's value is discarded, so it may lie anywhere in the storage.
+  void check_masked_off(int64_t address) {
+    if (!checks_masked_) return;
+    const Storage* bounds =
+        instr_.gm.origin == kNone ? nullptr : &launch_.masked_bounds[instr_.gm.origin];
+    if (bounds == nullptr ? !is_inside(address, plan_.size) : !bounds->holds(address, plan_.size))
+      note_stray(address, bounds, true);
   }
 
   void begin_trace() {
@@ -416,7 +449,9 @@ class Mover {
   bool is_empty_ = false;
   bool is_wild_ = false;  // strides so large that the reach could overflow
   bool changed_ = false;
-  bool has_strayed_ = false;
+  bool checks_masked_ = false;
+  bool is_inverted_ = false;
+  std::array<bool, 2> has_strayed_{};  // in a lane that is asked for, and in one that is masked off
 
   size_t header_ = 0;
   int64_t pieces_ = 0;

@@ -46,6 +46,12 @@ class Watcher {
   // Null for a transfer that is of no interest.
   virtual std::unique_ptr<TransferWatch> open(const Machine& machine,
                                               const program::Instr& transfer) = 0;
+  // Whether it has to see flags, barriers and copies through the workspace, which is slower.
+  virtual bool follows_flags() const = 0;
+  // Sees one of those: a wait once it has passed, and any other before it runs.
+  virtual void follow(const Machine& machine, const program::Instr& instr) = 0;
+  // All the cores of a block have finished.
+  virtual void finish(int64_t block) = 0;
   // Runs a `watch` instruction on its dense operands.
   virtual void watch(const Machine& machine, const program::Instr& instr, std::byte* out,
                      std::span<const std::byte* const> ins) = 0;

@@ -26,17 +26,17 @@
   X(Insert,      "insert",       Faults,-1, "i*")   /* tile, part, starts {steps} */              \
   X(Extract,     "extract",      Faults,-1, "")     /* tile, indices */                           \
   X(Reduce,      "reduce",       Pure,   1, "mi")   /* {combiner, axis}; the axis stays, as 1 */  \
-  X(ArgReduce,   "arg_reduce",   Pure,   1, "mi")   /* the index of the first best element */     \
+  X(ArgReduce,   "arg_reduce",   Pure,   1, "mii")  /* {combiner, axis, the last of equals} */    \
   X(Scan,        "scan",         Pure,   1, "mii")  /* {combiner, axis, reverse} */               \
   X(Sort,        "sort",         Pure,   1, "mi")   /* {min or max comes first, axis} */          \
   X(Gather,      "gather",       Faults, 2, "i")    /* tile, indices {axis} */                    \
   X(Histogram,   "histogram",    Pure,   2, "")     /* values, [mask] */                          \
   X(Dot,         "dot",          Pure,   3, "i")    /* a, b, [accumulator] {hf32} */              \
   X(Move,        "move",         Pure,   1, "i")    /* to another memory {relu} */                \
-  X(Load,        "load",         Reads,  3, "ii")   /* addresses, [mask], [other]; see below */   \
+  X(Load,        "load",         Reads,  3, "ii")   /* addresses, [mask], [other], as dma_load */ \
   X(Store,       "store",        Writes, 3, "")     /* addresses, [mask], value */                \
   X(Atomic,      "atomic",       Writes, 4, "mi")   /* ..., [expected] {combiner, AtomicKind} */  \
-  X(DmaLoad,     "dma_load",     Reads, -1, "ii")   /* see ir/dma.h {volatile, only for merge} */ \
+  X(DmaLoad,     "dma_load",     Reads, -1, "ii")   /* see ir/dma.h {volatile, LoadFlags} */      \
   X(DmaStore,    "dma_store",    Writes,-1, "di")   /* {type in GM, relu} */                      \
   X(DmaAtomic,   "dma_atomic",   Writes,-1, "mi")                                                 \
   X(For,         "for",          Nested,-1, "i")    /* start, stop, step, inits {LoopKind} */     \
@@ -51,7 +51,6 @@
   X(Watch,       "watch",        Writes,-1, "i")    /* [tiles] for the checker {its site} */      \
   X(Assert,      "assert",       Writes, 1, "")     /* condition "message" */
 // clang-format on
-// A load's attributes: whether it is volatile, and whether `other` is the toolchain's own choice.
 
 namespace piton::ir {
 
@@ -66,6 +65,13 @@ inline constexpr int64_t kBlockAxis = 3;
 
 // What a `for` is known to be. The iterations of a parallel one do not meet in GM.
 enum LoopKind : int64_t { kSerial, kParallel, kPipelined };
+
+// The bits of a load's second attribute.
+enum LoadFlags : int64_t {
+  kImplicitOther = 1,  // of a `load`: `other` is the toolchain's own choice
+  kOnlyToMerge = 1,    // of a `dma_load`: it precedes a store with a discrete mask
+  kExactMask = 2,      // a chip skips its masked-off lanes, though the mask is discrete here
+};
 
 // Who waits at a `meet`.
 enum Meeting : int64_t { kAllCubeCores, kAllVectorCores, kAllCores, kOwnVectorCores };

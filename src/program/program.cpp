@@ -95,11 +95,15 @@ int64_t Program::peak_bytes(Space space) const {
 }
 
 bool Program::touches_gm(const Instr& instr) const {
-  const auto in_workspace = [&](const Operand& operand) {
-    return operand.is_view() && space_of(operand) == Space::Workspace;
-  };
-  return instr.is_transfer() ||
-         (instr.op == Op::Copy && (in_workspace(instr.out) || in_workspace(instr.ins[0])));
+  return instr.is_transfer() || (instr.op == Op::Copy && workspace_view(instr) != nullptr);
+}
+
+const Operand* Program::workspace_view(const Instr& instr) const {
+  if (instr.op != Op::Copy && instr.op != Op::Read) return nullptr;
+  for (const Operand* operand : {&instr.out, instr.ins.data()}) {
+    if (operand->is_view() && space_of(*operand) == Space::Workspace) return operand;
+  }
+  return nullptr;
 }
 
 CoreCode code_of(const Program& program, int core) {

@@ -105,14 +105,23 @@ struct Step {
   int64_t units = 1;  // repeats, fractals or elements, over all of them
 };
 
+// Whether a transfer tells its program what other programs have done.
+enum class Sync : uint8_t {
+  None,
+  Acquires,  // a volatile load, or an atomic whose result is used
+  Waits,     // the same, or a plain load of a scalar, on whose value a `while` goes on
+};
+
 // What a transfer knows about its side in GM.
 struct GmSide {
   DType dtype = DType::F32;
   int origin = kNone;  // the parameter that its address derives from, if that is known
   bool is_volatile = false;
-  bool only_to_merge = false;  // the read that precedes a store with a discrete mask
-  bool may_stray = false;      // a store outside its tensor is dropped and reported, and no fault
-  bool is_fractal = false;     // the chip keeps GM's order, though the host holds the tile by rows
+  bool only_to_merge = false;   // the read that precedes a store with a discrete mask
+  bool may_stray = false;       // a store outside its tensor is dropped and reported, and no fault
+  bool is_fractal = false;      // the chip keeps GM's order, though the host holds the tile by rows
+  bool touches_masked = false;  // a chip also touches the lanes that its mask leaves out
+  Sync sync = Sync::None;
 };
 
 struct Instr {
@@ -217,6 +226,10 @@ struct Program {
   int blocks_per_group = 1;      // a Vector kernel runs one block on each Vector core
   bool loops_over_grid = false;  // each block runs several programs, so few blocks start
   bool orders_l0 = true;         // its matmul routine brings the flags for L0A and L0B
+  bool splits_subtiles =
+      false;                  // the compiler shared the work between Vector cores, not the author
+  bool orders_cores = true;   // its flags order Cube and Vector in GM, not only the author's
+  bool locks_merges = false;  // each store with a discrete mask holds a lock of its own
 
   Operand add_register(DType dtype, std::optional<int64_t> constant = {});
   // Returns a dense view of the whole of a new buffer.
@@ -231,6 +244,8 @@ struct Program {
   int64_t peak_bytes(Space space) const;
   // Whether the instruction moves data to or from GM, the workspace included.
   bool touches_gm(const Instr& instr) const;
+  // The view of the workspace that the instruction reads or writes, if there is one.
+  const Operand* workspace_view(const Instr& instr) const;
 };
 
 // The instructions of one kind of core, with their jumps resolved.

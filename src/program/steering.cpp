@@ -74,7 +74,7 @@ class Slicer {
     const Operand& out = instr.out;
     const bool is_wanted =
         out.is_view() ? buffers_.contains(out.buffer) : out.is_register() && registers_[out.reg];
-    needed_[at] = is_wanted || instr.is_control() ||
+    needed_[at] = is_wanted || instr.is_control() || (instr.op == Op::Watch && !out) ||
                   (writes_gm(instr) && observed_.contains(instr.gm.origin));
     if (instr.fresh) buffers_.erase(out.buffer);
     if (!needed_[at] && !program_.touches_gm(instr)) return;

@@ -1,5 +1,6 @@
 // Finds the instructions that steer a program: those whose values reach an address, a mask or a
 // branch. They alone decide its trace, so the rest can be left out when only its time is wanted.
+// What the checker watches counts as steering too.
 //
 //   rows = load index_ptr        steers: it feeds the next load's addresses
 //   x    = load table[rows]      only its footprint is needed

@@ -10,7 +10,8 @@
 namespace piton::runtime {
 namespace {
 
-// Guards the skeletons of all kernels. A fork waits for it, so that no child finds it held.
+// Guards the executables that kernels make on demand. A fork waits for it, so that no child finds
+// it held.
 std::mutex skeletons_mutex;
 [[maybe_unused]] const int kForkHandlers =
     pthread_atfork([] { skeletons_mutex.lock(); }, [] { skeletons_mutex.unlock(); },
@@ -28,6 +29,16 @@ const Kernel::Skeleton& Kernel::skeleton(const program::Origins& observed) const
   return skeletons_.emplace(observed, std::move(made)).first->second;
 }
 
+const execute::Executable& Kernel::executable_for(const execute::Watcher* watcher) const {
+  if (watcher == nullptr || !watcher->follows_flags()) return executable;
+  std::unique_lock lock(skeletons_mutex);
+  if (showing_flags_) return *showing_flags_;
+  lock.unlock();
+  execute::Executable made(program, kernels_, {}, true);
+  lock.lock();
+  return showing_flags_ ? *showing_flags_ : showing_flags_.emplace(std::move(made));
+}
+
 // A new tensor starts outside L2, whichever addresses it happens to get.
 Device::Device() {
   memory.on_release = [this](int64_t address, int64_t bytes) {
@@ -36,7 +47,14 @@ Device::Device() {
 }
 
 execute::LaunchResult Device::run(const Kernel& kernel, execute::Launch launch) {
-  return run(kernel, kernel.executable, launch);
+  return run(kernel, kernel.executable_for(launch.watcher), launch);
+}
+
+execute::LaunchResult Device::dry_run(const Kernel& kernel, execute::Launch launch, bool values) {
+  if (!values) return run(kernel, WithoutValues(kernel, launch.args, memory).executable(), launch);
+  const Snapshot before(kernel.effects.writes, argument_storages(kernel, launch.args, memory),
+                        memory);
+  return run(kernel, launch);
 }
 
 execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executable& executable,

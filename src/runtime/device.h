@@ -34,6 +34,8 @@ struct Kernel {
 
   // It is made when first asked for. `observed` is as for `find_steering`.
   const Skeleton& skeleton(const program::Origins& observed = {}) const;
+  // The executable for a launch with this watcher, which may be null.
+  const execute::Executable& executable_for(const execute::Watcher* watcher) const;
 
   std::shared_ptr<const Chip> chip;
   program::Program program;
@@ -44,6 +46,7 @@ struct Kernel {
  private:
   const simd::Kernels& kernels_;
   mutable std::map<program::Origins, Skeleton> skeletons_;
+  mutable std::optional<execute::Executable> showing_flags_;
 };
 
 // What L2 holds when a launch starts.
@@ -68,6 +71,9 @@ class Device {
   Device& operator=(const Device&) = delete;
   ~Device() = default;
   execute::LaunchResult run(const Kernel& kernel, execute::Launch launch);
+  // Runs for the launch's watcher alone: the tensors get their contents back. Without `values`,
+  // only what steers the kernel is computed.
+  execute::LaunchResult dry_run(const Kernel& kernel, execute::Launch launch, bool values);
   // The timing is absent for an empty grid, which launches nothing.
   std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(
       const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves = Leaves::Values,

@@ -8,18 +8,33 @@
 
 namespace piton::runtime {
 
+using ArgumentStorages = std::map<int, execute::Storage>;  // by parameter
+
+ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
+                                   execute::GlobalMemory& memory);
+
+// Saves the storages behind some origins, and restores them when it goes.
+class Snapshot {
+ public:
+  Snapshot(const program::Origins& origins, ArgumentStorages storages,
+           execute::GlobalMemory& memory);
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+  ~Snapshot();
+
+ private:
+  std::map<std::byte*, std::vector<std::byte>> saved_;
+};
+
 class WithoutValues {
  public:
   WithoutValues(const Kernel& kernel, std::span<const int64_t> args, execute::GlobalMemory& memory);
-  WithoutValues(const WithoutValues&) = delete;
-  WithoutValues& operator=(const WithoutValues&) = delete;
-  ~WithoutValues();
 
   const execute::Executable& executable() const { return skeleton_->executable; }
 
  private:
   const Kernel::Skeleton* skeleton_;
-  std::map<std::byte*, std::vector<std::byte>> saved_;
+  std::optional<Snapshot> before_;
 };
 
 }  // namespace piton::runtime

@@ -118,8 +118,11 @@ void load(Importer& in, const Operation& op) {
   const ir::Function& function = in.b.function();
   if (!lanes.mask || function.def(function.unbroadcast(other), Opcode::Undef) != nullptr)
     other = {};
+  int64_t flags = 0;
+  if (is_implicit) flags |= ir::kImplicitOther;
+  if (op.has("piton.exact_mask")) flags |= ir::kExactMask;
   in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type,
-                          {op.integer("isVolatile"), is_implicit ? 1 : 0}));
+                          {op.integer("isVolatile"), flags}));
 }
 
 void store(Importer& in, const Operation& op) {

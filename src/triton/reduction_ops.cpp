@@ -124,7 +124,7 @@ void reduce(Importer& in, const Operation& op) {
   if (by_index) {
     // The chip's instruction gives the position along the axis, whatever the second tile holds.
     const Value position =
-        in.b.emit(Opcode::ArgReduce, {input}, {DType::I32, reduced.shape}, attrs);
+        in.b.emit(Opcode::ArgReduce, {input}, {DType::I32, reduced.shape}, {attrs[0], axis, 0});
     results.push_back(in.b.cast(position, in.result_type(op, 1).dtype));
   }
   define_reshaped(in, op, results);

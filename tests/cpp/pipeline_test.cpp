@@ -73,10 +73,12 @@ class Pipeline : public testing::Test {
   std::optional<Fault> check(const ir::Function& function, int64_t blocks,
                              const std::shared_ptr<check::WrittenBytes>& unwritten = nullptr) {
     const check::Tracked tracked = check::track_undefined(function, {});
-    check::Checker checker(tracked.sources, tracked.sinks, {},
-                           std::vector(unwritten ? 1 : 0, unwritten));
+    const Kernel kernel = compiled(tracked.function, {.multibuffer = false, .subtile = false});
+    check::Checker checker(
+        kernel.program, {},
+        {.sites = tracked.sites, .uninitialised = std::vector(unwritten ? 1 : 0, unwritten)});
     try {
-      run(compiled(tracked.function, {.multibuffer = false, .subtile = false}), blocks, &checker);
+      run(kernel, blocks, &checker);
       checker.throw_finding();
     } catch (const Error& error) {
       return error.fault;

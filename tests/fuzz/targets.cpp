@@ -69,10 +69,11 @@ void compile_and_launch(const ir::Function& function, const std::shared_ptr<cons
   launch({compile::compile(function, *chip, options), chip, simd::default_kernels()});
   if (!asks_for(text, "// checked")) return;
   const check::Tracked tracked = check::track_undefined(function, {});
-  check::Checker checker(tracked.sources, tracked.sinks, {}, {});
-  launch({compile::compile(tracked.function, *chip, {.multibuffer = false, .subtile = false}), chip,
-          simd::default_kernels()},
-         &checker);
+  const runtime::Kernel kernel(
+      compile::compile(tracked.function, *chip, {.multibuffer = false, .as_vendor = true}), chip,
+      simd::default_kernels());
+  check::Checker checker(kernel.program, {}, {.sites = tracked.sites});
+  launch(kernel, &checker);
 }
 
 void take_triton(std::string_view text) {

@@ -89,6 +89,20 @@ def test_a_stray_load_warns_and_reads_zero(step, expected):
     assert out.tolist() == expected
 
 
+def test_each_line_with_a_stray_load_warns():
+    @triton.jit
+    def two_strays(x, out):
+        before = tl.load(x - 1)
+        after = tl.load(x + 4)
+        tl.store(out, before + after)
+
+    with pytest.warns(piton.StrayLoadWarning) as caught:
+        two_strays[(3,)](npu([1.0, 2, 3, 4]), poisoned(1))
+    assert [warning.lineno for warning in caught] == [
+        _line_of(two_strays, text) for text in ("x - 1", "x + 4")
+    ]
+
+
 @pytest.mark.parametrize("step", [2, -1, 2**28])
 def test_a_stray_store_is_a_fault(step):
     with pytest.raises(piton.MemoryFault) as raised:

@@ -11,7 +11,7 @@ from typing import Any
 
 from piton import _core, chips, runtime
 from piton.arguments import plain
-from piton.checking import run_watched
+from piton.checking import Runs, run_checked
 from piton.errors import CapacityError, CapacityWarning, Error
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES
@@ -105,10 +105,9 @@ class CompiledStage:
         return [_describe(param, arg) for param, arg in zip(self.params, args, strict=True)]
 
     @functools.cached_property
-    def _checked(self) -> _core.CheckedKernel:
+    def _unlooped(self) -> _core.Kernel:
         """Each block runs on its own, so that a race between any two shows."""
-        binary = self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
-        return _core.CheckedKernel(binary)
+        return self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
 
     def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
         spans = {
@@ -116,7 +115,7 @@ class CompiledStage:
             for index, (param, address) in enumerate(zip(self.params, args, strict=True))
             if isinstance(param.argument, Tensor)
         }
-        return run_watched(self._checked, _core.Checker(self._checked, spans, []), grid, args)
+        return run_checked(Runs((self.binary, spans), (self._unlooped, spans)), grid, args)
 
     def launch(self, actual: Callable[[Tensor | Scalar], Any]) -> None:
         """`actual` gives a tensor's DeviceArray, and a scalar's number."""

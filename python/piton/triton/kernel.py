@@ -97,7 +97,9 @@ class CompiledKernel:
         self._variants: dict[object, CompiledKernel] = {}
         self.binary = self._compile()
         self._is_mixed = self.binary.kind == "mix"
-        self._checked = checking.CheckedKernel(self.tile_ir, options, self.binary.kind != "vector")
+        self._checked = checking.CheckedKernel(
+            self.tile_ir, self.binary, self.chip, self._core_options
+        )
 
     def variant(
         self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
@@ -132,9 +134,13 @@ class CompiledKernel:
             self._variants[key] = CompiledKernel(self.src, options, settings, aliases)
         return self._variants[key]
 
-    def _compile(self) -> _core.Kernel:
+    def _core_options(self) -> _core.Options:
         options = self._launch_options.for_core(self.settings.loop_over_grid)
         options.aliases = self._aliases
+        return options
+
+    def _compile(self) -> _core.Kernel:
+        options = self._core_options()
         if (on_compile := runtime.current().on_compile) is not None:
             title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
             on_compile(

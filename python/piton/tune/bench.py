@@ -202,7 +202,7 @@ class Bench:
         remarks, timing = self._device.simulate(
             kernel.binary, grid, kernel.core_args(args), 1, l2, leaves
         )
-        return remarks[1][0] if remarks and remarks[1] else None, timing
+        return remarks[1][0].what if remarks and remarks[1] else None, timing
 
     def _run(self, call: runtime.Call) -> None:
         kernel, grid, args = call

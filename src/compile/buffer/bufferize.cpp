@@ -1,6 +1,7 @@
 #include "compile/buffer/bufferize.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -20,6 +21,34 @@ using program::kNone;
 using program::Op;
 using program::Operand;
 using Operands = std::vector<Operand>;
+
+// The ops inside a `while` on whose results its condition depends.
+std::set<const ir::Op*> deciding_ops(const ir::Function& function, const ir::Op& loop) {
+  std::set<const ir::Op*> inside;
+  std::map<Value, Values> inputs;  // of the values that control ops pass on
+  const auto link = [&](const ir::Op& op) {
+    inside.insert(&op);
+    for (size_t i = 0; !op.regions.empty() && i < op.results.size(); ++i) {
+      inputs[op.results[i]] = op.incoming(i);
+      if (op.is_loop()) inputs[op.carried()[i]] = op.incoming(i);
+    }
+  };
+  link(loop);
+  ir::walk(loop.regions[0], link);
+
+  std::set<const ir::Op*> found;
+  std::set<Value> seen;
+  for (Values work{loop.regions[0].condition}; !work.empty();) {
+    const Value value = work.back();
+    work.pop_back();
+    if (!value || !seen.insert(value).second) continue;
+    work.insert(work.end(), inputs[value].begin(), inputs[value].end());
+    const ir::Op* op = function.def(value);
+    if (inside.contains(op) && found.insert(op).second)
+      work.insert(work.end(), op->operands.begin(), op->operands.end());
+  }
+  return found;
+}
 
 // A tile is a view; or a register, if it repeats a scalar; or absent, if it is undefined.
 class Bufferizer {
@@ -46,6 +75,7 @@ class Bufferizer {
       if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
         inserted_.insert(op.operands[1]);
       if (ir::is_dma(op) && op.opcode != Opcode::DmaLoad) written_.insert(origins_[op.operands[0]]);
+      if (op.opcode == Opcode::Loop) ends_while_.merge(deciding_ops(function_, op));
     });
     lower_block(function_.body);
     return std::move(program_);
@@ -249,7 +279,14 @@ class Bufferizer {
                           (only_waits_ || written_.contains(origins_[dma.base]));
     instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
                 std::max(origins_[dma.base], kNone), loads && (op.attrs[0] != 0 || may_spin),
-                loads && op.attrs[1] != 0};
+                loads && (op.attrs[1] & ir::kOnlyToMerge) != 0};
+    // A store has its merging read. Scalar tests the mask of each lane that it scatters.
+    instr.gm.touches_masked =
+        dma.mask && (loads ? (op.attrs[1] & ir::kExactMask) == 0 : !stores && dma.terms.empty());
+    const bool acquires = loads ? op.attrs[0] != 0 : returns;
+    if (acquires) instr.gm.sync = program::Sync::Acquires;
+    if ((acquires || instr.gm.is_volatile) && ends_while_.contains(&op))
+      instr.gm.sync = program::Sync::Waits;
     instr.attrs = {loads ? static_cast<int64_t>(!dma.value) : op.attrs[1]};
     if (!loads && !stores) instr.math = op.math();
     return result;
@@ -430,6 +467,7 @@ class Bufferizer {
   ir::ValueMap<int> origins_;
   std::set<Value> inserted_;
   std::set<int> written_;  // origins
+  std::set<const ir::Op*> ends_while_;
   int open_whiles_ = 0;
   bool only_waits_ = false;  // in a `while` that changes nothing, so that it cannot end by itself
   std::map<std::pair<bool, int64_t>, int> user_flags_;

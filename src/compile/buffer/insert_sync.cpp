@@ -31,6 +31,7 @@ struct Node {
   int last;
   Accesses accesses = {};
   std::vector<Accesses> arms = {};  // by site
+  bool is_parallel = false;         // a loop that has not ordered its trips in GM
 };
 
 // The last node with one kind of access to a site.
@@ -269,8 +270,9 @@ class Synchronizer {
       while (code[at].op == Op::If || code[at].op == Op::Else || code[at].op == Op::Loop) {
         const Instr& opener = code[at++];
         const bool is_loop = opener.op == Op::Loop;
+        node.is_parallel = is_loop && opener.attrs[0] != 0;
         const Accesses inside =
-            sync_block(at, repeats || is_loop, is_loop ? opener.attrs[0] != 0 : gm_is_independent);
+            sync_block(at, repeats || is_loop, is_loop ? node.is_parallel : gm_is_independent);
         node.accesses.insert(inside.begin(), inside.end());
         Accesses& arm = node.arms.emplace_back();
         for (const Access& access : inside) arm.insert(at_site(access));
@@ -289,10 +291,12 @@ class Synchronizer {
     return all;
   }
 
-  // An inner block has already ordered its accesses against its own earlier runs.
-  static bool in_different_arms(const Node& node, const Access& a, const Access& b) {
-    return node.arms.size() == 2 && ((node.arms[0].contains(a) && node.arms[1].contains(b)) ||
-                                     (node.arms[1].contains(a) && node.arms[0].contains(b)));
+  // An inner block has already ordered its accesses against its own earlier runs, except that a
+  // parallel loop has not done so in GM.
+  bool is_ordered_inside(const Node& node, const Access& a, const Access& b) const {
+    if (node.arms.empty() || (node.is_parallel && is_gm(a.resource))) return false;
+    return node.arms.size() == 1 || !((node.arms[0].contains(a) && node.arms[1].contains(b)) ||
+                                      (node.arms[1].contains(a) && node.arms[0].contains(b)));
   }
 
   // Of the orders into one node that differ only in where they start, the shortest implies the
@@ -305,8 +309,8 @@ class Synchronizer {
     const auto order = [&](int at, const Access& earlier, int index, const Access& access,
                            int iterations) {
       const Node& node = nodes[index];
-      if (iterations > 0 && (at < index || (at == index && !node.arms.empty() &&
-                                            !in_different_arms(node, earlier, at_site(access)))))
+      if (iterations > 0 &&
+          (at < index || (at == index && is_ordered_inside(node, earlier, at_site(access)))))
         return;
       // A wait for another core stops Scalar, and so all pipes.
       const Unit to{access.unit.core,
@@ -357,8 +361,9 @@ class Synchronizer {
   bool conflict(const Access& earlier, const Access& later) const {
     if ((!earlier.writes && !later.writes) || (earlier.pads && earlier.unit == later.unit))
       return false;
-    return !is_gm(earlier.resource) || earlier.unit.core == later.unit.core ||
-           options_.order_gm_between_cores;
+    if (earlier.unit.core == later.unit.core || options_.order_gm_between_cores) return true;
+    // The real compiler then leaves the workspace to the author's flags too.
+    return !is_gm(earlier.resource) && !options_.as_vendor;
   }
 
   std::vector<Order> without_implied(std::vector<Order> orders,

@@ -1,13 +1,19 @@
 #include "compile/tile/affine.h"
 
 #include <algorithm>
+#include <set>
 
 namespace piton::compile {
 
 using namespace ir;
 
-AffineForms::AffineForms(const Function& source, Builder& builder, Lookup get)
-    : source_(source), b_(builder), get_(std::move(get)), affine_(source), boxes_(source) {}
+AffineForms::AffineForms(const Function& source, Builder& builder, Lookup get, bool as_vendor)
+    : source_(source),
+      b_(builder),
+      get_(std::move(get)),
+      as_vendor_(as_vendor),
+      affine_(source),
+      boxes_(source) {}
 
 bool AffineForms::has_no_strides(const Affine& form) const {
   return std::ranges::all_of(form.strides, [&](Value stride) { return is_zero(stride); });
@@ -209,22 +215,69 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
   return both;
 }
 
+// The real front end follows a range through additions, but not through `-` or `where`.
+bool AffineForms::hides_range(Value tile) const {
+  const auto is_tile = [&](Value value) {
+    return !source_.type(source_.unbroadcast(value)).is_scalar();
+  };
+  for (const Op* op = source_.def(tile); op != nullptr && op->regions.empty();) {
+    const auto next =
+        std::ranges::find_if(op->operands, [&](Value in) { return in && is_tile(in); });
+    if (next == op->operands.end()) return false;
+    const Op* inner = source_.def(*next);
+    // MLIR folds `(a + b) - b` first.
+    const bool cancels = op->is(MathOp::Sub) && inner != nullptr && inner->is(MathOp::Add) &&
+                         std::ranges::count(inner->operands, op->operands[1]) > 0;
+    if (op->is(MathOp::Select) || (op->is(MathOp::Sub) && !cancels)) return true;
+    op = inner;
+  }
+  return false;
+}
+
+bool AffineForms::is_box_when_split(Value mask) const {
+  std::set<Value> seen;
+  for (Values work{mask}; !work.empty();) {
+    const Value value = work.back();
+    work.pop_back();
+    if (source_.type(value).is_scalar() || !seen.insert(value).second) continue;
+    const Op* op = source_.def(value);
+    if (op == nullptr) return false;
+    using enum MathOp;
+    const bool divides = (op->is(DivS) || op->is(RemS)) && source_.constant(op->operands[1]);
+    const bool offsets = (op->is(Add) || op->is(Lt) || op->is(Ge)) &&
+                         std::ranges::any_of(op->operands, [&](Value in) {
+                           return source_.type(source_.unbroadcast(in)).is_scalar();
+                         });
+    if (!divides && !offsets && !op->is(And) && !op->is(Cast) && op->opcode != Opcode::Iota &&
+        op->opcode != Opcode::Broadcast && op->opcode != Opcode::Reshape)
+      return false;
+    work.insert(work.end(), op->operands.begin(), op->operands.end());
+  }
+  return true;
+}
+
 // Only what the modelled compiler recognises: a range plus a scalar on the left of <, <=, >= or ==.
 std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   using enum MathOp;
-  const MathOp test = op.math();
+  MathOp test = op.math();
+  Values sides = op.operands;
+  // MLIR moves a constant to the right before the real front end looks.
+  if (as_vendor_ && sides.size() == 2 && source_.constant(sides[0])) {
+    std::swap(sides[0], sides[1]);
+    test = test == Lt ? Gt : test == Gt ? Lt : test == Le ? Ge : test == Ge ? Le : test;
+  }
   if ((test != Lt && test != Le && test != Ge && test != Eq) ||
-      !can_index(source_.type(op.operands[0]))) {
+      !can_index(source_.type(sides[0]))) {
     return std::nullopt;
   }
   const size_t rank = source_.type(op.result()).rank();
-  Affine range = affine(op.operands[0], rank);
-  const Affine bound = affine(op.operands[1], rank);
+  Affine range = affine(sides[0], rank);
+  const Affine bound = affine(sides[1], rank);
   const auto unit = std::ranges::find(range.strides, b_.constant(b_.type(range.offset).dtype, 1));
   if (unit == range.strides.end() || !is_uniform(bound)) return std::nullopt;
   const auto axis = unit - range.strides.begin();
   range.strides.erase(unit);
-  if (!is_uniform(range)) return std::nullopt;
+  if (!is_uniform(range) || (as_vendor_ && hides_range(sides[0]))) return std::nullopt;
 
   const Value at = b_.sub(b_.cast(bound.offset, DType::I64), b_.cast(range.offset, DType::I64));
   Box result{Values(rank), Values(rank)};

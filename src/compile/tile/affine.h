@@ -33,8 +33,8 @@ class AffineForms {
  public:
   using Lookup = std::function<ir::Value(ir::Value)>;
 
-  // `get` gives the builder's value for one of `source`.
-  AffineForms(const ir::Function& source, ir::Builder& builder, Lookup get);
+  // `get` gives the builder's value for one of `source`. `as_vendor` is as in analyze_access.h.
+  AffineForms(const ir::Function& source, ir::Builder& builder, Lookup get, bool as_vendor);
 
   // Derives the form of the op's result from those of its operands.
   void derive(const ir::Op& op);
@@ -43,6 +43,10 @@ class AffineForms {
   // Never fail: a tile with no structure is one term, and a mask with none is discrete.
   Affine affine(ir::Value value, size_t rank);
   Box box(ir::Value mask, size_t rank);
+
+  // Whether a mask bounds only ranges, and their quotients and remainders by constants. The real
+  // front end splits such an axis in two, and then has a box.
+  bool is_box_when_split(ir::Value mask) const;
 
   bool is_zero(ir::Value value) const { return b_.function().constant(value) == 0; }
   bool has_no_strides(const Affine& form) const;
@@ -56,12 +60,14 @@ class AffineForms {
   Affine derive_slice(const ir::Op& op);
   std::optional<Box> derive_box(const ir::Op& op);
   std::optional<Box> derive_comparison(const ir::Op& op);
+  bool hides_range(ir::Value tile) const;
   Affine each_scalar(Affine form, const Lookup& change);
   bool is_uniform(const Affine& form) const { return form.terms.empty() && has_no_strides(form); }
 
   const ir::Function& source_;
   ir::Builder& b_;
   Lookup get_;
+  bool as_vendor_;
   ir::ValueMap<std::optional<Affine>> affine_;
   ir::ValueMap<std::optional<Box>> boxes_;
 };

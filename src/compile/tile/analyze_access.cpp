@@ -14,10 +14,12 @@ using namespace ir;
 class AccessAnalyzer : public Rewriter {
  public:
   // `shapeless` holds the results of control ops whose form is known not to survive them.
-  AccessAnalyzer(const Function& function, std::set<Value>& shapeless)
+  AccessAnalyzer(const Function& function, std::set<Value>& shapeless, bool as_vendor)
       : Rewriter(function),
-        forms_(function, b, [this](Value old) { return get(old); }),
-        shapeless_(shapeless) {}
+        forms_(
+            function, b, [this](Value old) { return get(old); }, as_vendor),
+        shapeless_(shapeless),
+        as_vendor_(as_vendor) {}
 
  private:
   void rewrite(const Op& op) override {
@@ -65,7 +67,9 @@ class AccessAnalyzer : public Rewriter {
 
   Dma describe(const Op& op, const Shape& shape) {
     Affine address = forms_.affine(op.operands[0], shape.size());
-    const Box box = forms_.box(op.operands[1], shape.size());
+    Box box = forms_.box(op.operands[1], shape.size());
+    if (as_vendor_ && box.is_discrete && op.opcode == Opcode::Atomic)
+      box = {Values(shape.size()), Values(shape.size()), {}, true};
     Dma dma{address.offset, {}, box.is_discrete ? get(op.operands[1]) : Value{}, {}, {},
             address.terms};
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -124,8 +128,11 @@ class AccessAnalyzer : public Rewriter {
     const Shape order = to_memory_order(dma, type);
     Shape inverse(order.size());
     for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+    int64_t flags = op.attrs[1] & kExactMask;
+    if (dma.mask && !dma.terms.empty() && forms_.is_box_when_split(op.operands[1]))
+      flags = kExactMask;
     const Value loaded = b.emit(Opcode::DmaLoad, dma.pack(),
-                                {type.dtype, permuted(type.shape, order)}, {op.attrs[0], 0});
+                                {type.dtype, permuted(type.shape, order)}, {op.attrs[0], flags});
     const Value tile = b.transpose(loaded, inverse);
     return selects ? b.math(MathOp::Select, {mask, tile, other}) : tile;
   }
@@ -143,9 +150,12 @@ class AccessAnalyzer : public Rewriter {
       return map(op.result(),
                  b.reshape(b.emit(Opcode::DmaAtomic, dma.pack(), type, op.attrs), written.shape));
     }
-    if (dma.mask && dma.terms.empty()) {
-      const Value present = b.emit(
-          Opcode::DmaLoad, Dma{dma.base, {}, dma.mask, {}, dma.axes, {}}.pack(), type, {0, 1});
+    // The real compiler stores lane by lane through one address, and so needs no merge.
+    const auto moves = [&](const Dma::Axis& axis) { return !forms_.is_zero(axis.stride); };
+    if (dma.mask && dma.terms.empty() && (!as_vendor_ || std::ranges::any_of(dma.axes, moves))) {
+      const Value present =
+          b.emit(Opcode::DmaLoad, Dma{dma.base, {}, dma.mask, {}, dma.axes, {}}.pack(), type,
+                 {0, kOnlyToMerge});
       dma.value = b.math(MathOp::Select, {dma.mask, dma.value, present});
     }
     dma.value = b.transpose(dma.value, to_memory_order(dma, type));
@@ -154,15 +164,16 @@ class AccessAnalyzer : public Rewriter {
 
   AffineForms forms_;
   std::set<Value>& shapeless_;
+  bool as_vendor_;
 };
 
 }  // namespace
 
-Function analyze_access(const Function& function) {
+Function analyze_access(const Function& function, bool as_vendor) {
   std::set<Value> shapeless;
   while (true) {
     const size_t known = shapeless.size();
-    Function lowered = AccessAnalyzer(function, shapeless).run();
+    Function lowered = AccessAnalyzer(function, shapeless, as_vendor).run();
     if (shapeless.size() == known) return lowered;
   }
 }

@@ -5,12 +5,15 @@
 //
 // What is not affine stays a tile, and the chip loops over it. A mask that is not a box costs a
 // select, and for a store a read of what is there. The tiles of addresses are left for dead.
+//
+// With `as_vendor`, exactly those masks are boxes that the real front end takes for boxes, and an
+// atomic with a discrete mask has no bounds.
 #pragma once
 
 #include "ir/ir.h"
 
 namespace piton::compile {
 
-ir::Function analyze_access(const ir::Function& function);
+ir::Function analyze_access(const ir::Function& function, bool as_vendor);
 
 }  // namespace piton::compile

@@ -20,9 +20,11 @@ constexpr int64_t kVectorCores = 2;
 // Every op is also kept whole, for whatever needs it so; the unneeded ones are left for dead.
 class SubtileSplitter : public Rewriter {
  public:
-  explicit SubtileSplitter(const Function& function)
+  SubtileSplitter(const Function& function, bool as_vendor)
       : Rewriter(function), cuts_(function, kVectorCores) {
-    if (!sides_of(function, function.body).both() || !choose_axes()) roots_.clear();
+    if (!sides_of(function, function.body).both() || !choose_axes() ||
+        (!as_vendor && cores_would_race()))
+      roots_.clear();
   }
 
  private:
@@ -40,7 +42,7 @@ class SubtileSplitter : public Rewriter {
       possible =
           axis != Cuts::kWhole || (is_dma(op) && element_count(source.type(sent).shape) == 1);
     });
-    return possible && !cores_would_race();
+    return possible;
   }
 
   std::vector<int> cut_axes(const Op& access) const {
@@ -49,7 +51,7 @@ class SubtileSplitter : public Rewriter {
   }
 
   // Nothing orders the two cores, so where two accesses may meet, each core must keep to the same
-  // bytes in both. Copies of one store that was unrolled are taken to be as apart as its trips.
+  // bytes in both. Copies of one store that was unrolled are left to the executor, like its trips.
   bool may_cross(const Op& write, const Op& other) const {
     const Dma one = Dma::of(source, write);
     const Dma two = Dma::of(source, other);
@@ -154,10 +156,10 @@ bool overwrites_shared_load(const Function& split) {
 
 }  // namespace
 
-Function split_subtiles(const Function& function) {
+Function split_subtiles(const Function& function, bool as_vendor) {
   // Which tiles both cores need whole shows only once the dead ones are gone.
-  Function split = eliminate_dead_code(SubtileSplitter(function).run());
-  return overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
+  Function split = eliminate_dead_code(SubtileSplitter(function, as_vendor).run());
+  return !as_vendor && overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
 }
 
 }  // namespace piton::compile

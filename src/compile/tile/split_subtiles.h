@@ -4,12 +4,17 @@
 //
 //     y = exp (move w); dma_store y   =>   y = exp (move (slice w, sub_core * 64)); dma_store y,
 //     its rows
+//
+// Nothing orders the two cores. The real compiler splits whether or not they meet in GM, and so
+// does this pass with `as_vendor`. Otherwise it leaves a kernel whole if two different accesses may
+// meet. Where only run-time addresses can tell, as for the trips of one store, the executor keeps
+// the source's order (execute/turns.h).
 #pragma once
 
 #include "ir/ir.h"
 
 namespace piton::compile {
 
-ir::Function split_subtiles(const ir::Function& function);
+ir::Function split_subtiles(const ir::Function& function, bool as_vendor);
 
 }  // namespace piton::compile

@@ -40,7 +40,10 @@ class _Lanes:
         self.mask = self._semantic.and_(self.mask, below)
 
     def load(self, other: Any = None) -> Any:
-        return tl.load(self._all_addresses(), self.mask, other, _semantic=self._semantic)
+        tile = tl.load(self._all_addresses(), self.mask, other, _semantic=self._semantic)
+        # Unlike a load with a discrete mask, the real op does not read an index past its boundary.
+        tile.handle.set_attr("piton.exact_mask", self._semantic.builder.get_bool_attr(True))
+        return tile
 
     def store(self, value: Any) -> None:
         tl.store(self._all_addresses(), value, self.mask, _semantic=self._semantic)

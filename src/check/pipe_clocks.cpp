@@ -1,0 +1,93 @@
+#include "check/pipe_clocks.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace piton::check {
+namespace {
+
+template <class Clock>
+void join_into(Clock& clock, const Clock& other) {
+  for (size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
+}
+
+}  // namespace
+
+size_t PipeClocks::lane_of(CoreId core, Pipe pipe) {
+  const size_t lane = (core.kind * kInstances + core.instance) * kPipes.size() + index_of(pipe);
+  ensure(lane < kLanes, "at most two kinds of core");
+  return lane;
+}
+
+Epoch PipeClocks::issue(CoreId core, Pipe pipe) {
+  const size_t lane = lane_of(core, pipe);
+  ++issued_[lane];
+  // Scalar and the Cube finish their own instructions in order.
+  if (pipe == Pipe::Scalar || pipe == Pipe::Cube) known_[lane][lane] = issued_[lane];
+  return {core, pipe, issued_[lane]};
+}
+
+// What a pipe knows includes what Scalar knew when it issued to it.
+bool PipeClocks::has_finished(const Epoch& earlier, CoreId core, Pipe pipe) const {
+  const size_t lane = lane_of(earlier.core, earlier.pipe);
+  return earlier.count <=
+         std::max(known_[lane_of(core, pipe)][lane], known_[lane_of(core, Pipe::Scalar)][lane]);
+}
+
+PipeClocks::Clock PipeClocks::drained(CoreId core, Pipe pipe) const {
+  const size_t lane = lane_of(core, pipe);
+  Clock clock = known_[lane];
+  join_into(clock, known_[lane_of(core, Pipe::Scalar)]);
+  clock[lane] = issued_[lane];
+  return clock;
+}
+
+std::deque<PipeClocks::Clock>& PipeClocks::tokens(int64_t flag, int setter, int waiter) {
+  return tokens_.try_emplace({flag, setter, waiter}, program_.flags[flag].initial).first->second;
+}
+
+std::pair<int, int> PipeClocks::partners(CoreId core, const program::Flag& flag, Unit end) const {
+  if (flag.crosses_cores()) return {0, program_.cores[end.core].instances};
+  return {core.instance, core.instance + 1};
+}
+
+bool PipeClocks::wait(CoreId core, const program::Instr& instr) {
+  const int64_t id = instr.attrs[0];
+  const auto [first, last] = partners(core, program_.flags[id], program_.flags[id].from);
+  for (int setter = first; setter < last; ++setter) {
+    if (tokens(id, setter, core.instance).empty()) return false;
+  }
+  for (int setter = first; setter < last; ++setter) {
+    std::deque<Clock>& queue = tokens(id, setter, core.instance);
+    join_into(known_[lane_of(core, instr.pipe)], queue.front());
+    queue.pop_front();
+  }
+  return true;
+}
+
+bool PipeClocks::synchronise(CoreId core, const program::Instr& instr) {
+  if (instr.op == program::Op::WaitFlag) return wait(core, instr);
+  if (instr.op == program::Op::SetFlag) {
+    const program::Flag& flag = program_.flags[instr.attrs[0]];
+    const auto [first, last] = partners(core, flag, flag.to);
+    for (int waiter = first; waiter < last; ++waiter)
+      tokens(instr.attrs[0], core.instance, waiter).push_back(drained(core, instr.pipe));
+    return true;
+  }
+  // A barrier on Scalar waits for every pipe.
+  for (size_t pipe = 0; pipe < kPipes.size(); ++pipe) {
+    if (instr.pipe == Pipe::Scalar || pipe == index_of(instr.pipe))
+      join_into(known_[lane_of(core, instr.pipe)], drained(core, static_cast<Pipe>(pipe)));
+  }
+  return true;
+}
+
+void PipeClocks::release(CoreId core) {
+  for (size_t pipe = 0; pipe < kPipes.size(); ++pipe)
+    join_into(released_, drained(core, static_cast<Pipe>(pipe)));
+}
+
+void PipeClocks::acquire(CoreId core) { join_into(known_[lane_of(core, Pipe::Scalar)], released_); }
+
+}  // namespace piton::check

@@ -1,0 +1,65 @@
+// Vector clocks for the pipes of one block's cores. They say which instructions the program's flags
+// and barriers put in order, and share no reasoning with the pass that placed those.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "program/program.h"
+
+namespace piton::check {
+
+// One core of a block: its kind, and which of that kind it is.
+struct CoreId {
+  int kind;
+  int instance;
+  auto operator<=>(const CoreId&) const = default;
+};
+
+// One run of an instruction: the `count`th on a pipe of a core.
+struct Epoch {
+  CoreId core;
+  Pipe pipe;
+  int64_t count;
+  bool operator==(const Epoch&) const = default;
+};
+
+class PipeClocks {
+ public:
+  explicit PipeClocks(const program::Program& program) : program_(program) {}
+
+  Epoch issue(CoreId core, Pipe pipe);
+  // Whether `earlier` has surely finished when the pipe starts its next instruction.
+  bool has_finished(const Epoch& earlier, CoreId core, Pipe pipe) const;
+
+  // Follows a `set_flag`, a `wait_flag` or a `barrier`. Returns false, and changes nothing, for a
+  // wait whose flag has not been set.
+  bool synchronise(CoreId core, const program::Instr& instr);
+  // A signal through GM: what a core has issued before a release precedes any later acquire.
+  void release(CoreId core);
+  void acquire(CoreId core);
+
+ private:
+  static constexpr size_t kInstances = 2;
+  static constexpr size_t kLanes = 2 * kInstances * kPipes.size();
+  // For each pipe of each core, how many of its instructions are known to have finished.
+  using Clock = std::array<int64_t, kLanes>;
+
+  static size_t lane_of(CoreId core, Pipe pipe);
+  Clock drained(CoreId core, Pipe pipe) const;
+  std::deque<Clock>& tokens(int64_t flag, int setter, int waiter);
+  // The instances at one end of a flag, as a half-open range.
+  std::pair<int, int> partners(CoreId core, const program::Flag& flag, Unit end) const;
+  bool wait(CoreId core, const program::Instr& instr);
+
+  const program::Program& program_;
+  Clock issued_{};
+  std::array<Clock, kLanes> known_{};
+  Clock released_{};
+  std::map<std::tuple<int64_t, int, int>, std::deque<Clock>> tokens_;
+};
+
+}  // namespace piton::check

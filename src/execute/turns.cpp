@@ -1,0 +1,41 @@
+#include "execute/turns.h"
+
+#include <algorithm>
+#include <set>
+
+namespace piton::execute {
+
+using namespace program;
+
+std::vector<bool> find_turns(const Program& program, const CoreCode& code, int kind) {
+  std::vector<bool> turns(code.instrs.size());
+  if (!program.splits_subtiles || program.cores[kind].instances < 2) return turns;
+
+  // Atomics that combine give the same result in any order.
+  std::set<int> stored;
+  for (const Instr* instr : code.instrs) {
+    const bool swaps =
+        instr->op == Op::Atomic && instr->attrs[0] != static_cast<int64_t>(AtomicKind::Combine);
+    if (instr->op == Op::Store || swaps) stored.insert(instr->gm.origin);
+  }
+  const auto may_be_stored = [&](int origin) {
+    return origin == kNone ? !stored.empty() : stored.contains(origin) || stored.contains(kNone);
+  };
+
+  // A branch on the core's number holds a store of one element, which core 0 runs alone.
+  std::set<int> differing{kSubCore};
+  const auto differs = [&](const Operand& in) { return differing.contains(in.reg); };
+  int alone_until = 0;
+  for (int at = 0; at < std::ssize(turns); ++at) {
+    const Instr& instr = *code.instrs[at];
+    if (instr.out.is_register() && std::ranges::any_of(instr.ins, differs))
+      differing.insert(instr.out.reg);
+    if (instr.op == Op::If && differs(instr.ins[0]))
+      alone_until = std::max(alone_until, code.targets[at]);
+    turns[at] = at >= alone_until && instr.is_transfer() && !instr.gm.is_volatile &&
+                may_be_stored(instr.gm.origin);
+  }
+  return turns;
+}
+
+}  // namespace piton::execute
