@@ -10,6 +10,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -22,6 +23,7 @@ void bind_compiler(nb::module_& module);
 void bind_swft(nb::module_& module);
 void bind_timing(nb::module_& module);
 void bind_check(nb::module_& module);
+void bind_equivalence(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_hisa(nb::module_& module);
 

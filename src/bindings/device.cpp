@@ -164,6 +164,18 @@ void bind_device(nb::module_& module) {
             self.exclusively([&](Device& device) { device.flush_l2(by_writing); });
           },
           nb::arg("by_writing") = false)
+      .def("l2_contents",
+           [](SharedDevice& self, const std::shared_ptr<Chip>& chip,
+              const std::vector<int64_t>& hosts) {
+             return self.exclusively(
+                 [&](Device& device) { return device.l2_contents(chip, hosts); });
+           })
+      .def("set_l2_contents",
+           [](SharedDevice& self, const std::shared_ptr<Chip>& chip,
+              const std::vector<int64_t>& hosts, const runtime::L2Contents& contents) {
+             self.exclusively(
+                 [&](Device& device) { device.set_l2_contents(chip, hosts, contents); });
+           })
       .def(
           "run",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,

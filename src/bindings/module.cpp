@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   piton::bindings::bind_swft(module);
   piton::bindings::bind_timing(module);
   piton::bindings::bind_check(module);
+  piton::bindings::bind_equivalence(module);
   piton::bindings::bind_device(module);
   piton::bindings::bind_hisa(module);
 }

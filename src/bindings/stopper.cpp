@@ -18,6 +18,8 @@ using Handler = void (*)(int);
 constexpr std::chrono::milliseconds kSignalInterval{50};
 
 std::atomic<double> limit_seconds = std::numeric_limits<double>::infinity();
+// The time of `time.monotonic` at which this thread's work is stopped.
+thread_local double deadline_seconds = std::numeric_limits<double>::infinity();
 std::atomic<unsigned long> main_thread = 0;
 std::atomic<unsigned> interrupts = 0;
 std::atomic<Handler> pythons_handler = nullptr;
@@ -74,6 +76,8 @@ void Stopper::check(Loc loc) {
     }
     handled_signals_ = Clock::now();
   }
+  if (std::chrono::duration<double>(now.time_since_epoch()).count() > deadline_seconds)
+    throw OutOfTime(latest_, "it ran past the time that its check may take");
   const double limit = limit_seconds;
   if (!work_.empty() && std::chrono::duration<double>(now - started_).count() > limit) {
     throw OutOfTime(latest_, cat("the ", work_, " was stopped on this line, at the time limit of ",
@@ -96,6 +100,8 @@ void bind_stopper(nb::module_& module) {
 
   module.def("count_interrupts", count_interrupts);
   module.def("set_time_limit", [](double seconds) { limit_seconds = seconds; });
+  module.def("set_deadline",
+             [](double seconds) { return std::exchange(deadline_seconds, seconds); });
   nb::class_<Stopper>(module, "Stopper")
       .def(nb::init<std::string>(), "work"_a = "")
       .def(

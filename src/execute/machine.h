@@ -105,6 +105,7 @@ struct LaunchState {
   int64_t workspace_bytes = 0;
   bool traces = false;
   Watcher* watcher = nullptr;
+  bool watches_skipped_transfers = false;  // those that a run without values does not carry out
 
   std::mutex mutex;
   std::vector<Stray> strays;  // for each line and kind, that of the lowest block

@@ -226,13 +226,15 @@ class Mover {
     }
   }
 
+  bool is_skipped() const { return !plan_.moves && !(watch_ && launch_.watches_skipped_transfers); }
+
   void move_piece(const Offsets& at) {
     const Level along = levels_[depth_ - 1];
     const bool is_whole = !is_wild_ && is_inside(at.plus({low_}).gm, high_ - low_ + plan_.size);
     const bool moves_all = is_whole && (mask_ == nullptr || (instr_.op == Op::Load && !watch_));
     const bool is_contiguous =
         along.extent > 1 && along.step.gm == plan_.size && along.step.tile == plan_.size;
-    if (!plan_.moves && is_whole) {
+    if (is_skipped() && is_whole) {
       // There is nothing to move, and no lane can fault.
     } else if (moves_all && is_contiguous && depth_ <= 2 && instr_.op != Op::Atomic && !watch_) {
       move_rows(at, depth_ == 2 ? levels_[0] : Level{1, {}}, along.extent * plan_.size);
@@ -275,11 +277,11 @@ class Mover {
   }
 
   void move_line(Offsets at, const Offsets& step, int64_t count) {
-    if (!plan_.moves) return;
+    if (is_skipped()) return;
     if (!watch_) return move_run(at, step, count);
     for (int64_t lanes = 0; count > 0; count -= lanes, at = at.plus(step, lanes)) {
       lanes = watch_->before({at.gm, step.gm, count, tile_ + at.tile, step.tile});
-      move_run(at, step, lanes);
+      if (plan_.moves) move_run(at, step, lanes);
     }
   }
 

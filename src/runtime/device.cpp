@@ -99,21 +99,43 @@ void Device::flush_l2(bool by_writing) {
   starts_cold_ = by_writing;
 }
 
+L2Contents Device::l2_contents(const std::shared_ptr<const Chip>& chip,
+                               std::span<const int64_t> hosts) {
+  return describe(l2_of(chip), storages_at(hosts));
+}
+
+void Device::set_l2_contents(const std::shared_ptr<const Chip>& chip,
+                             std::span<const int64_t> hosts, const L2Contents& contents) {
+  restore(l2_of(chip), storages_at(hosts), contents);
+}
+
+std::vector<execute::Storage> Device::storages_at(std::span<const int64_t> hosts) {
+  std::vector<execute::Storage> storages;
+  for (const int64_t host : hosts)
+    storages.push_back(memory.find(host).value_or(execute::Storage{}));
+  return storages;
+}
+
+simulate::L2Cache& Device::l2_of(const std::shared_ptr<const Chip>& chip) {
+  if (!l2_ || l2_chip_ != chip) l2_.emplace(chip->l2_bytes, chip->l2_line_bytes);
+  l2_chip_ = chip;
+  if (std::exchange(starts_cold_, false)) l2_->flood();
+  return *l2_;
+}
+
 simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& launch,
                                   L2Start start) {
-  if (!l2_ || l2_chip_ != kernel.chip)
-    l2_.emplace(kernel.chip->l2_bytes, kernel.chip->l2_line_bytes);
-  l2_chip_ = kernel.chip;
-  if (std::exchange(starts_cold_, false) || start == L2Start::Cold) l2_->flood();
-  if (start == L2Start::Warm) l2_->clear();
+  simulate::L2Cache& l2 = l2_of(kernel.chip);
+  if (start == L2Start::Cold) l2.flood();
+  if (start == L2Start::Warm) l2.clear();
   const size_t count = std::min(launch.args.size(), kernel.program.params.size());
   for (size_t i = 0; start == L2Start::Warm && i < count; ++i) {
     const auto storage =
         kernel.program.params[i].is_pointer ? memory.find(launch.args[i]) : std::nullopt;
     simulate::L2Cache::Traffic ignored;
-    if (storage) l2_->touch(storage->device, storage->bytes, false, ignored);
+    if (storage) l2.touch(storage->device, storage->bytes, false, ignored);
   }
-  return *l2_;
+  return l2;
 }
 
 }  // namespace piton::runtime

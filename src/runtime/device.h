@@ -8,6 +8,7 @@
 
 #include "execute/launch.h"
 #include "program/steering.h"
+#include "runtime/l2_contents.h"
 #include "simulate/simulator.h"
 
 namespace piton::runtime {
@@ -80,12 +81,18 @@ class Device {
       const simulate::Request& request = {});
   // Empties L2, or with `by_writing` does what a benchmark does, and what `Cold` stands for.
   void flush_l2(bool by_writing);
+  // What the next launch would find in L2, and the reverse. Storages go by their host addresses.
+  L2Contents l2_contents(const std::shared_ptr<const Chip>& chip, std::span<const int64_t> hosts);
+  void set_l2_contents(const std::shared_ptr<const Chip>& chip, std::span<const int64_t> hosts,
+                       const L2Contents& contents);
 
   execute::GlobalMemory memory;
 
  private:
   execute::LaunchResult run(const Kernel& kernel, const execute::Executable& executable,
                             execute::Launch launch);
+  std::vector<execute::Storage> storages_at(std::span<const int64_t> hosts);
+  simulate::L2Cache& l2_of(const std::shared_ptr<const Chip>& chip);
   simulate::L2Cache& l2_for(const Kernel& kernel, const execute::Launch& launch, L2Start start);
 
   execute::RunnerPool pool_;

@@ -70,4 +70,32 @@ void L2Cache::flood() {
   evict_oldest();
 }
 
+std::optional<L2Cache::Line> L2Cache::find(int64_t address) const {
+  const int64_t line = address >> line_shift_;
+  const auto page = static_cast<size_t>(line >> kPageShift);
+  if (page >= pages_.size() || pages_[page].empty()) return std::nullopt;
+  const uint32_t stamp = pages_[page][line & (kPageLines - 1)];
+  if (stamp / 2 < oldest_) return std::nullopt;
+  return Line{epoch_ - stamp / 2, (stamp & 1U) != 0};
+}
+
+std::vector<L2Cache::Epoch> L2Cache::epochs_newest_first() const {
+  std::vector<Epoch> epochs;
+  for (uint32_t epoch = epoch_; epoch >= oldest_; --epoch)
+    epochs.push_back(epochs_[epoch % kMaxEpochs]);
+  epochs[0] = {epochs[0].lines + current_.lines, epochs[0].dirty + current_.dirty};
+  return epochs;
+}
+
+void L2Cache::occupy(int64_t lines, bool are_dirty) {
+  while (lines > 0) {
+    const auto added = static_cast<int32_t>(std::min(lines, epoch_lines_ - current_.lines));
+    lines -= added;
+    resident_ += added;
+    current_.lines += added;
+    current_.dirty += are_dirty ? added : 0;
+    if (current_.lines >= epoch_lines_) next_epoch();
+  }
+}
+
 }  // namespace piton::simulate

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace piton::simulate {
@@ -17,6 +18,15 @@ class L2Cache {
     int64_t missed = 0;
 
     int64_t hits() const { return lines - missed; }
+  };
+
+  struct Epoch {
+    int32_t lines = 0;
+    int32_t dirty = 0;
+  };
+  struct Line {
+    uint32_t age;  // in epochs
+    bool is_dirty;
   };
 
   L2Cache(int64_t bytes, int64_t line_bytes);
@@ -47,15 +57,21 @@ class L2Cache {
   // Leaves L2 as a benchmark's flush does: full of the dirty lines of some other buffer.
   void flood();
 
+  // The rest is for saving and restoring the contents.
+  int64_t lines() const { return capacity_; }
+  int64_t line_bytes() const { return int64_t{1} << line_shift_; }
+  std::optional<Line> find(int64_t address) const;
+  std::vector<Epoch> epochs_newest_first() const;
+  // Takes up room with lines of some other buffer.
+  void occupy(int64_t lines, bool are_dirty);
+  int64_t write_backs() const { return write_backs_; }
+  void set_write_backs(int64_t lines) { write_backs_ = lines; }
+
  private:
   static constexpr int kPageShift = 12;
   static constexpr int64_t kPageLines = 1 << kPageShift;
   static constexpr uint32_t kMaxEpochs = 1 << 16;
   using Page = std::vector<uint32_t>;  // twice the epoch, plus one if dirty; empty until touched
-  struct Epoch {
-    int32_t lines = 0;
-    int32_t dirty = 0;
-  };
 
   uint32_t& stamp_of(int64_t line) {
     const auto page = static_cast<size_t>(line >> kPageShift);

@@ -1,0 +1,118 @@
+#include "equivalence/footprint.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "execute/machine.h"
+
+namespace piton::equivalence {
+namespace {
+
+constexpr int64_t kWordBits = 64;
+
+// Several threads may mark one word, and most bytes are marked already.
+void mark(std::vector<uint64_t>& bits, int64_t begin, int64_t end) {
+  while (begin < end) {
+    const int64_t shift = begin % kWordBits;
+    const int64_t count = std::min(end - begin, kWordBits - shift);
+    const uint64_t wanted = ~uint64_t{0} >> (kWordBits - count) << shift;
+    const std::atomic_ref word(bits[begin / kWordBits]);
+    if ((word.load(std::memory_order_relaxed) & wanted) != wanted)
+      word.fetch_or(wanted, std::memory_order_relaxed);
+    begin += count;
+  }
+}
+
+// SplitMix64's finaliser.
+uint64_t scrambled(uint64_t value) {
+  value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+  value = (value ^ value >> 27) * 0x94d049bb133111eb;
+  return value ^ value >> 31;
+}
+
+}  // namespace
+
+class Footprint::Watch final : public execute::TransferWatch {
+ public:
+  Watch(Footprint& footprint, size_t instr, int64_t block)
+      : footprint_(footprint),
+        targets_(footprint.targets_[instr]),
+        weight_(scrambled(block * footprint.targets_.size() + instr + 1)) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() override { flush(); }
+
+  int64_t before(const execute::Line& line) override {
+    const auto holds_line = [&](const Target& target) {
+      return target.first != nullptr && target.first->storage.holds(line.address, 1);
+    };
+    if (!holds_line(target_)) {
+      flush();
+      target_ = *std::ranges::find_if(targets_, holds_line);
+    }
+    Region& region = *target_.first;
+    const int64_t size = byte_size(region.dtype);
+    const int64_t first = line.address - region.storage.host;
+    if (line.step == size) {
+      mark(region.bits, first, first + line.count * size);
+    } else {
+      for (int64_t i = 0; i < line.count; ++i)
+        mark(region.bits, first + i * line.step, first + i * line.step + size);
+    }
+    bytes_ += line.count * size;
+    return line.count;
+  }
+
+ private:
+  void flush() {
+    if (bytes_ == 0) return;
+    std::atomic_ref(target_.first->sites[target_.second].second) += bytes_;
+    footprint_.work_checksum_ += weight_ * std::exchange(bytes_, 0);
+  }
+
+  Footprint& footprint_;
+  const std::vector<Target>& targets_;
+  const uint64_t weight_;
+  Target target_{};
+  int64_t bytes_ = 0;
+};
+
+void Footprint::begin(execute::LaunchState& launch, int64_t /*blocks*/) {
+  launch.watches_skipped_transfers = true;
+  program_ = launch.program;
+  targets_.assign(program_->code.size(), {});
+  for (size_t at = 0; at < targets_.size(); ++at) {
+    const program::Instr& instr = program_->code[at];
+    if (!instr.is_transfer() || instr.gm.only_to_merge) continue;
+    const int origin = instr.gm.origin;
+    for (const execute::Storage& storage :
+         origin == program::kNone ? launch.storages : std::vector{launch.arguments[origin]})
+      targets_[at].push_back(add_target(instr, storage));
+  }
+}
+
+Footprint::Target Footprint::add_target(const program::Instr& transfer,
+                                        const execute::Storage& storage) {
+  const int origin = transfer.gm.origin;
+  auto region = std::ranges::find_if(regions_, [&](const Region& known) {
+    return known.origin == origin && known.storage.host == storage.host &&
+           known.op == transfer.op && known.dtype == transfer.gm.dtype;
+  });
+  if (region == regions_.end()) {
+    regions_.push_back({origin, storage, transfer.op, transfer.gm.dtype,
+                        origin == program::kNone ? "" : program_->params[origin].name,
+                        std::vector<uint64_t>((storage.bytes + kWordBits - 1) / kWordBits)});
+    region = std::prev(regions_.end());
+  }
+  region->sites.emplace_back(transfer.loc, 0);
+  return {&*region, region->sites.size() - 1};
+}
+
+std::unique_ptr<execute::TransferWatch> Footprint::open(const execute::Machine& machine,
+                                                        const program::Instr& transfer) {
+  const auto at = static_cast<size_t>(&transfer - program_->code.data());
+  if (targets_[at].empty()) return nullptr;
+  return std::make_unique<Watch>(*this, at, machine.block);
+}
+
+}  // namespace piton::equivalence
