@@ -88,5 +88,5 @@ def test_the_table_of_passes_is_the_pipeline():
 
 
 def test_each_float_op_is_compared_with_a_reference():
-    in_other_tests = {"div", "fma", "fmod", "maxnum", "minnum", "round_bf16"}
+    in_other_tests = {"div", "fma", "fmod", "maxnum", "minnum"}
     assert not _core.math_ops().keys() - UNARY.keys() - BINARY.keys() - in_other_tests

@@ -35,7 +35,7 @@ constexpr std::array kSynonyms{
     " BOOL INT4 INT8 UINT8 INT16 UINT16 INT32 UINT32 FP16 FP32 ",
     " UB L1 L0A L0B L0C BT workspace GM scalar ",
     " ND NZ split whole ",
-    " add sub mul offset min max minnum maxnum minu maxu div divs divu rems remu and or xor shl shrs eq ne lt ge ltu abs relu fma exp floor round_bf16 select cast castu "};
+    " add sub mul offset min max minnum maxnum minu maxu div divs divu rems remu and or xor shl shrs eq ne lt ge ltu abs relu fma exp floor select cast castu "};
 // clang-format on
 
 // Changes of single bytes rarely get past a reader's syntax, so most change a word or a line.

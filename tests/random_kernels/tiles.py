@@ -49,7 +49,10 @@ def _binary(function, reflected=False, result=None):
             a, b = a.to("int64"), b.to("int64")
         assert a.dtype == b.dtype, (a.dtype, b.dtype)
         data = function(b.data, a.data) if reflected else function(a.data, b.data)
-        return Tile(data, result or a.dtype)
+        tile = Tile(data, result or a.dtype)
+        if tile.dtype == "bfloat16":
+            require(tile.data == data, "a bf16 result that the next op may take unrounded")
+        return tile
 
     return method
 

@@ -13,6 +13,7 @@ from values.harness import (
     INTEGERS,
     all_pairs,
     assert_same,
+    assert_tiles,
     edge_values,
     elementwise,
     wrapped,
@@ -92,7 +93,16 @@ def test_umulhi(dtype):
 @triton.jit
 def _float_ops(a, b):
     keep: tl.constexpr = tl.PropagateNan.ALL
-    exact = (a + b, a - b, a * b, a / b, a % b, tl.abs(a), a * b + a, tl.where(a < b, a, b))
+    exact = (
+        a + b,
+        a - b,
+        a * b,
+        a / b,
+        a % b,
+        tl.abs(a),
+        (a * b).to(tl.float32).to(a.dtype) + a,
+        tl.where(a < b, a, b),
+    )
     extremes = (tl.minimum(a, b), tl.maximum(a, b), tl.minimum(a, b, keep), tl.maximum(a, b, keep))
     return exact + extremes + (-a, tl.clamp(a, -1.0, 2.5, keep)) + _compare(a, b)
 
@@ -136,3 +146,18 @@ def test_bf16_products_round_to_even():
     x = torch.tensor([1.0078125, 1.0234375, -1.0078125, 3], dtype=torch.bfloat16)
     (product,) = elementwise(_times_one_and_a_half, [x], [torch.bfloat16])
     assert product.tolist() == [1.515625, 1.53125, -1.515625, 4.5]
+
+
+@triton.jit
+def _chains(x, y):
+    rounded = (x * y).to(tl.float32).to(tl.bfloat16)
+    return x * y + x, rounded + x, tl.sigmoid(x), tl.softmax(x), tl.rsqrt(x)
+
+
+def test_a_chain_of_bf16_ops_rounds_once():
+    """AscendNPU-IR keeps such a chain in fp32, and rounds only where the source casts."""
+    x, y = (torch.linspace(0.1, end, 26, dtype=torch.float64).bfloat16() for end in (3, -7))
+    a, b = x.double(), y.double()
+    exact = [a * b + a, (a * b).bfloat16() + a, a.sigmoid(), a.softmax(0), a.rsqrt()]
+    assert not torch.equal(exact[0].bfloat16(), exact[1].bfloat16())
+    assert_tiles(_chains, [x, y], [each.bfloat16() for each in exact])

@@ -19,34 +19,33 @@ class MathLegalizer : public Rewriter {
     return op == MathOp::MinNum ? MathOp::Min : op == MathOp::MaxNum ? MathOp::Max : op;
   }
 
-  Value widen(Value value) {
-    const Type type = b.type(value);
-    const Value small = b.function().unbroadcast(value);
+  Value widen(Value old) {
+    const Value small = source.unbroadcast(old);
     const auto known = unrounded_.find(small);
-    const Value wide = known == unrounded_.end() ? b.cast(small, DType::F32)
-                                                 : b.math(MathOp::RoundBf16, {known->second});
-    return small == value ? wide : b.broadcast(wide, type.shape);
+    const Value wide = known == unrounded_.end() ? b.cast(get(small), DType::F32) : known->second;
+    return small == old ? wide : b.broadcast(wide, source.type(old).shape);
   }
 
   void rewrite(const Op& op) override {
     if (op.opcode != Opcode::Math || op.math() == MathOp::Select) return copy(op);
     const Type& type = source.type(op.result());
     if (type.is_scalar() || type.space != Space::UB) return copy(op);
-    Values operands = get_all(op.operands);
-    const bool is_bf16 = b.type(operands[0]).dtype == DType::BF16;
+    const Value first = op.operands[0];
     if (is_cast(op.math())) {
-      const bool was_wide = is_bf16 && type.dtype == DType::F32 && unrounded_.contains(operands[0]);
-      return was_wide ? map(op.result(), widen(operands[0])) : copy(op);
+      const bool was_wide = type.dtype == DType::F32 && unrounded_.contains(first);
+      return was_wide ? map(op.result(), widen(first)) : copy(op);
     }
+    const bool is_bf16 = source.type(first).dtype == DType::BF16;
     if (!is_bf16 && legal(op.math()) == op.math()) return copy(op);
-    for (Value& operand : operands) operand = is_bf16 ? widen(operand) : operand;
+    Values operands;
+    for (const Value old : op.operands) operands.push_back(is_bf16 ? widen(old) : get(old));
     const Value result = b.math(legal(op.math()), operands);
     map(op.result(), b.cast(result, type.dtype));
-    if (type.dtype == DType::BF16) unrounded_[get(op.result())] = result;
+    if (type.dtype == DType::BF16) unrounded_[op.result()] = result;
   }
 
   const Chip& chip_;
-  std::map<Value, Value> unrounded_;  // from a bf16 result to the fp32 one that it came from
+  std::map<Value, Value> unrounded_;  // from an old bf16 result to the new fp32 one
 };
 
 }  // namespace

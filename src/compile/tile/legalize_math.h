@@ -2,9 +2,9 @@
 //
 // The chip has no bf16 arithmetic, so a chain of bf16 ops is widened once and stays in fp32:
 //
-//     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (round_bf16(A * B) + A)
+//     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (A * B + A)
 //
-// `round_bf16` costs nothing. It keeps the values that the source asks for, which the chip exceeds.
+// As on the chip, the chain is then rounded only where it ends. A cast to bf16 always rounds.
 // Releases that do not test for NaN also run `minnum` and `maxnum` as plain `min` and `max`.
 #pragma once
 
