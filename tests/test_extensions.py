@@ -147,41 +147,6 @@ def test_dot_scaled_scales_each_run_of_32():
     assert torch.equal(out.cpu(), (x * factors) @ (x * factors.T))
 
 
-def test_an_index_reduction_gives_the_position_whatever_the_indices_hold():
-    @triton.jit
-    def larger(a, i, b, j):
-        wins = (a > b) | ((a == b) & (i < j))
-        return tl.where(wins, a, b), tl.where(wins, i, j)
-
-    @triton.jit
-    def best(x, out):
-        at = tl.arange(0, 4)
-        tl.store(out, tl.reduce((tl.load(x + at), at + 100), 0, larger)[1])
-
-    out = torch.empty(1, dtype=torch.int32, device="npu")
-    best[(1,)](torch.tensor([1.0, 5, 5, 2]).npu(), out)
-    assert out.item() == 1
-
-
-def test_an_unused_value_does_not_hide_an_index_reduction():
-    @triton.jit
-    def smaller(a, i, b, j):
-        wins = (a < b) | ((a == b) & (i < j))
-        if (a + tl.zeros((1,), tl.int1)).dtype.is_floating():
-            wins |= (a != a) & (b == b)
-        return tl.where(wins, a, b), tl.where(wins, i, j)
-
-    @triton.jit
-    def best(x, out):
-        at = tl.arange(0, 4)
-        tl.store(out, tl.reduce((tl.load(x + at), at + 100), 0, smaller)[1])
-
-    x = torch.tensor([3.0, 1, torch.nan, 2])
-    out = torch.empty(1, dtype=torch.int32, device="npu")
-    best[(1,)](x.npu(), out)
-    assert out.item() == x.argmin().item()
-
-
 @triton.jit
 def bind(tile, buffer):
     bl.to_buffer(tile, bind_buffer=buffer)

@@ -107,5 +107,9 @@ class StrayLoadWarning(RuntimeWarning):
     """A kernel read outside its tensor, and got zeros."""
 
 
+class SemanticsWarning(RuntimeWarning):
+    """Triton-Ascend gives an op another result than stock Triton does, or refuses it."""
+
+
 class PartialTimeWarning(RuntimeWarning):
     """A timed region holds PyTorch ops, which have no simulated time."""

@@ -39,6 +39,19 @@ std::string dump_after(const ir::Function& function, const Chip& chip, const Opt
        join(compile::pass_names(), ", "));
 }
 
+ir::Function import_triton(std::string_view text, const std::vector<std::string>& library,
+                           const nb::object& on_notice) {
+  std::vector<triton::Notice> notices;
+  ir::Function kernel = [&] {
+    const Compiling guard;
+    return triton::import_kernel(text, library, &notices);
+  }();
+  for (const auto& [loc, message] : notices) {
+    if (!on_notice.is_none()) on_notice(message, loc.file, loc.line);
+  }
+  return kernel;
+}
+
 std::string kind_of(const Kernel& kernel) {
   const auto uses = [&](Pipe pipe) {
     if (kernel.chip->cores.size() == 1)
@@ -108,8 +121,7 @@ void bind_compiler(nb::module_& module) {
       .def("without_flag", without_flag,
            "A broken copy, to show that the hazard check would catch it.");
 
-  module.def("import_triton", triton::import_kernel, "text"_a, "library"_a,
-             nb::call_guard<Compiling>());
+  module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
   module.def("parse_ir", ir::parse, "text"_a);
   module.def("pass_names", compile::pass_names);
   module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a,

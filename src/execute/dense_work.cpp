@@ -99,15 +99,15 @@ class Decoder {
   }
 
   TileWork arg_reduce() const {
-    return [out = out_, in = in_, extents = extents(), size = size(),
-            rank = ranking()](Machine& machine) {
+    return [out = out_, in = in_, extents = extents(), size = size(), rank = ranking(),
+            sign = instr_.attrs[1] != 0 ? -1 : 1](Machine& machine) {
       const std::byte* from = machine.at(in);
       for_each_line(extents, [&](int64_t line, int64_t first) {
         std::pair<uint64_t, int64_t> best{rank(from + first * size), 0};
         for (int64_t k = 1; k < extents.length; ++k) {
-          best = std::min(best, {rank(from + (first + k * extents.inner) * size), k});
+          best = std::min(best, {rank(from + (first + k * extents.inner) * size), sign * k});
         }
-        write_i32(machine.at(out), line, best.second);
+        write_i32(machine.at(out), line, sign * best.second);
       });
     };
   }

@@ -24,7 +24,7 @@
   X(Read,      "read")       /* register <- view of one element */                                 \
   X(Iota,      "iota")                                                                             \
   X(Reduce,    "reduce")     /* dense view <- dense view {axis} */                                 \
-  X(ArgReduce, "arg_reduce")                                                                       \
+  X(ArgReduce, "arg_reduce") /* {axis, the last of equals} */                                      \
   X(Scan,      "scan")       /* {axis, reverse} */                                                 \
   X(Sort,      "sort")                                                                             \
   X(Gather,    "gather")     /* view <- tile, indices {axis} */                                    \

@@ -52,6 +52,10 @@ void Importer::require(bool holds, const Operation& op, std::string_view complai
   if (!holds) fail(Fault::Invalid, b.loc, "Triton IR: ", op.name, ' ', complaint);
 }
 
+void Importer::notice(std::string text) const {
+  if (shared_.notices != nullptr) shared_.notices->push_back({b.loc, std::move(text)});
+}
+
 SourceType Importer::parse_type(std::string_view text) const {
   Scanner in(text, "Triton type");
   SourceType parsed;
@@ -227,9 +231,10 @@ void Importer::import_kernel(const Operation& function) {
   inline_region(body, args);
 }
 
-ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library) {
+ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library,
+                           std::vector<Notice>* notices) {
   const mlir::Module module = mlir::read(text);
-  Import shared{module, library};
+  Import shared{module, library, notices};
   for (const Operation& function : top_level(module))
     shared.functions[function.string("sym_name")] = &function;
   for (const Operation& function : top_level(module)) {

@@ -10,8 +10,15 @@
 
 namespace piton::triton {
 
+// Something that the author should know: the real toolchain does not treat an op as Triton says.
+struct Notice {
+  Loc loc;
+  std::string text;
+};
+
 // Ops from files under one of the `library` folders take the line of the user's call to them.
-// The result is verified.
-ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library);
+// The result is verified. Notices are added to `notices`, if that is given.
+ir::Function import_kernel(std::string_view text, const std::vector<std::string>& library,
+                           std::vector<Notice>* notices = nullptr);
 
 }  // namespace piton::triton

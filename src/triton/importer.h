@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "triton/import.h"
 #include "triton/mlir.h"
 
 namespace piton::triton {
@@ -24,6 +25,7 @@ struct SourceType {
 struct Import {
   const mlir::Module& module;
   const std::vector<std::string>& library;
+  std::vector<Notice>* notices;
   std::unordered_map<std::string, const Operation*> functions = {};
   int depth = 0;
   int64_t steps = 0;
@@ -56,6 +58,8 @@ class Importer {
   [[noreturn]] void unsupported(const Parts&... parts) const {
     fail(Fault::Unsupported, b.loc, parts...);
   }
+
+  void notice(std::string text) const;
 
   // Refuses IR that Triton would not have made.
   void require(bool holds, const Operation& op, std::string_view complaint) const;

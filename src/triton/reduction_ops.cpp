@@ -3,6 +3,7 @@
 
 #include "ir/eliminate_dead_code.h"
 #include "triton/importer.h"
+#include "triton/pair_combiner.h"
 
 namespace piton::triton {
 namespace {
@@ -13,42 +14,6 @@ std::optional<MathOp> as_single_op(const ir::Function& combiner) {
   const bool is_plain = op != nullptr && is_combiner(op->math()) &&
                         std::ranges::is_permutation(op->operands, combiner.body.args);
   return is_plain ? std::optional(op->math()) : std::nullopt;
-}
-
-// For a combiner that keeps the better of two (value, index) pairs, and of equals the earlier, the
-// op that picks the value. Like the real compiler, this looks at which comparisons it makes.
-std::optional<MathOp> as_choice_with_index(const ir::Function& combiner) {
-  using enum MathOp;
-  const Values& args = combiner.body.args;
-  const ir::Op* value = combiner.def(combiner.body.yields.at(0));
-  const ir::Op* index = combiner.def(combiner.body.yields.back());
-  if (args.size() != 4 || value == nullptr || index == nullptr || !value->is(Select) ||
-      !index->is(Select) || is_float(combiner.type(args[1]).dtype) ||
-      value->operands != Values{value->operands[0], args[0], args[2]} ||
-      index->operands != Values{value->operands[0], args[1], args[3]}) {
-    return std::nullopt;
-  }
-  std::optional<MathOp> picks;
-  bool keeps_nan = false;
-  for (const ir::Op* op : combiner.body.ops) {
-    if (op == value || op == index || op->opcode == Opcode::Const ||
-        op->opcode == Opcode::Broadcast)
-      continue;
-    if (op->opcode != Opcode::Math || combiner.type(op->result()).dtype != DType::Bool)
-      return std::nullopt;
-    const MathOp test = op->math();
-    const bool orders = test == Gt || test == Lt || test == GtU || test == LtU;
-    if (orders && op->operands == Values{args[0], args[2]} && !picks) {
-      picks = test == Gt ? Max : test == Lt ? Min : test == GtU ? MaxU : MinU;
-    } else if (test == Ne && op->operands[0] == op->operands[1]) {
-      keeps_nan = true;
-    } else if (test != Eq && test != And && test != Or && test != Xor &&
-               !(test == Lt && op->operands == Values{args[1], args[3]})) {
-      return std::nullopt;
-    }
-  }
-  if (!picks || keeps_nan || !is_float(combiner.type(args[0]).dtype)) return picks;
-  return *picks == Max ? MaxNum : MinNum;
 }
 
 // Applies any combiner element by element on the Scalar unit, as the real compiler does. A scan
@@ -109,30 +74,86 @@ void define_reshaped(Importer& in, const Operation& op, Values results) {
   in.define_all(op, results);
 }
 
-void reduce(Importer& in, const Operation& op) {
+// Whether a tile holds 0, 1, 2, ... along an axis.
+bool counts_along(const ir::Function& function, Value tile, int64_t axis) {
+  const int64_t length = function.type(tile).shape[axis];
+  if (length == 1) return function.constant(tile) == 0;
+  tile = function.unbroadcast(tile);
+  const Shape& shape = function.type(tile).shape;
+  if (element_count(shape) != length || shape[axis] != length) return false;
+  const ir::Op* op = function.def(tile);
+  while (op != nullptr && (op->opcode == Opcode::Reshape || op->is(MathOp::Cast)))
+    op = function.def(op->operands[0]);
+  return op != nullptr && op->opcode == Opcode::Iota;
+}
+
+Value reduce_by(Importer& in, const Operation& op, MathOp combiner) {
   const Value input = in.operand(op, 0);
   const int64_t axis = op.integer("axis");
   ir::Type reduced = in.b.type(input);
   reduced.shape.at(axis) = 1;
+  return in.b.emit(Opcode::Reduce, {input}, reduced, {static_cast<int64_t>(combiner), axis});
+}
+
+Values reduce_pairs(Importer& in, const Operation& op, const ir::Function& combiner) {
+  const std::optional<Choice> choice = choice_by_form(combiner);
+  if (!choice) {
+    in.notice(
+        "Triton-Ascend refuses a tl.reduce of two tiles unless its combiner is written as "
+        "tl.argmax's or tl.argmin's is. It runs here, but would not compile for a chip");
+    return combine_in_loops(in, op, false);
+  }
+  const std::optional<MathOp> picks = op_if_it_chooses(combiner, *choice);
+  if (!picks) {
+    in.unsupported(
+        "Triton-Ascend looks only at the order of a combiner's comparisons, and would take this "
+        "one for an ",
+        choice->is_max ? "argmax" : "argmin", " with ties to the ",
+        choice->takes_last ? "right" : "left",
+        ", which is not what it computes. Use tl.max or "
+        "tl.min with return_indices=True, or reduce each tile on its own");
+  }
+  const int64_t axis = op.integer("axis");
+  const Value best = reduce_by(in, op, *picks);
+  const Value indices = in.operand(op, 1);
+  in.require(in.b.type(indices).shape == in.b.type(in.operand(op, 0)).shape, op,
+             "takes tiles of one shape");
+  if (!counts_along(in.b.function(), indices, axis)) {
+    in.notice(
+        "on Ascend, a tl.reduce of (value, index) pairs gives the position along the axis, "
+        "whatever the index tile holds. Pass tl.arange as that tile, and add any offset to "
+        "the result");
+  }
+  const Value position =
+      in.b.emit(Opcode::ArgReduce, {in.operand(op, 0)}, {DType::I32, in.b.type(best).shape},
+                {static_cast<int64_t>(*picks), axis, choice->takes_last ? 1 : 0});
+  return {best, in.b.cast(position, in.result_type(op, 1).dtype)};
+}
+
+bool adds_bools(const Importer& in, const Operation& op, std::optional<MathOp> combiner) {
+  return combiner == MathOp::Add && in.b.type(in.operand(op, 0)).dtype == DType::Bool;
+}
+
+void reduce(Importer& in, const Operation& op) {
   // A combiner may compute a value only to ask for its type, which must not hide its form.
   const ir::Function function = ir::eliminate_dead_code(in.combiner_of(op));
-  const auto by_index = as_choice_with_index(function);
-  const auto combiner = by_index ? by_index : as_single_op(function);
+  if (op.operands.size() == 2) return define_reshaped(in, op, reduce_pairs(in, op, function));
+  std::optional<MathOp> combiner = as_single_op(function);
   if (!combiner) return define_reshaped(in, op, combine_in_loops(in, op, false));
-  const std::vector<int64_t> attrs{static_cast<int64_t>(*combiner), axis};
-  Values results{in.b.emit(Opcode::Reduce, {input}, reduced, attrs)};
-  if (by_index) {
-    // The chip's instruction gives the position along the axis, whatever the second tile holds.
-    const Value position =
-        in.b.emit(Opcode::ArgReduce, {input}, {DType::I32, reduced.shape}, {attrs[0], axis, 0});
-    results.push_back(in.b.cast(position, in.result_type(op, 1).dtype));
+  if (adds_bools(in, op, combiner)) {
+    in.notice(
+        "on Ascend, the sum of a bool tile is not a count: it is 1 if any lane is true, and "
+        "else 0. To count, cast the tile first, as in tl.sum(mask.to(tl.int32))");
+    combiner = MathOp::Or;
   }
-  define_reshaped(in, op, results);
+  define_reshaped(in, op, {reduce_by(in, op, *combiner)});
 }
 
 void scan(Importer& in, const Operation& op) {
   const auto combiner = as_single_op(in.combiner_of(op));
   if (!combiner) return define_reshaped(in, op, combine_in_loops(in, op, true));
+  if (adds_bools(in, op, combiner))
+    in.unsupported("this chip has no running sum of bool: cast the tile to tl.int32 first");
   in.define(
       op, in.b.emit(Opcode::Scan, {in.operand(op, 0)}, in.result_type(op),
                     {static_cast<int64_t>(*combiner), op.integer("axis"), op.integer("reverse")}));

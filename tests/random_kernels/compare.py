@@ -101,6 +101,7 @@ def check(case, only=None, values_only=False):
     arguments, wanted, skipped = _Arguments(case), only or configurations(case, values_only), 0
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", piton.StrayLoadWarning)
+        warnings.simplefilter("ignore", piton.SemanticsWarning)
         path = Path(folder, "random_kernel.py")
         path.write_text(case.source)
         try:

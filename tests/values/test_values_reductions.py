@@ -8,6 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
+import piton
+from support import line_of
 from values.harness import (
     FLOATS,
     INTEGERS,
@@ -18,6 +20,8 @@ from values.harness import (
     poisoned,
     small,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore::piton.SemanticsWarning")
 
 NAN, INF = math.nan, math.inf
 LAYOUTS = [((1,), 0), ((1031,), 0), ((5, 67), 1), ((67, 5), 0), ((3, 9, 17), 1), ((4, 1, 8), 2)]
@@ -82,8 +86,55 @@ def test_half_precision_sums_accumulate_in_fp32(dtype):
     assert_tiles(_total, [torch.ones(8192, dtype=dtype)], [torch.tensor(8192, dtype=dtype)])
 
 
-def test_small_integer_sums_do_not_widen():
-    assert_tiles(_total, [torch.full((3,), 100, dtype=torch.int8)], [torch.tensor(44)])
+@triton.jit
+def _total_as(x, DTYPE: tl.constexpr):
+    return x.sum(dtype=DTYPE)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "asked", "words"),
+    [(torch.int8, None, "int8 is not widened"), (torch.int8, tl.int32, "ignores dtype=int32")],
+)
+def test_small_integer_sums_wrap_and_the_author_is_told(dtype, asked, words):
+    with pytest.warns(piton.SemanticsWarning, match=words) as told:
+        assert_tiles(_total_as, [torch.full((3,), 100, dtype=dtype)], [torch.tensor(44)], asked)
+    assert (told[0].filename, told[0].lineno) == (__file__, line_of(_total_as, "x.sum"))
+
+
+@pytest.mark.filterwarnings("error::piton.SemanticsWarning")
+def test_a_sum_that_asks_for_its_own_type_is_not_warned_of():
+    assert_tiles(_total_as, [torch.full((3,), 100, dtype=torch.int8)], [torch.tensor(44)], tl.int8)
+
+
+@triton.jit
+def _positives(x):
+    return tl.sum(x > 0, 1), tl.sum((x > 0).to(tl.int32), 1)
+
+
+def test_a_sum_of_bool_is_0_or_1_and_the_author_is_told():
+    """AscendNPU-IR lowers it to a maximum."""
+    x = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 0]])
+    with pytest.warns(piton.SemanticsWarning, match="not a count") as told:
+        assert_tiles(_positives, [x], [torch.tensor([1, 0, 1]), torch.tensor([2, 0, 3])])
+    assert [warning.lineno for warning in told] == [line_of(_positives, "tl.sum")]
+
+
+@triton.jit
+def _add(a, b):
+    return a + b
+
+
+@triton.jit
+def _ranks(x, WIDENS: tl.constexpr):
+    return tl.cumsum(x > 0, axis=0) if WIDENS else tl.associative_scan(x > 0, 0, _add)
+
+
+def test_running_sums_of_bool():
+    x, ranks = torch.tensor([1, 0, 1, 1]), torch.tensor([1, 1, 2, 3])
+    with pytest.warns(piton.SemanticsWarning, match="3.2 refuses"):
+        assert_tiles(_ranks, [x], [ranks], True)
+    with pytest.raises(piton.UnsupportedError, match="running sum of bool"):
+        assert_tiles(_ranks, [x], [ranks], False)
 
 
 @triton.jit
@@ -191,7 +242,7 @@ def test_combiners_that_pick_or_branch():
 
 @triton.jit
 def _bitwise(x):
-    return tl.xor_sum(x, 1), tl.reduce_or(x, 0), tl.sum(x > 1, 1), tl.max(x > 1, 0)
+    return tl.xor_sum(x, 1), tl.reduce_or(x, 0), tl.max(x > 1, 0)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS[:5])
@@ -199,7 +250,7 @@ def test_bitwise_and_boolean_reductions(dtype):
     x = small((3, 19), dtype)
     a = x.numpy()
     bits = [_like(x, np.bitwise_xor.reduce(a, 1)), _like(x, np.bitwise_or.reduce(a, 0))]
-    assert_tiles(_bitwise, [x], [*bits, (x > 1).sum(1), (x > 1).any(0)])
+    assert_tiles(_bitwise, [x], [*bits, (x > 1).any(0)])
 
 
 @triton.jit

@@ -21,6 +21,7 @@ from piton.triton import checking, limits, overflow, private
 from piton.triton.arguments import Arguments
 from piton.triton.backend import codegen_hooks, module_map
 from piton.triton.options import LaunchOptions
+from piton.triton.semantic import warn_of_semantics
 
 
 class _Translation(NamedTuple):
@@ -54,7 +55,8 @@ def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
         if cause is None:
             raise
         raise cause from None
-    translation = _Translation(text, _core.import_triton(text, private.library_folders()), hints)
+    tile_ir = _core.import_triton(text, private.library_folders(), warn_of_semantics)
+    translation = _Translation(text, tile_ir, hints)
     if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
         _TRANSLATIONS.clear()
     _TRANSLATIONS[key] = translation

@@ -16,6 +16,7 @@ from piton.triton.private import unwrap
 _stock_load = tl.load
 _stock_cast = tl.cast
 _stock_ceil = tl.ceil
+_stock_cumsum = tl.cumsum
 _stock_max = tl.max
 _stock_min = tl.min
 
@@ -138,16 +139,40 @@ def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
-@triton.jit
+@builtin
 def sum(
-    input: tl.tensor,
-    axis: tl.constexpr = None,
-    keep_dims: tl.constexpr = False,
-    dtype: tl.constexpr = None,
-) -> tl.tensor:
+    input: Any,
+    axis: Any = None,
+    keep_dims: Any = False,
+    dtype: Any = None,
+    _semantic: Any = None,
+    _generator: Any = None,
+) -> Any:
+    """The sum has the type of the tile. The importer warns of a sum of bool."""
+    input = _semantic.to_tensor(input)
+    own, wanted = input.dtype, unwrap(dtype)
+    if wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
+        _semantic.warn(
+            f"on Ascend, tl.sum of {own} is not widened to 32 bits, so it can wrap. Cast the tile "
+            f"first, or pass dtype=tl.{own} if that is meant"
+        )
+    elif wanted is not None and wanted != own and own != tl.int1:
+        _semantic.warn(
+            f"on Ascend, tl.sum ignores dtype={wanted}, and gives {own}. Cast the tile first"
+        )
+    return tl.reduce(input, axis, _add, keep_dims, _semantic=_semantic, _generator=_generator)
+
+
+@builtin
+def cumsum(
+    input: Any, *args: Any, _semantic: Any = None, _generator: Any = None, **kwargs: Any
+) -> Any:
     if input.dtype == tl.int1:
-        input = input.to(tl.int32)
-    return tl.reduce(input, axis, _add, keep_dims=keep_dims)
+        _semantic.warn(
+            "Triton-Ascend 3.2 refuses tl.cumsum of bool, though the modelled version counts. Cast "
+            "the tile to tl.int32 first"
+        )
+    return _generator.call_JitFunction(_stock_cumsum, [input, *args], kwargs)
 
 
 @triton.jit
@@ -194,6 +219,7 @@ def install() -> None:
         dot_scaled,
         view,
         sum,
+        cumsum,
         max,
         min,
         inline_asm_elementwise,

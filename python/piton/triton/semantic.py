@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
+from piton.errors import SemanticsWarning
 from piton.triton import private
+
+# The registry of `warnings`, so that a line warns once however often it is compiled.
+_WARNED: dict[Any, Any] = {}
+
+
+def warn_of_semantics(message: str, file: str | None, line: int | None) -> None:
+    warnings.warn_explicit(message, SemanticsWarning, file or "", line or 0, registry=_WARNED)
 
 
 def is_loaded_bool(value: Any) -> bool:
@@ -29,6 +38,10 @@ class AscendSemantic(TritonSemantic):
     def leave_out(self, what: str) -> None:
         """Names, under a launch's `uncalibrated`, a wish of the author's that is not modelled."""
         self.builder.codegen_fns["ignored"].append(what)
+
+    def warn(self, message: str) -> None:
+        """Tells the author that the line being translated does not do what stock Triton says."""
+        warn_of_semantics(message, *private.current_line(self))
 
     def arange(self, start: int, end: int, *, ret_ty: Any = None) -> Any:
         if not isinstance(start, int) or not isinstance(end, int) or not 0 <= start < end < 2**31:
