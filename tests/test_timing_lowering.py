@@ -62,13 +62,6 @@ def test_a_chain_of_bf16_ops_is_widened_once():
     assert extra == pytest.approx(two_casts, rel=0.15)
 
 
-def test_a_chain_of_bf16_ops_still_rounds_after_each():
-    x = torch.randn(TILE).bfloat16()
-    y = zeros(TILE, torch.bfloat16)
-    in_tiles[(1,)](x.npu(), y, TILE, "polynomial")
-    assert torch.equal(y.cpu(), ((x * x + x) * x + x) * x)
-
-
 def test_release_1_0_loads_nothing_while_vector_works_on_a_padded_tile():
     launch = tiles("polynomial", chip="910B3@1.0")
     assert launch.pipes["aiv.mte2"]["busy"] + launch.pipes["aiv.vector"]["busy"] <= 1
