@@ -66,3 +66,44 @@ def test_casts_to_16_bits_round_inside_a_fused_kernel(dtype):
 
     x = torch.tensor([0.1, 0.3, 1 / 3, 1e-9, 1000.3])
     assert_exact(casts, x, x.to(dtype))
+
+
+def test_what_is_compared_takes_the_common_type():
+    wide = torch.tensor(2.0**40, dtype=torch.float64)
+
+    def comparisons(half, whole, scalar):
+        return half == whole, half > scalar, whole + 2**40 > wide
+
+    half, whole = torch.tensor([2048, 0.1, 3]).half(), torch.tensor([2049, 0, 1])
+    assert_exact(comparisons, half, whole, torch.tensor(0.09997))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_scatters_sum_16_bit_floats_in_fp32(dtype):
+    def sums(ones, places):
+        zeros = ones.new_zeros(2)
+        return (
+            zeros.index_add(0, places, ones),
+            zeros.index_put((places,), ones, accumulate=True),
+            zeros.scatter_add(0, places, ones),
+            zeros.scatter_reduce(0, places, ones, "sum"),
+        )
+
+    check(sums, torch.ones(4096, dtype=dtype), torch.zeros(4096, dtype=torch.int64))
+
+
+def test_scans_of_narrow_integers_wrap():
+    def scans(x):
+        return x.cumsum(0, dtype=x.dtype).long(), x.cumprod(0, dtype=x.dtype).long()
+
+    for length in (50, 100_000):
+        check(scans, torch.full((length,), 77, dtype=torch.int8))
+
+
+def test_fused_ops_can_round_as_eager_mode_does():
+    def ops(x):
+        return ((x + 1) * x - x).float()
+
+    x = torch.randn(100).bfloat16()
+    compiled = torch.compile(ops, options={"emulate_precision_casts": True})
+    assert torch.equal(compiled(x.npu()).cpu(), ops(x))

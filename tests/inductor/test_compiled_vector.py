@@ -137,6 +137,15 @@ def test_writes_in_place():
     check(update, randn(10, 10), randn(10, 10), torch.tensor([1, 7, 1, 0]))
 
 
+def test_a_scatter_in_place_reads_its_target_first():
+    def permute(x, order):
+        x[order] = x.clone()
+        order[order.clone()] = torch.arange(len(order), device=x.device)
+        return x.triu(1).index_copy(0, order, x.triu(1).clone())
+
+    check(permute, randn(5000, 70), torch.randperm(5000))
+
+
 def test_dynamic_shapes_compile_once():
     def block(x, weight):
         return (functional.layer_norm(x, x.shape[-1:]) @ weight).softmax(1).sum(0)

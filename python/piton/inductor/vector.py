@@ -237,7 +237,9 @@ class _Writer(ValueWriter):
         results, combine = ", ".join(parts), self._define_combiner(value)
         output = value.attr.outputs[0]
         if count == 1 and output.op in _SCANS and set(output.args) == set(value.attr.inputs):
-            line(f"{results} = {_SCANS[output.op]}({inputs[0]}, {dimension})")
+            # Triton widens the sums of narrow integers, which have to wrap.
+            scan = f"{_SCANS[output.op]}({inputs[0]}, {dimension})"
+            line(f"{results} = {scan}.to({type_name(value.dtype)})")
         else:
             tiles = inputs[0] if count == 1 else as_tuple(inputs)
             line(f"{results} = tl.associative_scan({tiles}, {dimension}, {combine})")

@@ -46,26 +46,55 @@ def _divide(stock: Any, a: Any, b: Any, rounding_mode: str | None = None) -> Any
     return broadcasting(_lowering.floordiv)(a, b)
 
 
+def _rounded(tensor: Any, dtype: torch.dtype) -> Any:
+    """A cast that takes effect, where Inductor's own leaves a 16-bit value in fp32."""
+    cast = functools.partial(_ops.to_dtype, dtype=dtype, use_compute_types=False)
+    return _lowering.make_pointwise(cast, override_return_dtype=dtype)(tensor)
+
+
 def _convert(stock: Any, *args: Any, **kwargs: Any) -> Any:
     """A cast to 16 bits that the program spells out rounds, even inside a fused kernel.
 
     The casts with which decompositions end do not, so fused ops keep their fp32 results.
     """
     result = stock(*args, **kwargs)
-    origin, dtype = source_of(_V.graph.current_node).op, result.get_dtype()
-    if dtype not in _HALVES or origin not in ("_to_copy", "copy"):
-        return result
-    rounded = functools.partial(_ops.to_dtype, dtype=dtype, use_compute_types=False)
-    return _lowering.make_pointwise(rounded)(result)
+    is_explicit = source_of(_V.graph.current_node).op in ("_to_copy", "copy")
+    dtype = result.get_dtype()
+    return _rounded(result, dtype) if is_explicit and dtype in _HALVES else result
 
 
-def _compare(stock: Any, tensor: Any, number: Any) -> Any:
-    """A 16-bit tensor is compared with a number that has been rounded to its type."""
-    if tensor.get_dtype() not in _HALVES:
-        return stock(tensor, number)
-    rounded = functools.partial(_ops.to_dtype, dtype=tensor.get_dtype(), use_compute_types=False)
-    _, other = _lowering.promote_constants([tensor, number])
-    return stock(tensor, _lowering.make_pointwise(rounded)(other))
+def _compare(stock: Any, *operands: Any) -> Any:
+    """What is compared with a 16-bit tensor is first rounded to its type.
+
+    Integers are compared with a float64 scalar in float64, which only the host has.
+    """
+    promotion = _lowering.ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+    dtype = _lowering.get_promoted_dtype(*operands, type_promotion_kind=promotion)
+    if dtype == torch.float64:
+        op = _V.graph.current_node.target
+        return _lowering.fallback_handler(op, add_to_fallback_set=False)(*operands)
+    if dtype not in _HALVES:
+        return stock(*operands)
+    tensors = _lowering.promote_constants(operands)
+    is_converted = [getattr(operand, "dtype", None) != dtype for operand in operands]
+    pairs = zip(tensors, is_converted, strict=True)
+    return stock(*(_rounded(each, dtype) if converted else each for each, converted in pairs))
+
+
+def _put_in_place(stock: Any, target: Any, indices: Any, values: Any, *args: Any) -> Any:
+    """Inductor drops the copy in `x[order] = x.clone()`, and would read what it has overwritten."""
+    target.realize()
+
+    def unaliased(operand: Any) -> Any:
+        if operand is None:
+            return None
+        copy = _lowering.clone(operand)
+        if target.get_name() not in copy.get_read_names():
+            return operand
+        copy.realize()
+        return copy
+
+    return stock(target, list(map(unaliased, indices)), unaliased(values), *args)
 
 
 def _divide_by_constants_exactly() -> None:
@@ -99,3 +128,6 @@ def register() -> None:
         _replace(op, _convert)
     for packet in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge):
         _replace(packet.Scalar, _compare)
+        _replace(packet.Tensor, _compare)
+    for op in (aten.index_put_.default, module("_inductor.inductor_prims")._unsafe_index_put_):
+        _replace(op, _put_in_place)
