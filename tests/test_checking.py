@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 import triton
+import triton.extension.buffer.language as bl
 import triton.language as tl
 
 import piton
@@ -411,7 +412,7 @@ def _sum_where(tile, valid, i):
 
 @triton.jit
 def _sum_and(tile, valid, i):
-    return tile + tl.sum((tile > 0) & valid) + tl.sum((tile > 0) | ~valid)
+    return tile + tl.max((tile > 0) & valid) + tl.min((tile > 0) | ~valid)
 
 
 @triton.jit
@@ -678,6 +679,34 @@ class TestUnwrittenMemory:
         x[:4] = 5
         add_one[(2,)](x)
         assert x[:4].tolist() == [6] * 4
+
+    def test_an_on_chip_buffer_that_is_filled_in_part(self):
+        @triton.jit
+        def through_a_buffer(y, rows):
+            whole = bl.alloc(tl.float32, [4, 8])
+            for row in range(rows):
+                part = bl.subview(whole, [row, 0], [1, 8], [1, 1])
+                bl.to_buffer(tl.full((1, 8), 1, tl.float32), bind_buffer=part)
+            tl.store(y + tl.arange(0, 4)[:, None] * 8 + tl.arange(0, 8), bl.to_tensor(whole))
+
+        y = counting(32)
+        through_a_buffer[(1,)](y, 4)
+        said = reported(piton.UndefinedValueError, through_a_buffer, (1,), y, 3, at="bl.alloc")
+        assert said.startswith("program (0, 0, 0) stores to y[24]")
+
+    def test_a_custom_scan_fills_its_own_buffer(self):
+        @triton.jit
+        def later(a, b):
+            return tl.where(b > 2, b, a)
+
+        @triton.jit
+        def scanned(x):
+            at = x + tl.arange(0, 2)[:, None] * 3 + tl.arange(0, 3)
+            tl.store(at, tl.associative_scan(tl.load(at), 1, later))
+
+        x = counting(6)
+        scanned[(1,)](x)
+        assert x.tolist() == [0, 0, 0, 3, 4, 5]
 
     def test_accumulating_into_empty(self):
         @triton.jit

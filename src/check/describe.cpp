@@ -87,6 +87,7 @@ std::string Describer::source(const Site& site, int64_t address) const {
     return cat("memory that was never written: this load read ",
                element(site.origin, address, site.element_bytes));
   }
+  if (site.kind == Site::FreshBuffer) return "a part of this buffer that was never written";
   if (site.kind == Site::ZeroDivisor)
     return "this integer division by zero. It gives 0 here, but Triton leaves it undefined";
   return cat("lanes that this load", site.origin == kNone ? "" : " from ",

@@ -45,10 +45,7 @@ class Tracker : public Rewriter {
         shadows_(function) {
     find_suspects();
     int64_t count = 0;
-    walk(source.body, [&](const Op& op) {
-      count += static_cast<int>(masks_lanes(op)) + static_cast<int>(may_read_unwritten(op)) +
-               static_cast<int>(may_divide_by_zero(op));
-    });
+    walk(source.body, [&](const Op& op) { count += sources_in(op); });
     dtype_ = count <= INT8_MAX ? DType::I8 : DType::I32;
   }
 
@@ -73,6 +70,17 @@ class Tracker : public Rewriter {
            source.constant(op.operands[1]).value_or(0) == 0;
   }
 
+  bool is_fresh_buffer(const Op& op) const {
+    return op.opcode == Opcode::Undef && !source.type(op.result()).is_scalar();
+  }
+
+  // A load can be two.
+  int sources_in(const Op& op) const {
+    const std::array kinds{masks_lanes(op), may_read_unwritten(op), may_divide_by_zero(op),
+                           is_fresh_buffer(op)};
+    return static_cast<int>(std::ranges::count(kinds, true));
+  }
+
   void find_suspects() {
     bool changed = true;
     const auto mark = [&](Value value, bool is_source, const Values& inputs) {
@@ -82,8 +90,7 @@ class Tracker : public Rewriter {
     };
     const auto visit = [&](const Op& op) {
       for (size_t i = 0; i < op.results.size(); ++i) {
-        mark(op.results[i], masks_lanes(op) || may_read_unwritten(op) || may_divide_by_zero(op),
-             op.regions.empty() ? op.operands : op.incoming(i));
+        mark(op.results[i], sources_in(op) > 0, op.regions.empty() ? op.operands : op.incoming(i));
         if (op.is_loop()) mark(op.carried()[i], false, {op.results[i]});
       }
     };
@@ -282,6 +289,10 @@ class Tracker : public Rewriter {
 
   Value shadow_of(const Op& op) {
     using enum Opcode;
+    if (is_fresh_buffer(op)) {
+      sources.push_back({Site::FreshBuffer, op.loc, kUnknownOrigin, 1});
+      return b.constant(dtype_, std::ssize(sources));
+    }
     const Value first = shadow(op.operands[0]);
     switch (op.opcode) {
       case Load: return shadow_of_load(op);

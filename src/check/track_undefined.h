@@ -19,6 +19,7 @@ struct Site {
   enum Kind : uint8_t {
     MaskedLanes,
     ZeroDivisor,
+    FreshBuffer,
     UnwrittenMemory,  // its `watch` maps addresses and a mask to a shadow
     // The `watch` of each of these is given a source's number and an address.
     StoredValue,

@@ -191,7 +191,7 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
   if (op.opcode == Opcode::Transpose || op.opcode == Opcode::Reshape) {
     const Shape& from = source_.type(op.operands[0]).shape;
     const bool transposes = op.opcode == Opcode::Transpose;
-    if (!transposes && without_units(from) != without_units(shape)) return std::nullopt;
+    if (transposes ? as_vendor_ : without_units(from) != without_units(shape)) return std::nullopt;
     Box moved = box(op.operands[0], from.size());
     for (Values* bounds : {&moved.begin, &moved.end}) {
       *bounds =
@@ -215,7 +215,8 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
   return both;
 }
 
-// The real front end follows a range through additions, but not through `-` or `where`.
+// The real front end follows a range through additions, but not through `-`, `where` or a
+// narrowing cast.
 bool AffineForms::hides_range(Value tile) const {
   const auto is_tile = [&](Value value) {
     return !source_.type(source_.unbroadcast(value)).is_scalar();
@@ -228,7 +229,10 @@ bool AffineForms::hides_range(Value tile) const {
     // MLIR folds `(a + b) - b` first.
     const bool cancels = op->is(MathOp::Sub) && inner != nullptr && inner->is(MathOp::Add) &&
                          std::ranges::count(inner->operands, op->operands[1]) > 0;
-    if (op->is(MathOp::Select) || (op->is(MathOp::Sub) && !cancels)) return true;
+    const bool narrows = op->is(MathOp::Cast) && source_.type(op->result()).dtype == DType::I32 &&
+                         source_.type(*next).dtype == DType::I64 &&
+                         (inner == nullptr || !inner->is(MathOp::Cast));
+    if (op->is(MathOp::Select) || (op->is(MathOp::Sub) && !cancels) || narrows) return true;
     op = inner;
   }
   return false;
