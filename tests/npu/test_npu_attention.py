@@ -33,7 +33,8 @@ def visible_where(rule):
 
 
 def pattern(rows=2048):
-    return torch.ones(rows, 2048, dtype=torch.bool).triu(1).npu()
+    halves = (torch.arange(2048) >= 1024).expand(rows - 2048, -1)
+    return torch.cat([torch.ones(2048, 2048, dtype=torch.bool).triu(1), halves]).npu()
 
 
 LAYOUTS = {
@@ -129,3 +130,29 @@ def test_unimplemented_options_are_refused(attend, qkv):
         attend(qkv, atten_mask=nothing_hidden, next_tockens=0)
     with pytest.raises(ValueError, match="2048"):
         attend(qkv, atten_mask=nothing_hidden, sparse_mode=2)
+
+
+@pytest.mark.parametrize("mode", [2, 3, 4, 6])
+def test_an_inverted_pattern_is_refused(attend, qkv, mode):
+    inverted = ~pattern(3072 if mode == 6 else 2048)
+    with pytest.raises(ValueError, match=r"unless atten_mask is torch.ones\(2048, 2048\).triu"):
+        attend(qkv, atten_mask=inverted, sparse_mode=mode, prefix=[4, 4])
+
+
+def test_a_mask_must_agree_with_its_prefix(attend, qkv):
+    visible = visible_where(lambda q, k: k <= q + 2 or k < 4)
+    output = attend(qkv, atten_mask=(~visible).npu(), sparse_mode=5, prefix=[4, 4])[0]
+    torch.testing.assert_close(output.cpu(), reference(qkv, visible))
+    with pytest.raises(UnsupportedError, match="prefix"):
+        attend(qkv, atten_mask=(~visible).npu(), sparse_mode=5, prefix=[4, 3])
+
+
+def test_what_the_chip_refuses_is_refused(attend, qkv):
+    with pytest.raises(ValueError, match=r"\(5, 7\)"):
+        attend(qkv, atten_mask=pattern())
+    with pytest.raises(ValueError, match="one dtype"):
+        attend([qkv[0].half(), *qkv[1:]])
+    with pytest.raises(ValueError, match="softmax_layout"):
+        attend(qkv, softmax_layout="NTD")
+    with pytest.raises(UnsupportedError, match="seed"):
+        attend(qkv, seed=7)

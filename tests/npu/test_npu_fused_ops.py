@@ -138,3 +138,42 @@ def test_rotary_forms(torch_npu):
     query, key = npu([1, 2, 3, 4]), npu([5, 6, 7, 8])
     torch_npu.npu_apply_rotary_pos_emb(query, key, cos, sin)
     assert (query.tolist(), key.tolist()) == ([-3, 2, 1, 4], [-7, 6, 5, 8])
+
+
+def test_quantized_matmul_gives_int8_by_default(torch_npu):
+    x, scale = npu([[3]], torch.int8), npu([3.7 / 3])
+    for options in ({}, {"output_dtype": None}):
+        y = torch_npu.npu_quant_matmul(x, x, scale, **options)
+        assert (y.dtype, y.item()) == (torch.int8, 11)
+
+
+def test_the_keywords_of_the_schemas_are_known(torch_npu):
+    x = npu([[1, 2]])
+    assert torch_npu.npu_dynamic_quant(input=x, dst_type_max=0.0)[0].tolist() == [[64, 127]]
+    assert torch_npu.npu_rotary_mul(x, x, x, rotate=None).tolist() == [[-1, 6]]
+    assert torch_npu.npu_format_cast(x, 2, customize_dtype=None) is x
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("npu_quant_matmul(i, i, x[0], pertoken_scale=x[0], output_dtype=int32)", "not scaled"),
+        ("npu_quant_matmul(i, i, x[0], output_dtype=int16)", "output_dtype"),
+        ("npu_grouped_matmul([x], [x, x], group_list=ends)", "needs a group_type"),
+        ("npu_grouped_matmul([x], [x, x], group_list=[1, 3])", "at most 2 rows"),
+        ("npu_grouped_matmul([x], [x, x], group_list=[2, 1])", "must rise"),
+        ("npu_grouped_matmul([x, x], [x, x], group_list=[1, 4])", "not where"),
+        ("npu_grouped_matmul([x], [i])", "supports floats"),
+        ("npu_quantize(x, x[:, :1], None, int8, axis=1)", "along axis 1"),
+        ("npu_scatter_nd_update_(x, ends[:1, None], x[:, :1])", r"shape \(1, 2\)"),
+        ("npu_moe_token_unpermute(x[:1], ends - 1)", "num_out_tokens"),
+        ("npu_rotary_mul(x, x, x, rotate=x)", "rotate"),
+        ("npu_dynamic_quant(x, dst_type_max=100.0)", "dst_type_max"),
+        ("npu_dtype_cast(x, int4)", "dtype 285"),
+    ],
+)
+def test_arguments_that_would_give_another_result_are_refused(torch_npu, call, message):
+    x = npu([[1, 2], [3, 4]])
+    operands = {"x": x, "i": x.to(torch.int8), "ends": npu([1, 2], torch.int64)}
+    with pytest.raises((ValueError, UnsupportedError), match=message):
+        eval(call, vars(torch) | vars(torch_npu) | operands)

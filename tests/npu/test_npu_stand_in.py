@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import piton.npu
+from piton import chips
+from piton.errors import UnsupportedError
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,17 @@ def test_description_follows_the_runtime(runtime):
     runtime.chip_name, runtime.cube_cores = "910B1", 24
     properties = torch.npu.get_device_properties(0)
     assert (properties.name, properties.cube_core_num) == ("Ascend910B1", 24)
+
+
+def test_each_chip_has_the_vendors_number(runtime):
+    numbers = {}
+    for runtime.chip_name in [*chips.names(), "910B3@3.2.0"]:
+        numbers[runtime.chip_name] = torch.npu.get_soc_version()
+    assert len(set(numbers.values())) == len(chips.names())
+    assert [numbers[name] for name in ("910B4-1", "910_9391", "910B3@3.2.0")] == [225, 250, 223]
+    runtime.chip_name = "mine"
+    with pytest.raises(UnsupportedError, match="no number for a chip named 'mine'"):
+        torch.npu.get_soc_version()
 
 
 def test_there_is_one_device():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from piton.errors import UnsupportedError
 from piton.npu import runtime, storage
 
 __all__ = [
@@ -37,8 +38,15 @@ _SOC_VERSIONS = {
     "910B2C": 222,
     "910B3": 223,
     "910B4": 224,
+    "910B4-1": 225,
+    "910_9391": 250,
+    "910_9392": 251,
+    "910_9381": 252,
+    "910_9382": 253,
+    "910_9372": 254,
+    "910_9362": 255,
+    "910_9363": 256,
 }
-_UNKNOWN_SOC = -1
 
 
 def check_device(device: DeviceLike) -> None:
@@ -144,4 +152,11 @@ def get_device_capability(device: DeviceLike = None) -> None:
 
 
 def get_soc_version() -> int:
-    return _SOC_VERSIONS.get(runtime.active.chip_name, _UNKNOWN_SOC)
+    """Projects choose their kernels by this number, so there is no default for it."""
+    name = runtime.active.chip_name.partition("@")[0]  # without the release of the toolchain
+    if name not in _SOC_VERSIONS:
+        raise UnsupportedError(
+            f"torch_npu has no number for a chip named {name!r}. Give the chip file one of these "
+            f"names: {', '.join(_SOC_VERSIONS)}"
+        )
+    return _SOC_VERSIONS[name]

@@ -15,7 +15,7 @@ def npu_fast_gelu(input: torch.Tensor) -> torch.Tensor:
 
 
 @fused
-def npu_gelu(input: torch.Tensor, approximate: str = "none") -> torch.Tensor:
+def npu_gelu(input: torch.Tensor, *, approximate: str = "none") -> torch.Tensor:
     return functional.gelu(input, approximate=approximate)
 
 

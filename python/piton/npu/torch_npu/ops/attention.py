@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from piton.errors import UnsupportedError
 
-from .fused import fused_counting_flops
+from .fused import fused_counting_flops, refuse_options
 
 _UNLIMITED = 2**31 - 1
 _STATISTIC_COPIES = 8  # The chip pads each row's maximum and sum to 32 bytes.
@@ -29,13 +30,32 @@ class _Mode(enum.IntEnum):
     COMPRESSED_PREFIX = 6
 
 
-# In these modes `atten_mask` is a fixed pattern, and the mode alone says what is hidden.
+# In these modes `atten_mask` is a fixed pattern, from which the chip cuts the mask of each tile.
 _PATTERN_SHAPES = {
     _Mode.LEFT_UP_CAUSAL: (2048, 2048),
     _Mode.RIGHT_DOWN_CAUSAL: (2048, 2048),
     _Mode.BAND: (2048, 2048),
     _Mode.COMPRESSED_PREFIX: (3072, 2048),
 }
+
+
+@functools.cache
+def _pattern(rows: int, columns: int) -> torch.Tensor:
+    """A square that hides what is above its diagonal. Any rows below it hide their right half."""
+    pattern = torch.ones(rows, columns, dtype=torch.bool, device="cpu").triu_(1)
+    pattern[columns:, columns // 2 :] = True
+    return pattern
+
+
+def _require_pattern(mask: torch.Tensor, mode: _Mode) -> None:
+    if torch.compiler.is_compiling():  # The mask has no values yet.
+        return
+    if not bool((mask.cpu().bool() == _pattern(*_PATTERN_SHAPES[mode])).all()):
+        below = ", and below it 1024 rows with 1 in their right half"
+        raise ValueError(
+            f"sparse_mode={mode:d} gives wrong results on the chip unless atten_mask is "
+            f"torch.ones(2048, 2048).triu(1){below if mode == _Mode.COMPRESSED_PREFIX else ''}"
+        )
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,7 @@ class _Masking:
     before: int
     after: int
     prefix: Sequence[int] | None
+    is_packed: bool  # Sequences then share one mask, as large as the longest.
 
     def __post_init__(self) -> None:
         if self.mask is None:
@@ -56,6 +77,8 @@ class _Masking:
             raise ValueError(f"sparse_mode={self.mode:d} takes an atten_mask of shape {shape}")
         if self.mode == _Mode.COMPRESSED_PREFIX and self.prefix is None:
             raise ValueError("sparse_mode=6 needs prefix")
+        if shape:
+            _require_pattern(self.mask, self.mode)
 
     def hidden(self, batch: int, rows: slice, queries: int, keys: int) -> torch.Tensor | None:
         """True where one of the query `rows` must not see a key."""
@@ -64,12 +87,17 @@ class _Masking:
         columns = torch.arange(keys, device=self.mask.device)
         ahead = columns - torch.arange(queries, device=self.mask.device)[rows, None]
         if self.mode not in _PATTERN_SHAPES:
-            hidden = _of_batch(self.mask, batch)[..., :queries, :keys][..., rows, :].bool()
-            if self.mode == _Mode.DEFAULT and (self._outside_band(ahead) & ~hidden).any():
-                raise UnsupportedError(
-                    "npu_fusion_attention: atten_mask shows keys outside pre_tockens and "
-                    "next_tockens, for which the chip's result is undefined"
+            if not self.is_packed and self.mask.shape[-2:] != (queries, keys):
+                raise ValueError(
+                    f"atten_mask must end in the shape {queries, keys} of the queries and keys, "
+                    f"not {tuple(self.mask.shape)}"
                 )
+            hidden = _of_batch(self.mask, batch)[..., :queries, :keys][..., rows, :].bool()
+            if self.mode == _Mode.DEFAULT:
+                _require_hidden(self._outside_band(ahead), hidden, "pre_tockens and next_tockens")
+            elif self.mode == _Mode.PREFIX and self.prefix is not None:
+                outside = (ahead > keys - queries) & (columns >= self.prefix[batch])
+                _require_hidden(outside, hidden, "the causal triangle and prefix")
             return hidden
         if self.mode == _Mode.LEFT_UP_CAUSAL:
             return ahead > 0
@@ -82,6 +110,15 @@ class _Masking:
 
     def _outside_band(self, ahead: torch.Tensor) -> torch.Tensor:
         return (ahead > self.after) | (ahead < -self.before)
+
+
+def _require_hidden(outside: torch.Tensor, hidden: torch.Tensor, region: str) -> None:
+    """The chip skips whole tiles outside the region, whatever the mask says of them."""
+    if (outside & ~hidden).any():
+        raise UnsupportedError(
+            f"npu_fusion_attention: atten_mask shows keys outside {region}, for which the chip's "
+            "result is undefined"
+        )
 
 
 def _of_batch(tensor: torch.Tensor, batch: int) -> torch.Tensor:
@@ -179,19 +216,36 @@ def npu_fusion_attention(
     sync: bool = False,
     softmax_layout: str = "",
     sink: torch.Tensor | None = None,
+    dropout_mask: torch.Tensor | None = None,
+    seed: int = 0,
+    offset: int = 0,
 ) -> tuple[tuple[torch.Tensor | int, ...], int]:
     """Returns the output, the softmax's row maxima and sums, and four placeholders."""
     layout = input_layout.upper()
-    refused = {
-        "padding_mask": padding_mask is not None,
-        "sink": sink is not None,
-        f"sparse_mode={sparse_mode}": sparse_mode not in list(_Mode),
-        "pse in the TND layout": pse is not None and layout == "TND",
-    }
-    for option, is_used in refused.items():
-        if is_used:
-            raise UnsupportedError(f"npu_fusion_attention: {option} is not supported")
-    masking = _Masking(atten_mask, _Mode(sparse_mode), pre_tockens, next_tockens, prefix)
+    refuse_options(
+        "npu_fusion_attention",
+        padding_mask=padding_mask,
+        sink=sink,
+        dropout_mask=dropout_mask,
+        seed=seed,
+        offset=offset,
+    )
+    if sparse_mode not in list(_Mode):
+        raise UnsupportedError(f"npu_fusion_attention: sparse_mode={sparse_mode} is not supported")
+    if pse is not None and layout == "TND":
+        raise UnsupportedError("npu_fusion_attention: pse in the TND layout is not supported")
+    if not query.dtype == key.dtype == value.dtype:
+        raise ValueError(
+            f"query, key and value must have one dtype, not {query.dtype}, {key.dtype} and "
+            f"{value.dtype}"
+        )
+    if not 0 < keep_prob <= 1:
+        raise ValueError(f"keep_prob must be above 0 and at most 1, not {keep_prob}")
+    if softmax_layout not in ("", "TND"):
+        raise ValueError(f"softmax_layout must be empty or TND, not {softmax_layout!r}")
+    masking = _Masking(
+        atten_mask, _Mode(sparse_mode), pre_tockens, next_tockens, prefix, layout == "TND"
+    )
 
     if layout == "TND":
         if actual_seq_qlen is None or actual_seq_kvlen is None:

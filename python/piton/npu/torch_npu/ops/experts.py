@@ -46,8 +46,13 @@ def npu_moe_token_unpermute(
     padded_mode: bool = False,
     restore_shape: object = None,
 ) -> torch.Tensor:
+    """`restore_shape` is only for `padded_mode`, also on the chip."""
     if padded_mode:
         raise UnsupportedError("npu_moe_token_unpermute: padded_mode is not supported")
+    if len(permuted_tokens) < sorted_indices.numel():
+        raise UnsupportedError(
+            "npu_moe_token_unpermute: tokens that num_out_tokens dropped are not supported"
+        )
     rows = permuted_tokens[sorted_indices]
     if probs is None:
         return rows

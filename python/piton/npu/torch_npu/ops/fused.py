@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from piton.errors import UnsupportedError
 from piton.npu import accounting
 
 P = ParamSpec("P")
@@ -17,6 +18,13 @@ R = TypeVar("R")
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
     lists = (value if isinstance(value, list | tuple) else [value] for value in values)
     return [item for items in lists for item in items if isinstance(item, torch.Tensor)]
+
+
+def refuse_options(op: str, **options: Any) -> None:
+    """Raises if any of these options, which are not implemented, is other than None, 0 or []."""
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, int | float | list) and not value):
+            raise UnsupportedError(f"{op}: {name} is not supported")
 
 
 def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]:

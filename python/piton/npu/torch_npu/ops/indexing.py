@@ -14,6 +14,9 @@ def npu_scatter_nd_update_(
     input: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor
 ) -> torch.Tensor:
     """The last axis of `indices` names a place. A negative one, as for padding, is skipped."""
+    shape = (*indices.shape[:-1], *input.shape[indices.shape[-1] :])
+    if updates.shape != shape:
+        raise ValueError(f"updates must have the shape {shape}, not {tuple(updates.shape)}")
     places = indices.reshape(-1, indices.shape[-1])
     kept = (places >= 0).all(-1)
     slabs = updates.reshape(len(places), *input.shape[indices.shape[-1] :])

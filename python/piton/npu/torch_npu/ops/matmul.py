@@ -10,13 +10,9 @@ import torch
 
 from piton.errors import UnsupportedError
 
-from .fused import fused_counting_flops
+from .fused import fused_counting_flops, refuse_options
 
-
-def _refuse_any(op: str, options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if value is not None and not (isinstance(value, int | list) and not value):
-            raise UnsupportedError(f"{op}: {name} is not supported")
+_QUANTIZED_RESULTS = (torch.int8, torch.int32, torch.float16, torch.bfloat16, torch.float32)
 
 
 @fused_counting_flops
@@ -27,11 +23,17 @@ def npu_quant_matmul(
     *,
     pertoken_scale: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
-    output_dtype: torch.dtype = torch.int8,
+    output_dtype: torch.dtype | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, int]:
     """An int32 bias is added before the scales, and a float one after them."""
-    _refuse_any("npu_quant_matmul", others)
+    refuse_options("npu_quant_matmul", **others)
+    output_dtype = output_dtype or torch.int8
+    if output_dtype not in _QUANTIZED_RESULTS:
+        raise UnsupportedError(f"npu_quant_matmul: output_dtype={output_dtype} is not supported")
+    has_float_bias = bias is not None and bias.is_floating_point()
+    if output_dtype == torch.int32 and (pertoken_scale is not None or has_float_bias):
+        raise ValueError("an int32 result is not scaled: it takes no pertoken_scale or float bias")
     if {x1.dtype, x2.dtype} != {torch.int8} or not scale.is_floating_point():
         raise UnsupportedError("npu_quant_matmul supports int8 operands with a float scale")
     total = x1.double() @ x2.double()
@@ -47,6 +49,21 @@ def npu_quant_matmul(
     return total.to(output_dtype), flops
 
 
+def _groups(
+    x: Sequence[torch.Tensor], group_list: torch.Tensor | Sequence[int], holds_lengths: bool
+) -> list[torch.Tensor]:
+    ends = [int(n) for n in group_list]
+    ends = list(itertools.accumulate(ends)) if holds_lengths else ends
+    bounds = list(itertools.pairwise([0, *ends]))
+    if len(x) > 1:
+        if [end - begin for begin, end in bounds] != [len(rows) for rows in x]:
+            raise ValueError(f"the groups end at {ends}, which is not where the tensors of x do")
+        return list(x)
+    if any(not begin <= end <= len(x[0]) for begin, end in bounds):
+        raise ValueError(f"the groups end at {ends}, which must rise to at most {len(x[0])} rows")
+    return [x[0][begin:end] for begin, end in bounds]
+
+
 @fused_counting_flops
 def npu_grouped_matmul(
     x: Sequence[torch.Tensor],
@@ -54,29 +71,30 @@ def npu_grouped_matmul(
     *,
     bias: Sequence[torch.Tensor] | None = None,
     group_list: torch.Tensor | Sequence[int] | None = None,
-    split_item: int = 0,
+    split_item: int | None = 0,
     group_type: int | None = None,
-    group_list_type: int = 0,
+    group_list_type: int | None = 0,
     output_dtype: torch.dtype | None = None,
     **others: Any,
 ) -> tuple[list[torch.Tensor], int]:
     """Groups of rows. `group_list` holds where each ends or, with type 1, how long it is."""
-    _refuse_any("npu_grouped_matmul", others)
-    if group_type not in (None, -1, 0) or group_list_type > 1 or not x[0].is_floating_point():
+    refuse_options("npu_grouped_matmul", **others)
+    is_float = all(matrix.is_floating_point() for matrix in (*x, *weight))
+    if group_type not in (None, -1, 0) or group_list_type not in (None, 0, 1) or not is_float:
         raise UnsupportedError("npu_grouped_matmul supports floats, in groups of rows")
+    if isinstance(group_list, torch.Tensor) and group_type is None:
+        raise ValueError("npu_grouped_matmul needs a group_type if group_list is a tensor")
+    if split_item not in (None, 0, 1, 2, 3):
+        raise ValueError(f"split_item must be 0, 1, 2 or 3, not {split_item}")
     weights = list(weight[0] if len(weight) == 1 and weight[0].dim() == 3 else weight)
     biases = list(bias[0] if bias[0].dim() == 2 else bias) if bias else [None] * len(weights)
-    groups = list(x)
-    if len(x) == 1 and group_list is not None:
-        ends = [int(n) for n in group_list]
-        ends = list(itertools.accumulate(ends)) if group_list_type == 1 else ends
-        groups = [x[0][begin:end] for begin, end in itertools.pairwise([0, *ends])]
+    groups = list(x) if group_list is None else _groups(x, group_list, group_list_type == 1)
     products = [
         (rows.float() @ matrix.float() + (0 if row is None else row)).to(output_dtype or rows.dtype)
         for rows, matrix, row in zip(groups, weights, biases, strict=True)
     ]
     flops = sum(2 * y.numel() * rows.shape[-1] for y, rows in zip(products, groups, strict=True))
-    if split_item < 2:
+    if split_item not in (2, 3):
         return products, flops
     whole = torch.cat(products)
     return [torch.nn.functional.pad(whole, (0, 0, 0, sum(map(len, x)) - len(whole)))], flops

@@ -6,14 +6,19 @@ import torch
 
 from piton.errors import UnsupportedError
 
-from .fused import fused
+from .fused import fused, refuse_options
 
 
 @fused
 def npu_rotary_mul(
-    input: torch.Tensor, r1: torch.Tensor, r2: torch.Tensor, rotary_mode: str = "half"
+    input: torch.Tensor,
+    r1: torch.Tensor,
+    r2: torch.Tensor,
+    rotary_mode: str = "half",
+    rotate: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """`r1` holds the cosines and `r2` the sines. The mode says which elements form a pair."""
+    refuse_options("npu_rotary_mul", rotate=rotate)
     x = input.float()
     if rotary_mode == "half":
         first, second = x.chunk(2, -1)
