@@ -10,8 +10,12 @@ from values.test_values_math import BINARY, UNARY
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "python" / "piton"
-# The two public calls that reach upwards, as architecture.md says.
-UPWARDS = {("profiles.py", "report"), ("npu/torch_npu/profiler.py", "__init__")}
+# The public calls that reach upwards, as architecture.md says.
+UPWARDS = {
+    ("profiles.py", "report"),
+    ("npu/torch_npu/profiler.py", "__init__"),
+    ("npu/sharing.py", "__init__"),
+}
 
 
 def table(heading):

@@ -122,6 +122,7 @@ class Uses:
     reads: set[int]
     writes: set[int]
     steers: set[int]
+    pointers: set[int]
     reports: bool
 
 class WrittenBytes:
@@ -207,6 +208,17 @@ class HisaBatch:
 def import_triton(
     text: str, library: Sequence[str], on_notice: Callable[[str, str, int], None] | None = None
 ) -> Function: ...
+
+# A method of `owner` that calls `checked`. While `guarded` is empty, code that has `trust_mark`
+# among its globals gets `native` instead.
+def data_ptr_method(
+    owner: type,
+    native: Callable[[Any], int],
+    checked: Callable[[Any], int],
+    trust_mark: str,
+    guarded: set[Any],
+    /,
+) -> Any: ...
 def uses_of(kernel: Kernel, /) -> Uses: ...
 def tensors_of(kernel: Kernel, /) -> list[set[str]]: ...
 def parse_ir(text: str) -> Function: ...

@@ -19,6 +19,7 @@ from piton import _core, channels, inheritance
 from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
 from piton.parent_profiles import ParentProfiles
+from piton.pins import pinned
 from piton.recording import ProfileOptions, Recording, Simulated, Watch
 from piton.settings import Settings, SettingsStack
 from piton.timing_only import SkippedLaunches
@@ -213,10 +214,11 @@ class Runtime:
         settings, recordings = self.settings, self._open_recordings()
         try:
             if settings.check or recordings or self._timers:
-                with self.turns:
+                with self.turns, pinned():
                     remarks = self._launch_observed(call, settings, recordings)
             else:
-                remarks = self._run(call)
+                with pinned():
+                    remarks = self._run(call)
         except Error as error:
             _place_in(kernel, error)
             raise
@@ -291,15 +293,16 @@ class Runtime:
         try:
             kernel = kernel.variant(args, chip, options or {})
             self.skipped.prepare(Call(kernel, grid, args), for_values=False)
-            _, timing = self.device.simulate(
-                kernel.binary,
-                grid,
-                kernel.core_args(args),
-                torch.get_num_threads(),
-                _core.L2Start[l2],
-                _core.Leaves.nothing,
-                request,
-            )
+            with pinned():
+                _, timing = self.device.simulate(
+                    kernel.binary,
+                    grid,
+                    kernel.core_args(args),
+                    torch.get_num_threads(),
+                    _core.L2Start[l2],
+                    _core.Leaves.nothing,
+                    request,
+                )
         except Error as error:
             _place_in(kernel, error)
             raise

@@ -25,6 +25,7 @@ void bind_timing(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_equivalence(nb::module_& module);
 void bind_device(nb::module_& module);
+void bind_data_ptr(nb::module_& module);
 void bind_hisa(nb::module_& module);
 
 }  // namespace piton::bindings

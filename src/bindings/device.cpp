@@ -102,6 +102,7 @@ class SharedDevice {
 // What a kernel does with its pointer parameters.
 struct Uses : program::Effects {
   program::Origins steers;
+  program::Origins pointers;  // all of them, used or not
 };
 
 // None for the usual launch, which has nothing to say.
@@ -140,9 +141,15 @@ void bind_device(nb::module_& module) {
       .def_ro("reads", &Uses::reads)
       .def_ro("writes", &Uses::writes)
       .def_ro("steers", &Uses::steers)
+      .def_ro("pointers", &Uses::pointers)
       .def_ro("reports", &Uses::reports);
-  module.def("uses_of",
-             [](const Kernel& kernel) { return Uses{kernel.effects, kernel.skeleton().touched}; });
+  module.def("uses_of", [](const Kernel& kernel) {
+    Uses uses{kernel.effects, kernel.skeleton().touched};
+    for (int index = 0; index < std::ssize(kernel.program.params); ++index) {
+      if (kernel.program.params[index].is_pointer) uses.pointers.insert(index);
+    }
+    return uses;
+  });
 
   nb::class_<SharedDevice>(module, "Device")
       .def(nb::init<>())

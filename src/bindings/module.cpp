@@ -12,5 +12,6 @@ NB_MODULE(_core, module) {
   piton::bindings::bind_check(module);
   piton::bindings::bind_equivalence(module);
   piton::bindings::bind_device(module);
+  piton::bindings::bind_data_ptr(module);
   piton::bindings::bind_hisa(module);
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +9,17 @@ from typing import Any
 import torch
 
 from piton.errors import UnsupportedError
-from piton.npu import accounting, generator, storage, torch_private, uninitialised, widening
+from piton.npu import (
+    accounting,
+    generator,
+    integer_fills,
+    storage,
+    torch_private,
+    uninitialised,
+    widening,
+)
 from piton.npu.storage import CPU, NPU
+from piton.pins import pinned
 
 # Arguments that may stay on the CPU, whatever their rank.
 _CPU_ARGUMENTS = {
@@ -23,27 +31,28 @@ _CPU_ARGUMENTS = {
     "aten::_unsafe_index": ("indices",),
     "aten::_unsafe_index_put": ("indices",),
     "aten::copy": ("src",),
+    "aten::ctc_loss": ("input_lengths", "target_lengths"),
     "aten::index": ("indices",),
     "aten::index_put": ("indices",),
 }
 # How a Python number reaches the device, as in `x[0] = 1`: a transfer rather than a computation.
 _UNREPORTED = frozenset({"aten::scalar_tensor"})
 _FILLS = frozenset(f"aten::{name}_" for name in ("fill", "normal", "random", "uniform", "zero"))
-# Most CPUs multiply 16-bit floats tens of times slower than fp32, in which the Cube accumulates.
-_PRODUCTS = accounting.FLOP_COUNTERS.keys() - {"aten::scaled_dot_product_attention"}
-_HALF_FLOATS = (torch.float16, torch.bfloat16)
 
 
 class _Operands:
     """The CPU views of one call's tensors, and the way back from them to the device."""
 
-    def __init__(self, op_name: str, fresh_outputs: bool) -> None:
+    def __init__(self, op_name: str, exposes: bool) -> None:
         self.op_name = op_name
-        self.fresh_outputs = fresh_outputs
+        self.exposes = exposes
         self.pairs: list[tuple[torch.Tensor, torch.Tensor]] = []  # (the caller's, on the CPU)
         self.written: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.read: list[torch.Tensor] = []
         self.left_on_cpu: list[torch.Tensor] = []
+        self.dtypes: set[torch.dtype] = set()
+        # The storages that the op may grow: (the npu's, the CPU's, its address before the op).
+        self.growable: list[tuple[torch.UntypedStorage, torch.UntypedStorage, int]] = []
 
     def to_host(self, value: Any, parameter: torch_private.Parameter, cpu_allowed: bool) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -59,10 +68,10 @@ class _Operands:
                 )
             self.left_on_cpu.append(value)
             return value
-        if parameter.is_out and (self.fresh_outputs or not value.numel()):
-            view = torch.empty(0, dtype=value.dtype, device=CPU)  # Resizable, unlike a view.
-        else:
-            view = storage.host_view(value, parameter.written)
+        if self.exposes:
+            storage.expose(value.untyped_storage())
+        view = storage.host_view(value, parameter.written)
+        self.dtypes.add(view.dtype)
         self.pairs.append((value, view))
         if parameter.written:
             self.written.append((value, view))
@@ -70,16 +79,28 @@ class _Operands:
             self.read.append(view)
         return view
 
-    def follow_resizes(self) -> None:
+    def allow_growth(self) -> None:
+        """Lets the CPU's kernel resize its outputs, and so any operand that shares a storage."""
+        memories = {tensor.untyped_storage() for tensor, _ in self.written}
+        for memory in filter(storage.is_resizable, memories):
+            twin = torch_private.growable_twin(storage.host_storage(memory))
+            self.growable.append((memory, twin, torch_private.address_of(twin)))
+            for tensor, view in self.pairs:
+                if tensor.untyped_storage() is memory:
+                    view.set_(twin, view.storage_offset(), view.shape, view.stride())
+
+    def follow_resizes(self, given: list[torch.UntypedStorage]) -> None:
         """Gives each written tensor the shape and memory that the op left its view with."""
-        for tensor, view in self.written:
-            if view.untyped_storage() is not storage.host_storage(tensor.untyped_storage()):
+        for memory, twin, address in self.growable:
+            if torch_private.address_of(twin) != address:
+                storage.resize_to(memory, twin)
+        for (tensor, view), twin in zip(self.written, given, strict=True):
+            if view.untyped_storage() is not twin:
                 storage.host_view(tensor.resize_(view.shape)).copy_(view)
                 continue
             torch_private.copy_lazy_signs(view, tensor)
             if view.shape != tensor.shape or view.stride() != tensor.stride():
-                memory, offset = tensor.untyped_storage(), int(view.storage_offset())
-                torch_private.set_storage(tensor, memory, offset, view.shape, view.stride())
+                storage.point(tensor, tensor.untyped_storage(), int(view.storage_offset()), view)
 
     def to_device(self, result: Any, created: list[torch.Tensor]) -> Any:
         if not isinstance(result, torch.Tensor):
@@ -113,13 +134,20 @@ class HostKernel:
         self._call = torch_private.entry_point(op)
         self._parameters = signature.parameters
         self._by_name = {parameter.name: parameter for parameter in signature.parameters}
-        self._has_out = any(parameter.is_out for parameter in signature.parameters)
+        self._has_cpu_kernel = torch_private.has_cpu_kernel(op)
+        self._writes = any(parameter.written for parameter in signature.parameters)
+        # Any output may be resized, but of the ops in place only one resizes `self`.
+        has_outputs = any(p.written and p.name != "self" for p in signature.parameters)
+        self._may_resize = has_outputs or self._name == "aten::addbmm_"
+        # Another library's kernel may keep an operand, or write one that its schema says it reads.
+        self._exposes = not self._name.startswith("aten::")
+        self._widening = widening.Widening(signature)
+        self._fills_integers = self._name in integer_fills.OPS
         self._writes_lists = any(p.written and "List" in p.type for p in signature.parameters)
 
         stem = self._name.removesuffix("_")
         self._cpu_arguments = _CPU_ARGUMENTS.get(stem, ())
         self._count_flops = accounting.FLOP_COUNTERS.get(stem)
-        self._is_product = stem in _PRODUCTS
         takes_only_shape = stem.endswith("_like") or stem.startswith("aten::new_")
         self._reads_nothing = takes_only_shape or self._name in _FILLS
 
@@ -133,16 +161,19 @@ class HostKernel:
                 self._borrows_cpu_stream = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._has_cpu_kernel:
+            raise UnsupportedError(
+                f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
+                "form of it has none"
+            )
         with torch_private.without_autocast():
-            try:
-                return self._run(args, kwargs, fresh_outputs=False)
-            except RuntimeError as error:
-                if not (self._has_out and "not resizable" in str(error)):
-                    raise
-            return self._run(args, kwargs, fresh_outputs=True)
+            if not self._writes:
+                return self._run(args, kwargs)
+            with pinned():
+                return self._run(args, kwargs)
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], fresh_outputs: bool) -> Any:
-        operands = _Operands(self._name, fresh_outputs)
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operands = _Operands(self._name, self._exposes)
         to_host, allowed = operands.to_host, self._cpu_arguments
         host_args = [
             to_host(value, parameter, parameter.name in allowed)
@@ -158,6 +189,9 @@ class HostKernel:
             host_kwargs["device"] = CPU
         if self._takes_generator and not leaves_device:
             self._choose_generator(host_args, host_kwargs)
+        if self._may_resize:
+            operands.allow_growth()
+        given = [view.untyped_storage() for _, view in operands.written]
 
         if self._borrows_cpu_stream and not leaves_device:
             with generator.lent_to_cpu():
@@ -167,7 +201,7 @@ class HostKernel:
         if leaves_device:
             return host_result
 
-        operands.follow_resizes()
+        operands.follow_resizes(given)
         for tensor, _ in operands.written:
             uninitialised.note_written(tensor)
         if self._writes_lists:  # torch leaves this to the kernel when the operand is a list.
@@ -190,33 +224,12 @@ class HostKernel:
             kwargs["generator"] = generator.for_op(kwargs.get("generator"))
 
     def _compute(self, args: list[Any], kwargs: dict[str, Any], operands: _Operands) -> Any:
-        def widened(narrow: torch.dtype) -> Any:
-            written = [view for _, view in operands.written]
-            return widening.call_widened(self._name, self._call, args, kwargs, narrow, written)
-
-        try:
-            if self._is_product and (narrow := _shared_half_float(operands.pairs)):
-                return widened(narrow)
-            return self._call(*args, **kwargs)
-        except RuntimeError as error:
-            if "with arguments from the 'CPU' backend" in str(error):
-                raise UnsupportedError(
-                    f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
-                    "form of it has none"
-                ) from None
-            if widening.is_integer_fill(self._name, error):
-                return widening.fill_integers(self._name, self._call, args, kwargs)
-            if narrow := widening.missing_dtype(error):
-                # If this fails too, the first error is the one that names the user's dtype.
-                with contextlib.suppress(NotImplementedError):
-                    return widened(narrow)
-            raise
-
-
-def _shared_half_float(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> torch.dtype | None:
-    dtype = pairs[0][1].dtype
-    shared = dtype in _HALF_FLOATS and all(view.dtype == dtype for _, view in pairs)
-    return dtype if shared else None
+        """Calls the CPU's kernel once: an op that fails may already have changed its operands."""
+        if self._fills_integers and (wide := integer_fills.wide_type(self._name, args, kwargs)):
+            return integer_fills.fill(self._name, self._call, args, kwargs, wide)
+        if self._widening.may_apply(operands.dtypes, kwargs):
+            return self._widening.call(self._call, args, kwargs)
+        return self._call(*args, **kwargs)
 
 
 def _overload_with_generator(op: torch_private.Op) -> torch_private.Op | None:

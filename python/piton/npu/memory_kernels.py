@@ -10,16 +10,15 @@ import torch
 
 from piton.errors import UnsupportedError
 from piton.npu import accounting, storage, torch_private
+from piton.npu.allocation import require_capacity
 from piton.npu.storage import CPU, adopt, host_view, on_npu
 from piton.npu.uninitialised import note_empty, note_written
+from piton.pins import pinned
 
 _METADATA_ONLY = (
     "_reshape_alias",
     "as_strided",
     "is_set_to",
-    "set_.source_Storage",
-    "set_.source_Storage_storage_offset",
-    "set_.source_Tensor",
     "unfold",
     "view",
     "view_as_complex",
@@ -39,7 +38,7 @@ def _check_options(options: dict[str, Any]) -> None:
 def _empty(size: Sequence[int], **options: Any) -> torch.Tensor:
     _check_options(options)
     dtype = options.get("dtype") or torch.get_default_dtype()
-    storage.require_capacity(math.prod(size) * dtype.itemsize)
+    require_capacity(math.prod(size) * dtype.itemsize)
     memory_format = options.get("memory_format")
     return note_empty(
         adopt(torch.empty(size, dtype=dtype, device=CPU, memory_format=memory_format))
@@ -63,20 +62,42 @@ def _resize(
 ) -> torch.Tensor:
     if tensor.shape == tuple(size) and memory_format is None:
         return tensor
-    strides = torch.empty(size, device=_META, memory_format=memory_format).stride()
-    offset = int(tensor.storage_offset())
-    memory = tensor.untyped_storage()
-    needed_bytes = (offset + math.prod(size)) * tensor.element_size()
-    if needed_bytes > memory.nbytes() and all(size):
-        old, memory = memory, storage.allocate(needed_bytes)
-        storage.host_storage(memory)[: old.nbytes()].copy_(storage.host_storage(old))
-    torch_private.set_storage(tensor, memory, offset, size, strides)
-    return tensor
+    layout = torch.empty(size, device=_META, memory_format=memory_format)
+    return _set(
+        tensor, tensor.untyped_storage(), int(tensor.storage_offset()), size, layout.stride()
+    )
 
 
-def _release(tensor: torch.Tensor) -> torch.Tensor:
-    torch_private.set_storage(tensor, storage.allocate(0), 0, (0,), (1,))
-    return tensor
+def _set(
+    tensor: torch.Tensor,
+    memory: torch.UntypedStorage,
+    offset: int,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+) -> torch.Tensor:
+    """Puts the tensor over `memory`, which grows if it is too small."""
+    if memory.device != tensor.device:
+        raise RuntimeError(
+            f'Attempted to set the storage of a tensor on device "{tensor.device}" to a storage '
+            f'on different device "{memory.device}"'
+        )
+    if stride:
+        layout = torch.empty_strided(size, stride, dtype=tensor.dtype, device=_META)
+    else:
+        layout = torch.empty(size, dtype=tensor.dtype, device=_META)
+    needed_bytes = offset * tensor.element_size() + layout.untyped_storage().nbytes()
+    if layout.numel() and needed_bytes > memory.nbytes():
+        storage.resize(memory, needed_bytes)
+    return storage.point(tensor, memory, offset, layout)
+
+
+def _set_to_storage(tensor: torch.Tensor, memory: torch.UntypedStorage) -> torch.Tensor:
+    return _set(tensor, memory, 0, (memory.nbytes() // tensor.element_size(),))
+
+
+def _set_to_tensor(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    offset = int(source.storage_offset())
+    return _set(tensor, source.untyped_storage(), offset, source.shape, source.stride())
 
 
 def _readable(tensor: Any, writes: bool = False) -> Any:
@@ -87,8 +108,9 @@ def _readable(tensor: Any, writes: bool = False) -> Any:
 
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
-    _readable(target, writes=True).copy_(_readable(source))
-    note_written(target)
+    with pinned():
+        _readable(target, writes=True).copy_(_readable(source))
+        note_written(target)
     if isinstance(source, torch.Tensor) and on_npu(source) and on_npu(target):
         accounting.report("aten::copy_", (source, target))
     return target
@@ -124,6 +146,7 @@ def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
 KERNELS: dict[str, torch_private.Kernel] = {
     **{overload: torch_private.cpu_kernel(overload) for overload in _METADATA_ONLY},
     "_efficientzerotensor": _zeros,
+    "_lazy_clone": torch.clone,
     "_local_scalar_dense": lambda tensor: _readable(tensor).item(),
     # "No" keeps nn.TransformerEncoder from its nested tensors, which the device lacks.
     "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
@@ -133,7 +156,10 @@ KERNELS: dict[str, torch_private.Kernel] = {
     "empty_strided": _empty_strided,
     "record_stream": lambda tensor, stream: None,
     "resize_": _resize,
-    "set_": _release,
+    "set_": lambda tensor: _set_to_storage(tensor, storage.allocate(0)),
+    "set_.source_Storage": _set_to_storage,
+    "set_.source_Storage_storage_offset": _set,
+    "set_.source_Tensor": _set_to_tensor,
 }
 
 

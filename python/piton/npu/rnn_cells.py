@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from piton.npu import torch_private
+from piton.npu.rounding_once import RoundingOnce
 
 
 def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -40,5 +41,5 @@ def _gru_cell(
 
 def register() -> None:
     # Autograd sees the steps, so the last result, a workspace for a fused backward, stays empty.
-    torch_private.register_above_autograd("_thnn_fused_lstm_cell", _lstm_cell)
-    torch_private.register_above_autograd("_thnn_fused_gru_cell", _gru_cell)
+    torch_private.register_above_autograd("_thnn_fused_lstm_cell", RoundingOnce(_lstm_cell).call)
+    torch_private.register_above_autograd("_thnn_fused_gru_cell", RoundingOnce(_gru_cell).call)

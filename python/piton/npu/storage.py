@@ -1,70 +1,15 @@
-"""Device memory. An npu storage and a private CPU storage name the same host bytes."""
+"""Device memory. An npu storage and a private CPU storage, its twin, name the same host bytes."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
-from piton.npu import runtime, torch_private
-from piton.npu.locks import lock_free_in_forks
+from piton.npu import torch_private, uninitialised
+from piton.npu.allocation import Allocation, allocation_of, guarded, require_capacity
 
 CPU = torch.device("cpu")
 NPU = torch.device("npu", 0)
 ALIGNMENT_BYTES = 64
-
-
-class Usage:
-    """Bytes in live npu storages."""
-
-    def __init__(self) -> None:
-        self.current_bytes = 0
-        self.peak_bytes = 0
-        self._lock = lock_free_in_forks()  # The garbage collector may re-enter add().
-
-    def add(self, nbytes: int) -> None:
-        with self._lock:
-            self.current_bytes += nbytes
-            self.peak_bytes = max(self.peak_bytes, self.current_bytes)
-
-
-usage = Usage()
-
-
-class _Allocation:
-    """Owns host memory, and keeps it attached to the runtime until just before it is freed."""
-
-    __slots__ = ("__weakref__", "_address", "_nbytes", "_runtime", "before_access", "memory")
-
-    def __init__(self, memory: torch.UntypedStorage) -> None:
-        self._nbytes = 0
-        self.memory = memory
-        # Told the address, and whether the host will write, while a launch on it is postponed.
-        self.before_access: Callable[[int, bool], None] | None = None
-        self._address = memory.data_ptr()
-        self._runtime = runtime.active
-        if nbytes := memory.nbytes():
-            require_capacity(nbytes)
-            self._runtime.attach(self._address, nbytes)
-            self._nbytes = nbytes
-            usage.add(nbytes)
-
-    @torch_private.hidden_from_dynamo
-    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if self._nbytes and not is_finalizing():
-            usage.add(-self._nbytes)
-            self._runtime.detach(self._address)
-
-
-def require_capacity(nbytes: int) -> None:
-    capacity = runtime.active.hbm_bytes
-    if usage.current_bytes + nbytes > capacity:
-        raise torch.OutOfMemoryError(
-            f"NPU out of memory. Tried to allocate {nbytes / 2**20:.2f} MiB; "
-            f"{usage.current_bytes / 2**20:.2f} MiB of {capacity / 2**20:.2f} MiB are in use."
-        )
 
 
 def require_device(device: torch.device | None) -> None:
@@ -74,24 +19,63 @@ def require_device(device: torch.device | None) -> None:
 
 def adopt_storage(memory: torch.UntypedStorage) -> torch.UntypedStorage:
     """An npu storage that takes over `memory`, which nothing else may refer to."""
-    if memory.data_ptr() % ALIGNMENT_BYTES:
+    if torch_private.address_of(memory) % ALIGNMENT_BYTES:
         memory = memory.clone()  # type: ignore[no-untyped-call]
-    storage = torch_private.borrow_memory(memory.data_ptr(), NPU, memory.nbytes())
+    storage = torch_private.borrow_memory(torch_private.address_of(memory), NPU, memory.nbytes())
     # torch keeps a storage's Python object, attributes included, for as long as any tensor uses it.
-    vars(storage)["allocation"] = _Allocation(memory)
+    vars(storage)["allocation"] = Allocation(storage, memory)
     return storage
+
+
+def _new_memory(nbytes: int) -> torch.UntypedStorage:
+    return torch.empty(nbytes, dtype=torch.uint8, device=CPU).untyped_storage()
 
 
 def allocate(nbytes: int) -> torch.UntypedStorage:
     require_capacity(nbytes)
-    return adopt_storage(torch.empty(nbytes, dtype=torch.uint8, device=CPU).untyped_storage())
+    return adopt_storage(_new_memory(nbytes))
+
+
+def is_resizable(storage: torch.UntypedStorage) -> bool:
+    allocation = allocation_of(storage)
+    return allocation is not None and allocation.sharing_strategy is None
+
+
+def resize(storage: torch.UntypedStorage, nbytes: int) -> None:
+    """Gives the storage, and so all its views, new memory that starts with the old contents."""
+    require_capacity(nbytes - storage.nbytes())
+    memory, kept = _new_memory(nbytes), min(nbytes, storage.nbytes())
+    if kept:
+        memory[:kept].copy_(host_storage(storage)[:kept])
+    resize_to(storage, memory)
+
+
+def resize_to(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None:
+    """As `resize`, for new memory that already has its contents."""
+    allocation = allocation_of(storage)
+    if allocation is None or not is_resizable(storage):
+        raise RuntimeError("Trying to resize storage that is not resizable")
+    kept = min(memory.nbytes(), storage.nbytes())
+    allocation.catch_up(writes=True)
+    allocation.move_to(memory)
+    uninitialised.note_resized(storage, kept)
+
+
+def point(
+    tensor: torch.Tensor, storage: torch.UntypedStorage, offset: int, layout: torch.Tensor
+) -> torch.Tensor:
+    """Puts an npu tensor over `storage`, with the shape and strides of `layout`."""
+    if guarded:  # torch compares the addresses of the old and the new storage.
+        catch_up(tensor.untyped_storage(), writes=True)
+        catch_up(storage, writes=True)
+    torch_private.set_storage(tensor, storage, offset, layout.shape, layout.stride())
+    return tensor
 
 
 def place(layout: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
     """An npu tensor over `storage`, with the dtype, shape, strides and offset of `layout`."""
     tensor = torch_private.blank_npu_tensor(layout.dtype)
-    offset = int(layout.storage_offset())
-    torch_private.set_storage(tensor, storage, offset, layout.shape, layout.stride())
+    point(tensor, storage, int(layout.storage_offset()), layout)
     torch_private.copy_lazy_signs(layout, tensor)
     return tensor
 
@@ -101,20 +85,26 @@ def adopt(fresh: torch.Tensor) -> torch.Tensor:
     return place(fresh, adopt_storage(fresh.untyped_storage()))
 
 
+def catch_up(storage: torch.UntypedStorage, writes: bool) -> None:
+    if allocation := allocation_of(storage):
+        allocation.catch_up(writes)
+
+
+def expose(storage: torch.UntypedStorage) -> None:
+    if allocation := allocation_of(storage):
+        allocation.expose()
+
+
 def host_storage(storage: torch.UntypedStorage, writes: bool = True) -> torch.UntypedStorage:
-    """The CPU twin of an npu storage: always the same object, and never resizable."""
-    attributes = vars(storage)
-    if before_access := getattr(attributes.get("allocation"), "before_access", None):
-        before_access(storage.data_ptr(), writes)
-    twin: torch.UntypedStorage | None = attributes.get("host")
-    if twin is None:
-        borrowed = torch_private.borrow_memory(storage.data_ptr(), CPU, storage.nbytes())
-        twin = attributes.setdefault("host", borrowed)
-    return twin
+    """The twin of an npu storage, up to date. Without `writes`, the caller may only read it."""
+    if allocation := allocation_of(storage):
+        allocation.catch_up(writes)
+        return allocation.twin()
+    return torch_private.borrow_memory(torch_private.address_of(storage), CPU, storage.nbytes())
 
 
 def host_view(tensor: torch.Tensor, writes: bool = True) -> torch.Tensor:
-    """A CPU tensor over the bytes of an npu tensor. It must not outlive it, or reach the user."""
+    """A CPU tensor over the bytes of an npu tensor. It must not reach the user."""
     view = torch.empty(0, dtype=tensor.dtype, device=CPU)
     view.set_(
         host_storage(tensor.untyped_storage(), writes),

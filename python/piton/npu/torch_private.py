@@ -58,9 +58,17 @@ class Signature:
     parameters: tuple[Parameter, ...]
 
 
+_UPDATE_RUNNING_STATISTICS = ("aten::batch_norm_update_stats",)  # SchemaInfo knows of the others.
+
+
 def signature(op: Op) -> Signature:
     # The schema alone does not say that batch norm updates its running statistics.
-    is_written = torch._C._SchemaInfo(op._schema).is_mutable
+    is_mutable = torch._C._SchemaInfo(op._schema).is_mutable
+    updates_statistics = op._schema.name in _UPDATE_RUNNING_STATISTICS
+
+    def is_written(name: str) -> bool:
+        return is_mutable(name) or (updates_statistics and name.startswith("running_"))
+
     parameters = tuple(
         Parameter(a.name, str(a.type), a.kwarg_only, is_written(a.name), a.is_out)
         for a in op._schema.arguments
@@ -87,11 +95,27 @@ def composite_overloads() -> Iterator[str]:
             yield qualified.removeprefix("aten::")
 
 
+def split_overloads(name: str) -> Iterator[str]:
+    """The overloads of an aten op that torch splits into other ops above the device."""
+    for schema in _C._jit_get_schemas_for_operator(f"aten::{name}"):
+        overload = f"{name}.{schema.overload_name}".removesuffix(".")
+        qualified = f"aten::{overload}"
+        if _C._dispatch_has_kernel(qualified) and _C._dispatch_has_kernel_for_dispatch_key(
+            qualified, "CompositeImplicitAutograd"
+        ):
+            yield overload
+
+
+def has_cpu_kernel(op: Op) -> bool:
+    return bool(_C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"))
+
+
 def claim_backend(name: str) -> None:
     """Takes the one slot that torch keeps for an out-of-tree device."""
     owner = _C._get_privateuse1_backend_name()
     if owner != "privateuseone":
         raise Error(f"cannot add the npu device: another extension has registered {owner!r}")
+    _check_storage_layout()
     backend_registration.rename_privateuse1_backend(name)
 
 
@@ -197,6 +221,108 @@ def borrow_memory(address: int, device: torch.device, nbytes: int) -> torch.Unty
     return _C._construct_storage_from_data_pointer(address, device, nbytes)  # type: ignore[no-any-return]
 
 
+# The methods as torch has them, before `storage_methods` wraps them.
+address_of: Callable[[torch.UntypedStorage], int] = _C.StorageBase.data_ptr
+address_of_tensor: Callable[[torch.Tensor], int] = _C.TensorBase.data_ptr
+
+# The private methods of a storage that read or write its bytes in C++.
+RAW_STORAGE_METHODS = ("_byteswap", "_set_from_file", "_write_file")
+# The methods that return what another's `data_ptr` gives.
+ADDRESS_FORWARDERS = ("data_ptr", "_data_ptr", "__torch_function__")
+# The parts of torch that ask for an address only to compare it, or to test its alignment.
+ADDRESS_COMPARERS = (
+    "torch._dynamo",
+    "torch._functorch",
+    "torch._inductor",
+    "torch._subclasses",
+    "torch.serialization",
+)
+
+
+class _StorageImpl(ctypes.Structure):
+    """The first fields of c10::StorageImpl, some of which Python has no way to set."""
+
+    _fields_ = (
+        ("vtable", ctypes.c_void_p),
+        ("reference_counts", ctypes.c_uint64),
+        ("data", ctypes.c_uint64),
+        ("deleter", ctypes.c_void_p),
+        ("context", ctypes.c_void_p),  # what the deleter frees
+        ("device", ctypes.c_uint64),
+        ("nbytes", ctypes.c_int64),
+        ("nbytes_is_symbolic", ctypes.c_bool),
+        ("resizable", ctypes.c_bool),
+        ("received_cuda", ctypes.c_bool),
+        ("checks_mutable_access", ctypes.c_bool),
+        ("throws_on_mutable_access", ctypes.c_bool),
+        ("throws_on_any_access", ctypes.c_bool),
+    )
+
+
+def _fields_of(storage: Any) -> _StorageImpl:
+    return _StorageImpl.from_address(storage._cdata)
+
+
+def _check_storage_layout() -> None:
+    probe = torch.empty(3, dtype=torch.uint8, device="cpu").untyped_storage()
+    address, fields = probe.data_ptr(), _fields_of(probe)
+    seen = [fields.data, fields.context, fields.nbytes, fields.resizable]
+    seen.append(fields.throws_on_any_access)
+    _C._set_storage_data_ptr_access_error_msg(probe._cdata, "")
+    if seen != [address, address, 3, True, False] or not fields.throws_on_any_access:
+        raise UnsupportedError(f"the npu device does not know torch {torch.__version__}'s storages")
+
+
+def point_at(storage: torch.UntypedStorage, address: int, nbytes: int) -> None:
+    """Changes the memory of a storage that does not own it, for all the tensors that use it."""
+    fields = _fields_of(storage)
+    fields.data, fields.nbytes = address, nbytes
+
+
+def growable_twin(twin: torch.UntypedStorage) -> torch.UntypedStorage:
+    """A CPU storage that borrows the same bytes until it is resized, and then owns a copy."""
+    growable = torch.empty(0, dtype=torch.uint8, device="cpu").untyped_storage()
+    point_at(growable, address_of(twin), twin.nbytes())
+    return growable
+
+
+def refuse_address(storage: Any, message: str | None) -> None:
+    """Makes every request for the address, from Python or C++, raise `message`. None undoes it."""
+    if message is not None:
+        _C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
+    else:
+        fields = _fields_of(storage)
+        fields.throws_on_any_access = fields.checks_mutable_access = False
+
+
+def untyped(storage: Any) -> torch.UntypedStorage:
+    """The storage itself or the one inside a TypedStorage, without that class's warning."""
+    return getattr(storage, "_untyped_storage", storage)  # type: ignore[no-any-return]
+
+
+def wrap_dlpack_exports(wrap: Callable[[Kernel], Kernel]) -> None:
+    _C._to_dlpack_versioned = wrap(_C._to_dlpack_versioned)
+    _C._to_dlpack = _torch.to_dlpack = _torch.utils.dlpack.to_dlpack = wrap(_C._to_dlpack)
+
+
+def is_profiling() -> bool:
+    return bool(_torch.autograd.profiler._is_profiler_enabled)
+
+
+def before_profiling(callback: Callable[[], None]) -> None:
+    start = _torch.autograd.profiler._run_on_profiler_start
+
+    def on_start() -> None:
+        callback()
+        start()
+
+    _torch.autograd.profiler._run_on_profiler_start = on_start
+
+
+def new_shared_memory(nbytes: int) -> torch.UntypedStorage:
+    return _torch.UntypedStorage._new_shared(nbytes)  # type: ignore[no-any-return]
+
+
 _set_storage = cpu_kernel("set_.source_Storage_storage_offset")
 
 
@@ -227,6 +353,15 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return not (_C._dispatch_isTensorSubclassLike(tensor) or _C._are_functorch_transforms_active())
 
 
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether `tensor` is a stand-in, such as those with which torch.compile traces."""
+    return bool(_C._dispatch_keys(tensor).has(_Key.Python)) or _torch._is_functional_tensor(tensor)
+
+
+def has_forward_gradients() -> bool:
+    return bool(_torch.autograd.forward_ad._current_level >= 0)
+
+
 def generator_identity(generator: torch.Generator) -> int:
     """Equal for all Python objects that wrap one generator. A kernel is handed a new wrapper."""
     return int(generator._cdata)  # type: ignore[attr-defined]
@@ -239,3 +374,10 @@ def print_through(readable: Callable[[torch.Tensor], torch.Tensor]) -> None:
     printer._tensor_str = hidden_from_dynamo(
         lambda tensor, indent: format_values(readable(tensor), indent)
     )
+
+
+def npu_storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """The tensor's storage if it has one on the device. No subclass or mode sees the question."""
+    with _C.DisableTorchFunction():
+        has_one = not tensor.is_cpu and _C._has_storage(tensor) and tensor.is_npu  # type: ignore[attr-defined]
+        return tensor.untyped_storage() if has_one and tensor.layout == torch.strided else None

@@ -24,9 +24,27 @@ _records: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary() 
 
 def note_empty(tensor: torch.Tensor) -> torch.Tensor:
     if new_record is not None and (storage := tensor.untyped_storage()).nbytes():
-        vars(storage)["written"] = record = new_record(storage.data_ptr(), storage.nbytes())
-        _records[id(record)] = record
+        _start_record(storage, new_record)
     return tensor
+
+
+def note_resized(storage: torch.UntypedStorage, kept_bytes: int) -> None:
+    """What a storage gains is unwritten. What it keeps counts as written, whether or not it was."""
+    forget(storage)
+    if new_record is not None and storage.nbytes() > kept_bytes:
+        record = _start_record(storage, new_record)
+        if kept_bytes:
+            record.mark_view(storage.data_ptr(), kept_bytes, (), ())
+
+
+def forget(storage: torch.UntypedStorage) -> None:
+    vars(storage).pop("written", None)
+
+
+def _start_record(storage: torch.UntypedStorage, new: Callable[[int, int], Record]) -> Record:
+    vars(storage)["written"] = record = new(storage.data_ptr(), storage.nbytes())
+    _records[id(record)] = record
+    return record
 
 
 def note_written(tensor: torch.Tensor) -> None:

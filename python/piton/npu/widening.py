@@ -1,147 +1,261 @@
-"""Runs an op in a wider dtype, where the CPU has no kernel for the given one or a very slow one."""
+"""Runs an op on CPU tensors in a wider dtype, and rounds its results once.
+
+Whether to widen is decided before the op runs, from its name and its arguments.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from piton.errors import UnsupportedError
+from piton.npu import torch_private, wide_types
+from piton.npu.wide_types import HALF_FLOATS
 
-_WIDER = {
-    torch.bool: torch.uint8,
-    torch.uint16: torch.int32,
-    torch.uint32: torch.int64,
-    torch.uint64: torch.int64,
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.float8_e4m3fn: torch.float32,
-    torch.float8_e5m2: torch.float32,
-}
-_BY_ATEN_NAME = {
-    "bool": torch.bool,
-    "uint16": torch.uint16,
-    "uint32": torch.uint32,
-    "uint64": torch.uint64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float8_e4m3fn": torch.float8_e4m3fn,
-    "float8_e5m2": torch.float8_e5m2,
-}
-_MISSING_KERNEL = re.compile(
-    r"(?:not implemented for '|does not support |Unsupported dtype |on the CPU for )(\w+)"
-)
+Call = Callable[..., Any]
+Arguments = dict[str, Any]  # by name
 
-
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-# Their results are positions, counts or int64 totals, whatever the operands' dtype.
-_INT64_RESULT = _names(
-    "argmax argmin bincount bucketize count_nonzero cumprod cumsum nonzero prod searchsorted sum "
-    "tril_indices triu_indices"
-)
-# uint64 has no wider type. These give the same bits on int64...
-_SIGN_BLIND = _names(
-    "__lshift__ __ilshift__ add addcmul bitwise_and bitwise_left_shift bitwise_not bitwise_or "
-    "bitwise_xor bmm count_nonzero cumprod cumsum dot flip gather index index_add index_copy "
-    "index_fill index_put index_select masked_fill masked_scatter masked_select mm mul neg "
-    "nonzero prod put roll rsub scatter scatter_add sub sum take tril triu where"
-)
-# ...and these once the top bit is flipped, which maps unsigned order onto signed order.
-_ORDER_ONLY = _names(
-    "amax amin aminmax argmax argmin cummax cummin ge gt kthvalue le lt max maximum median min "
-    "minimum sort topk"
-)
 _TOP_BIT = -(2**63)
+_FOREACH = "_foreach_"
 
 
-def missing_dtype(error: Exception) -> torch.dtype | None:
-    """The dtype that `error` says has no CPU kernel, if widening can help."""
-    match = _MISSING_KERNEL.search(str(error))
-    return _BY_ATEN_NAME.get(match[1].lower()) if match else None
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
 
 
-def is_integer_fill(name: str, error: Exception) -> bool:
-    """Whether the CPU refused to give an integer tensor values that an NPU just converts."""
-    if name in ("aten::fill_", "aten::scalar_tensor"):
-        return "without overflow" in str(error) and "Half" not in str(error)
-    is_random = name in ("aten::normal_", "aten::uniform_", "aten::rand", "aten::randn")
-    return is_random and re.search("for '(Char|Byte|Short|Int|Long)'", str(error)) is not None
+def deciding_dtypes(tensors: Sequence[torch.Tensor]) -> set[torch.dtype]:
+    """As in type promotion, a 0-dim tensor counts only if all are."""
+    return {t.dtype for t in tensors if t.dim()} or {t.dtype for t in tensors}
 
 
-def fill_integers(
-    name: str, call: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    is_whole = name in ("aten::fill_", "aten::scalar_tensor") and isinstance(args[-1], int)
-    wide = torch.int64 if is_whole else torch.float64
-    if name.endswith("_"):
-        return args[0].copy_(call(args[0].to(wide), *args[1:], **kwargs))
-    return call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])
+def convert(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As `tensor.to(dtype)`, but what was broadcast stays so, and takes no memory."""
+    if 0 not in tensor.stride():
+        return tensor.to(dtype)
+    distinct = tuple(slice(None if step else 1) for step in tensor.stride())
+    return tensor[distinct].to(dtype).expand(tensor.shape)
 
 
-def call_widened(
-    name: str,
-    call: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    narrow: torch.dtype,
-    written: Sequence[torch.Tensor],
-) -> Any:
-    """`call` on CPU tensors with `narrow` widened; results, and the tensors `written`, narrowed."""
-    stem = name.removeprefix("aten::")
-    stem = stem if stem.endswith("__") else stem.removesuffix("_")
-    wide = _WIDER[narrow]
-    flip = narrow == torch.uint64 and stem in _ORDER_ONLY
-    widened: list[tuple[torch.Tensor, torch.Tensor]] = []
+class Widening:
+    """The rules for one op."""
 
-    def widen(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [widen(item) for item in value]
-        if value is narrow:
-            return wide
-        if not isinstance(value, torch.Tensor) or value.dtype != narrow:
+    def __init__(self, signature: torch_private.Signature) -> None:
+        self.name = signature.name
+        self.parameters = {parameter.name: parameter for parameter in signature.parameters}
+        library, _, stem = self.name.partition("::")
+        stem = stem if stem.endswith("__") else stem.removesuffix("_")
+        self._is_foreach = stem.startswith(_FOREACH) or self.name in wide_types.OPTIMISERS
+        self.stem = stem.removeprefix(_FOREACH)
+
+        self._accumulating = [n for n in wide_types.ACCUMULATING_ARGUMENTS if n in self.parameters]
+        self._plain = self._accumulated = dict[torch.dtype, torch.dtype]()
+        if library == "aten":  # Another library's kernel gets the dtypes that its caller chose.
+            self._plain = wide_types.wide_types(self.stem, accumulates=False)
+            self._accumulated = wide_types.wide_types(self.stem, bool(self._accumulating))
+        # A factory, such as arange, makes the default dtype if it is given none.
+        self._is_factory = "device" in self.parameters and "self" not in self.parameters
+
+    def may_apply(self, dtypes: set[torch.dtype], kwargs: Arguments) -> bool:
+        """A quick test, which most calls fail. `dtypes` are those of the tensors."""
+        if not dtypes.isdisjoint(self._accumulated):
+            return True
+        default = torch.get_default_dtype() if self._is_factory else None
+        return (kwargs.get("dtype") or default) in self._accumulated
+
+    def call(self, call: Call, args: Sequence[Any], kwargs: Arguments) -> Any:
+        named = dict(zip(self.parameters, args, strict=False)) | kwargs
+        if self._is_foreach:
+            return self._call_for_each(call, named)
+        return self._call(call, named)
+
+    def _call(self, call: Call, named: Arguments) -> Any:
+        accumulates = any(named.get(name) for name in self._accumulating)
+        wide = self._accumulated if accumulates else self._plain
+        narrow = self._narrow_type(named, wide) if wide else None
+        if narrow is None or narrow not in wide:
+            return call(**named)
+        return _WidenedCall(self, narrow, wide[narrow]).run(call, named)
+
+    def _call_for_each(self, call: Call, named: Arguments) -> Any:
+        """The tensors of one list may differ in dtype, and only one is widened at a time."""
+        if isinstance(named.get("scalars"), torch.Tensor):
+            return self._call_with_scalar_list(named)
+        lists = {name: value for name, value in named.items() if isinstance(value, list) and value}
+        lengths = set(map(len, lists.values()))
+        if len(lengths) != 1:
+            return call(**named)  # It raises, or has nothing to do.
+        results = [
+            self._call(call, named | {name: [items[index]] for name, items in lists.items()})
+            for index in range(lengths.pop())
+        ]
+        return None if results[0] is None else [result[0] for result in results]
+
+    def _call_with_scalar_list(self, named: Arguments) -> Any:
+        op = getattr(torch.ops.aten, self.name.removeprefix("aten::"))
+        return self._call_for_each(op, named | {"scalars": named["scalars"].tolist()})
+
+    def _narrow_type(
+        self, named: Arguments, wide: dict[torch.dtype, torch.dtype]
+    ) -> torch.dtype | None:
+        """The dtype in which PyTorch would compute the call, if that is one of its operands'."""
+        requested: torch.dtype | None = named.get("dtype")
+        if requested is not None:
+            return requested
+        if self.stem in ("linspace", "logspace") and "out" in named:  # Their ends may be tensors.
+            return named["out"].dtype  # type: ignore[no-any-return]
+        if self._is_factory:
+            is_whole = self.stem in ("randint", "randperm") or self.stem.endswith("_indices")
+            is_whole |= self.stem == "arange" and float not in map(type, named.values())
+            return None if is_whole else torch.get_default_dtype()
+
+        inputs, outputs = list[torch.Tensor](), list[torch.Tensor]()
+        for name, value in named.items():
+            if name in self.parameters and name not in wide_types.SIDE_PARAMETERS:
+                (outputs if self.parameters[name].is_out else inputs).extend(tensors_in(value))
+        if complex in map(type, named.values()) or any(t.is_complex() for t in inputs):
+            return None
+        if any(tensor.is_floating_point() for tensor in inputs or outputs):
+            return self._narrow_float(named, inputs, outputs)
+        return self._narrow_integer(named, inputs or outputs)
+
+    def _narrow_float(
+        self, named: Arguments, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> torch.dtype | None:
+        floats = [tensor for tensor in inputs or outputs if tensor.is_floating_point()]
+        dtypes = deciding_dtypes(floats)
+        if self.stem in wide_types.MIXED_PRECISION:
+            is_valid = dtypes <= {floats[0].dtype, torch.float32}
+            return floats[0].dtype if is_valid else None
+        dtypes |= {tensor.dtype for tensor in outputs if tensor.is_floating_point()}
+        if len(dtypes) != 1 or self._is_basic_arithmetic(named, inputs):
+            return None
+        return dtypes.pop()
+
+    def _is_basic_arithmetic(self, named: Arguments, inputs: list[torch.Tensor]) -> bool:
+        return (
+            self.stem in wide_types.BASIC_ARITHMETIC
+            and len(inputs) == 2
+            and inputs[0].dtype == inputs[1].dtype in HALF_FLOATS
+            and named.get("alpha", 1) == 1
+            and named.get("rounding_mode") is None
+        )
+
+    def _narrow_integer(self, named: Arguments, tensors: list[torch.Tensor]) -> torch.dtype | None:
+        dtypes = deciding_dtypes(tensors)
+        if len(dtypes) != 1:
+            return None
+        narrow = dtypes.pop()
+        if self.stem == "div" and named.get("rounding_mode") is None:
+            return None
+        if self.stem in ("sum", "prod", "cumsum", "cumprod") and not self.name.endswith("_"):
+            return narrow if "out" in named and named["out"].dtype == narrow else None
+        if self.stem in wide_types.PROMOTING:
+            kinds = {type(value) for name, value in named.items() if name != "alpha"}
+            has_integers = int in kinds or any(t.dtype != torch.bool for t in tensors)
+            if float in kinds or (narrow == torch.bool and has_integers):
+                return None
+        return narrow
+
+
+class _WidenedCall:
+    """The wide copies of one call's operands. Nothing refers back to it, so they go on return."""
+
+    def __init__(self, rules: Widening, narrow: torch.dtype, wide: torch.dtype) -> None:
+        self._rules, self._narrow, self._wide = rules, narrow, wide
+        self._flips = narrow == torch.uint64 and rules.stem in wide_types.ORDER_ONLY
+        self._written: list[tuple[torch.Tensor, torch.Tensor]] = []  # (given, passed to the op)
+        self._has_float32_operands = False
+
+    def run(self, call: Call, named: Arguments) -> Any:
+        if named.get("dtype") is not None and isinstance(named.get("self"), torch.Tensor):
+            named = self._cast_first(named)
+        parameters = self._rules.parameters
+        wide = {name: self._widen(value, parameters.get(name)) for name, value in named.items()}
+        if "device" in named and "dtype" in parameters:
+            wide["dtype"] = self._wide
+        if self._flips and isinstance(wide.get("other"), int):
+            wide["other"] += _TOP_BIT
+        if self._rules.stem == "nan_to_num":  # Its defaults are the limits of the dtype.
+            limits = torch.finfo(self._narrow)
+            for name, limit in (("posinf", limits.max), ("neginf", limits.min)):
+                wide[name] = limit if wide.get(name) is None else wide[name]
+        result = call(**wide)
+        del wide  # Only the results are needed from here on.
+
+        for original, copy in self._written:
+            if original.shape != copy.shape:
+                original.resize_(copy.shape)
+            if original is not copy:
+                original.copy_(copy ^ _TOP_BIT if self._flips else copy)
+        if not isinstance(result, list | tuple):
+            return self._restore(result, 0, named)
+        return type(result)(self._restore(item, at, named) for at, item in enumerate(result))
+
+    def _cast_first(self, named: Arguments) -> Arguments:
+        """`sum(x, dtype=...)` and its like convert `x` before they compute."""
+        if "device" in self._rules.parameters or self._rules.parameters["self"].written:
+            return named
+        return named | {"self": named["self"].to(self._narrow)}
+
+    def _widen(self, value: Any, parameter: torch_private.Parameter | None) -> Any:
+        if value is self._narrow:
+            return self._wide
+        if parameter is None:  # a generator that the device has added
             return value
-        copy = value.to(wide)
-        if flip:
-            copy ^= _TOP_BIT
-        elif narrow == torch.uint64 and stem not in _SIGN_BLIND:
-            is_output = any(value is out for out in written) and value is not args[0]
-            if not is_output and bool((copy < 0).any()):
-                raise UnsupportedError(f"{name} is not supported on uint64 values of 2**63 or more")
-        widened.append((value, copy))
-        return copy
-
-    def narrowed(value: torch.Tensor) -> torch.Tensor:
-        return (value ^ _TOP_BIT if flip else value).to(narrow)
-
-    def restore(value: Any, may_narrow: bool) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._widen(item, parameter) for item in value]
         if not isinstance(value, torch.Tensor):
             return value
-        for original, copy in widened:
-            if value is copy:
+        is_mask = value.dtype == torch.bool and parameter.name in wide_types.SIDE_PARAMETERS
+        if value.dtype != self._narrow or is_mask:
+            if parameter.written:
+                self._written.append((value, value))
+            elif self._flips:
+                name = self._rules.name
+                raise UnsupportedError(f"{name} is not supported between uint64 and {value.dtype}")
+            self._has_float32_operands |= value.dtype == torch.float32
+            return value
+        copy = convert(value, self._wide)
+        if parameter.written:
+            self._written.append((value, copy))
+        if self._narrow == torch.uint64 and not parameter.is_out:
+            return self._as_signed(copy, parameter)
+        return copy
+
+    def _as_signed(self, copy: torch.Tensor, parameter: torch_private.Parameter) -> torch.Tensor:
+        if self._flips:
+            return copy.bitwise_xor_(_TOP_BIT) if parameter.written else copy ^ _TOP_BIT
+        if self._rules.stem not in wide_types.SIGN_BLIND and bool((copy < 0).any()):
+            raise UnsupportedError(
+                f"{self._rules.name} is not supported on uint64 values of 2**63 or more"
+            )
+        return copy
+
+    def _restore(self, result: Any, position: int, named: Arguments) -> Any:
+        if isinstance(result, list):
+            return [self._restore(item, position, named) for item in result]
+        if not isinstance(result, torch.Tensor):
+            return result
+        for original, copy in self._written:
+            if result is copy:
                 return original
-        return narrowed(value) if may_narrow and value.dtype == wide else value
+        if result.dtype != self._wide or not self._holds_values(position, named):
+            return result
+        return (result ^ _TOP_BIT if self._flips else result).to(self._narrow)
 
-    wide_args = widen(args)
-    if flip and stem in ("ge", "gt", "le", "lt") and not isinstance(args[1], torch.Tensor):
-        wide_args[1] += _TOP_BIT
-    elif flip and len(args) > 1 and isinstance(args[1], torch.Tensor) and args[1].dtype != narrow:
-        raise UnsupportedError(f"{name} is not supported between uint64 and {args[1].dtype}")
-    result = call(*wide_args, **{key: widen(value) for key, value in kwargs.items()})
-
-    for original, copy in widened:
-        if any(original is out for out in written):
-            original.resize_(copy.shape).copy_(narrowed(copy))
-    is_float = narrow.is_floating_point
-    first_holds_values = is_float or stem not in _INT64_RESULT or kwargs.get("dtype") is narrow
-    if not isinstance(result, list | tuple):
-        return restore(result, first_holds_values)
-    rest_hold_values = is_float or stem == "aminmax"
-    return type(result)(
-        restore(item, rest_hold_values if position else first_holds_values)
-        for position, item in enumerate(result)
-    )
+    def _holds_values(self, position: int, named: Arguments) -> bool:
+        """Whether a result of the wide type stands for one of the narrow type."""
+        stem = self._rules.stem
+        if not self._narrow.is_floating_point:
+            if position:
+                return stem == "aminmax"
+            return stem not in wide_types.INT64_RESULT or named.get("dtype") is self._narrow
+        if stem in wide_types.MIXED_PRECISION and self._has_float32_operands:
+            return position == 0
+        return not (position == 1 and stem in wide_types.SECOND_RESULT_IN_FLOAT32)

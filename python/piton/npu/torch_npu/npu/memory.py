@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from piton.npu import runtime
-from piton.npu.storage import usage
+from piton.npu.allocation import usage
 
 from .utils import DeviceLike, check_device
 

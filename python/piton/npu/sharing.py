@@ -1,0 +1,93 @@
+"""npu storages in shared memory, and sending them to other processes, as torch does for the CPU."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from multiprocessing import reduction
+from typing import Any, NoReturn
+
+import torch
+from torch.multiprocessing import get_sharing_strategy, reductions
+
+import piton
+from piton import pins
+from piton.errors import UnsupportedError
+from piton.npu import torch_private, uninitialised
+from piton.npu.allocation import allocation_of, whole_of
+from piton.npu.locks import lock_free_in_forks
+
+# The shared storages of this process by address, so that one which arrives twice is one storage.
+_shared: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
+_receiving = lock_free_in_forks()
+
+
+def is_shared(storage: torch.UntypedStorage) -> bool:
+    allocation = allocation_of(whole_of(storage)[0])
+    return allocation is not None and allocation.sharing_strategy is not None
+
+
+def share(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Moves the storage, with all its views, to shared memory."""
+    whole = whole_of(storage)[0]
+    allocation, strategy = allocation_of(whole), get_sharing_strategy()  # type: ignore[no-untyped-call]
+    if allocation is None:
+        _refuse_foreign()
+    if allocation.sharing_strategy == strategy or not whole.nbytes():
+        return storage
+    allocation.expose()
+    memory = torch_private.new_shared_memory(whole.nbytes())
+    with pins.moving_memory():
+        if allocation.sharing_strategy != strategy:  # Another thread may have come first.
+            memory.copy_(allocation.memory)
+            allocation.move_to(memory)
+            _note_shared(whole, strategy)
+    return storage
+
+
+def _refuse_foreign() -> NoReturn:
+    raise UnsupportedError("an npu storage that native code made cannot be shared: clone it first")
+
+
+def _note_shared(storage: torch.UntypedStorage, strategy: str) -> None:
+    allocation = allocation_of(storage)
+    assert allocation is not None
+    allocation.sharing_strategy = strategy
+    allocation.expose()
+    uninitialised.forget(storage)  # Another process may write it.
+    _shared[allocation.address] = storage
+
+
+def _reduce(storage: torch.UntypedStorage) -> Any:
+    if storage.device.type != "npu":
+        return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
+    if not storage.nbytes():
+        return _receive, (None, "")
+    whole, start = whole_of(storage)
+    if whole is not storage:
+        return operator.getitem, (whole, slice(start, start + storage.nbytes()))
+    allocation = allocation_of(storage)
+    if allocation is None:
+        # A queue would only log an error here, and leave its reader waiting.
+        return _refuse_foreign, ()
+    share(storage)
+    return _receive, (allocation.memory, allocation.sharing_strategy)
+
+
+def _receive(memory: torch.UntypedStorage | None, strategy: str) -> torch.UntypedStorage:
+    if not hasattr(torch, "npu"):  # as in a spawned child of a script that installs in its main()
+        piton.install()
+    from piton.npu.storage import adopt_storage, allocate
+
+    if memory is None:
+        return allocate(0)
+    with _receiving:
+        storage = _shared.get(torch_private.address_of(memory))
+        if storage is None:
+            storage = adopt_storage(memory)
+            _note_shared(storage, strategy)
+    return storage
+
+
+def register() -> None:
+    reduction.register(torch.UntypedStorage, _reduce)
