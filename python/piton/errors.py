@@ -107,6 +107,10 @@ class StrayLoadWarning(RuntimeWarning):
     """A kernel read outside its tensor, and got zeros."""
 
 
+class ShortInputWarning(RuntimeWarning):
+    """An input file of a SWFT kernel is shorter than its tensor."""
+
+
 class SemanticsWarning(RuntimeWarning):
     """Triton-Ascend gives an op another result than stock Triton does, or refuses it."""
 

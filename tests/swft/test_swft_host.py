@@ -63,9 +63,41 @@ def test_stages_run_in_order_on_the_310p(folder, capsys):
     assert f"{first.duration_us + second.duration_us:.2f} us (simulated; no measurement" in printed
 
 
-def test_a_short_file_leaves_zeros(folder):
-    np.ones(8, np.float32).tofile(folder[0] / "input" / "x.bin")
-    np.testing.assert_array_equal(execute(folder), [0.5] * 8)
+def test_reading_what_a_short_file_lacks_is_out_of_range(folder, turn_on_check):
+    np.ones(160, np.float16).tofile(folder[0] / "input" / "x.bin")
+    sizes = "x.bin has 320 bytes, but FP32.20, 8. in GM takes 640"
+    with (
+        pytest.warns(piton.ShortInputWarning, match=sizes),
+        pytest.warns(piton.StrayLoadWarning, match=f"in kernel scale: .*{sizes}"),
+    ):
+        execute(folder)
+    turn_on_check()
+    with pytest.warns(piton.ShortInputWarning), pytest.raises(piton.MemoryFault, match=sizes) as e:
+        execute(folder)
+    assert e.value.line == scale.function.__code__.co_firstlineno + 2
+
+
+def test_a_short_scalar_is_out_of_range(folder, turn_on_check):
+    np.float16(0.5).tofile(folder[0] / "input" / "factor.bin")
+    turn_on_check()
+    with pytest.warns(piton.ShortInputWarning), pytest.raises(piton.MemoryFault, match="2 bytes"):
+        execute(folder)
+
+
+def test_a_short_file_may_be_filled_in_place(tmp_path, turn_on_check):
+    @sub_kernel(core_num=1)
+    def fill_second_row(x):
+        x[1].load(vmuls(move_to_ub(x[0]), Scalar("FP32", 2.0)))
+
+    x, out = Tensor("GM", "FP32", [2, 8]), Tensor("GM", "FP32", [8])
+    fill_second_row(x)
+    add_up(x, out)
+    compile_kernel(tmp_path / "op" / "op.cce", "op")
+    (tmp_path / "op" / "input").mkdir()
+    np.ones(8, np.float32).tofile(tmp_path / "op" / "input" / "x.bin")
+    turn_on_check()
+    with pytest.warns(piton.ShortInputWarning):
+        np.testing.assert_array_equal(execute((tmp_path / "op", locals()), ["x"]), [3] * 8)
 
 
 @pytest.mark.parametrize(("size", "words"), [(None, "cannot read"), (0, "0 bytes"), (641, "640")])

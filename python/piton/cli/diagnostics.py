@@ -47,6 +47,7 @@ _KINDS = {
     "UnsupportedError": ("unsupported", "Write it with another op, dtype or option."),
     "InvalidInputError": ("argument", _CORRECT_THE_LINE),
     "InternalError": ("internal", "This is a bug in Piton: please report it, with the kernel."),
+    "ShortInputWarning": ("input", "Save the file in the dtype and the shape that were declared."),
     "SemanticsWarning": ("unsupported", _CORRECT_THE_LINE),
     "PartialTimeWarning": ("not-modelled", "Time only the kernels."),
     "CompilationError": ("compile", _CORRECT_THE_LINE),

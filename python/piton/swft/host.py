@@ -17,10 +17,11 @@ from piton import ownership, runtime
 from piton.files import write_together, write_whole
 from piton.swft import trace
 from piton.swft.dtypes import DTYPES, either
-from piton.swft.errors import unsupported, wrong
+from piton.swft.errors import unsupported, user_place, wrong
 from piton.swft.launch import CompiledStage
 from piton.swft.memory import DeviceArray
 from piton.swft.scalar import Scalar
+from piton.swft.short_inputs import ShortInput, check_stage
 from piton.swft.tensor import Tensor, require_tensor
 
 _CONTEXT = "310P"
@@ -91,6 +92,7 @@ class _Launch:
 
     def __init__(self, program: list[CompiledStage], names: Mapping[str, Any]) -> None:
         self._names = names
+        self.short: dict[DeviceArray, ShortInput] = {}
         self._arguments = {
             id(param.argument): param.argument
             for stage in program
@@ -125,10 +127,13 @@ class _Launch:
             return
         argument = self._argument(name)
         if isinstance(argument, Tensor):
-            _read_into(self._held[id(argument)].bytes, path, argument)
+            array = self._held[id(argument)]
+            if short := _read_into(array.bytes, path, argument):
+                self.short[array] = short
             return
         number = np.zeros(1, DTYPES[argument.dtype].numpy or "bool")
-        _read_into(number.view(np.uint8), path, argument)
+        if short := _read_into(number.view(np.uint8), path, argument):
+            short.report_read(None, *user_place())
         self._held[id(argument)] = number.item()
 
     def output(self, name: str) -> memoryview:
@@ -148,7 +153,8 @@ class _Launch:
         return self._held[id(argument)]
 
 
-def _read_into(target: np.ndarray[Any, Any], path: Path, argument: Argument) -> None:
+def _read_into(target: np.ndarray[Any, Any], path: Path, argument: Argument) -> ShortInput | None:
+    """Warns of a file that does not fill `target`, and returns it."""
     fix = "Write it with ndarray.tofile, in the dtype and the shape that were declared."
     try:
         size = path.stat().st_size
@@ -160,6 +166,11 @@ def _read_into(target: np.ndarray[Any, Any], path: Path, argument: Argument) -> 
             file.readinto(target.data)
     except OSError as error:
         raise wrong("input", f"cannot read {path}: {error.strerror}", fix) from None
+    if size == target.size:
+        return None
+    short = ShortInput(path, size, str(argument), target.size)
+    short.warn()
+    return short
 
 
 def exec_kernel(
@@ -190,7 +201,9 @@ def exec_kernel(
     before = device.now()
     with device.timing() if profiling > 0 else contextlib.nullcontext():
         for stage in program:
-            stage.launch(launch.actual)
+            held = stage.arguments(launch.actual)
+            check_stage(stage, held, launch.short)
+            stage.launch(held)
     if profiling > 0:
         print(
             f"program avg duration {device.now().kernel_us - before.kernel_us:.2f} us "

@@ -77,7 +77,7 @@ class JitKernel(Kernel):
         if all(isinstance(arg, _TOLD_BY_REPR) for arg in actual):
             self._compiled[key] = stage, traced
         now = {id(before): arg for before, arg in zip(traced, actual, strict=True)}
-        stage.launch(lambda argument: _on_device(now.get(id(argument), argument)))
+        stage.launch(stage.arguments(lambda given: _on_device(now.get(id(given), given))))
 
 
 def _leaves(value: Any) -> Iterator[Any]:

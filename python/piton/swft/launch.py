@@ -117,15 +117,20 @@ class CompiledStage:
         }
         return run_checked(Runs((self.binary, spans), (self._unlooped, spans)), grid, args)
 
-    def launch(self, actual: Callable[[Tensor | Scalar], Any]) -> None:
+    def arguments(self, actual: Callable[[Tensor | Scalar], Any]) -> list[Any]:
         """`actual` gives a tensor's DeviceArray, and a scalar's number."""
-        held = [
+        return [
             self._scratch[param.value] if param.argument is None else actual(param.argument)
             for param in self.params
         ]
-        args = [each.address if isinstance(each, DeviceArray) else each for each in held]
+
+    @staticmethod
+    def addresses(held: Sequence[Any]) -> list[Any]:
+        return [each.address if isinstance(each, DeviceArray) else each for each in held]
+
+    def launch(self, held: Sequence[Any]) -> None:
         with runtime.current().on_chip(self.chip):
-            runtime.current().launch(self, (self.blocks, 1, 1), args)
+            runtime.current().launch(self, (self.blocks, 1, 1), self.addresses(held))
 
 
 def _describe(param: trace.Param, arg: Any) -> dict[str, Any]:
