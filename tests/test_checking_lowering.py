@@ -1,8 +1,8 @@
 """Faults that only the real compiler's lowering has. A plain run gives the source's values, and
 `--check` reports them.
 
-Which masks are boxes, and which kernels are split, is what Triton-Ascend 3.2.0 and AscendNPU-IR
-1.1.0 make of these kernels.
+Which masks are boxes follows Triton-Ascend's mask analysis, and which kernels are split follows
+AscendNPU-IR 1.1.0.
 """
 
 import pytest
@@ -58,6 +58,11 @@ def constant_first(i, n):
 
 
 @triton.jit
+def through_where(i, n):
+    return tl.where(i < n, 1, 0).to(tl.int1)
+
+
+@triton.jit
 def box_and_more(i, n):
     return (i < n) & (i % 2 == 0)
 
@@ -90,7 +95,9 @@ class TestMaskedOffLanes:
 
     @pytest.mark.parametrize("access", ["load", "store", "atomic"])
     @pytest.mark.parametrize(
-        "mask", [less, constant_first, box_and_more, greater, difference], ids=lambda f: f.__name__
+        "mask",
+        [less, constant_first, through_where, box_and_more, greater, difference],
+        ids=lambda f: f.__name__,
     )
     def test_only_a_box_keeps_an_access_inside(self, mask, access):
         def launch():
@@ -217,14 +224,18 @@ def update_beside_a_dot(a, state, out):
     tl.store(state + tl.arange(0, 16), before + 1)
 
 
-@pytest.mark.parametrize("how", ["loop", "unrolled", "scattered", "updated", "pipelined"])
+SPLIT = ["loop", "unrolled", "updated", "pipelined"]
+
+
 class TestVectorCores:
+    @pytest.mark.parametrize("how", [*SPLIT, "scattered"])
     @pytest.mark.parametrize("step", [3, 8])
     def test_the_last_trip_wins_in_a_plain_run(self, how, step):
         assert torch.equal(*slide(how, step))
         with piton.profile():
             assert torch.equal(*slide(how, step))
 
+    @pytest.mark.parametrize("how", SPLIT)
     def test_trips_that_overlap_in_part_race_on_a_chip(self, how):
         error = found(piton.RaceError, lambda: slide(how, 8))
         assert error.reason.startswith("race on out[128] within program (0, 0, 0)")
@@ -232,10 +243,16 @@ class TestVectorCores:
         with checking():
             assert torch.equal(*slide(how, 8, enable_auto_bind_sub_block=False))
 
+    @pytest.mark.parametrize("how", SPLIT)
     @pytest.mark.parametrize("step", [0, 16])
     def test_trips_that_are_apart_or_identical_do_not(self, how, step):
         with checking():
             assert torch.equal(*slide(how, step))
+
+
+def test_a_kernel_that_the_real_compiler_leaves_whole_has_no_such_race():
+    with checking():
+        assert torch.equal(*slide("scattered", 8))
 
 
 def test_vector_cores_may_store_the_same_value():

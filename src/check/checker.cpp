@@ -35,7 +35,7 @@ bool only_synchronises(const Instr& instr) {
 bool leaves_gm_unordered(const program::Program& program) {
   const auto parallel_loops = std::ranges::count_if(
       program.code, [](const Instr& instr) { return instr.op == Op::Loop && instr.attrs[0] != 0; });
-  return program.vector_cores > 1 || !program.orders_cores ||
+  return program.twins_can_race || !program.orders_cores ||
          parallel_loops > (program.loops_over_grid ? 1 : 0);
 }
 

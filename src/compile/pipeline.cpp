@@ -62,6 +62,7 @@ bool if_any(const Function& function, Target /*target*/) {
 }
 
 constexpr std::string_view kImport = "import";
+constexpr std::string_view kSplitSubtiles = "split-subtiles";
 constexpr std::string_view kBufferize = "bufferize";
 
 // clang-format off
@@ -73,7 +74,7 @@ constexpr std::array kTilePasses{
     TilePass{"place-tiles",     always,                              [](const Function& f, Target) { return place_tiles(f); }},
     TilePass{"legalize-math",   always,                              [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
     TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
-    TilePass{"split-subtiles",  if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.options.as_vendor); }},
+    TilePass{kSplitSubtiles,    if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.options.as_vendor); }},
     TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
     TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
 };
@@ -111,7 +112,9 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
   for (const auto& [param, earlier] : options.aliases)
     tiles.params.at(param).same_memory_as = earlier;
   const bool is_split_by_author = if_any<Opcode::SubCore>(tiles, target);
+  bool is_split_by_vendor = false;
   for (const TilePass& pass : kTilePasses) {
+    if (pass.name == kSplitSubtiles) is_split_by_vendor = vendor_can_split(tiles);
     if (pass.applies(tiles, target)) settle(pass.run(tiles, target));
     show(pass.name);
   }
@@ -119,6 +122,7 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
   Program program = bufferize(tiles, chip);
   program.loops_over_grid = options.loop_over_grid;
   program.splits_subtiles = program.vector_cores > 1 && !is_split_by_author;
+  program.twins_can_race = program.vector_cores > 1 && (is_split_by_author || is_split_by_vendor);
   program.orders_cores = options.order_gm_between_cores;
   program.locks_merges = options.lock_merges;
   return compile(std::move(program), chip, options, observe);

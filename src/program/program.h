@@ -227,8 +227,10 @@ struct Program {
   bool loops_over_grid = false;  // each block runs several programs, so few blocks start
   bool orders_l0 = true;         // its matmul routine brings the flags for L0A and L0B
   bool splits_subtiles =
-      false;                  // the compiler shared the work between Vector cores, not the author
-  bool orders_cores = true;   // its flags order Cube and Vector in GM, not only the author's
+      false;                 // the compiler shared the work between Vector cores, not the author
+  bool orders_cores = true;  // its flags order Cube and Vector in GM, not only the author's
+  bool twins_can_race =
+      false;                  // a chip too would use both Vector cores, with nothing to order them
   bool locks_merges = false;  // each store with a discrete mask holds a lock of its own
 
   Operand add_register(DType dtype, std::optional<int64_t> constant = {});

@@ -263,6 +263,13 @@ bool AffineForms::is_box_when_split(Value mask) const {
 // Only what the modelled compiler recognises: a range plus a scalar on the left of <, <=, >= or ==.
 std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   using enum MathOp;
+  // The real front end also sees through `where(box, 1, 0) != 0`.
+  if (as_vendor_ && op.is(Ne) && source_.constant(op.operands[1]) == 0) {
+    const Op* chosen = source_.def(op.operands[0]);
+    if (chosen != nullptr && chosen->is(Select) && source_.constant(chosen->operands[1]) == 1 &&
+        source_.constant(chosen->operands[2]) == 0)
+      return box(chosen->operands[0], source_.type(op.result()).rank());
+  }
   MathOp test = op.math();
   Values sides = op.operands;
   // MLIR moves a constant to the right before the real front end looks.

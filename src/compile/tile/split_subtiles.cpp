@@ -1,6 +1,7 @@
 #include "compile/tile/split_subtiles.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "compile/tile/cuts.h"
@@ -20,10 +21,10 @@ constexpr int64_t kVectorCores = 2;
 // Every op is also kept whole, for whatever needs it so; the unneeded ones are left for dead.
 class SubtileSplitter : public Rewriter {
  public:
-  SubtileSplitter(const Function& function, bool as_vendor)
+  SubtileSplitter(const Function& function, bool may_race)
       : Rewriter(function), cuts_(function, kVectorCores) {
     if (!sides_of(function, function.body).both() || !choose_axes() ||
-        (!as_vendor && cores_would_race()))
+        (!may_race && cores_would_race()))
       roots_.clear();
   }
 
@@ -156,10 +157,22 @@ bool overwrites_shared_load(const Function& split) {
 
 }  // namespace
 
+bool vendor_can_split(const Function& function) {
+  using enum Opcode;
+  constexpr std::array kObstacles{Scan, Sort, ArgReduce, Gather, Slice, Insert, DmaAtomic};
+  bool can = true;
+  walk(function.body, [&](const Op& op) {
+    can &= std::ranges::count(kObstacles, op.opcode) == 0 &&
+           (!is_dma(op) || Dma::of(function, op).terms.empty());
+  });
+  return can;
+}
+
 Function split_subtiles(const Function& function, bool as_vendor) {
+  const bool may_race = as_vendor && vendor_can_split(function);
   // Which tiles both cores need whole shows only once the dead ones are gone.
-  Function split = eliminate_dead_code(SubtileSplitter(function, as_vendor).run());
-  return !as_vendor && overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
+  Function split = eliminate_dead_code(SubtileSplitter(function, may_race).run());
+  return !may_race && overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
 }
 
 }  // namespace piton::compile
