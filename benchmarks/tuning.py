@@ -80,7 +80,7 @@ def captured(launch):
     return kept.capture
 
 
-def quality(names, seeds, folder):
+def quality(names, seeds, l2, folder):
     print(
         f"{'kernel':10} {'start us':>9} {'configs':>8} {'best us':>8} {'trials':>7}  gaps by seed"
     )
@@ -88,7 +88,7 @@ def quality(names, seeds, folder):
     for name in names:
         capture = captured(POOR_STARTS[name])
         # The searches share results through the journal, which changes none of their choices.
-        journal, settings = Path(folder, name), Settings(top=1)
+        journal, settings = Path(folder, name), Settings(top=1, l2=l2)
         whole = tune(capture, settings=dataclasses.replace(settings, trials=10**6), journal=journal)
         assert whole.method == "exhaustive"
         found = [
@@ -120,7 +120,7 @@ def speed():
     total_s = time.perf_counter() - start
     rate = len(tuning.trials) / progress[-1].timing_s
     print(f"{len(tuning.trials)} configs, {len(tuning.accepted)} of which fit: {rate:.1f} a second")
-    print(f"with the full runs of the original and the winner: {total_s:.1f} s in all")
+    print(f"with the check of the winner: {total_s:.1f} s in all")
 
     active, (a, b, c) = runtime.current(), tensors(3, 4096, 4096)
     times = []
@@ -128,7 +128,7 @@ def speed():
         with active.collecting() as calls:
             kernels.matmul[tuple(trial.grid)](a, b, c, 4096, **trial.config)
         quick_s = seconds(active.rehearse, *calls[0])
-        with piton.profile(l2="cold", detail="times") as profile:
+        with piton.profile(detail="times") as profile:
             full_s = seconds(active.launch, *calls[0])
         assert profile.launches[0].cycles == trial.measures["cycles"]
         times.append((full_s, quick_s))
@@ -197,13 +197,14 @@ def main():
     parser.add_argument("what", choices=["quality", "speed", "silicon"])
     parser.add_argument("--kernel", action="append", choices=POOR_STARTS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--l2", choices=["carry", "cold", "warm"], default=Settings().l2)
     parser.add_argument("--journals", help="a folder in which to keep results from run to run")
     given = parser.parse_args()
     torch.manual_seed(0)
     if given.what != "quality":
         return speed() if given.what == "speed" else silicon()
     with tempfile.TemporaryDirectory() as folder:
-        return quality(given.kernel or POOR_STARTS, given.seeds, given.journals or folder)
+        return quality(given.kernel or POOR_STARTS, given.seeds, given.l2, given.journals or folder)
 
 
 if __name__ == "__main__":

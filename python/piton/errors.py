@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Error(Exception):
@@ -93,6 +93,7 @@ class CapacityError(Error):
     needed: int = 0
     available: int = 0
     tiles: Sequence[LiveTile] = ()
+    suggestion: dict[str, Any] | None = None
 
 
 class CapacityWarning(RuntimeWarning):

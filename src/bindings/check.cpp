@@ -63,6 +63,13 @@ void bind_check(nb::module_& module) {
   nb::class_<WrittenBytes>(module, "WrittenBytes", nb::is_weak_referenceable())
       .def(nb::init<int64_t, int64_t>())
       .def_prop_ro("is_complete", &WrittenBytes::is_complete)
+      .def_prop_rw(
+          "bits",
+          [](WrittenBytes& self) { return nb::bytes(self.bits().data(), self.bits().size()); },
+          [](WrittenBytes& self, const nb::bytes& bits) {
+            std::copy_n(bits.c_str(), std::min(bits.size(), self.bits().size()),
+                        self.bits().data());
+          })
       .def("mark_view", &WrittenBytes::mark_view);
 
   nb::class_<TrackedKernel>(module, "TrackedKernel").def_ro("binary", &TrackedKernel::binary);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "bindings/stopper.h"
+#include "compile/tile/legalize_math.h"
 #include "equivalence/footprint.h"
 #include "equivalence/perturb_rounding.h"
 
@@ -30,7 +31,13 @@ void bind_equivalence(nb::module_& module) {
       .def("regions", regions_of)
       .def_prop_ro("work_checksum", &equivalence::Footprint::work_checksum);
   module.attr("ROUNDING_SAMPLES") = equivalence::kRoundingSamples;
-  module.def("perturb_rounding", equivalence::perturb_rounding, nb::call_guard<Compiling>());
+  // A chain of bf16 ops rounds only at its end, so it is widened before it is perturbed.
+  module.def(
+      "perturb_rounding",
+      [](const ir::Function& function, const Chip& chip, int sample) {
+        return equivalence::perturb_rounding(compile::legalize_math(function, chip), sample);
+      },
+      nb::call_guard<Compiling>());
 }
 
 }  // namespace piton::bindings

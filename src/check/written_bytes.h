@@ -19,6 +19,10 @@ class WrittenBytes {
   void unmark(int64_t address, int64_t bytes);
   bool has(int64_t address, int64_t bytes) const;
   bool is_complete();
+  // One bit for each byte, for a capture to save and restore.
+  std::span<char> bits() {
+    return {reinterpret_cast<char*>(bits_), static_cast<size_t>((storage.bytes + 7) / 8)};
+  }
 
   const execute::Storage storage;
 

@@ -1,6 +1,7 @@
 """`triton.autotune` picks by simulated time, and has what Triton-Ascend adds to it."""
 
 import json
+import warnings
 
 import pytest
 import torch
@@ -142,3 +143,59 @@ def test_what_cannot_be_generated_is_named(x):
         doubled(triton.autotune([], ["n"])(double), x, (40,))
     with pytest.raises(ValueError, match="tiling_params must be a dict"):
         triton.autotune([], {"x": "n"}, hints={"split_params": {"x": "BLOCK"}})(double)
+
+
+@triton.jit
+def row_means(x, out, n, BLOCK: tl.constexpr):
+    """It is right only where BLOCK divides n, though its load has a mask."""
+    total = 0.0
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        total += tl.sum(tl.load(x + tl.program_id(0) * n + at, at < n, 0.0)) / BLOCK
+    tl.store(out + tl.program_id(0), total / tl.cdiv(n, BLOCK))
+
+
+@pytest.mark.parametrize("configs", [[], blocks(16)])
+def test_a_generated_config_that_changes_the_result_is_not_picked(configs):
+    n = 3 * 17 * 1024
+    tuned = triton.autotune(configs, ["n"], hints={"auto_gen_config": True})(row_means)
+    x, out = torch.zeros(2, n).npu(), torch.zeros(2).npu()
+    tuned[(2,)](x, out, n)
+    tuned[(2,)](x + 1, out, n)
+    assert out.tolist() == [1, 1]
+    assert tuned.best_config.kwargs["BLOCK"] == 1024
+
+
+def test_a_size_that_is_part_of_the_result_cannot_be_generated(x):
+    @triton.jit
+    def centre_groups(x, out, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(x + at, at < n, 0.0)
+        tl.store(out + at, values - tl.sum(values) / BLOCK, at < n)
+
+    with pytest.raises(piton.InvalidInputError, match="no two tilings give the same result"):
+        triton.autotune([], ["n"])(centre_groups)[grid](x[:4096], torch.zeros(4096).npu(), 4096)
+
+
+def test_a_generated_tile_is_not_kept_for_a_longer_row_that_the_key_leaves_out():
+    tuned = triton.autotune([], ["rows"])(row_sums)
+    for columns in (70, 200, 70):
+        x, out = torch.randn(30, columns).npu(), torch.zeros(30).npu()
+        with piton.profile(detail="times") as profile:
+            tuned[lambda meta: (triton.cdiv(30, meta["ROWS"]),)](x, out, 30, columns)
+        torch.testing.assert_close(out, x.sum(1))
+    assert len(profile.launches) == 1
+
+
+def test_only_a_hook_that_resets_the_tensor_stops_the_warning(x):
+    with pytest.warns(RuntimeWarning, match="reads and writes x, out"):
+        triton.autotune(blocks(1024, 2048, pre_hook=len), ["n"])(double)[grid](x, x, N)
+    resetting = blocks(1024, 2048, pre_hook=lambda args: args["x"].fill_(1))
+    with warnings.catch_warnings(action="error"):
+        triton.autotune(resetting, ["n"])(double)[grid](x, x, N)
+
+
+def test_under_check_an_update_that_trials_would_repeat_is_an_error(x, turn_on_check):
+    turn_on_check()
+    with pytest.raises(piton.InvalidInputError, match="each autotuning trial would update it"):
+        triton.autotune(blocks(1024, 2048), ["n"])(double)[grid](x, x, N)

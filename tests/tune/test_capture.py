@@ -1,6 +1,7 @@
 """A capture replays one launch, with no help from the program that made it."""
 
 import collections
+import contextlib
 import json
 import runpy
 import zipfile
@@ -106,6 +107,22 @@ def test_it_takes_the_longest_launch_or_the_one_asked_for(number, n, before, tmp
     assert (replayed["n"], replayed["x"][0].item(), x[0].item()) == (n, before + 1, 3)
 
 
+@pytest.mark.parametrize("lengths", [(64, 9000, 640), (9000, 64, 640), (64, 640, 9000)])
+def test_it_takes_the_longest_launch_when_the_length_is_in_a_tensor(lengths, tmp_path):
+    @triton.jit
+    def clear(x, length):
+        for start in range(0, tl.load(length), 8):
+            tl.store(x + start + tl.arange(0, 8), 0.0)
+
+    x, length = torch.ones(9000).npu(), torch.zeros(1, dtype=torch.int32).npu()
+
+    def program():
+        for each in lengths:
+            clear[(1,)](x, length.fill_(each))
+
+    assert saved(program, tmp_path / "launch").replay()["length"].item() == 9000
+
+
 def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(turn_on_check):
     @triton.jit
     def racy(x):
@@ -118,6 +135,23 @@ def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(turn_on_check)
         racy[(2,)](x)
     with pytest.raises(piton.RaceError):
         watcher.kept["racy"].capture.replay()
+
+
+def test_it_knows_what_was_unwritten_if_it_was_made_under_check(turn_on_check, tmp_path, capsys):
+    def launch(written):
+        x = torch.empty(128, device="npu")
+        x[:written] = 0
+        with contextlib.suppress(piton.UndefinedValueError):
+            increment[(2,)](x, 100, 64)
+
+    untracked = saved(lambda: launch(99), tmp_path / "launch")
+    turn_on_check()
+    assert saved(lambda: launch(100), tmp_path / "launch").replay()["x"][99].item() == 1
+    with pytest.raises(piton.UndefinedValueError, match=r"x\[99\]"):
+        saved(lambda: launch(99), tmp_path / "launch").replay()
+    assert capsys.readouterr().err == ""
+    untracked.replay()
+    assert "made without --check" in capsys.readouterr().err
 
 
 def test_it_replays_on_another_chip(tmp_path):

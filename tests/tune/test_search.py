@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 from playwright.sync_api import sync_playwright
+from tune_support import captured, randn
 
 import piton
 from piton.capture.watch import Watcher
@@ -20,18 +21,6 @@ from piton.tune.bench import Bench
 from support import profiled
 
 HERE = Settings(jobs=1, top=2)
-
-
-def captured(launch):
-    watcher = Watcher()
-    with watcher.watching():
-        launch()
-    (kept,) = watcher.kept.values()
-    return kept.capture
-
-
-def randn(*shape, dtype=torch.float32):
-    return torch.randn(shape).to(dtype).npu()
 
 
 @triton.jit
@@ -88,9 +77,7 @@ def test_each_trial_is_what_a_profile_of_that_launch_gives():
     for trial in tuning.trials[:3]:
         block = trial.config["BLOCK"]
         grid = (triton.cdiv(100_000, block),)
-        launch = profiled(
-            lambda grid=grid, block=block: double[grid](x, out, len(x), block), l2="cold"
-        )
+        launch = profiled(lambda grid=grid, block=block: double[grid](x, out, len(x), block))
         assert trial.grid == launch.grid
         for field in ("cycles", "bytes", "memory", "flops"):
             assert trial.measures[field] == launch[field]
@@ -133,7 +120,7 @@ def test_a_persistent_kernel_has_its_grid_tuned_and_its_counts_follow():
     capture = captured(lambda: strided[(3,)](x, randn(400_000), len(x), 782, 3, 512))
     tuning = tune(capture, Wishes({"grid0": [3, 40], "BLOCK": [512, 5000]}), HERE)
     assert tuning.config_line(tuning.best[0]) == (
-        "triton.Config({'BLOCK': 5000, 'CORES': 40, 'num_blocks': 80})"
+        "triton.Config({'BLOCK': 5000, 'CORES': 40, 'num_blocks': 80}, pre_hook=strided_check)"
     )
     assert tune(capture, settings=Settings(trials=1, top=1, jobs=1)).space.keys() == {
         "BLOCK",
@@ -163,7 +150,7 @@ def test_a_faster_config_that_breaks_the_kernel_does_not_win():
     broken = [trial for trial in tuning.trials if trial.config["BLOCK"] == 64]
     assert [trial.reason for trial in broken] == ["wrong-output"] * 2
     assert broken[0].duration_us < tuning.best[0].duration_us
-    assert "40 of the 40 elements of out differ" in broken[0].message
+    assert f"never loads {40 * (5000 - 64)} of the {40 * 5000} elements of x" in broken[0].message
 
 
 def test_an_output_that_already_holds_the_answer_excuses_nothing():

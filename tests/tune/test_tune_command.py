@@ -117,7 +117,7 @@ def test_a_capture_stands_for_its_script(tuned, monkeypatch, turn_on_check):
     turn_on_check()
     script = Script.from_words([str(tuned[0] / "launch.piton")])
     (kernel,) = json.loads(records(tuned[0] / "local")[0])["kernels"]
-    assert profiled(script.run, l2="cold").cycles == kernel["trials"][0]["cycles"]
+    assert profiled(script.run).cycles == kernel["trials"][0]["cycles"]
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ def test_on_a_cluster_a_fatal_point_spares_the_others_of_its_job(loss):
         wait=lambda tasks, timeout: (tasks[-1:], tasks[:-1]),
         get=get,
     ):
-        results = dict(RayWorkers(None).run([Job(False, ["a", "fatal", "b"]), Job(False, ["c"])]))
+        results = dict(RayWorkers(None).run([Job("time", ["a", "fatal", "b"]), Job("time", ["c"])]))
     assert results == {0: [{"point": "a"}, CRASHED, {"point": "b"}], 1: [{"point": "c"}]}
 
 

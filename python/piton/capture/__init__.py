@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from piton import ownership
 from piton.errors import InvalidInputError
 from piton.files import write_whole
 from piton.reading import MIB
-from piton.schema import COUNT, FLAG, INTEGER, TEXT, OrNull, between, check_stored
+from piton.schema import COUNT, FLAG, INTEGER, SOME, TEXT, OrNull, between, check_stored
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,6 +37,10 @@ _MALFORMED = (
     *(TypeError, ValueError, EOFError, ImportError, ArithmeticError),
 )
 _MOST_MANIFEST_BYTES = 64 * MIB
+_NOT_TRACKED = (
+    "piton: this capture was made without --check, so it does not say which bytes were unwritten. "
+    "To find reads of torch.empty too, capture the launch under --check"
+)
 _PICTURE = {
     "kernel": TEXT,
     "chip": TEXT,
@@ -48,12 +53,14 @@ _PICTURE = {
     "derived": {str: TEXT},
     "configs": [{}],
     "storages": [COUNT],
+    "written?": OrNull([COUNT]),
+    "l2?": [(between(-2, 1 << 20), COUNT, SOME, FLAG)],
 }
 
 
 @dataclasses.dataclass
 class Capture:
-    """All but the storages is JSON, in the form that `values.Encoder` gives."""
+    """All but `storages` and `written` is JSON, in the form that `values.Encoder` gives."""
 
     kernel: str
     chip: str  # the one that the program ran on
@@ -66,6 +73,15 @@ class Capture:
     derived: dict[str, str]  # the formulas of the arguments that heuristics give
     configs: list[dict[str, Any]]  # an autotuner's
     storages: list[Storage]  # as they were before the launch
+    # What L2 held then, as `src/runtime/l2_contents.h` describes it. With nothing, it was empty.
+    l2: list[list[int]] = dataclasses.field(default_factory=list)
+    # For each storage that was partly unwritten, a bit for each byte. Only `--check` keeps track.
+    written: dict[int, bytes] | None = None
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        """Those of the arguments that are tensors."""
+        return {k: v["shape"] for k, v in self.args.items() if isinstance(v, dict) and "shape" in v}
 
     def rebuild(self, storage: Callable[[int], torch.Tensor]) -> tuple[Any, dict[str, Any]]:
         """The jit function, and its arguments and options by name."""
@@ -82,15 +98,22 @@ class Capture:
             raise InvalidInputError(f"the capture of {self.kernel} is damaged: {error}") from None
 
     def replay(self) -> dict[str, Any]:
-        """Launches it on the `npu` device, and returns the arguments as it leaves them."""
+        """Launches it on the `npu` device, from its own L2, and returns its arguments."""
         import torch
 
         from piton import runtime
+        from piton.npu import uninitialised
 
-        function, given = self.rebuild(
-            lambda index: torch.from_numpy(self.storages[index]).to("npu")
-        )
+        memory = [torch.from_numpy(storage).to("npu") for storage in self.storages]
+        function, given = self.rebuild(memory.__getitem__)
         active = runtime.current()
+        if active.settings.check and self.written is None:
+            print(_NOT_TRACKED, file=sys.stderr)
+        for index, bits in (self.written or {}).items():
+            uninitialised.set_written_bits(memory[index].untyped_storage(), bits)
+        if self.l2:
+            addresses = [storage.untyped_storage().data_ptr() for storage in memory]
+            active.device.set_l2_contents(active.chip.core, addresses, self.l2)
         loops = self.loops_over_grid or active.settings.loop_over_grid
         with active.settings_stack.override_in_thread(loop_over_grid=loops):
             function[tuple(self.grid)](**given)
@@ -98,12 +121,15 @@ class Capture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         manifest = {"format": FORMAT, **vars(self), "storages": [len(s) for s in self.storages]}
+        manifest["written"] = None if self.written is None else list(self.written)
 
         def write(file: BinaryIO) -> None:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
                 for index, storage in enumerate(self.storages):
                     archive.writestr(zipfile.ZipInfo(f"storages/{index}"), storage.data)
+                for index, bits in (self.written or {}).items():
+                    archive.writestr(zipfile.ZipInfo(f"written/{index}"), bits)
 
         ownership.require_replaceable(Path(path), SIGNATURE)
         write_whole(Path(path), write)
@@ -119,7 +145,13 @@ class Capture:
                 if not (manifest["functions"] and 1 <= len(manifest["grid"]) <= 3):
                     raise ValueError("it needs a function, and a grid of one to three axes")
                 manifest["storages"] = _read_storages(archive, manifest["storages"])
-                return cls(**{f.name: manifest[f.name] for f in dataclasses.fields(cls)})
+                if manifest.get("written") is not None:
+                    manifest["written"] = {
+                        index: _read_bits(archive, index, len(manifest["storages"][index]))
+                        for index in manifest["written"]
+                    }
+                names = (field.name for field in dataclasses.fields(cls))
+                return cls(**{name: manifest[name] for name in names if name in manifest})
         except InvalidInputError:
             raise
         except (*_MALFORMED, OSError, zipfile.BadZipFile, zlib.error) as error:
@@ -138,6 +170,13 @@ def _read_storages(archive: zipfile.ZipFile, sizes: list[int]) -> list[Storage]:
             raise ValueError(f"{member.filename} has {member.file_size} bytes, not {size}")
         storages.append(np.frombuffer(archive.read(member), np.uint8, size).copy())
     return storages
+
+
+def _read_bits(archive: zipfile.ZipFile, index: int, storage_bytes: int) -> bytes:
+    member = archive.getinfo(f"written/{index}")
+    if member.file_size != -(-storage_bytes // 8):
+        raise ValueError(f"{member.filename} does not have a bit for each byte of its storage")
+    return archive.read(member)
 
 
 def is_capture(path: str) -> bool:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import functools
+import hashlib
 import math
 import threading
 from collections import Counter
@@ -13,17 +14,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-import torch
+import numpy as np
 import triton
 from triton.runtime.autotuner import Heuristics
 
 from piton import runtime
+from piton.arguments import tensors_among
 from piton.capture import Capture, tracing
 from piton.capture.values import Encoder
 from piton.errors import Error, InvalidInputError, UnsupportedError
-from piton.npu.storage import host_storage
+from piton.npu import uninitialised
 from piton.timing_only import memory_of
+from piton.triton.equivalence.sandbox import bytes_of, storages_of
 from piton.triton.options import LaunchOptions
+
+_L2_GRADES = 10
+_LOWEST_ADDRESS = 1 << 16
+_MOST_WORDS_TRIED = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +40,32 @@ class Kept:
     capture: Capture | Error
     number: int  # among the launches of kernels that match, from 1
     cycles: float  # infinite if it failed
+
+
+@dataclasses.dataclass
+class _Repeats:
+    """The launches that have the shapes of a kept one. Its capture gets their most common L2."""
+
+    shapes: object
+    counts: Counter[tuple[int, ...]] = dataclasses.field(default_factory=Counter)
+
+    def add(self, call: runtime.Call, capture: Capture) -> None:
+        chip = call.kernel.chip
+        addresses = [storage.data_ptr() for storage in storages_of(call)]
+        if len(addresses) != len(capture.storages):
+            return
+        l2 = runtime.current().device.l2_contents(chip.core, addresses)
+        # States are alike if they hold as much of the launch's data, and as much dirty data.
+        own = sum(length for storage, _, length, _ in l2 if storage >= 0)
+        dirty = sum(length for _, _, length, is_dirty in l2 if is_dirty)
+        all_own = sum(map(len, capture.storages)) or 1
+        kind = (
+            round(_L2_GRADES * own / all_own),
+            round(_L2_GRADES * dirty / chip.number("l2.bytes")),
+        )
+        self.counts[kind] += 1
+        if self.counts[kind] == max(self.counts.values()):
+            capture.l2 = [list(run) for run in l2]
 
 
 class _Decorators(threading.local):
@@ -54,6 +87,7 @@ class Watcher:
         self._kernels, self._number, self._only_one = kernels, number, only_one
         self._matched = 0
         self._timed: set[object] = set()
+        self._repeats: dict[str, _Repeats] = {}
         self._decorators = _Decorators()
 
     @contextlib.contextmanager
@@ -65,7 +99,10 @@ class Watcher:
                 return self._launch(launch, function, args, grid, kwargs)
             return launch(function, *args, grid=grid, warmup=warmup, **kwargs)
 
+        # As in a profile, L2 starts empty and every launch is simulated, so that it changes L2.
+        runtime.current().device.flush_l2()
         with contextlib.ExitStack() as patches:
+            patches.enter_context(runtime.current().timing())
             patches.enter_context(mock.patch.object(triton.JITFunction, "run", run))
             for kind in (Heuristics, triton.runtime.Autotuner):
                 patches.enter_context(mock.patch.object(kind, "run", self._noting(kind.run)))
@@ -103,6 +140,8 @@ class Watcher:
         is_longest = cycles > max(
             (self.kept[other].cycles for other in self._rivals(name)), default=0
         )
+        if not is_longest and calls:
+            self._note_repeat(name, calls[0])
         # Only the launch itself shows what `--check` finds, and by then its inputs have changed.
         if not is_longest and not active.settings.check:
             return launch()
@@ -114,6 +153,9 @@ class Watcher:
             capture, error.kernel = error, name
         if is_longest:
             self._keep(name, Kept(capture, number, cycles))
+            if calls:
+                self._repeats[name] = _Repeats(_shapes_of(calls[0]))
+                self._note_repeat(name, calls[0])
         try:
             return launch()
         except Error:
@@ -121,18 +163,24 @@ class Watcher:
             raise
 
     def _time(self, launch: Callable[[], Any]) -> tuple[list[runtime.Call], float]:
-        """A launch that repeats an earlier one's shapes counts as no time."""
+        """A launch with an earlier one's shapes and steering data counts as no time."""
         active, calls = runtime.current(), list[runtime.Call]()
         try:
             with active.collecting() as calls:
                 launch()
             (call,) = calls
-            shape = (call.kernel.binary, call.grid, repr(call.kernel.describe_args(call.args)))
-            run = None if shape in self._timed else active.rehearse(*call)
-            self._timed.add(shape)
+            key = _shapes_of(call), _steering_digest(call)
+            run = None if key in self._timed else active.rehearse(*call)
+            self._timed.add(key)
         except Error:
             return calls, math.inf
         return calls, run.timing.cycles if run else 0
+
+    def _note_repeat(self, name: str, call: runtime.Call) -> None:
+        capture = self.kept[name].capture if name in self.kept else None
+        repeats = self._repeats.get(name)
+        if isinstance(capture, Capture) and repeats and repeats.shapes == _shapes_of(call):
+            repeats.add(call, capture)
 
     def _rivals(self, name: str) -> list[str]:
         return [other for other in self.kept if self._only_one or other == name]
@@ -176,7 +224,8 @@ class Watcher:
                 for each in above
                 for config in getattr(each, "configs", ())
             ],
-            storages=[_bytes_of(storage).clone().numpy() for storage in encoder.storages],
+            storages=[bytes_of(storage).copy() for storage in encoder.storages],
+            written=_written_bits(encoder.storages) if runtime.current().settings.check else None,
         )
 
 
@@ -184,9 +233,26 @@ def _wraps(decorator: Any, function: Any) -> bool:
     return decorator is function or (hasattr(decorator, "fn") and _wraps(decorator.fn, function))
 
 
-def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    on_host = host_storage(storage, writes=False) if storage.device.type == "npu" else storage
-    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(on_host)
+def _written_bits(storages: list[Any]) -> dict[int, bytes]:
+    found = enumerate(map(uninitialised.written_bits, storages))
+    return {index: bits for index, bits in found if bits is not None}
+
+
+def _shapes_of(call: runtime.Call) -> object:
+    return call.kernel.binary, call.grid, repr(call.kernel.describe_args(call.args))
+
+
+def _steering_digest(call: runtime.Call) -> object:
+    """Of the data on which the launch's time depends, such as lengths and indices."""
+    memory = memory_of(call)
+    if not memory.is_known:
+        return object()
+    digest = hashlib.sha256()
+    for tensor in tensors_among(call.kernel.core_args(call.args)).values():
+        if (storage := tensor.untyped_storage()).data_ptr() in memory.steers:
+            digest.update(str(tensor.storage_offset()).encode())
+            digest.update(bytes_of(storage).data)
+    return digest.digest()
 
 
 def _refuse_stored_pointers(call: runtime.Call) -> None:
@@ -196,8 +262,9 @@ def _refuse_stored_pointers(call: runtime.Call) -> None:
         return
     numbers = [arg for arg in call.kernel.core_args(call.args) if type(arg) is int]
     for storage in (memory.storages[address] for address in memory.steers):
-        words = _bytes_of(storage)
-        numbers += words[: len(words) // 8 * 8].view(torch.int64)[:64].tolist()
+        words = bytes_of(storage)
+        words = words[: len(words) // 8 * 8].view(np.int64)
+        numbers += words[words > _LOWEST_ADDRESS][:_MOST_WORDS_TRIED].tolist()
     if any(map(runtime.current().device.holds, numbers)):
         raise UnsupportedError(
             "a capture cannot hold a launch that is given the addresses of tensors as numbers"

@@ -55,7 +55,6 @@ _KINDS = {
     "KeyboardInterrupt": ("interrupted", "Run it again."),
     "BaseException": ("python", _CORRECT_THE_LINE),
 }
-_OVERFLOW_ADVICE = re.compile(r"^(It would fit|Make the tiles).*$", re.MULTILINE)
 _WHERE = re.compile(
     r"(?:^|(?<=this kernel\. ))(?:(?!.*this kernel\. )(?P<file>.+?):(?P<line>\d+): )?"
     r"in kernel (?P<kernel>\w+): "
@@ -123,8 +122,7 @@ def of_error(error: BaseException) -> Diagnostic:
     found = Diagnostic("error", kind, None, None, None, _message_of(error), fix)
     if isinstance(error, piton.Error):
         found.file, found.line, found.kernel = error.file, error.line, error.kernel
-        advice = _OVERFLOW_ADVICE.search(found.message) if kind == "overflow" else None
-        found.kind, found.fix = error.kind or kind, error.fix or (advice[0] if advice else fix)
+        found.kind, found.fix = error.kind or kind, error.fix or fix
     elif isinstance(error, SyntaxError):
         found.file, found.line = error.filename, error.lineno
     if found.file is None and (place := _place_in_kernel(error)):

@@ -33,6 +33,7 @@ _NOT_IN_A_NAME = re.compile(r"\W", re.ASCII)
 
 
 class L2(enum.StrEnum):
+    CARRY = "carry"
     COLD = "cold"
     WARM = "warm"
 
@@ -61,7 +62,12 @@ def tune(
         int, _option("N", "The budget. A space of no more configs is searched whole.", min=1)
     ] = 400,
     top: Annotated[int, _option("N", "How many of the best to check and print.", min=1)] = 5,
-    l2: Annotated[L2, typer.Option("--l2", help="What L2 holds as each trial starts.")] = L2.COLD,
+    l2: Annotated[
+        L2,
+        typer.Option(
+            "--l2", help="What L2 holds as each trial starts; `carry` is as in a profile."
+        ),
+    ] = L2.CARRY,
     tolerance: Annotated[
         float | None, _option("SHARE", "How far outputs may be from the original's.", min=0)
     ] = None,
@@ -121,7 +127,7 @@ def _launches_of(
         return 0, [loaded]
     watcher, active = Watcher(kernels, number), runtime.current()
     # Launches whose values nobody reads, as in a benchmark's sweep, need not be computed.
-    with watcher.watching(), active.timing(), active.timing_only():
+    with watcher.watching(), active.timing_only():
         status = script.run()
     sys.stdout.flush()
     if status == _INTERRUPTED or (status and not watcher.kept):
@@ -187,7 +193,7 @@ def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path
         notes = [f"{trials.resumed} from an earlier search"] if trials.resumed else []
         notes += [f"{fresh / trials.timing_s:.1f} a second"] if fresh and trials.timing_s else []
         tally = f"{count(trials.finished, 'trial')} ({', '.join(notes)})"
-        tally += f" and {count(trials.checks, 'full run')}"
+        tally += f" and {count(trials.checks, 'check')}"
         # No thread may draw this, since the workers fork.
         if console.is_terminal:
             print(f"\r\x1b[Kpiton: {capture.kernel}: {tally}", end="", file=sys.stderr, flush=True)

@@ -10,6 +10,8 @@ import torch
 
 
 class Record(Protocol):
+    bits: bytes  # one for each byte that has been written
+
     @property
     def is_complete(self) -> bool: ...
 
@@ -58,6 +60,17 @@ def note_written(tensor: torch.Tensor) -> None:
 def _record_of(tensor: torch.Tensor) -> Record | None:
     record: Record | None = vars(tensor.untyped_storage()).get("written")
     return None if record is None or record.is_complete else record
+
+
+def written_bits(storage: torch.UntypedStorage) -> bytes | None:
+    """None if all of the storage has been written."""
+    record: Record | None = vars(storage).get("written")
+    return None if record is None or record.is_complete else record.bits
+
+
+def set_written_bits(storage: torch.UntypedStorage, bits: bytes) -> None:
+    if new_record is not None:
+        _start_record(storage, new_record).bits = bits
 
 
 def has_gaps(tensor: torch.Tensor) -> bool:

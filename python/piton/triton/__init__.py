@@ -18,6 +18,7 @@ def install() -> None:
     private.extend_cache_key(lambda: runtime.current().settings.compile_key)
     private.use_semantic(semantic.AscendSemantic)
     private.carry_every_assigned_variable()
+    private.accept_carried_grids()
     language.install()
     limits.install()
     modules.install()

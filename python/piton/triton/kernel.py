@@ -21,6 +21,7 @@ from piton.triton import checking, limits, overflow, private
 from piton.triton.arguments import Arguments
 from piton.triton.backend import codegen_hooks, module_map
 from piton.triton.options import LaunchOptions
+from piton.triton.resizing import Resizer
 from piton.triton.semantic import warn_of_semantics
 
 
@@ -152,7 +153,7 @@ class CompiledKernel:
         try:
             return _core.compile(self.tile_ir, self.chip.core, options)
         except CapacityError as error:
-            explained = overflow.CapacityError(error, self.name, self.constants, self._fits)
+            explained = self._explained(error)
             if not self.settings.allow_overflow:
                 raise explained from None
             warnings.warn(
@@ -165,18 +166,21 @@ class CompiledKernel:
             error.kernel = self.name
             raise
 
-    def _fits(self, changes: dict[str, Any]) -> bool:
-        """Whether the kernel compiles with other constants, or other options."""
-        names = self.src.fn.arg_names
-        constants = self.src.constants | {
-            (names.index(k),): v for k, v in changes.items() if k in names
-        }
-        source = type(self.src)(self.src.fn, self.src.signature, constants, self.src.attrs)
-        options = LaunchOptions(vars(self._launch_options) | changes)
+    def _explained(self, error: CapacityError) -> overflow.CapacityError:
+        # A warning is worded at once, and should not cost the runs that check a size.
+        launch = None if self.settings.allow_overflow else private.launch_in_progress(self.src.fn)
+        allowing = dataclasses.replace(self.settings, allow_overflow=True)
+        compile_original = functools.partial(self._recompiled, allowing, {}, self._aliases)
+        resizer = launch and Resizer(launch, self.settings, error, compile_original)
+        return overflow.CapacityError(error, self.name, self._fits_single_buffered, resizer)
+
+    def _fits_single_buffered(self) -> bool:
+        options = LaunchOptions(vars(self._launch_options) | {"multibuffer": False})
+        core_options = options.for_core(self.settings.loop_over_grid)
+        core_options.aliases = self._aliases
         try:
-            tile_ir = _translate(source, options, self.chip).tile_ir
-            _core.compile(tile_ir, self.chip.core, options.for_core(self.settings.loop_over_grid))
-        except (Error, triton.TritonError):
+            _core.compile(self.tile_ir, self.chip.core, core_options)
+        except Error:
             return False
         return True
 

@@ -1,20 +1,20 @@
-"""An overflow as Triton code expects to catch it, with a way out that is known to work."""
+"""An overflow as Triton code expects to catch it, with a way out that is known to be right."""
 
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import triton
 
 from piton import errors
+from piton.triton.private import CarriedGrid
+from piton.triton.resizing import Resized, Resizer, Unchecked, Unsafe
 
 # The real compiler's words, which scripts search for.
 _REAL_NAMES = {"UB": "ub", "L1": "cbuf", "L0C": "cc"}
 _MOST_TILES_SHOWN = 12
-_MOST_CONSTANTS_TRIED = 3
 
 
 class MLIRCompilationError(triton.TritonError):
@@ -24,30 +24,68 @@ class MLIRCompilationError(triton.TritonError):
 
 
 class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfResources):
+    """Its advice takes compiles and runs, so it is found only when it is asked for.
+
+    Without a `resizer` there is no launch on which to check a size, so it names none.
+    """
+
     def __init__(
         self,
         found: errors.CapacityError,
         kernel: str,
-        constants: dict[str, Any],
-        fits: Callable[[dict[str, Any]], bool],
+        fits_single_buffered: Callable[[], bool],
+        resizer: Resizer | None,
     ) -> None:
         errors.CapacityError.__init__(self, found.reason)
         self.__dict__ |= vars(found) | {"kernel": kernel}
         self.name, self.required, self.limit = self.memory, self.needed, self.available
-        self._constants = constants
-        self._fits = fits
+        self._fits_single_buffered, self._resizer = fits_single_buffered, resizer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: getattr(self, name) for name in ("memory", "needed", "available", "tiles")}
+        names = ("memory", "needed", "available", "tiles", "suggestion")
+        state = {name: getattr(self, name) for name in names}
         return errors.CapacityError, (self.message, self.kernel, self.file, self.line), state
 
     def __str__(self) -> str:
         return str(errors.Error(self.message, self.kernel, self.file, self.line))
 
     @functools.cached_property
-    def suggestion(self) -> dict[str, Any] | None:
-        """Constants with which the kernel fits. Finding them takes compiles, so it is lazy."""
-        return next(filter(self._fits, self._smaller_tiles()), None)
+    def _outcome(self) -> Resized | Unsafe | Unchecked | None:
+        return self._resizer.search() if self._resizer else None
+
+    @functools.cached_property
+    def suggestion(self) -> dict[str, Any] | None:  # type: ignore[override]
+        """Keywords with which the launch fits and gives the same result; `grid` may be one."""
+        found = self._outcome
+        if not isinstance(found, Resized):
+            return None
+        return {**found.arguments, **({"grid": CarriedGrid(found.grid)} if found.grid else {})}
+
+    @functools.cached_property
+    def fix(self) -> str:  # type: ignore[override]
+        found, ways = self._outcome, []
+        if isinstance(found, Resized):
+            way = ", ".join(f"{name}={value}" for name, value in found.arguments.items())
+            if found.grid:
+                way += f" if the grid becomes {found.grid}, which is {found.grid_formula}"
+            ways.append(way)
+        if any(tile.copies > 1 for tile in self.tiles) and self._fits_single_buffered():
+            ways.append("multibuffer=False")
+        if ways:
+            return f"It would fit with {', or with '.join(ways)}."
+        smaller = f"{-(-self.needed // self.available)} times smaller"
+        advice = f"Make the tiles {smaller}, and loop over them."
+        if isinstance(found, Unchecked):
+            return f"{advice} No size was checked, since {found.why}."
+        if not isinstance(found, Unsafe):
+            return advice
+        fault = f"A smaller {' and '.join(found.sizes)} {found.why}"
+        if not found.needs_loop:
+            return (
+                f"{advice} {fault}, unless the grid, the data's layout or an argument follows it."
+            )
+        place = f"line {found.line}" + ("" if found.file == self.file else f" of {found.file}")
+        return f"{fault}, so the kernel needs a loop on {place}, over tiles that are {smaller}."
 
     @functools.cached_property
     def message(self) -> str:
@@ -60,46 +98,9 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
             lines.append(f"  {tile.bytes:>9} B  {tile.what}{copies}  {tile.file}:{tile.line}")
         if rest := self.tiles[_MOST_TILES_SHOWN:]:
             lines.append(f"  {sum(tile.bytes for tile in rest):>9} B  {len(rest)} smaller tiles")
-        ways = (
-            [", ".join(f"{k}={v}" for k, v in self.suggestion.items())] if self.suggestion else []
-        )
-        if any(tile.copies > 1 for tile in self.tiles) and self._fits({"multibuffer": False}):
-            ways.append("multibuffer=False")
-        shrink = -(-self.needed // self.available)
-        lines.append(
-            f"It would fit with {', or with '.join(ways)}."
-            if ways
-            else f"Make the tiles {shrink} times smaller, and loop over them."
-        )
         real_name = _REAL_NAMES.get(self.memory, self.memory.lower())
-        lines.append(
+        real_words = (
             f"({real_name} overflow, requires {8 * self.needed} bits "
             f"while {8 * self.available} bits available!)"
         )
-        return "\n".join(lines)
-
-    def _smaller_tiles(self) -> Iterator[dict[str, int]]:
-        """Halves each constant that looks like a tile's extent, then all of them together."""
-        extents = {
-            int(n)
-            for tile in self.tiles
-            for shape in re.findall(r"\[(.*)\]", tile.what)
-            for n in shape.split("x")
-        }
-        sizes = {k: v for k, v in self._constants.items() if type(v) is int and v > 1}
-        named = {
-            k: v for k, v in sizes.items() if re.search("block|tile|sub|^b.$", k, re.IGNORECASE)
-        }
-        pool = named or sizes
-        likely = {k: v for k, v in pool.items() if v in extents} or pool
-        first = max(1, (self.needed // self.available).bit_length() - 1)
-        largest = sorted(likely, key=likely.__getitem__, reverse=True)[:_MOST_CONSTANTS_TRIED]
-        for halvings in range(first, first + 3):
-            for name in largest:
-                yield {name: _halved(likely[name], halvings)}
-        for halvings in range(1, first + 5):
-            yield {name: _halved(size, halvings) for name, size in likely.items()}
-
-
-def _halved(size: int, times: int) -> int:
-    return 1 << max((size - 1).bit_length() - times, 0)
+        return "\n".join([*lines, self.fix, real_words])

@@ -13,11 +13,12 @@ import inspect
 import linecache
 import os
 import re
+import traceback
 import urllib.parse
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -233,6 +234,60 @@ def around_autotune_trials(context: Callable[[], Any]) -> None:
             return bench(self, *args, **kwargs)
 
     autotuner._bench = trial
+
+
+class JitLaunch(NamedTuple):
+    """A launch of a jit function, as the user's code and the decorators above it have made it."""
+
+    function: Any
+    arguments: dict[str, Any]  # all, in the order of the parameters
+    options: dict[str, Any]
+    grid: Any
+    heuristics: dict[str, Callable[[dict[str, Any]], Any]]
+
+
+def launch_in_progress(function: Any) -> JitLaunch | None:
+    """The launch that is compiling `function` in this thread, if any is.
+
+    It is read from Triton's frames, so that launches which do not fail pay nothing for it.
+    """
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    heuristics = importlib.import_module("triton.runtime.autotuner").Heuristics
+    launch = None
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name != "run" or not frame.f_globals.get("__name__", "").startswith(
+            "triton.runtime."
+        ):
+            continue
+        names = frame.f_locals
+        owner = names.get("self")
+        if launch is None and frame.f_globals is vars(jit):
+            if owner is not function or names["warmup"]:
+                return None
+            arguments = dict(names["bound_args"])
+            options = {k: v for k, v in names["kwargs"].items() if k not in arguments}
+            launch = JitLaunch(function, arguments, options, names["grid"], {})
+        elif launch and isinstance(owner, heuristics) and owner.arg_names is function.arg_names:
+            launch = launch._replace(heuristics=owner.values | launch.heuristics)
+    return launch
+
+
+class CarriedGrid(tuple[int, ...]):
+    """A grid among a launch's keywords. It takes the place of the one in the brackets."""
+
+    __slots__ = ()
+
+
+def accept_carried_grids() -> None:
+    def with_grid(kernel: Any, grid: Any) -> Callable[..., Any]:
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            if type(kwargs.get("grid")) is CarriedGrid:
+                return kernel.run(*args, warmup=False, **kwargs)
+            return kernel.run(*args, grid=grid, warmup=False, **kwargs)
+
+        return launch
+
+    triton.runtime.KernelInterface.__getitem__ = with_grid
 
 
 def summarize_times(times: list[float], quantiles: Any, return_mode: str) -> Any:

@@ -3,7 +3,7 @@
 space    what may vary: what the user gives, or `sizes` and `grids` read from the kernel's source
 search   which configs to try      trials    their results, from the journal or the workers
 bench    one compile, time or check, on `workers` here or on a Ray `cluster`
-records  JSON and CSV              summary   the configs to paste       page   the plots
+records  JSON and CSV              summary, pasting   the configs as text       page   the plots
 """
 
 from __future__ import annotations
@@ -21,10 +21,13 @@ from piton import _core, ownership, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
 from piton.files import prepare_folder, write_together
+from piton.triton.autotune.updates import updated_tensors
+from piton.triton.equivalence import LEAST_TOLERANCE
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
 from piton.tune.journal import Journal
+from piton.tune.pasting import scope_of
 from piton.tune.records import Tuning
 from piton.tune.search import search
 from piton.tune.space import Wishes, find_space
@@ -45,7 +48,7 @@ _SIGNATURES = {
 class Settings:
     trials: int = 400  # a space of no more configs is searched whole
     top: int = 5
-    l2: str = "cold"
+    l2: str = "carry"  # as the launch found it
     seed: int = 0
     tolerance: float | None = None
     timeout_s: float = 60
@@ -71,7 +74,7 @@ def tune(
     bench = Bench(setup)
     kernel, grid, args = bench.original
     space = find_space(capture, bench.function, kernel.binary.kind, chip, wishes)
-    changed_bytes = bench.changed_bytes  # before the workers fork, so that they share the outputs
+    reference = bench.reference  # before the workers fork, so that they share its runs
     workers: Workers = (
         RayWorkers(setup)
         if settings.on_ray
@@ -79,7 +82,10 @@ def tune(
     )
     with contextlib.closing(workers):
         kept = Journal(journal, _fingerprint(capture, bench, chip, settings) if journal else "")
-        trials = Trials(space, workers, kept, changed_bytes, on_progress)
+        inputs_key = f"{bench.digest(steering_only=False)}-{settings.tolerance}" if journal else ""
+        trials = Trials(
+            space, workers, kept, reference.least_bytes_written, inputs_key, on_progress
+        )
         trials.time_original(grid)
         method = search(trials, settings.trials, settings.seed)
         best = trials.best(settings.top)
@@ -97,7 +103,12 @@ def tune(
         heuristics=sorted(capture.derived.keys() & space.derived.keys()),
         method=method,
         seed=settings.seed,
-        tolerance=bench.tolerance,
+        tolerance=LEAST_TOLERANCE if settings.tolerance is None else settings.tolerance,
+        inputs=reference.input_count,
+        parameters=list(capture.args),
+        updated=list(updated_tensors(bench.original)),
+        scope=scope_of(capture, bench.function, space),
+        advice=None if best else bench.overflow_advice(),
         resolution=round(validation.resolution(), 4),
         trials=trials.all(),
         best=best,
@@ -127,11 +138,12 @@ def save(tunings: Sequence[Tuning], directory: Path) -> None:
 
 
 def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:
-    """All that a result depends on. Inputs that only feed values may be drawn anew."""
+    """All that a time depends on. Inputs that only feed values may be drawn anew."""
     sources = [(each["source"], each["globals"]) for each in capture.functions]
     launch = [sources, capture.args, capture.options, capture.grid, capture.loops_over_grid]
-    inputs = [[len(storage) for storage in capture.storages], bench.steering_digest()]
+    inputs = [[len(storage) for storage in capture.storages], bench.digest(steering_only=True)]
     model = [piton.__version__, {key: figure.value for key, figure in chip.figures.items()}]
     digest = hashlib.sha256(Path(_core.__file__).read_bytes())
-    digest.update(json.dumps([launch, inputs, model, settings.l2, bench.tolerance]).encode())
+    l2 = capture.l2 if settings.l2 == "carry" else settings.l2
+    digest.update(json.dumps([launch, inputs, model, l2]).encode())
     return digest.hexdigest()

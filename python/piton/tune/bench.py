@@ -12,25 +12,26 @@ import hashlib
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 import triton
 
 import piton
 from piton import _core, runtime
-from piton.arguments import tensor_of
 from piton.capture import Capture
 from piton.chips import Chip, Figure
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
 from piton.timing_only import memory_of
-from piton.tune.outputs import TOLERANCES, Output
+from piton.triton.autotune.roles import Roles, read_roles
+from piton.triton.equivalence import Reference, WrongResultError
 from piton.tune.records import measures_of
 from piton.tune.space import Point
 
-_POISON = 0xFF  # NaN in every float type
+if TYPE_CHECKING:
+    from piton.capture import Storage
+
 _MOST_KERNELS_KEPT = 64
 
 
@@ -58,32 +59,23 @@ class Bench:
         self._setup = setup
         self.chip = Chip(setup.chip_name, setup.chip_figures)
         self._device = _core.Device()
-        self._before = [torch.from_numpy(np.require(s, None, "W")) for s in setup.capture.storages]
-        self._memory = [torch.empty_like(storage) for storage in self._before]
+        self._memory = [_tensor_of(storage) for storage in setup.capture.storages]
         for storage in filter(len, self._memory):
             self._device.attach(storage.data_ptr(), len(storage))
         self.function, self._given = setup.capture.rebuild(self._memory.__getitem__)
         self._compiles = 0
-
+        if setup.l2 == "carry":
+            addresses = [storage.data_ptr() for storage in self._memory]
+            self._device.set_l2_contents(self.chip.core, addresses, setup.capture.l2)
         self.original = self._compile_original()
-        used = memory_of(self.original)
-        # What is only written starts as poison, or a config could pass by leaving it alone.
-        is_output = used.writes - used.reads if used.is_known else set()
-        self._poisoned = [storage.data_ptr() in is_output for storage in self._memory]
-        self._written = [
-            index
-            for index, storage in enumerate(self._memory)
-            if len(storage) and (storage.data_ptr() in used.writes or not used.is_known)
-        ]
-        self._steering = [i for i, s in enumerate(self._memory) if s.data_ptr() in used.steers]
-        self._reset(range(len(self._memory)))
         self._original_strays = self._simulate(self.original)[0] is not None
 
-    def steering_digest(self) -> str:
-        """Of the inputs that the times depend on."""
-        digest = hashlib.sha256()
-        for index in self._steering:
-            digest.update(self._before[index].numpy().data)
+    def digest(self, *, steering_only: bool) -> str:
+        """Of all the inputs, or of those on which times depend."""
+        used, digest = memory_of(self.original), hashlib.sha256()
+        for storage in self._memory:
+            if not (steering_only and used.is_known) or storage.data_ptr() in used.steers:
+                digest.update(storage.numpy().data)
         return digest.hexdigest()
 
     def time(self, point: Point) -> dict[str, Any]:
@@ -100,67 +92,41 @@ class Bench:
             return {"reason": "empty-grid", "message": "the grid has no programs"}
         return measures_of(call, timing, self.chip)
 
+    def screen(self, point: Point) -> dict[str, Any]:
+        """The first part of `check`. Returns nothing, or else why the config is rejected."""
+        result = self._judge(point, self.reference.screen)
+        return result if "reason" in result else {}
+
     def check(self, point: Point) -> dict[str, Any]:
-        """Runs it in full. Returns nothing if its outputs are right, or else why it is rejected."""
-        expected = self._outputs
+        """Returns the `errors` of its outputs, or else why it is rejected."""
+        return self._judge(point, self.reference.check)
+
+    def _judge(self, point: Point, check: Callable[[runtime.Call], Any]) -> dict[str, Any]:
+        before = self._setup.capture.args
+        if size := self._roles.cut_short(before, before | point.args):
+            message = f"one tile of {size} must span a length in a tensor, which may grow"
+            return {"reason": "wrong-output", "message": message}
         try:
-            self._run(self._compile(point))
-            differences = (
-                output.difference(self._typed(index), self.tolerance)
-                for index, output in expected.items()
-            )
-            difference = next(filter(None, differences), None)
+            errors = dict(check(self._compile(point)))
         except (Error, triton.TritonError) as error:
             return _rejection(error)
-        finally:
-            self._reset(self._written)
-        return {} if difference is None else {"reason": "wrong-output", "message": difference}
+        return {"errors": {name: float(f"{error:.3g}") for name, error in errors.items()}}
 
     @functools.cached_property
-    def tolerance(self) -> float:
-        dtypes = {getattr(arg, "dtype", None) for arg in self.original.args}
-        usual = max((share for dtype, share in TOLERANCES.items() if dtype in dtypes), default=0.0)
-        return usual if self._setup.tolerance is None else self._setup.tolerance
+    def reference(self) -> Reference:
+        return Reference(self.original, self._setup.tolerance)
 
     @functools.cached_property
-    def changed_bytes(self) -> int:
-        """No config that writes fewer can be right."""
-        changed = 0
-        for index, output in self._outputs.items():
-            size = output.expected.element_size()
-            words = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}[size]
-            before = self._typed(index).view(torch.uint8).numpy().view(words)
-            after = output.expected.view(torch.uint8).numpy().view(words)
-            # An update in place may be small enough for another order of additions to lose it.
-            if self._poisoned[index]:
-                changed += int(np.count_nonzero(before != after)) * size
-        return changed
+    def _roles(self) -> Roles:
+        return read_roles(self.function)
 
-    @functools.cached_property
-    def _outputs(self) -> dict[int, Output]:
-        self._run(self.original)
-        outputs = {i: Output(self._owner(i)[0], self._typed(i).clone()) for i in self._written}
-        self._reset(self._written)
-        return outputs
-
-    def _owner(self, index: int) -> tuple[str, torch.dtype]:
-        address = self._memory[index].data_ptr()
-        for name, given in self._given.items():
-            for arg in given if isinstance(given, tuple) else [given]:
-                tensor = tensor_of(arg)
-                if tensor is not None and tensor.untyped_storage().data_ptr() == address:
-                    return name, tensor.dtype
-        return f"storage {index}", torch.uint8
-
-    def _typed(self, index: int) -> torch.Tensor:
-        dtype, storage = self._owner(index)[1], self._memory[index]
-        dtype = torch.uint8 if dtype == torch.bool or dtype.is_complex else dtype
-        return storage[: len(storage) // dtype.itemsize * dtype.itemsize].view(dtype)
-
-    def _reset(self, indices: Any) -> None:
-        for index in indices:
-            storage = self._memory[index]
-            storage.fill_(_POISON) if self._poisoned[index] else storage.copy_(self._before[index])
+    def overflow_advice(self) -> str | None:
+        """What `CapacityError` says of the original, if it overflows."""
+        try:
+            self._compile(Point({}, {}, self.original.grid))
+        except CapacityError as error:
+            return error.fix
+        return None
 
     def _settings(self, **changes: Any) -> contextlib.AbstractContextManager[None]:
         return runtime.current().settings_stack.override_in_thread(
@@ -204,14 +170,6 @@ class Bench:
         )
         return remarks[1][0].what if remarks and remarks[1] else None, timing
 
-    def _run(self, call: runtime.Call) -> None:
-        kernel, grid, args = call
-        # A run with values places the tensors, and trials must go on finding them unplaced.
-        device = _core.Device()
-        for storage in filter(len, self._memory):
-            device.attach(storage.data_ptr(), len(storage))
-        device.run(kernel.binary, grid, kernel.core_args(args), torch.get_num_threads())
-
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
         """Some sizes make a loop endless."""
@@ -231,6 +189,13 @@ class Bench:
             signal.signal(signal.SIGVTALRM, before)
 
 
+def _tensor_of(storage: Storage) -> torch.Tensor:
+    """A copy, aligned as the device's tensors are."""
+    tensor = torch.empty(len(storage), dtype=torch.uint8, device="cpu")
+    tensor.numpy()[:] = storage
+    return tensor
+
+
 def _rejection(error: BaseException) -> dict[str, Any]:
     if isinstance(error, CapacityError):
         message = (
@@ -238,6 +203,8 @@ def _rejection(error: BaseException) -> dict[str, Any]:
         )
         return {"reason": "overflow", "message": message}
     reasons = {
+        WrongResultError: "wrong-output",
+        piton.RaceError: "wrong-output",
         piton.TimeLimitError: "timeout",
         LimitError: "limit",
         MemoryFault: "out-of-bounds",

@@ -17,6 +17,7 @@ def render(tunings: Sequence[Tuning]) -> str:
         | {
             "verdict": summary.verdict(tuning),
             "tally": summary.tally(tuning),
+            "checks": summary.checks(tuning),
             "doubts": summary.doubts(tuning),
             "python": summary.as_python(tuning),
         }

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from piton.profiles import NOTICE
 from piton.report import csv_text
 from piton.tune.grids import GRID_KNOBS
+from piton.tune.pasting import Scope, needs_guard
 from piton.tune.space import idle_options
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Trial:
     reason: str | None = None  # why it was rejected
     message: str | None = None
     checked: bool = False  # it ran in full, and its outputs were compared
+    errors: dict[str, float] = dataclasses.field(default_factory=dict)  # by output, if it passed
     measures: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -39,6 +41,8 @@ class Trial:
     def take(self, result: dict[str, Any]) -> None:
         if "reason" in result:
             self.reason, self.message = result["reason"], result["message"]
+        elif "errors" in result:
+            self.errors = result["errors"]
         else:
             self.measures = result
 
@@ -97,6 +101,11 @@ class Tuning:
     method: str
     seed: int
     tolerance: float
+    inputs: int  # how many sets each config was checked on, the launch's own among them
+    parameters: list[str]
+    updated: list[str]  # the tensors that the kernel both reads and writes
+    scope: Scope
+    advice: str | None  # where the original overflows, and no config is left
     resolution: float  # times that differ by less than this share cannot be told apart
     trials: list[Trial]
     best: list[Trial]  # fastest first; each gave the original's outputs
@@ -113,11 +122,14 @@ class Tuning:
         """Whether the model cannot tell it from the best."""
         return trial.duration_us <= self.best[0].duration_us * (1 + self.resolution)
 
-    def config_line(self, trial: Trial) -> str:
+    def keywords(self, trial: Trial) -> dict[str, Any]:
         """It spells out options that are at their default, which differs between toolkits."""
         hidden = (*GRID_KNOBS, *self.heuristics, *idle_options(trial.config))
-        shown = {k: v for k, v in (trial.config | trial.derived).items() if k not in hidden}
-        return f"triton.Config({shown!r})"
+        return {k: v for k, v in (trial.config | trial.derived).items() if k not in hidden}
+
+    def config_line(self, trial: Trial) -> str:
+        hook = f", pre_hook={self.kernel}_check" if needs_guard(self) else ""
+        return f"triton.Config({self.keywords(trial)!r}{hook})"
 
     def to_dict(self) -> dict[str, Any]:
         best = [
@@ -126,13 +138,15 @@ class Tuning:
                 "config": trial.config,
                 "grid": trial.grid,
                 "duration_us": trial.duration_us,
+                "errors": trial.errors,
                 "tied_with_best": self.is_tied(trial),
                 "triton_config": self.config_line(trial),
             }
             for trial in self.best
         ]
         head = {name: value for name, value in vars(self).items() if name != "trials"}
-        return head | {"best": best, "trials": [trial.to_dict() for trial in self.trials]}
+        trials = [trial.to_dict() for trial in self.trials]
+        return head | {"scope": vars(self.scope), "best": best, "trials": trials}
 
 
 def as_json(tunings: Sequence[Tuning]) -> str:

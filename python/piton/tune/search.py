@@ -61,7 +61,7 @@ def _sample(trials: Trials, budget: int, seed: int) -> None:
             space.simplified({name: space.knobs[name][each.params[name]] for name in space.knobs})
             for each in asked
         )
-        trials.best(1)  # A wrong config is often the fastest, and must not draw the search to it.
+        trials.screen_leader()
         for each, trial in zip(asked, results, strict=True):
             study.tell(each, math.inf if trial.reason else math.log(trial.measures["cycles"]))
 
@@ -78,7 +78,7 @@ def _refine(trials: Trials, budget: int) -> None:
                 used_up.add(trial.number)
 
     while len(trials) < budget:
-        trials.best(1)
+        trials.screen_leader()
         batch: list[Config] = []
         for config in untried():
             batch += [config] * (config not in batch)

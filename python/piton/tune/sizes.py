@@ -12,7 +12,7 @@ from piton.triton.autotune.roles import Role, Roles
 from piton.tune.grids import GRID_KNOBS
 
 _SIZE_NAME = re.compile(r"block|tile|chunk|sub|step|_per_|^b[a-z]$", re.IGNORECASE)
-_SWIZZLE_NAME = re.compile(r"group_(size_)?[mn]$|swizzle", re.IGNORECASE)
+SWIZZLE_NAME = re.compile(r"group_(size_)?[mn]$|swizzle", re.IGNORECASE)
 _FRACTAL = 16
 _LARGEST_DOT_EXTENT = 512
 _MOST_DIVISORS = 1 << 16
@@ -35,8 +35,7 @@ def size_knobs(
     knobs: dict[str, list[Any]] = {}
     for name in (name for name in numbers if name not in derived):
         role = roles.of[name]
-        cuts_up = bool(role.splits) or role.is_step
-        if _SWIZZLE_NAME.search(name) and name in constants and not role.is_tile:
+        if SWIZZLE_NAME.search(name) and name in constants and not role.is_tile:
             knobs[name] = [1, 2, 4, 8, 16]
         elif name in strides and not role.is_tile:
             continue
@@ -44,7 +43,7 @@ def size_knobs(
             # A tile within a program's share may grow as far as that share may.
             outer = [e for each in role.extents if each in knobs for e in roles.of[each].extents]
             extents = [numbers[extent] for extent in role.extents + outer if extent in numbers]
-            if cuts_up:
+            if role.is_walked:
                 knobs[name] = _cuts(name, numbers[name], extents, capture, roles, chip, cores)
             elif role.is_masked and role.is_tile and extents and max(extents) <= numbers[name]:
                 knobs[name] = _covers(max(extents))

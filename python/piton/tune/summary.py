@@ -1,12 +1,14 @@
-"""What `piton tune` prints. It is also `configs.py`, so all but the configs is a comment."""
+"""What `piton tune` prints. It is also `configs.py`, so all but the code is a comment."""
 
 from __future__ import annotations
 
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 
+from piton.tune import pasting
 from piton.tune.records import Trial, Tuning
-from piton.units import printable
+from piton.units import count, printable
 
 _WIDTH = 100
 
@@ -14,7 +16,7 @@ _WIDTH = 100
 def verdict(tuning: Tuning) -> str:
     original = tuning.original
     if not tuning.best:
-        return "No config is left: each was rejected."
+        return f"No config is left: each was rejected. {tuning.advice or ''}".strip()
     best = f"The best takes {tuning.best[0].duration_us:.2f} us (simulated)"
     if original.reason:
         return f"{best}. The original is rejected: {original.message}."
@@ -28,10 +30,10 @@ def verdict(tuning: Tuning) -> str:
 def tally(tuning: Tuning) -> str:
     method = "the whole space" if tuning.method == "exhaustive" else "chosen with Optuna"
     reasons = Counter(trial.reason for trial in tuning.trials if trial.reason)
-    rejected = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+    rejected = ", ".join(f"{number} {reason}" for reason, number in reasons.most_common())
+    l2 = "the L2 that the launch found" if tuning.l2 == "carry" else f"a {tuning.l2} L2"
     return (
-        f"Trials: {len(tuning.trials)}, {method}, each from a {tuning.l2} L2. "
-        f"Rejected: {rejected or 'none'}."
+        f"Trials: {len(tuning.trials)}, {method}, each from {l2}. Rejected: {rejected or 'none'}."
     )
 
 
@@ -48,30 +50,58 @@ def doubts(tuning: Tuning) -> str:
     )
 
 
-def grid_of(tuning: Tuning, trial: Trial) -> str:
-    return str(tuple((trial.grid or [])[: len(tuning.grid)]))
+def checks(tuning: Tuning) -> str:
+    if not tuning.best:
+        return ""
+    inputs = "the launch's inputs alone, as the original could take no others"
+    if tuning.inputs > 1:
+        inputs = f"the launch's inputs and on {count(tuning.inputs - 1, 'made-up set')}"
+    return (
+        f"Each gave the original's outputs on {inputs}. An error is relative to the output's size."
+    )
+
+
+def error_of(trial: Trial) -> str:
+    name, error = max(trial.errors.items(), key=lambda each: each[1], default=("", 0))
+    return f"error {error:.2g} in {name}" if error else "error 0"
 
 
 def as_python(tuning: Tuning) -> str:
-    notes = [f"{tuning.kernel} on the {tuning.chip}. {verdict(tuning)}", tally(tuning)]
+    name = tuning.kernel
+    notes = [f"{name} on the {tuning.chip}. {verdict(tuning)}", tally(tuning)]
     if not tuning.space:
         notes.append("Nothing in its source looks tunable: name the parameters with --space.")
-    follow = {"grid": f"({', '.join(tuning.grid)}{',' * (len(tuning.grid) == 1)})"} | tuning.derived
+    guard = []
     if tuning.best:
-        notes += [f"{name} = {formula}" for name, formula in follow.items()]
-    lines = [*_comments(*notes), f"{tuning.kernel}_configs = ["]
-    for rank, trial in enumerate(tuning.best, 1):
-        tie = ", tied with 1" * (rank > 1 and tuning.is_tied(trial))
-        lines.append(
-            f"    # {rank}: {trial.duration_us:.2f} us{tie}, grid {grid_of(tuning, trial)}"
+        grid = f"({', '.join(tuning.grid)}{',' if len(tuning.grid) == 1 else ''})"
+        notes += [f"{k} = {formula}" for k, formula in ({"grid": grid} | tuning.derived).items()]
+    if tuning.best and pasting.needs_guard(tuning):
+        notes.append(f"Paste all of this, and launch {name}[{name}_grid](...).")
+        guard = pasting.guard(tuning)
+    closing = [checks(tuning), doubts(tuning)]
+    if tuning.updated and len(tuning.best) > 1:
+        closing.append(
+            f"It works in place, so give triton.autotune restore_value={tuning.updated}."
         )
-        lines.append(f"    {tuning.config_line(trial)},")
-    guessed = sorted({name for trial in tuning.best for name in trial.measures["uncalibrated"]})
-    closing = [
-        "Each gave the original's outputs. " * bool(tuning.best) + doubts(tuning),
-        f"No measurement backs the cost of: {', '.join(guessed)}." * bool(guessed),
-    ]
-    return "\n".join([*lines, "]", *_comments(*closing), ""])
+    if guessed := {cost for trial in tuning.best for cost in trial.measures["uncalibrated"]}:
+        closing.append(f"No measurement backs the cost of: {', '.join(sorted(guessed))}.")
+    configs = [f"{name}_configs = [", *_configs(tuning), "]"]
+    return "\n".join([*_comments(*notes), *guard, *configs, *_comments(*closing), ""])
+
+
+def _configs(tuning: Tuning) -> Iterator[str]:
+    grids = pasting.grids_by_key(tuning)
+    for rank, trial in enumerate(tuning.best, 1):
+        grid = pasting.grid_of(tuning, trial)
+        facts = [f"{trial.duration_us:.2f} us", f"grid {grid}", printable(error_of(trial))]
+        if rank > 1 and tuning.is_tied(trial):
+            facts.insert(1, "tied with 1")
+        yield f"    # {rank}: {', '.join(facts)}"
+        if grid == grids[pasting.key_of(tuning, trial)]:
+            yield f"    {tuning.config_line(trial)},"
+        else:
+            yield "    # An earlier config has these sizes, so this grid needs a launch of its own:"
+            yield f"    # {tuning.keywords(trial)!r}"
 
 
 def _comments(*notes: str) -> list[str]:

@@ -12,7 +12,7 @@ from piton.errors import InvalidInputError
 from piton.tune.journal import Journal
 from piton.tune.records import Trial
 from piton.tune.space import Config, Point, Space
-from piton.tune.workers import Job, Result, Workers
+from piton.tune.workers import Job, Result, Work, Workers
 
 _MOST_POINTS_IN_A_JOB = 8
 
@@ -23,19 +23,22 @@ class Trials:
         space: Space,
         workers: Workers,
         journal: Journal,
-        changed_bytes: int,
+        least_bytes_written: int,
+        inputs_key: str,
         on_progress: Callable[[Trials], None] = lambda trials: None,
     ) -> None:
+        """`inputs_key` stands for all that a check depends on, and a time does not."""
         self.space = space
         self.finished = 0  # times, of which some were `resumed`
         self.resumed = 0
         self.checks = 0
         self.timing_s = 0.0  # on the wall clock, compiling included
         self._workers, self._journal, self._on_progress = workers, journal, on_progress
-        self._changed_bytes = changed_bytes
+        self._least_bytes_written, self._inputs_key = least_bytes_written, inputs_key
         self._trials: dict[str, Trial] = {}
         self._points: dict[int, Point] = {}
         self._tilings: dict[int, str] = {}
+        self._screened: set[int] = set()
         self._wrong: dict[str, Trial] = {}  # by tiling
 
     def __len__(self) -> int:
@@ -72,14 +75,14 @@ class Trials:
         return [self._trials[_key(config)] for config in configs]
 
     def _time(self, trials: list[Trial]) -> None:
-        for trial, result in zip(trials, self._results(trials, checks=False), strict=True):
+        for trial, result in zip(trials, self._results(trials, "time"), strict=True):
             point = self._points[trial.number]
             trial.grid = list(point.grid)
             trial.derived = {k: v for k, v in point.args.items() if k not in trial.config}
             trial.take(result)
-            written = trial.measures.get("bytes", {}).get("gm_write", self._changed_bytes)
-            if written < self._changed_bytes:
-                message = f"it writes {written} bytes, and the original fills {self._changed_bytes}"
+            least = self._least_bytes_written
+            if (written := trial.measures.get("bytes", {}).get("gm_write", least)) < least:
+                message = f"it writes {written} bytes, and the original fills {least}"
                 trial.take({"reason": "wrong-output", "message": message})
             self._follow_its_tiling(trial)
 
@@ -93,18 +96,28 @@ class Trials:
         return sorted((trial for trial in self._trials.values() if trial.reason is None), key=order)
 
     def best(self, count: int) -> list[Trial]:
-        """Runs the fastest in full until so many have given the original's outputs."""
+        """Checks the fastest until so many have given the original's result."""
+        return self._leaders(count, "check")
+
+    def screen_leader(self) -> None:
+        """A wrong config is often the fastest, and must not draw the search to it."""
+        self._leaders(1, "screen")
+
+    def _leaders(self, count: int, work: Work) -> list[Trial]:
         while True:
             distinct: dict[object, Trial] = {}
             for trial in self.ranked():
                 distinct.setdefault((self._tiling(trial), trial.measures["cycles"]), trial)
             leaders = list(distinct.values())[:count]
             unchecked = [trial for trial in leaders if not trial.checked]
+            if work == "screen":
+                unchecked = [trial for trial in unchecked if trial.number not in self._screened]
             if not unchecked:
                 return leaders
-            for trial, result in zip(unchecked, self._results(unchecked, checks=True), strict=True):
-                trial.checked = True
+            for trial, result in zip(unchecked, self._results(unchecked, work), strict=True):
+                self._screened.add(trial.number)
                 if result:
+                    trial.checked = True
                     trial.take(result)
                 if trial.reason == "wrong-output":
                     self._wrong.setdefault(self._tiling(trial), trial)
@@ -123,9 +136,11 @@ class Trials:
             message = f"it has the sizes of trial {self._wrong[self._tiling(trial)].number}"
             trial.take({"reason": "wrong-output", "message": message})
 
-    def _results(self, trials: list[Trial], *, checks: bool) -> list[Result]:
+    def _results(self, trials: list[Trial], work: Work) -> list[Result]:
+        checks = work != "time"
         points = [self._points[trial.number] for trial in trials]
-        keys = [_key(["check" if checks else "time", *dataclasses.astuple(p)]) for p in points]
+        kind = [work, self._inputs_key] if checks else [work]
+        keys = [_key([*kind, *dataclasses.astuple(point)]) for point in points]
         groups: dict[object, list[int]] = {}
         for index, key in enumerate(keys):
             if self._journal.get(key) is None:
@@ -138,7 +153,7 @@ class Trials:
             for group in groups.values()
             for at in range(0, len(group), _MOST_POINTS_IN_A_JOB)
         ]
-        jobs = [Job(checks, [points[index] for index in share]) for share in shares]
+        jobs = [Job(work, [points[index] for index in share]) for share in shares]
         started = time.perf_counter() - self.timing_s
         for job, results in self._workers.run(jobs):
             for index, result in zip(shares[job], results, strict=True):

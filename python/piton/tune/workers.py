@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 
@@ -18,6 +18,7 @@ from piton.tune.bench import Bench
 from piton.tune.space import Point
 
 Result = dict[str, Any]
+Work = Literal["time", "screen", "check"]  # methods of a bench
 CRASHED: Result = {"reason": "crashed", "message": "each worker that tried it died"}
 ATTEMPTS = 4
 _ORPHAN_CHECK_S = 0.5
@@ -26,11 +27,11 @@ _ORPHAN_CHECK_S = 0.5
 class Job(NamedTuple):
     """Points that one worker takes together, since they share most of a compile."""
 
-    checks: bool
+    work: Work
     points: list[Point]
 
     def run(self, bench: Bench) -> list[Result]:
-        return [(bench.check if self.checks else bench.time)(point) for point in self.points]
+        return [getattr(bench, self.work)(point) for point in self.points]
 
 
 class Workers(Protocol):
@@ -75,7 +76,7 @@ class LocalWorkers:
         yield from self._try(left)
         # A death fails all that the pool held, so each point is tried alone, to find the cause.
         for index, job in left.items():
-            yield index, [self._alone(Job(job.checks, [point])) for point in job.points]
+            yield index, [self._alone(Job(job.work, [point])) for point in job.points]
 
     def _alone(self, job: Job) -> Result:
         for _ in range(ATTEMPTS - 1):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import triton
 
 from piton import runtime
+from piton.arguments import tensor_of
 from piton.errors import (
-    Error,
+    CapacityError,
+    InvalidInputError,
     LimitError,
     MemoryFault,
     TimeLimitError,
@@ -21,9 +25,12 @@ from piton.errors import (
 )
 from piton.profiles import Profile
 from piton.recording import describe
-from piton.timing_only import memory_of
 from piton.triton import timing
-from piton.triton.autotune.generate import Hints, generate_configs
+from piton.triton.autotune.generate import Generated, Hints, generate_configs
+from piton.triton.autotune.updates import report_updates
+from piton.triton.autotune.verify import Verifier
+
+_UNSUITED = (MemoryFault, LimitError, UnsupportedError, triton.CompilationError)
 
 
 def innermost(kernel: Any) -> Any:
@@ -56,33 +63,47 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         self.gen_configs: list[Any] = []
         self.auto_gen_config = not configs or bool((hints or {}).get("auto_gen_config"))
         self.auto_profile_dir = auto_profile_dir
-        self._caches: dict[str, dict[Any, Any]] = {}
-        self._has_tuned = False
+        self._caches: dict[object, dict[Any, Any]] = {}
+        self._generated = Generated([], {}, [])
+        self._candidates: list[Any] = []
+        self._timings: dict[Any, Any] = {}  # of the search that the current call has made
+        self._versions: dict[str, int | None] = {}  # of the tensors, as that search began
         if self.auto_gen_config:
             self.configs = [triton.Config({})] * 2  # Triton tunes only where it sees a choice.
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         # Triton keeps a call's arguments on the tuner, so threads take turns.
         with runtime.current().turns:
-            self.cache = self._caches.setdefault(runtime.current().settings.compile_key, {})
-            self._has_tuned = False
+            self.cache = self._caches.setdefault(self._cache_key(args, kwargs), {})
+            self._timings = {}
             compiled = super().run(*args, **kwargs)
-            if self._has_tuned:
+            if self._timings:
                 self._review(args, kwargs | self.best_config.all_kwargs())
             return compiled
 
+    def _cache_key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> object:
+        """Generated sizes may be right for one length alone, whether or not `key` names it."""
+        settings = runtime.current().settings.compile_key
+        if not self._generated.binding:
+            return settings
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        return settings, *((name, named.get(name)) for name in self._generated.binding)
+
     def prune_configs(self, kwargs: dict[str, Any]) -> Any:
-        if not self.auto_gen_config:
-            return super().prune_configs(kwargs)
-        supplied = {name for below in _layers(self.fn) for name in getattr(below, "values", ())}
-        self.gen_configs = generate_configs(
-            innermost(self.fn), self.nargs | kwargs, supplied, self.keys, self._hints
-        )
-        self.configs = self.gen_configs + self.user_configs
+        if self.auto_gen_config:
+            supplied = {name for below in _layers(self.fn) for name in getattr(below, "values", ())}
+            self._generated = generate_configs(
+                innermost(self.fn), self.nargs | kwargs, supplied, self.keys, self._hints
+            )
+            self.cache = self._caches.setdefault(self._cache_key((), self.nargs | kwargs), {})
+            self.gen_configs = self._generated.configs
+            self.configs = self.gen_configs + self.user_configs
         try:
-            return super().prune_configs(kwargs)
+            self._candidates = super().prune_configs(kwargs)
         finally:
-            self.configs = self.configs * 2 if len(self.configs) == 1 else self.configs
+            if self.auto_gen_config and len(self.configs) == 1:
+                self.configs = self.configs * 2
+        return self._candidates
 
     @property
     def do_bench(self) -> Any:
@@ -93,7 +114,15 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         return timing.do_bench
 
     def _bench(self, *args: Any, config: Any, **meta: Any) -> Any:
-        self._has_tuned = True
+        """Triton asks for one config at a time, but only the fastest are worth checking."""
+        if not self._timings:
+            self._versions = {k: _version_of(arg) for k, arg in (self.nargs | meta).items()}
+            self._timings = {each: self._time(args, each, meta) for each in self._candidates}
+            if self.gen_configs:
+                self._drop_wrong_configs(args, meta)
+        return self._timings[config]
+
+    def _time(self, args: tuple[Any, ...], config: Any, meta: dict[str, Any]) -> Any:
         # A hook that follows the launch may look at what it wrote.
         skipped = None if self.user_defined_post_hook else innermost(self.fn).__name__
         try:
@@ -103,43 +132,65 @@ class AutoTilingTuner(triton.runtime.Autotuner):
             message = f"in kernel {error.kernel}: autotuning skips {config.kwargs}: {error.reason}"
             warnings.warn_explicit(message, TimeLimitWarning, error.file or "", error.line or 0)
             return [math.inf] * 3
-        except (MemoryFault, LimitError, UnsupportedError, triton.CompilationError):
+        except _UNSUITED:
             # Sizes that we made up need not suit the kernel. The user's own must.
             if config in self.user_configs:
                 raise
             return [math.inf] * 3
 
+    def _drop_wrong_configs(self, args: tuple[Any, ...], meta: dict[str, Any]) -> None:
+        """Gives generated configs an infinite time, from the fastest on, until one is right."""
+        active = runtime.current()
+
+        def call_of(config: Any) -> runtime.Call | None:
+            given = meta | config.all_kwargs()
+            with active.autotune_trial():
+                if config.pre_hook:
+                    config.pre_hook(self.nargs | given)
+                with contextlib.suppress(*_UNSUITED, CapacityError), active.collecting() as calls:
+                    self.fn.run(*args, **given)
+            return calls[0] if calls else None
+
+        timed = [config for config, time in self._timings.items() if np.isfinite(time).all()]
+        trusted = [config for config in self.user_configs if config in timed]
+        verifier, fault = Verifier(self._generated, trusted, call_of), None
+        for config in sorted(timed, key=self._timings.__getitem__):
+            if config in trusted or (fault := verifier.fault_of(config)) is None:
+                return
+            self._timings[config] = [math.inf] * 3
+        if fault is not None:
+            raise InvalidInputError(
+                f"autotuning is left with no config that gives the right result: {fault.reason}",
+                innermost(self.fn).__name__,
+            )
+
     def _review(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         active = runtime.current()
         with active.collecting() as calls:
             self.fn.run(*args, **kwargs)
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
         for call in calls:
-            self._warn_of_updates(call)
+            report_updates(call, self._restored(named))
             if self.auto_profile_dir is not None and (run := active.rehearse(*call, l2="warm")):
                 Profile(active.chip.name, [describe(run)]).save(self.auto_profile_dir)
 
-    def _warn_of_updates(self, call: runtime.Call) -> None:
-        """Trials leave tensors alone here, which would hide a fault that a chip shows."""
-        if self.user_defined_pre_hook or self.best_config.pre_hook:
-            return
-        memory = memory_of(call)
-        named = dict(zip(self.arg_names, call.args, strict=False))
-        tensors = {name: arg for name, arg in named.items() if hasattr(arg, "untyped_storage")}
-        updated = (memory.reads & memory.writes) - {
-            tensors[name].untyped_storage().data_ptr()
-            for name in (*self.reset_to_zero, *self.restore_value)
-            if name in tensors
+    def _restored(self, named: dict[str, Any]) -> set[int]:
+        """The addresses of the storages that hooks have written, or may have."""
+        has_hook = self.user_defined_pre_hook or self.best_config.pre_hook
+        return {
+            tensor.untyped_storage().data_ptr()
+            for name, arg in named.items()
+            if (tensor := tensor_of(arg)) is not None
+            if name in (*self.reset_to_zero, *self.restore_value)
+            or (has_hook and tensor.is_inference())
+            or _version_of(tensor) != self._versions.get(name)
         }
-        names = [n for n, arg in tensors.items() if arg.untyped_storage().data_ptr() in updated]
-        if names:
-            kernel = call.kernel
-            message = (
-                f"the kernel reads and writes {', '.join(names)}. On a chip, each autotuning trial "
-                "would update it again, unless restore_value or reset_to_zero names it"
-            )
-            warnings.warn_explicit(
-                str(Error(message, kernel.name)), RuntimeWarning, kernel.file, kernel.line
-            )
+
+
+def _version_of(arg: Any) -> int | None:
+    """PyTorch counts its own writes to a tensor, but not a kernel's."""
+    tensor = tensor_of(arg)
+    return None if tensor is None or tensor.is_inference() else tensor._version
 
 
 def _layers(kernel: Any) -> list[Any]:

@@ -69,9 +69,19 @@ class _Axis:
     unit: int = 1
 
 
+@dataclasses.dataclass(frozen=True)
+class Generated:
+    configs: list[Any]
+    lengths: dict[str, int]  # for each generated parameter, that of its axis
+    binding: list[str]  # the arguments whose values the sizes must span or divide
+
+    def sizes_of(self, config: Any) -> dict[str, int]:
+        return {name: config.kwargs[name] for name in self.lengths}
+
+
 def generate_configs(
     function: Any, given: dict[str, Any], supplied: set[str], keys: list[str], hints: Hints
-) -> list[Any]:
+) -> Generated:
     """`given` holds the launch's arguments and options; decorators add those in `supplied`."""
     missing = [
         param.name
@@ -107,7 +117,11 @@ def generate_configs(
 
     buffering = [{}] if given.get("multibuffer") is not None else [{}, {"multibuffer": False}]
     tilings = _tilings(list(axes.values()), item_bytes, roles.has_dot)
-    return [triton.Config(sizes | choice) for sizes in tilings for choice in buffering]
+    return Generated(
+        [triton.Config(sizes | choice) for sizes in tilings for choice in buffering],
+        {name: axis.length for axis in axes.values() for name in (axis.split, axis.tile) if name},
+        [extent for extent, axis in axes.items() if axis.is_whole or not axis.is_masked],
+    )
 
 
 def _missing(function: Any, name: str, why: str) -> InvalidInputError:

@@ -13,6 +13,7 @@ import dataclasses
 import functools
 import operator
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import triton
@@ -30,8 +31,15 @@ class Role:
     is_step: bool = False  # a loop advances by it
     is_masked: bool = False  # so it need not divide what it cuts up
     is_last_axis: bool = False  # of a tile
+    is_operand: bool = False  # of some arithmetic, as any size is that a kernel advances by
+    has_loaded_bound: bool = False  # its tile is masked against a value from memory
     splits: set[int] = dataclasses.field(default_factory=set)  # grid axes that advance by it
     extents: list[str] = dataclasses.field(default_factory=list)  # parameters that bound it
+
+    @property
+    def is_walked(self) -> bool:
+        """Whether programs or a loop's trips advance by it. If not, one tile spans its axis."""
+        return bool(self.splits) or self.is_step
 
 
 @dataclasses.dataclass
@@ -40,8 +48,24 @@ class Roles:
     # Grid axes whose programs share out the work, however many there are. Each maps to the
     # parameters that may hold that number.
     strided_axes: dict[int, set[str]] = dataclasses.field(default_factory=dict)
+    # Grid axes whose id is divided, so that one axis may count several things.
+    folded_axes: set[int] = dataclasses.field(default_factory=set)
     has_dot: bool = False
     has_loop: bool = False
+
+    def cut_short(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+        """A size that has shrunk, though its one tile must span a length that is in a tensor.
+
+        No run can judge that, since the next launch may find longer lengths there.
+        """
+        for name, role in self.of.items():
+            is_alone = role.is_tile and not role.is_walked and not role.is_operand
+            old, new = before.get(name), after.get(name)
+            if is_alone and role.has_loaded_bound and type(old) is type(new) is int and new < old:
+                bounds = [after[each] for each in role.extents if type(after.get(each)) is int]
+                if new < min(bounds, default=old):
+                    return name
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +77,7 @@ class _Flow:
     ids: frozenset[int] = frozenset()  # grid axes, while it still counts programs
     places: frozenset[int] = frozenset()  # the same, also after scaling
     is_counter: bool = False  # it counts a loop's trips
+    is_loaded: bool = False
     items: tuple[_Flow, ...] = ()  # of a tuple
 
     def __or__(self, other: _Flow) -> _Flow:
@@ -62,6 +87,7 @@ class _Flow:
             self.ids | other.ids,
             self.places | other.places,
             self.is_counter or other.is_counter,
+            self.is_loaded or other.is_loaded,
         )
 
     @property
@@ -113,10 +139,13 @@ class _Reader:
                 return dataclasses.replace(_joined(items), items=items)
             case ast.BinOp(left, op, right):
                 return self._arithmetic(self._flow(left), op, self._flow(right))
-            case ast.Compare(left, _, [right, *_]):
+            case ast.Compare(left, [op, *_], [right, *_]):
                 sides = self._flow(left), self._flow(right)
                 for index, bound in (sides, sides[::-1]):
                     self._bound(index.offsets - bound.offsets or index.offsets, bound, masks=True)
+                    if bound.is_loaded and not isinstance(op, ast.Eq | ast.NotEq):
+                        for name in index.offsets:
+                            self._roles.of[name].has_loaded_bound = True
             case ast.Subscript(value, ast.Tuple([ast.Constant(None), *_, ast.Slice()])):
                 flow = self._flow(value)
                 for name in flow.offsets:
@@ -141,6 +170,10 @@ class _Reader:
             role.is_masked |= masks and bool(extents)
 
     def _arithmetic(self, left: _Flow, op: ast.operator, right: _Flow) -> _Flow:
+        for name in left.params | right.params:
+            self._roles.of[name].is_operand = True
+        if isinstance(op, ast.FloorDiv | ast.Mod):
+            self._roles.folded_axes |= left.ids
         for count, size in ((left, right), (right, left)) if isinstance(op, ast.Mult) else ():
             if size.is_size and (count.ids or count.is_counter):
                 for name in size.params:
@@ -197,7 +230,9 @@ class _Reader:
                 self._roles.of[size].is_masked = True
         if name == "advance":
             return first
-        return _Flow() if name in ("load", "dot") else _joined([receiver, *given])
+        if name in ("load", "dot"):
+            return _Flow(is_loaded=True)
+        return _joined([receiver, *given])
 
     def _grid_query(self, name: str, node: ast.Call) -> _Flow:
         axis = getattr([*node.args, *(k.value for k in node.keywords), None][0], "value", None)

@@ -7,6 +7,7 @@ const shown = (value) => (value === true ? "True" : value === false ? "False" : 
 const time = (trial) => (trial.duration_us === undefined ? "" : trial.duration_us.toFixed(2));
 const settings = (trial) => Object.entries(trial.config).map(([name, value]) => `${name}=${shown(value)}`);
 const gridOf = (tuning, trial) => (trial.grid ?? []).slice(0, tuning.grid.length).join(" × ");
+const errorOf = (trial) => `error ${+Math.max(0, ...Object.values(trial.errors)).toPrecision(2)}`;
 const isAccepted = (trial) => trial.status === "ok";
 const fastest = (trials) => trials.reduce((least, trial) => Math.min(least, trial.duration_us), Infinity);
 const card = (title, ...children) => el("section", { class: "card" }, el("h2", {}, title), children);
@@ -145,7 +146,7 @@ function trialTable(tuning, choose) {
     column("grid", (trial) => trial.grid?.reduce((a, b) => a * b), (trial) => gridOf(tuning, trial)),
     column("GB/s", (trial) => trial.gb_per_s && Math.round(trial.gb_per_s)),
     ...memories.map((name) => column(name, (trial) => trial.memory?.[name], (trial) => trial.memory && size(trial.memory[name]))),
-    column("result", (trial) => trial.message ?? (trial.checked ? "outputs checked" : "")),
+    column("result", (trial) => trial.message ?? (trial.checked ? `outputs checked, ${errorOf(trial)}` : "")),
   ];
   const body = el("tbody");
   const reasons = [...new Set(tuning.trials.map((trial) => trial.reason ?? "accepted"))];
@@ -188,6 +189,7 @@ function leaders(tuning, choose) {
       number(`${best.duration_us.toFixed(2)} µs`),
       el("td", {}, at > 0 && best.tied_with_best && el("span", { class: "badge" }, "tied with 1")),
       number(`grid ${gridOf(tuning, best)}`),
+      number(errorOf(best)),
       el("td", { class: "mono", style: "width: 100%" }, best.triton_config),
     );
   return card(
@@ -196,8 +198,8 @@ function leaders(tuning, choose) {
     note(`${tuning.file}:${tuning.line} · `, tensors.map((arg) => `${arg.name}: ${arg.dtype}[${arg.shape.join(", ")}]`).join(", ")),
     note(tuning.tally),
     el("div", { class: "scrolls" }, el("table", {}, tuning.best.map(row))),
-    el("p", {}, tuning.doubts),
-    el("details", {}, el("summary", {}, "As Python"), el("pre", { class: "mono" }, tuning.python)),
+    el("p", {}, `${tuning.checks} ${tuning.doubts}`),
+    el("details", {}, el("summary", {}, "As Python, with the grid that the configs need"), el("pre", { class: "mono" }, tuning.python)),
   );
 }
 

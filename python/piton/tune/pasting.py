@@ -1,0 +1,141 @@
+"""The configs as code to paste, with the grid that each needs.
+
+A `triton.Config` has no place for a grid, so the code has a grid function, and a `pre_hook` that
+refuses a launch with any other grid. It is plain Triton, and works on a chip too.
+"""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from piton.capture import Capture, formulas
+from piton.triton.autotune.roles import Roles, read_roles
+from piton.tune.grids import GRID_KNOBS
+from piton.tune.sizes import SWIZZLE_NAME
+from piton.tune.space import Space
+
+if TYPE_CHECKING:
+    from piton.tune.records import Trial, Tuning
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """The launches for which the configs hold."""
+
+    # Integer arguments and tensors' shapes that must stay. Without any, all sizes may change.
+    sizes: dict[str, int]
+    shapes: dict[str, list[int]]
+    has_grid_formula: bool  # which holds at any size; or else each config has a grid of its own
+    takes_own_grid_function: bool  # the launch's own follows the sizes, so it will do as well
+
+
+def scope_of(capture: Capture, function: Any, space: Space) -> Scope:
+    """Other sizes are allowed only where the source masks each tile and explains the grid."""
+    roles = read_roles(function)
+    varied = [name for name in space.knobs if name in capture.args]
+    stale = {k: v for k, v in space.derived.items() if k not in capture.derived}
+    suits_any_size = set(stale.values()) <= set(GRID_KNOBS) and all(
+        (roles.of[name].is_masked and roles.of[name].is_walked)
+        or (SWIZZLE_NAME.search(name) and not roles.of[name].is_tile)
+        for name in varied
+    )
+    takes_own = suits_any_size and not stale and space.grid == capture.grid_formulas
+    if suits_any_size and all(_counts_tiles(n, f, roles) for n, f in enumerate(space.grid)):
+        return Scope({}, {}, not stale, takes_own)
+    if suits_any_size and all(_is_strided(n, f, roles) for n, f in enumerate(space.grid)):
+        return Scope({}, {}, False, takes_own)
+    names = {extent for name in varied for extent in roles.of[name].extents}
+    names = names.union(*map(formulas.names_in, [*space.grid, *stale.values()]))
+    # An autotuner's hooks see neither defaults nor what heuristics add.
+    unseen = {param.name for param in function.params if param.has_default} | space.derived.keys()
+    sizes = {
+        name: value
+        for name, value in capture.args.items()
+        if name in names - unseen and name not in varied and type(value) is int
+    }
+    shapes = {name: shape for name, shape in capture.shapes.items() if name not in unseen}
+    return Scope(sizes, shapes, False, takes_own)
+
+
+def _counts_tiles(axis: int, formula: str, roles: Roles) -> bool:
+    """Whether the axis has a program for each tile of one length, and for nothing else."""
+    return axis not in roles.folded_axes and any(
+        axis in role.splits and formula == f"cdiv({role.extents[0]}, {name})"
+        for name, role in roles.of.items()
+        if len(role.extents) == 1
+    )
+
+
+def _is_strided(axis: int, formula: str, roles: Roles) -> bool:
+    return axis in roles.strided_axes and formula == GRID_KNOBS[axis]
+
+
+def needs_guard(tuning: Tuning) -> bool:
+    """Launch options alone go with any grid."""
+    return any(name in GRID_KNOBS or name in tuning.parameters for name in tuning.space)
+
+
+def grid_of(tuning: Tuning, trial: Trial) -> tuple[int, ...]:
+    return tuple((trial.grid or [])[: len(tuning.grid)])
+
+
+def key_of(tuning: Tuning, trial: Trial) -> tuple[Any, ...]:
+    """What a grid function can see of a config."""
+    return tuple(tuning.keywords(trial)[name] for name in _key_names(tuning))
+
+
+def grids_by_key(tuning: Tuning) -> dict[tuple[Any, ...], tuple[int, ...]]:
+    """Where configs differ only in grid or options, the fastest decides."""
+    grids: dict[tuple[Any, ...], tuple[int, ...]] = {}
+    for trial in tuning.best:
+        grids.setdefault(key_of(tuning, trial), grid_of(tuning, trial))
+    return grids
+
+
+def guard(tuning: Tuning) -> list[str]:
+    """The lines of the grid function and of the hook."""
+    name, scope = tuning.kernel, tuning.scope
+    lines = [f"def {name}_grid(meta):"]
+    if scope.sizes or scope.shapes:
+        lines += [
+            f"    sizes, shapes = {scope.sizes!r}, {scope.shapes!r}",
+            "    seen = {k: meta[k] for k in sizes}, {k: list(meta[k].shape) for k in shapes}",
+            "    if seen != (sizes, shapes):",
+            f"        raise ValueError(f'{name}_configs were not checked for {{seen}}')",
+        ]
+    if scope.has_grid_formula:
+        axes = ", ".join(map(_over_meta, tuning.grid))
+        lines.append(f"    return ({axes}{',' if len(tuning.grid) == 1 else ''})")
+    elif names := _key_names(tuning):
+        key = ", ".join(f"meta[{each!r}]" for each in names)
+        grids = {k[0] if len(k) == 1 else k: grid for k, grid in grids_by_key(tuning).items()}
+        lines += [f"    grids = {grids!r}", f"    return grids[{key}]"]
+    else:
+        lines.append(f"    return {grids_by_key(tuning)[()]!r}")
+    if scope.takes_own_grid_function:
+        is_wrong = f"not callable(grid) and tuple(grid) != {name}_grid(args)"
+    else:
+        given = "tuple(grid(args) if callable(grid) else grid)"
+        is_wrong = f"grid is not {name}_grid and {given} != {name}_grid(args)"
+    return [
+        *lines,
+        f"def {name}_check(args):",
+        "    grid = args['grid']",
+        f"    if {is_wrong}:",
+        f"        raise ValueError('this config needs its own grid: launch {name}[{name}_grid]')",
+    ]
+
+
+def _key_names(tuning: Tuning) -> list[str]:
+    return [name for name in tuning.keywords(tuning.best[0]) if name in tuning.parameters]
+
+
+def _over_meta(formula: str) -> str:
+    class Lookups(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            text = f"triton.{node.id}" if node.id == "cdiv" else f"meta[{node.id!r}]"
+            return ast.parse(text, mode="eval").body
+
+    return ast.unparse(Lookups().visit(ast.parse(formula, mode="eval")))

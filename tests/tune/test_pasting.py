@@ -1,0 +1,128 @@
+"""What `piton tune` prints gives the right result wherever it is pasted, or else an error."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from tune_support import randn, tuned, zeros
+
+from piton.tune import summary
+from support import profiled
+
+N = 100_000
+
+
+@triton.jit
+def double(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at, at < n) * 2, at < n)
+
+
+@triton.jit
+def strided(x, out, n, BLOCK: tl.constexpr):
+    for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < n) * 2, at < n)
+
+
+@triton.jit
+def counted(x, out, n, num_blocks, CORES: tl.constexpr, BLOCK: tl.constexpr):
+    for block in range(tl.program_id(0), num_blocks, CORES):
+        at = block * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < n) * 2, at < n)
+
+
+@triton.jit
+def batched(x, out, n, BLOCK: tl.constexpr):
+    tiles = tl.cdiv(n, BLOCK)
+    at = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
+    row = tl.program_id(0) // tiles * n
+    tl.store(out + row + at, tl.load(x + row + at, at < n) * 2, at < n)
+
+
+def pasted(kernel, grid, *args, shape=(N,), **values):
+    """The printed configs and grid function, after a search over `values`."""
+    tuning = tuned(lambda: kernel[grid](randn(*shape), zeros(*shape), shape[-1], *args), **values)
+    scope = {"triton": triton}
+    exec(summary.as_python(tuning), scope)
+    return scope[f"{tuning.kernel}_configs"], scope[f"{tuning.kernel}_grid"], tuning
+
+
+def assert_doubles(launcher, *shape, **keywords):
+    x, out = randn(*shape), zeros(*shape)
+    launcher(x, out, shape[-1], **keywords)
+    assert torch.equal(out, x * 2)
+
+
+def test_a_stale_grid_is_refused_and_the_printed_one_suits_any_length():
+    configs, grid, _ = pasted(double, (7,), 16_384, BLOCK=[2504, 4096])
+    for some in (configs, configs[:1]):
+        kernel = triton.autotune(some, ["n"])(double)
+        for stale in ((7,), lambda meta: (7,)):
+            with pytest.raises(ValueError, match=r"its own grid: launch double\[double_grid\]"):
+                assert_doubles(kernel[stale], N)
+        for n in (N, 3 * N + 1):
+            assert_doubles(kernel[grid], n)
+        assert_doubles(kernel[lambda meta: [triton.cdiv(N, meta["BLOCK"])]], N)
+    assert_doubles(double[grid], N, **configs[0].kwargs)
+
+
+def test_the_launchs_own_grid_function_goes_on_working():
+    def own(n):
+        return lambda meta: (triton.cdiv(n, meta["BLOCK"]),)
+
+    configs, grid, _ = pasted(double, own(N), 16_384, BLOCK=[2504, 4096])
+    kernel = triton.autotune(configs, ["n"])(double)
+    assert_doubles(kernel[own(3 * N)], 3 * N)
+    with pytest.raises(ValueError, match="its own grid"):
+        assert_doubles(kernel[(7,)], N)
+    with pytest.raises(ValueError, match="were not checked for"):
+        assert_doubles(kernel[grid], 3 * N)
+
+
+def test_each_config_runs_on_the_grid_that_it_was_timed_with():
+    configs, grid, tuning = pasted(strided, (3,), 512, BLOCK=[512, 2504], grid0=[20, 40])
+    assert len(configs) == len({repr(config.kwargs) for config in configs}) == 2
+    x, out = randn(N), zeros(N)
+    launch = profiled(lambda: strided[grid](x, out, N, **configs[0].kwargs))
+    assert (launch.grid, launch.cycles) == (tuning.best[0].grid, tuning.best[0].measures["cycles"])
+    assert_doubles(triton.autotune(configs, ["n"])(strided)[grid], 3 * N)
+
+
+def test_a_derived_argument_is_not_used_at_another_length():
+    configs, grid, _ = pasted(counted, (3,), 196, 3, 512, BLOCK=[2504], grid0=[40])
+    kernel = triton.autotune(configs, ["n"])(counted)
+    assert_doubles(kernel[grid], N)
+    for launcher, keywords in ((kernel[grid], {}), (counted[grid], configs[0].kwargs)):
+        with pytest.raises(ValueError, match=r"were not checked for.*300000"):
+            assert_doubles(launcher, 3 * N, **keywords)
+    with pytest.raises(KeyError):
+        assert_doubles(counted[grid], N, **configs[0].kwargs | {"num_blocks": 7})
+
+
+def test_a_grid_that_may_hide_a_batch_of_one_holds_for_that_shape_alone():
+    configs, grid, _ = pasted(batched, (7,), 16_384, shape=(1, N), BLOCK=[2504])
+    kernel = triton.autotune(configs, ["n"])(batched)
+    assert_doubles(kernel[grid], 1, N)
+    with pytest.raises(ValueError, match="were not checked for"):
+        assert_doubles(kernel[grid], 2, N)
+
+
+def test_a_tile_that_spans_a_row_holds_for_that_row_length_alone():
+    @triton.jit
+    def one_tile(x, out, n, BLOCK: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < n) * 2, at < n)
+
+    configs, grid, _ = pasted(one_tile, lambda meta: (1,), 16_384, shape=(1000,), BLOCK=[1000])
+    kernel = triton.autotune(configs[:1], ["n"])(one_tile)
+    for each in (grid, (1,), lambda meta: (1,)):
+        assert_doubles(kernel[each], 1000)
+        with pytest.raises(ValueError, match="were not checked for"):
+            assert_doubles(kernel[each], 1001)
+
+
+def test_an_update_in_place_is_pointed_out():
+    x = randn(N)
+    tuning = tuned(lambda: double[(7,)](x, x, N, 16_384), BLOCK=[2504])
+    assert "restore_value=['x', 'out']" in summary.as_python(tuning)

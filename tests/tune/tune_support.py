@@ -1,0 +1,32 @@
+"""What the tests of the tuner share."""
+
+import torch
+
+from piton.capture.watch import Watcher
+from piton.tune import Settings, Wishes, tune
+
+
+def captured(launch):
+    watcher = Watcher()
+    with watcher.watching():
+        launch()
+    (kept,) = watcher.kept.values()
+    return kept.capture
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(shape).to(dtype).npu()
+
+
+def zeros(*shape, dtype=torch.float32):
+    return torch.zeros(shape, dtype=dtype).npu()
+
+
+def ints(values):
+    return torch.as_tensor(values).int().npu()
+
+
+def tuned(launch, grid=None, journal=None, tolerance=None, **values):
+    """A search in which every config is checked."""
+    settings = Settings(jobs=1, top=99, tolerance=tolerance)
+    return tune(captured(launch), Wishes(values, grid), settings, journal=journal)
