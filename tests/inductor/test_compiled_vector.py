@@ -146,6 +146,16 @@ def test_a_scatter_in_place_reads_its_target_first():
     check(permute, randn(5000, 70), torch.randperm(5000))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_scatter_copies_a_target_that_overlaps_itself(dynamic):
+    def scatters(x, rows, values):
+        repeated, windows = (x * 2)[:, None].expand(-1, 3), (x * 3).unfold(0, 3, 1)
+        return repeated.index_add(0, rows, values), windows.index_copy(0, rows, values)
+
+    compiled = torch.compile(scatters, dynamic=dynamic, fullgraph=True)
+    check(scatters, randn(9), torch.tensor([4, 1]), randn(2, 3), compiled=compiled)
+
+
 def test_dynamic_shapes_compile_once():
     def block(x, weight):
         return (functional.layer_norm(x, x.shape[-1:]) @ weight).softmax(1).sum(0)

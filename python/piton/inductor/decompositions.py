@@ -1,7 +1,4 @@
-"""PyTorch's products in terms of the Cube's, and its scatters that add 16-bit floats.
-
-NotImplemented leaves an op to Inductor, or else to the host.
-"""
+"""PyTorch's products in terms of the Cube's. NotImplemented leaves an op to the host."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from piton.inductor import convolution, products
+from piton.inductor import convolution, products, scatters
 from piton.inductor.private import graph
 
 aten = torch.ops.aten
@@ -45,25 +42,6 @@ def _summed_products(added: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any
     return _added_product(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
-def _summed_in_fp32(op: graph.Op, adds: Callable[..., bool] | None = None) -> Callable[..., Any]:
-    """A scatter whose sums are rounded once. In bf16, a sum of ones would stop at 256."""
-
-    def widened(arg: Any) -> Any:
-        return arg.float() if isinstance(arg, Tensor) and arg.is_floating_point() else arg
-
-    def scatter(target: Tensor, *args: Any, **kwargs: Any) -> Any:
-        is_narrow = target.dtype in (torch.float16, torch.bfloat16)
-        if not is_narrow or (adds and not adds(*args, **kwargs)):
-            return NotImplemented
-        return op(target.float(), *map(widened, args), **kwargs).to(target.dtype)
-
-    return scatter
-
-
-def _accumulates(indices: Any, values: Tensor, accumulate: bool = False) -> bool:
-    return accumulate
-
-
 DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
     aten.mm.default: _product,
     aten.mm.dtype: _product,
@@ -75,19 +53,5 @@ DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
     aten.addbmm.default: _summed_products,
     aten.convolution.default: convolution.convolution,
     aten.convolution_backward.default: convolution.convolution_backward,
-    **{
-        op: _summed_in_fp32(op, _accumulates)
-        for op in (aten.index_put.default, aten._unsafe_index_put.default)
-    },
-    **{
-        op: _summed_in_fp32(op)
-        for op in (
-            aten.index_add.default,
-            aten.scatter_add.default,
-            aten.scatter.reduce,
-            aten.scatter.value_reduce,
-            aten.scatter_reduce.two,
-            aten._unsafe_masked_index_put_accumulate.default,
-        )
-    },
+    **scatters.DECOMPOSITIONS,
 }
