@@ -7,6 +7,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.nn import functional
 
 import piton
+from piton.inductor import source
 
 
 def arange(like, *args, **kwargs):
@@ -167,3 +168,22 @@ def test_a_gradient_compiled_for_near_rows_is_not_used_for_far_ones():
         x = torch.ones_like(y, device="npu", requires_grad=True)
         compiled(x, far_apart(y, 0, span)).backward()
         assert torch.equal(x.grad.cpu(), y)
+
+
+def test_loops_that_count_in_int64(monkeypatch):
+    """Axes of 2^31 elements take too long for a test, so small ones are treated as if they were."""
+    monkeypatch.setattr(source, "_MOST_LANES", 2**31)
+    monkeypatch.setattr(torch._inductor.config, "fx_graph_cache", False)
+
+    def kernels(rows, a, image):
+        return (
+            rows.softmax(1).argmax(1),
+            rows.sign().cumsum(1),
+            (a @ a.t()).tanh() * a[:, :1],
+            functional.conv2d(image, image[:, :, :3, :3], dilation=2),
+        )
+
+    args = torch.randn(2, 30_000), torch.randn(40, 24), torch.randn(2, 4, 9, 9)
+    _, (code,) = run_and_get_code(check, kernels, *args)
+    loops = [line for line in code.splitlines() if "for tile in" in line]
+    assert len(loops) >= 4 and all("tl.int64" in line for line in loops)

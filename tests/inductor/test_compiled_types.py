@@ -107,3 +107,7 @@ def test_fused_ops_can_round_as_eager_mode_does():
     x = torch.randn(100).bfloat16()
     compiled = torch.compile(ops, options={"emulate_precision_casts": True})
     assert torch.equal(compiled(x.npu()).cpu(), ops(x))
+
+
+def test_any_of_uint8_is_uint8():
+    check(lambda x: (x.any(), x.any(0), x.all(1)), torch.tensor([[0, 0, 9], [0, 2, 1]]).byte())

@@ -81,6 +81,12 @@ def _compare(stock: Any, *operands: Any) -> Any:
     return stock(*(_rounded(each, dtype) if converted else each for each, converted in pairs))
 
 
+def _any(stock: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """For uint8, the result is uint8 and not bool."""
+    result = stock(tensor, *args, **kwargs)
+    return _lowering.to_dtype(result, torch.uint8) if tensor.dtype == torch.uint8 else result
+
+
 def _put_in_place(stock: Any, target: Any, indices: Any, values: Any, *args: Any) -> Any:
     """Inductor drops the copy in `x[order] = x.clone()`, and would read what it has overwritten."""
     target.realize()
@@ -131,3 +137,5 @@ def register() -> None:
         _replace(packet.Tensor, _compare)
     for op in (aten.index_put_.default, module("_inductor.inductor_prims")._unsafe_index_put_):
         _replace(op, _put_in_place)
+    for op in (aten.any.default, aten.any.dim, aten.any.dims):
+        _replace(op, _any)
