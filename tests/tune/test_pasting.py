@@ -126,3 +126,33 @@ def test_an_update_in_place_is_pointed_out():
     x = randn(N)
     tuning = tuned(lambda: double[(7,)](x, x, N, 16_384), BLOCK=[2504])
     assert "restore_value=['x', 'out']" in summary.as_python(tuning)
+
+
+@triton.jit
+def add_rows(x, out, n, BLOCK: tl.constexpr, SCALE: tl.constexpr = 1):
+    for start in range(0, n, BLOCK):
+        at = tl.program_id(0) * n + start + tl.arange(0, BLOCK)
+        inside = start + tl.arange(0, BLOCK) < n
+        tl.atomic_add(out + at, tl.load(x + at, inside) * SCALE, inside)
+
+
+def clear_out(args):
+    args["out"].zero_()
+
+
+@pytest.mark.parametrize("hook", [clear_out, lambda args: clear_out(args)])
+def test_it_keeps_what_the_kernels_own_config_gave_and_a_grid_that_no_config_bears_on(hook):
+    own = triton.autotune([triton.Config({"BLOCK": 64, "SCALE": 2}, pre_hook=hook)], [])(add_rows)
+    tuning = tuned(lambda: own[(3,)](randn(3, 500), randn(3, 500), 500), BLOCK=[512])
+    scope = {"triton": triton, "clear_out": clear_out}
+    exec(summary.as_python(tuning), scope)
+    kernel = triton.autotune(scope["add_rows_configs"], ["n"])(add_rows)
+    x, out = randn(5, 900), randn(5, 900)
+    if hook is not clear_out:
+        with pytest.raises(NameError, match="own_pre_hook"):
+            kernel[(5,)](x, out, 900)
+        scope["own_pre_hook"] = hook
+    kernel[(5,)](x, out, 900)
+    assert torch.equal(out, x * 2)
+    again = tuned(lambda: kernel[(5,)](x, out, 900), BLOCK=[512])
+    assert again.config_hook == ("clear_out" if hook is clear_out else "own_pre_hook")

@@ -53,6 +53,7 @@ _PICTURE = {
     "derived": {str: TEXT},
     "configs": [{}],
     "storages": [COUNT],
+    "config_hook?": OrNull(TEXT),
     "written?": OrNull([COUNT]),
     "l2?": [(between(-2, 1 << 20), COUNT, SOME, FLAG)],
 }
@@ -73,6 +74,7 @@ class Capture:
     derived: dict[str, str]  # the formulas of the arguments that heuristics give
     configs: list[dict[str, Any]]  # an autotuner's
     storages: list[Storage]  # as they were before the launch
+    config_hook: str | None = None  # the name of the `pre_hook` of the autotuner's config
     # What L2 held then, as `src/runtime/l2_contents.h` describes it. With nothing, it was empty.
     l2: list[list[int]] = dataclasses.field(default_factory=list)
     # For each storage that was partly unwritten, a bit for each byte. Only `--check` keeps track.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import dataclasses
 import fnmatch
@@ -205,6 +206,8 @@ class Watcher:
             traced = tracing.trace(rule, kwargs | named, constants)
             if name in named and traced and len(traced) == 1:
                 derived[name] = traced[0]
+        hooks = (getattr(each, "best_config", triton.Config({})).pre_hook for each in above)
+        hook = next(filter(None, hooks), None)
         encoder = Encoder()
         encoder.encode(function, function.__name__)
         known = vars(LaunchOptions({})).keys() - {"stream"}
@@ -225,12 +228,22 @@ class Watcher:
                 for config in getattr(each, "configs", ())
             ],
             storages=[bytes_of(storage).copy() for storage in encoder.storages],
+            config_hook=hook and _name_of_hook(hook, function.__name__),
             written=_written_bits(encoder.storages) if runtime.current().settings.check else None,
         )
 
 
 def _wraps(decorator: Any, function: Any) -> bool:
     return decorator is function or (hasattr(decorator, "fn") and _wraps(decorator.fn, function))
+
+
+def _name_of_hook(hook: Any, kernel: str) -> str | None:
+    """For the hook that `piton tune` prints, it is that of the user's hook inside, if any is."""
+    name: str = getattr(hook, "__qualname__", "<unnamed>")
+    if name != f"{kernel}_check":
+        return name
+    called = (each for each in hook.__code__.co_names if not hasattr(builtins, each))
+    return next((each for each in called if each != f"{kernel}_grid"), None)
 
 
 def _written_bits(storages: list[Any]) -> dict[int, bytes]:

@@ -15,6 +15,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import piton
 from piton import _core, ownership, runtime, validation
@@ -30,7 +31,7 @@ from piton.tune.journal import Journal
 from piton.tune.pasting import scope_of
 from piton.tune.records import Tuning
 from piton.tune.search import search
-from piton.tune.space import Wishes, find_space
+from piton.tune.space import Space, Wishes, find_space
 from piton.tune.trials import Trials
 from piton.tune.workers import LocalWorkers, Workers
 
@@ -106,6 +107,8 @@ def tune(
         tolerance=LEAST_TOLERANCE if settings.tolerance is None else settings.tolerance,
         inputs=reference.input_count,
         parameters=list(capture.args),
+        supplied=_supplied(capture, space),
+        config_hook=capture.config_hook,
         updated=list(updated_tensors(bench.original)),
         scope=scope_of(capture, bench.function, space),
         advice=None if best else bench.overflow_advice(),
@@ -135,6 +138,17 @@ def save(tunings: Sequence[Tuning], directory: Path) -> None:
         "tuning.html": page.render(tunings),
     }
     write_together(directory, files.items())
+
+
+def _supplied(capture: Capture, space: Space) -> dict[str, Any]:
+    """A config that replaces the autotuner's must give these too."""
+    known = capture.args | capture.options
+    names = dict.fromkeys(name for config in capture.configs for name in config)
+    return {
+        name: known[name]
+        for name in names
+        if type(known.get(name)) in (bool, int, float, str) and name not in space.knobs
+    }
 
 
 def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:

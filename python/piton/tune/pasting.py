@@ -29,6 +29,7 @@ class Scope:
     shapes: dict[str, list[int]]
     has_grid_formula: bool  # which holds at any size; or else each config has a grid of its own
     takes_own_grid_function: bool  # the launch's own follows the sizes, so it will do as well
+    keeps_grid: bool = False  # no config has any bearing on it
 
 
 def scope_of(capture: Capture, function: Any, space: Space) -> Scope:
@@ -42,6 +43,9 @@ def scope_of(capture: Capture, function: Any, space: Space) -> Scope:
         for name in varied
     )
     takes_own = suits_any_size and not stale and space.grid == capture.grid_formulas
+    moves_programs = any(roles.of[name].splits for name in varied) or bool(stale)
+    if suits_any_size and not moves_programs and space.grid == list(map(str, capture.grid)):
+        return Scope({}, {}, False, takes_own, keeps_grid=True)
     if suits_any_size and all(_counts_tiles(n, f, roles) for n, f in enumerate(space.grid)):
         return Scope({}, {}, not stale, takes_own)
     if suits_any_size and all(_is_strided(n, f, roles) for n, f in enumerate(space.grid)):
@@ -73,8 +77,7 @@ def _is_strided(axis: int, formula: str, roles: Roles) -> bool:
 
 
 def needs_guard(tuning: Tuning) -> bool:
-    """Launch options alone go with any grid."""
-    return any(name in GRID_KNOBS or name in tuning.parameters for name in tuning.space)
+    return not tuning.scope.keeps_grid or tuning.config_hook is not None
 
 
 def grid_of(tuning: Tuning, trial: Trial) -> tuple[int, ...]:
@@ -96,6 +99,17 @@ def grids_by_key(tuning: Tuning) -> dict[tuple[Any, ...], tuple[int, ...]]:
 
 def guard(tuning: Tuning) -> list[str]:
     """The lines of the grid function and of the hook."""
+    name, hook = tuning.kernel, tuning.config_hook
+    checks = [] if tuning.scope.keeps_grid else _grid_check(tuning)
+    if hook is not None:
+        # One without a name that can be called is left undefined, so that it cannot be forgotten.
+        called = hook if hook.isidentifier() else "own_pre_hook"
+        checks.append(f"    {called}(args)  # the pre_hook of the config that was tuned")
+    grid = [] if tuning.scope.keeps_grid else _grid_function(tuning)
+    return [*grid, f"def {name}_check(args):", *checks]
+
+
+def _grid_function(tuning: Tuning) -> list[str]:
     name, scope = tuning.kernel, tuning.scope
     lines = [f"def {name}_grid(meta):"]
     if scope.sizes or scope.shapes:
@@ -114,14 +128,17 @@ def guard(tuning: Tuning) -> list[str]:
         lines += [f"    grids = {grids!r}", f"    return grids[{key}]"]
     else:
         lines.append(f"    return {grids_by_key(tuning)[()]!r}")
-    if scope.takes_own_grid_function:
+    return lines
+
+
+def _grid_check(tuning: Tuning) -> list[str]:
+    name = tuning.kernel
+    if tuning.scope.takes_own_grid_function:
         is_wrong = f"not callable(grid) and tuple(grid) != {name}_grid(args)"
     else:
         given = "tuple(grid(args) if callable(grid) else grid)"
         is_wrong = f"grid is not {name}_grid and {given} != {name}_grid(args)"
     return [
-        *lines,
-        f"def {name}_check(args):",
         "    grid = args['grid']",
         f"    if {is_wrong}:",
         f"        raise ValueError('this config needs its own grid: launch {name}[{name}_grid]')",

@@ -103,6 +103,8 @@ class Tuning:
     tolerance: float
     inputs: int  # how many sets each config was checked on, the launch's own among them
     parameters: list[str]
+    supplied: dict[str, Any]  # by the kernel's autotuner, beside what the search has varied
+    config_hook: str | None
     updated: list[str]  # the tensors that the kernel both reads and writes
     scope: Scope
     advice: str | None  # where the original overflows, and no config is left
@@ -125,7 +127,8 @@ class Tuning:
     def keywords(self, trial: Trial) -> dict[str, Any]:
         """It spells out options that are at their default, which differs between toolkits."""
         hidden = (*GRID_KNOBS, *self.heuristics, *idle_options(trial.config))
-        return {k: v for k, v in (trial.config | trial.derived).items() if k not in hidden}
+        given = self.supplied | trial.config | trial.derived
+        return {k: v for k, v in given.items() if k not in hidden}
 
     def config_line(self, trial: Trial) -> str:
         hook = f", pre_hook={self.kernel}_check" if needs_guard(self) else ""

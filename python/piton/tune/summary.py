@@ -76,7 +76,8 @@ def as_python(tuning: Tuning) -> str:
         grid = f"({', '.join(tuning.grid)}{',' if len(tuning.grid) == 1 else ''})"
         notes += [f"{k} = {formula}" for k, formula in ({"grid": grid} | tuning.derived).items()]
     if tuning.best and pasting.needs_guard(tuning):
-        notes.append(f"Paste all of this, and launch {name}[{name}_grid](...).")
+        launch = "" if tuning.scope.keeps_grid else f", and launch {name}[{name}_grid](...)"
+        notes.append(f"Paste all of this{launch}.")
         guard = pasting.guard(tuning)
     closing = [checks(tuning), doubts(tuning)]
     if tuning.updated and len(tuning.best) > 1:
