@@ -22,6 +22,7 @@ EXPRESSIONS = [
     "F.nll_loss(x, labels)",
     "F.kl_div(x, y.abs().detach(), reduction='batchmean')",
     "F.l1_loss(x, y)",
+    "F.triplet_margin_with_distance_loss(x, y, x.flip(0).detach())",
     "F.mse_loss(x, y, weight=y.abs().detach())",
     "F.layer_norm(x, (8,), y[0], y[1])",
     "F.batch_norm(x, None, None, y[0], y[1], training=True)",

@@ -77,7 +77,7 @@ class Widening:
     def _call(self, call: Call, named: Arguments) -> Any:
         accumulates = any(named.get(name) for name in self._accumulating)
         wide = self._accumulated if accumulates else self._plain
-        narrow = self._narrow_type(named, wide) if wide else None
+        narrow = self._narrow_type(named) if wide else None
         if narrow is None or narrow not in wide:
             return call(**named)
         return _WidenedCall(self, narrow, wide[narrow]).run(call, named)
@@ -100,9 +100,7 @@ class Widening:
         op = getattr(torch.ops.aten, self.name.removeprefix("aten::"))
         return self._call_for_each(op, named | {"scalars": named["scalars"].tolist()})
 
-    def _narrow_type(
-        self, named: Arguments, wide: dict[torch.dtype, torch.dtype]
-    ) -> torch.dtype | None:
+    def _narrow_type(self, named: Arguments) -> torch.dtype | None:
         """The dtype in which PyTorch would compute the call, if that is one of its operands'."""
         requested: torch.dtype | None = named.get("dtype")
         if requested is not None:
