@@ -53,7 +53,7 @@ def test_the_measurements_open():
 
 
 def test_the_op_summary_opens():
-    table = Table(STORED / "op_summary.csv", board.DURATION)
+    table = Table(STORED / "op_summary.csv", *board.DURATIONS)
     matches, left_out = board.match(table, piton.Profile.load(STORED))
     assert [result.measurement.time_us for result, _ in matches] == [1.829444, 1.676667]
     assert (matches[0][0].measurement.ratios["aiv.mte2"], left_out) == (0.300942, [])

@@ -69,7 +69,7 @@ class ParentProfiles:
     def settings(self) -> dict[str, Any]:
         """What the parents' profiles name. The one that was opened last wins."""
         settings = {}
-        for each in self.recordings():
+        for each in self.recordings() if self.folders else ():
             if each.chip is not None and each.channel.folder not in self._without_chip:
                 settings["chip"] = each.chip
         return settings

@@ -165,6 +165,8 @@ class Runtime:
             recording.close()
 
     def _open_recordings(self) -> list[Recording]:
+        if not self._parents.folders:
+            return self._recordings
         return [*self._parents.recordings(), *self._recordings]
 
     @contextlib.contextmanager
@@ -211,7 +213,7 @@ class Runtime:
         call = Call(kernel, grid, args)
         if self._thread.collected is not None:
             return self._thread.collected.append(call)
-        settings, recordings = self.settings, self._open_recordings()
+        settings, recordings = self.settings_stack.current(), self._open_recordings()
         try:
             if settings.check or recordings or self._timers:
                 with self.turns, pinned():

@@ -6,12 +6,12 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from piton import _core
 from piton.chips import Chip
 from piton.turns import Turns
 
@@ -36,8 +36,6 @@ class Settings:
 
 class _ThreadState(threading.local):
     changes: Changes = types.MappingProxyType({})
-    # The inputs of the last resolution and its result, since settings are read on every launch.
-    resolved: tuple[object, Settings] | None = None
 
 
 class SettingsStack:
@@ -53,21 +51,22 @@ class SettingsStack:
     def __init__(self, chip: Chip, of_parents: Callable[[], Changes] = dict) -> None:
         self._of_parents = of_parents
         self._named: Changes = {"chip": chip}
-        self._blocks: dict[object, Changes] = {}
-        self._shared: Changes = {}  # the blocks, merged
         self._thread = _ThreadState()
         self._lock = Turns()
+        self._set_blocks({})
 
     def current(self) -> Settings:
-        loops = os.environ.get("TRITON_ALL_BLOCKS_PARALLEL", "").lower() in ("1", "true", "on")
-        layers = (self._named, self._of_parents(), self._shared, self._thread.changes)
-        resolved = self._thread.resolved
-        if resolved is None or resolved[0] != (loops, layers):
-            fields: dict[str, Any] = {"loop_over_grid": loops}
-            for layer in layers:
-                fields.update(layer)
-            resolved = self._thread.resolved = (loops, layers), Settings(**fields)
-        return resolved[1]
+        loops = _core.is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
+        of_parents, of_thread = self._of_parents(), self._thread.changes
+        if not of_parents and not of_thread:
+            return self._usual[loops]
+        return self._resolve(loops, of_parents, of_thread)
+
+    def _resolve(self, loops: bool, of_parents: Changes, of_thread: Changes) -> Settings:
+        fields: dict[str, Any] = {"loop_over_grid": loops}
+        for layer in (self._named, of_parents, *self._blocks.values(), of_thread):
+            fields.update(layer)
+        return Settings(**fields)
 
     def update(self, **changes: Any) -> None:
         """Changes settings for the rest of the process, even those that an open block has named."""
@@ -108,4 +107,5 @@ class SettingsStack:
 
     def _set_blocks(self, blocks: dict[object, Changes]) -> None:
         self._blocks = blocks
-        self._shared = {name: value for block in blocks.values() for name, value in block.items()}
+        # Most launches have no other layers, and would spend a third of their time on these.
+        self._usual = {loops: self._resolve(loops, {}, {}) for loops in (False, True)}

@@ -27,5 +27,6 @@ void bind_equivalence(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_data_ptr(nb::module_& module);
 void bind_hisa(nb::module_& module);
+void bind_environment(nb::module_& module);
 
 }  // namespace piton::bindings

@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {
   piton::bindings::bind_device(module);
   piton::bindings::bind_data_ptr(module);
   piton::bindings::bind_hisa(module);
+  piton::bindings::bind_environment(module);
 }

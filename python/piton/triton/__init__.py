@@ -15,7 +15,7 @@ def install() -> None:
     from piton.triton import backend, kernel, language, limits, modules, semantic, timing
 
     private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
-    private.extend_cache_key(lambda: runtime.current().settings.compile_key)
+    private.extend_cache_key(runtime.current().settings_stack.current)
     private.use_semantic(semantic.AscendSemantic)
     private.carry_every_assigned_variable()
     private.accept_carried_grids()

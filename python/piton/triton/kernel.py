@@ -205,8 +205,9 @@ class CompiledKernel:
         """After the grid come a stream, three handles and two hooks, then the arguments."""
         grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
         active = runtime.current()
-        # A script may have kept this object since before the settings changed.
-        kernel = self._recompiled(active.settings, {}, self._aliases)
+        kernel, settings = self, active.settings_stack.current()
+        if settings is not self.settings:  # a script may have kept this object since they changed
+            kernel = self._recompiled(settings, {}, self._aliases)
         active.launch(kernel._for_arguments(args), grid, args)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:

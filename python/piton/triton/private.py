@@ -25,6 +25,7 @@ import triton.language as tl
 
 from piton import environment
 from piton.errors import UnsupportedError
+from piton.settings import Settings
 
 
 def check_version() -> None:
@@ -59,11 +60,13 @@ def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any])
     generator.get_jit_fn_file_line = _place_of
 
 
-def extend_cache_key(suffix: Callable[[], str]) -> None:
-    """Adds `suffix()` to the key under which a jit function keeps each compiled kernel."""
+def extend_cache_key(settings: Callable[[], Settings]) -> None:
+    """Adds the settings to the key under which a jit function keeps each compiled kernel."""
     jit: Any = importlib.import_module("triton.runtime.jit")
     compute = jit.compute_cache_key
-    jit.compute_cache_key = lambda *args: compute(*args) + suffix()
+    jit.compute_cache_key = lambda cache, specialization, options: (
+        compute(cache, specialization, options) + settings().compile_key
+    )
 
 
 def _place_of(function: Any) -> tuple[str, int]:
