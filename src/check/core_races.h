@@ -2,7 +2,9 @@
 // a write, that no flag or barrier orders. The exceptions are those of races.h.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "check/pipe_clocks.h"

@@ -8,7 +8,7 @@ namespace piton::check {
 namespace {
 
 template <class Clock>
-void join_into(Clock& clock, const Clock& other) {
+void join_into(Clock& clock, const Clock other) {  // a copy cannot alias, so the loop vectorises
   for (size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
 }
 
@@ -22,7 +22,8 @@ size_t PipeClocks::lane_of(CoreId core, Pipe pipe) {
 
 Epoch PipeClocks::issue(CoreId core, Pipe pipe) {
   const size_t lane = lane_of(core, pipe);
-  ++issued_[lane];
+  if (++issued_[lane] == INT32_MAX)
+    fail(Fault::Limit, program_.loc, "a program makes too many accesses to check for races");
   // Scalar and the Cube finish their own instructions in order.
   if (pipe == Pipe::Scalar || pipe == Pipe::Cube) known_[lane][lane] = issued_[lane];
   return {core, pipe, issued_[lane]};
@@ -44,7 +45,8 @@ PipeClocks::Clock PipeClocks::drained(CoreId core, Pipe pipe) const {
 }
 
 std::deque<PipeClocks::Clock>& PipeClocks::tokens(int64_t flag, int setter, int waiter) {
-  return tokens_.try_emplace({flag, setter, waiter}, program_.flags[flag].initial).first->second;
+  auto& queue = tokens_[(flag * kInstances + setter) * kInstances + waiter];
+  return queue ? *queue : queue.emplace(program_.flags[flag].initial);
 }
 
 std::pair<int, int> PipeClocks::partners(CoreId core, const program::Flag& flag, Unit end) const {

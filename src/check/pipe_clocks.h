@@ -4,9 +4,9 @@
 
 #include <array>
 #include <deque>
-#include <map>
-#include <tuple>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "program/program.h"
 
@@ -29,7 +29,8 @@ struct Epoch {
 
 class PipeClocks {
  public:
-  explicit PipeClocks(const program::Program& program) : program_(program) {}
+  explicit PipeClocks(const program::Program& program)
+      : program_(program), tokens_(program.flags.size() * kInstances * kInstances) {}
 
   Epoch issue(CoreId core, Pipe pipe);
   // Whether `earlier` has surely finished when the pipe starts its next instruction.
@@ -46,7 +47,7 @@ class PipeClocks {
   static constexpr size_t kInstances = 2;
   static constexpr size_t kLanes = 2 * kInstances * kPipes.size();
   // For each pipe of each core, how many of its instructions are known to have finished.
-  using Clock = std::array<int64_t, kLanes>;
+  using Clock = std::array<int32_t, kLanes>;
 
   static size_t lane_of(CoreId core, Pipe pipe);
   Clock drained(CoreId core, Pipe pipe) const;
@@ -59,7 +60,8 @@ class PipeClocks {
   Clock issued_{};
   std::array<Clock, kLanes> known_{};
   Clock released_{};
-  std::map<std::tuple<int64_t, int, int>, std::deque<Clock>> tokens_;
+  // The sets that no wait has taken yet, by flag, setter and waiter.
+  std::vector<std::optional<std::deque<Clock>>> tokens_;
 };
 
 }  // namespace piton::check
