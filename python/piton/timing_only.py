@@ -188,6 +188,7 @@ class SkippedLaunches:
         """Runs the launches that must precede some reads and writes; None stands for any."""
         with self._lock:
             if access is None:
+                self._forget_unobservable()
                 return self._run(self._waiting)
             reads, writes = map(set, access)
             needed = []

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import ctypes
+import gc
 import io
 import os
 import pickle
@@ -316,3 +317,7 @@ def test_an_interrupted_launch_leaves_no_stale_values():
     assert out[0].item() == 5
     with pytest.raises(piton.Error, match="increment computes in place are lost"):
         counter.cpu()
+    # Once the tensor is gone, a launch that may read anything need not wait for it.
+    del counter, tensor
+    gc.collect()
+    skipped._compute(None)
