@@ -5,6 +5,7 @@ from torch import randint, randn
 from torch.nn import functional
 
 import piton
+from support import checking
 
 
 def test_products_of_any_layout_and_size():
@@ -100,7 +101,8 @@ def test_convolutions_of_other_kinds():
         )
 
     weights = randn(6, 2, 3, 3), randn(8, 1, 3, 3), randn(4, 5, 3, 3), randn(3, 1, 2, 3, 3)
-    check(convolutions, randn(2, 4, 9, 11), *weights)
+    with checking():
+        check(convolutions, randn(2, 4, 9, 11), *weights)
 
 
 def test_gradients_of_a_convolution():

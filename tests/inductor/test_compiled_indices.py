@@ -29,6 +29,7 @@ def test_terms_past_int32():
             i[:16] < 2**31 + 5,
             i[:16] <= 2**63 - 1,
             x[i * 100_003 % 50],
+            torch.cat([i[:9], i[:20] // (2**63 - 1), i[:9] // 2**40 // 2**40]),
         )
 
     check(hashes, torch.randn(50), tolerance=0)
@@ -173,7 +174,6 @@ def test_a_gradient_compiled_for_near_rows_is_not_used_for_far_ones():
 def test_loops_that_count_in_int64(monkeypatch):
     """Axes of 2^31 elements take too long for a test, so small ones are treated as if they were."""
     monkeypatch.setattr(source, "_MOST_LANES", 2**31)
-    monkeypatch.setattr(torch._inductor.config, "fx_graph_cache", False)
 
     def kernels(rows, a, image):
         return (

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import piton
 from piton import chips
+from support import checking
 
 
 def test_a_sum_has_values_bytes_and_cycles():
@@ -54,6 +55,25 @@ def test_views_and_broadcasts_stay_strided():
     profile = check(views, randn(256, 768).half(), randn(768, 256).half(), randn(768).half())
     # An element at a time, each of these would take over 100 us.
     assert all(launch.duration_us < 15 for launch in profile.launches)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_lanes_that_padding_masks_off_stay_inside_their_tensor(dynamic):
+    """The chip reads such lanes unless their mask is a box, and the checker knows that."""
+
+    def padded_loads(x, rows):
+        padded = functional.pad(x, (3, 3, 2, 2))
+        return (
+            padded[rows],
+            padded[:, rows],
+            torch.cat([x * 2, x + 1])[rows],
+            padded.flatten()[::5] * 2,
+            padded.unfold(1, 3, 1).unfold(0, 3, 2).sum((2, 3)),
+        )
+
+    compiled = torch.compile(padded_loads, dynamic=dynamic, fullgraph=True)
+    with checking():
+        check(padded_loads, randn(10, 7), torch.tensor([0, 3, 12, 1]), compiled=compiled)
 
 
 def test_indices_that_no_split_makes_strided():

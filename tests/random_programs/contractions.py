@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from random_programs.draft import FLOATS, require
+from random_programs.draft import FLOATS, HALVES, require
 from random_programs.elementwise import is_moderate
 
 
@@ -69,7 +69,8 @@ def scan(draft):
         return draft.let(f"{x}.{name}({dim})[{draft.choice(0, 1)}]")
     if x.is_float:
         require(is_moderate(x))
-        if draft.chance(0.2):
+        # In 16 bits, the gradient of `logcumsumexp` is mostly rounding error.
+        if draft.chance(0.2) and not (draft.has_gradients and x.dtype in HALVES):
             return draft.let(f"{x}.logcumsumexp({dim})", rounds=True, gain=4)
         return draft.let(f"{x}.cumsum({dim})", rounds=True, terms=_count(x, [dim]))
     dtype = draft.choice(None, None, x.dtype)

@@ -23,6 +23,7 @@ _WEIGHTS = {
     movement.view: 14,
     movement.reinterpretation: 1,
     movement.rearrangement: 9,
+    movement.view_of_padding: 4,
     movement.concatenation: 4,
     movement.gather: 8,
     movement.scatter: 5,

@@ -68,6 +68,13 @@ def rearrangement(draft):
     return draft.let(draft.choice(*forms))
 
 
+def view_of_padding(draft):
+    """Its loads are masked by tests that involve several axes, or data."""
+    x = draft.pick(lambda x: x.rank > 0, exact=False)
+    padded = draft.let(f"F.pad({x}, {[draft.choice(0, 1, 3) for _ in range(2 * x.rank)]})")
+    return draft.choice(view, view, gather)(draft, padded)
+
+
 def concatenation(draft):
     x = draft.pick(exact=False)
     dim = draft.dim(x)
@@ -123,8 +130,8 @@ def _spread(draft, index, dim, like):
     return draft.let(f"{index}.reshape({shape}).expand({sizes})")
 
 
-def gather(draft):
-    x = draft.pick(exact=False)
+def gather(draft, x=None):
+    x = x or draft.pick(exact=False)
     dim = draft.dim(x)
     match draft.choice("subscript", "subscript", "pair", "select", "gather", "embedding"):
         case "subscript":

@@ -55,6 +55,8 @@ class Input:
             strides = [min(stride, FAR + stride % 64) for stride in strides]
         span = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
         storage = torch.empty(self.offset + span + 1, dtype=self.dtype, device=device)
+        if span < FAR:
+            storage.fill_(77)  # so that a read between the elements is wrong in a repeatable way
         # Without `detach`, it would be a view, whose base PyTorch may copy whole.
         tensor = storage.as_strided(shape, strides, self.offset).detach()
         return tensor.copy_(self.values(call))

@@ -241,9 +241,12 @@ class Builder:
             if op != "floordiv" and not ranges.is_nonnegative(dividend):
                 return None
         result = ranges.simplify(_SYMBOLIC[op](*operands))
-        if result.is_number or graph.holds(ranges.magnitude(result) <= torch.iinfo(dtype).max):
-            return self.index(result, dtype)
-        return None
+        # Simplifying merges divisors and shifts dividends, which can make them larger.
+        divisions = result.atoms(graph.FloorDiv, graph.ModularIndexing)
+        limits = {result: torch.iinfo(dtype).max}
+        limits = {arg: INT64_MAX for division in divisions for arg in division.args} | limits
+        fits = all(graph.holds(ranges.magnitude(term) <= most) for term, most in limits.items())
+        return self.index(result, dtype) if result.is_number or fits else None
 
     def _test(self, operator: str, difference: Expr) -> Value:
         """`difference <operator> 0`. As an axis against a bound, it costs a DMA nothing."""

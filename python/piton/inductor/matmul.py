@@ -115,7 +115,7 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
         return False
     indices = [access.attr.index for access in nest.accesses]
     return (
-        not nest.indirect
+        not (nest.indirect or nest.scalar_axes)
         and not any(index.atoms(graph.FloorDiv, graph.ModularIndexing) for index in indices)
         and all(index.coeff(_COLUMN) in (0, 1) for index in indices)
     )

@@ -69,6 +69,7 @@ class Nest:
     ranges: Ranges
     effects: list[Value] = dataclasses.field(default_factory=list)  # stores and assertions
     indirect: dict[Symbol, Value] = dataclasses.field(default_factory=dict)  # indices from data
+    scalar_axes: set[Symbol] = dataclasses.field(default_factory=set)  # their blocks must be 1
 
     @property
     def values(self) -> list[Value]:

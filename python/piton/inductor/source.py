@@ -15,7 +15,7 @@ from sympy import Expr
 from piton.errors import UnsupportedError
 from piton.inductor.nest import Nest
 from piton.inductor.private import graph
-from piton.inductor.ranges import INT32_MAX, Ranges
+from piton.inductor.ranges import INT32_MAX, INT64_MAX, Ranges
 
 _MOST_LANES = 2**20  # Triton's limit on the elements of a tile
 
@@ -136,6 +136,9 @@ class Function:
         texts = list(map(self._print, operands))
         if all(map(self.ranges.fits_int32, [result, *operands])):
             return texts
+        largest = graph.Max(*map(self.ranges.magnitude, [result, *operands]))
+        if not graph.may_hold(largest <= INT64_MAX):
+            raise UnsupportedError(f"an index with the terms {operands} may overflow int64")
         return [
             text if self._needs_no_widening(operand) else f"tl.cast({text}, tl.int64)"
             for operand, text in zip(operands, texts, strict=True)

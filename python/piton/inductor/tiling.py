@@ -34,6 +34,7 @@ class Dimension(NamedTuple):
     is_reduced: bool
     is_dense: bool  # some access has stride 1 along it
     is_static: bool
+    is_scalar: bool = False  # its block must be 1
 
 
 class Tiles(NamedTuple):
@@ -91,6 +92,8 @@ def plan_vector(chip: Chip, needs: Needs, extents: Sequence[int], ub_bytes: floa
 
     def choices(at: int) -> Sequence[int]:
         """The sizes from the present one on that fit."""
+        if needs.dimensions[at].is_scalar:
+            return [1]
         step = _ROW_STEP if is_row[at] else 1
         sizes = range(round_up(blocks[at], step), extents[at] + step, step)
 

@@ -23,9 +23,10 @@ from piton.inductor.axes import (
     useful_splits,
 )
 from piton.inductor.builder import Builder, computed_as, holds_all, is_index
+from piton.inductor.guards import axes_in_bound, strided_part
 from piton.inductor.nest import Access, Combiner, Nest, Value
 from piton.inductor.private import graph
-from piton.inductor.private.graph import Loop
+from piton.inductor.private.graph import Buffer, Loop
 from piton.inductor.ranges import INT32_MAX
 
 
@@ -190,6 +191,25 @@ class Tracer(Builder):
                 index = sympy.expand(index.xreplace({wrap: base}))
         return index
 
+    def _valid_in_all_lanes(self, buffer: Buffer, index: Expr, guards: Sequence[Value]) -> Expr:
+        """An index that equals `index` under the guards, and that the chip can load elsewhere.
+
+        Guards become boxes where they can. Lanes that the others mask off read the first row.
+        """
+        if not guards or self.nest.ranges.is_within(index, buffer.size):
+            return index
+        needs = {guard: axes_in_bound(guard) for guard in guards}
+        boxes = {guard: axes for guard, axes in needs.items() if axes is not None}
+        if len(boxes) == len(guards):
+            self.nest.scalar_axes.update(*boxes.values())
+            return index
+        strided = strided_part(self.nest, index, guards, boxes)
+        row = self.index(index - strided, torch.int64)
+        for guard in guards:
+            if guard.axes.isdisjoint(strided.free_symbols):
+                row = self.where(guard, row, self.constant(0, torch.int64))
+        return strided + self.indirect_indexing(row, buffer.size, check=False, wrap_neg=False)
+
     def load(self, name: str, index: Expr) -> Value:
         buffer = graph.buffer(name)
         if buffer.name in self._stored:  # Inductor fuses a reader only if it has the same index
@@ -197,7 +217,8 @@ class Tracer(Builder):
         if buffer.is_host_scalar:
             return self.make("host", buffer, (), computed_as(buffer.dtype))
         index = self._without_guarded_wraps(self.nest.ranges.simplify(index))
-        loaded = self._load(Access(buffer, index, self._guards_of(index)))
+        guards = self._guards_of(index)
+        loaded = self._load(Access(buffer, self._valid_in_all_lanes(buffer, index, guards), guards))
         return self.cast(loaded, computed_as(buffer.dtype))
 
     def store(self, name: str, index: Expr, value: Value, mode: str | None = None) -> None:

@@ -59,6 +59,8 @@ def _in_memory_order(nest: Nest) -> list[Axis]:
     def distance(axis: Axis) -> float:
         stride = _stride(widest, axis)
         is_plain = stride != 0 and not nest.ranges.varies(stride)
+        if axis.symbol in nest.scalar_axes:
+            return math.inf
         return abs(graph.hint(stride)) if is_plain else math.inf
 
     return sorted(axes, key=distance, reverse=True)
@@ -99,6 +101,7 @@ def needs_of(nest: Nest, axes: Sequence[Axis]) -> Needs:
             is_reduced=axis.is_reduced,
             is_dense=any(_stride(access, axis) == 1 for access in large),
             is_static=bool(axis.extent.is_number),
+            is_scalar=axis.symbol in nest.scalar_axes,
         )
         for axis in axes
     )
@@ -120,6 +123,9 @@ class _Writer(ValueWriter):
     def __init__(self, nest: Nest, axes: Sequence[Axis]) -> None:
         blocks = {axis.symbol: f"{axis.symbol}_BLOCK".upper() for axis in axes}
         extents = {axis.symbol: axis.extent for axis in axes} | nest.ranges.extents
+        # A test names an axis whose block is 1 as a scalar, so that the mask is a box.
+        self._as_scalars = {axis: index_symbol(f"{axis}_scalar") for axis in nest.scalar_axes}
+        extents |= {scalar: extents[axis] for axis, scalar in self._as_scalars.items()}
         super().__init__(nest, Function(Ranges(extents)), blocks)
         self.axes = axes
         self.reduced = [axis for axis in axes if axis.is_reduced]
@@ -155,12 +161,14 @@ class _Writer(ValueWriter):
             block = self.blocks[axis.symbol]
             dimensions = ", ".join(":" if each == axis else "None" for each in self.axes)
             lanes = f"tl.arange(0, {block})" + f"[{dimensions}]" * (len(self.axes) > 1)
-            start = ""
+            position = counter or "0"
             if counter:
-                start = counter
-                start += "".join(f" // {self._tiles_along(inner)}" for inner in axes[at + 1 :])
-                start += f" % {self._tiles_along(axis)}" * (at > 0) + f" * {block} + "
-            self.function.line(f"{axis.symbol} = {start}{lanes}")
+                position += "".join(f" // {self._tiles_along(inner)}" for inner in axes[at + 1 :])
+                position += f" % {self._tiles_along(axis)}" if at > 0 else ""
+                lanes = f"{position} * {block} + {lanes}"
+            self.function.line(f"{axis.symbol} = {lanes}")
+            if scalar := self._as_scalars.get(axis.symbol):
+                self.function.line(f"{scalar} = {position}")
             is_inside = self.function.comparison(axis.symbol, "<", axis.extent)
             self.function.line(f"{axis.symbol}_mask = {is_inside}")
 
@@ -209,8 +217,18 @@ class _Writer(ValueWriter):
             self._write_scan(value)
         elif value.op == "part":
             self.function.line(f"{self.name(value)} = {self.name(value.args[0])}_{value.attr}")
+        elif value.op == "test" and not value.axes.isdisjoint(self._as_scalars):
+            self._write_scalar_test(value)
         else:
             super().write_one(value)
+
+    def _write_scalar_test(self, value: Value) -> None:
+        left, operator, right = value.attr
+        left, right = (side.xreplace(self._as_scalars) for side in (left, right))
+        text = self.function.comparison(left, operator, right)
+        if value.axes <= self._as_scalars.keys():
+            text = self.spread(text, ())
+        self.function.line(f"{self.name(value)} = {text}")
 
     def _write_reduction(self, value: Value) -> None:
         line, name = self.function.line, self.name(value)

@@ -70,13 +70,15 @@ class Buffer(NamedTuple):
     name: str
     dtype: torch.dtype
     is_host_scalar: bool
+    size: Expr  # in elements
 
 
 def buffer(name: str) -> Buffer:
     """The memory that a name stands for: each write in place gives that memory another name."""
     name = _V.graph.scheduler.mutation_real_name.get(name, name)
-    device = _V.graph.get_buffer(name).get_device()
-    return Buffer(name, _V.graph.get_dtype(name), device.type == "cpu")
+    node = _V.graph.get_buffer(name)
+    size = canonical(node.get_layout().storage_size())
+    return Buffer(name, _V.graph.get_dtype(name), node.get_device().type == "cpu", size)
 
 
 class View(NamedTuple):
