@@ -148,6 +148,24 @@ def test_an_index_out_of_bounds_is_an_error_at_the_users_line():
     assert __file__ in caught.value.__notes__[0]
 
 
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        lambda x, at: functional.embedding(at, x),
+        lambda x, at: x.index_select(0, at),
+        lambda x, at: x.gather(0, at[:, None]),
+        lambda x, at: x.index_add(0, at, x[:2]),
+        lambda x, at: (x * 2).index_copy_(0, at, x[:2]),
+        lambda x, at: functional.cross_entropy(x[:2], at),
+    ],
+)
+def test_a_negative_index_is_an_error_where_it_is_one_in_eager_mode(lookup):
+    compiled, x = torch.compile(lookup), randn(5, 3)
+    check(lookup, x, torch.tensor([1, 2]), compiled=compiled)
+    with pytest.raises(piton.KernelAssertionError, match="out of bounds"):
+        compiled(x.npu(), torch.tensor([1, -2]).npu())
+
+
 def test_writes_in_place():
     def update(x, y, rows):
         x.add_(y)

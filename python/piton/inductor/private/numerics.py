@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,16 @@ _ops = module("_inductor.virtualized").ops
 _V = module("_inductor.virtualized").V
 
 _HALVES = (torch.float16, torch.bfloat16)
+# In eager mode these raise an error for a negative index, where Inductor counts from the end.
+_WITHOUT_NEGATIVE_INDICES = (
+    "embedding",
+    "gather",
+    "index_add",
+    "index_copy",
+    "index_select",
+    "nll_loss_forward",
+    "nll_loss2d_forward",
+)
 
 
 def _replace(op: Op, replacement: Callable[..., Any]) -> None:
@@ -87,7 +98,34 @@ def _any(stock: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return _lowering.to_dtype(result, torch.uint8) if tensor.dtype == torch.uint8 else result
 
 
-def _put_in_place(stock: Any, target: Any, indices: Any, values: Any, *args: Any) -> Any:
+def _checked(index: Any, size: Any) -> Any:
+    """The index tensor, with an assertion that it is not negative if the op's source needs one."""
+    is_strict = source_of(_V.graph.current_node).op in _WITHOUT_NEGATIVE_INDICES
+    if not is_strict or index is None or index.get_device().type != "npu":
+        return index
+
+    def check(value: Any) -> Any:
+        return _ops.index_expr(_ops.indirect_indexing(value, size, wrap_neg=False), torch.int64)
+
+    return _lowering.make_pointwise(check, override_return_dtype=torch.int64)(index)
+
+
+def _embedding(stock: Any, table: Any, rows: Any, *args: Any, **kwargs: Any) -> Any:
+    return stock(table, _checked(rows, table.get_size()[0]), *args, **kwargs)
+
+
+def _gather(stock: Any, tensor: Any, dim: int, index: Any, **kwargs: Any) -> Any:
+    return stock(tensor, dim, _checked(index, (tensor.get_size() or [1])[dim]), **kwargs)
+
+
+def _subscript(stock: Any, tensor: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
+    sizes = itertools.chain(tensor.get_size(), itertools.repeat(1))
+    return stock(tensor, list(map(_checked, indices, sizes)), *args, **kwargs)
+
+
+def _put_in_place(
+    stock: Any, target: Any, indices: Any, values: Any, *args: Any, **kwargs: Any
+) -> Any:
     """Inductor drops the copy in `x[order] = x.clone()`, and would read what it has overwritten."""
     target.realize()
 
@@ -100,7 +138,7 @@ def _put_in_place(stock: Any, target: Any, indices: Any, values: Any, *args: Any
         copy.realize()
         return copy
 
-    return stock(target, list(map(unaliased, indices)), unaliased(values), *args)
+    return stock(target, list(map(unaliased, indices)), unaliased(values), *args, **kwargs)
 
 
 def _divide_by_constants_exactly() -> None:
@@ -139,3 +177,7 @@ def register() -> None:
         _replace(op, _put_in_place)
     for op in (aten.any.default, aten.any.dim, aten.any.dims):
         _replace(op, _any)
+    _replace(aten.embedding.default, _embedding)
+    _replace(aten.gather.default, _gather)
+    for op in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default):
+        _replace(op, _subscript)
