@@ -31,9 +31,16 @@ def judge(program):
     return failure, failure and compare.is_shared_by_stock_inductor(program, outcome, expected)
 
 
-def try_seed(seed):
-    signal.alarm(SECONDS_FOR_A_SEED)
+def prepare(seed, check):
     program = generate(seed)
+    # The checker's memory grows with the distance between the elements that a kernel touches.
+    piton.install(check=check and not program.has_far_inputs)
+    return program
+
+
+def try_seed(seed, check):
+    signal.alarm(SECONDS_FOR_A_SEED)
+    program = prepare(seed, check)
     failure, is_shared = judge(program)
     if failure is None:
         return "agree", None
@@ -43,13 +50,13 @@ def try_seed(seed):
     return "shared" if is_shared else "failed", failure
 
 
-def campaign(seeds):
+def campaign(seeds, check):
     """Seeds run in a child process, so that a crash or a hang loses only one."""
     began, worker, counts = time.perf_counter(), None, collections.Counter()
     for number, seed in enumerate(seeds, 1):
         worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
-            verdict, failure = worker.submit(try_seed, seed).result()
+            verdict, failure = worker.submit(try_seed, seed, check).result()
         except BrokenExecutor:
             worker, verdict, failure = None, "failed", "crashed or hung"
         counts[verdict] += 1
@@ -72,9 +79,13 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--show", action="store_true", help="print the first seed's source")
     parser.add_argument("--shrink", action="store_true", help="print it cut down to its failure")
-    parser.add_argument("--check", action="store_true", help="run the kernels under the checker")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="run the kernels under the checker, unless strides are huge",
+    )
     args = parser.parse_args()
-    piton.install(check=args.check)
+    piton.install()
     torch.set_num_threads(1)
     logging.disable()
     warnings.simplefilter("ignore", FutureWarning)
@@ -88,9 +99,9 @@ def main():
         torch.compile(torch.neg)(torch.ones(2, device="npu"))
         gc.freeze()  # or each collection walks all of PyTorch
         if args.shrink:
-            program, failure = shrink(generate(args.start))
+            program, failure = shrink(prepare(args.start, args.check))
             print(f"{program}\n# {failure or 'passes'}")
-        elif campaign(range(args.start, args.start + args.count)):
+        elif campaign(range(args.start, args.start + args.count), args.check):
             sys.exit(1)
 
 

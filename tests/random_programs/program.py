@@ -75,6 +75,11 @@ class Program:
         lines = [f"def program({', '.join(self.inputs)}):", *self.body]
         return HEADER + "\n    ".join([*lines, f"return [{', '.join(self.outputs)}]"]) + "\n"
 
+    @property
+    def has_far_inputs(self):
+        layouts = [strides for each in self.inputs.values() for strides in each.strides]
+        return any(stride > FAR for strides in layouts for stride in strides)
+
     def without_unused_inputs(self):
         words = set(re.findall(r"\w+", " ".join(self.body)))
         inputs = {name: each for name, each in self.inputs.items() if name in words}
