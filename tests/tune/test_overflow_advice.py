@@ -134,11 +134,38 @@ def test_a_size_that_cannot_be_checked_is_not_named():
     assert_names_no_size(overflow_of(double.warmup, x, x, N, BLOCK=65_536, grid=(1,)))
     stray = overflow_of(double[by_block], x, zeros(8), N, BLOCK=65_536)
     assert stray.suggestion is None and "stores to out[8]" in stray.fix
-    for limit in ("_MOST_SECONDS", "_MOST_TENSOR_BYTES"):
-        with mock.patch.object(resizing, limit, 0):
+    for budget in (resizing.Budget(0, 1 << 30), resizing.Budget(20, 0)):
+        with mock.patch.multiple(resizing, FOR_MESSAGE=budget, FOR_SUGGESTION=budget):
             error = overflow_of(double[by_block], x, zeros(N), N, BLOCK=65_536)
             assert_names_no_size(error)
         assert "piton tune" in error.fix
+
+
+def test_the_suggestion_is_found_where_the_message_could_not_wait():
+    with mock.patch.object(resizing, "FOR_MESSAGE", resizing.Budget(0, 0)):
+        hurried, patient = (
+            overflow_of(double[by_block], randn(N), zeros(N), N, BLOCK=65_536) for _ in range(2)
+        )
+        assert "piton tune" in str(hurried) and hurried.suggestion
+        assert f"BLOCK={patient.suggestion['BLOCK']}" in str(patient)
+
+
+def test_a_size_that_need_not_shrink_stays():
+    @triton.jit
+    def matmul(a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+        rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+        columns = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+        total = tl.zeros((BM, BN), tl.float32)
+        for start in range(0, n, BK):
+            k = start + tl.arange(0, BK)
+            left = tl.load(a + rows * n + k[None, :])
+            total += tl.dot(left, tl.load(b + k[:, None] * n + columns))
+        tl.store(c + rows * n + columns, total)
+
+    a, b = (randn(1024, 1024, dtype=torch.float16) for _ in range(2))
+    launcher = matmul[lambda meta: (1024 // meta["BM"], 1024 // meta["BN"])]
+    error = overflow_of(launcher, a, b, zeros(1024, 1024), 1024, 512, 512, 256)
+    assert error.suggestion == {"BM": 128, "BN": 128}
 
 
 def test_nothing_runs_until_the_advice_is_read_and_no_profile_sees_it():

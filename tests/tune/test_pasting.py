@@ -122,6 +122,85 @@ def test_a_tile_that_spans_a_row_holds_for_that_row_length_alone():
             assert_doubles(kernel[each], 1001)
 
 
+@triton.jit
+def reduce_row(x, out, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
+    """Each form is right where BLOCK divides n, and the first one everywhere."""
+    row, total = x + tl.program_id(0) * n, tl.zeros((BLOCK,), tl.float32)
+    for tile in range(n // BLOCK if HOW == "whole tiles" else tl.cdiv(n, BLOCK)):
+        at = tile * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(row + at, at < n, 0)
+        if HOW == "unmasked":
+            values = tl.load(row + at)
+        elif HOW == "padding counts":
+            values += 1
+        total += values
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+@pytest.mark.parametrize("how", ["masked", "whole tiles", "unmasked", "padding counts"])
+def test_a_mask_in_the_source_does_not_prove_that_other_lengths_are_safe(how):
+    x = randn(3, 1024)
+    tuning = tuned(lambda: reduce_row[(3,)](x, zeros(3), 1024, how, 64), BLOCK=[512])
+    text, scope = summary.as_python(tuning), {"triton": triton}
+    exec(text, scope)
+    kernel = triton.autotune(scope["reduce_row_configs"][:1], ["n"])(reduce_row)
+    assert kernel.configs[0].kwargs == {"BLOCK": 512}
+    x, out = randn(3, 1088), zeros(3)
+    if how == "masked":
+        kernel[(3,)](x, out, 1088, how)
+        torch.testing.assert_close(out, x.sum(1), atol=1e-3, rtol=0)
+    else:
+        assert "hold only for this launch's lengths" in text
+        with pytest.raises(ValueError, match="were not checked for"):
+            kernel[(3,)](x, out, 1088, how)
+
+
+def test_a_flag_that_the_host_derives_from_the_size_holds_for_that_length_alone():
+    @triton.jit
+    def flagged(x, out, n, EVEN: tl.constexpr, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, None if EVEN else at < n) * 2, at < n)
+
+    _, grid, _ = pasted(flagged, (1563,), N % 64 == 0, 64, BLOCK=[2504])
+    with pytest.raises(ValueError, match="were not checked for"):
+        assert_doubles(flagged[grid], 64, EVEN=True, BLOCK=2504)
+
+
+def test_a_launch_of_one_tile_says_nothing_of_several():
+    @triton.jit
+    def scan_tiles(x, out, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.cumsum(tl.load(x + at, at < n, 0), 0), at < n)
+
+    def own(meta):
+        return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+    configs, _, _ = pasted(scan_tiles, own, 1024, shape=(100,), BLOCK=[128])
+    with pytest.raises(ValueError, match="were not checked for"):
+        triton.autotune(configs[:1], ["n"])(scan_tiles)[own](randn(1000), zeros(1000), 1000)
+
+
+def test_a_guessed_grid_that_would_be_short_at_another_length_is_not_used_there():
+    @triton.jit
+    def inclusive(x, out, last, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at <= last) * 2, at <= last)
+
+    tuning = tuned(lambda: inclusive[(782,)](randn(N), zeros(N), N - 1, 128), BLOCK=[4096])
+    assert tuning.scope.is_pinned
+
+
+def test_a_grid_that_leaves_out_an_axis_holds_for_that_shape_alone():
+    @triton.jit
+    def rows(x, out, n, BLOCK: tl.constexpr):
+        at, row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * n
+        tl.store(out + row + at, tl.load(x + row + at, at < n) * 2, at < n)
+
+    _, grid, _ = pasted(rows, (7,), 16_384, shape=(1, N), BLOCK=[2504])
+    with pytest.raises(ValueError, match="were not checked for"):
+        assert_doubles(rows[grid], 2, N, BLOCK=2504)
+
+
 def test_an_update_in_place_is_pointed_out():
     x = randn(N)
     tuning = tuned(lambda: double[(7,)](x, x, N, 16_384), BLOCK=[2504])

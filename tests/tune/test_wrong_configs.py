@@ -1,5 +1,7 @@
 """No config that changes the result is offered, even where the launch's own inputs hide that."""
 
+from unittest import mock
+
 import pytest
 import torch
 import triton
@@ -8,6 +10,8 @@ from tune_support import ints, randn, tuned, zeros
 
 import piton
 from piton import runtime
+from piton.triton.equivalence import Reference, WrongResultError
+from piton.triton.equivalence.sandbox import Sandbox
 from piton.tune import summary
 from support import line_of
 
@@ -234,3 +238,40 @@ def test_a_check_changes_no_tensor_and_no_random_state():
         tuned(reducing(x, "sum"), BLOCK=[1024])
     assert torch.equal(x.cpu(), before) and torch.equal(torch.get_rng_state(), state)
     assert len(profile.launches) == 1
+
+
+def test_an_unmasked_step_must_divide_any_length_that_a_tensor_may_hold():
+    @triton.jit
+    def padded_sum(x, lengths, out, BLOCK: tl.constexpr):
+        row, total = x + tl.program_id(0) * 1024, tl.zeros((BLOCK,), tl.float32)
+        for start in range(0, tl.load(lengths + tl.program_id(0)), BLOCK):
+            total += tl.load(row + start + tl.arange(0, BLOCK))
+        tl.store(out + tl.program_id(0), tl.sum(total))
+
+    x, lengths = randn(2, 1024), ints([512, 1024])
+    found = outcomes(tuned(lambda: padded_sum[(2,)](x, lengths, zeros(2), 64), BLOCK=[32, 256]))
+    assert found[32] is None and "must divide a length in a tensor" in found[256]
+
+
+def collected(x, what, *variants):
+    out = zeros(len(x))
+    with runtime.current().collecting() as calls:
+        for keywords in variants:
+            reduce_row[(len(x),)](x, out, x.shape[1], what, **keywords)
+    return calls
+
+
+def test_one_set_of_inputs_has_negative_rows_too():
+    original, padded = collected(randn(12, 1000), "max", {"BLOCK": 1000}, {"BLOCK": 1024})
+    with pytest.raises(WrongResultError, match="on made-up inputs"):
+        Reference(original, further_inputs=1).check(padded)
+
+
+def test_configs_that_differ_only_in_options_share_the_runs_on_further_inputs():
+    variants = [{"BLOCK": 1000}, {"BLOCK": 1024}, {"BLOCK": 1024, "multibuffer": False}]
+    original, first, second = collected(randn(12, 1000), "sum", *variants)
+    reference = Reference(original)
+    errors = reference.check(first)
+    with mock.patch.object(Sandbox, "run") as run:
+        assert reference.check(second) == errors
+    assert not run.called

@@ -171,7 +171,9 @@ class CompiledKernel:
         launch = None if self.settings.allow_overflow else private.launch_in_progress(self.src.fn)
         allowing = dataclasses.replace(self.settings, allow_overflow=True)
         compile_original = functools.partial(self._recompiled, allowing, {}, self._aliases)
-        resizer = launch and Resizer(launch, self.settings, error, compile_original)
+        resizer = launch and functools.partial(
+            Resizer, launch, self.settings, error, compile_original
+        )
         return overflow.CapacityError(error, self.name, self._fits_single_buffered, resizer)
 
     def _fits_single_buffered(self) -> bool:

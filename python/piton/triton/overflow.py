@@ -9,8 +9,9 @@ from typing import Any
 import triton
 
 from piton import errors
+from piton.triton import resizing
 from piton.triton.private import CarriedGrid
-from piton.triton.resizing import Resized, Resizer, Unchecked, Unsafe
+from piton.triton.resizing import Budget, Resized, Resizer, Unchecked, Unsafe
 
 # The real compiler's words, which scripts search for.
 _REAL_NAMES = {"UB": "ub", "L1": "cbuf", "L0C": "cc"}
@@ -34,12 +35,13 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
         found: errors.CapacityError,
         kernel: str,
         fits_single_buffered: Callable[[], bool],
-        resizer: Resizer | None,
+        resizer: Callable[[Budget], Resizer] | None,
     ) -> None:
         errors.CapacityError.__init__(self, found.reason)
         self.__dict__ |= vars(found) | {"kernel": kernel}
         self.name, self.required, self.limit = self.memory, self.needed, self.available
         self._fits_single_buffered, self._resizer = fits_single_buffered, resizer
+        self._outcomes: dict[Budget, Resized | Unsafe | Unchecked | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = ("memory", "needed", "available", "tiles", "suggestion")
@@ -49,21 +51,26 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
     def __str__(self) -> str:
         return str(errors.Error(self.message, self.kernel, self.file, self.line))
 
-    @functools.cached_property
-    def _outcome(self) -> Resized | Unsafe | Unchecked | None:
-        return self._resizer.search() if self._resizer else None
+    def _outcome(self, budget: Budget) -> Resized | Unsafe | Unchecked | None:
+        """A search that has finished holds for any budget."""
+        for found in self._outcomes.values():
+            if found is not resizing.TOO_SLOW:
+                return found
+        if budget not in self._outcomes:
+            self._outcomes[budget] = self._resizer(budget).search() if self._resizer else None
+        return self._outcomes[budget]
 
     @functools.cached_property
     def suggestion(self) -> dict[str, Any] | None:  # type: ignore[override]
         """Keywords with which the launch fits and gives the same result; `grid` may be one."""
-        found = self._outcome
+        found = self._outcome(resizing.FOR_SUGGESTION)
         if not isinstance(found, Resized):
             return None
         return {**found.arguments, **({"grid": CarriedGrid(found.grid)} if found.grid else {})}
 
     @functools.cached_property
     def fix(self) -> str:  # type: ignore[override]
-        found, ways = self._outcome, []
+        found, ways = self._outcome(resizing.FOR_MESSAGE), []
         if isinstance(found, Resized):
             way = ", ".join(f"{name}={value}" for name, value in found.arguments.items())
             if found.grid:

@@ -9,7 +9,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from piton import runtime
 from piton.arguments import tensors_among
@@ -23,11 +23,19 @@ from piton.triton.equivalence.sandbox import storages_of, time_allowed
 
 _SIZE_NAME = re.compile("block|tile|sub|^b.$", re.IGNORECASE)
 _MOST_SIZES_TRIED = 4
-# An error's message must not take long, so launches beyond these are left to `piton tune`.
-_MOST_SECONDS = 20
-_MOST_TENSOR_BYTES = 1 << 30
 
 Sizes = dict[str, int]
+
+
+class Budget(NamedTuple):
+    """Launches that take longer to check, or have larger tensors, are left to `piton tune`."""
+
+    seconds: float
+    tensor_bytes: int
+
+
+FOR_MESSAGE = Budget(4, 1 << 28)  # An error must appear quickly.
+FOR_SUGGESTION = Budget(20, 1 << 30)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +61,7 @@ class Unchecked:
     why: str
 
 
-_TOO_SLOW = Unchecked("that would take too long here; `piton tune` finds and checks sizes")
+TOO_SLOW = Unchecked("that would take too long here; `piton tune` finds and checks sizes")
 
 
 class Resizer:
@@ -65,15 +73,16 @@ class Resizer:
         settings: Settings,
         overflow: CapacityError,
         compile_original: Callable[[], Any],
+        budget: Budget,
     ) -> None:
         self._launch, self._settings, self._overflow = launch, settings, overflow
-        self._compile_original = compile_original
+        self._compile_original, self._budget = compile_original, budget
 
     def search(self) -> Resized | Unsafe | Unchecked | None:
         """None if no size was found that fits."""
         started = time.monotonic()
         try:
-            with time_allowed(_MOST_SECONDS), self._compiling():
+            with time_allowed(self._budget.seconds), self._compiling():
                 found = self._search()
         except TimeLimitError:
             found = None
@@ -83,8 +92,8 @@ class Resizer:
                 f"the launch with {self._describe_sizes()} has no result to compare with: {reason}"
             )
         # Part of the check may have been cut short, so what it found does not count.
-        if time.monotonic() - started > _MOST_SECONDS:
-            return _TOO_SLOW
+        if time.monotonic() - started > self._budget.seconds:
+            return TOO_SLOW
         return found
 
     def _search(self) -> Resized | Unsafe | Unchecked | None:
@@ -93,13 +102,21 @@ class Resizer:
             fitting = next((sizes for sizes in ladder if self._call(sizes) is not None), None)
             if fitting is None:
                 continue
-            if self._tensor_bytes > _MOST_TENSOR_BYTES:
-                return _TOO_SLOW
-            verdict = self._judge(fitting)
+            if self._tensor_bytes > self._budget.tensor_bytes:
+                return TOO_SLOW
+            verdict = self._judge(self._fewest_changes(fitting))
             if isinstance(verdict, Resized):
                 return verdict
             wrong.append(verdict)
         return min(wrong, key=lambda each: not each.needs_loop, default=None)
+
+    def _fewest_changes(self, sizes: Sizes) -> Sizes:
+        """Leaves out each size that need not shrink for the launch to fit."""
+        for name in list(sizes):
+            others = {other: size for other, size in sizes.items() if other != name}
+            if others and self._call(others) is not None:
+                sizes = others
+        return sizes
 
     def _judge(self, sizes: Sizes) -> Resized | Unsafe:
         reference, arguments = self._reference, self._arguments
@@ -108,6 +125,8 @@ class Resizer:
         verdict = Unsafe(list(sizes), needs_loop, "changes the result", largest.file, largest.line)
         if self._roles.cut_short(arguments, arguments | sizes):
             return dataclasses.replace(verdict, why="may not span a length that is in a tensor")
+        if self._roles.may_overrun(arguments, arguments | sizes):
+            return dataclasses.replace(verdict, why="may not divide a length that is in a tensor")
         for resized in self._followers(sizes):
             if (call := self._call(resized.arguments, resized.grid)) is None:
                 continue

@@ -110,7 +110,7 @@ def tune(
         supplied=_supplied(capture, space),
         config_hook=capture.config_hook,
         updated=list(updated_tensors(bench.original)),
-        scope=scope_of(capture, bench.function, space),
+        scope=scope_of([trial.config for trial in best], capture, space, bench),
         advice=None if best else bench.overflow_advice(),
         resolution=round(validation.resolution(), 4),
         trials=trials.all(),

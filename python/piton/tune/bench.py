@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import math
 import signal
 import threading
 import warnings
@@ -67,7 +68,8 @@ class Bench:
         if setup.l2 == "carry":
             addresses = [storage.data_ptr() for storage in self._memory]
             self._device.set_l2_contents(self.chip.core, addresses, setup.capture.l2)
-        self.original = self._compile_original()
+        x, y, z, *_ = *setup.capture.grid, 1, 1
+        self.original = self._compile_any_size(Point({}, {}, (x, y, z)))
         self._original_strays = self._simulate(self.original)[0] is not None
 
     def digest(self, *, steering_only: bool) -> str:
@@ -106,11 +108,26 @@ class Bench:
         if size := self._roles.cut_short(before, before | point.args):
             message = f"one tile of {size} must span a length in a tensor, which may grow"
             return {"reason": "wrong-output", "message": message}
+        if size := self._roles.may_overrun(before, before | point.args):
+            message = (
+                f"{size} has no mask, so it must divide a length in a tensor, which may change"
+            )
+            return {"reason": "wrong-output", "message": message}
         try:
             errors = dict(check(self._compile(point)))
         except (Error, triton.TritonError) as error:
             return _rejection(error)
         return {"errors": {name: float(f"{error:.3g}") for name, error in errors.items()}}
+
+    def all_agree(self, original: Point, others: list[Point]) -> bool:
+        """Whether the others pass the check against `original`, in place of the captured launch."""
+        try:
+            reference = Reference(self._compile_any_size(original), self._setup.tolerance)
+            for point in others:
+                reference.check(self._compile_any_size(point))
+        except (Error, triton.TritonError):
+            return False
+        return True
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -125,6 +142,7 @@ class Bench:
         try:
             self._compile(Point({}, {}, self.original.grid))
         except CapacityError as error:
+            _ = error.suggestion  # which searches for longer than a message does
             return error.fix
         return None
 
@@ -133,10 +151,9 @@ class Bench:
             chip=self.chip, loop_over_grid=self._setup.capture.loops_over_grid, **changes
         )
 
-    def _compile_original(self) -> runtime.Call:
-        """It gives the outputs to reproduce even if it is too large for the chip."""
+    def _compile_any_size(self, point: Point) -> runtime.Call:
+        """The original gives the outputs to reproduce even if it is too large for the chip."""
         active = runtime.current()
-        x, y, z, *_ = *self._setup.capture.grid, 1, 1
         try:
             with (
                 warnings.catch_warnings(),
@@ -144,9 +161,9 @@ class Bench:
                 active.collecting() as calls,
             ):
                 warnings.simplefilter("ignore", CapacityWarning)
-                self.function[x, y, z](**self._given)
+                self.function[point.grid](**self._given | point.args | point.options)
                 kernel, grid, args = calls[0]
-                if x * y * z > self.chip.number("launch.max_blocks"):
+                if math.prod(grid) > self.chip.number("launch.max_blocks"):
                     kernel = kernel.variant(args, self.chip, {"loop_over_grid": True})
         finally:
             self.function.device_caches.clear()

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 from piton.capture import Capture, formulas
 from piton.triton.autotune.roles import Roles, read_roles
 from piton.tune.grids import GRID_KNOBS
+from piton.tune.other_lengths import suit_other_lengths
 from piton.tune.sizes import SWIZZLE_NAME
-from piton.tune.space import Space
+from piton.tune.space import Config, Space
 
 if TYPE_CHECKING:
+    from piton.tune.bench import Bench
     from piton.tune.records import Trial, Tuning
 
 
@@ -31,13 +33,28 @@ class Scope:
     takes_own_grid_function: bool  # the launch's own follows the sizes, so it will do as well
     keeps_grid: bool = False  # no config has any bearing on it
 
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.sizes or self.shapes)
 
-def scope_of(capture: Capture, function: Any, space: Space) -> Scope:
-    """Other sizes are allowed only where the source masks each tile and explains the grid."""
+
+def scope_of(configs: list[Config], capture: Capture, space: Space, bench: Bench) -> Scope:
+    """Other sizes are allowed only where the source suggests it, and a check confirms it."""
+    scope = _scope_in_source(capture, bench.function, space, trusts_masks=True)
+    if not configs or (scope.is_pinned and not scope.takes_own_grid_function):
+        return scope
+    if suit_other_lengths(configs, capture, space, bench, scope.has_grid_formula):
+        return scope
+    return _scope_in_source(capture, bench.function, space, trusts_masks=False)
+
+
+def _scope_in_source(capture: Capture, function: Any, space: Space, trusts_masks: bool) -> Scope:
+    """Other sizes need a source that masks each tile and explains the grid."""
     roles = read_roles(function)
     varied = [name for name in space.knobs if name in capture.args]
     stale = {k: v for k, v in space.derived.items() if k not in capture.derived}
-    suits_any_size = set(stale.values()) <= set(GRID_KNOBS) and all(
+    suits_any_size = trusts_masks and set(stale.values()) <= set(GRID_KNOBS)
+    suits_any_size &= all(
         (roles.of[name].is_masked and roles.of[name].is_walked)
         or (SWIZZLE_NAME.search(name) and not roles.of[name].is_tile)
         for name in varied
@@ -46,6 +63,8 @@ def scope_of(capture: Capture, function: Any, space: Space) -> Scope:
     moves_programs = any(roles.of[name].splits for name in varied) or bool(stale)
     if suits_any_size and not moves_programs and space.grid == list(map(str, capture.grid)):
         return Scope({}, {}, False, takes_own, keeps_grid=True)
+    # Another launch may have an axis that this one leaves out.
+    suits_any_size &= roles.grid_rank <= len(space.grid)
     if suits_any_size and all(_counts_tiles(n, f, roles) for n, f in enumerate(space.grid)):
         return Scope({}, {}, not stale, takes_own)
     if suits_any_size and all(_is_strided(n, f, roles) for n, f in enumerate(space.grid)):
@@ -112,7 +131,7 @@ def guard(tuning: Tuning) -> list[str]:
 def _grid_function(tuning: Tuning) -> list[str]:
     name, scope = tuning.kernel, tuning.scope
     lines = [f"def {name}_grid(meta):"]
-    if scope.sizes or scope.shapes:
+    if scope.is_pinned:
         lines += [
             f"    sizes, shapes = {scope.sizes!r}, {scope.shapes!r}",
             "    seen = {k: meta[k] for k in sizes}, {k: list(meta[k].shape) for k in shapes}",

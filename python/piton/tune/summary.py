@@ -79,6 +79,10 @@ def as_python(tuning: Tuning) -> str:
         launch = "" if tuning.scope.keeps_grid else f", and launch {name}[{name}_grid](...)"
         notes.append(f"Paste all of this{launch}.")
         guard = pasting.guard(tuning)
+        if tuning.scope.is_pinned and tuning.scope.takes_own_grid_function:
+            notes.append("For other lengths and shapes, keep the launch's own grid function.")
+        elif tuning.scope.is_pinned:
+            notes.append("The configs hold only for this launch's lengths and shapes.")
     closing = [checks(tuning), doubts(tuning)]
     if tuning.updated and len(tuning.best) > 1:
         closing.append(

@@ -144,7 +144,9 @@ class Trials:
         groups: dict[object, list[int]] = {}
         for index, key in enumerate(keys):
             if self._journal.get(key) is None:
-                groups.setdefault(index if checks else _key(points[index].args), []).append(index)
+                groups.setdefault(
+                    _key([points[index].args, checks and points[index].grid]), []
+                ).append(index)
             elif not checks:
                 self.resumed += key in self._journal.earlier
                 self.finished += 1

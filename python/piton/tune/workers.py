@@ -25,7 +25,7 @@ _ORPHAN_CHECK_S = 0.5
 
 
 class Job(NamedTuple):
-    """Points that one worker takes together, since they share most of a compile."""
+    """Points that one worker takes together, since they share most of a compile or a check."""
 
     work: Work
     points: list[Point]
@@ -69,7 +69,9 @@ class LocalWorkers:
         self._processes: list[Any] = []
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, list[Result]]]:
-        if self._count == 1:
+        # A full run uses every core here, but only one in a worker.
+        leaves_cores_idle = 2 * len(jobs) <= self._count == len(os.sched_getaffinity(0))
+        if self._count == 1 or (leaves_cores_idle and all(job.work != "time" for job in jobs)):
             yield from ((index, job.run(self._bench)) for index, job in enumerate(jobs))
             return
         left = dict(enumerate(jobs))

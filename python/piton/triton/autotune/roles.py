@@ -33,6 +33,7 @@ class Role:
     is_last_axis: bool = False  # of a tile
     is_operand: bool = False  # of some arithmetic, as any size is that a kernel advances by
     has_loaded_bound: bool = False  # its tile is masked against a value from memory
+    has_loaded_end: bool = False  # its loop runs up to a value from memory
     splits: set[int] = dataclasses.field(default_factory=set)  # grid axes that advance by it
     extents: list[str] = dataclasses.field(default_factory=list)  # parameters that bound it
 
@@ -50,6 +51,7 @@ class Roles:
     strided_axes: dict[int, set[str]] = dataclasses.field(default_factory=dict)
     # Grid axes whose id is divided, so that one axis may count several things.
     folded_axes: set[int] = dataclasses.field(default_factory=set)
+    grid_rank: int = 0  # how many axes of the grid it asks about
     has_dot: bool = False
     has_loop: bool = False
 
@@ -65,6 +67,19 @@ class Roles:
                 bounds = [after[each] for each in role.extents if type(after.get(each)) is int]
                 if new < min(bounds, default=old):
                     return name
+        return None
+
+    def may_overrun(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+        """An unmasked step towards a length in a tensor, which does not divide the old step.
+
+        Such lengths are known to be multiples of the old step, and of nothing larger.
+        """
+        for name, role in self.of.items():
+            is_unmasked = role.is_tile and not (role.is_masked or role.has_loaded_bound)
+            old, new = before.get(name), after.get(name)
+            is_at_risk = is_unmasked and role.is_step and role.has_loaded_end
+            if is_at_risk and type(old) is type(new) is int and new > 0 and old % new:
+                return name
         return None
 
 
@@ -197,6 +212,8 @@ class _Reader:
         for name in sizes:
             self._roles.of[name].is_step = True
         self._bound(sizes, stop)
+        for name in sizes | stop.params if stop.is_loaded else ():
+            self._roles.of[name].has_loaded_end = True
         counter = _Flow(
             offsets=start.offsets | sizes, places=start.places, is_counter=not sizes, ids=start.ids
         )
@@ -238,6 +255,7 @@ class _Reader:
         axis = getattr([*node.args, *(k.value for k in node.keywords), None][0], "value", None)
         if not isinstance(axis, int):
             return _Flow()
+        self._roles.grid_rank = max(self._roles.grid_rank, axis + 1)
         if name == "num_programs":
             self._roles.strided_axes.setdefault(axis, set())
             return _Flow()

@@ -10,9 +10,12 @@ coverage    whether a config touches all data     outputs     how far its values
 from __future__ import annotations
 
 import functools
+import zlib
+from typing import Any
 
 import numpy as np
 
+from piton.arguments import tensor_of
 from piton.errors import Error, MemoryFault, UnsupportedError
 from piton.runtime import Call
 from piton.timing_only import memory_of
@@ -65,6 +68,7 @@ class Reference:
         # Made-up inputs come first, since they reject more.
         self._given, self._runs = given, [*made_up, given]
         self._coverage = Coverage(self._runs[0], can_probe=bool(made_up))
+        self._errors: dict[object, dict[str, float]] = {}  # of the computations that have passed
 
     @classmethod
     def quick(cls, original: Call) -> Reference:
@@ -88,25 +92,43 @@ class Reference:
 
     def screen(self, config: Call) -> list[tuple[str, float]]:
         """The first part of `check`, which takes one run and stops most wrong configs."""
-        original = self._runs[0]
-        run = Run(self._sandbox, config, original.inputs)
-        self._check_accesses(original.footprint, run.footprint)
-        return self._check_values(original, run)
+        return self._check_values(self._runs[0], self._covering_run(config))
 
     def check(self, config: Call) -> dict[str, float]:
         """Returns the largest error in each output, or raises what is wrong with the config."""
-        errors = self.screen(config)
-        for original in self._runs[1:]:
-            errors += self._check_values(original, Run(self._sandbox, config, original.inputs))
-        for hazard in self._sandbox.hazards(config, self._runs[0].inputs):
+        run = self._covering_run(config)
+        hazards, left = self._sandbox.run_checked(config, run.inputs)
+        if left is not None:
+            run.left = left
+        # Configs that differ only in options compute the same, if one run confirms it bit for bit.
+        key = self._computation(run)
+        if key not in self._errors:
+            errors = self._check_values(self._runs[0], run)
+            for original in self._runs[1:]:
+                errors += self._check_values(original, run.on(original.inputs))
+            self._errors[key] = dict(sorted(errors))  # in which the largest of a name comes last
+        for hazard in hazards:
             if type(hazard) not in self._own_hazards:
                 raise hazard
-        return dict(sorted(errors))  # in which the largest of a name comes last
+        return self._errors[key]
+
+    def _covering_run(self, config: Call) -> Run:
+        """The config on the first set of inputs, if it touches what the original does."""
+        run = Run(self._sandbox, config, self._runs[0].inputs)
+        self._check_accesses(self._runs[0].footprint, run.footprint)
+        return run
+
+    def _computation(self, run: Run) -> object:
+        """All of a run but its options: the source with its sizes, the launch, and what it left."""
+        kernel: Any = run.call.kernel
+        numbers = [arg for arg in run.call.args if tensor_of(arg) is None]
+        left = [zlib.crc32(run.left[output.storage].data) for output in self._runs[0].outputs]
+        return str(kernel.tile_ir), run.call.grid, repr(numbers), *left
 
     @functools.cached_property
     def _own_hazards(self) -> set[type]:
         first = self._runs[0]
-        return set(map(type, self._sandbox.hazards(first.call, first.inputs)))
+        return set(map(type, self._sandbox.run_checked(first.call, first.inputs)[0]))
 
     def _check_accesses(self, original: Footprint, config: Footprint) -> None:
         if config.stray and not original.stray:

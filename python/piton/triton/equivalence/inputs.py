@@ -19,14 +19,14 @@ from piton.triton.equivalence.footprints import Footprint, element_mask, union
 from piton.triton.equivalence.runs import Run
 from piton.triton.equivalence.sandbox import Contents
 
-# Each maps normal random numbers, and the values that they replace, to the new values.
-Distribution = Callable[[Array, Array], Array]
+# Each maps normal random numbers to the new values.
+Distribution = Callable[[Array], Array]
 
 # Values of one sign show what sums of mixed signs and maxima over padding hide.
 _DISTRIBUTIONS: tuple[Distribution, ...] = (
-    lambda normal, old: normal,
-    lambda normal, old: (1 + np.abs(normal)) / 4,
-    lambda normal, old: -(1 + np.abs(normal)) / 4,
+    lambda normal: normal,
+    lambda normal: (1 + np.abs(normal)) / 4,
+    lambda normal: -(1 + np.abs(normal)) / 4,
 )
 FURTHER_INPUTS = len(_DISTRIBUTIONS)
 _PERIOD = 1_048_573  # a prime; random numbers repeat after so many, which is quicker
@@ -45,7 +45,8 @@ def poisoned(inputs: Contents, footprint: Footprint, byte: int = _POISON) -> Con
 def further_runs(given: Run, count: int) -> list[Run]:
     """The launch on up to `count` sets of made-up inputs, each of which it can take."""
     runs: list[Run] = []
-    for seed, distribution in enumerate(_DISTRIBUTIONS):
+    distributions = (_in_bands, *_DISTRIBUTIONS) if count == 1 else _DISTRIBUTIONS
+    for seed, distribution in enumerate(distributions):
         if len(runs) == count:
             break
         run = _varied(given, distribution, seed)
@@ -56,9 +57,18 @@ def further_runs(given: Run, count: int) -> list[Run]:
     return runs
 
 
-def _with_the_same_signs(normal: Array, old: Array) -> Array:
-    """The last resort, for a kernel that needs some inputs positive and others negative."""
-    return np.where(old < 0, -1, 1) * (1 + np.abs(normal)) / 16  # type: ignore[no-any-return]
+def _in_bands(normal: Array) -> Array:
+    """For a launch that gets just one set: some rows of a large tensor have each distribution."""
+    bands = np.array_split(normal, len(_DISTRIBUTIONS))
+    return np.concatenate([each(band) for each, band in zip(_DISTRIBUTIONS, bands, strict=True)])
+
+
+def _with_the_same_signs(normal: Array) -> Array:
+    """The last resort, for a kernel that needs some inputs positive and others negative.
+
+    These are the sizes, and each takes the sign of the value that it replaces.
+    """
+    return (1 + np.abs(normal)) / 16  # type: ignore[no-any-return]
 
 
 def _count_not_finite(run: Run) -> int:
@@ -150,14 +160,19 @@ class _Maker:
                 yield self._random.permutation(len(old)) % limit, True
 
     def _random_floats(self, old: Array, dtype: str) -> Array:
-        """Infinities stay where they are, since they mask."""
+        """Infinities stay where they are, since they mask. It works on words, which is quicker."""
         normal = self._random.standard_normal(min(len(old), _PERIOD), np.float32)
+        fresh = elements.encode(self._distribution(normal), dtype)
+        infinity, sign = elements.encode(np.array([np.inf, -0.0]), dtype)
         new = np.empty_like(old)
         is_any_finite = False
         for start in range(0, len(old), _PERIOD):
-            values = elements.decode(old[start : start + _PERIOD], dtype)
-            is_any_finite = is_any_finite or bool(np.isfinite(values).any())
-            fresh = self._distribution(normal[: len(values)], values)
-            fresh = np.where(np.isinf(values) & is_any_finite, values, fresh)
-            new[start : start + _PERIOD] = elements.encode(fresh, dtype)
+            before, after = old[start : start + _PERIOD], new[start : start + _PERIOD]
+            after[:] = fresh[: len(after)]
+            if self._distribution is _with_the_same_signs:
+                after |= before & sign
+            sizes = before & ~sign
+            is_any_finite = is_any_finite or bool(sizes.min() < infinity)
+            if is_any_finite:
+                np.copyto(after, before, where=sizes == infinity)
         return new

@@ -22,6 +22,8 @@ from piton.triton.options import LaunchOptions
 
 # The bytes of each of a launch's storages. An array is never changed once it is in such a list.
 Contents = list[Array]
+# What would go wrong on a chip alone: a race, or a masked-off lane outside a tensor.
+Hazard = RaceError | MemoryFault
 
 
 def storages_of(call: Call) -> list[torch.UntypedStorage]:
@@ -99,16 +101,19 @@ class Sandbox:
         stray = remarks[1][0].what if remarks and remarks[1] else None
         return Footprint(regions, recorded.work_checksum, stray)
 
-    def hazards(self, call: Call, inputs: Contents) -> list[RaceError | MemoryFault]:
-        """What would go wrong on a chip alone: a race, or a masked-off lane outside a tensor."""
+    def run_checked(self, call: Call, inputs: Contents) -> tuple[list[Hazard], Contents | None]:
+        """Returns the launch's hazards, and the contents that `run` would give.
+
+        There are no contents if the real compiler's lowering, which is what runs, is not Piton's.
+        """
         kernel: Any = call.kernel
-        binary = _core.compile_as_vendor(kernel.tile_ir, kernel.binary, _options(call, False))
-        binary = binary or kernel.binary
+        vendor = _core.compile_as_vendor(kernel.tile_ir, kernel.binary, _options(call, False))
+        binary = vendor or kernel.binary
         memory = self._with_outputs_copied(call, inputs)
         device, launch = self._prepare(call, memory)
         checker = _core.Checker(binary, {}, [])
         remarks = device.run(binary, *launch, checker)
-        found: list[RaceError | MemoryFault] = [
+        found: list[Hazard] = [
             MemoryFault(f"{stray.what}, in a masked-off lane", None, stray.file, stray.line)
             for stray in (remarks[1] if remarks else ())
             if stray.is_masked_off
@@ -117,7 +122,7 @@ class Sandbox:
             checker.raise_finding()
         except RaceError as race:
             found.append(race)
-        return found
+        return found, None if vendor else memory
 
     def _indices(self, addresses: set[int]) -> set[int]:
         if not addresses <= self._index.keys():
