@@ -189,3 +189,41 @@ def test_autograd_keeps_no_widened_copy(op):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.dtype), lambda t: t):
         op(x)
     assert saved == [torch.float16]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: functional.cross_entropy(x, torch.arange(4, device=x.device)),
+        lambda x: functional.l1_loss(x, torch.ones_like(x)),
+        lambda x: torch.diff(x)[:, ::2].sum(),
+        lambda x: (2 / x).sum(),
+    ],
+)
+@pytest.mark.parametrize("as_a_kernel_would", [False, True])
+def test_an_operand_that_pytorch_does_not_keep_may_change_before_backward(op, as_a_kernel_would):
+    start, gradients = torch.randn(4, 8).bfloat16(), []
+    for leaf in (start.float().requires_grad_(), start.npu().requires_grad_()):
+        operand = leaf * 2
+        result = op(operand)
+        (operand.data if as_a_kernel_would else operand).zero_()
+        result.backward()
+        gradients.append(leaf.grad.cpu().bfloat16())
+    assert torch.equal(*gradients)
+
+
+def test_an_out_that_is_given_by_position_is_written():
+    x, out = torch.randn(2, 8).half(), torch.zeros(2, 8).half().npu()
+    assert functional.normalize(x.npu(), 2, 1, 1e-12, out) is out
+    assert torch.equal(out.cpu(), functional.normalize(x.float()).half())
+
+
+def test_batch_norm_updates_its_statistics_under_forward_gradients():
+    x, means = torch.randn(16, 3).bfloat16(), []
+    for data in (x.float(), x.npu()):
+        mean, variance = data.new_zeros(3), data.new_ones(3)
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(data, data.clone())
+            functional.batch_norm(dual, mean, variance, training=True)
+        means.append(mean.cpu().bfloat16())
+    assert torch.equal(*means)

@@ -18,6 +18,7 @@ from piton.npu.wide_types import HALF_FLOATS
 from piton.npu.widening import deciding_dtypes, tensors_in
 
 _SLOT = object()  # stands for a tensor in a call's arguments
+_WITH_RUNNING_STATISTICS = ("aten::batch_norm", "aten::instance_norm")
 
 
 def _replace(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -49,6 +50,9 @@ class RoundingOnce:
 
     If it is the aten op `whole`, it runs on the host and is reported as one op. Otherwise its parts
     run on the device, and report themselves.
+
+    Autograd keeps copies of the operands, since a program may change them before the backward pass,
+    as it may change the logits of a loss. With `keeps_operands`, PyTorch's own op rules that out.
     """
 
     def __init__(
@@ -56,8 +60,10 @@ class RoundingOnce:
         function: Callable[..., Any],
         whole: torch_private.Op | None = None,
         is_random: bool = False,
+        keeps_operands: bool = False,
     ) -> None:
         self._function, self._whole, self._is_random = function, whole, is_random
+        self._keeps_operands = keeps_operands
         self._name = "" if whole is None else torch_private.signature(whole).name
         stem = self._name.removeprefix("aten::")
         self._takes_float32 = stem in (*wide_types.MIXED_PRECISION, "scaled_dot_product_attention")
@@ -83,6 +89,9 @@ class RoundingOnce:
         if self._is_random or is_transformed or torch_private.has_forward_gradients():
             return self._through_casts(call, tensors)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            if not self._keeps_operands:
+                with accounting.muted():
+                    tensors = [tensor.clone() for tensor in tensors]
             return _Recomputed.apply(self, call, *tensors)  # type: ignore[no-untyped-call]
         return self.forward(call, tensors)
 
@@ -108,6 +117,8 @@ class RoundingOnce:
         args, kwargs = call.bind(wide)
         result = self._function(*args, **kwargs)
         with accounting.muted():
+            if self._name in _WITH_RUNNING_STATISTICS:
+                _write_back_changes(tensors, wide)
             return _replace(result, lambda value: _narrowed(value, call.narrow))
 
     def backward(
@@ -150,6 +161,12 @@ class RoundingOnce:
             touched = filter(torch_private.is_plain, tensors_in([tensors, gradients, answers]))
             accounting.report(f"{self._name}_backward", touched, flops)
         return answers
+
+
+def _write_back_changes(tensors: Sequence[torch.Tensor], copies: Sequence[torch.Tensor]) -> None:
+    for tensor, copy in zip(tensors[1:], copies[1:], strict=True):
+        if torch_private.is_plain(tensor) and not torch.equal(tensor.to(copy.dtype), copy):
+            tensor.detach().copy_(copy.detach())
 
 
 def _widened_copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Callable
 from types import ModuleType
@@ -52,7 +53,7 @@ def _needs_no_graph(tensors: list[torch.Tensor]) -> bool:
 
 
 def _fused_kernel(op: torch_private.Op) -> Kernel:
-    rounding_once = RoundingOnce(op.decompose, op)
+    rounding_once = RoundingOnce(op.decompose, op, keeps_operands=True)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if _needs_no_graph(list(tensors_in((*args, *kwargs.values())))):
@@ -128,7 +129,8 @@ def _register(names: str, make: Callable[[torch_private.Op], Kernel]) -> None:
 
 def register() -> None:
     _register(_FUSED, _fused_kernel)
-    _register(f"{_LOSSES} {_NORMS} {_OTHERS}", lambda op: RoundingOnce(op.decompose, op).call)
+    _register(f"{_LOSSES} {_OTHERS}", lambda op: RoundingOnce(op.decompose, op).call)
+    _register(_NORMS, lambda op: RoundingOnce(op.decompose, op, keeps_operands=True).call)
     _register(_PRODUCTS, lambda op: RoundingOnce(op.decompose).call)
     _register(_RANDOM, lambda op: RoundingOnce(op.decompose, is_random=True).call)
     _register("einsum", _einsum_kernel)
@@ -138,12 +140,15 @@ def register() -> None:
 def _wrap(owner: Any, name: str, least_tensors: int = 1) -> None:
     function = getattr(owner, name)
     rounding_once = RoundingOnce(function)
+    parameters = list(inspect.signature(function).parameters)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         # The caller's own distance function expects the dtype that the caller chose.
         if torch.compiler.is_compiling() or kwargs.get("distance_function") is not None:
             return function(*args, **kwargs)
+        if "out" in parameters[: len(args)]:  # It is the last one.
+            args, kwargs = args[:-1], kwargs | {"out": args[-1]}
         has_steps = len(list(tensors_in((*args, *kwargs.values())))) >= least_tensors
         return (rounding_once.call if has_steps else function)(*args, **kwargs)
 
