@@ -2,17 +2,22 @@
 
 import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
+import psutil
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 import piton
+from piton import channels
+from piton.cli import leftovers
 from support import profiled
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -52,6 +57,8 @@ elif __name__ == "__main__":
     threading.Thread(target=work, args=[7, 0.5]).start()
     concurrent.futures.ThreadPoolExecutor().submit(work, 8, 0.5)
     atexit.register(work, 9)
+    allocate = lambda: torch.empty(1, device="npu") is None or time.sleep(0.01)
+    threading.Thread(target=lambda: list(iter(allocate, True)), daemon=True).start()
 """
 
 
@@ -84,7 +91,7 @@ def piton_command(*words, cwd):
 def test_the_command_waits_for_threads_children_and_exit_handlers(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = piton_command("profile", "--chip", "910B4", "-o", "out", "script.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     profile = piton.Profile.load(tmp_path / "out")
     assert sorted(grids(profile)) == [*range(1, 10)]
     assert profile.chip == "910B4" and profile.incomplete is None
@@ -160,3 +167,47 @@ def test_a_closed_profile_leaves_no_file():
         assert folder.parent == Path(tempfile.gettempdir())
         assert os.stat(folder).st_mode & 0o077 == 0
     assert not folder.exists()
+
+
+def test_a_launch_that_finds_the_disk_full_marks_the_profile():
+    def child():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+        with pytest.raises(OSError, match="the disk is full"):
+            work(2)
+
+    with piton.profile() as profile:
+        in_child(child)
+    assert "could not finish sending" in profile.incomplete
+
+
+def test_only_a_profile_needs_a_temporary_directory(tmp_path):
+    with mock.patch.object(tempfile, "gettempdir", side_effect=FileNotFoundError):
+        assert channels.new_folder_name()
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="set TMPDIR"):
+        channels.Channel.create(str(tmp_path / "file" / "folder"), {})
+
+
+def test_a_busy_child_without_the_device_is_not_waited_for_forever(monkeypatch):
+    monkeypatch.setattr(leftovers, "_MOST_SECONDS_WITHOUT_DEVICE", 0.3)
+    with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as monitor:
+        monkeypatch.setattr(leftovers, "_descendants", lambda: [psutil.Process(monitor.pid)])
+        try:
+            assert f"still running at the end ({monitor.pid})" in leftovers.wait_for_descendants()
+        finally:
+            monitor.kill()
+
+
+def test_a_terminated_script_leaves_its_profile_without_waiting_for_its_threads(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, signal, threading, time\n"
+        "def wait_for_profile():\n"
+        "    for _ in range(500):\n"
+        "        if os.path.exists('out/profile.json'):\n"
+        "            return print('written')\n"
+        "        time.sleep(0.02)\n"
+        "threading.Thread(target=wait_for_profile).start()\n"
+        "signal.raise_signal(signal.SIGTERM)\n"
+    )
+    done = piton_command("profile", "-o", "out", "script.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (143, "written\n")

@@ -29,7 +29,11 @@ _COUNTER = ".count"
 
 def new_folder_name() -> str:
     """The folder itself exists only while it holds a channel."""
-    return os.path.join(tempfile.gettempdir(), f"piton-{secrets.token_hex(16)}")
+    try:
+        temporary = tempfile.gettempdir()
+    except FileNotFoundError:  # None can be written, which matters only once a profile opens.
+        temporary = "/tmp"
+    return os.path.join(temporary, f"piton-{secrets.token_hex(16)}")
 
 
 def open_channels(folder: str) -> list[str]:
@@ -61,7 +65,13 @@ class Channel:
 
     @classmethod
     def create(cls, folder: str, options: Message) -> Channel:
-        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            advice = "A profile needs a temporary directory: set TMPDIR to one"
+            raise OSError(
+                error.errno, f"cannot write {folder}: {error.strerror}. {advice}"
+            ) from None
         if os.lstat(folder).st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, f"{folder} belongs to another user")
         path = Path(folder, f"{time.monotonic_ns():020}{_MESSAGES}")
@@ -97,6 +107,11 @@ class Channel:
                 except ValueError:
                     messages.append({"lost": True})
         return messages
+
+    @property
+    def ends_in_part_of_a_message(self) -> bool:
+        size = os.fstat(self._reader.fileno()).st_size
+        return os.pread(self._reader.fileno(), 1, size - 1) != b"\n"
 
     def remove(self) -> None:
         """Tells the children that the profile has ended."""

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 ORIGIN: ContextVar[dict[str, Any] | None] = ContextVar("origin", default=None)
 
 LEVELS = ("times", "stalls", "full")
+_CUT_SHORT = "a child process could not finish sending a launch"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,6 +116,8 @@ class Recording:
         self.channel.remove()
         self.profile.before_read = None
         self.collect()
+        if self.channel.ends_in_part_of_a_message:
+            self.profile.incomplete = _CUT_SHORT
 
     def _append(self, launch: Launch, limits: Callable[[], Row]) -> int:
         # A front end or a nested profile may bring its own chip.
@@ -140,7 +143,7 @@ class Recording:
                 shapes = repr([arg["shape"] for arg in launch.args])
                 self.add_detail((group, shapes), index, detail and (lambda: detail))
         else:
-            self.profile.incomplete = "a child process could not finish sending a launch"
+            self.profile.incomplete = _CUT_SHORT
 
 
 @dataclasses.dataclass(frozen=True)

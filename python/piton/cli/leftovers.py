@@ -15,9 +15,13 @@ import psutil
 from piton import _core, inheritance
 
 _POLL_SECONDS = 0.1
-# A process that has used no CPU for this long is taken to be waiting for the script's exit.
+# Processes that use so little CPU time in so long are taken to be waiting for the script's exit.
 _IDLE_SECONDS = 5
+_IDLE_CPU_SECONDS = 0.1
+# A busy process without the device may be importing it, or may be a monitor that never ends.
+_MOST_SECONDS_WITHOUT_DEVICE = 30
 _NOTICE_SECONDS = 2
+_STILL_RUNNING = "child processes were still running at the end ({})"
 # These helpers of `multiprocessing` and PyTorch always outlive the script, and launch nothing.
 _HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
 
@@ -28,6 +32,8 @@ def shut_down_like_python() -> None:
     Both can launch kernels. Afterwards, no thread pool or process pool accepts work.
     """
     threading._shutdown()  # type: ignore[attr-defined]
+    # Python would now stop daemon threads. Here they go on, and fail as PyTorch is dismantled.
+    threading.excepthook = lambda failure: None
     atexit._run_exitfuncs()
 
 
@@ -36,23 +42,31 @@ def wait_for_descendants() -> str | None:
 
     Returns None, or a description of those that are left and could still launch.
     """
-    started = last_busy = time.monotonic()
+    started = last_busy = last_with_device = time.monotonic()
     used: dict[psutil.Process, float] = {}
     has_told = False
     while running := _descendants():
         now = time.monotonic()
-        before, used = used, {each: _cpu_seconds(each) for each in running}
-        if used != before:
-            last_busy = now
+        with_device = list(filter(_has_piton, running))
+        totals = {each: _cpu_seconds(each) for each in running}
+        if sum(total - used.get(each, 0) for each, total in totals.items()) > _IDLE_CPU_SECONDS:
+            last_busy, used = now, totals
         elif now - last_busy > _IDLE_SECONDS:
-            pids = ", ".join(str(each.pid) for each in running if _has_piton(each))
-            return f"child processes were still running at the end ({pids})" if pids else None
+            return _STILL_RUNNING.format(_pids(with_device)) if with_device else None
+        if with_device:
+            last_with_device = now
+        elif now - last_with_device > _MOST_SECONDS_WITHOUT_DEVICE:
+            return _STILL_RUNNING.format(_pids(running))
         if now - started > _NOTICE_SECONDS and not has_told:
             has_told = True
-            pids = ", ".join(str(each.pid) for each in running)
-            print(f"piton: waiting for child processes ({pids}); Ctrl-C stops", file=sys.stderr)
+            notice = f"piton: waiting for child processes ({_pids(running)}); Ctrl-C stops"
+            print(notice, file=sys.stderr)
         time.sleep(_POLL_SECONDS)
     return None
+
+
+def _pids(processes: list[psutil.Process]) -> str:
+    return ", ".join(str(each.pid) for each in processes)
 
 
 def _descendants() -> list[psutil.Process]:

@@ -7,6 +7,7 @@ import importlib.util
 import linecache
 import os
 import runpy
+import signal
 import sys
 import traceback
 import types
@@ -19,6 +20,7 @@ from piton.capture import Capture, is_capture
 from piton.errors import Error, InvalidInputError
 
 _INTERRUPTED = 130
+_TERMINATED = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
 
 
 def install_for_children_too(
@@ -56,12 +58,13 @@ class Script:
     ) -> int:
         """Returns the exit status. An error that ends the script is printed, unless it is taken.
 
-        With `to_exit`, it also waits for the script's threads and runs its exit handlers.
+        With `to_exit`, it also waits for the script's threads and runs its exit handlers. A script
+        that was told to terminate is not waited for, since a kill may follow.
         """
         main = sys.modules["__main__"]
         try:
             status = self._run_main(on_failure or _print_failure)
-            if to_exit:
+            if to_exit and status not in _TERMINATED:
                 from piton.cli.leftovers import shut_down_like_python
 
                 status = _status_of(shut_down_like_python, on_failure or _print_failure) or status
