@@ -100,6 +100,22 @@ def test_a_short_file_may_be_filled_in_place(tmp_path, turn_on_check):
         np.testing.assert_array_equal(execute((tmp_path / "op", locals()), ["x"]), [3] * 8)
 
 
+def test_a_store_to_what_a_short_file_has_does_not_fill_the_rest(tmp_path, turn_on_check):
+    @sub_kernel(core_num=1)
+    def double_first_row(x):
+        x[0].load(vmuls(move_to_ub(x[0]), Scalar("FP32", 2.0)))
+
+    x, out = Tensor("GM", "FP32", [2, 8]), Tensor("GM", "FP32", [8])
+    double_first_row(x)
+    add_up(x, out)
+    compile_kernel(tmp_path / "op" / "op.cce", "op")
+    (tmp_path / "op" / "input").mkdir()
+    np.ones(8, np.float32).tofile(tmp_path / "op" / "input" / "x.bin")
+    turn_on_check()
+    with pytest.warns(piton.ShortInputWarning), pytest.raises(piton.MemoryFault, match="add_up"):
+        execute((tmp_path / "op", locals()), ["x"])
+
+
 @pytest.mark.parametrize(("size", "words"), [(None, "cannot read"), (0, "0 bytes"), (641, "640")])
 def test_a_bad_input_file_leaves_no_output(folder, size, words):
     path = folder[0] / "input" / "x.bin"

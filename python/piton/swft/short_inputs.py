@@ -47,21 +47,21 @@ def check_stage(
 ) -> None:
     """Reports the lines of a stage that read the missing part of an input.
 
-    A tensor that the stage writes leaves `short`, since later stages may read what it wrote.
+    If the stage stores to that part, the tensor leaves `short`, since later stages may read it.
     """
-    uses = _core.uses_of(stage.binary)
     for array in [each for each in short if each in held]:
-        already_stray = _stray_loads(stage, held, {})
-        for place in sorted(_stray_loads(stage, held, {array: short[array]}) - already_stray):
-            short[array].report_read(stage.name, *place)
-        if any(held[index] is array for index in uses.writes if index >= 0):
+        accesses = _strays(stage, held, {array: short[array]}) - _strays(stage, held, {})
+        for file, line, is_store in sorted(accesses):
+            if not is_store:
+                short[array].report_read(stage.name, file, line)
+        if any(is_store for _, _, is_store in accesses):
             del short[array]
 
 
-def _stray_loads(
+def _strays(
     stage: CompiledStage, held: Sequence[Any], short: dict[DeviceArray, ShortInput]
-) -> set[tuple[str, int]]:
-    """The lines that load out of range in a dry run, if tensors end where their files do."""
+) -> set[tuple[str, int, bool]]:
+    """The loads and stores out of range in a dry run, if tensors end where their files do."""
     device = _core.Device()
     for array in {each for each in held if isinstance(each, DeviceArray)}:
         device.attach(
@@ -76,4 +76,4 @@ def _stray_loads(
         _core.Leaves.nothing,
     )
     strays = remarks[1] if remarks else []
-    return {(stray.file, stray.line) for stray in strays if not stray.is_store}
+    return {(stray.file, stray.line, stray.is_store) for stray in strays}
