@@ -226,3 +226,16 @@ def test_a_quantised_value_may_be_tipped_by_rounding():
     tuning = tuned(lambda: quantise[(500,)](x, out, 2048, 2048), BLOCK=[256])
     assert_all_pass(tuning)
     assert 0 < tuning.trials[1].errors["out"] < 1e-5
+
+
+def test_a_descriptor_masks_a_length_in_a_tensor():
+    @triton.jit
+    def sum_prefix(x, lengths, out, BLOCK: tl.constexpr):
+        length, total = tl.load(lengths + tl.program_id(0)), 0.0
+        prefix = tl.make_tensor_descriptor(x, [length], [1], [BLOCK])
+        for start in range(0, length, BLOCK):
+            total += tl.sum(prefix.load([start]))
+        tl.store(out + tl.program_id(0), total)
+
+    x, lengths = randn(1000), ints([72, 1000])
+    assert_all_pass(tuned(lambda: sum_prefix[(2,)](x, lengths, zeros(2), 32), BLOCK=[16, 512]))

@@ -271,6 +271,8 @@ class _Reader:
         shape, block = (given.get(name, _Flow()).items for name in ("shape", "block_shape"))
         for whole, extent in zip(shape, block, strict=False):
             self._bound(self._tile(extent).offsets, whole, masks=maker != "make_block_ptr")
+            for name in extent.params if whole.is_loaded and maker != "make_block_ptr" else ():
+                self._roles.of[name].has_loaded_bound = True
         for name in _joined(block[-1:]).params:
             self._roles.of[name].is_last_axis = True
         return _Flow(items=block)
