@@ -68,6 +68,7 @@ def test_lanes_that_padding_masks_off_stay_inside_their_tensor(dynamic):
             padded[:, rows],
             torch.cat([x * 2, x + 1])[rows],
             padded.flatten()[::5] * 2,
+            functional.pad(x.cumsum(0)[None], (1, 2, 0, 1), mode="circular"),
             padded.unfold(1, 3, 1).unfold(0, 3, 2).sum((2, 3)),
         )
 
@@ -192,6 +193,37 @@ def test_a_scatter_copies_a_target_that_overlaps_itself(dynamic):
 
     compiled = torch.compile(scatters, dynamic=dynamic, fullgraph=True)
     check(scatters, randn(9), torch.tensor([4, 1]), randn(2, 3), compiled=compiled)
+
+
+def test_a_copy_of_an_input_does_not_see_later_writes():
+    def snapshots(a, b, c, d, e, rows):
+        before = a.clone()
+        a += 1
+        before[0] = 5
+        b[rows] = 7
+        between = b.clone()
+        b[rows + 1] = 9
+        c[rows] = 7
+        e[rows] = 3
+        d.copy_(e)
+        e += 1
+        return before, between.t(), c.clone()
+
+    def run(function, device):
+        tensors = [torch.arange(12.0, device=device).view(4, 3) for _ in range(5)]
+        results = function(*tensors, torch.tensor([1, 2], device=device))
+        return [each.cpu() for each in (*(tensor.neg_() for tensor in tensors), *results)]
+
+    torch.testing.assert_close(run(torch.compile(snapshots), "npu"), run(snapshots, "cpu"))
+
+
+def test_a_cache_is_updated_without_a_copy():
+    def update(cache, rows, values):
+        cache[rows] = values
+        return cache[:10]
+
+    profile = check(update, randn(500, 64), torch.tensor([7]), randn(1, 64))
+    assert profile.bytes["gm_write"] == 64 * 4
 
 
 def test_dynamic_shapes_compile_once():

@@ -13,8 +13,8 @@ import torch
 
 from piton.inductor import attention, matmul, ops, origins, products, tiling, tracing, vector
 from piton.inductor.axes import Space
-from piton.inductor.decompositions import DECOMPOSITIONS
-from piton.inductor.private import compiling, lowering, numerics, scheduling
+from piton.inductor.decompositions import DECOMPOSITIONS, circular_padding
+from piton.inductor.private import compiling, in_place, lowering, numerics, scheduling
 from piton.inductor.private.graph import Group, Kernel
 
 # Below this many elements, a second launch costs more than the idle cores could save.
@@ -85,6 +85,7 @@ def register() -> None:
     compiling.register(DECOMPOSITIONS, _cache_key)
     lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
     numerics.register()
+    in_place.register()
     lowering.launch_users_kernels_as_written()
     lowering.lower_as_template(products.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
     lowering.lower_as_template(products.SHIFTED_PRODUCT, {2: (0,)})
@@ -92,3 +93,4 @@ def register() -> None:
     compiling.replace_above_autograd(
         torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel
     )
+    compiling.replace_above_autograd(torch.ops.aten._pad_circular.default, circular_padding)

@@ -1,8 +1,11 @@
-"""PyTorch's products in terms of the Cube's. NotImplemented leaves an op to the host."""
+"""The npu's decompositions, above all PyTorch's products in terms of the Cube's.
+
+One that returns NotImplemented leaves its op to PyTorch's decomposition, or else to the host.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -40,6 +43,16 @@ def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha:
 
 def _summed_products(added: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
     return _added_product(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+
+
+def circular_padding(x: Tensor, margins: Sequence[int]) -> Any:
+    """PyTorch's version copies the corners before it has written them, which fails --check."""
+    if any(margin < 0 for margin in margins):
+        return NotImplemented
+    for axis, (before, after) in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
+        end = x.narrow(-axis, x.shape[-axis] - before, before)
+        x = torch.cat([end, x, x.narrow(-axis, 0, after)], -axis)
+    return x.contiguous()
 
 
 DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
