@@ -46,7 +46,8 @@ def try_seed(seed, check):
         return "agree", None
     if is_shared is None:
         # Stock Inductor stumbles over something else, which a smaller program may not have.
-        _, is_shared = judge(shrink(program)[0])
+        smaller, its_failure = shrink(program)
+        is_shared = judge(smaller) == (its_failure, True)
     return "shared" if is_shared else "failed", failure
 
 

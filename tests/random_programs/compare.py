@@ -1,6 +1,7 @@
 """Runs a program compiled and eagerly, and says where the two disagree."""
 
 import dataclasses
+import gc
 import re
 
 import torch
@@ -29,6 +30,8 @@ def run_eagerly(program):
 def run_compiled(program, device):
     """On the CPU, this is stock Inductor with its C++ back end."""
     torch.compiler.reset()
+    if program.has_far_inputs:
+        gc.collect()  # or earlier programs' storages would fill the chip's HBM
     compiled = torch.compile(program.function(), fullgraph=True, dynamic=program.calls > 1)
     # No program is compiled twice, so the caches would only cost time.
     with (
