@@ -161,3 +161,17 @@ def test_a_chain_of_bf16_ops_rounds_once():
     exact = [a * b + a, (a * b).bfloat16() + a, a.sigmoid(), a.softmax(0), a.rsqrt()]
     assert not torch.equal(exact[0].bfloat16(), exact[1].bfloat16())
     assert_tiles(_chains, [x, y], [each.bfloat16() for each in exact])
+
+
+@triton.jit
+def _chains_through_sums(x, y):
+    square = (x * y)[:, None] * x[None, :]
+    return tl.sum(square, 0), tl.sum(square, 1) * x, tl.sum(x * y) + x * 0
+
+
+def test_a_chain_of_bf16_ops_goes_on_through_sums_and_new_axes():
+    x, y = (torch.linspace(-3, end, 26, dtype=torch.float64).bfloat16() for end in (3.5, -2))
+    a, b = x.double(), y.double()
+    square = (a * b)[:, None] * a[None, :]
+    exact = [square.sum(0), square.sum(1) * a, (a * b).sum() + a * 0]
+    assert_tiles(_chains_through_sums, [x, y], [each.bfloat16() for each in exact])

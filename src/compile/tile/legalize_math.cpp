@@ -26,7 +26,27 @@ class MathLegalizer : public Rewriter {
     return small == old ? wide : b.broadcast(wide, source.type(old).shape);
   }
 
+  // Does an op on one bf16 tile in fp32.
+  void rewrite_widened(const Op& op) {
+    const Type& type = source.type(op.result());
+    const Value wide = widen(op.operands[0]);
+    const Value result = op.opcode == Opcode::Reshape
+                             ? b.reshape(wide, type.shape)
+                             : b.emit(op.opcode, {wide}, {DType::F32, type.shape}, op.attrs);
+    unrounded_[op.result()] = result;
+    // A rounded copy that exists already is cheaper than a second one.
+    op.opcode == Opcode::Reshape ? copy(op) : map(op.result(), b.cast(result, type.dtype));
+  }
+
+  bool continues_chain(const Op& op) const {
+    if (op.opcode != Opcode::Reshape && op.opcode != Opcode::Reduce) return false;
+    const Type& type = source.type(op.result());
+    return type.dtype == DType::BF16 && !type.is_scalar() && type.space == Space::UB &&
+           (op.opcode == Opcode::Reduce || unrounded_.contains(op.operands[0]));
+  }
+
   void rewrite(const Op& op) override {
+    if (continues_chain(op)) return rewrite_widened(op);
     if (op.opcode != Opcode::Math || op.math() == MathOp::Select) return copy(op);
     const Type& type = source.type(op.result());
     if (type.is_scalar() || type.space != Space::UB) return copy(op);

@@ -4,7 +4,8 @@
 //
 //     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (A * B + A)
 //
-// As on the chip, the chain is then rounded only where it ends. A cast to bf16 always rounds.
+// As on the chip, the chain is then rounded only where it ends. It goes on through reductions
+// and reshapes, but not into a scalar. A cast to bf16 always rounds.
 // Releases that do not test for NaN also run `minnum` and `maxnum` as plain `min` and `max`.
 #pragma once
 
