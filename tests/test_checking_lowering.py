@@ -5,6 +5,8 @@ Which masks are boxes follows Triton-Ascend's mask analysis, and which kernels a
 AscendNPU-IR 1.1.0.
 """
 
+import warnings
+
 import pytest
 import torch
 import triton
@@ -12,6 +14,7 @@ import triton.language as tl
 import triton.language.extra.cann.extension as al
 
 import piton
+from piton import runtime
 from support import checking, hazards_of, line_of
 
 
@@ -87,6 +90,15 @@ class TestMaskedOffLanes:
         assert error.reason.startswith(f"program (0, 0, 0) loads x[{-(2**30)}]")
         assert "masked off. The real compiler's lowering" in error.reason
 
+    def test_a_bound_from_a_loaded_tile_makes_no_box(self):
+        @triton.jit
+        def prefix(x, lengths, y):
+            i = tl.arange(0, 8)
+            tl.store(y + i, tl.load(x + i, i < tl.load(lengths + tl.arange(0, 1)), other=0))
+
+        x, y = torch.ones(5).npu(), torch.zeros(8).npu()
+        assert "x[5]" in found(piton.MemoryFault, lambda: prefix[(1,)](x, indices(5), y)).reason
+
     def test_they_may_lie_in_the_rest_of_the_storage(self):
         x, y = torch.arange(5.0).npu(), torch.zeros(4).npu()
         with checking():
@@ -133,6 +145,101 @@ class TestMaskedOffLanes:
 
         with checking():
             flat[(1,)](torch.ones(3, 10).npu(), torch.zeros(32).npu(), 3)
+
+
+@triton.jit
+def count_some(y, n, amount, HOW: tl.constexpr):
+    at, lanes = tl.program_id(0), tl.arange(0, 2)
+    if HOW == "scalar":
+        tl.atomic_add(y + 2 * at + 1, amount, at < n)
+    elif HOW == "tile":
+        tl.atomic_add(y + 2 * at + lanes, lanes * amount, at < n)
+    elif HOW == "joined":
+        tl.atomic_add(y + 2 * at + lanes, lanes * amount, (at < n) & (lanes < 2 * n))
+    elif at < n:
+        tl.atomic_add(y + 2 * at + 1, amount)
+
+
+class TestAtomicsUnderAScalarMask:
+    def launch(self, how, n=1, amount=5.0, size=4):
+        y = torch.zeros(size).npu()
+        count_some[(2,)](y, n, amount, how)
+        return y.tolist()
+
+    @pytest.mark.parametrize("how", ["scalar", "tile"])
+    def test_a_chip_ignores_the_mask(self, how):
+        assert self.launch(how) == [0, 5, 0, 0]
+        error = found(piton.MemoryFault, lambda: self.launch(how))
+        assert error.reason.startswith("program (1, 0, 0) updates y[3], in a lane that is masked")
+        assert "under an `if`" in error.reason
+
+    def test_adding_zero_is_harmless_inside_the_tensor(self):
+        with checking():
+            assert self.launch("scalar", amount=0.0) == [0] * 4
+        error = found(piton.MemoryFault, lambda: self.launch("scalar", amount=0.0, size=2))
+        assert "outside its tensor" in error.reason
+
+    def test_masks_that_hold_or_that_a_chip_obeys(self):
+        with checking():
+            assert self.launch("scalar", n=2) == [0, 5, 0, 5]
+            assert self.launch("joined") == self.launch("branch") == [0, 5, 0, 0]
+
+
+@triton.jit
+def gather_rows(x, index, y, rows, width, BLOCK: tl.constexpr, HOW: tl.constexpr):
+    r, c = tl.arange(0, 4)[:, None], tl.arange(0, BLOCK)[None, :]
+    mask = (r < rows) & (c < width)
+    addresses = x + tl.load(index + r) * width + c
+    if HOW == "carried":
+        for start in range(0, width, BLOCK):
+            tl.store(y + r * width + start + c, tl.load(addresses, mask), mask)
+            addresses += BLOCK
+    elif HOW == "looped":
+        for row in range(rows):
+            values = tl.load(x + tl.load(index + row) * width + c, c < width)
+            tl.store(y + row * width + c, values, c < width)
+    elif HOW == "split":
+        values = tl.load(x + (r // 2 * 2 + r % 2 + 1) * width + c, mask)
+        tl.store(y + r * width + c, values, mask)
+    else:
+        tl.store(y + r * width + c, tl.load(addresses, mask, other=0), mask)
+
+
+class TestRowGathers:
+    @pytest.fixture(autouse=True)
+    def _forget_earlier_warnings(self, monkeypatch):
+        monkeypatch.setattr(runtime.current(), "_said", set())
+
+    def check(self, index, width, block, how="gathered", spare=0):
+        """The warnings about a gather from four rows. The fourth index is masked off."""
+        table = torch.randn(4 * width + spare)
+        y = torch.zeros(3, width).npu()
+        with warnings.catch_warnings(record=True) as caught, checking():
+            warnings.simplefilter("always")
+            gather_rows[(1,)](table.npu(), indices(*index), y, 3, width, block, how)
+        assert torch.equal(y.cpu(), table[: 4 * width].view(4, width)[list(index[:3])])
+        return caught
+
+    def test_a_chip_reads_the_whole_width_of_the_tile(self):
+        assert not self.check((3, 0, 1, 99), 10, 16, spare=6)
+        (warning,) = self.check((3, 0, 1, 99), 10, 16, spare=5)
+        assert warning.category is piton.StrayLoadWarning
+        assert warning.lineno == line_of(gather_rows, "other=0")
+        assert "loads x[45]" in str(warning.message) and "whole rows" in str(warning.message)
+
+    @pytest.mark.parametrize(
+        ("index", "width", "block", "how"),
+        [
+            ((2, 0, 1, 3), 10, 16, "gathered"),
+            ((3, 0, 1, 3), 16, 16, "gathered"),
+            ((3, 0, 1, 3), 3, 4, "gathered"),  # rows of under 32 bytes go element by element
+            ((3, 0, 1, 3), 10, 16, "carried"),
+            ((3, 0, 1, 3), 10, 16, "looped"),
+            ((1, 2, 3, 0), 10, 16, "split"),
+        ],
+    )
+    def test_gathers_that_stay_inside(self, index, width, block, how):
+        assert not self.check(index, width, block, how)
 
 
 @triton.jit

@@ -2,7 +2,8 @@
 
 In the profile: the tail and column masks only shorten transfers. The index mask depends on loaded
 data, so it is a tile in UB, and Vector computes and applies it. A chip reads the rows that it
-masks off too, so the index is also clamped.
+masks off too, so the index is also clamped. It also gathers all BLOCK columns of each row, so the
+table needs room after its last row.
 """
 
 import torch
@@ -39,7 +40,8 @@ def look_up(table: torch.Tensor, index: torch.Tensor, **options: object) -> torc
 def main() -> None:
     table, index = torch.randn(1000, 100), torch.randint(-1, 1001, (5001,), dtype=torch.int32)
     expected = torch.nn.functional.pad(table, (0, 0, 1, 1))[index + 1]
-    torch.testing.assert_close(look_up(table.npu(), index.npu()).cpu(), expected)
+    with_spare_row = torch.nn.functional.pad(table, (0, 0, 0, 1)).npu()
+    torch.testing.assert_close(look_up(with_spare_row[:-1], index.npu()).cpu(), expected)
     print("the look-up matches PyTorch")
 
 

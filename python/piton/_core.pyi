@@ -2,13 +2,21 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload
 
+# All but the first are lanes that the source masks off, and the real compiler's lowering touches.
+class StrayKind(enum.Enum):
+    asked = ...
+    masked_lane = ...
+    masked_scalar = ...
+    masked_atomic = ...
+    rest_of_row = ...
+
 # An access outside its tensor that did not stop the launch.
 class Stray:
     what: str
     file: str
     line: int
     is_store: bool
-    is_masked_off: bool
+    kind: StrayKind
 
 # What the kernel printed, and a stray access of each kind for each line that makes any.
 Remarks: TypeAlias = tuple[str, list[Stray]] | None

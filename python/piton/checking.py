@@ -13,10 +13,22 @@ from piton.errors import MemoryFault
 # For each argument, the address and the length that it may reach.
 Spans: TypeAlias = dict[int, tuple[int, int]]
 
-_MASKED_OFF = (
-    "The real compiler's lowering touches masked-off lanes unless the mask is a box: a range plus "
-    "scalars on the left of <, <=, >= or ==. Write the mask in that form, or clamp the index"
-)
+# Why a chip touches lanes that the source masks off, and how to avoid it.
+_CAUSES = {
+    _core.StrayKind.masked_lane: (
+        "The real compiler's lowering touches masked-off lanes unless the mask is a box: a range "
+        "plus scalars on the left of <, <=, >= or ==. Write the mask in that form, or clamp the "
+        "index"
+    ),
+    _core.StrayKind.masked_scalar: (
+        "The real compiler's lowering loads a scalar whatever its mask is, and then selects. Put "
+        "the load under an `if`, or clamp the index"
+    ),
+    _core.StrayKind.masked_atomic: (
+        "The real compiler's lowering ignores an atomic's mask if that is a scalar, so a chip "
+        "makes this update. Put the atomic under an `if`"
+    ),
+}
 
 
 class Runs(NamedTuple):
@@ -38,7 +50,11 @@ def run_checked(
     args: Sequence[Any],
     uninitialised: Sequence[_core.WrittenBytes] = (),
 ) -> _core.Remarks:
-    """Computes the values, and raises the stray accesses, or else a race or an undefined value."""
+    """Computes the values, and raises the stray accesses, or else a race or an undefined value.
+
+    A row gather that reads past its tensor is only returned, to become a warning. No mask prevents
+    that, and the ways round it give up either the gather or its speed.
+    """
     device, launch = runtime.current().device, (grid, args, torch.get_num_threads())
     reports: list[_core.Remarks] = []
     vendor = tracked = None
@@ -52,13 +68,16 @@ def run_checked(
         uninitialised = tracked.unmarked()
     plain = _core.Checker(*runs.plain, uninitialised, between_programs=vendor is None)
     reports.append(device.run(runs.plain[0], *launch, plain))
-    for remarks in reports:
-        if remarks is not None and remarks[1]:
-            raise _stray_fault(remarks[1])
+    long_rows: list[_core.Stray] = []
+    for _, strays in filter(None, reports):
+        if faults := [stray for stray in strays if stray.kind is not _core.StrayKind.rest_of_row]:
+            raise _stray_fault(faults)
+        long_rows += strays
     for checker in (vendor, plain, tracked):
         if checker is not None:
             checker.raise_finding()
-    return reports[-1]
+    printed = reports[-1][0] if reports[-1] else ""
+    return (printed, long_rows) if printed or long_rows else None
 
 
 def _stray_fault(strays: Sequence[_core.Stray]) -> MemoryFault:
@@ -66,12 +85,12 @@ def _stray_fault(strays: Sequence[_core.Stray]) -> MemoryFault:
     first = strays[0]
     sentences = []
     for stray in strays:
-        sentence = stray.what + (", in a lane that is masked off" if stray.is_masked_off else "")
+        sentence = stray.what + (", in a lane that is masked off" if stray.kind in _CAUSES else "")
         if stray is not first:
             is_near = stray.file == first.file
             place = f"On line {stray.line}" if is_near else f"At {stray.file}:{stray.line}"
             sentence = f"{place}, {sentence}"
         sentences.append(sentence)
-    if any(stray.is_masked_off for stray in strays):
-        sentences.append(_MASKED_OFF)
+    kinds = {stray.kind for stray in strays}
+    sentences += [cause for kind, cause in _CAUSES.items() if kind in kinds]
     return MemoryFault(". ".join(sentences), None, first.file, first.line)

@@ -105,7 +105,7 @@ class TimeLimitWarning(RuntimeWarning):
 
 
 class StrayLoadWarning(RuntimeWarning):
-    """A kernel read outside its tensor, and got zeros."""
+    """A kernel read outside its tensor and got zeros, or on a chip its row gather would."""
 
 
 class ShortInputWarning(RuntimeWarning):

@@ -20,7 +20,7 @@ from piton.chips import Chip
 from piton.errors import Error, PartialTimeWarning, StrayLoadWarning
 from piton.parent_profiles import ParentProfiles
 from piton.pins import pinned
-from piton.recording import ProfileOptions, Recording, Simulated, Watch
+from piton.recording import ORIGIN, ProfileOptions, Recording, Simulated, Watch
 from piton.settings import Settings, SettingsStack
 from piton.timing_only import SkippedLaunches
 from piton.turns import Turns
@@ -315,12 +315,21 @@ class Runtime:
     def _pass_on(self, kernel: Launchable, printed: str, strays: Sequence[_core.Stray]) -> None:
         sys.stdout.write(printed)
         for stray in strays:
-            if not self._is_news((stray.file, stray.line, stray.is_store)):
+            # The kernels of torch.compile are not the user's to change, and never reach a chip.
+            if stray.kind is _core.StrayKind.rest_of_row and ORIGIN.get() is not None:
+                continue
+            if not self._is_news((stray.file, stray.line, stray.is_store, stray.kind)):
                 continue
             fate = "are dropped" if stray.is_store else "read as zero"
-            message = (
-                f"in kernel {kernel.name}: {stray.what}; such lanes {fate} here, but not on a chip"
-            )
+            reason = f"; such lanes {fate} here, but not on a chip"
+            if stray.kind is _core.StrayKind.rest_of_row:
+                reason = (
+                    ", in a lane that is masked off. The real compiler's lowering gathers whole "
+                    "rows of the tile, whatever the mask on its columns is. Leave room for that "
+                    "at the end of the tensor, or make the tile as wide as the row, or load one "
+                    "row at a time in a loop"
+                )
+            message = f"in kernel {kernel.name}: {stray.what}{reason}"
             warnings.warn_explicit(message, StrayLoadWarning, stray.file, stray.line)
 
     def _is_news(self, topic: object) -> bool:

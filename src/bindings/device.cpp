@@ -130,10 +130,16 @@ void bind_device(nb::module_& module) {
       .value("nothing", Leaves::Nothing);
 
   using execute::Stray;
+  nb::enum_<Stray::Kind>(module, "StrayKind")
+      .value("asked", Stray::Kind::asked)
+      .value("masked_lane", Stray::Kind::masked_lane)
+      .value("masked_scalar", Stray::Kind::masked_scalar)
+      .value("masked_atomic", Stray::Kind::masked_atomic)
+      .value("rest_of_row", Stray::Kind::rest_of_row);
   nb::class_<Stray>(module, "Stray")
       .def_ro("what", &Stray::what)
       .def_ro("is_store", &Stray::is_store)
-      .def_ro("is_masked_off", &Stray::is_masked_off)
+      .def_ro("kind", &Stray::kind)
       .def_prop_ro("file", [](const Stray& stray) { return stray.loc.file; })
       .def_prop_ro("line", [](const Stray& stray) { return stray.loc.line; });
 

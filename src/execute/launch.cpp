@@ -103,7 +103,7 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.groups)};
   executable.is_ordered ? run_in_order(job) : run_in_parallel(job);
   std::ranges::sort(state.strays, {}, [](const Stray& stray) {
-    return std::tuple(stray.loc.file, stray.loc.line, stray.is_masked_off, stray.is_store);
+    return std::tuple(stray.loc.file, stray.loc.line, stray.kind, stray.is_store);
   });
   return {std::move(state.strays), std::move(state.printed)};
 }

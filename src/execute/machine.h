@@ -79,10 +79,14 @@ struct CoreImage {
 // An access outside its tensor that did not stop the launch: a load read zeros, and a store was
 // dropped.
 struct Stray {
+  // All but the first are lanes that the source masks off, and the real compiler's lowering
+  // touches.
+  enum class Kind : uint8_t { asked, masked_lane, masked_scalar, masked_atomic, rest_of_row };
+
   int64_t block;
   Loc loc;
   bool is_store;
-  bool is_masked_off;  // only the real compiler's lowering makes it
+  Kind kind;
   std::string what;
 };
 

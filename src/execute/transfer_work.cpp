@@ -98,6 +98,8 @@ class Mover {
       std::memset(machine_.at(plan_.result), 0, element_count(instr_.out.shape) * plan_.size);
     if (launch_.traces) begin_trace();
     if (!is_empty_) plan_.terms.empty() ? move_piece(first_) : move_pieces(0, first_);
+    if (instr_.gm.reads_whole_rows && is_cut_ && !launch_.masked_bounds.empty())
+      check_whole_rows(0, {machine_.reg(plan_.base_reg)});
     machine_.changed_gm |= changed_;
     if (launch_.traces) end_trace();
   }
@@ -267,7 +269,9 @@ class Mover {
         while (is_whole && i + run < along.extent && is_asked(lane.plus(along.step, run))) ++run;
         move_line(lane, along.step, run);
       } else {
-        if (!is_whole && !instr_.gm.only_to_merge)
+        if (has_ignored_mask() && !is_asked(lane))
+          check_ignored(lane);
+        else if (!is_whole && !instr_.gm.only_to_merge)
           is_asked(lane) ? report_stray(lane.gm) : check_masked_off(lane.gm);
         if (is_inverted_ && is_asked(lane)) check_masked_off(lane.gm);
         if (instr_.op == Op::Load) std::memset(tile_ + lane.tile, 0, plan_.size);
@@ -321,45 +325,93 @@ class Mover {
                        : instr_.op == Op::Store || instr_.gm.only_to_merge ? " stores to "
                                                                            : " loads ";
     const std::string who = cat("program ", machine_.program_id(), verb);
-    if (bounds == nullptr) return who + "an address that is in no npu tensor";
+    if (bounds == nullptr) {
+      const bool is_held = storage_ != nullptr && storage_->holds(address, plan_.size);
+      return who +
+             (is_held ? "a tensor that is no argument" : "an address that is in no npu tensor");
+    }
     const auto element = [&](int64_t at) {
       return Offsets{at}.plus({launch_.registers[kFirstParam + instr_.gm.origin]}, -1).gm /
              plan_.size;
     };
     const std::string& argument = launch_.program->params[instr_.gm.origin].name;
+    if (bounds->holds(address, plan_.size)) return cat(who, argument, '[', element(address), ']');
     if (bounds->bytes == 0)
       return cat(who, argument, '[', element(address), "], but that tensor is empty");
     return cat(who, argument, '[', element(address), "], outside its tensor's memory (offsets ",
                element(bounds->host), " to ", element(bounds->host + bounds->bytes) - 1, ')');
   }
 
-  void note_stray(int64_t address, const Storage* bounds, bool is_masked_off) {
-    if (std::exchange(has_strayed_[is_masked_off ? 1 : 0], true)) return;
+  void note_stray(int64_t address, const Storage* bounds, Stray::Kind kind) {
+    if (std::exchange(has_strayed_[static_cast<size_t>(kind)], true)) return;
     const bool is_store = instr_.op != Op::Load || instr_.gm.only_to_merge;
     const std::scoped_lock lock(launch_.mutex);
     const auto known = std::ranges::find_if(launch_.strays, [&](const Stray& stray) {
-      return stray.loc == instr_.loc && stray.is_store == is_store &&
-             stray.is_masked_off == is_masked_off;
+      return stray.loc == instr_.loc && stray.is_store == is_store && stray.kind == kind;
     });
     if (known != launch_.strays.end() && known->block <= machine_.block) return;
     (known == launch_.strays.end() ? launch_.strays.emplace_back() : *known) = {
-        machine_.block, instr_.loc, is_store, is_masked_off, describe_stray(address, bounds)};
+        machine_.block, instr_.loc, is_store, kind, describe_stray(address, bounds)};
   }
 
   void report_stray(int64_t address) {
     const Storage* bounds = instr_.gm.origin == kNone ? nullptr : storage_;
     if (instr_.op != Op::Load && !instr_.gm.may_stray)
       fail(Fault::Memory, instr_.loc, describe_stray(address, bounds));
-    note_stray(address, bounds, false);
+    note_stray(address, bounds, Stray::Kind::asked);
   }
 
-  // Such a lane's value is discarded, so it may lie anywhere in the storage.
   void check_masked_off(int64_t address) {
     if (!checks_masked_) return;
+    check_discarded(address,
+                    plan_.axes.empty() ? Stray::Kind::masked_scalar : Stray::Kind::masked_lane);
+  }
+
+  // On a chip, an atomic whose mask is a scalar takes place whatever that is.
+  bool has_ignored_mask() const {
+    return checks_masked_ && instr_.op == Op::Atomic && Transfer(instr_).mask().is_register();
+  }
+
+  void check_ignored(const Offsets& lane) {
+    const bool is_neutral =
+        instr_.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) &&
+        (instr_.math == MathOp::Add || instr_.math == MathOp::Or || instr_.math == MathOp::Xor) &&
+        read_integer(tile_ + lane.tile, plan_.size) == 0;
+    if (is_neutral) return check_discarded(lane.gm, Stray::Kind::masked_atomic);
+    const bool is_known = instr_.gm.origin != kNone;
+    note_stray(lane.gm, is_known ? &launch_.masked_bounds[instr_.gm.origin] : nullptr,
+               Stray::Kind::masked_atomic);
+  }
+
+  // A masked-off lane's value is discarded, so it may lie anywhere in the storage.
+  void check_discarded(int64_t address, Stray::Kind kind) {
     const Storage* bounds =
         instr_.gm.origin == kNone ? nullptr : &launch_.masked_bounds[instr_.gm.origin];
     if (bounds == nullptr ? !is_inside(address, plan_.size) : !bounds->holds(address, plan_.size))
-      note_stray(address, bounds, true);
+      note_stray(address, bounds, kind);
+  }
+
+  // Checks both ends of each row that a gather reads, as if its regular axes had no bounds.
+  void check_whole_rows(size_t axis, Offsets at) {
+    if (axis == plan_.axes.size()) {
+      for (const TermPlan& term : plan_.terms) {
+        const std::byte* index = machine_.at(term.place);
+        for (size_t i = 0; i < axis; ++i) index += position_[i] * term.strides[i];
+        at = at.plus({machine_.reg(term.scale_reg)}, read_integer(index, term.size));
+      }
+      return check_discarded(at.gm, Stray::Kind::rest_of_row);
+    }
+    const AxisPlan& about = plan_.axes[axis];
+    const auto visit = [&](int64_t i) {
+      position_[axis] = i;
+      check_whole_rows(axis + 1, at.plus({machine_.reg(about.stride_reg)}, i));
+    };
+    if (!about.is_irregular) {
+      visit(0);
+      return visit(about.extent - 1);
+    }
+    const int64_t end = std::min(machine_.reg(about.end_reg), about.extent);
+    for (int64_t i = std::max<int64_t>(machine_.reg(about.begin_reg), 0); i < end; ++i) visit(i);
   }
 
   void begin_trace() {
@@ -453,7 +505,7 @@ class Mover {
   bool changed_ = false;
   bool checks_masked_ = false;
   bool is_inverted_ = false;
-  std::array<bool, 2> has_strayed_{};  // in a lane that is asked for, and in one that is masked off
+  std::array<bool, 5> has_strayed_{};  // by kind
 
   size_t header_ = 0;
   int64_t pieces_ = 0;

@@ -71,6 +71,7 @@ enum LoadFlags : int64_t {
   kImplicitOther = 1,  // of a `load`: `other` is the toolchain's own choice
   kOnlyToMerge = 1,    // of a `dma_load`: it precedes a store with a discrete mask
   kExactMask = 2,      // a chip skips its masked-off lanes, though the mask is discrete here
+  kWholeRows = 4,      // of a `dma_load`: if a chip gathers it by rows, it does not cut them short
 };
 
 // Who waits at a `meet`.

@@ -121,6 +121,7 @@ struct GmSide {
   bool may_stray = false;       // a store outside its tensor is dropped and reported, and no fault
   bool is_fractal = false;      // the chip keeps GM's order, though the host holds the tile by rows
   bool touches_masked = false;  // a chip also touches the lanes that its mask leaves out
+  bool reads_whole_rows = false;  // a chip ignores the bounds on the regular axes of this gather
   Sync sync = Sync::None;
 };
 

@@ -59,6 +59,7 @@ void assign_transfer(const Program& program, Instr& instr, const Chip& chip) {
   } else {
     instr.steps.push_back({loads ? "gather_element" : "scatter_element", 1, per_piece});
     if (loads) instr.pipe = Pipe::Scalar;
+    instr.gm.reads_whole_rows = false;
   }
 }
 

@@ -283,6 +283,7 @@ class Bufferizer {
     // A store has its merging read. Scalar tests the mask of each lane that it scatters.
     instr.gm.touches_masked =
         dma.mask && (loads ? (op.attrs[1] & ir::kExactMask) == 0 : !stores && dma.terms.empty());
+    instr.gm.reads_whole_rows = loads && (op.attrs[1] & ir::kWholeRows) != 0;
     const bool acquires = loads ? op.attrs[0] != 0 : returns;
     if (acquires) instr.gm.sync = program::Sync::Acquires;
     if ((acquires || instr.gm.is_volatile) && ends_while_.contains(&op))

@@ -216,12 +216,13 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
 }
 
 // The real front end follows a range through additions, but not through `-`, `where` or a
-// narrowing cast.
+// narrowing cast. Nor does it take a loaded tile for a scalar, even if all its lanes are the same.
 bool AffineForms::hides_range(Value tile) const {
   const auto is_tile = [&](Value value) {
     return !source_.type(source_.unbroadcast(value)).is_scalar();
   };
   for (const Op* op = source_.def(tile); op != nullptr && op->regions.empty();) {
+    if (op->opcode == Opcode::Load) return is_tile(op->result());
     const auto next =
         std::ranges::find_if(op->operands, [&](Value in) { return in && is_tile(in); });
     if (next == op->operands.end()) return false;
@@ -260,6 +261,30 @@ bool AffineForms::is_box_when_split(Value mask) const {
   return true;
 }
 
+bool AffineForms::is_gathered_by_rows(Value addresses) const {
+  bool is_irregular = false;
+  // Each value goes with whether it is a part of a dividend or a divisor.
+  std::set<std::pair<Value, bool>> seen;
+  for (std::vector<std::pair<Value, bool>> work{{addresses, false}}; !work.empty();) {
+    const auto [value, in_division] = work.back();
+    work.pop_back();
+    if (!value || source_.constant(value) || !seen.emplace(value, in_division).second) continue;
+    if (source_.type(value).is_scalar()) {
+      is_irregular |= in_division;
+      continue;
+    }
+    const Op* op = source_.def(value);
+    if (op == nullptr) return false;
+    using enum MathOp;
+    const bool divides = op->is(DivS) || op->is(RemS);
+    is_irregular |= !divides && !op->is(Add) && !op->is(Sub) && !op->is(Mul) && !op->is(Offset) &&
+                    !op->is(Cast) && op->opcode != Opcode::Iota &&
+                    op->opcode != Opcode::Broadcast && op->opcode != Opcode::Reshape;
+    for (const Value operand : op->operands) work.emplace_back(operand, in_division || divides);
+  }
+  return is_irregular;
+}
+
 // Only what the modelled compiler recognises: a range plus a scalar on the left of <, <=, >= or ==.
 std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   using enum MathOp;
@@ -288,7 +313,8 @@ std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   if (unit == range.strides.end() || !is_uniform(bound)) return std::nullopt;
   const auto axis = unit - range.strides.begin();
   range.strides.erase(unit);
-  if (!is_uniform(range) || (as_vendor_ && hides_range(sides[0]))) return std::nullopt;
+  if (!is_uniform(range) || (as_vendor_ && (hides_range(sides[0]) || hides_range(sides[1]))))
+    return std::nullopt;
 
   const Value at = b_.sub(b_.cast(bound.offset, DType::I64), b_.cast(range.offset, DType::I64));
   Box result{Values(rank), Values(rank)};

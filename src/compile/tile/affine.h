@@ -48,6 +48,11 @@ class AffineForms {
   // front end splits such an axis in two, and then has a box.
   bool is_box_when_split(ir::Value mask) const;
 
+  // Whether the real front end may load these irregular addresses a row at a time. It goes element
+  // by element if they depend on a tile that a loop carries, and it finds regular axes in quotients
+  // and remainders of fixed ranges by constants.
+  bool is_gathered_by_rows(ir::Value addresses) const;
+
   bool is_zero(ir::Value value) const { return b_.function().constant(value) == 0; }
   bool has_no_strides(const Affine& form) const;
 

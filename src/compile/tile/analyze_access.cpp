@@ -72,9 +72,17 @@ class AccessAnalyzer : public Rewriter {
       box = {Values(shape.size()), Values(shape.size()), {}, true};
     Dma dma{address.offset, {}, box.is_discrete ? get(op.operands[1]) : Value{}, {}, {},
             address.terms};
+    // A scalar condition empties one axis. In a gather, that has to be one that the chip loops
+    // over.
+    size_t switched = 0;
+    if (!address.terms.empty()) {
+      const Shape& varies = b.type(address.terms[0].tile).shape;
+      while (switched + 1 < varies.size() && varies[switched] == 1) ++switched;
+    }
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       Value end = box.end[axis] ? box.end[axis] : b.i64(shape[axis]);
-      if (axis == 0 && box.enabled) end = b.math(MathOp::Select, {box.enabled, end, b.i64(0)});
+      if (axis == switched && box.enabled)
+        end = b.math(MathOp::Select, {box.enabled, end, b.i64(0)});
       dma.axes.push_back(
           {address.strides[axis], box.begin[axis] ? box.begin[axis] : b.i64(0), end});
     }
@@ -98,14 +106,14 @@ class AccessAnalyzer : public Rewriter {
   // One address for the whole tile is one scalar load.
   Value load_scalar(const Op& op, Value address, Value enabled) {
     const Type& type = source.type(op.result());
-    const auto load = [&] {
-      return b.emit(Opcode::DmaLoad, Dma{address, {}, {}, {}, {}, {}}.pack(), {type.dtype},
+    const auto load = [&](Value mask = {}) {
+      return b.emit(Opcode::DmaLoad, Dma{address, {}, mask, {}, {}, {}}.pack(), {type.dtype},
                     {op.attrs[0], 0});
     };
     if (!enabled) return b.broadcast(load(), type.shape);
+    const Value other = get(op.operands[2]);
     const Value loaded = b.branch(
         enabled, [&](bool taken) { return Values{taken ? load() : b.constant(type.dtype, 0)}; })[0];
-    const Value other = get(op.operands[2]);
     const bool chosen = !other || b.function().constant(other) == 0;
     return b.broadcast(chosen ? loaded : b.math(MathOp::Select, {enabled, loaded, other}),
                        type.shape);
@@ -131,10 +139,17 @@ class AccessAnalyzer : public Rewriter {
     int64_t flags = op.attrs[1] & kExactMask;
     if (dma.mask && !dma.terms.empty() && forms_.is_box_when_split(op.operands[1]))
       flags = kExactMask;
+    if (flags == 0 && mask && !dma.terms.empty() && forms_.is_gathered_by_rows(op.operands[0]))
+      flags = kWholeRows;
     const Value loaded = b.emit(Opcode::DmaLoad, dma.pack(),
                                 {type.dtype, permuted(type.shape, order)}, {op.attrs[0], flags});
     const Value tile = b.transpose(loaded, inverse);
     return selects ? b.math(MathOp::Select, {mask, tile, other}) : tile;
+  }
+
+  // Whether a mask is one scalar for all lanes, and not a constant.
+  bool is_condition(Value mask) const {
+    return mask && !source.constant(mask) && source.type(source.unbroadcast(mask)).is_scalar();
   }
 
   // Only DMA writes to GM, so a scalar goes as a tile of one element.
@@ -143,15 +158,21 @@ class AccessAnalyzer : public Rewriter {
     const Type type{written.dtype, written.is_scalar() ? Shape{1} : written.shape};
     Dma dma = describe(op, type.shape);
     dma.value = b.broadcast(get(op.operands[2]), type.shape);
+    const auto moves = [&](const Dma::Axis& axis) { return !forms_.is_zero(axis.stride); };
     if (op.opcode == Opcode::Atomic) {
       if (op.operands[3]) dma.expected = b.broadcast(get(op.operands[3]), type.shape);
       if (dma.mask)
         dma.value = b.math(MathOp::Select, {dma.mask, dma.value, b.constant(type.dtype, 0)});
+      // The real compiler ignores such a mask. Here it becomes the transfer's own, to be checked.
+      if (as_vendor_ && is_condition(op.operands[1]) && dma.terms.empty() &&
+          (element_count(type.shape) == 1 || std::ranges::any_of(dma.axes, moves))) {
+        dma.mask = b.broadcast(get(op.operands[1]), type.shape);
+        dma.axes[0].end = b.i64(type.shape[0]);
+      }
       return map(op.result(),
                  b.reshape(b.emit(Opcode::DmaAtomic, dma.pack(), type, op.attrs), written.shape));
     }
     // The real compiler stores lane by lane through one address, and so needs no merge.
-    const auto moves = [&](const Dma::Axis& axis) { return !forms_.is_zero(axis.stride); };
     if (dma.mask && dma.terms.empty() && (!as_vendor_ || std::ranges::any_of(dma.axes, moves))) {
       const Value present =
           b.emit(Opcode::DmaLoad, Dma{dma.base, {}, dma.mask, {}, dma.axes, {}}.pack(), type,

@@ -6,8 +6,9 @@
 // What is not affine stays a tile, and the chip loops over it. A mask that is not a box costs a
 // select, and for a store a read of what is there. The tiles of addresses are left for dead.
 //
-// With `as_vendor`, exactly those masks are boxes that the real front end takes for boxes, and an
-// atomic with a discrete mask has no bounds.
+// With `as_vendor`, exactly those masks are boxes that the real front end takes for boxes, an
+// atomic with a discrete or a scalar mask has no bounds, and a masked load of a scalar has no
+// branch around it.
 #pragma once
 
 #include "ir/ir.h"

@@ -116,7 +116,7 @@ class Sandbox:
         found: list[Hazard] = [
             MemoryFault(f"{stray.what}, in a masked-off lane", None, stray.file, stray.line)
             for stray in (remarks[1] if remarks else ())
-            if stray.is_masked_off
+            if stray.kind is not _core.StrayKind.asked
         ]
         try:
             checker.raise_finding()
