@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -211,3 +212,13 @@ def test_a_terminated_script_leaves_its_profile_without_waiting_for_its_threads(
     )
     done = piton_command("profile", "-o", "out", "script.py", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (143, "written\n")
+
+
+def test_threads_may_open_and_close_profiles_at_once():
+    def open_and_close(_):
+        with piton.profile() as profile:
+            pass
+        return profile.incomplete
+
+    with ThreadPoolExecutor(2) as threads:
+        assert not any(threads.map(open_and_close, range(400)))

@@ -79,6 +79,8 @@ class Runtime:
         # Held from a launch's simulation to its record, and for an autotuner's whole trial.
         self.turns = Turns()
         self._books = Turns()  # for short updates, inside which nothing waits
+        # The first open profile makes the folder of channels, and the last one removes it.
+        self._folder_lock = Turns()
         self.device = _core.Device()
         self.attach = self.device.attach
         self.detach = self.device.detach
@@ -151,7 +153,8 @@ class Runtime:
     def recording(self, options: ProfileOptions) -> Iterator[Recording]:
         """Opens a profile, which takes the launches of this process and its descendants."""
         with self.turns:
-            channel = channels.Channel.create(self._profile_folder, vars(options))
+            with self._folder_lock:
+                channel = channels.Channel.create(self._profile_folder, vars(options))
             recording = Recording(options, channel, self.chip.name)
             if not self._recordings:
                 self.device.flush_l2()
@@ -162,7 +165,8 @@ class Runtime:
         finally:
             with self._books:
                 self._recordings = [other for other in self._recordings if other is not recording]
-            recording.close()
+            with self._folder_lock:
+                recording.close()
 
     def _open_recordings(self) -> list[Recording]:
         if not self._parents.folders:
