@@ -362,6 +362,25 @@ def test_a_kernel_that_the_real_compiler_leaves_whole_has_no_such_race():
         assert torch.equal(*slide("scattered", 8))
 
 
+@pytest.mark.parametrize("how", ["transposed", "total"])
+def test_nor_has_one_that_transposes_through_gm_or_totals_a_product(how):
+    @triton.jit
+    def kernel(a, state, out, HOW: tl.constexpr):
+        product = tl.dot(tl.load(a + square(16)), tl.load(a + square(16))) + 1
+        if HOW == "transposed":
+            tl.store(state + square(16), product)
+            tl.store(out + square(16), tl.load(state + tl.trans(square(16))))
+        else:
+            before = tl.load(state)
+            tl.store(out + square(16), product * before)
+            tl.store(state, before + tl.sum(product))
+
+    a, state, out = whole_numbers(16, 16), torch.ones(256).npu(), torch.zeros(16, 16).npu()
+    with checking():
+        kernel[(1,)](a.npu(), state, out, how)
+    assert torch.equal(out.cpu(), (a @ a + 1).t() if how == "transposed" else a @ a + 1)
+
+
 def test_vector_cores_may_store_the_same_value():
     with checking():
         assert torch.equal(*slide("same", 8))

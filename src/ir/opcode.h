@@ -72,6 +72,7 @@ enum LoadFlags : int64_t {
   kOnlyToMerge = 1,    // of a `dma_load`: it precedes a store with a discrete mask
   kExactMask = 2,      // a chip skips its masked-off lanes, though the mask is discrete here
   kWholeRows = 4,      // of a `dma_load`: if a chip gathers it by rows, it does not cut them short
+  kStridedRows = 8,    // of a `dma_load`: the source's last axis is not contiguous in GM
 };
 
 // Who waits at a `meet`.

@@ -133,6 +133,9 @@ class AccessAnalyzer : public Rewriter {
     const bool selects = other && mask && (dma.mask || !b.type(other).is_scalar());
     if (!selects) dma.value = other;
 
+    const Value step = dma.axes.back().stride;
+    const bool has_strided_rows =
+        type.rank() > 1 && !forms_.is_zero(step) && step != b.i64(byte_size(type.dtype));
     const Shape order = to_memory_order(dma, type);
     Shape inverse(order.size());
     for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
@@ -141,6 +144,7 @@ class AccessAnalyzer : public Rewriter {
       flags = kExactMask;
     if (flags == 0 && mask && !dma.terms.empty() && forms_.is_gathered_by_rows(op.operands[0]))
       flags = kWholeRows;
+    if (has_strided_rows) flags |= kStridedRows;
     const Value loaded = b.emit(Opcode::DmaLoad, dma.pack(),
                                 {type.dtype, permuted(type.shape, order)}, {op.attrs[0], flags});
     const Value tile = b.transpose(loaded, inverse);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "compile/tile/cuts.h"
 #include "compile/tile/sides.h"
@@ -155,6 +156,30 @@ bool overwrites_shared_load(const Function& split) {
   return std::ranges::find_first_of(shared, written, may_alias) != shared.end();
 }
 
+// Whether a tile that was made from a product is reduced to one element.
+bool reduces_product_to_one(const Function& function) {
+  ValueMap<bool> from_product(function);
+  const auto is_marked = [&](Value value) { return value && from_product[value]; };
+  bool found = false;
+  for (bool changed = true; std::exchange(changed, false) && !found;) {
+    const auto mark = [&](Value value) {
+      changed |= !from_product[value];
+      from_product[value] = true;
+    };
+    walk(function.body, [&](const Op& op) {
+      for (size_t i = 0; i < op.results.size(); ++i) {
+        const Values inputs = op.regions.empty() ? op.operands : op.incoming(i);
+        if (op.opcode != Opcode::Dot && std::ranges::none_of(inputs, is_marked)) continue;
+        mark(op.results[i]);
+        if (op.is_loop()) mark(op.carried()[i]);
+        found |=
+            op.opcode == Opcode::Reduce && element_count(function.type(op.result()).shape) == 1;
+      }
+    });
+  }
+  return found;
+}
+
 }  // namespace
 
 bool vendor_can_split(const Function& function) {
@@ -164,8 +189,10 @@ bool vendor_can_split(const Function& function) {
   walk(function.body, [&](const Op& op) {
     can &= std::ranges::count(kObstacles, op.opcode) == 0 &&
            (!is_dma(op) || Dma::of(function, op).terms.empty());
+    if (op.opcode == DmaLoad && function.type(op.result()).space == Space::UB)
+      can &= (op.attrs[1] & kStridedRows) == 0;
   });
-  return can;
+  return can && !reduces_product_to_one(function);
 }
 
 Function split_subtiles(const Function& function, bool as_vendor) {

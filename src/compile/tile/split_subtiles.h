@@ -18,7 +18,8 @@ namespace piton::compile {
 ir::Function split_subtiles(const ir::Function& function, bool as_vendor);
 
 // Whether the real compiler can carry a cut through every op of a kernel. AscendNPU-IR 1.1.0 leaves
-// one whole that has a scan, an index reduction, a slice, a gather, a scatter or an atomic.
+// one whole that has a scan, an index reduction, a slice, a gather, a scatter or an atomic; or in
+// which Vector loads a tile with a strided last axis, or reduces a product to one element.
 bool vendor_can_split(const ir::Function& function);
 
 }  // namespace piton::compile
