@@ -175,3 +175,25 @@ def test_a_chain_of_bf16_ops_goes_on_through_sums_and_new_axes():
     square = (a * b)[:, None] * a[None, :]
     exact = [square.sum(0), square.sum(1) * a, (a * b).sum() + a * 0]
     assert_tiles(_chains_through_sums, [x, y], [each.bfloat16() for each in exact])
+
+
+@triton.jit
+def _least_of_each(x, out, ROWS: tl.constexpr):
+    at = tl.arange(0, ROWS)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    tile = tl.load(x + at)
+    places = tl.broadcast_to(tl.arange(0, 16)[None, :], tile.shape)
+    least, _ = tl.reduce((tile, places), 1, _lesser)
+    tl.store(out + tl.arange(0, ROWS), least)
+
+
+@triton.jit
+def _lesser(a, i, b, j):
+    return tl.where(a < b, a, b), tl.where(a < b, i, j)
+
+
+def test_a_reduction_of_loaded_bf16_starts_no_chain():
+    """A copy in fp32 would take UB that the real compiler does not."""
+    x, out = torch.randn(8, 16).bfloat16(), torch.zeros(8).bfloat16().npu()
+    compiled = _least_of_each[(1,)](x.npu(), out, 8)
+    assert_same(out, x.amin(1))
+    assert "f32" not in compiled.asm["program"]

@@ -41,8 +41,7 @@ class MathLegalizer : public Rewriter {
   bool continues_chain(const Op& op) const {
     if (op.opcode != Opcode::Reshape && op.opcode != Opcode::Reduce) return false;
     const Type& type = source.type(op.result());
-    return type.dtype == DType::BF16 && !type.is_scalar() && type.space == Space::UB &&
-           (op.opcode == Opcode::Reduce || unrounded_.contains(op.operands[0]));
+    return !type.is_scalar() && type.space == Space::UB && unrounded_.contains(op.operands[0]);
   }
 
   void rewrite(const Op& op) override {
