@@ -52,12 +52,14 @@ def test_a_time_does_not_depend_on_what_was_compiled_before():
             compiled(torch.ones(length, device="npu"))
         return profile.cycles
 
+    length = 40 * 48 * 128  # which either chip's cores would share evenly
     with torch._inductor.config.patch(fx_graph_cache=False):
-        expected = time_of(compiled_anew(total, dynamic=True), 2**18)
+        expected = time_of(compiled_anew(total, dynamic=True), length)
     time_of(compiled_anew(total, dynamic=True), 10)
+    assert time_of(compiled_anew(total, dynamic=True), length) == expected
     compiled = compiled_anew(total, dynamic=True)
-    time_of(compiled, 2**18, "910B1")
-    assert time_of(compiled, 2**18) == expected
+    time_of(compiled, length, "910B1")
+    assert time_of(compiled, length) == expected
 
 
 @triton.jit

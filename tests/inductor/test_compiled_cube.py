@@ -83,6 +83,15 @@ def test_attention_with_shared_keys_and_a_mask_and_its_gradients():
     )
 
 
+def test_gradients_of_attention_with_shared_keys_and_dynamic_sizes():
+    def attend(q, k, v):
+        heads = functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        return heads, torch.cat([v, v[:, :, 1:5:3], v], 2)
+
+    args = randn(3, 4, 33, 8), randn(3, 2, 3, 8), randn(3, 2, 3, 16)
+    check(attend, *args, gradients=True, compiled=torch.compile(attend, dynamic=True))
+
+
 def test_a_convolution_writes_no_matrix_of_patches():
     x, weight = randn(2, 32, 20, 21).half(), randn(24, 32, 3, 3).half() / 16
     profile = check(lambda *args: functional.conv2d(*args, padding=1), x, weight, randn(24).half())

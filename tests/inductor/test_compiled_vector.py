@@ -195,6 +195,17 @@ def test_a_scatter_copies_a_target_that_overlaps_itself(dynamic):
     check(scatters, randn(9), torch.tensor([4, 1]), randn(2, 3), compiled=compiled)
 
 
+def test_a_shift_in_place_reads_its_target_first():
+    def shift(rows, columns, square):
+        rows[1:] = rows[:-1].clone()
+        columns[:, 1:] = columns[:, :-1].clone()
+        square.copy_(square.t().clone())
+        return ()
+
+    with checking():
+        check(shift, randn(3000, 70), randn(4, 50_000), randn(300, 300))
+
+
 def test_a_copy_of_an_input_does_not_see_later_writes():
     def snapshots(a, b, c, d, e, rows):
         before = a.clone()

@@ -105,7 +105,7 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
     """Where that wins, and each access of the epilogue is one DMA of the product's rows."""
     if template.op is not PRODUCT or any(loop.reduced for loop in loops):
         return False
-    space = Space(tuple(size for size in template.out.sizes if size != 1))
+    space = Space(tuple(size for size in _problem(template).sizes if size != 1))
     for loop in loops:
         refined = space.refined(loop)
         if refined is None or len(refined.kept) > len(space.kept):

@@ -15,6 +15,7 @@ from piton.inductor.private.graph import Op, source_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
+_ir = module("_inductor.ir")
 _lowering = module("_inductor.lowering")
 _ops = module("_inductor.virtualized").ops
 _V = module("_inductor.virtualized").V
@@ -141,6 +142,15 @@ def _put_in_place(
     return stock(target, list(map(unaliased, indices)), unaliased(values), *args, **kwargs)
 
 
+def _copy_in_place(stock: Any, target: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+    """The same holds for `x[1:] = x[:-1].clone()`."""
+    target.realize()
+    if source is not target and _ir.try_get_name(source) == target.get_name():
+        source = _lowering.clone(source)
+        source.realize()
+    return stock(target, source, *args, **kwargs)
+
+
 def _divide_by_constants_exactly() -> None:
     """Off the CPU, Inductor multiplies by the reciprocal, by which `floor(41.0 / 41)` is 0."""
     stock = _lowering.get_constant_value
@@ -175,6 +185,7 @@ def register() -> None:
         _replace(packet.Tensor, _compare)
     for op in (aten.index_put_.default, module("_inductor.inductor_prims")._unsafe_index_put_):
         _replace(op, _put_in_place)
+    _replace(aten.copy_.default, _copy_in_place)
     for op in (aten.any.default, aten.any.dim, aten.any.dims):
         _replace(op, _any)
     _replace(aten.embedding.default, _embedding)
