@@ -228,6 +228,20 @@ def test_a_copy_of_an_input_does_not_see_later_writes():
     torch.testing.assert_close(run(torch.compile(snapshots), "npu"), run(snapshots, "cpu"))
 
 
+def test_a_copy_is_made_before_its_source_is_overwritten():
+    def moves(shifted, x, y, state, previous, first, second):
+        shifted[1:] = shifted[:-1].clone()
+        held = x.clone()
+        x.copy_(y)
+        y.copy_(held)
+        previous.copy_(state)
+        state += 1
+        torch._foreach_add_([first, second], [second * 2, first * 2])
+        return ()
+
+    check(moves, *randn(7, 300, 300))
+
+
 def test_a_cache_is_updated_without_a_copy():
     def update(cache, rows, values):
         cache[rows] = values

@@ -14,7 +14,7 @@ import torch
 from piton.inductor import attention, matmul, ops, origins, products, tiling, tracing, vector
 from piton.inductor.axes import Space
 from piton.inductor.decompositions import DECOMPOSITIONS, circular_padding
-from piton.inductor.private import compiling, in_place, lowering, numerics, scheduling
+from piton.inductor.private import compiling, copies, in_place, lowering, numerics, scheduling
 from piton.inductor.private.graph import Group, Kernel
 
 # Below this many elements, a second launch costs more than the idle cores could save.
@@ -86,6 +86,7 @@ def register() -> None:
     lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
     numerics.register()
     in_place.register()
+    copies.register()
     lowering.launch_users_kernels_as_written()
     lowering.lower_as_template(products.PRODUCT, {0: (1, 2), 1: (1, 2), 2: (0,)})
     lowering.lower_as_template(products.SHIFTED_PRODUCT, {2: (0,)})
