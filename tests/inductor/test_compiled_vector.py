@@ -77,6 +77,10 @@ def test_lanes_that_padding_masks_off_stay_inside_their_tensor(dynamic):
         check(padded_loads, randn(10, 7), torch.tensor([0, 3, 12, 1]), compiled=compiled)
 
 
+def test_a_long_sum_along_an_expanded_axis():
+    check(lambda x: x.expand(2**22, 3).sum(0), torch.tensor([[1, -700, 1999]], dtype=torch.int32))
+
+
 def test_indices_that_no_split_makes_strided():
     check(
         lambda x: (x.t().reshape(4, 15) + 1, x.roll(7).flip(0), x.repeat(2, 3)[1::3]), randn(6, 10)

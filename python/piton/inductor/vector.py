@@ -79,8 +79,10 @@ def needs_of(nest: Nest, axes: Sequence[Axis]) -> Needs:
     last_use = {arg: user.number for user in values for arg in user.args}
     costs: dict[tuple[int, ...], Counter[str]] = defaultdict(Counter)
     live: dict[Value, tuple[int, ...]] = {}
+    reduced = {axis.symbol for axis in axes if axis.is_reduced}
     for value in values:
-        spanned = value.args[0].axes if value.op == "reduce" else value.axes
+        # A reduction's operand is spread along the reduced axes, even if it does not vary there.
+        spanned = value.axes | reduced if value.op == "reduce" else value.axes
         shape = tuple(i for i, axis in enumerate(axes) if axis.symbol in spanned)
         cost = costs[shape]
         if isinstance(value.attr, Access) or value.op == "given":
