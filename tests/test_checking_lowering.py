@@ -148,6 +148,40 @@ class TestMaskedOffLanes:
 
 
 @triton.jit
+def previous(x, y, HOW: tl.constexpr):
+    at = tl.program_id(0)
+    before = 0.0
+    if HOW == "masked":
+        before = tl.load(x + at - 1, at > 0, other=0)
+    elif HOW == "clamped":
+        before = tl.load(x + tl.maximum(at - 1, 0), at > 0, other=0)
+    elif HOW == "tile":
+        before = tl.sum(tl.load(x + at - 1 + tl.arange(0, 1), at > 0, other=0))
+    elif at > 0:
+        before = tl.load(x + at - 1)
+    tl.store(y + at, before)
+
+
+class TestMaskedScalarLoads:
+    def launch(self, how):
+        y = torch.ones(3).npu()
+        previous[(3,)](torch.tensor([5.0, 6, 7]).npu(), y, how)
+        return y.tolist()
+
+    def test_a_chip_loads_it_whatever_the_mask_is(self):
+        assert self.launch("masked") == [0, 5, 6]
+        error = found(piton.MemoryFault, lambda: self.launch("masked"))
+        assert error.line == line_of(previous, "before = tl.load(x + at - 1, at > 0")
+        assert error.reason.startswith("program (0, 0, 0) loads x[-1]")
+        assert "under an `if`" in error.reason
+
+    @pytest.mark.parametrize("how", ["clamped", "tile", "branch"])
+    def test_ways_to_avoid_that(self, how):
+        with checking():
+            assert self.launch(how) == [0, 5, 6]
+
+
+@triton.jit
 def count_some(y, n, amount, HOW: tl.constexpr):
     at, lanes = tl.program_id(0), tl.arange(0, 2)
     if HOW == "scalar":

@@ -66,6 +66,7 @@ def test_lanes_that_padding_masks_off_stay_inside_their_tensor(dynamic):
         return (
             padded[rows],
             padded[:, rows],
+            functional.pad(x[0], (3, 3))[rows[:1]] * 2,
             torch.cat([x * 2, x + 1])[rows],
             padded.flatten()[::5] * 2,
             functional.pad(x.cumsum(0)[None], (1, 2, 0, 1), mode="circular"),

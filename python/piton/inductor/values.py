@@ -94,7 +94,8 @@ class ValueWriter:
         return address if is_whole else self.spread(address, value.axes)
 
     def _load(self, value: Value) -> str:
-        args = [self._pointer(value, as_tile=value.depth > 0)]
+        # The chip obeys the mask of a tile of one element, but not that of a scalar.
+        args = [self._pointer(value, as_tile=value.depth > 0 or bool(value.attr.guards))]
         if mask := self._mask(value.axes, value.attr.guards):
             args.append(mask)
             if value.attr.other is not None:

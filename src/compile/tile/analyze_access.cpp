@@ -112,6 +112,10 @@ class AccessAnalyzer : public Rewriter {
     };
     if (!enabled) return b.broadcast(load(), type.shape);
     const Value other = get(op.operands[2]);
+    // The real compiler loads a scalar whatever its mask is, and then selects.
+    if (as_vendor_ && type.is_scalar() && (op.attrs[1] & kExactMask) == 0)
+      return b.math(MathOp::Select,
+                    {enabled, load(enabled), other ? other : b.constant(type.dtype, 0)});
     const Value loaded = b.branch(
         enabled, [&](bool taken) { return Values{taken ? load() : b.constant(type.dtype, 0)}; })[0];
     const bool chosen = !other || b.function().constant(other) == 0;
