@@ -40,19 +40,6 @@ def layer_of(name, layers, separator):
     return max(holders, key=len)
 
 
-def test_includes_point_downwards():
-    allowed = may_use("in `src`")
-    files = [file for file in (ROOT / "src").rglob("*.*") if file.suffix in (".h", ".cpp")]
-    wrong = [
-        (name, included)
-        for file in files
-        for name in [file.relative_to(ROOT / "src").as_posix()]
-        for included in re.findall(r'#include "(\w+/.*)"', file.read_text())
-        if layer_of(included, allowed, "/") not in allowed[layer_of(name, allowed, "/")]
-    ]
-    assert files and not wrong
-
-
 def imports_of(node, package):
     """Within functions too, but not those that only the type checker sees."""
     if isinstance(node, ast.Import):

@@ -1,7 +1,7 @@
 #include "bindings/bindings.h"
 #include "bindings/stopper.h"
 #include "check/checker.h"
-#include "compile/pipeline.h"
+#include "passes/pipeline.h"
 #include "runtime/device.h"
 
 namespace piton::bindings {
@@ -18,40 +18,40 @@ struct TrackedKernel {
 };
 
 // The kernels that only the checker runs have a block for each program, however many there are.
-std::shared_ptr<runtime::Kernel> for_checker(program::Program program, const Chip& chip) {
+std::shared_ptr<runtime::Kernel> for_checker(buffer::Program program, const Chip& chip) {
   auto unlimited = std::make_shared<Chip>(chip);
   unlimited->max_blocks = INT32_MAX;
   return std::make_shared<runtime::Kernel>(std::move(program), unlimited, simd::default_kernels());
 }
 
 // It is never timed, so it is compiled plainly, and with room for the shadows.
-std::optional<TrackedKernel> compile_tracked(const ir::Function& function, const Chip& chip,
-                                             const compile::Options& asked,
+std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
+                                             const passes::Options& asked,
                                              const std::set<int>& unwritten) {
   check::Tracked tracked = check::track_undefined(function, unwritten);
   if (tracked.sites.sinks.empty()) return std::nullopt;
-  const compile::Options options{.multibuffer = false,
-                                 .subtile = false,
-                                 .order_gm_between_cores = asked.order_gm_between_cores,
-                                 .aliases = asked.aliases,
-                                 .allow_overflow = true};
-  return TrackedKernel{for_checker(compile::compile(tracked.function, chip, options), chip),
+  const passes::Options options{.multibuffer = false,
+                                .subtile = false,
+                                .order_gm_between_cores = asked.order_gm_between_cores,
+                                .aliases = asked.aliases,
+                                .allow_overflow = true};
+  return TrackedKernel{for_checker(passes::compile(tracked.function, chip, options), chip),
                        std::move(tracked.sites)};
 }
 
 // The program with the real compiler's unsafe choices, or null if `plain` is that program already.
-std::shared_ptr<runtime::Kernel> compile_as_vendor(const ir::Function& function,
+std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& function,
                                                    const runtime::Kernel& plain,
-                                                   compile::Options options) {
+                                                   passes::Options options) {
   options.as_vendor = true;
   options.loop_over_grid = false;
   options.aliases.clear();
-  program::Program program;
+  buffer::Program program;
   try {
-    program = compile::compile(function, *plain.chip, options);
+    program = passes::compile(function, *plain.chip, options);
   } catch (const Overflow&) {
     options.allow_overflow = true;
-    program = compile::compile(function, *plain.chip, options);
+    program = passes::compile(function, *plain.chip, options);
   }
   if (print(program) == print(plain.program)) return nullptr;
   return for_checker(std::move(program), *plain.chip);

@@ -1,16 +1,16 @@
 #include <algorithm>
 
-#include "base/error.h"
 #include "bindings/stopper.h"
-#include "compile/pipeline.h"
-#include "ir/text.h"
+#include "frontend/triton/import.h"
+#include "ir/tile/text.h"
+#include "passes/pipeline.h"
 #include "runtime/device.h"
-#include "triton/import.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {
 
-using compile::Options;
+using passes::Options;
 using runtime::Kernel;
 using namespace nb::literals;
 
@@ -23,26 +23,26 @@ const simd::Kernels& kernels_named(const std::optional<std::string>& level) {
 }
 
 // Stops at the pass, so that what comes before a failing pass can still be seen.
-std::string dump_after(const ir::Function& function, const Chip& chip, const Options& options,
+std::string dump_after(const tile::Function& function, const Chip& chip, const Options& options,
                        std::string_view wanted) {
   struct Reached {
     std::string text;
   };
   try {
-    compile::compile(function, chip, options, [&](std::string_view pass, const auto& print) {
+    passes::compile(function, chip, options, [&](std::string_view pass, const auto& print) {
       if (pass == wanted) throw Reached{print()};  // NOLINT(hicpp-exception-baseclass)
     });
   } catch (const Reached& reached) {
     return reached.text;
   }
   fail(Fault::Invalid, {}, "there is no pass '", wanted, "'; the passes are ",
-       join(compile::pass_names(), ", "));
+       join(passes::pass_names(), ", "));
 }
 
-ir::Function import_triton(std::string_view text, const std::vector<std::string>& library,
-                           const nb::object& on_notice) {
+tile::Function import_triton(std::string_view text, const std::vector<std::string>& library,
+                             const nb::object& on_notice) {
   std::vector<triton::Notice> notices;
-  ir::Function kernel = [&] {
+  tile::Function kernel = [&] {
     const Compiling guard;
     return triton::import_kernel(text, library, &notices);
   }();
@@ -55,7 +55,7 @@ ir::Function import_triton(std::string_view text, const std::vector<std::string>
 std::string kind_of(const Kernel& kernel) {
   const auto uses = [&](Pipe pipe) {
     if (kernel.chip->cores.size() == 1)
-      return std::ranges::count(kernel.program.code, pipe, &program::Instr::pipe) > 0;
+      return std::ranges::count(kernel.program.code, pipe, &buffer::Instr::pipe) > 0;
     return kernel.program.cores[kernel.chip->unit_of(pipe).core].instances > 0;
   };
   return !uses(Pipe::Cube) ? "vector" : uses(Pipe::Vector) ? "mix" : "cube";
@@ -71,9 +71,9 @@ nb::dict peak_memory(const Kernel& kernel) {
 }
 
 std::shared_ptr<Kernel> without_flag(const Kernel& kernel, int64_t flag) {
-  program::Program broken = kernel.program;
-  std::erase_if(broken.code, [&](const program::Instr& instr) {
-    return (instr.op == program::Op::SetFlag || instr.op == program::Op::WaitFlag) &&
+  buffer::Program broken = kernel.program;
+  std::erase_if(broken.code, [&](const buffer::Instr& instr) {
+    return (instr.op == buffer::Op::SetFlag || instr.op == buffer::Op::WaitFlag) &&
            instr.attrs[0] == flag;
   });
   return std::make_shared<Kernel>(std::move(broken), kernel.chip, simd::default_kernels());
@@ -107,14 +107,14 @@ void bind_compiler(nb::module_& module) {
       .def_rw("lock_merges", &Options::lock_merges)
       .def_rw("barrier_all", &Options::barrier_all);
 
-  nb::class_<ir::Function>(module, "Function")
-      .def("__str__", [](const ir::Function& function) { return ir::print(function); })
-      .def_ro("name", &ir::Function::name)
-      .def_prop_ro("file", [](const ir::Function& function) { return function.loc.file; })
-      .def_prop_ro("line", [](const ir::Function& function) { return function.loc.line; });
+  nb::class_<tile::Function>(module, "Function")
+      .def("__str__", [](const tile::Function& function) { return tile::print(function); })
+      .def_ro("name", &tile::Function::name)
+      .def_prop_ro("file", [](const tile::Function& function) { return function.loc.file; })
+      .def_prop_ro("line", [](const tile::Function& function) { return function.loc.line; });
 
   nb::class_<Kernel>(module, "Kernel")
-      .def("__str__", [](const Kernel& kernel) { return program::print(kernel.program); })
+      .def("__str__", [](const Kernel& kernel) { return buffer::print(kernel.program); })
       .def_prop_ro("kind", kind_of)
       .def_prop_ro("memory", peak_memory)
       .def_prop_ro("flag_count", [](const Kernel& kernel) { return kernel.program.flags.size(); })
@@ -122,15 +122,15 @@ void bind_compiler(nb::module_& module) {
            "A broken copy, to show that the hazard check would catch it.");
 
   module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
-  module.def("parse_ir", ir::parse, "text"_a);
-  module.def("pass_names", compile::pass_names);
+  module.def("parse_ir", tile::parse, "text"_a);
+  module.def("pass_names", passes::pass_names);
   module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a,
              nb::call_guard<Compiling>());
   module.def(
       "compile",
-      [](const ir::Function& function, const std::shared_ptr<Chip>& chip, const Options& options,
+      [](const tile::Function& function, const std::shared_ptr<Chip>& chip, const Options& options,
          const std::optional<std::string>& simd) {
-        return std::make_shared<Kernel>(compile::compile(function, *chip, options), chip,
+        return std::make_shared<Kernel>(passes::compile(function, *chip, options), chip,
                                         kernels_named(simd));
       },
       "function"_a, "chip"_a, "options"_a, "simd"_a = nb::none(), nb::call_guard<Compiling>());

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <tuple>
 
-#include "base/error.h"
 #include "bindings/stopper.h"
 #include "check/hazards.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {
@@ -17,7 +17,7 @@ using runtime::L2Start;
 using runtime::Leaves;
 using namespace nb::literals;
 
-int64_t to_bits(nb::handle arg, const program::Param& param, DType dtype) {
+int64_t to_bits(nb::handle arg, const buffer::Param& param, DType dtype) {
   if (is_float(dtype))
     return encode_float(static_cast<float>(nb::cast<double>(nb::float_(arg))), dtype);
   static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
@@ -59,7 +59,7 @@ class SharedDevice {
   template <class Work>
   auto launch(const Kernel& kernel, const Extents& grid, const nb::sequence& args, int threads,
               const Work& work) {
-    const program::Program& program = kernel.program;
+    const buffer::Program& program = kernel.program;
     if (nb::len(args) != program.params.size()) {
       fail(Fault::Invalid, program.loc, "expected ", program.params.size(), " arguments, got ",
            nb::len(args));
@@ -67,7 +67,7 @@ class SharedDevice {
     std::vector<int64_t> bits(program.params.size());
     for (size_t i = 0; i < bits.size(); ++i) {
       bits[i] =
-          to_bits(args[i], program.params[i], program.registers[program::kFirstParam + i].dtype);
+          to_bits(args[i], program.params[i], program.registers[buffer::kFirstParam + i].dtype);
     }
     // OpenMP's threads do not survive a fork.
     const execute::Launch launch{to_grid(grid, program.loc), bits, 0, forks == 0 ? threads : 1};
@@ -100,9 +100,9 @@ class SharedDevice {
 };
 
 // What a kernel does with its pointer parameters.
-struct Uses : program::Effects {
-  program::Origins steers;
-  program::Origins pointers;  // all of them, used or not
+struct Uses : buffer::Effects {
+  buffer::Origins steers;
+  buffer::Origins pointers;  // all of them, used or not
 };
 
 // None for the usual launch, which has nothing to say.

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "bindings/stopper.h"
-#include "compile/tile/legalize_math.h"
 #include "equivalence/footprint.h"
 #include "equivalence/perturb_rounding.h"
+#include "passes/tile/legalize_math.h"
 
 namespace piton::bindings {
 namespace {
@@ -34,8 +34,8 @@ void bind_equivalence(nb::module_& module) {
   // A chain of bf16 ops rounds only at its end, so it is widened before it is perturbed.
   module.def(
       "perturb_rounding",
-      [](const ir::Function& function, const Chip& chip, int sample) {
-        return equivalence::perturb_rounding(compile::legalize_math(function, chip), sample);
+      [](const tile::Function& function, const Chip& chip, int sample) {
+        return equivalence::perturb_rounding(passes::legalize_math(function, chip), sample);
       },
       nb::call_guard<Compiling>());
 }

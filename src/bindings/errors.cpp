@@ -1,6 +1,6 @@
 // Raises the core's errors as the classes of `piton.errors`.
-#include "base/error.h"
 #include "bindings/stopper.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {

@@ -2,9 +2,9 @@
 // an access out of bounds is checked again here.
 #include <nanobind/ndarray.h>
 
-#include "base/error.h"
 #include "bindings/stopper.h"
 #include "hisa/select.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <string>
 
-#include "base/error.h"
-#include "base/stop.h"
 #include "bindings/bindings.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::bindings {
 

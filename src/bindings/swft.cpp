@@ -1,24 +1,24 @@
 #include <nanobind/stl/tuple.h>
 
-#include "base/error.h"
 #include "bindings/bindings.h"
 #include "bindings/stopper.h"
-#include "compile/pipeline.h"
+#include "frontend/swft/lower.h"
+#include "frontend/swft/verify.h"
+#include "passes/pipeline.h"
 #include "runtime/device.h"
-#include "swft/lower.h"
-#include "swft/verify.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {
 
-using compile::Options;
+using passes::Options;
 using swft::Stage;
 
 std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage,
                                                const std::shared_ptr<Chip>& chip,
                                                const Options& options) {
   return std::make_shared<runtime::Kernel>(
-      compile::compile(swft::lower(stage, *chip, options.loop_over_grid), *chip, options), chip,
+      passes::compile(swft::lower(stage, *chip, options.loop_over_grid), *chip, options), chip,
       simd::default_kernels());
 }
 
@@ -28,10 +28,10 @@ std::string dump_stage(const Stage& stage, const Chip& chip, const Options& opti
   swft::verify(stage);
   std::optional<std::string> text;
   try {
-    compile::compile(swft::lower(stage, chip, options.loop_over_grid), chip, options,
-                     [&](std::string_view pass, const auto& print) {
-                       if (pass == wanted) text = print();
-                     });
+    passes::compile(swft::lower(stage, chip, options.loop_over_grid), chip, options,
+                    [&](std::string_view pass, const auto& print) {
+                      if (pass == wanted) text = print();
+                    });
   } catch (const Error&) {
     if (!text) return swft::print(stage);
   }

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "base/error.h"
 #include "bindings/stopper.h"
 #include "runtime/device.h"
 #include "simulate/explain/explain.h"
+#include "support/error.h"
 
 namespace piton::bindings {
 namespace {
@@ -91,7 +91,7 @@ class Tables {
   nb::list buffers() const {
     nb::list rows;
     for (size_t id = 0; id < kernel_.program.buffers.size(); ++id) {
-      const program::Buffer& buffer = kernel_.program.buffers[id];
+      const buffer::Buffer& buffer = kernel_.program.buffers[id];
       if (buffer.addresses.empty()) continue;
       nb::dict row;
       row["id"] = id;
@@ -173,9 +173,9 @@ class Tables {
 // The arguments that a kernel's code loads from, and those that it stores to.
 std::array<std::set<std::string>, 2> tensors_of(const Kernel& kernel) {
   std::array<std::set<std::string>, 2> names;
-  for (const program::Instr& instr : kernel.program.code) {
-    if (instr.is_transfer() && instr.gm.origin != program::kNone && !instr.gm.only_to_merge)
-      names[instr.op == program::Op::Load ? 0 : 1].insert(
+  for (const buffer::Instr& instr : kernel.program.code) {
+    if (instr.is_transfer() && instr.gm.origin != buffer::kNone && !instr.gm.only_to_merge)
+      names[instr.op == buffer::Op::Load ? 0 : 1].insert(
           kernel.program.params[instr.gm.origin].name);
   }
   return names;

@@ -5,16 +5,16 @@
 #include <utility>
 
 #include "execute/strided.h"
-#include "program/steering.h"
+#include "ir/buffer/address_slice.h"
 
 namespace piton::check {
 namespace {
 
+using buffer::Instr;
+using buffer::kNone;
+using buffer::Op;
 using execute::Line;
 using execute::Machine;
-using program::Instr;
-using program::kNone;
-using program::Op;
 
 // A transfer of more elements than this releases and acquires through its whole tensor.
 constexpr int64_t kMostSignalWords = 64;
@@ -28,11 +28,11 @@ bool combines(const Instr& instr) {
 // Whether it takes a lock or reads a flag, so that a plain store to the same word is a signal and
 // not a race. Any other atomic that acquires is still an update, which such a store can undo.
 bool only_synchronises(const Instr& instr) {
-  return acquires(instr) && (!combines(instr) || instr.gm.sync == program::Sync::Waits);
+  return acquires(instr) && (!combines(instr) || instr.gm.sync == buffer::Sync::Waits);
 }
 
 // Whether `insert-sync` leaves some accesses to one tensor unordered, as the real compiler does.
-bool leaves_gm_unordered(const program::Program& program) {
+bool leaves_gm_unordered(const buffer::Program& program) {
   const auto parallel_loops = std::ranges::count_if(
       program.code, [](const Instr& instr) { return instr.op == Op::Loop && instr.attrs[0] != 0; });
   return program.twins_can_race || !program.orders_cores ||
@@ -101,7 +101,7 @@ class Checker::Watch final : public execute::TransferWatch {
     if (is_first && releases && checker_.follows_flags_)
       checker_.cores_of(block_).clocks.release(core_);
     if (!checker_.order_) return;
-    if (element_count(program::Transfer(instr_).tile().shape) > kMostSignalWords) {
+    if (element_count(buffer::Transfer(instr_).tile().shape) > kMostSignalWords) {
       if (is_first && acquires(instr_)) signals.acquire_all(acquired_);
       if (is_first && releases) signals.release_all(checker_.order_->release(block_));
       return;
@@ -145,14 +145,14 @@ class Checker::Watch final : public execute::TransferWatch {
   std::unique_lock<std::mutex> held_;
 };
 
-Checker::Checker(const program::Program& program, Spans spans, Checks checks)
+Checker::Checker(const buffer::Program& program, Spans spans, Checks checks)
     : program_(program), checks_(std::move(checks)), describer_{program, std::move(spans)} {
   follows_flags_ = checks_.within_programs && (leaves_gm_unordered(program) || has_aliases());
 }
 
 // Whether the program writes through one argument what it may touch through another.
 bool Checker::has_aliases() const {
-  const program::Effects effects = program::effects_of(program_);
+  const buffer::Effects effects = buffer::effects_of(program_);
   for (const auto& [param, span] : describer_.spans) {
     if (!effects.writes.contains(param)) continue;
     for (const auto& [other, reach] : describer_.spans) {
@@ -167,9 +167,9 @@ bool Checker::has_aliases() const {
 void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
   ensure(launch.program == &program_, "a checker that was made for this kernel");
   describer_.grid = launch.grid;
-  const auto params = launch.registers.begin() + program::kFirstParam;
+  const auto params = launch.registers.begin() + buffer::kFirstParam;
   describer_.args.assign(params, params + std::ssize(program_.params));
-  meeting_counter_ = launch.registers[program::kMeetingCounter];
+  meeting_counter_ = launch.registers[buffer::kMeetingCounter];
   if (checks_.between_programs) {
     order_.emplace(program_, blocks);
     launch.masked_bounds = launch.arguments;
@@ -200,7 +200,7 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
 // There can be a race only on a tensor that the kernel writes, and not with atomics alone.
 void Checker::plan(Tensor& tensor, int64_t blocks) {
   const auto may_touch = [&](const Instr& transfer) {
-    if (program::Transfer(transfer).base().reg == program::kMeetingCounter)
+    if (buffer::Transfer(transfer).base().reg == buffer::kMeetingCounter)
       return tensor.storage.host == meeting_counter_;
     return transfer.gm.origin == kNone || of_param_[transfer.gm.origin] == &tensor;
   };

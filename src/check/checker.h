@@ -5,12 +5,12 @@
 #include <map>
 #include <memory>
 
-#include "base/error.h"
 #include "check/core_races.h"
 #include "check/describe.h"
 #include "check/races.h"
 #include "check/track_undefined.h"
 #include "check/written_bytes.h"
+#include "support/error.h"
 
 namespace piton::check {
 
@@ -26,15 +26,15 @@ struct Checks {
 
 class Checker final : public execute::Watcher {
  public:
-  Checker(const program::Program& program, Spans spans, Checks checks);
+  Checker(const buffer::Program& program, Spans spans, Checks checks);
 
   void begin(execute::LaunchState& launch, int64_t blocks) override;
   std::unique_ptr<execute::TransferWatch> open(const execute::Machine& machine,
-                                               const program::Instr& transfer) override;
+                                               const buffer::Instr& transfer) override;
   bool follows_flags() const override { return follows_flags_; }
-  void follow(const execute::Machine& machine, const program::Instr& instr) override;
+  void follow(const execute::Machine& machine, const buffer::Instr& instr) override;
   void finish(int64_t block) override;
-  void watch(const execute::Machine& machine, const program::Instr& instr, std::byte* out,
+  void watch(const execute::Machine& machine, const buffer::Instr& instr, std::byte* out,
              std::span<const std::byte* const> ins) override;
 
   // The rest are for when the launch has ended. A race within a program is thrown at once.
@@ -60,13 +60,13 @@ class Checker final : public execute::Watcher {
   void plan(Tensor& tensor, int64_t blocks);
   Tensor* tensor_at(int64_t address);
   CoreRaceFinder& cores_of(int64_t block);
-  void find_unwritten(const execute::Machine& machine, const program::Instr& instr, std::byte* out,
+  void find_unwritten(const execute::Machine& machine, const buffer::Instr& instr, std::byte* out,
                       std::span<const std::byte* const> ins);
-  void unmark(const program::Instr& instr, std::span<const std::byte* const> ins);
+  void unmark(const buffer::Instr& instr, std::span<const std::byte* const> ins);
   void report_undefined(int64_t block, Loc loc, const std::function<std::string()>& describe);
   void throw_any_race(const Tensor& tensor) const;
 
-  const program::Program& program_;
+  const buffer::Program& program_;
   Checks checks_;
   Describer describer_;
   bool follows_flags_ = false;

@@ -7,7 +7,7 @@
 
 namespace piton::check {
 
-using program::Op;
+using buffer::Op;
 
 bool CoreRaceFinder::is_unordered(const CoreAccess& earlier, const CoreAccess& now) const {
   const CoreId one = earlier.epoch.core;
@@ -76,7 +76,7 @@ std::optional<CoreRace> CoreRaceFinder::add(const CoreAccess& access, const exec
 }
 
 std::optional<CoreRace> CoreRaceFinder::add_hand_over(const CoreAccess& access) {
-  const program::Operand* view = program_.workspace_view(*access.instr);
+  const buffer::Operand* view = program_.workspace_view(*access.instr);
   const bool writes = view == &access.instr->out;
   auto& latest = hand_overs_[view->buffer];
   for (const auto& [key, earlier] : latest) {

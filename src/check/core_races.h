@@ -15,7 +15,7 @@ namespace piton::check {
 
 struct CoreAccess {
   Epoch epoch;
-  const program::Instr* instr;
+  const buffer::Instr* instr;
 };
 
 struct CoreRace {
@@ -26,7 +26,7 @@ struct CoreRace {
 
 class CoreRaceFinder {
  public:
-  explicit CoreRaceFinder(const program::Program& program) : clocks(program), program_(program) {}
+  explicit CoreRaceFinder(const buffer::Program& program) : clocks(program), program_(program) {}
 
   // Adds the first lanes of a line that has not moved yet.
   std::optional<CoreRace> add(const CoreAccess& access, const execute::Line& line, int64_t lanes);
@@ -41,7 +41,7 @@ class CoreRaceFinder {
   struct History {
     CoreId core;
     Pipe pipe;
-    program::Op op;
+    buffer::Op op;
     bool merges;
     RangeMap<CoreAccess> ranges = {};
   };
@@ -52,7 +52,7 @@ class CoreRaceFinder {
                                     const std::byte* values);
   History& history_of(const CoreAccess& access);
 
-  const program::Program& program_;
+  const buffer::Program& program_;
   std::vector<History> histories_;
   // By buffer, core, pipe, and whether it writes.
   std::map<int, std::map<std::tuple<CoreId, Pipe, bool>, CoreAccess>> hand_overs_;

@@ -5,9 +5,9 @@
 namespace piton::check {
 namespace {
 
-using program::Instr;
-using program::kNone;
-using program::Op;
+using buffer::Instr;
+using buffer::kNone;
+using buffer::Op;
 
 std::string at(Loc loc, Loc from) {
   return loc.file == from.file ? cat("on line ", loc.line) : cat("at ", loc.file, ':', loc.line);
@@ -30,7 +30,7 @@ std::string deed(const Instr& instr, const Instr* before, Loc from) {
   return cat(verb, ' ', at(instr.loc, from));
 }
 
-std::string explain_merge(const program::Program& program) {
+std::string explain_merge(const buffer::Program& program) {
   return cat(
       "That store masks the element off, but its mask is not a box, so the real compiler's "
       "lowering reads the whole tile and writes all of it back. ",
@@ -39,7 +39,7 @@ std::string explain_merge(const program::Program& program) {
                            : "Keep the tiles apart, or pass enable_sync_block_lock=True");
 }
 
-std::string explain_within(const program::Program& program, const CoreRace& race) {
+std::string explain_within(const buffer::Program& program, const CoreRace& race) {
   const CoreId one = race.earlier.epoch.core;
   const CoreId other = race.later.epoch.core;
   const int first = race.earlier.instr->gm.origin;
@@ -125,7 +125,7 @@ Error Describer::race(int64_t address, ProgramAccess one, ProgramAccess other) c
 Error Describer::race(int64_t block, const CoreRace& race) const {
   const auto who = [&](const CoreAccess& access) {
     const auto [kind, instance] = access.epoch.core;
-    const program::CoreUse& core = program.cores[kind];
+    const buffer::CoreUse& core = program.cores[kind];
     return cat(core.name, core.instances > 1 ? cat(instance) : "", '.', name(access.epoch.pipe));
   };
   const Instr& first = *race.earlier.instr;

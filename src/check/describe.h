@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
 #include "check/core_races.h"
 #include "check/track_undefined.h"
 #include "execute/machine.h"
+#include "support/error.h"
 
 namespace piton::check {
 
@@ -17,7 +17,7 @@ using Spans = std::map<int, std::pair<int64_t, int64_t>>;
 
 struct ProgramAccess {
   int64_t block;
-  const program::Instr* instr;
+  const buffer::Instr* instr;
 };
 
 struct Describer {
@@ -30,7 +30,7 @@ struct Describer {
   Error race(int64_t address, ProgramAccess one, ProgramAccess other) const;
   Error race(int64_t block, const CoreRace& race) const;
 
-  const program::Program& program;
+  const buffer::Program& program;
   Spans spans;
   execute::Grid grid = {};
   std::vector<int64_t> args = {};

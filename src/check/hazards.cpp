@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "check/pipe_clocks.h"
+#include "support/text.h"
 
 namespace piton::check {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 struct Access {
   Space space;

@@ -9,24 +9,24 @@
 #include <set>
 #include <string>
 
-#include "program/program.h"
-#include "program/trace.h"
+#include "ir/buffer/program.h"
+#include "ir/buffer/trace.h"
 
 namespace piton::check {
 
-class HazardFinder : public program::TraceSink {
+class HazardFinder : public buffer::TraceSink {
  public:
-  explicit HazardFinder(const program::Program& program) : program_(program) {}
+  explicit HazardFinder(const buffer::Program& program) : program_(program) {}
 
-  void consume(std::span<const program::TraceBatch> batches) override;
+  void consume(std::span<const buffer::TraceBatch> batches) override;
   size_t backlog(int64_t /*block*/) const override { return 0; }
   size_t unstarted_backlog() const override { return 0; }
 
   std::set<std::string> finish() const;
 
  private:
-  const program::Program& program_;
-  std::map<int64_t, std::map<int, std::vector<program::Word>>> traces_;  // by block, then core
+  const buffer::Program& program_;
+  std::map<int64_t, std::map<int, std::vector<buffer::Word>>> traces_;  // by block, then core
 };
 
 }  // namespace piton::check

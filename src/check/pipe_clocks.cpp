@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace piton::check {
 namespace {
@@ -49,12 +49,12 @@ std::deque<PipeClocks::Clock>& PipeClocks::tokens(int64_t flag, int setter, int 
   return queue ? *queue : queue.emplace(program_.flags[flag].initial);
 }
 
-std::pair<int, int> PipeClocks::partners(CoreId core, const program::Flag& flag, Unit end) const {
+std::pair<int, int> PipeClocks::partners(CoreId core, const buffer::Flag& flag, Unit end) const {
   if (flag.crosses_cores()) return {0, program_.cores[end.core].instances};
   return {core.instance, core.instance + 1};
 }
 
-bool PipeClocks::wait(CoreId core, const program::Instr& instr) {
+bool PipeClocks::wait(CoreId core, const buffer::Instr& instr) {
   const int64_t id = instr.attrs[0];
   const auto [first, last] = partners(core, program_.flags[id], program_.flags[id].from);
   for (int setter = first; setter < last; ++setter) {
@@ -68,10 +68,10 @@ bool PipeClocks::wait(CoreId core, const program::Instr& instr) {
   return true;
 }
 
-bool PipeClocks::synchronise(CoreId core, const program::Instr& instr) {
-  if (instr.op == program::Op::WaitFlag) return wait(core, instr);
-  if (instr.op == program::Op::SetFlag) {
-    const program::Flag& flag = program_.flags[instr.attrs[0]];
+bool PipeClocks::synchronise(CoreId core, const buffer::Instr& instr) {
+  if (instr.op == buffer::Op::WaitFlag) return wait(core, instr);
+  if (instr.op == buffer::Op::SetFlag) {
+    const buffer::Flag& flag = program_.flags[instr.attrs[0]];
     const auto [first, last] = partners(core, flag, flag.to);
     for (int waiter = first; waiter < last; ++waiter)
       tokens(instr.attrs[0], core.instance, waiter).push_back(drained(core, instr.pipe));

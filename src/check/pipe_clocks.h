@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "program/program.h"
+#include "ir/buffer/program.h"
 
 namespace piton::check {
 
@@ -29,7 +29,7 @@ struct Epoch {
 
 class PipeClocks {
  public:
-  explicit PipeClocks(const program::Program& program)
+  explicit PipeClocks(const buffer::Program& program)
       : program_(program), tokens_(program.flags.size() * kInstances * kInstances) {}
 
   Epoch issue(CoreId core, Pipe pipe);
@@ -38,7 +38,7 @@ class PipeClocks {
 
   // Follows a `set_flag`, a `wait_flag` or a `barrier`. Returns false, and changes nothing, for a
   // wait whose flag has not been set.
-  bool synchronise(CoreId core, const program::Instr& instr);
+  bool synchronise(CoreId core, const buffer::Instr& instr);
   // A signal through GM: what a core has issued before a release precedes any later acquire.
   void release(CoreId core);
   void acquire(CoreId core);
@@ -53,10 +53,10 @@ class PipeClocks {
   Clock drained(CoreId core, Pipe pipe) const;
   std::deque<Clock>& tokens(int64_t flag, int setter, int waiter);
   // The instances at one end of a flag, as a half-open range.
-  std::pair<int, int> partners(CoreId core, const program::Flag& flag, Unit end) const;
-  bool wait(CoreId core, const program::Instr& instr);
+  std::pair<int, int> partners(CoreId core, const buffer::Flag& flag, Unit end) const;
+  bool wait(CoreId core, const buffer::Instr& instr);
 
-  const program::Program& program_;
+  const buffer::Program& program_;
   Clock issued_{};
   std::array<Clock, kLanes> known_{};
   Clock released_{};

@@ -6,8 +6,8 @@
 #include <array>
 #include <vector>
 
-#include "base/shape.h"
 #include "check/program_order.h"
+#include "support/shape.h"
 
 namespace piton::check {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace piton::check {
 
-using program::kNone;
+using buffer::kNone;
 
-bool share_lock(const program::Program& program, const program::Instr& one,
-                const program::Instr& other) {
-  const auto is_masked = [](const program::Instr& instr) {
-    return instr.op == program::Op::Store && program::Transfer(instr).mask();
+bool share_lock(const buffer::Program& program, const buffer::Instr& one,
+                const buffer::Instr& other) {
+  const auto is_masked = [](const buffer::Instr& instr) {
+    return instr.op == buffer::Op::Store && buffer::Transfer(instr).mask();
   };
   return program.locks_merges && one.loc == other.loc &&
          ((one.gm.only_to_merge && is_masked(other)) || (other.gm.only_to_merge && is_masked(one)));
@@ -37,16 +37,16 @@ void Signals::acquire(int64_t address, VectorClock& clock) const {
     clock.join(word->second);
 }
 
-ProgramOrder::ProgramOrder(const program::Program& program, int64_t blocks)
+ProgramOrder::ProgramOrder(const buffer::Program& program, int64_t blocks)
     : program_(program), programs_(std::ranges::any_of(program.code, acquires) ? blocks : 0) {
-  for (const program::Instr& instr : program.code) {
+  for (const buffer::Instr& instr : program.code) {
     number_of_.push_back(static_cast<int>(transfers_.size()));
     if (instr.is_transfer()) transfers_.push_back(&instr);
   }
   while (transfers_.size() > size_t{1} << shift_) ++shift_;
 }
 
-AccessId ProgramOrder::access(int64_t block, const program::Instr& transfer) {
+AccessId ProgramOrder::access(int64_t block, const buffer::Instr& transfer) {
   if (!programs_.empty() && programs_[block].stretch == kNone) {
     programs_[block].stretch = std::ssize(blocks_);
     blocks_.push_back(block);

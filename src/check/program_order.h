@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "check/vector_clock.h"
-#include "program/program.h"
+#include "ir/buffer/program.h"
 
 namespace piton::check {
 
@@ -18,12 +18,12 @@ using AccessId = uint32_t;
 inline constexpr AccessId kMaxAccessId = (AccessId{1} << 31) - 1;
 
 // It tells its program what others have done, which is how locks and flags are made.
-inline bool acquires(const program::Instr& instr) { return instr.gm.sync != program::Sync::None; }
+inline bool acquires(const buffer::Instr& instr) { return instr.gm.sync != buffer::Sync::None; }
 
 // Whether a read that merges and another access belong to one store, which holds a lock. The real
 // compiler gives each such store a lock of its own.
-bool share_lock(const program::Program& program, const program::Instr& one,
-                const program::Instr& other);
+bool share_lock(const buffer::Program& program, const buffer::Instr& one,
+                const buffer::Instr& other);
 
 // What has been released through the words of one tensor.
 class Signals {
@@ -42,16 +42,16 @@ class Signals {
 
 class ProgramOrder {
  public:
-  ProgramOrder(const program::Program& program, int64_t blocks);
+  ProgramOrder(const buffer::Program& program, int64_t blocks);
 
-  AccessId access(int64_t block, const program::Instr& transfer);
+  AccessId access(int64_t block, const buffer::Instr& transfer);
   // Ends the program's current stretch of accesses, and returns all that it can hand on.
   const VectorClock& release(int64_t block);
   void acquire(int64_t block, const VectorClock& clock) { programs_[block].clock.join(clock); }
   void finish(int64_t block);
 
-  const program::Program& program() const { return program_; }
-  const program::Instr& instr_of(AccessId id) const {
+  const buffer::Program& program() const { return program_; }
+  const buffer::Instr& instr_of(AccessId id) const {
     return *transfers_[(id - 1) & ((1U << shift_) - 1)];
   }
   int64_t block_of(AccessId id) const {
@@ -69,14 +69,14 @@ class ProgramOrder {
   // A program's entry in a clock is one more than the last of its stretches that is known to have
   // ended.
   struct History {
-    int64_t stretch = program::kNone;
+    int64_t stretch = buffer::kNone;
     VectorClock clock;
   };
 
   int64_t stretch_of(AccessId id) const { return (id - 1) >> shift_; }
 
-  const program::Program& program_;
-  std::vector<const program::Instr*> transfers_;
+  const buffer::Program& program_;
+  std::vector<const buffer::Instr*> transfers_;
   std::vector<int> number_of_;  // each instruction's place in `transfers_`
   int shift_ = 0;
   // Both stay empty where nothing acquires; a program is then one stretch.

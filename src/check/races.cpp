@@ -10,7 +10,7 @@
 namespace piton::check {
 namespace {
 
-using program::Op;
+using buffer::Op;
 
 constexpr int kMinShardShift = 14;
 constexpr int kMaxShardsShift = 12;
@@ -50,7 +50,7 @@ class RaceFinder::Shard {
 
   void add(AccessId access, const execute::Line& line, int64_t lanes) {
     current_ = access;
-    const program::Instr& instr = order_.instr_of(access);
+    const buffer::Instr& instr = order_.instr_of(access);
     const int64_t size = byte_size(instr.gm.dtype);
     const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
     const int64_t count = (is_run ? lanes * size : size) >> shift_;

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
-#include "ir/origins.h"
-#include "ir/rewriter.h"
+#include "ir/tile/origins.h"
+#include "ir/tile/rewriter.h"
+#include "support/error.h"
 
 namespace piton::check {
 namespace {
 
-using namespace ir;
+using namespace tile;
 
 // One lane of a tile, computed from scalars, so that a report keeps no tile of addresses alive.
 Value lane_of(Builder& b, Value tile, Values position, int& budget) {

@@ -10,7 +10,7 @@
 
 #include <set>
 
-#include "ir/ir.h"
+#include "ir/tile/ir.h"
 
 namespace piton::check {
 
@@ -43,12 +43,12 @@ struct Sites {
 };
 
 struct Tracked {
-  ir::Function function;
+  tile::Function function;
   Sites sites;
 };
 
 // `unwritten` holds the origins whose memory is not all written yet; it may hold the unknown one.
 // The attribute of a `watch` with a result numbers a source; that of any other indexes a sink.
-Tracked track_undefined(const ir::Function& function, const std::set<int>& unwritten);
+Tracked track_undefined(const tile::Function& function, const std::set<int>& unwritten);
 
 }  // namespace piton::check

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <utility>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace piton::check {
 namespace {

@@ -2,8 +2,8 @@
 // mark and ask, except that one at a time asks whether it is complete.
 #pragma once
 
-#include "base/shape.h"
 #include "execute/machine.h"
+#include "support/shape.h"
 
 namespace piton::check {
 

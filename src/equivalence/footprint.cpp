@@ -82,16 +82,16 @@ void Footprint::begin(execute::LaunchState& launch, int64_t /*blocks*/) {
   program_ = launch.program;
   targets_.assign(program_->code.size(), {});
   for (size_t at = 0; at < targets_.size(); ++at) {
-    const program::Instr& instr = program_->code[at];
+    const buffer::Instr& instr = program_->code[at];
     if (!instr.is_transfer() || instr.gm.only_to_merge) continue;
     const int origin = instr.gm.origin;
     for (const execute::Storage& storage :
-         origin == program::kNone ? launch.storages : std::vector{launch.arguments[origin]})
+         origin == buffer::kNone ? launch.storages : std::vector{launch.arguments[origin]})
       targets_[at].push_back(add_target(instr, storage));
   }
 }
 
-Footprint::Target Footprint::add_target(const program::Instr& transfer,
+Footprint::Target Footprint::add_target(const buffer::Instr& transfer,
                                         const execute::Storage& storage) {
   const int origin = transfer.gm.origin;
   auto region = std::ranges::find_if(regions_, [&](const Region& known) {
@@ -100,7 +100,7 @@ Footprint::Target Footprint::add_target(const program::Instr& transfer,
   });
   if (region == regions_.end()) {
     regions_.push_back({origin, storage, transfer.op, transfer.gm.dtype,
-                        origin == program::kNone ? "" : program_->params[origin].name,
+                        origin == buffer::kNone ? "" : program_->params[origin].name,
                         std::vector<uint64_t>((storage.bytes + kWordBits - 1) / kWordBits)});
     region = std::prev(regions_.end());
   }
@@ -109,7 +109,7 @@ Footprint::Target Footprint::add_target(const program::Instr& transfer,
 }
 
 std::unique_ptr<execute::TransferWatch> Footprint::open(const execute::Machine& machine,
-                                                        const program::Instr& transfer) {
+                                                        const buffer::Instr& transfer) {
   const auto at = static_cast<size_t>(&transfer - program_->code.data());
   if (targets_[at].empty()) return nullptr;
   return std::make_unique<Watch>(*this, at, machine.block);

@@ -16,7 +16,7 @@ namespace piton::equivalence {
 struct Region {
   int origin;
   execute::Storage storage;
-  program::Op op;
+  buffer::Op op;
   DType dtype;
   std::string name;            // the parameter's, if it is known
   std::vector<uint64_t> bits;  // one for each byte of the storage
@@ -28,11 +28,11 @@ class Footprint final : public execute::Watcher {
  public:
   void begin(execute::LaunchState& launch, int64_t blocks) override;
   std::unique_ptr<execute::TransferWatch> open(const execute::Machine& machine,
-                                               const program::Instr& transfer) override;
+                                               const buffer::Instr& transfer) override;
   bool follows_flags() const override { return false; }
-  void follow(const execute::Machine& /*machine*/, const program::Instr& /*instr*/) override {}
+  void follow(const execute::Machine& /*machine*/, const buffer::Instr& /*instr*/) override {}
   void finish(int64_t /*block*/) override {}
-  void watch(const execute::Machine& /*machine*/, const program::Instr& /*instr*/,
+  void watch(const execute::Machine& /*machine*/, const buffer::Instr& /*instr*/,
              std::byte* /*out*/, std::span<const std::byte* const> /*ins*/) override {}
 
   const std::deque<Region>& regions() const { return regions_; }
@@ -44,9 +44,9 @@ class Footprint final : public execute::Watcher {
   // A region that an instruction may reach, and the instruction's index among its sites.
   using Target = std::pair<Region*, size_t>;
 
-  Target add_target(const program::Instr& transfer, const execute::Storage& storage);
+  Target add_target(const buffer::Instr& transfer, const execute::Storage& storage);
 
-  const program::Program* program_ = nullptr;
+  const buffer::Program* program_ = nullptr;
   std::deque<Region> regions_;
   std::vector<std::vector<Target>> targets_;  // by instruction
   std::atomic<uint64_t> work_checksum_ = 0;

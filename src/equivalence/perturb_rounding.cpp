@@ -1,11 +1,11 @@
 #include "equivalence/perturb_rounding.h"
 
-#include "ir/rewriter.h"
+#include "ir/tile/rewriter.h"
 
 namespace piton::equivalence {
 namespace {
 
-using namespace ir;
+using namespace tile;
 
 // Whether the op gives a float that needs no rounding.
 bool is_exact(MathOp op) {

@@ -7,13 +7,13 @@
 // numbers stay as they are, and equal values stay equal.
 #pragma once
 
-#include "ir/ir.h"
+#include "ir/tile/ir.h"
 
 namespace piton::equivalence {
 
 // Each of so many samples flips the last bit of another half of the values.
 inline constexpr int kRoundingSamples = 3;
 
-ir::Function perturb_rounding(const ir::Function& function, int sample);
+tile::Function perturb_rounding(const tile::Function& function, int sample);
 
 }  // namespace piton::equivalence

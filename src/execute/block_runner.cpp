@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
@@ -16,7 +16,7 @@ void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
   std::byte* workspace = workspace_.reserve(launch.workspace_bytes);
   cores_ = 0;
   has_flags_ = executable.program.splits_subtiles ||
-               std::ranges::any_of(executable.program.flags, &program::Flag::crosses_cores);
+               std::ranges::any_of(executable.program.flags, &buffer::Flag::crosses_cores);
   for (const CoreImage& image : executable.images) {
     for (int instance = 0; instance < executable.program.cores[image.kind].instances; ++instance) {
       machines_.at(cores_++).bind(image, launch, instance, workspace, flags_);
@@ -57,7 +57,7 @@ void BlockRunner::report_deadlock() const {
        " wait for flags that none of them sets: ", join(fates, ", and "));
 }
 
-BlockRunner::Status BlockRunner::run_slice(program::TraceBatch& batch) {
+BlockRunner::Status BlockRunner::run_slice(buffer::TraceBatch& batch) {
   bool is_done = true;
   bool has_moved = false;
   bool is_spinning = false;

@@ -14,7 +14,7 @@ class BlockRunner {
   void bind(const Executable& executable, LaunchState& launch);
   void start(int64_t block);
   // Runs a short slice, the same on any host, and appends what it traced to `batch`.
-  Status run_slice(program::TraceBatch& batch);
+  Status run_slice(buffer::TraceBatch& batch);
 
   int64_t block() const { return machines_[0].block; }
   // Where its unfinished cores wait, once it is stuck.

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
 #include "execute/strided.h"
 #include "execute/tile_work.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 constexpr size_t kMaxPrintedBytes = 64 << 20;
 

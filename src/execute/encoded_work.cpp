@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
 #include "execute/strided.h"
 #include "execute/tile_work.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 template <class T>
 T* elements_at(const Machine& machine, const Place& place) {

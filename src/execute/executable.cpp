@@ -1,13 +1,13 @@
 #include "execute/executable.h"
 
-#include "base/stop.h"
 #include "execute/tile_work.h"
 #include "execute/turns.h"
+#include "support/stop.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 constexpr size_t kInstrsBetweenStops = 1024;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/shape.h"
+#include "support/shape.h"
 
 namespace piton::execute {
 namespace {

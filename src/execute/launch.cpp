@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/error.h"
 #include "execute/schedules.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 // Zero for the register that Layout relies on, and room for a kernel to read past the last.
 constexpr size_t kSpareRegisters = 1 + simd::kOverRead / sizeof(int64_t);

@@ -12,7 +12,7 @@ struct Launch {
   std::span<const int64_t> args;  // host addresses, and the bits of scalars
   int groups;                     // the chip's AI Cores
   int threads = 1;
-  program::TraceSink* sink = nullptr;
+  buffer::TraceSink* sink = nullptr;
   Watcher* watcher = nullptr;
 };
 
@@ -22,10 +22,10 @@ struct LaunchResult {
 };
 
 // The blocks that the chip starts for a grid.
-int64_t block_count(const program::Program& program, const Grid& grid, int groups);
+int64_t block_count(const buffer::Program& program, const Grid& grid, int groups);
 
 // Values and traces do not depend on the number of threads, unless the kernel has a race.
-// The calling thread's check (base/stop.h) can end the launch.
+// The calling thread's check (support/stop.h) can end the launch.
 LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemory& memory,
                  RunnerPool& pool);
 

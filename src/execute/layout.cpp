@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
-#include "program/loops.h"
+#include "ir/buffer/loops.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 constexpr int64_t kSectionAlignment = 256;
 

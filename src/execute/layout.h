@@ -11,18 +11,18 @@ namespace piton::execute {
 
 class Layout {
  public:
-  Layout(const program::Program& program, const simd::Kernels& kernels, CoreImage& image);
+  Layout(const buffer::Program& program, const simd::Kernels& kernels, CoreImage& image);
 
   // The operand as the host holds it.
-  program::Operand on_host(program::Operand operand) const;
+  buffer::Operand on_host(buffer::Operand operand) const;
   // Takes an operand that is `on_host`.
-  Place place(const program::Operand& operand, Loc loc) const;
+  Place place(const buffer::Operand& operand, Loc loc) const;
   // A dense view of host memory that lasts for one instruction. There are a few slots.
-  program::Operand temporary(int slot, DType dtype, const Shape& shape);
+  buffer::Operand temporary(int slot, DType dtype, const Shape& shape);
   // Gives the temporaries their place, once their sizes are known.
   void finish();
 
-  const program::Program& program;
+  const buffer::Program& program;
   const simd::Kernels& kernels;
 
  private:

@@ -5,12 +5,12 @@
 #include <new>
 #include <utility>
 
-#include "base/error.h"
-#include "base/stop.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::execute {
 
-using namespace program;
+using namespace buffer;
 
 // Estimates of work can be hundreds of times too low, as for a sort or under a watcher.
 constexpr int64_t kWorkBetweenStops = 1 << 18;

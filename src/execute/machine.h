@@ -14,8 +14,8 @@
 #include "execute/global_memory.h"
 #include "execute/simd/kernels.h"
 #include "execute/watcher.h"
-#include "program/program.h"
-#include "program/trace.h"
+#include "ir/buffer/program.h"
+#include "ir/buffer/trace.h"
 
 namespace piton::execute {
 
@@ -28,7 +28,7 @@ std::string program_id(const Grid& grid, int64_t block);
 struct Place {
   int region = 0;  // 0 is the registers; buffers and then temporaries follow
   int64_t offset = 0;
-  int reg = program::kNone;  // adds this many elements, which must be within the bounds below
+  int reg = buffer::kNone;  // adds this many elements, which must be within the bounds below
   int64_t element_bytes = 0;
   int64_t lowest = 0;
   int64_t highest = 0;
@@ -93,11 +93,11 @@ struct Stray {
 // What all the blocks of a launch share.
 struct LaunchState {
   struct Signal {
-    program::Word id;
-    program::Word version;
+    buffer::Word id;
+    buffer::Word version;
   };
 
-  const program::Program* program = nullptr;
+  const buffer::Program* program = nullptr;
   Grid grid{};
   std::vector<int64_t> registers;  // as each core starts, but for its own ids
   std::vector<Storage> arguments;  // for each parameter
@@ -136,7 +136,7 @@ class CrossFlags {
  public:
   static constexpr int kInstances = 2;
 
-  void reset(const program::Program& program);
+  void reset(const buffer::Program& program);
   void set(int flag, int instance);
   bool try_wait(int flag, int instance);
   // The two Vector cores alternate, starting with core 0 (see execute/turns.h).
@@ -147,7 +147,7 @@ class CrossFlags {
   int64_t changes = 0;  // sets, successful waits and turns so far
 
  private:
-  const program::Program* program_ = nullptr;
+  const buffer::Program* program_ = nullptr;
   std::array<int64_t, kInstances> turns_{};  // how many each Vector core has taken
   bool keeps_turns_ = true;
   std::vector<std::array<std::array<int64_t, kInstances>, kInstances>>
@@ -171,7 +171,7 @@ class Machine {
 
   std::byte* at(const Place& place) const {
     std::byte* address = regions_[place.region] + place.offset;
-    if (place.reg == program::kNone) [[likely]]
+    if (place.reg == buffer::kNone) [[likely]]
       return address;
     const int64_t moved = registers_[place.reg];
     if (moved < place.lowest || moved > place.highest) outside_tile(place);
@@ -193,7 +193,7 @@ class Machine {
 
   LaunchState* launch = nullptr;
   int64_t block = 0;
-  std::vector<program::Word> trace;
+  std::vector<buffer::Word> trace;
   bool changed_gm = false;
 
  private:
@@ -215,7 +215,7 @@ class Machine {
   CrossFlags* flags_ = nullptr;
 
   // As they were when the core last came round a polling loop.
-  int polled_pc_ = program::kNone;
+  int polled_pc_ = buffer::kNone;
   std::vector<int64_t> polled_registers_;
   std::vector<std::byte> polled_memory_;
 };

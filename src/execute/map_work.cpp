@@ -1,14 +1,14 @@
 #include <algorithm>
 
-#include "base/error.h"
 #include "execute/strided.h"
 #include "execute/tile_work.h"
-#include "program/loops.h"
+#include "ir/buffer/loops.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 using Addresses = std::array<std::byte*, kMaxViews>;
 using Levels = std::vector<LoopLevel>;

@@ -3,14 +3,14 @@
 #include <cmath>
 #include <limits>
 
-#include "base/error.h"
 #include "execute/strided.h"
 #include "execute/tile_work.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 struct RecordType {
   DType dtype;

@@ -3,9 +3,9 @@
 #include <set>
 #include <utility>
 
-#include "base/error.h"
-#include "base/stop.h"
 #include "execute/schedules.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::execute {
 namespace {
@@ -49,7 +49,7 @@ struct Turn {
 void run_in_order(const Job& job) {
   std::deque<Turn> turns;
   RunnerPool::Runner spare;
-  program::TraceBatch batch;
+  buffer::TraceBatch batch;
   const auto publish = [&] {
     if (job.launch.sink != nullptr) job.launch.sink->consume({&batch, 1});
     batch.words.clear();

@@ -11,16 +11,16 @@
 #include <map>
 #include <utility>
 
-#include "base/error.h"
-#include "base/stop.h"
 #include "execute/schedules.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::execute {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-using program::TraceBatch;
+using buffer::TraceBatch;
 using Runner = RunnerPool::Runner;
 
 constexpr auto kSoloTime = 25us;  // a launch this short is not worth waking threads for
@@ -219,7 +219,7 @@ class Scheduler {
   }
 
   const Job& job_;
-  program::TraceSink* sink_;
+  buffer::TraceSink* sink_;
   std::vector<Worker> workers_;
   TeamStop stop_;
   std::atomic<int64_t> error_block_ = INT64_MAX;

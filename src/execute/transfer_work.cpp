@@ -7,15 +7,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "execute/strided.h"
 #include "execute/tile_work.h"
-#include "program/loops.h"
+#include "ir/buffer/loops.h"
+#include "support/error.h"
 
 namespace piton::execute {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 // Byte offsets, or byte strides, in everything that a transfer walks together.
 struct Offsets {

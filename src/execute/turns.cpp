@@ -5,7 +5,7 @@
 
 namespace piton::execute {
 
-using namespace program;
+using namespace buffer;
 
 std::vector<bool> find_turns(const Program& program, const CoreCode& code, int kind) {
   std::vector<bool> turns(code.instrs.size());

@@ -10,12 +10,12 @@
 
 #include <vector>
 
-#include "program/program.h"
+#include "ir/buffer/program.h"
 
 namespace piton::execute {
 
 // For each instruction of one kind of core, whether it has to wait for its turn.
-std::vector<bool> find_turns(const program::Program& program, const program::CoreCode& code,
+std::vector<bool> find_turns(const buffer::Program& program, const buffer::CoreCode& code,
                              int kind);
 
 }  // namespace piton::execute

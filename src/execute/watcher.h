@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "program/program.h"
+#include "ir/buffer/program.h"
 
 namespace piton::execute {
 
@@ -45,15 +45,15 @@ class Watcher {
   virtual void begin(LaunchState& launch, int64_t blocks) = 0;
   // Null for a transfer that is of no interest.
   virtual std::unique_ptr<TransferWatch> open(const Machine& machine,
-                                              const program::Instr& transfer) = 0;
+                                              const buffer::Instr& transfer) = 0;
   // Whether it has to see flags, barriers and copies through the workspace, which is slower.
   virtual bool follows_flags() const = 0;
   // Sees one of those: a wait once it has passed, and any other before it runs.
-  virtual void follow(const Machine& machine, const program::Instr& instr) = 0;
+  virtual void follow(const Machine& machine, const buffer::Instr& instr) = 0;
   // All the cores of a block have finished.
   virtual void finish(int64_t block) = 0;
   // Runs a `watch` instruction on its dense operands.
-  virtual void watch(const Machine& machine, const program::Instr& instr, std::byte* out,
+  virtual void watch(const Machine& machine, const buffer::Instr& instr, std::byte* out,
                      std::span<const std::byte* const> ins) = 0;
 };
 

@@ -9,9 +9,9 @@
 #include <vector>
 #include <xsimd/xsimd.hpp>
 
-#include "base/shape.h"
-#include "base/stop.h"
 #include "hisa/top_k.h"
+#include "support/shape.h"
+#include "support/stop.h"
 
 namespace piton::hisa {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <mutex>
 
-#include "base/error.h"
 #include "runtime/without_values.h"
+#include "support/error.h"
 
 namespace piton::runtime {
 namespace {
@@ -19,11 +19,11 @@ std::mutex skeletons_mutex;
 
 }  // namespace
 
-const Kernel::Skeleton& Kernel::skeleton(const program::Origins& observed) const {
+const Kernel::Skeleton& Kernel::skeleton(const buffer::Origins& observed) const {
   std::unique_lock lock(skeletons_mutex);
   if (const auto known = skeletons_.find(observed); known != skeletons_.end()) return known->second;
   lock.unlock();
-  const program::Steering steering = program::find_steering(program, observed);
+  const buffer::Steering steering = buffer::find_steering(program, observed);
   Skeleton made{{program, kernels_, steering.needed}, steering.touched};
   lock.lock();
   return skeletons_.emplace(observed, std::move(made)).first->second;

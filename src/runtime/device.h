@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "execute/launch.h"
-#include "program/steering.h"
+#include "ir/buffer/address_slice.h"
 #include "runtime/l2_contents.h"
 #include "simulate/simulator.h"
 
@@ -15,13 +15,12 @@ namespace piton::runtime {
 
 struct Kernel {
   // Pricing comes first, so that an instruction without a cost is an error before anything runs.
-  Kernel(program::Program compiled, std::shared_ptr<const Chip> target,
-         const simd::Kernels& kernels)
+  Kernel(buffer::Program compiled, std::shared_ptr<const Chip> target, const simd::Kernels& kernels)
       : chip(std::move(target)),
         program(std::move(compiled)),
         timed(program, *chip),
         executable(program, kernels),
-        effects(program::effects_of(program)),
+        effects(buffer::effects_of(program)),
         kernels_(kernels) {}
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
@@ -30,23 +29,23 @@ struct Kernel {
   // The kernel cut down to what steers it.
   struct Skeleton {
     execute::Executable executable;
-    program::Origins touched;
+    buffer::Origins touched;
   };
 
   // It is made when first asked for. `observed` is as for `find_steering`.
-  const Skeleton& skeleton(const program::Origins& observed = {}) const;
+  const Skeleton& skeleton(const buffer::Origins& observed = {}) const;
   // The executable for a launch with this watcher, which may be null.
   const execute::Executable& executable_for(const execute::Watcher* watcher) const;
 
   std::shared_ptr<const Chip> chip;
-  program::Program program;
+  buffer::Program program;
   simulate::TimedProgram timed;
   execute::Executable executable;
-  program::Effects effects;
+  buffer::Effects effects;
 
  private:
   const simd::Kernels& kernels_;
-  mutable std::map<program::Origins, Skeleton> skeletons_;
+  mutable std::map<buffer::Origins, Skeleton> skeletons_;
   mutable std::optional<execute::Executable> showing_flags_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace piton::runtime {
 namespace {

@@ -6,8 +6,8 @@
 
 namespace piton::runtime {
 
+using buffer::kNone;
 using execute::Storage;
-using program::kNone;
 
 // A storage is placed when it is first found, so this keeps the order of a full run.
 ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
@@ -20,7 +20,7 @@ ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t
   return storages;
 }
 
-Snapshot::Snapshot(const program::Origins& origins, ArgumentStorages storages,
+Snapshot::Snapshot(const buffer::Origins& origins, ArgumentStorages storages,
                    execute::GlobalMemory& memory) {
   for (const int origin : origins) {
     for (const Storage& storage : origin == kNone ? memory.all() : std::vector{storages[origin]}) {
@@ -43,7 +43,7 @@ WithoutValues::WithoutValues(const Kernel& kernel, std::span<const int64_t> args
       return written == kNone || other == kNone || storages[written].host == storages[other].host;
     });
   };
-  program::Origins observed;
+  buffer::Origins observed;
   for (size_t known = SIZE_MAX; std::exchange(known, observed.size()) != observed.size();) {
     skeleton_ = &kernel.skeleton(observed);
     std::ranges::copy_if(kernel.effects.writes, std::inserter(observed, observed.end()),

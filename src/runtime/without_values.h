@@ -16,7 +16,7 @@ ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t
 // Saves the storages behind some origins, and restores them when it goes.
 class Snapshot {
  public:
-  Snapshot(const program::Origins& origins, ArgumentStorages storages,
+  Snapshot(const buffer::Origins& origins, ArgumentStorages storages,
            execute::GlobalMemory& memory);
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/hardware.h"
+#include "target/hardware.h"
 
 namespace piton::simulate {
 

@@ -7,14 +7,14 @@
 #include <memory>
 #include <vector>
 
-#include "program/trace.h"
+#include "ir/buffer/trace.h"
 
 namespace piton::simulate {
 
 inline constexpr size_t kMaxCores = 4;
 
 struct CoreTrace {
-  std::vector<program::Word> words;
+  std::vector<buffer::Word> words;
   size_t read = 0;
   bool is_complete = false;
 

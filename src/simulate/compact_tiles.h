@@ -5,10 +5,10 @@
 #include <array>
 #include <unordered_map>
 
-#include "base/shape.h"
-#include "program/trace.h"
+#include "ir/buffer/trace.h"
 #include "simulate/l2_cache.h"
 #include "simulate/timed_program.h"
+#include "support/shape.h"
 
 namespace piton::simulate {
 
@@ -18,21 +18,21 @@ class CompactTiles {
       : l2_(l2), request_bytes_(request_bytes), start_in_l2_(start_in_l2) {}
 
   // The result holds until the next call.
-  [[gnu::noinline]] program::Footprint compact(const program::Footprint& footprint) {
+  [[gnu::noinline]] buffer::Footprint compact(const buffer::Footprint& footprint) {
     const int64_t bytes = footprint.asked_bytes();
     if (bytes == 0 || footprint.pieces().empty()) return footprint;
     auto key = static_cast<uint64_t>(bytes);
-    for (const program::Word piece : footprint.pieces()) key = key * kMixer + piece;
+    for (const buffer::Word piece : footprint.pieces()) key = key * kMixer + piece;
     const auto [place, is_new] = places_.try_emplace(key, next_);
     if (is_new) {
       L2Cache::Traffic ignored;
       if (start_in_l2_) l2_.touch(next_, bytes, false, ignored);
       next_ += round_up(bytes, request_bytes_);
     }
-    words_[program::Footprint::kAskedBytes] = words_[program::Footprint::kRowBytes] = bytes;
-    words_[program::Footprint::kPieces] = 1;
+    words_[buffer::Footprint::kAskedBytes] = words_[buffer::Footprint::kRowBytes] = bytes;
+    words_[buffer::Footprint::kPieces] = 1;
     words_.back() = place->second;
-    return program::Footprint(words_.data());
+    return buffer::Footprint(words_.data());
   }
 
   // The same for a step, which loses all that its tile's layout costs.
@@ -52,7 +52,7 @@ class CompactTiles {
   bool start_in_l2_;
   int64_t next_ = kAboveAllTensors;
   std::unordered_map<uint64_t, int64_t> places_;
-  std::array<program::Word, program::Footprint::kHeaderWords + 1> words_{};
+  std::array<buffer::Word, buffer::Footprint::kHeaderWords + 1> words_{};
 };
 
 }  // namespace piton::simulate

@@ -28,7 +28,7 @@ int64_t Turnarounds::weigh(int64_t read, int64_t written) {
   return static_cast<int64_t>(bytes * (1 + penalty_ * mixed));
 }
 
-MemorySystem::Rows MemorySystem::touch(const program::Footprint& footprint, const TimedStep& step) {
+MemorySystem::Rows MemorySystem::touch(const buffer::Footprint& footprint, const TimedStep& step) {
   const int64_t row_bytes = footprint.row_bytes();
   const int64_t unit = chip_.request_bytes;
   Rows rows;
@@ -67,7 +67,7 @@ MemorySystem::Rows MemorySystem::touch(const program::Footprint& footprint, cons
 }
 
 // Short rows are requests of their own, and L2 serves those for one address one after another.
-double MemorySystem::same_request_cycles(const program::Footprint& footprint,
+double MemorySystem::same_request_cycles(const buffer::Footprint& footprint,
                                          const TimedStep& step) const {
   if (step.short_row_bytes == 0) return 0;
   const bool are_adjacent = footprint.row_bytes() > step.short_row_bytes || footprint.loops() == 0;
@@ -79,7 +79,7 @@ double MemorySystem::same_request_cycles(const program::Footprint& footprint,
 }
 
 [[gnu::flatten]] MemorySystem::Served MemorySystem::serve(double start,
-                                                          const program::Footprint& footprint,
+                                                          const buffer::Footprint& footprint,
                                                           const TimedStep& step) {
   const Rows rows = touch(footprint, step);
   if (rows.count == 0) return {start};

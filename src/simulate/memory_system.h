@@ -5,10 +5,10 @@
 
 #include <vector>
 
-#include "chip/chip.h"
-#include "program/trace.h"
+#include "ir/buffer/trace.h"
 #include "simulate/l2_cache.h"
 #include "simulate/timed_program.h"
+#include "target/chip.h"
 
 namespace piton::simulate {
 
@@ -73,7 +73,7 @@ class MemorySystem {
         hbm_bandwidth_(chip.hbm_bytes_per_cycle),
         turnarounds_(chip.hbm_turnaround) {}
 
-  Served serve(double start, const program::Footprint& footprint, const TimedStep& step);
+  Served serve(double start, const buffer::Footprint& footprint, const TimedStep& step);
 
   MemoryTraffic traffic;
 
@@ -86,8 +86,8 @@ class MemorySystem {
     L2Cache::Traffic lines;
   };
 
-  Rows touch(const program::Footprint& footprint, const TimedStep& step);
-  double same_request_cycles(const program::Footprint& footprint, const TimedStep& step) const;
+  Rows touch(const buffer::Footprint& footprint, const TimedStep& step);
+  double same_request_cycles(const buffer::Footprint& footprint, const TimedStep& step) const;
 
   const Chip& chip_;
   L2Cache& l2_;

@@ -50,7 +50,7 @@ std::shared_ptr<const Attribution> AttributingObserver::finish(Moment last) {
   return result_;
 }
 
-void AttributingObserver::Core::moved(const program::Footprint& footprint, const TimedStep& step,
+void AttributingObserver::Core::moved(const buffer::Footprint& footprint, const TimedStep& step,
                                       const MemoryTraffic& before, const MemoryTraffic& after) {
   int64_t rows = std::ssize(footprint.pieces());
   if (rows == 0) return;

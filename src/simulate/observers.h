@@ -32,7 +32,7 @@ class NoObserver {
     static Moment reach(Moment /*from*/, double at, Phase /*phase*/) { return {at}; }
     static void busy(Pipe /*pipe*/, double /*begin*/, double /*end*/, Phase /*phase*/) {}
     static void waited(Pipe /*pipe*/, double /*begin*/, double /*end*/, Blame /*blame*/) {}
-    static void moved(const program::Footprint& /*footprint*/, const TimedStep& /*step*/,
+    static void moved(const buffer::Footprint& /*footprint*/, const TimedStep& /*step*/,
                       const MemoryTraffic& /*before*/, const MemoryTraffic& /*after*/) {}
     static void ran_block(double /*start*/, double /*end*/) {}
   };
@@ -92,7 +92,7 @@ class AttributingObserver {
            static_cast<int8_t>(blame.setter)});
     }
 
-    void moved(const program::Footprint& footprint, const TimedStep& step,
+    void moved(const buffer::Footprint& footprint, const TimedStep& step,
                const MemoryTraffic& before, const MemoryTraffic& after);
     void ran_block(double start, double end);
 

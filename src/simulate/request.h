@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "program/trace.h"
+#include "ir/buffer/trace.h"
 
 namespace piton::simulate {
 
@@ -33,7 +33,7 @@ struct Request {
   int64_t timeline_events = 0;  // with that, keeps so many of each core's first events
   std::shared_ptr<Progress> progress;
   bool empties_l2 = false;  // first, as it is before the first launch of a profile
-  size_t most_trace_words = program::kMaxTraceWords;
+  size_t most_trace_words = buffer::kMaxTraceWords;
 
   // These time a kernel that the user has yet to write. Only the result's `cycles` has meaning.
   std::set<std::pair<std::string, int>> contiguous_lines;  // whose tiles are each one aligned run

@@ -6,16 +6,16 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/error.h"
-#include "base/stop.h"
 #include "simulate/compact_tiles.h"
 #include "simulate/event_queue.h"
 #include "simulate/slots.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::simulate {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 constexpr int kInstances = 2;
 // A block that has just started may run this far ahead of the others, so that a short one needs

@@ -11,7 +11,7 @@
 #include <set>
 #include <string>
 
-#include "program/trace.h"
+#include "ir/buffer/trace.h"
 #include "simulate/memory_system.h"
 #include "simulate/request.h"
 #include "simulate/timed_program.h"
@@ -45,7 +45,7 @@ struct Timing {
 // The name of what a pipe waits for.
 std::string cause_name(const Chip& chip, int cause);
 
-class Simulator : public program::TraceSink {
+class Simulator : public buffer::TraceSink {
  public:
   static std::unique_ptr<Simulator> create(const TimedProgram& program, int64_t blocks, L2Cache& l2,
                                            const Request& request = {});

@@ -46,7 +46,7 @@ struct SlotState {
     }
   }
 
-  int64_t block = program::kNone;
+  int64_t block = buffer::kNone;
   double start = 0;
   Moment end;
   size_t running = 0;

@@ -3,13 +3,13 @@
 #include <set>
 #include <utility>
 
-#include "base/text.h"
-#include "program/bursts.h"
+#include "ir/buffer/bursts.h"
+#include "support/text.h"
 
 namespace piton::simulate {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 int64_t vector_flops(const Instr& instr) {
   if (instr.op == Op::Reduce || instr.op == Op::Scan)

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "chip/chip.h"
-#include "program/program.h"
+#include "ir/buffer/program.h"
+#include "target/chip.h"
 
 namespace piton::simulate {
 
@@ -35,7 +35,7 @@ struct StepFacts {
 
   // An instruction of the step, and how much of the step's Scalar time comes before its own.
   struct Part {
-    const program::Instr* instr;
+    const buffer::Instr* instr;
     double scalar_before;
   };
 
@@ -56,9 +56,9 @@ struct TimedCore {
 
 struct TimedProgram {
   // Both must outlive it. Throws if the chip has no cost for some instruction.
-  TimedProgram(const program::Program& program, const Chip& chip);
+  TimedProgram(const buffer::Program& program, const Chip& chip);
 
-  const program::Program& program;
+  const buffer::Program& program;
   const Chip& chip;
   std::vector<TimedCore> cores;  // the kinds that the program uses
   // Every core reads the arguments anew for each block. All read the same address, so they are

@@ -15,10 +15,14 @@ target_compile_definitions(piton_targets PRIVATE PITON_FUZZ_FOLDER="${fuzz_folde
 target_link_libraries(piton_targets PUBLIC piton_core)
 compile_by_folder(piton_targets)
 
-file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 add_executable(piton_tests ${test_sources})
 target_link_libraries(piton_tests PRIVATE piton_targets GTest::gtest_main)
-compile_by_folder(piton_tests)
+if(PITON_UNITY)
+  # All the tests compile as one file, since each folder alone would be mostly GoogleTest's headers.
+  set_target_properties(piton_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(piton_tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 add_test(NAME piton_tests COMMAND piton_tests)
 
 if(PITON_SANITIZE STREQUAL address)

@@ -6,8 +6,8 @@
 #include <iostream>
 #include <random>
 
-#include "base/error.h"
-#include "base/named.h"
+#include "support/error.h"
+#include "support/named.h"
 #include "targets.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);

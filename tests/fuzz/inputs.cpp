@@ -4,8 +4,8 @@
 #include <fstream>
 #include <map>
 
-#include "base/error.h"
-#include "base/scanner.h"
+#include "support/error.h"
+#include "support/scanner.h"
 
 namespace piton::fuzz {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "chip/chip.h"
-#include "swft/stage.h"
+#include "frontend/swft/stage.h"
+#include "target/chip.h"
 
 namespace piton::fuzz {
 

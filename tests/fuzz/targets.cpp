@@ -3,16 +3,16 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "base/error.h"
-#include "base/stop.h"
 #include "check/checker.h"
-#include "compile/pipeline.h"
+#include "frontend/swft/lower.h"
+#include "frontend/triton/import.h"
 #include "inputs.h"
-#include "ir/text.h"
+#include "ir/tile/text.h"
+#include "passes/pipeline.h"
 #include "runtime/device.h"
 #include "simulate/explain/explain.h"
-#include "swft/lower.h"
-#include "triton/import.h"
+#include "support/error.h"
+#include "support/stop.h"
 
 namespace piton::fuzz {
 namespace {
@@ -35,7 +35,7 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
   runtime::Device device;
   std::vector<std::vector<std::byte>> tensors;
   std::vector<int64_t> args;
-  for (const program::Param& param : kernel.program.params) {
+  for (const buffer::Param& param : kernel.program.params) {
     args.push_back(kScalar);
     if (!param.is_pointer) continue;
     args.back() = reinterpret_cast<int64_t>(tensors.emplace_back(kTensorBytes).data());
@@ -58,19 +58,19 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
   simulate::stalls(kernel.timed, timing);
 }
 
-void compile_and_launch(const ir::Function& function, const std::shared_ptr<const Chip>& chip,
+void compile_and_launch(const tile::Function& function, const std::shared_ptr<const Chip>& chip,
                         std::string_view text) {
   if (only_reads()) return;
   const int depth = asks_for(text, "// pipelined") ? 2 : 1;
-  const compile::Options options{.workspace_depth = depth,
-                                 .vector_pieces = depth,
-                                 .cube_pieces = depth,
-                                 .loop_over_grid = asks_for(text, "// looped")};
-  launch({compile::compile(function, *chip, options), chip, simd::default_kernels()});
+  const passes::Options options{.workspace_depth = depth,
+                                .vector_pieces = depth,
+                                .cube_pieces = depth,
+                                .loop_over_grid = asks_for(text, "// looped")};
+  launch({passes::compile(function, *chip, options), chip, simd::default_kernels()});
   if (!asks_for(text, "// checked")) return;
   const check::Tracked tracked = check::track_undefined(function, {});
   const runtime::Kernel kernel(
-      compile::compile(tracked.function, *chip, {.multibuffer = false, .as_vendor = true}), chip,
+      passes::compile(tracked.function, *chip, {.multibuffer = false, .as_vendor = true}), chip,
       simd::default_kernels());
   check::Checker checker(kernel.program, {}, {.sites = tracked.sites});
   launch(kernel, &checker);
@@ -81,10 +81,10 @@ void take_triton(std::string_view text) {
 }
 
 void take_tile(std::string_view text) {
-  const ir::Function function = ir::parse(text);
-  const std::string printed = ir::print(function);
+  const tile::Function function = tile::parse(text);
+  const std::string printed = tile::print(function);
   try {
-    ensure(ir::print(ir::parse(printed)) == printed, "it to read back as it was");
+    ensure(tile::print(tile::parse(printed)) == printed, "it to read back as it was");
   } catch (const Error& error) {
     fail(Fault::Internal, {}, "the printed form: ", error.what());
   }
@@ -92,10 +92,10 @@ void take_tile(std::string_view text) {
 }
 
 void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
-  program::Program lowered = swft::lower(stage, *chip, true);
+  buffer::Program lowered = swft::lower(stage, *chip, true);
   swft::print(stage);
   if (only_reads()) return;
-  launch({compile::compile(std::move(lowered), *chip, {.loop_over_grid = true}), chip,
+  launch({passes::compile(std::move(lowered), *chip, {.loop_over_grid = true}), chip,
           simd::default_kernels()});
 }
 
@@ -103,7 +103,7 @@ void take_swft(std::string_view text) { lower_and_launch(read_stage(text), seed_
 
 // Many figures are read only when a kernel needs them.
 void take_chip(std::string_view text) {
-  static const ir::Function kernel =
+  static const tile::Function kernel =
       triton::import_kernel(contents_of(path_of("seeds/triton/mixed.mlir")), {});
   static const swft::Stage stage = read_stage(contents_of(path_of("seeds/swft/product")));
   const auto chip = std::make_shared<Chip>("fuzzed", read_figures(text));

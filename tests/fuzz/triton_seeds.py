@@ -1,4 +1,4 @@
-"""Small kernels that between them use most ops. tests/cpp/pipeline_test.cpp checks their values."""
+"""Small kernels that between them use most ops. tests/cpp/runtime checks their values."""
 
 import triton
 import triton.language as tl

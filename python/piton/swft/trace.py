@@ -1,4 +1,4 @@
-"""What a kernel records when it is called: one stage, of the ops that src/swft lowers."""
+"""What a kernel records when it is called: one stage, of the ops that the core lowers."""
 
 from __future__ import annotations
 

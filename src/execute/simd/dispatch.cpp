@@ -1,7 +1,7 @@
 #include <cstdlib>
 
-#include "base/error.h"
 #include "execute/simd/kernels.h"
+#include "support/error.h"
 
 namespace piton::simd {
 

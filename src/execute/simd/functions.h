@@ -1,4 +1,4 @@
-// The helpers that the expressions in base/math_ops.def use, and a functor for each of its rows.
+// The helpers that the expressions in ir/math_ops.def use, and a functor for each of its rows.
 // What Triton leaves undefined (a division by zero, a long shift, a cast out of range) gets one
 // fixed result here.
 #pragma once
@@ -210,7 +210,7 @@ struct Apply;
       return value;                                                               \
     }                                                                             \
   };
-#include "base/math_ops.def"
+#include "ir/math_ops.def"
 // NOLINTEND(bugprone-macro-parentheses,misc-redundant-expression,readability-implicit-bool-conversion)
 
 template <MathOp kOp>
@@ -235,7 +235,7 @@ Kernel with_op(MathOp op, DType dtype, const Make& make) {
   switch (op) {
 #define PITON_MATH(id, ...) \
   case MathOp::id: return for_op(OpTag<MathOp::id>{});
-#include "base/math_ops.def"
+#include "ir/math_ops.def"
     default: return nullptr;
   }
 }

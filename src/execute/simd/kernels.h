@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/math_op.h"
-#include "base/shape.h"
+#include "ir/math_op.h"
+#include "support/shape.h"
 
 namespace piton::simd {
 

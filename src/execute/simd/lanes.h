@@ -9,8 +9,8 @@
 #include <immintrin.h>
 #endif
 
-#include "base/half.h"
 #include "execute/simd/kernels.h"
+#include "support/half.h"
 
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)

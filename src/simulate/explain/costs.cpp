@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/stop.h"
 #include "simulate/explain/steps.h"
+#include "support/stop.h"
 
 namespace piton::simulate {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 void add(StepUse& sum, const StepUse& use) {
   sum.runs += use.runs;

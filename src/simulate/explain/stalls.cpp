@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/stop.h"
-#include "base/text.h"
 #include "simulate/explain/steps.h"
+#include "support/stop.h"
+#include "support/text.h"
 
 namespace piton::simulate {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 constexpr ptrdiff_t kMostInstructionsAway = 512;
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "support/text.h"
 
 namespace piton::simulate {
 
-using namespace program;
+using namespace buffer;
 
 double scalar_cycles(const TimedCore& code, size_t step, size_t part) {
   const auto& parts = code.facts[step].parts;

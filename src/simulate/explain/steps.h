@@ -12,13 +12,13 @@ Reason reason_for(const TimedProgram& timed, const TimedCore& code, size_t step,
 
 // The instruction that a step is named after: its own, or else Scalar's costliest. A prologue has
 // none.
-const program::Instr* instr_of(const TimedCore& code, size_t step, Phase phase);
+const buffer::Instr* instr_of(const TimedCore& code, size_t step, Phase phase);
 // Scalar's cycles for one run of one of a step's parts.
 double scalar_cycles(const TimedCore& code, size_t step, size_t part);
-std::string name_of(const program::Program& program, const program::Instr& instr);
+std::string name_of(const buffer::Program& program, const buffer::Instr& instr);
 // Where an instruction moves a tile from and to, if it is a move between two memories.
-std::optional<std::pair<Space, Space>> route_of(const program::Program& program,
-                                                const program::Instr& instr);
+std::optional<std::pair<Space, Space>> route_of(const buffer::Program& program,
+                                                const buffer::Instr& instr);
 const TimedCore& code_of_kind(const TimedProgram& timed, int kind);
 
 }  // namespace piton::simulate

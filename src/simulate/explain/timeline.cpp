@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/text.h"
 #include "simulate/explain/steps.h"
+#include "support/text.h"
 
 namespace piton::simulate {
 namespace {
 
-using namespace program;
+using namespace buffer;
 
 // Follows one core's buffers through its events.
 class Tenancies {

@@ -1,0 +1,51 @@
+// A box of a tensor in GM, and the transfers between it and a tile.
+//
+// On chip, a tile is always held by rows, whatever its format. In GM, an NZ tensor [..., R, C] lies
+// as [..., C / c0, R, c0], so its transfers walk the tile in that order.
+#pragma once
+
+#include <span>
+
+#include "frontend/swft/types.h"
+#include "passes/buffer/emitter.h"
+
+namespace piton::swft {
+
+class GmView {
+ public:
+  using Operand = buffer::Operand;
+
+  GmView() = default;
+  // The whole of a tensor.
+  GmView(const Value& tensor, Operand address, int origin);
+
+  // The same layout, from another first element. Starts are i64 registers, in stored elements.
+  GmView from(passes::Emitter& out, std::span<const Operand> starts) const;
+  // Loads or stores the tile, as far along each axis as `ends` say. A register is one element.
+  void transfer(passes::Emitter& out, buffer::Op op, const Operand& tile,
+                std::span<const Operand> ends) const;
+
+  Operand address;
+  int origin = buffer::kNone;
+
+ private:
+  struct Axis {
+    int64_t extent;
+    int64_t tile_stride;  // in elements
+    int64_t gm_stride;    // in bytes
+    Operand end;
+  };
+
+  void emit(passes::Emitter& out, buffer::Op op, Operand tile, const Operand& base,
+            std::span<const Axis> axes) const;
+
+  DType dtype_ = DType::I8;
+  Shape strides_;               // in bytes; for NZ, those within one column of fractals
+  int64_t columns_ = 0;         // c0, or 0 where the tensor lies by rows
+  int64_t fractal_stride_ = 0;  // from one column of fractals to the next
+};
+
+// Arithmetic on i64 registers that folds constants.
+buffer::Operand compute(passes::Emitter& out, MathOp op, const buffer::Operand& a, int64_t b);
+
+}  // namespace piton::swft

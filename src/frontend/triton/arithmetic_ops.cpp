@@ -1,0 +1,169 @@
+// Constants and elementwise ops.
+#include <array>
+#include <charconv>
+
+#include "frontend/triton/importer.h"
+#include "support/scanner.h"
+
+namespace piton::triton {
+namespace {
+
+template <MathOp kOp>
+void math(Importer& in, const Operation& op) {
+  in.define(op, in.b.math(kOp, in.operands(op)));
+}
+
+template <MathOp kHow>
+void cast(Importer& in, const Operation& op) {
+  in.define(op, in.b.cast(in.operand(op, 0), in.result_type(op).dtype, kHow));
+}
+
+void bitcast(Importer& in, const Operation& op) {
+  in.define(op, in.b.emit(Opcode::Bitcast, {in.operand(op, 0)}, in.result_type(op)));
+}
+
+int64_t parse_constant(std::string_view word, DType dtype, Loc loc) {
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  int64_t integer = 0;
+  double real = 0;
+  const bool is_hex = word.starts_with("0x");
+  const bool is_real = is_float(dtype) && !is_hex;
+  const auto [end, error] = is_real ? std::from_chars(word.begin(), word.end(), real)
+                                    : std::from_chars(word.begin() + (is_hex ? 2 : 0), word.end(),
+                                                      integer, is_hex ? 16 : 10);
+  if (error != std::errc{} || end != word.end()) {
+    fail(Fault::Invalid, loc, "Triton IR: cannot read the constant ", word);
+  }
+  return is_real ? encode_float(static_cast<float>(real), dtype) : integer;
+}
+
+void constant(Importer& in, const Operation& op) {
+  const tile::Type type = in.result_type(op);
+  Scanner text(op.attr("value"), "Triton constant");
+  text.accept("dense<");
+  const int64_t encoded = parse_constant(text.word(), type.dtype, in.b.loc);
+  in.define(op, in.b.broadcast(in.b.constant(type.dtype, encoded), type.shape));
+}
+
+void compare_integers(Importer& in, const Operation& op) {
+  using enum MathOp;
+  constexpr std::array kPredicates{Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU};
+  in.define(op, in.b.math(kPredicates.at(op.integer("predicate")), in.operands(op)));
+}
+
+void compare_floats(Importer& in, const Operation& op) {
+  using enum MathOp;
+  // MLIR's numbers for the ordered predicates and for `une`, the ones that Triton emits.
+  static const std::map<int64_t, MathOp> kPredicates{{1, Eq}, {2, Gt}, {3, Ge},
+                                                     {4, Lt}, {5, Le}, {13, Ne}};
+  const auto found = kPredicates.find(op.integer("predicate"));
+  if (found == kPredicates.end()) in.unsupported("this float comparison is not supported");
+  in.define(op, in.b.math(found->second, in.operands(op)));
+}
+
+void clamp(Importer& in, const Operation& op) {
+  const bool keeps_nan = op.integer("propagateNan") != 0;
+  const Value raised =
+      in.b.math(keeps_nan ? MathOp::Max : MathOp::MaxNum, {in.operand(op, 0), in.operand(op, 1)});
+  in.define(op, in.b.math(keeps_nan ? MathOp::Min : MathOp::MinNum, {raised, in.operand(op, 2)}));
+}
+
+// Rounds to nearest, then steps back where that moved away from zero.
+Value narrow_towards_zero(tile::Builder& b, Value wide, DType to) {
+  const Value nearest = b.cast(wide, to);
+  const Value back = b.math(MathOp::Abs, {b.cast(nearest, b.type(wide).dtype)});
+  const Value grew = b.math(MathOp::Gt, {back, b.math(MathOp::Abs, {wide})});
+  const Value bits = b.emit(Opcode::Bitcast, {nearest}, {DType::I16, b.type(wide).shape});
+  const Value stepped = b.sub(bits, b.cast(grew, DType::I16, MathOp::CastU));
+  return b.emit(Opcode::Bitcast, {stepped}, b.type(nearest));
+}
+
+void convert_floats(Importer& in, const Operation& op) {
+  constexpr int64_t kTowardsZero = 0;
+  const DType to = in.result_type(op).dtype;
+  const bool truncates = op.has("rounding") && op.integer("rounding") == kTowardsZero;
+  const Value input = in.operand(op, 0);
+  in.define(op, truncates && bits(to) == 16 ? narrow_towards_zero(in.b, input, to)
+                                            : in.b.cast(input, to));
+}
+
+void select(Importer& in, const Operation& op) {
+  Values chosen;
+  for (size_t i = 0; i < in.parts(op, 1).size(); ++i) {
+    chosen.push_back(
+        in.b.math(MathOp::Select, {in.operand(op, 0), in.parts(op, 1)[i], in.parts(op, 2).at(i)}));
+  }
+  in.define_all(op, chosen);
+}
+
+}  // namespace
+
+Handlers arithmetic_handlers() {
+  using enum MathOp;
+  return {
+      {"arith.constant", constant},
+      {"arith.cmpi", compare_integers},
+      {"arith.cmpf", compare_floats},
+      {"arith.select", select},
+      {"tt.clampf", clamp},
+      {"tt.fp_to_fp", convert_floats},
+      {"arith.addi", math<Add>},
+      {"arith.addf", math<Add>},
+      {"arith.subi", math<Sub>},
+      {"arith.subf", math<Sub>},
+      {"arith.muli", math<Mul>},
+      {"arith.mulf", math<Mul>},
+      {"arith.divf", math<Div>},
+      {"tt.precise_divf", math<Div>},
+      {"arith.divsi", math<DivS>},
+      {"arith.divui", math<DivU>},
+      {"arith.remsi", math<RemS>},
+      {"arith.remui", math<RemU>},
+      {"arith.remf", math<Rem>},
+      {"tt.mulhiui", math<MulHiU>},
+      {"arith.minsi", math<Min>},
+      {"arith.maxsi", math<Max>},
+      {"arith.minui", math<MinU>},
+      {"arith.maxui", math<MaxU>},
+      {"arith.minimumf", math<Min>},
+      {"arith.maximumf", math<Max>},
+      {"arith.minnumf", math<MinNum>},
+      {"arith.maxnumf", math<MaxNum>},
+      {"arith.andi", math<And>},
+      {"arith.ori", math<Or>},
+      {"arith.xori", math<Xor>},
+      {"arith.shli", math<Shl>},
+      {"arith.shrsi", math<ShrS>},
+      {"arith.shrui", math<ShrU>},
+      {"math.absf", math<Abs>},
+      {"math.absi", math<Abs>},
+      {"math.floor", math<Floor>},
+      {"math.ceil", math<Ceil>},
+      {"math.sqrt", math<Sqrt>},
+      {"tt.precise_sqrt", math<Sqrt>},
+      {"math.rsqrt", math<Rsqrt>},
+      {"math.fma", math<Fma>},
+      {"math.exp", math<Exp>},
+      {"math.exp2", math<Exp2>},
+      {"math.log", math<Log>},
+      {"math.log2", math<Log2>},
+      {"math.sin", math<Sin>},
+      {"math.cos", math<Cos>},
+      {"math.erf", math<Erf>},
+      {"arith.extsi", cast<Cast>},
+      {"arith.extui", cast<CastU>},
+      {"arith.trunci", cast<Cast>},
+      {"arith.extf", cast<Cast>},
+      {"arith.truncf", cast<Cast>},
+      {"arith.sitofp", cast<Cast>},
+      {"arith.uitofp", cast<CastU>},
+      {"arith.fptosi", cast<Cast>},
+      {"arith.fptoui", cast<CastU>},
+      {"arith.bitcast", bitcast},
+      {"tt.bitcast", bitcast},
+      {"tt.ptr_to_int", cast<Cast>},
+      {"tt.int_to_ptr", cast<Cast>},
+  };
+}
+
+}  // namespace piton::triton

@@ -1,0 +1,93 @@
+// The state of one import, shared by the files that each translate a family of Triton ops.
+#pragma once
+
+#include <unordered_map>
+
+#include "frontend/mlir/mlir.h"
+#include "frontend/triton/import.h"
+#include "ir/tile/builder.h"
+#include "support/error.h"
+
+namespace piton::triton {
+
+using mlir::Operation;
+using tile::Opcode;
+using tile::Value;
+using tile::Values;
+
+struct SourceType {
+  tile::Type type;               // i64 for pointers
+  std::optional<DType> pointee;  // set for pointers
+  bool is_window = false;        // a block pointer or a tensor descriptor; `type` is its tile's
+};
+
+// What the importer of a kernel shares with those of its combiners.
+struct Import {
+  const mlir::Module& module;
+  const std::vector<std::string>& library;
+  std::vector<Notice>* notices;
+  std::unordered_map<std::string, const Operation*> functions = {};
+  int depth = 0;
+  int64_t steps = 0;
+};
+
+// A handler may take what the op should have with `at`: if it is missing, the IR is refused.
+class Importer {
+ public:
+  Importer(Import& shared, tile::Builder& builder);
+
+  void import_kernel(const Operation& function);
+
+  SourceType parse_type(std::string_view text) const;
+  tile::Type result_type(const Operation& op, size_t index = 0) const;
+
+  // A window is several scalars; anything else is one value.
+  const Values& parts(const Operation& op, size_t index) const;
+  Value operand(const Operation& op, size_t index) const { return parts(op, index).at(0); }
+  Values operands(const Operation& op, size_t first = 0) const;
+  void define(const Operation& op, Value value) { define_all(op, {value}); }
+  void define_all(const Operation& op, const Values& flat);
+
+  // Translates a region with these arguments, and returns the operands of its last op.
+  Values inline_region(const mlir::Region& region, const Values& args);
+  Values call(const Operation& op);
+  // The combiner of a reduction or a scan, as a function of its own that yields its results.
+  tile::Function combiner_of(const Operation& op);
+
+  template <class... Parts>
+  [[noreturn]] void unsupported(const Parts&... parts) const {
+    fail(Fault::Unsupported, b.loc, parts...);
+  }
+
+  void notice(std::string text) const;
+
+  // Refuses IR that Triton would not have made.
+  void require(bool holds, const Operation& op, std::string_view complaint) const;
+
+  tile::Builder& b;
+
+ private:
+  Values run_block(const mlir::Region& region, const mlir::Block& block, const Values& args);
+  Values jump(const mlir::Region& region, std::string_view label, const Values& args);
+  void translate(const Operation& op);
+  void locate(const Operation& op);
+  template <class Names>
+  void bind(const Names& names, const mlir::Names& types, const Values& flat);
+
+  Import& shared_;
+  std::unordered_map<std::string_view, Values> scope_;
+};
+
+using Handler = void (*)(Importer& in, const Operation& op);
+using Handlers = std::unordered_map<std::string_view, Handler>;
+
+Handlers arithmetic_handlers();
+Handlers control_handlers();
+Handlers memory_handlers();
+Handlers reduction_handlers();
+Handlers tile_handlers();
+
+// How many scalars stand for a window on a tile of this rank.
+constexpr size_t window_parts(size_t rank) { return 2 + 3 * rank; }
+
+}  // namespace piton::triton

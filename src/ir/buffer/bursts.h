@@ -1,0 +1,31 @@
+// How a transfer's tile falls into bursts, as far as the compiler can tell.
+#pragma once
+
+#include "ir/buffer/program.h"
+
+namespace piton::buffer {
+
+// The elements of each burst, or 0 if the whole tile is one. A stride that is known only at run
+// time may be anything, and a bound may cut a row, so the chip plans for rows in both cases.
+inline int64_t burst_length(const Program& program, const Instr& instr) {
+  const Transfer transfer(instr);
+  int64_t run = 1;
+  for (size_t axis = transfer.rank(); axis-- > 0;) {
+    const int64_t extent = transfer.tile().shape[axis];
+    const bool is_dense =
+        program.constant(transfer.stride(axis)) == run * byte_size(instr.gm.dtype);
+    if (extent > 1 && !is_dense && (run > 1 || !transfer.is_irregular(axis))) return run;
+    run *= extent;
+    if (run > 1 && program.constant(transfer.end(axis)) != extent) break;
+  }
+  return run == element_count(transfer.tile().shape) ? 0 : run;
+}
+
+// Such a transfer moves the elements between too, and Vector parts or joins them.
+inline bool skips_odd_lanes(const Program& program, const Instr& instr) {
+  const Transfer transfer(instr);
+  return transfer.terms() == 0 && transfer.rank() > 0 &&
+         program.constant(transfer.stride(transfer.rank() - 1)) == 2 * byte_size(instr.gm.dtype);
+}
+
+}  // namespace piton::buffer

@@ -1,0 +1,149 @@
+// The listing that `piton compile` shows.
+#include <algorithm>
+#include <iomanip>
+#include <set>
+#include <sstream>
+
+#include "ir/buffer/program.h"
+#include "support/scanner.h"
+#include "support/text.h"
+
+namespace piton::buffer {
+namespace {
+
+constexpr int kPipeWidth = 9;
+constexpr int kCodeWidth = 76;
+
+class Printer {
+ public:
+  explicit Printer(const Program& program) : program_(program) {}
+
+  std::string run() {
+    out_ << "kernel " << program_.name << '('
+         << join(program_.params, ", ", [](const Param& p) { return p.name; }) << ")\n";
+    print_buffers();
+    if (program_.cores.empty()) print_code(kNone);
+    for (int core = 0; core < std::ssize(program_.cores); ++core) {
+      const CoreUse& use = program_.cores[core];
+      if (use.instances == 0) continue;
+      out_ << "core " << use.name << (use.instances > 1 ? cat(" x", use.instances) : "") << '\n';
+      print_code(core);
+    }
+    return out_.str();
+  }
+
+ private:
+  void print_buffers() {
+    std::set<int> used;
+    for (const Instr& instr : program_.code) used.insert({instr.out.buffer, instr.scratch});
+    used.erase(kNone);
+    for (const int index : used) {
+      const Buffer& buffer = program_.buffers[index];
+      std::string line =
+          cat("  b", index, " = ", name(buffer.space), ' ', buffer.what, ", ", buffer.bytes, " B");
+      if (buffer.copies > 1) line += cat(" x", buffer.copies);
+      if (!buffer.addresses.empty()) line += cat(" at ", join(buffer.addresses, ", "));
+      print_line(line, buffer.loc);
+    }
+  }
+
+  void print_line(const std::string& line, Loc loc) {
+    if (loc.line == 0) {
+      out_ << line << '\n';
+      return;
+    }
+    out_ << std::left << std::setw(kCodeWidth) << line << " // "
+         << loc.file.substr(loc.file.rfind('/') + 1) << ':' << loc.line << '\n';
+  }
+
+  std::string show_register(int reg) const {
+    const Register& about = program_.registers[reg];
+    if (about.constant) return show_constant(*about.constant, about.dtype);
+    if (reg < kNumPrograms) return cat("pid", reg);
+    if (reg < kSubCore) return cat("programs", reg - kNumPrograms);
+    if (reg == kSubCore) return "sub_core";
+    if (reg == kMeetingCounter) return "meeting_counter";
+    const auto param = static_cast<size_t>(reg - kFirstParam);
+    return param < program_.params.size() ? program_.params[param].name : cat('r', reg);
+  }
+
+  std::string show(const Operand& operand) const {
+    if (!operand) return "_";
+    if (operand.is_register()) return show_register(operand.reg);
+    std::string text = cat('b', operand.buffer);
+    if (operand.offset != 0) text += cat('+', operand.offset);
+    if (operand.reg != kNone) text += cat('+', show_register(operand.reg));
+    text += cat('[', join(operand.shape, "x"));
+    return text + (operand.is_dense() ? "]" : cat(" by ", join(operand.strides, ","), ']'));
+  }
+
+  std::string show_gm(const Instr& instr) const {
+    const Transfer transfer(instr);
+    std::vector<std::string> parts;
+    parts.reserve(transfer.rank());
+    for (size_t axis = 0; axis < transfer.rank(); ++axis) {
+      parts.push_back(cat(show(transfer.begin(axis)), ':', show(transfer.end(axis)), " by ",
+                          show(transfer.stride(axis))));
+    }
+    std::string text = cat("GM[", show(transfer.base()));
+    for (size_t term = 0; term < transfer.terms(); ++term) {
+      text += cat(" + ", show(transfer.index(term)), " * ", show(transfer.scale(term)));
+    }
+    text += parts.empty() ? "]" : cat("; ", join(parts, ", "), ']');
+    return transfer.mask() ? cat(text, " where ", show(transfer.mask())) : text;
+  }
+
+  std::string show_flag(const Instr& instr) const {
+    const Flag& flag = program_.flags[instr.attrs[0]];
+    const auto unit = [&](Unit end) {
+      return flag.crosses_cores() ? cat(program_.cores[end.core].name, '.', name(end.pipe))
+                                  : std::string(name(end.pipe));
+    };
+    return cat('f', instr.attrs[0], ' ', unit(flag.from), "->", unit(flag.to),
+               flag.initial > 0 ? cat(", preset ", flag.initial) : "");
+  }
+
+  std::string show(const Instr& instr) const {
+    std::string text = instr.out ? show(instr.out) + " = " : "";
+    if (instr.op == Op::Rotate) return cat("rotate b", instr.out.buffer);
+    if (instr.op == Op::Math) {
+      text += cat(name(instr.math), '.', name(instr.out.dtype));
+    } else {
+      text += name(instr.op);
+      if (is_combiner(instr.math)) text += cat('.', name(instr.math));
+    }
+    if (instr.op == Op::SetFlag || instr.op == Op::WaitFlag)
+      return cat(text, ' ', show_flag(instr));
+    if (instr.op == Op::Load) return cat(text, ' ', show_gm(instr));
+    if (instr.is_transfer())
+      return cat(text, ' ', show(Transfer(instr).tile()), " to ", show_gm(instr));
+    if (!instr.ins.empty()) {
+      text += ' ' + join(instr.ins, ", ", [&](const Operand& in) { return show(in); });
+    }
+    if (std::ranges::any_of(instr.attrs, [](int64_t attr) { return attr != 0; })) {
+      text += cat(" {", join(instr.attrs, ", "), '}');
+    }
+    return instr.text.empty() ? text : cat(text, ' ', quote(instr.text));
+  }
+
+  void print_code(int core) {
+    size_t depth = 0;
+    for (const Instr& instr : program_.code) {
+      if (core != kNone && (!instr.runs_on(core) || instr.op == Op::Declare)) continue;
+      if (instr.op == Op::Else || instr.op == Op::EndIf || instr.op == Op::EndLoop) --depth;
+      std::string pipe(core == kNone ? "" : name(instr.pipe));
+      if (core != kNone) pipe.resize(kPipeWidth, ' ');
+      print_line(cat("  ", pipe, std::string(2 * depth, ' '), show(instr)), instr.loc);
+      if (instr.op == Op::If || instr.op == Op::Else || instr.op == Op::Loop) ++depth;
+    }
+  }
+
+  const Program& program_;
+  std::ostringstream out_;
+};
+
+}  // namespace
+
+std::string print(const Program& program) { return Printer(program).run(); }
+
+}  // namespace piton::buffer

@@ -1,0 +1,77 @@
+// Elementwise ops, shared by the tile IR and the AI Core program. The table is math_ops.def.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "support/dtype.h"
+
+namespace piton {
+
+enum class MathOp : uint8_t {
+#define PITON_MATH(id, ...) id,
+#include "ir/math_ops.def"
+  // These three mix element types, so their kernels and recipes are written out.
+  Select,
+  Cast,   // integers are signed; a cast to the same type copies
+  CastU,  // integers are unsigned
+};
+
+enum class MathDomain : uint8_t {
+  Float,
+  Signed,
+  Unsigned,
+  Bits,      // integers, where the width does not matter
+  Wrapping,  // floats, and integers that wrap around
+  Ordered,   // floats and signed integers
+  Any,
+};
+
+enum class MathResult : uint8_t { Same, Bool, Converted };
+
+struct MathInfo {
+  std::string_view name;
+  int arity;
+  MathDomain domain;
+  MathResult result;
+  std::string_view recipe;
+};
+
+inline constexpr MathInfo kMathOps[] = {
+// NOLINT(*-avoid-c-arrays): sized by its rows
+#define PITON_MATH(id, name, arity, domain, result, value, recipe) \
+  {name, arity, MathDomain::domain, MathResult::result, recipe},
+#include "ir/math_ops.def"
+    {"select", 3, MathDomain::Any, MathResult::Same, "vsel"},
+    {"cast", 1, MathDomain::Any, MathResult::Converted, "vconv"},
+    {"castu", 1, MathDomain::Any, MathResult::Converted, "vconv"},
+};
+
+constexpr const MathInfo& info(MathOp op) { return kMathOps[index_of(op)]; }
+constexpr std::string_view name(MathOp op) { return info(op).name; }
+constexpr bool is_cast(MathOp op) { return info(op).result == MathResult::Converted; }
+
+constexpr bool accepts(MathDomain domain, DType dtype) {
+  switch (domain) {
+    case MathDomain::Float: return is_float(dtype);
+    case MathDomain::Signed:
+    case MathDomain::Unsigned:
+    case MathDomain::Bits: return !is_float(dtype);
+    default: return true;
+  }
+}
+
+// The ops that a reduction, a scan or an atomic can combine with.
+constexpr bool is_combiner(MathOp op) {
+  using enum MathOp;
+  return op == Add || op == Mul || op == Min || op == Max || op == MinNum || op == MaxNum ||
+         op == MinU || op == MaxU || op == And || op == Or || op == Xor;
+}
+
+// What an atomic does to memory.
+enum class AtomicKind : uint8_t { Combine, Exchange, CompareExchange };
+
+// What FixPipe applies on its way out of L0C: max(x, 0), by one of Triton's two rules for NaN.
+enum class Relu : uint8_t { None, KeepsNan, DropsNan };
+
+}  // namespace piton

@@ -1,0 +1,155 @@
+// The tile IR: typed SSA values, structured control flow, and a source line on every op.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/math_op.h"
+#include "ir/tile/opcode.h"
+#include "support/dtype.h"
+#include "support/shape.h"
+#include "support/source.h"
+#include "target/hardware.h"
+
+namespace piton::tile {
+
+// A scalar has no axes. An address is an i64.
+struct Type {
+  DType dtype = DType::I32;
+  Shape shape = {};
+  Space space = Space::UB;
+
+  bool is_scalar() const { return shape.empty(); }
+  size_t rank() const { return shape.size(); }
+  bool operator==(const Type&) const = default;
+};
+
+// An index into the function's values. The default stands for an absent operand.
+struct Value {
+  int id = -1;
+
+  explicit operator bool() const { return id >= 0; }
+  auto operator<=>(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+struct Op;
+
+struct Block {
+  Values args;  // a `for` body has its counter first, then the carried values
+  std::vector<const Op*> ops;
+  Values yields;    // one for each result of the enclosing op
+  Value condition;  // of a `loop` body: whether to run again
+};
+
+struct Op {
+  Opcode opcode = Opcode::Undef;
+  Values operands = {};
+  std::vector<int64_t> attrs = {};
+  std::string text = {};
+  Values results = {};
+  std::vector<Block> regions = {};
+  Loc loc = {};
+
+  Value result() const { return results[0]; }
+  MathOp math() const { return static_cast<MathOp>(attrs[0]); }
+  bool is(MathOp op) const { return opcode == Opcode::Math && math() == op; }
+  bool is_loop() const { return opcode == Opcode::For || opcode == Opcode::Loop; }
+  // The values that a loop carries from trip to trip: before the first, and inside the body.
+  Values inits() const;
+  Values carried() const;
+  // Every value that can become result `index` of a control op.
+  Values incoming(size_t index) const;
+};
+
+struct Param {
+  std::string name;
+  bool is_pointer = false;
+  std::optional<int> same_memory_as =
+      {};  // an earlier parameter; pointers are otherwise taken to be apart
+};
+
+class Function {
+ public:
+  Function() = default;
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+  Function(Function&&) = default;
+  Function& operator=(Function&&) = default;
+  ~Function() = default;
+
+  const Type& type(Value value) const { return values_[value.id].type; }
+  // Null for block arguments.
+  const Op* def(Value value) const { return values_[value.id].def; }
+  const Op* def(Value value, Opcode opcode) const;
+  size_t value_count() const { return values_.size(); }
+  size_t op_count() const { return ops_.size(); }
+
+  // The bits of a constant scalar, or of a tile filled with one.
+  std::optional<int64_t> constant(Value value) const;
+  // What a broadcast repeats; any other value is its own source.
+  Value unbroadcast(Value value) const;
+
+  Value add_value(Type type);
+  const Op& add_op(Op op);
+
+  std::string name;
+  Loc loc;
+  std::vector<Param> params;  // one for each argument of the body
+  Block body;
+
+ private:
+  struct ValueInfo {
+    Type type;
+    const Op* def = nullptr;
+  };
+  // Deques, so that references stay valid while the function grows.
+  std::deque<ValueInfo> values_;
+  std::deque<Op> ops_;
+};
+
+// A side table with an entry for each value of a function.
+template <class T>
+class ValueMap {
+ public:
+  explicit ValueMap(const Function& function, const T& initial = T{})
+      : entries_(function.value_count(), initial) {}
+
+  decltype(auto) operator[](Value value) { return entries_[value.id]; }
+  decltype(auto) operator[](Value value) const { return entries_[value.id]; }
+
+ private:
+  std::vector<T> entries_;
+};
+
+// Visits every op in source order, a control op before those inside it.
+template <class Visit>
+void walk(const Block& block, const Visit& visit) {
+  for (const Op* op : block.ops) {
+    visit(*op);
+    for (const Block& region : op->regions) walk(region, visit);
+  }
+}
+
+// Visits every value that an op, or anything inside it, reads.
+template <class Visit>
+void for_each_use(const Op& op, const Visit& visit) {
+  for (const Value operand : op.operands) {
+    if (operand) visit(operand);
+  }
+  for (const Block& region : op.regions) {
+    for (const Op* inner : region.ops) for_each_use(*inner, visit);
+    for (const Value yielded : region.yields) visit(yielded);
+    if (region.condition) visit(region.condition);
+  }
+}
+
+ValueMap<int> count_uses(const Function& function);
+
+// Whether the op must run even when nothing uses its results.
+bool has_side_effect(const Op& op);
+
+}  // namespace piton::tile

@@ -1,0 +1,170 @@
+#include <charconv>
+#include <map>
+
+#include "ir/tile/text.h"
+#include "ir/tile/verify.h"
+#include "support/error.h"
+#include "support/scanner.h"
+
+namespace piton::tile {
+namespace {
+
+class Parser {
+ public:
+  explicit Parser(std::string_view text) : in_(text, "tile IR") {}
+
+  Function run() {
+    in_.expect("func");
+    function_.name = in_.quoted();
+    in_.expect("(");
+    in_.list(")", [&] {
+      const std::string_view value = read_name();
+      function_.params.push_back({in_.quoted(), in_.accept("ptr")});
+      in_.expect(":");
+      function_.body.args.push_back(define(value, read_type()));
+    });
+    function_.loc = read_loc();
+    read_block(function_.body);
+    if (in_.peek() != '\0') in_.reject("text follows the function");
+    return std::move(function_);
+  }
+
+ private:
+  template <class Enum, class Table>
+  Enum look_up(const Table& table, std::string_view word, const char* what) {
+    const auto found = find_named<Enum>(table, word);
+    if (!found) in_.reject(cat("unknown ", what, " '", word, "'"));
+    return *found;
+  }
+
+  std::string_view read_name() {
+    in_.expect("%");
+    return in_.word();
+  }
+
+  Value define(std::string_view name, Type type) {
+    const Value value = function_.add_value(std::move(type));
+    if (!values_.emplace(name, value).second) in_.reject(cat('%', name, " is defined twice"));
+    return value;
+  }
+
+  Value read_use() {
+    if (in_.accept("_")) return {};
+    const std::string_view name = read_name();
+    const auto found = values_.find(name);
+    if (found == values_.end()) in_.reject(cat('%', name, " is not defined"));
+    return found->second;
+  }
+
+  Values read_uses() {
+    Values uses;
+    do {
+      uses.push_back(read_use());
+    } while (in_.accept(","));
+    return uses;
+  }
+
+  Type read_type() {
+    Type type{look_up<DType>(kDTypes, in_.word(), "type")};
+    if (in_.accept("[")) {
+      do {
+        type.shape.push_back(in_.integer());
+      } while (in_.accept("x"));
+      in_.expect("]");
+    }
+    if (in_.accept("in ")) type.space = look_up<Space>(kSpaces, in_.word(), "memory");
+    return type;
+  }
+
+  Loc read_loc() {
+    Loc loc = function_.loc;
+    if (!in_.accept("@")) return loc;
+    if (in_.peek() == '"') {
+      loc = Loc::at(in_.quoted(), 0);
+      in_.expect(":");
+    }
+    loc.line = static_cast<int>(in_.integer());
+    return loc;
+  }
+
+  template <class Number>
+  Number number(std::string_view word) {
+    Number value{};
+    const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
+    if (error != std::errc{} || end != word.end()) in_.reject(cat("'", word, "' is not a number"));
+    return value;
+  }
+
+  int64_t attr(char kind, std::string_view word, const std::vector<Type>& types) {
+    if (kind == 'm') return static_cast<int64_t>(look_up<MathOp>(kMathOps, word, "math op"));
+    if (kind == 'd') return static_cast<int64_t>(look_up<DType>(kDTypes, word, "type"));
+    if (kind != 'k' || types.empty()) return number<int64_t>(word);
+    const DType dtype = types[0].dtype;
+    return is_float(dtype) ? encode_float(number<float>(word), dtype)
+                           : wrap(number<int64_t>(word), dtype);
+  }
+
+  void read_block(Block& block) {
+    const Scanner::Nested nested(in_);
+    in_.expect("{");
+    while (!in_.accept("}")) {
+      if (in_.accept("yield")) {
+        block.yields = read_uses();
+      } else if (in_.accept("while")) {
+        block.condition = read_use();
+      } else {
+        block.ops.push_back(&read_op());
+      }
+    }
+  }
+
+  // A region's arguments take their types from the op's operands.
+  void read_region(Op& op) {
+    std::vector<std::string_view> names;
+    in_.list(")", [&] { names.push_back(read_name()); });
+    Block& region = op.regions.emplace_back();
+    for (size_t i = 0; i < names.size(); ++i) {
+      const size_t like = op.opcode == Opcode::For && i > 0 ? i + 2 : i;
+      if (like >= op.operands.size() || !op.operands[like]) in_.reject("too many arguments");
+      region.args.push_back(define(names[i], function_.type(op.operands[like])));
+    }
+    read_block(region);
+  }
+
+  const Op& read_op() {
+    std::vector<std::string_view> names;
+    if (in_.peek() == '%') in_.list("=", [&] { names.push_back(read_name()); });
+    Op op{look_up<Opcode>(kOpcodes, in_.word(), "op")};
+    std::vector<std::string_view> attrs;
+    if (in_.accept("{")) in_.list("}", [&] { attrs.push_back(in_.word()); });
+    if (in_.peek() == '%' || in_.peek() == '_') op.operands = read_uses();
+    if (in_.peek() == '"') op.text = in_.quoted();
+    in_.expect(":");
+    std::vector<Type> types;
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (i > 0) in_.expect(",");
+      types.push_back(read_type());
+    }
+    for (size_t i = 0; i < attrs.size(); ++i) {
+      op.attrs.push_back(attr(attr_kind(op.opcode, i), attrs[i], types));
+    }
+    op.loc = read_loc();
+    while (in_.accept("(")) read_region(op);
+    for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i]));
+    return function_.add_op(std::move(op));
+  }
+
+  Scanner in_;
+  Function function_;
+  std::map<std::string_view, Value> values_;
+};
+
+}  // namespace
+
+Function parse(std::string_view text) {
+  Function function = Parser(text).run();
+  verify(function);
+  return function;
+}
+
+}  // namespace piton::tile

@@ -1,0 +1,98 @@
+#include <sstream>
+
+#include "ir/tile/text.h"
+#include "support/scanner.h"
+#include "support/text.h"
+
+namespace piton::tile {
+namespace {
+
+class Printer {
+ public:
+  explicit Printer(const Function& function) : function_(function), numbers_(function, -1) {}
+
+  std::string run() {
+    size_t index = 0;
+    const auto param = [&](Value value) {
+      const Param& about = function_.params[index++];
+      return cat(show(value), ' ', quote(about.name), about.is_pointer ? " ptr: " : ": ",
+                 print(function_.type(value)));
+    };
+    out_ << "func " << quote(function_.name) << '(' << join(function_.body.args, ", ", param)
+         << ") @" << quote(function_.loc.file) << ':' << function_.loc.line;
+    print_block(function_.body, "");
+    out_ << '\n';
+    return out_.str();
+  }
+
+ private:
+  // Values are numbered as they appear, so that equal functions print alike.
+  std::string show(Value value) {
+    if (!value) return "_";
+    if (numbers_[value] < 0) numbers_[value] = next_number_++;
+    return cat('%', numbers_[value]);
+  }
+
+  std::string show(const Values& values) {
+    return join(values, ", ", [&](Value value) { return show(value); });
+  }
+
+  std::string show_attrs(const Op& op) const {
+    size_t index = 0;
+    return join(op.attrs, ", ", [&](int64_t attr) {
+      switch (attr_kind(op.opcode, index++)) {
+        case 'm': return std::string(name(static_cast<MathOp>(attr)));
+        case 'd': return std::string(name(static_cast<DType>(attr)));
+        case 'k': return show_constant(attr, function_.type(op.result()).dtype);
+        default: return std::to_string(attr);
+      }
+    });
+  }
+
+  void print_block(const Block& block, const std::string& indent) {
+    out_ << " {\n";
+    for (const Op* op : block.ops) print_op(*op, indent + "  ");
+    if (!block.yields.empty()) out_ << indent << "  yield " << show(block.yields) << '\n';
+    if (block.condition) out_ << indent << "  while " << show(block.condition) << '\n';
+    out_ << indent << '}';
+  }
+
+  void print_op(const Op& op, const std::string& indent) {
+    out_ << indent;
+    if (!op.results.empty()) out_ << show(op.results) << " = ";
+    out_ << info(op.opcode).name;
+    if (!op.attrs.empty()) out_ << '{' << show_attrs(op) << '}';
+    if (!op.operands.empty()) out_ << ' ' << show(op.operands);
+    if (!op.text.empty()) out_ << ' ' << quote(op.text);
+    out_ << " :";
+    if (!op.results.empty()) {
+      out_ << ' ' << join(op.results, ", ", [&](Value v) { return print(function_.type(v)); });
+    }
+    out_ << " @";
+    if (op.loc.file != function_.loc.file) out_ << quote(op.loc.file) << ':';
+    out_ << op.loc.line;
+    for (const Block& region : op.regions) {
+      out_ << " (" << show(region.args) << ')';
+      print_block(region, indent);
+    }
+    out_ << '\n';
+  }
+
+  const Function& function_;
+  ValueMap<int> numbers_;
+  int next_number_ = 0;
+  std::ostringstream out_;
+};
+
+}  // namespace
+
+std::string print(const Type& type) {
+  std::string text(name(type.dtype));
+  if (!type.is_scalar()) text += cat('[', join(type.shape, "x"), ']');
+  if (type.space != Space::UB) text += cat(" in ", name(type.space));
+  return text;
+}
+
+std::string print(const Function& function) { return Printer(function).run(); }
+
+}  // namespace piton::tile

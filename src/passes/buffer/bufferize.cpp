@@ -1,0 +1,484 @@
+#include "passes/buffer/bufferize.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ir/tile/dma.h"
+#include "ir/tile/origins.h"
+#include "passes/buffer/emitter.h"
+#include "passes/buffer/matmul.h"
+#include "support/error.h"
+
+namespace piton::passes {
+namespace {
+
+using buffer::Instr;
+using buffer::kNone;
+using buffer::Op;
+using buffer::Operand;
+using tile::Opcode;
+using tile::Value;
+using tile::Values;
+using Operands = std::vector<Operand>;
+
+// The ops inside a `while` on whose results its condition depends.
+std::set<const tile::Op*> deciding_ops(const tile::Function& function, const tile::Op& loop) {
+  std::set<const tile::Op*> inside;
+  std::map<Value, Values> inputs;  // of the values that control ops pass on
+  const auto link = [&](const tile::Op& op) {
+    inside.insert(&op);
+    for (size_t i = 0; !op.regions.empty() && i < op.results.size(); ++i) {
+      inputs[op.results[i]] = op.incoming(i);
+      if (op.is_loop()) inputs[op.carried()[i]] = op.incoming(i);
+    }
+  };
+  link(loop);
+  tile::walk(loop.regions[0], link);
+
+  std::set<const tile::Op*> found;
+  std::set<Value> seen;
+  for (Values work{loop.regions[0].condition}; !work.empty();) {
+    const Value value = work.back();
+    work.pop_back();
+    if (!value || !seen.insert(value).second) continue;
+    work.insert(work.end(), inputs[value].begin(), inputs[value].end());
+    const tile::Op* op = function.def(value);
+    if (inside.contains(op) && found.insert(op).second)
+      work.insert(work.end(), op->operands.begin(), op->operands.end());
+  }
+  return found;
+}
+
+// A tile is a view; or a register, if it repeats a scalar; or absent, if it is undefined.
+class Bufferizer {
+ public:
+  Bufferizer(const tile::Function& function, const Chip& chip)
+      : function_(function),
+        chip_(chip),
+        out_(program_),
+        matmul_(out_, chip),
+        operands_(function),
+        uses_(tile::count_uses(function)),
+        origins_(tile::pointer_origins(function)) {}
+
+  buffer::Program run() {
+    program_.name = function_.name;
+    program_.loc = function_.loc;
+    program_.registers.assign(buffer::kFirstParam, {DType::I32});
+    for (size_t i = 0; i < function_.params.size(); ++i) {
+      const Value param = function_.body.args[i];
+      program_.params.push_back({function_.params[i].name, function_.params[i].is_pointer});
+      operands_[param] = program_.add_register(type(param).dtype);
+    }
+    tile::walk(function_.body, [&](const tile::Op& op) {
+      if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
+        inserted_.insert(op.operands[1]);
+      if (tile::is_dma(op) && op.opcode != Opcode::DmaLoad)
+        written_.insert(origins_[op.operands[0]]);
+      if (op.opcode == Opcode::Loop) ends_while_.merge(deciding_ops(function_, op));
+    });
+    lower_block(function_.body);
+    return std::move(program_);
+  }
+
+ private:
+  const tile::Type& type(Value value) const { return function_.type(value); }
+
+  Operand storage_for(Value value) {
+    const tile::Type& of = type(value);
+    if (of.is_scalar()) return program_.add_register(of.dtype);
+    Operand view = out_.buffer(of.space, of.dtype, of.shape);
+    int64_t& bytes = program_.buffers[view.buffer].bytes;
+    if (of.space == Space::L1) bytes = fractal_bytes(chip_, of.dtype, of.shape);
+    if (of.space == Space::L0C)
+      bytes = fractal_bytes(chip_, DType::F16, of.shape) * byte_size(of.dtype) / 2;
+    return view;
+  }
+
+  Operand copy_of(Value value) {
+    Operand copy = storage_for(value);
+    out_.assign(copy, operands_[value]);
+    return copy;
+  }
+
+  Operand get(Value value) {
+    if (!value) return {};
+    return operands_[value] ? operands_[value] : copy_of(value);
+  }
+
+  Operands get_all(const Values& values, size_t first = 0) {
+    Operands operands;
+    for (size_t i = first; i < values.size(); ++i) operands.push_back(get(values[i]));
+    return operands;
+  }
+
+  // A view in which every element is stored.
+  Operand stored(Value value) {
+    const Operand& view = operands_[value];
+    bool repeats = !view.is_view();
+    for (size_t axis = 0; axis < view.shape.size(); ++axis)
+      repeats |= view.strides[axis] == 0 && view.shape[axis] > 1;
+    return repeats ? copy_of(value) : view;
+  }
+
+  Operand dense(Value value) {
+    if (!value) return {};
+    return operands_[value].is_view() && operands_[value].is_dense() ? operands_[value]
+                                                                     : copy_of(value);
+  }
+
+  void lower_block(const tile::Block& block) {
+    for (const tile::Op* op : block.ops) {
+      out_.loc = op->loc;
+      if (!op->regions.empty()) {
+        lower_control(*op);
+      } else if (op->results.empty()) {
+        lower(*op);
+      } else {
+        operands_[op->result()] = lower(*op);
+      }
+    }
+  }
+
+  // All at once: a source that lives in one of the targets is saved first.
+  void assign_all(const Operands& targets, const Values& values) {
+    Operands sources;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Operand& from = operands_[values[i]];
+      const auto overwrites = [&](const Operand& to) {
+        return to.is_view() ? to.buffer == from.buffer : to.reg == from.reg;
+      };
+      const bool at_risk = from != targets[i] && std::ranges::any_of(targets, overwrites);
+      sources.push_back(at_risk ? copy_of(values[i]) : from);
+    }
+    for (size_t i = 0; i < values.size(); ++i) out_.assign(targets[i], sources[i]);
+  }
+
+  void lower_region(const tile::Op& op, const tile::Block& region, const Operands& results) {
+    lower_block(region);
+    out_.loc = op.loc;
+    if (region.condition && function_.def(region.condition) == nullptr) {
+      operands_[region.condition] =
+          copy_of(region.condition);  // it may be carried, and change below
+    }
+    assign_all(results, region.yields);
+  }
+
+  void lower_control(const tile::Op& op) {
+    Operands results;
+    for (const Value result : op.results)
+      results.push_back(operands_[result] = storage_for(result));
+    const Values carried = op.carried();
+    for (size_t i = 0; i < carried.size(); ++i) operands_[carried[i]] = results[i];
+    if (op.opcode == Opcode::If) {
+      out_.emit(Op::If, {}, {get(op.operands[0])});
+      lower_region(op, op.regions[0], results);
+      out_.emit(Op::Else);
+      lower_region(op, op.regions[1], results);
+      if (program_.code.back().op == Op::Else) program_.code.pop_back();
+      out_.emit(Op::EndIf);
+      return;
+    }
+    assign_all(results, op.inits());
+    if (op.opcode == Opcode::For) return lower_for(op, results);
+    out_.emit(Op::Loop, {}, {}, {0});
+    ++open_whiles_;
+    const auto acts = [](const tile::Op* inner) { return tile::has_side_effect(*inner); };
+    only_waits_ = results.empty() && std::ranges::none_of(op.regions[0].ops, acts);
+    lower_region(op, op.regions[0], results);
+    only_waits_ = false;
+    --open_whiles_;
+    out_.emit(Op::EndLoop, {}, {get(op.regions[0].condition)});
+  }
+
+  void lower_for(const tile::Op& op, const Operands& results) {
+    const Operand stop = get(op.operands[1]);
+    const Operand step = get(op.operands[2]);
+    const Operand counter = operands_[op.regions[0].args[0]] = copy_of(op.operands[0]);
+    const auto test = [&](MathOp how, const Operand& a, const Operand& b) {
+      return out_.scalar(how, DType::Bool, {a, b});
+    };
+    const Operand zero = out_.constant(step.dtype, 0);
+    const bool rises = program_.constant(step).value_or(0) > 0 ||
+                       function_.def(op.operands[2], Opcode::NumPrograms) != nullptr;
+    if (!rises)
+      out_.emit(Op::Assert, {}, {test(MathOp::Ne, step, zero)}).text =
+          "the step of a loop must not be zero";
+    const Operand upwards = rises ? Operand{} : test(MathOp::Gt, step, zero);
+    const auto either_way = [&](const auto& holds) {
+      const Operand rising = holds(counter, stop, true);
+      return rises ? rising
+                   : out_.scalar(MathOp::Select, DType::Bool,
+                                 {upwards, rising, holds(stop, counter, false)});
+    };
+    const auto starts = [&](const Operand& low, const Operand& high, bool) {
+      return test(MathOp::Lt, low, high);
+    };
+    // Measures what is left before stepping, since the counter may wrap after its last trip.
+    const auto goes_on = [&](const Operand& low, const Operand& high, bool up) {
+      const Operand left = out_.scalar(MathOp::Sub, step.dtype, {high, low});
+      return test(MathOp::GtU, left,
+                  up ? step : out_.scalar(MathOp::Sub, step.dtype, {zero, step}));
+    };
+    const auto first = function_.constant(op.operands[0]);
+    const bool surely_runs = rises && first && first < program_.constant(stop);
+
+    if (!surely_runs) out_.emit(Op::If, {}, {either_way(starts)});
+    out_.emit(Op::Loop, {}, {}, {op.attrs[0] == tile::kParallel ? 1 : 0});
+    lower_region(op, op.regions[0], results);
+    const Operand again = either_way(goes_on);
+    out_.emit(Op::Math, counter, {counter, step}).math = MathOp::Add;
+    out_.emit(Op::EndLoop, {}, {again});
+    if (!surely_runs) out_.emit(Op::EndIf);
+  }
+
+  // The real compiler fills the whole buffer first, but only when the bounds cut the tile.
+  void pad_if_cut(const tile::Dma& dma, const Operand& tile) {
+    bool always = false;
+    Operand cut;
+    const auto note = [&](MathOp beyond, Value bound, int64_t limit) {
+      if (const auto known = function_.constant(bound)) {
+        always |= beyond == MathOp::Gt ? *known > limit : *known < limit;
+        return;
+      }
+      const Operand cuts = out_.scalar(beyond, DType::Bool, {get(bound), out_.i64(limit)});
+      cut = cut ? out_.scalar(MathOp::Or, DType::Bool, {cut, cuts}) : cuts;
+    };
+    for (size_t axis = 0; axis < dma.axes.size(); ++axis) {
+      note(MathOp::Gt, dma.axes[axis].begin, 0);
+      note(MathOp::Lt, dma.axes[axis].end, tile.shape[axis]);
+    }
+    if (!always && !cut) return;
+    if (!always) out_.emit(Op::If, {}, {cut});
+    out_.emit(Op::Copy, tile, {get(dma.value)}, {0}).pads = true;
+    if (!always) out_.emit(Op::EndIf);
+  }
+
+  Operand lower_transfer(const tile::Op& op) {
+    using buffer::Transfer;
+    const tile::Dma dma = tile::Dma::of(function_, op);
+    const tile::Type& moved = type(tile::Dma::tile_of(op));
+    const bool loads = op.opcode == Opcode::DmaLoad;
+    Operands ins;
+    for (const Value operand : op.operands) {
+      const bool is_sent = !loads && ins.size() == Transfer::kValue;
+      ins.push_back(ins.size() == Transfer::kExpected ? dense(operand)
+                    : is_sent                         ? stored(operand)
+                                                      : Emitter::spread(get(operand), moved.shape));
+    }
+    const bool returns = loads || (op.opcode == Opcode::DmaAtomic && uses_[op.result()] > 0);
+    Operand result = returns ? storage_for(op.result()) : Operand{};
+    if (result.is_view()) out_.define(Op::Declare, result);
+    if (loads && dma.value) pad_if_cut(dma, result);
+    if (loads) ins[Transfer::kValue] = {};
+
+    const bool stores = op.opcode == Opcode::DmaStore;
+    Instr& instr = out_.emit(loads ? Op::Load : stores ? Op::Store : Op::Atomic, result, ins);
+    // A `while` on a scalar that the kernel also writes may be a spin, volatile or not.
+    const bool may_spin = open_whiles_ > 0 && moved.is_scalar() &&
+                          (only_waits_ || written_.contains(origins_[dma.base]));
+    instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
+                std::max(origins_[dma.base], kNone), loads && (op.attrs[0] != 0 || may_spin),
+                loads && (op.attrs[1] & tile::kOnlyToMerge) != 0};
+    // A store has its merging read. Scalar tests the mask of each lane that it scatters.
+    instr.gm.touches_masked =
+        dma.mask && (loads ? (op.attrs[1] & tile::kExactMask) == 0 : !stores && dma.terms.empty());
+    instr.gm.reads_whole_rows = loads && (op.attrs[1] & tile::kWholeRows) != 0;
+    const bool acquires = loads ? op.attrs[0] != 0 : returns;
+    if (acquires) instr.gm.sync = buffer::Sync::Acquires;
+    if ((acquires || instr.gm.is_volatile) && ends_while_.contains(&op))
+      instr.gm.sync = buffer::Sync::Waits;
+    instr.attrs = {loads ? static_cast<int64_t>(!dma.value) : op.attrs[1]};
+    if (!loads && !stores) instr.math = op.math();
+    return result;
+  }
+
+  Operand lower_math(const tile::Op& op) {
+    Operands ins = get_all(op.operands);
+    for (Operand& in : ins) in = Emitter::spread(in, type(op.result()).shape);
+    Operand result = storage_for(op.result());
+    out_.define(Op::Math, result, ins).math = op.math();
+    return result;
+  }
+
+  // Vector instructions need their last axis contiguous, so such a view is copied.
+  Operand usable(const tile::Op& op, const Operand& view) {
+    const Shape strides =
+        across_units<int64_t>(view.strides, view.shape, without_units(view.shape), 0);
+    const bool contiguous = strides.empty() || strides.back() == 1 || strides.back() == 0;
+    if (contiguous || type(op.result()).space != Space::UB) return view;
+    operands_[op.result()] = view;
+    return copy_of(op.result());
+  }
+
+  Operand lower_view(const tile::Op& op) {
+    const tile::Type& to = type(op.result());
+    Operand view = get(op.operands[0]);
+    view.dtype = to.dtype;
+    if (!view.is_view()) return view;
+    switch (op.opcode) {
+      case Opcode::Broadcast: return Emitter::spread(view, to.shape);
+      case Opcode::Slice:
+        return usable(op, out_.part(view, get_all(op.operands, 1), to.shape, op.attrs));
+      case Opcode::Transpose: view.strides = permuted(view.strides, op.attrs); break;
+      case Opcode::Reshape:
+        if (without_units(view.shape) == without_units(to.shape)) {
+          view.strides = across_units<int64_t>(view.strides, view.shape, to.shape, 1);
+        } else {
+          view = dense(op.operands[0]);
+          view.strides = dense_strides(to.shape);
+        }
+        break;
+      default: break;
+    }
+    view.shape = to.shape;
+    return usable(op, view);
+  }
+
+  Operand lower_insert(const tile::Op& op) {
+    const Value part = op.operands[1];
+    // A move that only feeds this insert goes straight to its part of the workspace.
+    const tile::Op* move = type(part).space == Space::Workspace ? function_.def(part) : nullptr;
+    const Value sent = move != nullptr ? move->operands[0] : part;
+    const Operand from = type(op.result()).space == Space::UB ? get(sent) : stored(sent);
+    Operand whole = copy_of(op.operands[0]);
+    out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs),
+              {from}, {move != nullptr ? move->attrs[0] : 0});
+    return whole;
+  }
+
+  Operand lower_extract(const tile::Op& op) {
+    Operand tile = get(op.operands[0]);
+    if (tile.is_register()) return tile;
+    const Shape ones(tile.shape.size(), 1);
+    Operand result = storage_for(op.result());
+    out_.emit(Op::Read, result, {out_.part(tile, get_all(op.operands, 1), ones, ones)});
+    return result;
+  }
+
+  Operand lower_dot(const tile::Op& op) {
+    const Value start = op.operands[2];
+    Operand sum = start ? copy_of(start) : storage_for(op.result());
+    matmul_.emit(sum, get(op.operands[0]), get(op.operands[1]), static_cast<bool>(start),
+                 op.attrs[0] != 0);
+    return sum;
+  }
+
+  // An op on dense tiles; a combiner, where it has one, is its first attribute.
+  Operand lower_dense(Op kind, const tile::Op& op) {
+    Operands ins;
+    for (const Value operand : op.operands) ins.push_back(dense(operand));
+    if (op.results.empty()) return out_.emit(kind, {}, ins, op.attrs).out;
+    Operand result = storage_for(op.result());
+    const bool combines = tile::attr_kind(op.opcode, 0) == 'm';
+    Instr& instr =
+        out_.define(kind, result, ins, {op.attrs.begin() + (combines ? 1 : 0), op.attrs.end()});
+    if (combines) instr.math = op.math();
+    return result;
+  }
+
+  Operand lower_flag(const tile::Op& op) {
+    const int cube = chip_.unit_of(Pipe::Cube).core;
+    const int vector = chip_.unit_of(Pipe::Vector).core;
+    const bool from_cube = op.attrs[0] != 0;
+    const auto [known, is_new] = user_flags_.try_emplace({from_cube, op.attrs[1]}, kNone);
+    if (is_new)
+      known->second = program_.add_flag({{from_cube ? cube : vector}, {from_cube ? vector : cube}});
+    Unit& setter = program_.flags[known->second].from;
+    if (op.opcode == Opcode::SetFlag) setter.pipe = static_cast<Pipe>(op.attrs[2]);
+    const std::vector<Pipe>& pipes = chip_.cores[setter.core].pipes;
+    if (std::ranges::find(pipes, setter.pipe) == pipes.end()) {
+      fail(Fault::Invalid, op.loc, "the ", from_cube ? "Cube" : "Vector", " core has no ",
+           name(setter.pipe), " pipe to set a flag");
+    }
+    Instr& instr = out_.emit(op.opcode == Opcode::SetFlag ? Op::SetFlag : Op::WaitFlag, {}, {},
+                             {known->second});
+    instr.pipe = op.opcode == Opcode::SetFlag ? setter.pipe : Pipe::Scalar;
+    return {};
+  }
+
+  Operand lower_debug(Op kind, const tile::Op& op) {
+    const Value value = op.operands[0];
+    out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)}, op.attrs)
+        .text = op.text;
+    return {};
+  }
+
+  Operand lower(const tile::Op& op) {
+    using enum Opcode;
+    switch (op.opcode) {
+      case Const: return out_.constant(type(op.result()).dtype, op.attrs[0]);
+      case Undef: return {};
+      case ProgramId: return {DType::I32, buffer::kProgramId + static_cast<int>(op.attrs[0])};
+      case NumPrograms: return {DType::I32, buffer::kNumPrograms + static_cast<int>(op.attrs[0])};
+      case SubCore:
+        program_.vector_cores = chip_.cores[chip_.unit_of(Pipe::Vector).core].per_group;
+        return {DType::I32, buffer::kSubCore};
+      case MeetingCounter:
+        program_.registers[buffer::kMeetingCounter].dtype = DType::I64;
+        return {DType::I64, buffer::kMeetingCounter};
+      case Math: return lower_math(op);
+      case Bitcast:
+      case Broadcast:
+      case Reshape:
+      case Transpose:
+      case Slice: return lower_view(op);
+      case Insert: return lower_insert(op);
+      case Extract: return lower_extract(op);
+      case Iota: return lower_dense(Op::Iota, op);
+      case Reduce: return lower_dense(Op::Reduce, op);
+      case ArgReduce: return lower_dense(Op::ArgReduce, op);
+      case Scan: return lower_dense(Op::Scan, op);
+      case Sort: return lower_dense(Op::Sort, op);
+      case Gather: return lower_dense(Op::Gather, op);
+      case Histogram: return lower_dense(Op::Histogram, op);
+      case Watch: return lower_dense(Op::Watch, op);
+      case Dot: return lower_dot(op);
+      case Move: {
+        if (inserted_.contains(op.result())) return {};
+        const Operand from = stored(op.operands[0]);
+        return out_.define(Op::Copy, storage_for(op.result()), {from}, op.attrs).out;
+      }
+      case DmaLoad:
+      case DmaStore:
+      case DmaAtomic: return lower_transfer(op);
+      case Barrier: out_.emit(Op::Barrier); return {};
+      case SetFlag:
+      case WaitFlag: return lower_flag(op);
+      case Print: return lower_debug(Op::Print, op);
+      case Assert: return lower_debug(Op::Assert, op);
+      case Load:
+      case Store:
+      case Atomic:
+      case Meet:
+      case For:
+      case Loop:
+      case If: break;
+    }
+    fail(Fault::Internal, op.loc, tile::info(op.opcode).name, " should have been lowered");
+  }
+
+  const tile::Function& function_;
+  const Chip& chip_;
+  buffer::Program program_;
+  Emitter out_;
+  Matmul matmul_;
+  tile::ValueMap<Operand> operands_;
+  tile::ValueMap<int> uses_;
+  tile::ValueMap<int> origins_;
+  std::set<Value> inserted_;
+  std::set<int> written_;  // origins
+  std::set<const tile::Op*> ends_while_;
+  int open_whiles_ = 0;
+  bool only_waits_ = false;  // in a `while` that changes nothing, so that it cannot end by itself
+  std::map<std::pair<bool, int64_t>, int> user_flags_;
+};
+
+}  // namespace
+
+buffer::Program bufferize(const tile::Function& function, const Chip& chip) {
+  return Bufferizer(function, chip).run();
+}
+
+}  // namespace piton::passes

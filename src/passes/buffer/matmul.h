@@ -1,0 +1,31 @@
+// The matmul routine. It slices K so that the longer of M and N fills half of L0A or L0B, and loads
+// one half while the Cube reads the other. Like the real one, it brings its own flags.
+#pragma once
+
+#include "passes/buffer/emitter.h"
+#include "target/chip.h"
+
+namespace piton::passes {
+
+class Matmul {
+ public:
+  Matmul(Emitter& emitter, const Chip& chip) : out_(emitter), chip_(chip) {}
+
+  // `a` and `b` are in L1 and `c` in L0C; all are matrices, or batches of them.
+  void emit(const buffer::Operand& c, const buffer::Operand& a, const buffer::Operand& b,
+            bool accumulates, bool hf32);
+
+ private:
+  buffer::Operand load_half(int& buffer, Space space, const buffer::Operand& matrix);
+  buffer::Operand slice(const buffer::Operand& matrices, int64_t batch, size_t k_axis, int64_t k,
+                        int64_t length);
+
+  Emitter& out_;
+  const Chip& chip_;
+  int l0a_ = buffer::kNone;
+  int l0b_ = buffer::kNone;
+  int half_is_free_ = buffer::kNone;
+  int half_is_loaded_ = buffer::kNone;
+};
+
+}  // namespace piton::passes

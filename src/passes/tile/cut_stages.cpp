@@ -1,0 +1,189 @@
+#include "passes/tile/cut_stages.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ir/tile/dma.h"
+#include "ir/tile/origins.h"
+#include "ir/tile/rewriter.h"
+#include "passes/tile/cuts.h"
+
+namespace piton::passes {
+namespace {
+
+using namespace tile;
+
+using Cut = std::pair<Value, int>;
+
+// A run of ops that begins where a tile arrives on a core. Its members are those on tiles in
+// `space`.
+struct Stage {
+  Space space;
+  std::vector<const Op*> ops = {};
+  std::vector<const Op*> members = {};
+  std::set<Value> made = {};
+};
+
+class StageCutter : public Rewriter {
+ public:
+  StageCutter(const Function& function, int vector_pieces, int cube_pieces)
+      : Rewriter(function),
+        vector_pieces_(vector_pieces),
+        cube_pieces_(cube_pieces),
+        uses_(count_uses(function)),
+        origins_(pointer_origins(function)) {}
+
+ private:
+  void rewrite(const Op& op) override {
+    if (op.opcode != Opcode::For || op.attrs[0] != kPipelined) return copy(op);
+    map_all(op.results,
+            rebuild(op, get_all(op.inits()), [&](const Block& body, const Values& carried) {
+              map_all(op.carried(), carried);
+              for (const Stage& stage : find_stages(body)) emit_stage(stage);
+              return get_all(body.yields);
+            }));
+  }
+
+  // The tile that an op sends out, or else the one that it makes.
+  const Type& tile_type(const Op& op) const {
+    const Value sent = sent_tile(source, op);
+    return source.type(sent ? sent : op.result());
+  }
+
+  std::vector<Stage> find_stages(const Block& body) const {
+    std::vector<Stage> stages{{Space::GM}};
+    for (const Op* op : body.ops) {
+      const bool is_plain = op->regions.empty() && (op->results.size() == 1 || is_dma(*op));
+      const Space space =
+          is_plain && !tile_type(*op).is_scalar() ? tile_type(*op).space : Space::GM;
+      const bool is_member = space == Space::UB || space == Space::L0C;
+      const bool arrives =
+          op->opcode == Opcode::Dot || (op->opcode == Opcode::Move && !sent_tile(source, *op));
+      const auto is_made = [&](Value value) { return stages.back().made.contains(value); };
+      if (is_member
+              ? arrives || space != stages.back().space
+              : !is_plain || has_side_effect(*op) || std::ranges::any_of(op->operands, is_made)) {
+        stages.push_back({is_member ? space : Space::GM});
+      }
+      stages.back().ops.push_back(op);
+      if (!is_member) continue;
+      stages.back().members.push_back(op);
+      stages.back().made.insert(op->results.begin(), op->results.end());
+    }
+    return stages;
+  }
+
+  // Cutting interleaves the accesses of a stage.
+  bool may_meet_in_gm(const Stage& stage) const {
+    return std::ranges::any_of(stage.ops, [&](const Op* store) {
+      return store->opcode == Opcode::DmaStore &&
+             std::ranges::any_of(stage.ops, [&](const Op* other) {
+               return other != store && is_dma(*other) &&
+                      may_alias(origins_[other->operands[0]], origins_[store->operands[0]]);
+             });
+    });
+  }
+
+  // The axis of each member that sends a tile out or whose result outlives the stage.
+  std::map<const Op*, int> choose_axes(const Stage& stage, Cuts& cuts) const {
+    std::map<Value, int> uses_inside;
+    for (const Op* op : stage.members) for_each_use(*op, [&](Value used) { ++uses_inside[used]; });
+    // An accumulator is updated in place, so it is never cut apart from the dots on either side.
+    const auto is_handed_in = [&](const auto& use) {
+      return source.type(use.first).space == Space::L0C && !stage.made.contains(use.first);
+    };
+    if (std::ranges::any_of(uses_inside, is_handed_in)) return {};
+    std::map<const Op*, int> axes;
+    for (const Op* op : stage.members) {
+      const bool sends = static_cast<bool>(sent_tile(source, *op));
+      if (!sends && uses_inside[op->result()] == uses_[op->result()]) continue;
+      if (!sends && stage.space == Space::L0C) return {};
+      const Shape& shape = tile_type(*op).shape;
+      const int axis = sends ? cuts.demand_sent(*op) : cuts.demand_any(op->result());
+      if (axis != Cuts::kWhole && shape[axis] > 1) axes[op] = axis;
+      if (axis == Cuts::kWhole && sends) return {};
+    }
+    return axes;
+  }
+
+  void emit_stage(const Stage& stage) {
+    const int count = stage.space == Space::UB ? vector_pieces_ : cube_pieces_;
+    std::map<const Op*, int> outputs;
+    Cuts cuts(source, count, [&](Value value) { return !stage.made.contains(value); });
+    if (count > 1 && !stage.members.empty() && !may_meet_in_gm(stage))
+      outputs = choose_axes(stage, cuts);
+    // What is kept whole here and then not needed is left for dead.
+    for (const Op* op : stage.ops) {
+      b.loc = op->loc;
+      if (!outputs.contains(op) || !sent_tile(source, *op)) copy(*op);
+    }
+    if (outputs.empty()) return;
+    wholes_.clear();
+    reused_.clear();
+    for (int index = 0; index < count; ++index)
+      emit_pieces(stage, cuts, outputs, {0, count, b.i32(index)});
+    for (const auto& [output, whole] : wholes_) map(output, whole);
+  }
+
+  // An output takes the place of an input like it, piece by piece, as an accumulator does.
+  Value destination(const Stage& stage, const Cuts& cuts, Value output, int axis) {
+    for (const Op* op : stage.members) {
+      for (const Value input : op->operands) {
+        if (!input || stage.made.contains(input) || source.type(input) != source.type(output) ||
+            uses_[input] > 1)
+          continue;
+        if (cuts.axes(input) == std::vector{axis} && reused_.emplace(input, output).second)
+          return get(input);
+      }
+    }
+    return b.emit(Opcode::Undef, {}, source.type(output));
+  }
+
+  void emit_pieces(const Stage& stage, const Cuts& cuts, const std::map<const Op*, int>& outputs,
+                   Piece piece) {
+    std::map<Cut, Value> pieces;
+    const Cuts::PieceOf piece_of = [&](Value old, int axis) {
+      if (axis == Cuts::kWhole) return get(old);
+      if (stage.made.contains(old)) return pieces.at({old, axis});
+      const auto reuse = reused_.find(old);
+      return slice_piece(b, reuse == reused_.end() ? get(old) : wholes_.at(reuse->second),
+                         piece.along(axis));
+    };
+    for (const Op* op : stage.members) {
+      b.loc = op->loc;
+      const auto output = outputs.find(op);
+      if (sent_tile(source, *op)) {
+        const Value so_far = op->results.empty() ? Value{} : wholes_[op->result()];
+        const Value sent = cuts.emit_sent(b, *op, piece.along(output->second), piece_of, so_far);
+        if (sent) wholes_[op->result()] = sent;
+        continue;
+      }
+      for (const int axis : cuts.axes(op->result()))
+        pieces[{op->result(), axis}] = cuts.emit(b, *op, piece.along(axis), piece_of);
+    }
+    for (const Op* op : stage.members) {
+      const auto output = outputs.find(op);
+      if (output == outputs.end() || sent_tile(source, *op)) continue;
+      Value& whole = wholes_[op->result()];
+      if (!whole) whole = destination(stage, cuts, op->result(), output->second);
+      const Value part = pieces.at({op->result(), output->second});
+      whole = b.insert(whole, part, start_of(b, b.type(whole).shape, piece.along(output->second)));
+    }
+  }
+
+  int vector_pieces_;
+  int cube_pieces_;
+  ValueMap<int> uses_;
+  ValueMap<int> origins_;
+  std::map<Value, Value> wholes_;  // each output of the stage, as far as it is put together
+  std::map<Value, Value> reused_;  // for an input, the output that is overwriting it
+};
+
+}  // namespace
+
+Function cut_stages(const Function& function, int vector_pieces, int cube_pieces) {
+  return StageCutter(function, vector_pieces, cube_pieces).run();
+}
+
+}  // namespace piton::passes

@@ -1,0 +1,76 @@
+#include "passes/tile/legalize_math.h"
+
+#include <map>
+
+#include "ir/tile/rewriter.h"
+
+namespace piton::passes {
+namespace {
+
+using namespace tile;
+
+class MathLegalizer : public Rewriter {
+ public:
+  MathLegalizer(const Function& function, const Chip& chip) : Rewriter(function), chip_(chip) {}
+
+ private:
+  MathOp legal(MathOp op) const {
+    if (chip_.compiler.tests_nan) return op;
+    return op == MathOp::MinNum ? MathOp::Min : op == MathOp::MaxNum ? MathOp::Max : op;
+  }
+
+  Value widen(Value old) {
+    const Value small = source.unbroadcast(old);
+    const auto known = unrounded_.find(small);
+    const Value wide = known == unrounded_.end() ? b.cast(get(small), DType::F32) : known->second;
+    return small == old ? wide : b.broadcast(wide, source.type(old).shape);
+  }
+
+  // Does an op on one bf16 tile in fp32.
+  void rewrite_widened(const Op& op) {
+    const Type& type = source.type(op.result());
+    const Value wide = widen(op.operands[0]);
+    const Value result = op.opcode == Opcode::Reshape
+                             ? b.reshape(wide, type.shape)
+                             : b.emit(op.opcode, {wide}, {DType::F32, type.shape}, op.attrs);
+    unrounded_[op.result()] = result;
+    // A rounded copy that exists already is cheaper than a second one.
+    op.opcode == Opcode::Reshape ? copy(op) : map(op.result(), b.cast(result, type.dtype));
+  }
+
+  bool continues_chain(const Op& op) const {
+    if (op.opcode != Opcode::Reshape && op.opcode != Opcode::Reduce) return false;
+    const Type& type = source.type(op.result());
+    return !type.is_scalar() && type.space == Space::UB && unrounded_.contains(op.operands[0]);
+  }
+
+  void rewrite(const Op& op) override {
+    if (continues_chain(op)) return rewrite_widened(op);
+    if (op.opcode != Opcode::Math || op.math() == MathOp::Select) return copy(op);
+    const Type& type = source.type(op.result());
+    if (type.is_scalar() || type.space != Space::UB) return copy(op);
+    const Value first = op.operands[0];
+    if (is_cast(op.math())) {
+      const bool was_wide = type.dtype == DType::F32 && unrounded_.contains(first);
+      return was_wide ? map(op.result(), widen(first)) : copy(op);
+    }
+    const bool is_bf16 = source.type(first).dtype == DType::BF16;
+    if (!is_bf16 && legal(op.math()) == op.math()) return copy(op);
+    Values operands;
+    for (const Value old : op.operands) operands.push_back(is_bf16 ? widen(old) : get(old));
+    const Value result = b.math(legal(op.math()), operands);
+    map(op.result(), b.cast(result, type.dtype));
+    if (type.dtype == DType::BF16) unrounded_[op.result()] = result;
+  }
+
+  const Chip& chip_;
+  std::map<Value, Value> unrounded_;  // from an old bf16 result to the new fp32 one
+};
+
+}  // namespace
+
+Function legalize_math(const Function& function, const Chip& chip) {
+  return MathLegalizer(function, chip).run();
+}
+
+}  // namespace piton::passes

@@ -1,0 +1,19 @@
+// Rewrites the Vector math that the modelled compiler does not run as written.
+//
+// The chip has no bf16 arithmetic, so a chain of bf16 ops is widened once and stays in fp32:
+//
+//     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (A * B + A)
+//
+// As on the chip, the chain is then rounded only where it ends. It goes on through reductions
+// and reshapes, but not into a scalar. A cast to bf16 always rounds.
+// Releases that do not test for NaN also run `minnum` and `maxnum` as plain `min` and `max`.
+#pragma once
+
+#include "ir/tile/ir.h"
+#include "target/chip.h"
+
+namespace piton::passes {
+
+tile::Function legalize_math(const tile::Function& function, const Chip& chip);
+
+}  // namespace piton::passes

@@ -1,0 +1,91 @@
+#include <gtest/gtest.h>
+
+#include "ir/tile/builder.h"
+#include "ir/tile/text.h"
+#include "support/error.h"
+
+namespace piton::tile {
+namespace {
+
+constexpr const char* kEveryForm =
+    R"(func "k \22quoted\22"(%0 "x" ptr: i64, %1 "n": i32) @"k.py":1 {
+  %2 = const{0} : i32 @2
+  %3 = const{-1.5} : f16 @2
+  %4 = broadcast %3 : f16[3x5] @"other.py":7
+  %5 = for{0} %2, %1, %1, %4 : f16[3x5] @3 (%6, %7) {
+    %8 = math{add} %7, %3 : f16[3x5] @4
+    yield %8
+  }
+  %9 = move{0} %5 : f16[3x5] in workspace @5
+  loop : @6 () {
+    %10 = load{1, 0} %0, _, _ : i1 @6
+    while %10
+  }
+}
+)";
+
+std::string complaint_about(const std::string& body) {
+  try {
+    parse(R"(func "k"(%n "n": i32, %c "c": i1) @"k.py":1 {)" + body + "}");
+  } catch (const Error& error) {
+    return cat(error.loc.line, ": ", error.what());
+  }
+  return "";
+}
+
+TEST(IrText, ReadsBackWhatItPrints) { EXPECT_EQ(print(parse(kEveryForm)), kEveryForm); }
+
+TEST(IrText, RejectsEveryTruncation) {
+  const std::string text = kEveryForm;
+  for (size_t length = 0; length + 2 < text.size(); ++length)
+    EXPECT_THROW(parse(text.substr(0, length)), Error);
+}
+
+TEST(IrText, NamesTheLineOfASyntaxError) {
+  EXPECT_EQ(complaint_about("\n\n%a = shuffle %n : i32"),
+            "0: tile IR, line 3: unknown op 'shuffle'");
+}
+
+TEST(Verifier, NamesTheOpAndItsLine) {
+  EXPECT_EQ(complaint_about("%a = math{exp} %n : i32 @9"),
+            "9: invalid tile IR: math exp does not take i32");
+  EXPECT_EQ(complaint_about("%a = math{add} %n, %c : i32 @4"),
+            "4: invalid tile IR: math mixes element types");
+  EXPECT_EQ(complaint_about("%a = iota : i32[6] %b = reshape %a : i32[2x4] @5"),
+            "5: invalid tile IR: reshape has a shape that does not fit its source");
+  EXPECT_EQ(
+      complaint_about("if %c : () { %a = const{1} : i32 } () {} %b = math{add} %a, %a : i32 @6"),
+      "6: invalid tile IR: math uses a value outside its block");
+  EXPECT_EQ(complaint_about("%r = if %c : i32 @7 () { yield %n } () { yield %c }"),
+            "7: invalid tile IR: if mixes types in a result");
+}
+
+TEST(Builder, FoldsWithWrapAroundAndSharesEqualOps) {
+  Builder b("k", {});
+  const Value n = b.add_param({"n"}, DType::I32);
+  EXPECT_EQ(b.function().constant(b.mul(b.i32(2), b.i32(1 << 30))), INT32_MIN);
+  EXPECT_EQ(b.add(b.mul(n, b.i32(1)), b.i32(0)), n);
+  EXPECT_EQ(b.mul(n, n), b.mul(n, n));
+}
+
+TEST(Builder, ComputesBeforeItBroadcasts) {
+  Builder b("k", {});
+  const Value column = b.broadcast(b.iota(4, 0, 2), {4, 8});
+  const Value sum = b.add(column, b.broadcast(b.i32(3), {4, 8}));
+  EXPECT_EQ(b.type(sum).shape, (Shape{4, 8}));
+  EXPECT_EQ(b.type(b.function().unbroadcast(sum)).shape, (Shape{4, 1}));
+}
+
+TEST(Builder, MovesOnlyInvariantOpsOutOfALoop) {
+  Builder b("k", {});
+  const Value n = b.add_param({"n"}, DType::I32);
+  b.counted_loop(n, n, n, {n},
+                 [&](Value counter, const Values&) { return Values{b.add(b.mul(n, n), counter)}; });
+  const Function function = b.finish();
+  ASSERT_EQ(function.body.ops.size(), 2U);
+  EXPECT_TRUE(function.body.ops[0]->is(MathOp::Mul));
+  EXPECT_EQ(function.body.ops[1]->regions[0].ops.size(), 1U);
+}
+
+}  // namespace
+}  // namespace piton::tile
