@@ -10,7 +10,7 @@ from pathlib import Path
 import hisa_ascend
 import hisa_cpu
 import piton
-from piton.files import write_whole
+from piton.support.files import write_whole
 
 PAGE = Path(__file__).parents[1] / "docs" / "hisa.md"
 SECTIONS = {"cpu": hisa_cpu.report, **hisa_ascend.SECTIONS}

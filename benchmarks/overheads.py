@@ -17,7 +17,7 @@ import triton.language as tl
 import cases
 import kernels
 import piton
-from piton.triton import private
+from piton.compat import triton_private
 
 
 @triton.jit
@@ -29,7 +29,7 @@ def strided_count(x, n, BLOCK: tl.constexpr):
 
 def compile_times() -> None:
     print(f"{'compile':14}{'front end ms':>14}{'Piton ms':>10}")
-    front_end = private.to_generic_ir
+    front_end = triton_private.to_generic_ir
     spent = []
 
     def timed_front_end(*args):
@@ -46,7 +46,7 @@ def compile_times() -> None:
         samples = []
         for _ in range(9):
             getattr(kernels, name).device_caches.clear()
-            with mock.patch.object(private, "to_generic_ir", timed_front_end):
+            with mock.patch.object(triton_private, "to_generic_ir", timed_front_end):
                 first = timeit.timeit(case.launch, number=1)
             samples.append((spent[-1], first - spent[-1] - timeit.timeit(case.launch, number=1)))
         theirs, ours = (statistics.median(column) * 1e3 for column in zip(*samples, strict=True))

@@ -27,7 +27,7 @@ from piton.errors import (
     UndefinedValueError,
     UnsupportedError,
 )
-from piton.profiles import Launch, Profile
+from piton.profiling.model import Launch, Profile
 
 __version__ = "0.1.0"
 

@@ -7,9 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from piton import environment, inheritance
+from piton.compat import environment
 from piton.errors import InvalidInputError
-from piton.profiles import TIMELINE_EVENTS, Profile
+from piton.profiling.model import TIMELINE_EVENTS, Profile
+from piton.support import inheritance
 
 DEFAULT_CHIP = "910B3"
 
@@ -33,7 +34,8 @@ def install(
     """
     environment.check()
     seconds = _seconds(time_limit)
-    from piton import _core, chips, inductor, npu, runtime, swft, triton
+    from piton import _core, chips, npu, runtime
+    from piton.frontends import inductor, swft, triton
     from piton.npu import uninitialised
 
     switches = {"allow_overflow": allow_overflow, "check": check}
@@ -99,8 +101,8 @@ def profile(
     """
     environment.check()
     from piton import chips, runtime
-    from piton.progress import progress_bar
-    from piton.recording import ProfileOptions
+    from piton.profiling.progress import progress_bar
+    from piton.profiling.recorder import ProfileOptions
 
     options = ProfileOptions(
         chips.absolute(chip) if chip else None,

@@ -9,7 +9,7 @@ import torch
 
 import piton
 from piton import chips
-from piton.swft import trace
+from piton.frontends.swft import trace
 
 SEEDS = Path(__file__).parent / "seeds"
 

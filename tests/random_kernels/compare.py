@@ -12,7 +12,7 @@ import torch
 
 import piton
 from piton import _core, runtime
-from piton.triton.options import LaunchOptions
+from piton.frontends.triton.options import LaunchOptions
 from support import hazards_of, profiled
 
 _PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}

@@ -1,11 +1,11 @@
 import importlib.util
 
-import faults
 import pytest
 import torch
 
 import piton
 from stage4_attention import online_softmax
+from support import faults
 
 HOSTILE = "=1+1</script><img src=x onerror=alert(1)>\"'`,[/b]\x1b[2J中文"
 HOSTILE_SOURCE = """import triton

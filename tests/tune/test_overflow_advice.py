@@ -12,7 +12,7 @@ from tune_support import ints, randn, zeros
 
 import piton
 from piton.cli import diagnostics
-from piton.triton import resizing
+from piton.frontends.triton import resizing
 from support import line_of
 
 N = 200_000

@@ -10,8 +10,8 @@ from tune_support import ints, randn, tuned, zeros
 
 import piton
 from piton import runtime
-from piton.triton.equivalence import Reference, WrongResultError
-from piton.triton.equivalence.sandbox import Sandbox
+from piton.frontends.triton.equivalence import Reference, WrongResultError
+from piton.frontends.triton.equivalence.sandbox import Sandbox
 from piton.tune import summary
 from support import line_of
 

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cann import libdevice
 
+from piton import _core
 from values.harness import FLOATS, all_pairs, assert_same, edge_values, elementwise, every_pattern
 
 
@@ -180,3 +181,8 @@ def test_composites():
 def test_relu_keeps_large_unsigned_values():
     x = torch.tensor([0, 127, 128, 255], dtype=torch.uint8)
     assert _apply("relu", x).tolist() == [0, 127, 128, 255]
+
+
+def test_each_float_op_is_compared_with_a_reference():
+    in_other_tests = {"div", "fma", "fmod", "maxnum", "minnum"}
+    assert not _core.math_ops().keys() - UNARY.keys() - BINARY.keys() - in_other_tests

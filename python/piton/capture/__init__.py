@@ -15,11 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from piton import ownership
 from piton.errors import InvalidInputError
-from piton.files import write_whole
-from piton.reading import MIB
-from piton.schema import COUNT, FLAG, INTEGER, SOME, TEXT, OrNull, between, check_stored
+from piton.support import ownership
+from piton.support.files import write_whole
+from piton.support.reading import MIB
+from piton.support.schema import COUNT, FLAG, INTEGER, SOME, TEXT, OrNull, between, check_stored
 
 if TYPE_CHECKING:
     import numpy as np

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from piton.errors import InvalidInputError
-from piton.reading import suggestion
+from piton.support.reading import suggestion
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -20,14 +20,14 @@ import triton
 from triton.runtime.autotuner import Heuristics
 
 from piton import runtime
-from piton.arguments import tensors_among
 from piton.capture import Capture, tracing
 from piton.capture.values import Encoder
 from piton.errors import Error, InvalidInputError, UnsupportedError
+from piton.frontends.triton.equivalence.sandbox import bytes_of, storages_of
+from piton.frontends.triton.options import LaunchOptions
 from piton.npu import uninitialised
-from piton.timing_only import memory_of
-from piton.triton.equivalence.sandbox import bytes_of, storages_of
-from piton.triton.options import LaunchOptions
+from piton.runtime.arguments import tensors_among
+from piton.runtime.deferred import memory_of
 
 _L2_GRADES = 10
 _LOWEST_ADDRESS = 1 << 16

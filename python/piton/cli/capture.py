@@ -13,8 +13,8 @@ import typer
 
 from piton.capture import SIGNATURE
 from piton.errors import Error, InvalidInputError
-from piton.files import prepare_folder
-from piton.ownership import has_content, has_signature
+from piton.support.files import prepare_folder
+from piton.support.ownership import has_content, has_signature
 
 if TYPE_CHECKING:
     from piton.capture.watch import Watcher

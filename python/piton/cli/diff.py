@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 
 from piton.errors import InvalidInputError
-from piton.profiles import Profile
+from piton.profiling.model import Profile
 from piton.report.diff import changes_between, print_diff
 from piton.units import printable
 

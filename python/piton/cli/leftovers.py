@@ -12,7 +12,8 @@ import time
 
 import psutil
 
-from piton import _core, inheritance
+from piton import _core
+from piton.support import inheritance
 
 _POLL_SECONDS = 0.1
 # Processes that use so little CPU time in so long are taken to be waiting for the script's exit.

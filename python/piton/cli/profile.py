@@ -18,7 +18,7 @@ from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
-from piton.profiles import TIMELINE_EVENTS
+from piton.profiling.model import TIMELINE_EVENTS
 from piton.report.summary import print_summary
 
 
@@ -57,9 +57,9 @@ def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
 
 def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     """`settings` are those of `piton.profile`. Returns the script's exit status."""
-    from piton import timing_only
     from piton.cli.leftovers import wait_for_descendants
     from piton.report import files
+    from piton.runtime import deferred
 
     process = os.getpid()
     with piton.profile(progress=True, **settings) as recorded:
@@ -82,7 +82,7 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
         sys.stdout.flush()
         print_summary(recorded, console)
         if (skipped := recorded.outputs_not_computed) is not None:
-            console.print(timing_only.notice(skipped), style="bold yellow")
+            console.print(deferred.notice(skipped), style="bold yellow")
     if output is not None:
         beside = "beside profile.json, trace.json and msprof's files"
         console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import piton
-from piton import inheritance
 from piton.capture import Capture, is_capture
 from piton.errors import Error, InvalidInputError
+from piton.support import inheritance
 
 _INTERRUPTED = 130
 _TERMINATED = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
@@ -127,7 +127,7 @@ def _print_failure(error: BaseException) -> None:
     while frames and (frames[0].filename == __file__ or "runpy" in frames[0].filename):
         frames.pop(0)
     if isinstance(error, Error) and not isinstance(error, piton.InternalError):
-        from piton.triton.private import library_folders
+        from piton.frontends.triton import library_folders
 
         ours = (*library_folders(), os.path.dirname(piton.__file__) + os.sep)
         frames = [frame for frame in frames if not frame.filename.startswith(ours)]

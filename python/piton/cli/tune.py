@@ -20,7 +20,7 @@ from piton.cli.options import ChipOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
 from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
-from piton.reading import suggestion
+from piton.support.reading import suggestion
 from piton.units import count
 
 if TYPE_CHECKING:

@@ -10,10 +10,11 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from piton import environment, ownership
+from piton.compat import environment
 from piton.errors import InvalidInputError
-from piton.files import write_whole
-from piton.profiles import Profile
+from piton.profiling.model import Profile
+from piton.support import ownership
+from piton.support.files import write_whole
 from piton.units import printable
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from piton.npu import runtime, torch_private
+from piton.compat import torch_private
+from piton.npu import runtime
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from piton.npu import torch_private
+from piton.compat import torch_private
 
 _KEY = "AutocastPrivateUse1"
 

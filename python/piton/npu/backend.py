@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from piton.npu import torch_private
+from piton.compat import torch_private
 
 # Their own kernels handle only metadata, or allocate and copy through our memory kernels.
 _DEVICE_INDEPENDENT = (

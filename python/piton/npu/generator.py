@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from piton.npu import torch_private
-from piton.npu.locks import lock_free_in_forks
+from piton.compat import torch_private
 from piton.npu.storage import CPU, NPU, require_device
+from piton.support.locks import Lock
 
 _TorchGenerator = torch.Generator
 
@@ -75,7 +75,7 @@ class Generator(_TorchGenerator, metaclass=_GeneratorType):
 
 
 default = NpuGenerator().manual_seed(torch.initial_seed())
-_lending = lock_free_in_forks()
+_lending = Lock(blocks_fork=True)
 
 
 def for_op(requested: torch.Generator | None) -> torch.Generator:

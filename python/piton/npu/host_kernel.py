@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
+from piton.compat import torch_private
 from piton.errors import UnsupportedError
 from piton.npu import (
     accounting,
     generator,
     integer_fills,
     storage,
-    torch_private,
     uninitialised,
     widening,
 )
 from piton.npu.storage import CPU, NPU
-from piton.pins import pinned
+from piton.runtime.pins import pinned
 
 # Arguments that may stay on the CPU, whatever their rank.
 _CPU_ARGUMENTS = {

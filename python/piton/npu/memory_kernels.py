@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from piton.compat import torch_private
 from piton.errors import UnsupportedError
-from piton.npu import accounting, storage, torch_private
+from piton.npu import accounting, storage
 from piton.npu.allocation import require_capacity
 from piton.npu.storage import CPU, adopt, host_view, on_npu
 from piton.npu.uninitialised import note_empty, note_written
-from piton.pins import pinned
+from piton.runtime.pins import pinned
 
 _METADATA_ONLY = (
     "_reshape_alias",

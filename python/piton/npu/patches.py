@@ -6,7 +6,8 @@ from types import ModuleType
 
 import torch
 
-from piton.npu import generator, sharing, storage, storage_methods, torch_private, whole_ops
+from piton.compat import torch_private
+from piton.npu import generator, sharing, storage, storage_methods, whole_ops
 
 
 def _printable(tensor: torch.Tensor) -> torch.Tensor:

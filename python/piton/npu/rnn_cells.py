@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from piton.npu import torch_private
+from piton.compat import torch_private
 from piton.npu.rounding_once import RoundingOnce
 
 

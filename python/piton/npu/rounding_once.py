@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from piton.npu import accounting, host_kernel, storage, torch_private, wide_types
+from piton.compat import torch_private
+from piton.npu import accounting, host_kernel, storage, wide_types
 from piton.npu.storage import CPU, NPU
 from piton.npu.wide_types import HALF_FLOATS
 from piton.npu.widening import deciding_dtypes, tensors_in

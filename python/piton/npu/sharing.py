@@ -11,15 +11,16 @@ import torch
 from torch.multiprocessing import get_sharing_strategy, reductions
 
 import piton
-from piton import pins
+from piton.compat import torch_private
 from piton.errors import UnsupportedError
-from piton.npu import torch_private, uninitialised
+from piton.npu import uninitialised
 from piton.npu.allocation import allocation_of, whole_of
-from piton.npu.locks import lock_free_in_forks
+from piton.runtime import pins
+from piton.support.locks import Lock
 
 # The shared storages of this process by address, so that one which arrives twice is one storage.
 _shared: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
-_receiving = lock_free_in_forks()
+_receiving = Lock(blocks_fork=True)
 
 
 def is_shared(storage: torch.UntypedStorage) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from piton.npu import torch_private, uninitialised
+from piton.compat import torch_private
+from piton.npu import uninitialised
 from piton.npu.allocation import Allocation, allocation_of, guarded, require_capacity
 
 CPU = torch.device("cpu")

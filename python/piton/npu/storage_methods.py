@@ -16,9 +16,10 @@ from typing import Any
 import torch
 
 from piton import _core
-from piton.npu import sharing, storage, torch_private, uninitialised
+from piton.compat import torch_private
+from piton.npu import sharing, storage, uninitialised
 from piton.npu.allocation import Allocation, allocation_of, catch_up_everywhere, guarded, whole_of
-from piton.pins import pinned
+from piton.runtime.pins import pinned
 
 Method = Callable[..., Any]
 

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from piton.npu import host_kernel, torch_private
+from piton.compat import torch_private
+from piton.npu import host_kernel
 from piton.npu.rounding_once import RoundingOnce
 from piton.npu.wide_types import HALF_FLOATS
 from piton.npu.widening import tensors_in

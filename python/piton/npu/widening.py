@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from piton.compat import torch_private
 from piton.errors import UnsupportedError
-from piton.npu import torch_private, wide_types
+from piton.npu import wide_types
 from piton.npu.wide_types import HALF_FLOATS
 
 Call = Callable[..., Any]

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiles import Launch, Profile
+from piton.profiling.model import Launch, Profile
 from piton.report.groups import grid_of, tensors_of
 from piton.report.model import print_model_diff
 from piton.units import count, printable, size

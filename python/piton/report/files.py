@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from piton import ownership
-from piton.files import prepare_folder, write_together
-from piton.profiles import Profile
+from piton.profiling.details import MOST_OP_LEVEL_LAUNCHES
+from piton.profiling.model import Profile
 from piton.report import msprof, msprof_op, page, trace
-from piton.report.details import MOST_OP_LEVEL_LAUNCHES
+from piton.support import ownership
+from piton.support.files import prepare_folder, write_together
 
 _OP_LEVEL_FILES = ("OpBasicInfo.csv", "PipeUtilization.csv", "Memory.csv")
 _OP_LEVEL_FOLDERS = (".", *(f"launches/{n}" for n in range(1, MOST_OP_LEVEL_LAUNCHES)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from piton.profiles import Launch, Profile
+from piton.profiling.model import Launch, Profile
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiles import Launch, Profile, Row
+from piton.profiling.model import Launch, Profile, Row
 from piton.units import count, printable, size
 
 _MOST_ROWS = 12

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from piton.profiles import Launch, Profile, Row
+from piton.profiling.model import Launch, Profile, Row
 from piton.report.csv_text import as_csv
 
 # As in msprof, for what is not modelled or does not apply.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from piton.profiles import Profile, Row
+from piton.profiling.model import Profile, Row
 from piton.report.msprof import columns_of, has_shared_core, marks, table, vector_blocks
 
 _NO_CORE_VALUE = "NA"  # as in msprof, for what is not modelled or does not apply

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token, is_token_subtype
 
-from piton.profiles import NOTICE, Profile, Row
+from piton.profiling.model import NOTICE, Profile, Row
 from piton.report import model
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiles import Launch, Profile, Row
+from piton.profiling.model import Launch, Profile, Row
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 from piton.report.model import print_model
 from piton.units import count, printable, size

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from piton.profiles import NOTICE, Launch, Profile, Row
+from piton.profiling.model import NOTICE, Launch, Profile, Row
 
 _LAUNCHES, _PIPES, _CORES = 1, 2, 3
 _MOST_SPANS = 120_000  # over all launches; the costliest get theirs first

@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import piton
-from piton import _core, ownership, runtime, validation
+from piton import _core, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
-from piton.files import prepare_folder, write_together
-from piton.triton.autotune.updates import updated_tensors
-from piton.triton.equivalence import LEAST_TOLERANCE
+from piton.frontends.triton.autotune.updates import updated_tensors
+from piton.frontends.triton.equivalence import LEAST_TOLERANCE
+from piton.support import ownership
+from piton.support.files import prepare_folder, write_together
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers

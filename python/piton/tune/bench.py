@@ -24,9 +24,9 @@ from piton import _core, runtime
 from piton.capture import Capture
 from piton.chips import Chip, Figure
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
-from piton.timing_only import memory_of
-from piton.triton.autotune.roles import Roles, read_roles
-from piton.triton.equivalence import Reference, WrongResultError
+from piton.frontends.triton.autotune.roles import Roles, read_roles
+from piton.frontends.triton.equivalence import Reference, WrongResultError
+from piton.runtime.deferred import memory_of
 from piton.tune.records import measures_of
 from piton.tune.space import Point
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from piton.capture import Capture
-from piton.triton.autotune.counts import Counts
-from piton.triton.autotune.roles import Roles
+from piton.frontends.triton.autotune.counts import Counts
+from piton.frontends.triton.autotune.roles import Roles
 
 # Where programs share out the work, their number is a parameter of its own.
 GRID_KNOBS = ("grid0", "grid1", "grid2")

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from piton.files import append_line
-from piton.reading import MIB, check_format
-from piton.schema import POSITIVE, SOME, TEXT, check
+from piton.support.files import append_line
+from piton.support.reading import MIB, check_format
+from piton.support.schema import POSITIVE, SOME, TEXT, check
 
 FORMAT = 1
 _LONGEST_LINE = MIB

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from piton.capture import Capture
-from piton.triton.autotune.roles import Roles, read_roles
+from piton.frontends.triton.autotune.roles import Roles, read_roles
 from piton.tune.grids import infer_grid
 from piton.tune.space import Config, Point, Space
 

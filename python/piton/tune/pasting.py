@@ -11,7 +11,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from piton.capture import Capture, formulas
-from piton.triton.autotune.roles import Roles, read_roles
+from piton.frontends.triton.autotune.roles import Roles, read_roles
 from piton.tune.grids import GRID_KNOBS
 from piton.tune.other_lengths import suit_other_lengths
 from piton.tune.sizes import SWIZZLE_NAME

@@ -11,8 +11,8 @@ from typing import Any
 from piton.capture import Capture, formulas
 from piton.chips import Chip
 from piton.errors import InvalidInputError
-from piton.triton.autotune.roles import read_roles
-from piton.triton.options import LaunchOptions
+from piton.frontends.triton.autotune.roles import read_roles
+from piton.frontends.triton.options import LaunchOptions
 from piton.tune.grids import GRID_KNOBS, infer_counts, infer_grid
 from piton.tune.sizes import grid_knobs, size_knobs
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from piton import chips
 from piton.errors import InvalidInputError
-from piton.profiles import Launch, Profile
+from piton.profiling.model import Launch, Profile
 from piton.validation import fitting
 from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result

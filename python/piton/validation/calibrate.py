@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from piton import chips
-from piton.files import write_whole
+from piton.support.files import write_whole
 from piton.validation import fitting, measurements
 from piton.validation.fitting import Array, Parameter
 from piton.validation.measurements import Measurement

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from piton.errors import InvalidInputError
-from piton.reading import check_format
+from piton.support.reading import check_format
 from piton.validation.tables import NO_VALUE, Row, Table, to_number
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from piton.errors import InvalidInputError
-from piton.reading import MIB, read_text
+from piton.support.reading import MIB, read_text
 
 _MOST_BYTES = 256 * MIB
 _MOST_LINES_ABOVE = 50  # the header

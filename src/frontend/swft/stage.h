@@ -1,4 +1,4 @@
-// One call of a SWFT kernel, as its tracer records it (python/piton/swft).
+// One call of a SWFT kernel, as its tracer records it (python/piton/frontends/swft).
 //
 // The tracer has checked the language's rules and made each composite op from the few below. Values
 // are not SSA: an op writes into a value or into a view of one, and a loop reads what it left.

@@ -16,9 +16,9 @@ from torch.profiler import ProfilerAction
 from torch.profiler import schedule as _torch_schedule
 
 import piton
-from piton.files import write_together, write_whole
-from piton.ownership import keep_if_foreign
 from piton.report import msprof, trace
+from piton.support.files import write_together, write_whole
+from piton.support.ownership import keep_if_foreign
 
 if TYPE_CHECKING:
     from typing import Self

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from piton.npu import runtime, torch_private
+from piton.compat import torch_private
+from piton.npu import runtime
 from piton.npu.storage import NPU
 
 from .utils import DeviceLike, check_device

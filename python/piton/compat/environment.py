@@ -1,0 +1,79 @@
+"""Finds installed packages that Piton cannot work beside, before their import fails obscurely."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from piton.errors import UnsupportedError
+
+TORCH_SERIES = "2.10"
+TRITON_SERIES = "3.6"
+
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+
+
+@functools.cache
+def check() -> None:
+    """Raises one error that lists every clash. It imports neither PyTorch nor Triton."""
+    clashes = [*_triton_clashes(), *_version_clashes("torch", "version.py", TORCH_SERIES)]
+    clashes += _torch_npu_clashes()
+    if clashes:
+        raise UnsupportedError(
+            "Piton cannot run in this Python environment:\n"
+            + "".join(f"- {clash}\n" for clash in clashes)
+            + "To leave this environment as it is, install Piton in a new one (python -m venv)."
+        )
+
+
+def _folder_of(package: str) -> Path | None:
+    """Where an import would find it. A folder with no `__init__.py` is an uninstall's leftover."""
+    spec = importlib.util.find_spec(package)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _triton_clashes() -> Iterator[str]:
+    folder = _folder_of("triton")
+    beside = [str(folder.parent)] if folder else []
+    for found in importlib.metadata.distributions(name="triton-ascend", path=beside):
+        yield (
+            f"triton-ascend {found.version} is installed, and it and stock Triton overwrite each "
+            "other's files. Run: pip uninstall triton-ascend triton && "
+            f"pip install 'triton=={TRITON_SERIES}.*'"
+        )
+        return
+    yield from _version_clashes("triton", "__init__.py", TRITON_SERIES)
+
+
+def _version_clashes(package: str, file: str, series: str) -> Iterator[str]:
+    way_out = f"Run: pip install '{package}=={series}.*'"
+    if (folder := _folder_of(package)) is None:
+        yield f"{package} is not installed. {way_out}"
+    elif (folder / file).is_file():
+        # Forks install under other names, so the package's own word counts, not its metadata.
+        found = re.search(rb"^__version__ = ['\"]([\w.+-]+)", (folder / file).read_bytes(), re.M)
+        if found and not (version := found[1].decode()).startswith(f"{series}."):
+            yield f"{package} is {version} (in {folder.parent}), not {series}. {way_out}"
+
+
+def _torch_npu_clashes() -> Iterator[str]:
+    loaded = getattr(sys.modules.get("torch_npu"), "__file__", None)
+    if loaded and not Path(loaded).is_relative_to(Path(__file__).parents[1]):
+        yield (
+            "Huawei's torch_npu is already imported, and owns the npu device. Start Python with "
+            f"{_AUTOLOAD}=0, and call piton.install() before any import of torch_npu"
+        )
+    elif "torch" not in sys.modules and os.environ.get(_AUTOLOAD, "1") == "1":
+        for found in importlib.metadata.distributions(name="torch-npu"):
+            if found.entry_points.select(group="torch.backends"):
+                yield (
+                    f"Huawei's torch_npu {found.version} is installed, and PyTorch would load it "
+                    f"in place of Piton's. Set {_AUTOLOAD}=0, or run: pip uninstall torch-npu"
+                )
+                return

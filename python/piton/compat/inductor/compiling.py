@@ -1,0 +1,113 @@
+"""The settings, decompositions and cache keys of graphs that hold npu tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from piton.compat.inductor import cache, module, on_npu
+from piton.compat.inductor.graph import Op
+from piton.errors import UnsupportedError
+from piton.npu import accounting
+
+_compile_fx = module("_inductor.compile_fx")
+_config = module("_inductor.config")
+
+_SETTINGS = {
+    # Its rewrites aim at vendor libraries and at a GPU's memory.
+    "pattern_matcher": False,
+    "layout_optimization": False,
+    "comprehensive_padding": False,
+    "online_softmax": False,
+    "prologue_fusion": False,
+    "triton.cudagraphs": False,
+    "triton.mix_order_reduction": False,
+    # It folds arithmetic on indices as if nothing wrapped or were negative. `builder` does it.
+    "constant_and_index_propagation": False,
+    # These rewrite loops after they are fused, or time candidates on the host.
+    "loop_ordering_after_fusion": False,
+    "loop_index_inversion_in_fusion": False,
+    "benchmark_fusion": False,
+    "combo_kernels": False,
+    "coordinate_descent_tuning": False,
+    # There is nothing for a pool of compiler processes to do.
+    "compile_threads": 1,
+}
+_UNCACHED = {"fx_graph_cache": False, "fx_graph_remote_cache": False}
+_compiling_for_npu = ContextVar("compiling_for_npu", default=False)
+
+
+def replace_above_autograd(op: Op, replacement: Callable[..., Any]) -> None:
+    """For an op that autograd splits up. The replacement may return NotImplemented."""
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        result = replacement(*args, **kwargs) if _compiling_for_npu.get() else NotImplemented
+        return op.decompose(*args, **kwargs) if result is NotImplemented else result
+
+    op.py_impl(torch._C.DispatchKey.AutogradPrivateUse1)(choose)
+
+
+def _with_decompositions(
+    ours: Mapping[Op, Callable[..., Any]], theirs: Mapping[Op, Callable[..., Any]]
+) -> dict[Op, Callable[..., Any]]:
+    def decompose(op: Op, *args: Any, **kwargs: Any) -> Any:
+        result = ours[op](*args, **kwargs) if on_npu(args) else NotImplemented
+        return theirs[op](*args, **kwargs) if result is NotImplemented and op in theirs else result
+
+    return {**theirs, **{op: functools.partial(decompose, op) for op in ours}}
+
+
+def _nodes(graph: torch.nn.Module) -> list[torch.fx.Node]:
+    """Includes those of subgraphs, such as the two passes of an `autograd.Function`."""
+    graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
+    return [node for each in graphs for node in each.graph.nodes]
+
+
+def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object], str]) -> None:
+    """Graphs with no npu tensor compile as if Piton were not there."""
+    cache.keep_whole()
+    stock = _compile_fx.compile_fx
+
+    @contextlib.contextmanager
+    def for_npu(key: str) -> Iterator[None]:
+        token = _compiling_for_npu.set(True)
+        try:
+            # Folding constants is no work of the device's.
+            with accounting.muted(), torch.compiler.config.patch(cache_key_tag=key):  # type: ignore[attr-defined]
+                yield
+        finally:
+            _compiling_for_npu.reset(token)
+
+    @functools.wraps(stock)
+    def compile_fx(
+        graph: Any,
+        inputs: Sequence[Any],
+        inner_compile: Any = _compile_fx.compile_fx_inner,
+        config_patches: dict[str, Any] | None = None,
+        decompositions: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        nodes = _nodes(graph)
+        values = [*inputs, *(node.meta.get("example_value") for node in nodes)]
+        if _compiling_for_npu.get() or not on_npu(values):
+            return stock(graph, inputs, inner_compile, config_patches, decompositions, **kwargs)
+        if (config_patches or {}).get("cpp_wrapper", _config.cpp_wrapper):
+            raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
+        key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
+        settings = _SETTINGS if cache.may_hold(nodes) else _SETTINGS | _UNCACHED
+        with for_npu(key):
+            return stock(
+                graph,
+                inputs,
+                for_npu(key)(inner_compile),  # the backward graph is compiled when it first runs
+                (config_patches or {}) | settings,
+                _with_decompositions(ours, decompositions or _compile_fx.select_decomp_table()),
+                **kwargs,
+            )
+
+    _compile_fx.compile_fx = compile_fx

@@ -1,0 +1,66 @@
+"""Restores the copies that Inductor drops though their source is later overwritten.
+
+Inductor removes every `clone`, since nothing in a functional graph changes a tensor. But the graph
+ends by writing to its inputs, one after another. Without the copies, a swap of two arguments, or
+`previous.copy_(state); state += 1`, would read what it has just written.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, cast
+
+import torch
+from torch.fx import Graph, Node
+
+from piton.compat.inductor import module, on_npu
+
+aten = torch.ops.aten
+
+_post_grad = module("_inductor.fx_passes.post_grad")
+_reinplace = module("_inductor.fx_passes.reinplace")
+
+
+def _base(node: Node) -> Node:
+    """The node whose memory this one is a view of."""
+    while node.target is operator.getitem or _reinplace._is_view_op(node.target):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _copy_of(operand: Node) -> Node:
+    """It is made as early as it can be, and so before any write in place."""
+    position = operand
+    while position.next.op == "placeholder":
+        position = position.next
+    with operand.graph.inserting_after(position):
+        copy = operand.graph.call_function(aten.clone.default, (operand,))
+    value = operand.meta["val"]
+    with value.fake_mode:
+        copy.meta["val"] = value.clone()
+    return copy
+
+
+def _restore_copies(graph: Graph) -> None:
+    updates = set(graph.find_nodes(op="call_function", target=aten.copy_.default))
+    changed_inputs = {_base(update.all_input_nodes[0]) for update in updates}
+    for node in list(graph.nodes):
+        if not on_npu(node.meta.get("val")):
+            continue
+        if node.target in _reinplace.inplaceable_foreach_ops:
+            # In place, it would change the first tensor while a later result may still need that.
+            node.update_arg(0, torch.fx.map_arg(node.args[0], _copy_of))
+        elif node in updates:
+            target, source = cast("tuple[Node, Node]", node.args[:2])
+            if source is not target and _base(source) in changed_inputs:
+                node.update_arg(1, _copy_of(source))
+
+
+def register() -> None:
+    stock = _post_grad.reinplace_inplaceable_ops
+
+    def reinplace_inplaceable_ops(updater: Any, graph: Graph) -> None:
+        _restore_copies(graph)
+        stock(updater, graph)
+
+    _post_grad.reinplace_inplaceable_ops = reinplace_inplaceable_ops

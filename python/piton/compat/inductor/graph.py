@@ -1,0 +1,161 @@
+"""The graph that is being compiled: its sizes, its buffers, and the work of each kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from sympy import Expr
+
+from piton.compat.inductor import module
+
+_functions = module("utils._sympy.functions")
+_V = module("_inductor.virtualized").V
+
+FloorDiv = _functions.FloorDiv
+Identity = _functions.Identity
+Max = _functions.Max
+Min = _functions.Min
+ModularIndexing = _functions.ModularIndexing
+MODULOS = (_functions.Mod, _functions.PythonMod, sympy.Mod)
+
+Op = Any  # An overload, such as torch.ops.aten.mm.default.
+
+_UNBACKED_HINT = 1024
+
+
+# Sizes.
+
+
+def hint(size: Expr | int) -> int:
+    """The value for the inputs that are being compiled for, or a guess if data decides it."""
+    return int(_V.graph.sizevars.size_hint(size, fallback=_UNBACKED_HINT))
+
+
+def is_known(claim: Any) -> bool:
+    return bool(_V.graph.sizevars.statically_known_true(claim))
+
+
+def holds(claim: Any) -> bool:
+    """Whether it holds for these inputs. Inputs for which that changes are compiled again."""
+    return bool(_V.graph.sizevars.guard_or_false(sympy.sympify(claim)))
+
+
+def may_hold(claim: Any) -> bool:
+    """As `holds`, but true where only the data can tell."""
+    return bool(_V.graph.sizevars.guard_or_true(sympy.sympify(claim)))
+
+
+def canonical(size: Expr | int) -> Expr:
+    return _V.graph.sizevars.simplify(size)
+
+
+def on_host(size: Expr | int) -> str:
+    """Python that computes it where kernels are launched."""
+    return str(_V.graph.wrapper_code.codegen_python_sizevar(sympy.sympify(size)))
+
+
+def is_traced_known(claim: Any) -> bool:
+    """As `is_known`, for the sizes of tensors that are being traced."""
+    return bool(module("fx.experimental.symbolic_shapes").statically_known_true(claim))
+
+
+# Buffers.
+
+
+class Buffer(NamedTuple):
+    name: str
+    dtype: torch.dtype
+    is_host_scalar: bool
+    size: Expr  # in elements
+
+
+def buffer(name: str) -> Buffer:
+    """The memory that a name stands for: each write in place gives that memory another name."""
+    name = _V.graph.scheduler.mutation_real_name.get(name, name)
+    node = _V.graph.get_buffer(name)
+    size = canonical(node.get_layout().storage_size())
+    return Buffer(name, _V.graph.get_dtype(name), node.get_device().type == "cpu", size)
+
+
+class View(NamedTuple):
+    """A strided tensor in a buffer."""
+
+    name: str
+    dtype: torch.dtype
+    sizes: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    offset: Expr
+    reference: str  # Python that gives it where kernels are launched
+
+
+def view_of(node: Any) -> View:
+    layout = node.get_layout()
+    sizes, strides = (tuple(map(canonical, each)) for each in (layout.size, layout.stride))
+    offset = canonical(layout.offset)
+    return View(node.get_name(), layout.dtype, sizes, strides, offset, node.codegen_reference())
+
+
+# What the scheduler has fused.
+
+
+class Loop(NamedTuple):
+    """One loop nest. `replay(handler, index, reduced_index)` calls the handler for each op."""
+
+    sizes: tuple[Expr, ...]
+    reduced: tuple[Expr, ...]
+    is_scan: bool
+    replay: Callable[[Any, Sequence[Expr], Sequence[Expr]], None]
+
+
+def traced_value(result: Any) -> Any:
+    """What a handler returned, out of the wrapper that gives it operators."""
+    return module("_inductor.virtualized").OpsWrapper._unwrap(result)
+
+
+class Template(NamedTuple):
+    """A call of one of the ops given to `lower_as_template`."""
+
+    op: Op
+    args: tuple[Any, ...]  # with a View for each tensor
+    out: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The work of one kernel: loops, perhaps as the epilogue of a template."""
+
+    template: Template | None
+    loops: list[Loop]
+
+
+class Source(NamedTuple):
+    """A node of the traced graph, and where it came from."""
+
+    op: str
+    module: str
+    module_type: str
+    stack: str
+
+
+def source_of(node: Any) -> Source:
+    meta = node.meta
+    modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    path, kind = next(reversed(modules.values()), ("", ""))
+    op = getattr(meta.get("original_aten"), "_opname", "")
+    return Source(op, path, getattr(kind, "__name__", kind), meta.get("stack_trace") or "")
+
+
+class Kernel(NamedTuple):
+    """In `definitions` and `launcher`, `NAME` stands for the name that the kernel will get."""
+
+    kind: str
+    definitions: str
+    launcher: str
+    args: list[str]
+
+
+NAME = "KERNEL_NAME"

@@ -1,0 +1,83 @@
+"""What is set up before anything is compiled. None of it imports Dynamo, which takes seconds."""
+
+from __future__ import annotations
+
+import functools
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import torch
+import triton
+
+from piton.compat import torch_private
+
+_INDUCTOR = "torch._inductor.compile_fx"
+_is_fast_path_enabled = torch.backends.mha.get_fastpath_enabled
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self._name, self._action = name, action
+        self._is_searching = False
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: ModuleType) -> None:
+                execute(module)
+                self._action(module)
+
+            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
+        return spec
+
+
+def before_first_compile(register: Callable[[], None]) -> None:
+    def intercept(inductor: Any) -> None:
+        stock = inductor.compile_fx
+
+        @functools.wraps(stock)
+        def compile_fx(*args: Any, **kwargs: Any) -> Any:
+            if inductor.compile_fx is compile_fx:
+                inductor.compile_fx = stock
+                register()
+            return inductor.compile_fx(*args, **kwargs)
+
+        inductor.compile_fx = compile_fx
+
+    if _INDUCTOR in sys.modules:
+        intercept(sys.modules[_INDUCTOR])
+    else:
+        sys.meta_path.insert(0, _AfterImport(_INDUCTOR, intercept))
+
+
+def break_graphs_at_launches() -> None:
+    """A kernel that a compiled function launches then runs as it would outside, options and all."""
+    kinds = [triton.KernelInterface]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if run := vars(kind).get("run"):
+            reason = "to keep a Triton kernel in the graph, use torch.library.triton_op"
+            vars(run).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
+            torch_private.hidden_from_dynamo(run)
+
+
+def _takes_fast_path() -> bool:
+    return not torch.compiler.is_compiling() and _is_fast_path_enabled()
+
+
+def trace_transformers_by_their_parts() -> None:
+    """In inference, nn.TransformerEncoderLayer and nn.MultiheadAttention are one opaque op each."""
+    torch.backends.mha.get_fastpath_enabled = _takes_fast_path

@@ -1,0 +1,1 @@
+"""The kernel languages that Piton accepts: Triton, `torch.compile` and SWFT."""

@@ -1,0 +1,159 @@
+"""What compiled graphs call. Blocks are chosen here, where the sizes and the chip are known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from piton import runtime
+from piton.chips import Chip
+from piton.errors import CapacityError, Error, UnsupportedError
+from piton.frontends.inductor import tiling
+from piton.frontends.inductor.tiling import Needs, ProductShape, ceil_div
+from piton.profiling import recorder
+
+# The estimate of what a tile needs is rough in both directions, so the compiler has the last word.
+_UB_SHARES = tuple(1.2 * 0.75**attempt for attempt in range(20))
+_PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
+_SHORT_SUM_BYTES = 1024
+# Queries, keys, and the pieces that Vector takes them in. The fastest come first.
+_ATTENTION_TILES = (
+    (128, 256, 2),
+    (128, 128, 1),
+    (64, 256, 1),
+    (64, 128, 1),
+    (32, 128, 1),
+    (32, 64, 1),
+    (16, 16, 1),
+)
+
+
+class Plan(NamedTuple):
+    settings: dict[str, Any]  # the kernel's constants and launch options
+    blocks: Sequence[int | None]  # for each extent; None where programs do not share the work
+    cores: int
+
+
+class Launcher:
+    """Launches a Triton kernel with the first of its plans that fits on chip."""
+
+    def __init__(self, kernel: Any, static: Sequence[bool]) -> None:
+        self._kernel = kernel
+        self._static = static
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+
+    def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        raise NotImplementedError
+
+    def __call__(self, extents: Sequence[int], *args: Any, origin: dict[str, Any]) -> None:
+        chip = runtime.current().chip
+        planned = [
+            tiling.planned_extent(max(extent, 1), is_static)
+            for extent, is_static in zip(extents, self._static, strict=True)
+        ]
+        token = recorder.ORIGIN.set(origin)
+        try:
+            plan = self._plans.get((chip, *planned))
+            if plan is None:
+                plan = self._plans[(chip, *planned)] = self._choose(chip, planned, args)
+            shared = zip(extents, plan.blocks, strict=True)
+            if tiles := math.prod(ceil_div(extent, block) for extent, block in shared if block):
+                self._kernel[(_programs(tiles, plan.cores),)](*args, **plan.settings)
+        except Error as error:
+            if origin["file"]:
+                error.add_note(
+                    f"torch.compile made this kernel for {origin['file']}:{origin['line']}"
+                )
+            raise
+        finally:
+            recorder.ORIGIN.reset(token)
+
+    def _choose(self, chip: Chip, extents: Sequence[int], args: Sequence[Any]) -> Plan:
+        refused: list[Plan] = []
+        for plan in self.plans(chip, extents):
+            if plan in refused:
+                continue
+            try:
+                with runtime.current().autotune_trial():
+                    compiled = self._kernel.warmup(*args, grid=(1,), **plan.settings)
+                    # Triton may have kept it from another chip.
+                    compiled.variant([*args, *plan.settings.values()], chip, {})
+            except CapacityError:
+                refused.append(plan)
+            else:
+                return plan
+        return refused[-1]  # whose launch explains the overflow
+
+
+def _programs(tiles: int, cores: int) -> int:
+    """The fewest that need no more rounds than all the cores would."""
+    return ceil_div(tiles, ceil_div(tiles, cores))
+
+
+class Vector(Launcher):
+    def __init__(self, kernel: Any, needs: Needs) -> None:
+        super().__init__(kernel, [dimension.is_static for dimension in needs.dimensions])
+        self._needs = needs
+
+    def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        names = [param.name for param in self._kernel.params if param.is_constexpr]
+        for share in _UB_SHARES:
+            room = share * chip.number("memories.UB.bytes")
+            plan = tiling.plan_vector(chip, self._needs, extents, room)
+            shared = [
+                None if dimension.is_reduced else block
+                for dimension, block in zip(self._needs.dimensions, plan.blocks, strict=True)
+            ]
+            constants = zip(names, [*plan.blocks, plan.one_pass], strict=False)
+            yield Plan(dict(constants), shared, plan.cores)
+
+
+class Product(Launcher):
+    """`epilogue` has the batch, the rows and the columns as its dimensions."""
+
+    def __init__(
+        self, kernel: Any, static: Sequence[bool], dtype: str, itemsize: int, epilogue: Needs | None
+    ) -> None:
+        super().__init__(kernel, static)
+        self._dtype, self._itemsize, self._epilogue = dtype, itemsize, epilogue
+
+    def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        if "routes.L0C.GM.pipe" not in chip.figures:
+            raise UnsupportedError(f"Triton's products do not run on the {chip.name}")
+        shape = ProductShape(*extents)
+        rows, columns, depth = tiling.plan_product(
+            chip, shape, self._dtype, self._itemsize, self._epilogue
+        )
+        settings = {"BLOCK_M": rows, "BLOCK_N": columns, "BLOCK_K": depth}
+        blocks = (1, rows, columns, None, None)
+        if self._epilogue is None:
+            yield Plan(settings, blocks, chip.cube_cores)
+            return
+        # With a short sum the Cube would wait for Vector, unless it can run a tile ahead.
+        if shape.k * self._itemsize <= _SHORT_SUM_BYTES:
+            settings |= _PIPELINED
+        sharers = chip.vector_cores // chip.cube_cores
+        room = _UB_SHARES[0] * chip.number("memories.UB.bytes")
+        for strip in range(rows, 0, -sharers):
+            fits = self._epilogue.ub_bytes((1, strip // sharers, columns)) <= room
+            if rows % strip == 0 and (fits or strip == sharers):
+                yield Plan(settings | {"STRIP": strip}, blocks, chip.cube_cores)
+
+
+class Attention(Launcher):
+    """Its extents are the heads of all sequences, the queries, the keys and the width of a head."""
+
+    def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        heads, queries, keys, _ = extents
+
+        def rounds_of(rows: int) -> int:
+            return ceil_div(heads * ceil_div(queries, rows), chip.cube_cores) * (rows + 32)
+
+        tallest = min((128, 64, 32, 16), key=rounds_of)
+        for rows, columns, pieces in _ATTENTION_TILES:
+            rows, columns = min(rows, tallest), min(columns, tiling.round_up(keys, 16))
+            is_ragged = keys % columns != 0 or not self._static[2]
+            settings = {"BLOCK_M": rows, "BLOCK_N": columns, "RAGGED": is_ragged}
+            settings["tile_mix_vector_loop"] = pieces if keys > columns else 1
+            yield Plan(settings | _PIPELINED, (1, rows, None, None), chip.cube_cores)

@@ -1,0 +1,253 @@
+"""The host's part: the context, `compile_kernel`, and `exec_kernel` with its files."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from piton import runtime
+from piton.frontends.swft import trace
+from piton.frontends.swft.dtypes import DTYPES, either
+from piton.frontends.swft.errors import unsupported, user_place, wrong
+from piton.frontends.swft.launch import CompiledStage
+from piton.frontends.swft.memory import DeviceArray
+from piton.frontends.swft.scalar import Scalar
+from piton.frontends.swft.short_inputs import ShortInput, check_stage
+from piton.frontends.swft.tensor import Tensor, require_tensor
+from piton.support import ownership
+from piton.support.files import write_together, write_whole
+
+_CONTEXT = "310P"
+_HEADER = "// Piton's AI Core program, in place of SWFT's CCE source. Nothing reads this file.\n"
+_MANIFEST = ".piton-outputs.json"
+
+Argument = Tensor | Scalar
+
+_programs: dict[Path, list[CompiledStage]] = {}  # by the file that each was compiled to
+
+
+def set_context(chip_type: str, code_type: str = "ASCENDC") -> None:
+    if not str(chip_type).upper().removeprefix("ASCEND").startswith(_CONTEXT):
+        raise unsupported(f"SWFT runs on the {_CONTEXT}, not on {chip_type!r}", 'Pass "310P".')
+
+
+def get_context() -> str:
+    return _CONTEXT
+
+
+def sync_cores(sync: Tensor) -> None:
+    """Each stage is a launch of its own, so all cores have met before the next starts."""
+    require_tensor("sync_cores", sync)
+    if trace.tracer.stage is not None:
+        raise wrong(
+            "control-flow",
+            "sync_cores is called inside a kernel",
+            "Split the kernel in two, and call sync_cores between them on the host.",
+        )
+
+
+def compile_kernel(
+    file_path: str | os.PathLike[str],
+    name: str | None = None,
+    hard_sync: bool = False,
+    idx: int = -1,
+) -> None:
+    """Takes the stages that were traced since its last call, or with `idx` only that one."""
+    stages, trace.tracer.finished = trace.tracer.finished, []
+    if not stages or not -1 <= idx < len(stages):
+        raise wrong(
+            "argument",
+            f"there is no stage to compile: {len(stages)} are traced, and idx is {idx}",
+            "Call a @sub_kernel function first.",
+        )
+    path = Path(file_path).absolute()
+    _programs.pop(path, None)
+    program = [CompiledStage(stage) for stage in (stages if idx == -1 else [stages[idx]])]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ownership.keep_if_foreign(path, re.escape(_HEADER.encode()))
+    write_whole(path, _HEADER + "\n".join(str(stage.binary) for stage in program))
+    _programs[path] = program
+
+
+def _program_at(path: Path) -> list[CompiledStage]:
+    for compiled, program in reversed(_programs.items()):
+        if compiled.resolve() == path.resolve():
+            return program
+    raise wrong(
+        "argument",
+        f"this process has compiled no kernel to {path}",
+        f'Call compile_kernel("{path}") first.',
+    )
+
+
+class _Launch:
+    """The arguments of one `exec_kernel`. Tensors start as zeros."""
+
+    def __init__(self, program: list[CompiledStage], names: Mapping[str, Any]) -> None:
+        self._names = names
+        self.short: dict[DeviceArray, ShortInput] = {}
+        self._arguments = {
+            id(param.argument): param.argument
+            for stage in program
+            for param in stage.params
+            if param.argument is not None
+        }
+        self._held: dict[int, Any] = {
+            key: DeviceArray(each.nbytes)
+            for key, each in self._arguments.items()
+            if isinstance(each, Tensor)
+        }
+
+    def _argument(self, name: str) -> Argument:
+        if id(self._names.get(name)) in self._arguments:
+            return self._arguments[id(self._names[name])]
+        known = {each.get_name(): each for each in self._arguments.values() if each.get_name()}
+        if name not in known:
+            raise wrong(
+                "argument",
+                f"{name!r} is not a tensor or a run-time Scalar that the kernel was called with",
+                f"Use the name of the host's variable{': ' + either(known) if known else ''}.",
+            )
+        return known[name]
+
+    def _is_constant(self, name: str) -> bool:
+        found = self._names.get(name)
+        return isinstance(found, Scalar) and found.has_value()
+
+    def read(self, name: str, path: Path) -> None:
+        """A file may be shorter than its tensor."""
+        if self._is_constant(name):
+            return
+        argument = self._argument(name)
+        if isinstance(argument, Tensor):
+            array = self._held[id(argument)]
+            if short := _read_into(array.bytes, path, argument):
+                self.short[array] = short
+            return
+        number = np.zeros(1, DTYPES[argument.dtype].numpy or "bool")
+        if short := _read_into(number.view(np.uint8), path, argument):
+            short.report_read(None, *user_place())
+        self._held[id(argument)] = number.item()
+
+    def output(self, name: str) -> memoryview:
+        argument = self._argument(name)
+        if not isinstance(argument, Tensor):
+            raise wrong("argument", f"{name!r} is a Scalar, not an output", "Store it in a tensor.")
+        return memoryview(self._held[id(argument)].bytes)
+
+    def actual(self, argument: Argument) -> Any:
+        if id(argument) not in self._held:
+            name = argument.get_name()
+            raise wrong(
+                "argument",
+                f"the Scalar `{name}` is given no value",
+                f"Write {name}.bin beside the other inputs, and add {name!r} to `inputs`.",
+            )
+        return self._held[id(argument)]
+
+
+def _read_into(target: np.ndarray[Any, Any], path: Path, argument: Argument) -> ShortInput | None:
+    """Warns of a file that does not fill `target`, and returns it."""
+    fix = "Write it with ndarray.tofile, in the dtype and the shape that were declared."
+    try:
+        size = path.stat().st_size
+        if not 0 < size <= target.size:
+            raise wrong(
+                "input", f"{path} has {size} bytes, but {argument} takes {target.size}", fix
+            )
+        with path.open("rb") as file:
+            file.readinto(target.data)
+    except OSError as error:
+        raise wrong("input", f"cannot read {path}: {error.strerror}", fix) from None
+    if size == target.size:
+        return None
+    short = ShortInput(path, size, str(argument), target.size)
+    short.warn()
+    return short
+
+
+def exec_kernel(
+    kernel_name: str,
+    local_vars: Mapping[str, Any],
+    prefix_path: str | os.PathLike[str] = ".",
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    block_dim: int = 8,
+    device_id: int = 0,
+    profiling: int = 0,
+) -> None:
+    """Reads `input/NAME.bin`, runs each stage once, and writes `output/NAME_actual.bin`."""
+    folder = Path(prefix_path) / kernel_name
+    program = _program_at(folder / f"{kernel_name}.cce")
+    chip = program[0].chip
+    cores = min(chip.cube_cores, max(stage.blocks for stage in program))
+    if block_dim < cores:
+        raise unsupported(
+            f"block_dim is {block_dim}, but the kernel is compiled for {cores} cores",
+            "Leave block_dim out, and set core_num.",
+        )
+    launch = _Launch(program, local_vars)
+    for name in inputs:
+        launch.read(name, folder / "input" / f"{name}.bin")
+    results = {f"{name}_actual.bin": launch.output(name) for name in outputs}
+    device = runtime.current()
+    before = device.now()
+    with device.timing() if profiling > 0 else contextlib.nullcontext():
+        for stage in program:
+            held = stage.arguments(launch.actual)
+            check_stage(stage, held, launch.short)
+            stage.launch(held)
+    if profiling > 0:
+        print(
+            f"program avg duration {device.now().kernel_us - before.kernel_us:.2f} us "
+            f"(simulated; no measurement on a {chip.name} backs it)",
+            flush=True,
+        )
+    _write_outputs(folder / "output", results)
+
+
+def _write_outputs(folder: Path, results: dict[str, memoryview]) -> None:
+    """Raw bytes do not show who wrote them, so a hidden file lists the checksums of Piton's own."""
+    manifest = folder / _MANIFEST
+    checksums = {}
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        checksums = json.loads(manifest.read_bytes())
+    for name, content in results.items():
+        path = folder / name
+        if ownership.has_content(path) and checksums.get(name) != zlib.crc32(path.read_bytes()):
+            ownership.keep_beside(path)
+        checksums[name] = zlib.crc32(content)
+    write_together(folder, [*results.items(), (_MANIFEST, json.dumps(checksums))])
+
+
+class NPUSession:
+    """What `native_jit` launches on. Launches have finished when they return."""
+
+    _instance: ClassVar[NPUSession | None] = None
+    stream = 0
+
+    def __init__(self, device_id: int = 0, context: str = _CONTEXT, codeType: str = "ASCENDC"):
+        set_context(context, codeType)
+        self.current_device, self.context = device_id, context
+
+    @classmethod
+    def create(cls, *args: Any, **kwargs: Any) -> NPUSession:
+        if cls._instance is not None:
+            raise RuntimeError("the session exists already: use NPUSession.instance()")
+        cls._instance = cls(*args, **kwargs)
+        return cls._instance
+
+    @classmethod
+    def instance(cls) -> NPUSession:
+        return cls._instance or cls.create()
+
+    def sync_stream(self) -> None:
+        pass

@@ -1,0 +1,156 @@
+"""Compiling a traced stage for the chip, and launching it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from piton import _core, chips, runtime
+from piton.errors import CapacityError, CapacityWarning, Error
+from piton.frontends.swft import trace
+from piton.frontends.swft.dtypes import DTYPES
+from piton.frontends.swft.memory import DeviceArray
+from piton.frontends.swft.scalar import Scalar
+from piton.frontends.swft.tensor import Tensor
+from piton.runtime.arguments import plain
+from piton.runtime.checking import Runs, run_checked
+
+DEFAULT_CHIP = "310P3"
+_MOST_TILES_SHOWN = 8
+
+
+def target_chip() -> chips.Chip:
+    """The chip in use if Cube and Vector share its core, as SWFT needs, or else the 310P3."""
+    chip = runtime.current().chip
+    return chip if "routes.L0C.UB.pipe" in chip.figures else chips.load(DEFAULT_CHIP)
+
+
+class CompiledStage:
+    """One stage as the runtime launches it."""
+
+    def __init__(self, stage: trace.Stage) -> None:
+        self.name = stage.name
+        self.file, self.line = stage.place
+        self.blocks = stage.blocks
+        self.params = stage.params
+        self.constants = {name: plain(value) for name, value in stage.constants.items()}
+        self.ignored: list[str] = []
+        self.idle_options: list[str] = []
+        self.core_args: Callable[[Sequence[Any]], Sequence[Any]] = list
+        self.chip = target_chip()
+        self._traced = stage.to_core()
+        self._scratch = {
+            param.value: DeviceArray(self.blocks * param.value.nbytes)
+            for param in self.params
+            if param.argument is None
+        }
+        try:
+            self._compile_to_fit()
+        except Error as error:
+            error.kernel = self.name
+            raise
+        finally:
+            self._show()
+
+    def _core_options(self, **changes: bool) -> _core.Options:
+        options = _core.Options()
+        for name, value in ({"loop_over_grid": True} | self.options | changes).items():
+            setattr(options, name, value)
+        return options
+
+    def _compile(self, **changes: bool) -> _core.Kernel:
+        return self._traced.compile(self.chip.core, self._core_options(**changes))
+
+    def _compile_to_fit(self) -> None:
+        """Buffers are doubled where there is room for that."""
+        for multibuffer in (True, False):
+            self.options: dict[str, Any] = {"multibuffer": multibuffer}
+            try:
+                self.binary = self._compile()
+                return
+            except CapacityError as error:
+                overflow = error
+        _explain(overflow)
+        if not runtime.current().settings.allow_overflow:
+            raise overflow
+        warnings.warn_explicit(
+            f"in kernel {self.name}: a chip would refuse this. {overflow.reason}",
+            CapacityWarning,
+            overflow.file or self.file,
+            overflow.line or self.line,
+        )
+        self.ignored.append(f"{overflow.memory} overflow")
+        self.binary = self._compile(allow_overflow=True)
+
+    def _show(self) -> None:
+        if (show := runtime.current().on_compile) is not None:
+            dump = functools.partial(self._traced.dump_after, self.chip.core, self._core_options())
+            show(self.name, dump)
+
+    def variant(
+        self, args: Sequence[Any], chip: chips.Chip, options: Mapping[str, Any]
+    ) -> CompiledStage:
+        other = copy.copy(self)
+        other.chip = chip
+        other.options = {name: options.get(name, value) for name, value in self.options.items()}
+        if (other.chip, other.options) != (self.chip, self.options):
+            other.binary = other._compile(allow_overflow=bool(self.ignored))
+        return other
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        return [_describe(param, arg) for param, arg in zip(self.params, args, strict=True)]
+
+    @functools.cached_property
+    def _unlooped(self) -> _core.Kernel:
+        """Each block runs on its own, so that a race between any two shows."""
+        return self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
+
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+        spans = {
+            index: (address, param.argument.nbytes)
+            for index, (param, address) in enumerate(zip(self.params, args, strict=True))
+            if isinstance(param.argument, Tensor)
+        }
+        return run_checked(Runs((self.binary, spans), (self._unlooped, spans)), grid, args)
+
+    def arguments(self, actual: Callable[[Tensor | Scalar], Any]) -> list[Any]:
+        """`actual` gives a tensor's DeviceArray, and a scalar's number."""
+        return [
+            self._scratch[param.value] if param.argument is None else actual(param.argument)
+            for param in self.params
+        ]
+
+    @staticmethod
+    def addresses(held: Sequence[Any]) -> list[Any]:
+        return [each.address if isinstance(each, DeviceArray) else each for each in held]
+
+    def launch(self, held: Sequence[Any]) -> None:
+        with runtime.current().on_chip(self.chip):
+            runtime.current().launch(self, (self.blocks, 1, 1), self.addresses(held))
+
+
+def _describe(param: trace.Param, arg: Any) -> dict[str, Any]:
+    dtype = param.value.dtype
+    described = {"name": param.name, "dtype": DTYPES[dtype].numpy or dtype.lower()}
+    if not param.value.scope:
+        return described | {"shape": [], "strides": [], "value": plain(arg)}
+    shape = param.argument.bounds if isinstance(param.argument, Tensor) else param.value.dims
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return described | {"shape": [*shape], "strides": strides, "format": param.value.format}
+
+
+def _explain(error: CapacityError) -> None:
+    shown, rest = error.tiles[:_MOST_TILES_SHOWN], error.tiles[_MOST_TILES_SHOWN:]
+    live = [f"{tile.what} ({tile.bytes} B, line {tile.line})" for tile in shown]
+    if rest:
+        live.append(f"{len(rest)} smaller tensors ({sum(tile.bytes for tile in rest)} B)")
+    error.reason = (
+        f"{error.memory} overflow: {error.needed} bytes needed, {error.available} available. "
+        f"Live at the peak: {', '.join(live)}"
+    )
+    shrink = -(-error.needed // error.available)
+    error.fix = f"Take slices {shrink} times smaller, and go over them with dynamic_loop."

@@ -1,0 +1,60 @@
+"""From the arguments of a launch to the core's parameters, and to a profile's `args`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from piton.compat import triton_private
+from piton.runtime.arguments import plain
+
+
+class Arguments:
+    def __init__(self, source: Any) -> None:
+        self._names = source.fn.arg_names
+        self._paths = triton_private.flat_arg_paths(source)
+        is_flat = all(len(path) == 1 for path in self._paths) and "tensordesc" not in str(
+            source.signature
+        )
+        self.for_core: Callable[[Sequence[Any]], Sequence[Any]] = (
+            operator.itemgetter(*(path[0] for path in self._paths))
+            if is_flat and len(self._paths) > 1
+            else self._flatten
+        )
+
+    def _named(self, args: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+        for path in self._paths:
+            name = self._names[path[0]] + "".join(f"[{index}]" for index in path[1:])
+            yield name, functools.reduce(operator.getitem, path, args)
+
+    def _flatten(self, args: Sequence[Any]) -> list[Any]:
+        flat = []
+        for _, arg in self._named(args):
+            if isinstance(arg, TensorDescriptor):
+                # The importer's parts, then the extents and strides that Triton adds.
+                layout = [*arg.shape, *arg.strides]
+                flat += [arg.base, arg.padding == "nan", *layout, *[0] * len(arg.shape), *layout]
+            else:
+                flat.append(arg)
+        return flat
+
+    def describe(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        described = []
+        for name, given in self._named(args):
+            arg = given.base if isinstance(given, TensorDescriptor) else given
+            if hasattr(arg, "stride"):
+                dtype = str(arg.dtype).removeprefix("torch.")
+                facts = {"dtype": dtype, "shape": list(arg.shape), "strides": list(arg.stride())}
+            else:
+                facts = {
+                    "dtype": type(arg).__name__,
+                    "shape": [],
+                    "strides": [],
+                    "value": plain(triton_private.unwrap(arg)),
+                }
+            described.append({"name": name, **facts})
+        return described

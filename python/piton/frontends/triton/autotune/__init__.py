@@ -1,0 +1,231 @@
+"""`triton.autotune` as Triton-Ascend extends it, choosing by simulated time (docs/tuning.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import triton
+
+from piton import runtime
+from piton.errors import (
+    CapacityError,
+    InvalidInputError,
+    LimitError,
+    MemoryFault,
+    TimeLimitError,
+    TimeLimitWarning,
+    UnsupportedError,
+)
+from piton.frontends.triton import timing
+from piton.frontends.triton.autotune.generate import Generated, Hints, generate_configs
+from piton.frontends.triton.autotune.updates import report_updates
+from piton.frontends.triton.autotune.verify import Verifier
+from piton.profiling.model import Profile
+from piton.profiling.recorder import describe
+from piton.runtime.arguments import tensor_of
+
+_UNSUITED = (MemoryFault, LimitError, UnsupportedError, triton.CompilationError)
+
+
+def innermost(kernel: Any) -> Any:
+    """The jit function below any decorators."""
+    while not isinstance(kernel, triton.JITFunction):
+        kernel = kernel.fn
+    return kernel
+
+
+class AutoTilingTuner(triton.runtime.Autotuner):
+    """It has the name of Triton-Ascend's class. Triton's own runs the hooks and the pruning."""
+
+    def __init__(
+        self,
+        fn: Any,
+        arg_names: list[str],
+        configs: list[Any],
+        key: list[str] | dict[str, str],
+        *args: Any,
+        auto_profile_dir: str | None = None,
+        hints: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._hints = Hints.checked(key, hints or {})
+        names = list(key.values() if isinstance(key, dict) else key)
+        super().__init__(fn, arg_names, configs, names, *args, **kwargs)
+        # A trial is quicker than Triton's cache on disk, which would outlive a change of the model.
+        self.cache_results = False
+        self.user_configs = list(configs or ())
+        self.gen_configs: list[Any] = []
+        self.auto_gen_config = not configs or bool((hints or {}).get("auto_gen_config"))
+        self.auto_profile_dir = auto_profile_dir
+        self._caches: dict[object, dict[Any, Any]] = {}
+        self._generated = Generated([], {}, [])
+        self._candidates: list[Any] = []
+        self._timings: dict[Any, Any] = {}  # of the search that the current call has made
+        self._versions: dict[str, int | None] = {}  # of the tensors, as that search began
+        if self.auto_gen_config:
+            self.configs = [triton.Config({})] * 2  # Triton tunes only where it sees a choice.
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        # Triton keeps a call's arguments on the tuner, so threads take turns.
+        with runtime.current().turns:
+            self.cache = self._caches.setdefault(self._cache_key(args, kwargs), {})
+            self._timings = {}
+            compiled = super().run(*args, **kwargs)
+            if self._timings:
+                self._review(args, kwargs | self.best_config.all_kwargs())
+            return compiled
+
+    def _cache_key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> object:
+        """Generated sizes may be right for one length alone, whether or not `key` names it."""
+        settings = runtime.current().settings.compile_key
+        if not self._generated.binding:
+            return settings
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        return settings, *((name, named.get(name)) for name in self._generated.binding)
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> Any:
+        if self.auto_gen_config:
+            supplied = {name for below in _layers(self.fn) for name in getattr(below, "values", ())}
+            self._generated = generate_configs(
+                innermost(self.fn), self.nargs | kwargs, supplied, self.keys, self._hints
+            )
+            self.cache = self._caches.setdefault(self._cache_key((), self.nargs | kwargs), {})
+            self.gen_configs = self._generated.configs
+            self.configs = self.gen_configs + self.user_configs
+        try:
+            self._candidates = super().prune_configs(kwargs)
+        finally:
+            if self.auto_gen_config and len(self.configs) == 1:
+                self.configs = self.configs * 2
+        return self._candidates
+
+    @property
+    def do_bench(self) -> Any:
+        if self._do_bench is not None:
+            return self._do_bench
+        if os.environ.get("TRITON_BENCH_METHOD", "").lower() == "npu":
+            return lambda call, quantiles: [timing.do_bench_npu(call)] * len(quantiles)
+        return timing.do_bench
+
+    def _bench(self, *args: Any, config: Any, **meta: Any) -> Any:
+        """Triton asks for one config at a time, but only the fastest are worth checking."""
+        if not self._timings:
+            self._versions = {k: _version_of(arg) for k, arg in (self.nargs | meta).items()}
+            self._timings = {each: self._time(args, each, meta) for each in self._candidates}
+            if self.gen_configs:
+                self._drop_wrong_configs(args, meta)
+        return self._timings[config]
+
+    def _time(self, args: tuple[Any, ...], config: Any, meta: dict[str, Any]) -> Any:
+        # A hook that follows the launch may look at what it wrote.
+        skipped = None if self.user_defined_post_hook else innermost(self.fn).__name__
+        try:
+            with runtime.current().autotune_trial(without_values=skipped):
+                return super()._bench(*args, config=config, **meta)
+        except TimeLimitError as error:
+            message = f"in kernel {error.kernel}: autotuning skips {config.kwargs}: {error.reason}"
+            warnings.warn_explicit(message, TimeLimitWarning, error.file or "", error.line or 0)
+            return [math.inf] * 3
+        except _UNSUITED:
+            # Sizes that we made up need not suit the kernel. The user's own must.
+            if config in self.user_configs:
+                raise
+            return [math.inf] * 3
+
+    def _drop_wrong_configs(self, args: tuple[Any, ...], meta: dict[str, Any]) -> None:
+        """Gives generated configs an infinite time, from the fastest on, until one is right."""
+        active = runtime.current()
+
+        def call_of(config: Any) -> runtime.Call | None:
+            given = meta | config.all_kwargs()
+            with active.autotune_trial():
+                if config.pre_hook:
+                    config.pre_hook(self.nargs | given)
+                with contextlib.suppress(*_UNSUITED, CapacityError), active.collecting() as calls:
+                    self.fn.run(*args, **given)
+            return calls[0] if calls else None
+
+        timed = [config for config, time in self._timings.items() if np.isfinite(time).all()]
+        trusted = [config for config in self.user_configs if config in timed]
+        verifier, fault = Verifier(self._generated, trusted, call_of), None
+        for config in sorted(timed, key=self._timings.__getitem__):
+            if config in trusted or (fault := verifier.fault_of(config)) is None:
+                return
+            self._timings[config] = [math.inf] * 3
+        if fault is not None:
+            raise InvalidInputError(
+                f"autotuning is left with no config that gives the right result: {fault.reason}",
+                innermost(self.fn).__name__,
+            )
+
+    def _review(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        active = runtime.current()
+        with active.collecting() as calls:
+            self.fn.run(*args, **kwargs)
+        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        for call in calls:
+            report_updates(call, self._restored(named))
+            if self.auto_profile_dir is not None and (run := active.rehearse(*call, l2="warm")):
+                Profile(active.chip.name, [describe(run)]).save(self.auto_profile_dir)
+
+    def _restored(self, named: dict[str, Any]) -> set[int]:
+        """The addresses of the storages that hooks have written, or may have."""
+        has_hook = self.user_defined_pre_hook or self.best_config.pre_hook
+        return {
+            tensor.untyped_storage().data_ptr()
+            for name, arg in named.items()
+            if (tensor := tensor_of(arg)) is not None
+            if name in (*self.reset_to_zero, *self.restore_value)
+            or (has_hook and tensor.is_inference())
+            or _version_of(tensor) != self._versions.get(name)
+        }
+
+
+def _version_of(arg: Any) -> int | None:
+    """PyTorch counts its own writes to a tensor, but not a kernel's."""
+    tensor = tensor_of(arg)
+    return None if tensor is None or tensor.is_inference() else tensor._version
+
+
+def _layers(kernel: Any) -> list[Any]:
+    return [] if isinstance(kernel, triton.JITFunction) else [kernel, *_layers(kernel.fn)]
+
+
+def autotune(
+    configs: list[Any],
+    key: list[str] | dict[str, str],
+    prune_configs_by: dict[str, Any] | None = None,
+    reset_to_zero: list[str] | None = None,
+    restore_value: list[str] | None = None,
+    pre_hook: Any = None,
+    post_hook: Any = None,
+    warmup: Any = None,
+    rep: Any = None,
+    use_cuda_graph: bool = False,
+    do_bench: Any = None,
+    cache_results: bool = False,
+    *,
+    auto_prof_dir: str | None = None,
+    hints: dict[str, Any] | None = None,
+) -> Callable[[Any], AutoTilingTuner]:
+    """Simulated time repeats exactly, so the arguments that shape a measurement change nothing."""
+    return lambda fn: AutoTilingTuner(
+        fn,
+        fn.arg_names,
+        configs,
+        key,
+        reset_to_zero,
+        restore_value,
+        pre_hook=pre_hook,
+        post_hook=post_hook,
+        prune_configs_by=prune_configs_by,
+        do_bench=do_bench,
+        auto_profile_dir=auto_prof_dir,
+        hints=hints,
+    )

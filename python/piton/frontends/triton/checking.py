@@ -1,0 +1,82 @@
+"""Compiling a Triton kernel for `--check` (docs/checking.md)."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from piton import _core, runtime
+from piton.chips import Chip
+from piton.npu import uninitialised
+from piton.runtime.arguments import overlapping, span_of, tensors_among
+from piton.runtime.checking import Runs, Spans, run_checked
+
+_UNKNOWN_ORIGIN = -1  # of an address that the kernel loads, or chooses at run time
+
+
+class CheckedKernel:
+    """Checks the launches of `binary`, which `options` made of `tile_ir`.
+
+    `options` gives a new object each time. The other programs are compiled when first needed.
+    """
+
+    def __init__(
+        self,
+        tile_ir: _core.Function,
+        binary: _core.Kernel,
+        chip: Chip,
+        options: Callable[[], _core.Options],
+    ) -> None:
+        self._tile_ir = tile_ir
+        self._binary = binary
+        self._chip = chip
+        self._options = options
+        self._aliases = options().aliases
+        self._has_dot = binary.kind != "vector"
+        self._tracked: dict[object, _core.TrackedKernel | None] = {}
+
+    def run(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+        """Computes the launch's values, and raises the first thing that is wrong with it."""
+        tensors = tensors_among(args)
+        with_gaps = uninitialised.with_gaps()
+        unwritten = {index for index, tensor in tensors.items() if uninitialised.has_gaps(tensor)}
+        if with_gaps:
+            unwritten.add(_UNKNOWN_ORIGIN)
+        # Not the launch's own aliases: its shadow tiles can give a Cube kernel Vector work too.
+        aliases = overlapping(args) if self._has_dot else {}
+        tracked = self._tracked_for(aliases, unwritten)
+        runs = Runs(
+            (self._binary, _spans(tensors, self._aliases)),
+            None if self._vendor is None else (self._vendor, _spans(tensors, {})),
+            None if tracked is None else (tracked, _spans(tensors, aliases)),
+        )
+        return run_checked(runs, grid, args, with_gaps)
+
+    @functools.cached_property
+    def _vendor(self) -> _core.Kernel | None:
+        return _core.compile_as_vendor(self._tile_ir, self._binary, self._options())
+
+    def _tracked_for(
+        self, aliases: dict[int, int], unwritten: set[int]
+    ) -> _core.TrackedKernel | None:
+        """Compiles once for each set of arguments that are not all written, since most are."""
+        key = (frozenset(unwritten), *aliases.items())
+        if key not in self._tracked:
+            options = self._options()
+            options.aliases = aliases
+            self._tracked[key] = _core.compile_tracked(
+                self._tile_ir, self._chip.core, options, unwritten
+            )
+        return self._tracked[key]
+
+
+def _spans(tensors: dict[int, torch.Tensor], aliases: dict[int, int]) -> Spans:
+    """The first of a group of aliases stands for all of them."""
+    spans = {index: span_of(tensor) for index, tensor in tensors.items()}
+    for index, first in aliases.items():
+        (begin, end), (other_begin, other_end) = spans[index], spans[first]
+        spans[first] = min(begin, other_begin), max(end, other_end)
+    return {index: (begin, end - begin) for index, (begin, end) in spans.items()}

@@ -1,0 +1,134 @@
+"""Loops, hints and flags: what an author says about how the cores should run a kernel."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NoReturn
+
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton import runtime
+from piton.compat import triton_private
+from piton.compat.triton_private import unwrap
+from piton.errors import UnsupportedError
+
+INDEPENDENT_ITERATIONS = -1  # as a loop's `num_stages`; the importer knows it too
+
+
+class parallel(tl.range):  # noqa: N801
+    """A `range` whose iterations do not depend on each other through GM."""
+
+
+def refuse(what: str, semantic: Any) -> NoReturn:
+    raise UnsupportedError(f"{what} is not supported", None, *triton_private.current_line(semantic))
+
+
+@builtin
+def compile_hint(ptr: Any, hint_name: Any, hint_val: Any = None, _semantic: Any = None) -> None:
+    name = unwrap(hint_name)
+    if name == "bitwise_mask" or (name == "overflow_mode" and unwrap(hint_val) == "saturate"):
+        refuse(f"the hint {name}, which changes values,", _semantic)
+    _semantic.leave_out(f"hint {name}")
+
+
+@builtin
+def multibuffer(src: Any, size: Any, _semantic: Any = None) -> None:
+    if unwrap(size) != 2:
+        raise ValueError("multibuffer takes a size of 2")
+    compile_hint(src, "hivm.multi_buffer", size, _semantic=_semantic)
+
+
+@builtin
+def sub_vec_id(_semantic: Any = None) -> Any:
+    return _semantic.cast(_semantic.external("sub_vec_id", [], tl.int32), tl.int64)
+
+
+@builtin
+def sub_vec_num(_semantic: Any = None) -> Any:
+    return tl.constexpr(runtime.current().vector_cores // runtime.current().cube_cores)
+
+
+class PIPE(enum.Enum):
+    """The values are the core's numbers for its pipes."""
+
+    __triton_builtin__ = True  # so that a kernel may name it as a global
+    PIPE_S = 0
+    PIPE_V = 1
+    PIPE_M = 2
+    PIPE_MTE1 = 3
+    PIPE_MTE2 = 4
+    PIPE_MTE3 = 5
+    PIPE_FIX = 6
+    PIPE_ALL = -1
+
+
+_FLAG_IDS = range(16)
+
+
+def _flag(name: str, sender: Any, receiver: Any, event_id: Any, pipe: Any, semantic: Any) -> None:
+    ends, event_id, pipe = (unwrap(sender), unwrap(receiver)), unwrap(event_id), unwrap(pipe)
+    if ends not in (("cube", "vector"), ("vector", "cube")):
+        raise ValueError(f"a flag goes from 'cube' to 'vector' or back, not {ends}")
+    if isinstance(event_id, tl.tensor):
+        refuse("a flag whose id is known only at run time", semantic)
+    if event_id not in _FLAG_IDS:
+        raise ValueError(f"a flag's id is from 0 to 15, not {event_id}")
+    from_cube = ends[0] == "cube"
+    if pipe in (None, PIPE.PIPE_ALL):
+        pipe = PIPE.PIPE_FIX if from_cube else PIPE.PIPE_MTE3
+    semantic.external(f"{name}:{int(from_cube)}:{event_id}:{pipe.value}", [], tl.int32)
+
+
+@builtin
+def sync_block_set(
+    sender: Any,
+    receiver: Any,
+    event_id: Any,
+    sender_pipe: Any = None,
+    receiver_pipe: Any = None,
+    _semantic: Any = None,
+) -> None:
+    _flag("set_flag", sender, receiver, event_id, sender_pipe, _semantic)
+
+
+@builtin
+def sync_block_wait(
+    sender: Any,
+    receiver: Any,
+    event_id: Any,
+    sender_pipe: Any = None,
+    receiver_pipe: Any = None,
+    _semantic: Any = None,
+) -> None:
+    """A wait for another core stops Scalar, and so every pipe."""
+    _flag("wait_flag", sender, receiver, event_id, sender_pipe, _semantic)
+
+
+_MEETINGS = ("all_cube", "all_vector", "all", "all_sub_vector")  # in the core's order
+
+
+@builtin
+def sync_block_all(mode: Any, event_id: Any, _semantic: Any = None) -> None:
+    if unwrap(mode) not in _MEETINGS or unwrap(event_id) not in _FLAG_IDS:
+        raise ValueError(f"sync_block_all takes one of {_MEETINGS}, and an id from 0 to 15")
+    _semantic.leave_out("sync_block_all")
+    _semantic.external(f"meet:{_MEETINGS.index(unwrap(mode))}", [], tl.int32)
+
+
+class scope:  # noqa: N801
+    """Names the core that a region is meant for. Piton finds that from the ops themselves."""
+
+    __triton_builtin__ = True
+
+    def __init__(self, core_mode: Any = None, _semantic: Any = None, **hints: Any) -> None:
+        if unwrap(core_mode) not in (None, "cube", "vector"):
+            raise ValueError(f"core_mode is 'cube' or 'vector', not {unwrap(core_mode)!r}")
+        for name in hints:
+            _semantic.leave_out(f"hint {name}")
+
+    def __enter__(self) -> scope:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        return None

@@ -1,0 +1,52 @@
+"""`tl.inline_asm_elementwise`. The Scalar unit runs it once for each element, as it does int64 ops.
+
+The instruction set is not published, so only plain 64-bit arithmetic is known here.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton.compat.triton_private import unwrap
+from piton.frontends.triton.extension.cores import refuse
+
+_OPS = {"ADD.s64": "add", "SUB.s64": "sub", "MUL.s64": "mul", "MIN.s64": "min", "MAX.s64": "max"}
+_INSTRUCTION = re.compile(r"(\S+)\s+\$(\d+)\s*,\s*\$(\d+)\s*,\s*\$(\d+)")
+
+
+@builtin
+def inline_asm_elementwise(
+    asm: Any,
+    constraints: Any,
+    args: Any,
+    dtype: Any,
+    is_pure: Any,
+    pack: Any,
+    _semantic: Any = None,
+) -> Any:
+    has_several = isinstance(unwrap(dtype), (tuple, list, tl.tuple))
+    results = [unwrap(each) for each in (unwrap(dtype) if has_several else [dtype])]
+    inputs = [_semantic.to_tensor(arg) for arg in args]
+    for _ in range(2):
+        for i in range(1, len(inputs)):
+            inputs[0], inputs[i] = _semantic.broadcast_impl_value(inputs[0], inputs[i])
+    registers: dict[int, Any] = dict(enumerate(inputs, len(results)))
+    for line in filter(None, map(str.strip, re.split(r"[;\n]", unwrap(asm)))):
+        found = _INSTRUCTION.fullmatch(line)
+        if found is None or found[1] not in _OPS:
+            refuse(f"inline assembly beyond {', '.join(_OPS)} on registers ({line!r})", _semantic)
+        to, *sources = map(int, found.groups()[1:])
+        if not registers.keys() >= set(sources):
+            raise ValueError(f"{line!r} reads a register that holds nothing")
+        operands = [registers[source] for source in sources]
+        registers[to] = _semantic.external(_OPS[found[1]], operands, operands[0].type)
+    if unwrap(pack) != 1 or any(t != tl.int64 for t in [*results, *(x.dtype for x in inputs)]):
+        refuse("inline assembly on anything but single int64 elements", _semantic)
+    if not registers.keys() >= set(range(len(results))):
+        raise ValueError("the assembly leaves a result unwritten")
+    outputs = [registers[index] for index in range(len(results))]
+    return tuple(outputs) if has_several else outputs[0]

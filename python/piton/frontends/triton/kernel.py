@@ -1,0 +1,241 @@
+"""Compiling a Triton kernel, and the object that Triton then launches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import triton
+
+from piton import _core, runtime
+from piton.chips import Chip
+from piton.compat import triton_private
+from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
+from piton.frontends.triton import checking, library_folders, limits, overflow
+from piton.frontends.triton.arguments import Arguments
+from piton.frontends.triton.backend import codegen_hooks, module_map
+from piton.frontends.triton.options import LaunchOptions
+from piton.frontends.triton.resizing import Resizer
+from piton.frontends.triton.semantic import warn_of_semantics
+from piton.runtime.arguments import overlapping, plain
+from piton.runtime.settings import Settings
+
+
+class _Translation(NamedTuple):
+    """What Triton's front end makes of a kernel."""
+
+    ttir: str
+    tile_ir: _core.Function
+    ignored_hints: list[str]
+
+
+_TRANSLATIONS: dict[object, _Translation] = {}
+_MOST_TRANSLATIONS = 512
+
+
+def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
+    """The front end takes most of a compile, so kernels that differ only in options share it."""
+    # A kernel can ask for the chip's name and for its Vector cores to an AI Core.
+    target = (chip.name, chip.vector_cores // chip.cube_cores)
+    key = (source.fn, source.hash(), repr(source.constants), options.debug, target)
+    if (known := _TRANSLATIONS.get(key)) is not None:
+        return known
+    hints: list[str] = []
+    try:
+        with limits.translating(), runtime.current().on_chip(chip):
+            text = triton_private.to_generic_ir(source, options, codegen_hooks(hints), module_map())
+    except triton.CompilationError as error:
+        # Triton wraps whatever a builtin raises.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, Error):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise cause from None
+    tile_ir = _core.import_triton(text, library_folders(), warn_of_semantics)
+    translation = _Translation(text, tile_ir, hints)
+    if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
+        _TRANSLATIONS.clear()
+    _TRANSLATIONS[key] = translation
+    return translation
+
+
+class CompiledKernel:
+    """A kernel compiled for one set of options and settings. It stands in for Triton's class.
+
+    `aliases` maps each argument that overlaps an earlier one to the first of their group.
+    """
+
+    function = packed_metadata = None
+    n_regs = n_spills = 0
+
+    def __init__(
+        self,
+        source: Any,
+        options: LaunchOptions,
+        settings: Settings,
+        aliases: Mapping[int, int] | None = None,
+    ) -> None:
+        self.src = source
+        self.name: str = source.name
+        self.settings, self.chip = settings, settings.chip
+        self._ttir, self.tile_ir, hints = _translate(source, options, self.chip)
+        self.file, self.line = self.tile_ir.file, self.tile_ir.line
+        self._arguments = Arguments(source)
+        self.core_args = self._arguments.for_core
+        self.constants = {
+            param.name: plain(triton_private.unwrap(source.constants[(param.num,)]))
+            for param in source.fn.params
+            if param.is_constexpr and (param.num,) in source.constants
+        }
+        self._launch_options = options
+        self.ignored = options.ignored() + hints
+        self.options = options.for_profile()
+        self.idle_options = options.without_effect()
+        self._aliases = dict(aliases or {})
+        self._variants: dict[object, CompiledKernel] = {}
+        self.binary = self._compile()
+        self._is_mixed = self.binary.kind == "mix"
+        self._checked = checking.CheckedKernel(
+            self.tile_ir, self.binary, self.chip, self._core_options
+        )
+
+    def variant(
+        self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
+    ) -> CompiledKernel:
+        """The kernel for these arguments on `chip`. Changed `options` allow no overflow."""
+        changes = dict(options)
+        settings = dataclasses.replace(
+            self.settings,
+            chip=chip,
+            loop_over_grid=changes.pop("loop_over_grid", self.settings.loop_over_grid),
+            allow_overflow=self.settings.allow_overflow and not options,
+        )
+        if unknown := changes.keys() - vars(self._launch_options).keys():
+            raise InvalidInputError(f"there is no launch option {min(unknown)!r}")
+        return self._recompiled(settings, changes, self._aliases)._for_arguments(args)
+
+    def _for_arguments(self, args: Sequence[Any]) -> CompiledKernel:
+        """One core keeps program order, but several must know when two arguments are one tensor."""
+        if not self._is_mixed:
+            return self
+        return self._recompiled(self.settings, {}, overlapping(self.core_args(args)))
+
+    def _recompiled(
+        self, settings: Settings, changes: Mapping[str, Any], aliases: Mapping[int, int]
+    ) -> CompiledKernel:
+        has_same_settings = settings.compile_key == self.settings.compile_key
+        if has_same_settings and not changes and aliases == self._aliases:
+            return self
+        key = (settings.compile_key, repr(sorted(changes.items())), *aliases.items())
+        if key not in self._variants:
+            options = LaunchOptions({**vars(self._launch_options), **changes})
+            self._variants[key] = CompiledKernel(self.src, options, settings, aliases)
+        return self._variants[key]
+
+    def _core_options(self) -> _core.Options:
+        options = self._launch_options.for_core(self.settings.loop_over_grid)
+        options.aliases = self._aliases
+        return options
+
+    def _compile(self) -> _core.Kernel:
+        options = self._core_options()
+        if (on_compile := runtime.current().on_compile) is not None:
+            title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
+            on_compile(
+                f"{self.name}[{title}]",
+                functools.partial(_core.dump_after, self.tile_ir, self.chip.core, options),
+            )
+        try:
+            return _core.compile(self.tile_ir, self.chip.core, options)
+        except CapacityError as error:
+            explained = self._explained(error)
+            if not self.settings.allow_overflow:
+                raise explained from None
+            warnings.warn(
+                f"a chip would refuse this kernel. {explained}", CapacityWarning, stacklevel=1
+            )
+            self.ignored.append(f"{error.memory} overflow")
+            options.allow_overflow = True
+            return _core.compile(self.tile_ir, self.chip.core, options)
+        except Error as error:
+            error.kernel = self.name
+            raise
+
+    def _explained(self, error: CapacityError) -> overflow.CapacityError:
+        # A warning is worded at once, and should not cost the runs that check a size.
+        launch = (
+            None if self.settings.allow_overflow else triton_private.launch_in_progress(self.src.fn)
+        )
+        allowing = dataclasses.replace(self.settings, allow_overflow=True)
+        compile_original = functools.partial(self._recompiled, allowing, {}, self._aliases)
+        resizer = launch and functools.partial(
+            Resizer, launch, self.settings, error, compile_original
+        )
+        return overflow.CapacityError(error, self.name, self._fits_single_buffered, resizer)
+
+    def _fits_single_buffered(self) -> bool:
+        options = LaunchOptions(vars(self._launch_options) | {"multibuffer": False})
+        core_options = options.for_core(self.settings.loop_over_grid)
+        core_options.aliases = self._aliases
+        try:
+            _core.compile(self.tile_ir, self.chip.core, core_options)
+        except Error:
+            return False
+        return True
+
+    @functools.cached_property
+    def metadata(self) -> types.SimpleNamespace:
+        return types.SimpleNamespace(**vars(self._launch_options), name=self.name, shared=0)
+
+    @property
+    def asm(self) -> dict[str, str]:
+        return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
+
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+        return self._checked.run(grid, self.core_args(args))
+
+    def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        return self._arguments.describe(args)
+
+    def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> None:
+        return None
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        """After the grid come a stream, three handles and two hooks, then the arguments."""
+        grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
+        active = runtime.current()
+        kernel, settings = self, active.settings_stack.current()
+        if settings is not self.settings:  # a script may have kept this object since they changed
+            kernel = self._recompiled(settings, {}, self._aliases)
+        active.launch(kernel._for_arguments(args), grid, args)
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            # Callers leave the constexpr arguments out, or pass them all.
+            given = iter(args)
+            if len(args) < len(self.src.fn.params):
+                args = tuple(
+                    None if param.is_constexpr else next(given) for param in self.src.fn.params
+                )
+            self.run(*(*grid, 1, 1)[:3], *[None] * 6, *args)
+
+        return launch
+
+
+def compile_kernel(
+    src: Any, target: Any = None, options: dict[str, Any] | None = None, **_: Any
+) -> CompiledKernel:
+    """Takes the place of `triton.compile`."""
+    if not isinstance(src, triton.compiler.ASTSource):
+        raise UnsupportedError("Piton compiles kernels from their Python source, not from IR files")
+    try:
+        return CompiledKernel(src, LaunchOptions(options or {}), runtime.current().settings)
+    except Error as error:
+        error.kernel = src.name
+        raise

@@ -1,0 +1,237 @@
+"""The functions of `triton.language` that take other arguments, or other types, on Ascend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton.compat import triton_private
+from piton.compat.triton_private import unwrap
+from piton.frontends.triton import extension, libdevice
+from piton.frontends.triton.extension import cores, unavailable
+from piton.frontends.triton.inline_asm import inline_asm_elementwise
+
+_stock_load = tl.load
+_stock_cast = tl.cast
+_stock_ceil = tl.ceil
+_stock_cumsum = tl.cumsum
+_stock_max = tl.max
+_stock_min = tl.min
+
+_HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor ceil"
+# Before version 3.2.1, the extensions were in `triton.language` itself.
+_OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
+    sync_block_all sync_block_set sync_block_wait"""
+_OLD_MATH = """atan div_rz finitef flip fmod ilogb isfinited isinf isnan ldexp log1p pow reciprocal
+    relu rint round tan tanh trunc"""
+
+
+@builtin
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    *args: Any,
+    care_padding: Any = True,
+    _semantic: Any = None,
+    **kwargs: Any,
+) -> Any:
+    if not unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
+        dtype = pointer.type.scalar.element_ty
+        dtype = tl.int8 if dtype == tl.int1 else dtype
+        other = _semantic.undefined(dtype)
+    return _stock_load(pointer, mask, other, *args, **kwargs, _semantic=_semantic)
+
+
+@builtin
+def cast(
+    input: Any,
+    dtype: Any,
+    fp_downcast_rounding: Any = None,
+    bitcast: Any = False,
+    overflow_mode: Any = None,
+    _semantic: Any = None,
+) -> Any:
+    """Triton-Ascend takes `overflow_mode` here and ignores it; the extension's `cast` heeds it."""
+    return _stock_cast(input, dtype, fp_downcast_rounding, bitcast, _semantic=_semantic)
+
+
+@builtin
+def cdiv(x: Any, div: Any, _semantic: Any = None) -> Any:
+    x, div = unwrap(x), unwrap(div)
+    if not isinstance(x, tl.tensor) and not isinstance(div, tl.tensor):
+        return tl.constexpr(int(-(-x // div)))
+    x, div = _semantic.to_tensor(x), _semantic.to_tensor(div)
+    if x.dtype.is_int() and div.dtype.is_int():
+        return _semantic.floordiv(_semantic.add(x, _semantic.sub(div, 1, False), False), div)
+    return _semantic.cast(tl.ceil(_semantic.truediv(x, div), _semantic=_semantic), x.dtype)
+
+
+@builtin
+def ceil(x: Any, _semantic: Any = None) -> Any:
+    x = _semantic.to_tensor(x)
+    return x if x.dtype.is_int() else _stock_ceil(x, _semantic=_semantic)
+
+
+@triton.jit
+def _scaled(tile: tl.tensor, exponents: tl.tensor) -> tl.tensor:
+    """Each exponent scales a run of 32 along a row: by 2**e if signed, else by 2**(e - 127)."""
+    if exponents is not None:
+        biased = exponents.to(tl.int32) + (127 if exponents.dtype == tl.int8 else 0)
+        factors = (biased << 23).to(tl.float32, bitcast=True).to(tile.dtype)
+        runs = tl.reshape(
+            tile, (tile.shape[0], exponents.shape[1], tile.shape[1] // exponents.shape[1])
+        )
+        tile = tl.reshape(runs * factors[:, :, None], tile.shape)
+    return tile
+
+
+@triton.jit
+def dot_scaled(
+    lhs: tl.tensor,
+    lhs_scale: tl.tensor,
+    lhs_format: tl.constexpr,
+    rhs: tl.tensor,
+    rhs_scale: tl.tensor,
+    rhs_format: tl.constexpr,
+    acc: tl.tensor = None,
+    fast_math: tl.constexpr = False,
+    lhs_k_pack: tl.constexpr = True,
+    rhs_k_pack: tl.constexpr = True,
+    out_dtype: tl.constexpr = tl.float32,
+) -> tl.tensor:
+    tl.static_assert(
+        lhs_format == "fp16" or lhs_format == "bf16", "this chip scales only fp16 and bf16"
+    )
+    tl.static_assert(
+        lhs_format == rhs_format and lhs_k_pack and rhs_k_pack,
+        "operands must be alike, and packed along K",
+    )
+    if rhs_scale is not None:
+        rhs = tl.trans(_scaled(tl.trans(rhs), rhs_scale))
+    return tl.dot(_scaled(lhs, lhs_scale), rhs, acc, out_dtype=out_dtype)
+
+
+@builtin
+def view(input: Any, *shape: Any, _semantic: Any = None) -> Any:
+    return tl.reshape(input, *shape, _semantic=_semantic)
+
+
+@triton.jit
+def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def _smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b)
+
+
+@triton.jit
+def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@builtin
+def sum(
+    input: Any,
+    axis: Any = None,
+    keep_dims: Any = False,
+    dtype: Any = None,
+    _semantic: Any = None,
+    _generator: Any = None,
+) -> Any:
+    """The sum has the type of the tile. The importer warns of a sum of bool."""
+    input = _semantic.to_tensor(input)
+    own, wanted = input.dtype, unwrap(dtype)
+    if wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
+        _semantic.warn(
+            f"on Ascend, tl.sum of {own} is not widened to 32 bits, so it can wrap. Cast the tile "
+            f"first, or pass dtype=tl.{own} if that is meant"
+        )
+    elif wanted is not None and wanted != own and own != tl.int1:
+        _semantic.warn(
+            f"on Ascend, tl.sum ignores dtype={wanted}, and gives {own}. Cast the tile first"
+        )
+    return tl.reduce(input, axis, _add, keep_dims, _semantic=_semantic, _generator=_generator)
+
+
+@builtin
+def cumsum(
+    input: Any, *args: Any, _semantic: Any = None, _generator: Any = None, **kwargs: Any
+) -> Any:
+    if input.dtype == tl.int1:
+        _semantic.warn(
+            "Triton-Ascend 3.2 refuses tl.cumsum of bool, though the modelled version counts. Cast "
+            "the tile to tl.int32 first"
+        )
+    return _generator.call_JitFunction(_stock_cumsum, [input, *args], kwargs)
+
+
+@triton.jit
+def max(
+    input: tl.tensor,
+    axis: tl.constexpr = None,
+    return_indices: tl.constexpr = False,
+    return_indices_tie_break_left: tl.constexpr = True,
+    keep_dims: tl.constexpr = False,
+    propagate_nan: tl.constexpr = False,
+) -> Any:
+    if return_indices:
+        return _stock_max(input, axis, True, return_indices_tie_break_left, keep_dims)
+    elif propagate_nan and input.dtype.is_floating():
+        return tl.reduce(input.to(tl.float32), axis, _max_keeping_nan, keep_dims=keep_dims)
+    elif input.dtype.is_floating():
+        return _stock_max(input, axis, keep_dims=keep_dims)
+    else:
+        return tl.reduce(input, axis, _larger, keep_dims=keep_dims)
+
+
+@triton.jit
+def min(
+    input: tl.tensor,
+    axis: tl.constexpr = None,
+    return_indices: tl.constexpr = False,
+    return_indices_tie_break_left: tl.constexpr = True,
+    keep_dims: tl.constexpr = False,
+) -> Any:
+    if return_indices or input.dtype.is_floating():
+        return _stock_min(input, axis, return_indices, return_indices_tie_break_left, keep_dims)
+    else:
+        return tl.reduce(input, axis, _smaller, keep_dims=keep_dims)
+
+
+def install() -> None:
+    for name in _HALF_PRECISION.split():
+        triton_private.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
+    for function in (
+        load,
+        cast,
+        cdiv,
+        ceil,
+        dot_scaled,
+        view,
+        sum,
+        cumsum,
+        max,
+        min,
+        inline_asm_elementwise,
+    ):
+        triton_private.replace_in_language(function.__name__, function)
+    tl.tensor.to = cast
+    tl.tanh, tl.math.cdiv, tl.index_select = libdevice.tanh, cdiv, unavailable.index_select
+    for name in _OLD_MATH.split():
+        setattr(tl.math, name, getattr(libdevice, name))
+    for name in ("atan2", "finitef", "isfinited"):
+        setattr(extension, name, getattr(libdevice, name))
+    for name in _OLD_NAMES.split():
+        setattr(tl, name, getattr(extension, name))
+    triton_private.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)

@@ -1,0 +1,147 @@
+"""`triton.language.extra.cann.libdevice`: the core's float ops by name, and a few built on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.core import builtin
+
+from piton import _core
+from piton.frontends.triton.bessel import cyl_bessel_i0 as cyl_bessel_i0
+from piton.frontends.triton.extension import flip as flip
+from piton.frontends.triton.extension import gather_out_to_ub as gather_out_to_ub
+from piton.frontends.triton.extension import index_put as index_put
+from piton.frontends.triton.extension import index_select_simd as index_select_simd
+from piton.frontends.triton.extension import scatter_ub_to_out as scatter_ub_to_out
+
+
+def _float_op(name: str, symbol: str) -> Any:
+    def call(*args: Any, _semantic: Any = None) -> Any:
+        operands = [_semantic.to_tensor(arg) for arg in args]
+        tiles = [arg for arg in args if isinstance(arg, tl.tensor)] or operands
+        dtype = next((arg.dtype for arg in tiles if arg.dtype.is_floating()), tl.float32)
+        operands = [_semantic.cast(operand, dtype) for operand in operands]
+        if len(operands) == 2:
+            operands = list(_semantic.broadcast_impl_value(*operands))
+        return _semantic.external(symbol, operands, operands[0].type)
+
+    call.__name__ = call.__qualname__ = name
+    return builtin(call)
+
+
+_FROM_TL_MATH = (
+    "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
+)
+globals().update({name: _float_op(name, name) for name in _core.math_ops()})
+globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
+tanh = _float_op("tanh", "tanh")
+trunc = _float_op("trunc", "trunc")
+_float_pow = _float_op("pow", "pow")
+nearbyint = _float_op("nearbyint", "rint")
+fast_expf, fast_logf, fast_log2f = tl.math.exp, tl.math.log, tl.math.log2
+fast_dividef = tl.math.fdiv
+
+
+@builtin
+def relu(x: Any, _semantic: Any = None) -> Any:
+    return x if x.dtype.is_int_unsigned() else _semantic.external("relu", [x], x.type)
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    return (1.0 / x).to(x.dtype)
+
+
+def _of_floats(test: Any) -> Any:
+    def call(x: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+        x = _semantic.to_tensor(x)
+        if not x.dtype.is_floating():
+            raise ValueError(f"Expected dtype fp16/fp32/bf16, but got {x.dtype}: cast it first")
+        return _generator.call_JitFunction(test, [x], {})
+
+    call.__name__ = call.__qualname__ = test.__name__
+    return builtin(call)
+
+
+@_of_floats
+@triton.jit
+def isnan(x: tl.tensor) -> tl.tensor:
+    return x != x
+
+
+@_of_floats
+@triton.jit
+def isinf(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) == float("inf")
+
+
+@_of_floats
+@triton.jit
+def isfinited(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) < float("inf")
+
+
+finitef = isfinited
+
+
+@triton.jit
+def float_as_int(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.int32, bitcast=True)
+
+
+@triton.jit
+def signbit(x: tl.tensor) -> tl.tensor:
+    return float_as_int(x.to(tl.float32)) < 0
+
+
+@triton.jit
+def div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """The quotient with its fraction dropped."""
+    return trunc(x / y).to(x.dtype)
+
+
+@triton.jit
+def _whole_pow(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """By squaring. Past 127, only the exponent's parity can still matter."""
+    bits = tl.minimum(tl.abs(exponent), 126 + (exponent & 1))
+    result = (base * 0 + 1 + bits * 0).to(base.dtype)
+    square = base
+    for bit in tl.static_range(7):
+        result = tl.where((bits >> bit) & 1 != 0, result * square, result)
+        square *= square
+    return tl.where((exponent < 0) & (tl.abs(base) != 1), 0, result).to(base.dtype)
+
+
+@builtin
+def pow(x: Any, y: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+    operands = [_semantic.to_tensor(arg) for arg in (x, y)]
+    if all(operand.dtype.is_int() for operand in operands):
+        return _generator.call_JitFunction(_whole_pow, operands, {})
+    return _float_pow(x, y, _semantic=_semantic)
+
+
+@triton.jit
+def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """In three steps, since the factor alone may not fit fp32."""
+    whole = tl.minimum(tl.maximum(exponent.to(tl.int32), -300), 300)
+    third = tl.exp2((whole // 3).to(tl.float32))
+    return (x * tl.exp2((whole % 3 + whole // 3).to(tl.float32)) * third * third).to(x.dtype)
+
+
+@triton.jit
+def ilogb(x: tl.tensor) -> tl.tensor:
+    size = tl.abs(x).to(tl.float32)
+    guess = tl.floor(tl.log2(size))
+    return tl.where(tl.exp2(guess) > size, guess - 1, guess).to(x.dtype)
+
+
+@triton.jit
+def nextafter(x: tl.tensor, towards: tl.tensor) -> tl.tensor:
+    whole: tl.constexpr = tl.int32 if x.dtype == tl.float32 else tl.int16
+    bits = x.to(whole, bitcast=True)
+    stepped = tl.where((towards > x) == (x > 0), bits + 1, bits - 1).to(x.dtype, bitcast=True)
+    smallest = tl.full(x.shape, 1, whole).to(x.dtype, bitcast=True)
+    moved = tl.where(x == 0, tl.where(towards > 0, smallest, -smallest), stepped)
+    return tl.where(x == towards, towards, tl.where(isnan(x) | isnan(towards), x + towards, moved))

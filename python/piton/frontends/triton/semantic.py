@@ -1,0 +1,135 @@
+"""Where Triton-Ascend gives an op another meaning than stock Triton. docs/triton.md lists them."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+
+from piton.compat import triton_private
+from piton.errors import SemanticsWarning
+
+# The registry of `warnings`, so that a line warns once however often it is compiled.
+_WARNED: dict[Any, Any] = {}
+
+
+def warn_of_semantics(message: str, file: str | None, line: int | None) -> None:
+    warnings.warn_explicit(message, SemanticsWarning, file or "", line or 0, registry=_WARNED)
+
+
+def is_loaded_bool(value: Any) -> bool:
+    return getattr(value, "was_bool_to_int8", False)
+
+
+class AscendSemantic(TritonSemantic):
+    def external(self, symbol: str, args: list[Any], result: Any) -> Any:
+        """An op that Triton lacks. `symbol` is its name, then any constants after colons."""
+        handles = [arg.handle for arg in args]
+        handle = self.builder.create_extern_elementwise(
+            "", "", symbol, handles, result.to_ir(self.builder), True
+        )
+        return tl.tensor(handle, result)
+
+    def undefined(self, of_type: Any) -> Any:
+        return tl.tensor(self.builder.create_poison(of_type.to_ir(self.builder)), of_type)
+
+    def leave_out(self, what: str) -> None:
+        """Names, under a launch's `uncalibrated`, a wish of the author's that is not modelled."""
+        self.builder.codegen_fns["ignored"].append(what)
+
+    def warn(self, message: str) -> None:
+        """Tells the author that the line being translated does not do what stock Triton says."""
+        warn_of_semantics(message, *triton_private.current_line(self))
+
+    def arange(self, start: int, end: int, *, ret_ty: Any = None) -> Any:
+        if not isinstance(start, int) or not isinstance(end, int) or not 0 <= start < end < 2**31:
+            return super().arange(start, end, ret_ty=ret_ty)
+        tile = ret_ty or tl.block_type(tl.int32, [end - start])
+        return tl.tensor(self.builder.create_make_range(tile.to_ir(self.builder), start, end), tile)
+
+    def as_bool(self, value: Any) -> Any:
+        return value if value is None else self.cast(value, tl.int1)
+
+    def logical_and(self, input: Any, other: Any) -> Any:
+        return self.and_(self.as_bool(input), self.as_bool(other))
+
+    def logical_or(self, input: Any, other: Any) -> Any:
+        return self.or_(self.as_bool(input), self.as_bool(other))
+
+    def not_(self, input: Any) -> Any:
+        return self.invert(input)
+
+    def invert(self, input: Any) -> Any:
+        return super().invert(self.as_bool(input) if is_loaded_bool(input) else input)
+
+    def load(self, ptr: Any, mask: Any, *rest: Any) -> Any:
+        pointee = getattr(ptr.type.scalar, "element_ty", None)
+        if pointee != tl.int1:
+            return super().load(ptr, self.as_bool(mask), *rest)
+        loaded = super().load(self.cast(ptr, tl.pointer_type(tl.int8)), self.as_bool(mask), *rest)
+        loaded.was_bool_to_int8 = True
+        return loaded
+
+    def store(self, ptr: Any, val: Any, mask: Any, *rest: Any) -> Any:
+        return super().store(ptr, val, self.as_bool(mask), *rest)
+
+    def atom_red_typechecking_impl(self, ptr: Any, val: Any, mask: Any, op: str) -> Any:
+        """Atomics take elements of any width."""
+        if not ptr.type.scalar.is_ptr():
+            return super().atom_red_typechecking_impl(ptr, val, mask, op)
+        if ptr.type.scalar.const:
+            raise ValueError("Cannot store to a constant pointer")
+        shape = ptr.type.get_block_shapes() if ptr.type.is_block() else None
+        val = self.cast(val, ptr.type.scalar.element_ty)
+        mask = self.to_tensor(True) if mask is None else self.as_bool(mask)
+        if shape is None:
+            return ptr, val, mask
+        return ptr, self.broadcast_impl_shape(val, shape), self.broadcast_impl_shape(mask, shape)
+
+    def _atomic_extreme(
+        self, name: str, ptr: Any, val: Any, mask: Any, sem: str, scope: str
+    ) -> Any:
+        ptr, val, mask = self.atom_red_typechecking_impl(ptr, val, mask, name)
+        kind = getattr(
+            triton_private.libtriton_ir().ATOMIC_OP,
+            f"U{name}" if val.dtype.is_int_unsigned() else name,
+        )
+        handle = self.builder.create_atomic_rmw(
+            kind,
+            ptr.handle,
+            val.handle,
+            mask.handle,
+            self._str_to_sem(sem),
+            self._str_to_scope(scope),
+        )
+        return tl.tensor(handle, val.type)
+
+    def atomic_max(self, *args: Any) -> Any:
+        return self._atomic_extreme("MAX", *args)
+
+    def atomic_min(self, *args: Any) -> Any:
+        return self._atomic_extreme("MIN", *args)
+
+    def atomic_cas(self, ptr: Any, cmp: Any, val: Any, sem: str, scope: str) -> Any:
+        cmp, val = (
+            self.atom_red_typechecking_impl(ptr, value, None, "cas")[1] for value in (cmp, val)
+        )
+        handle = self.builder.create_atomic_cas(
+            ptr.handle, cmp.handle, val.handle, self._str_to_sem(sem), self._str_to_scope(scope)
+        )
+        return tl.tensor(handle, val.type)
+
+    def dot(
+        self, lhs: Any, rhs: Any, acc: Any, precision: Any, imprecise: Any, out_dtype: Any
+    ) -> Any:
+        """An accumulator needs no `out_dtype` to match it."""
+        return super().dot(
+            lhs, rhs, acc, precision, imprecise, out_dtype if acc is None else acc.dtype
+        )
+
+    def _str_to_dot_input_precision(self, input_precision: str) -> Any:
+        if input_precision.lower() in ("hf32", "tf32"):
+            return triton_private.libtriton_ir().INPUT_PRECISION.TF32
+        return super()._str_to_dot_input_precision(input_precision)

@@ -1,0 +1,1 @@
+"""Records launches in profiles, and analyses them. `piton.report` displays the result."""

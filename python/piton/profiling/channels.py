@@ -1,0 +1,126 @@
+"""How the launches of child processes reach the profiles that their parents have open.
+
+Each process has a private folder in the temporary directory, whose path its descendants inherit.
+While a profile is open, it has a channel there: a file to which the descendants append messages.
+Files need no listening thread, and keep what a child sent even if the child is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import json
+import os
+import secrets
+import tempfile
+import time
+import weakref
+from pathlib import Path
+from typing import Any
+
+from piton.support.files import write_whole
+
+Message = dict[str, Any]
+
+_MESSAGES = ".jsonl"
+_COUNTER = ".count"
+
+
+def new_folder_name() -> str:
+    """The folder itself exists only while it holds a channel."""
+    try:
+        temporary = tempfile.gettempdir()
+    except FileNotFoundError:  # None can be written, which matters only once a profile opens.
+        temporary = "/tmp"
+    return os.path.join(temporary, f"piton-{secrets.token_hex(16)}")
+
+
+def open_channels(folder: str) -> list[str]:
+    """The paths of the channels in a parent's folder, oldest first."""
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return sorted(os.path.join(folder, name) for name in names if name.endswith(_MESSAGES))
+
+
+class Channel:
+    """One end of a channel. Its first line holds `options`, which say what the parent wants."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self.folder = os.path.dirname(path)
+        # Another thread may still be using the channel when its profile ends.
+        files = contextlib.ExitStack()
+        weakref.finalize(self, files.close).atexit = False
+        self._reader = files.enter_context(self._path.open("rb"))
+        # The temporary directory is shared, so another user could have made the folder.
+        if os.fstat(self._reader.fileno()).st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, f"{path} belongs to another user")
+        self.options: Message = json.loads(self._reader.readline())
+        self._position = self._reader.tell()
+        self._writer = files.enter_context(_open_to_append(self._path))
+        self._counter = files.enter_context(_open_to_append(self._path.with_suffix(_COUNTER)))
+
+    @classmethod
+    def create(cls, folder: str, options: Message) -> Channel:
+        try:
+            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            advice = "A profile needs a temporary directory: set TMPDIR to one"
+            raise OSError(
+                error.errno, f"cannot write {folder}: {error.strerror}. {advice}"
+            ) from None
+        if os.lstat(folder).st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, f"{folder} belongs to another user")
+        path = Path(folder, f"{time.monotonic_ns():020}{_MESSAGES}")
+        path.with_suffix(_COUNTER).touch()
+        write_whole(path, json.dumps(options) + "\n")
+        return cls(str(path))
+
+    def count_launch(self) -> int:
+        """Gives a launch its number among those of all processes, from 0. Each adds one byte."""
+        self._counter.write(b".")
+        return self._counter.tell() - 1
+
+    @property
+    def launches_counted(self) -> int:
+        return os.fstat(self._counter.fileno()).st_size
+
+    def send(self, message: Message) -> None:
+        """One write to a file in append mode is never interleaved with another's."""
+        line = json.dumps(message).encode() + b"\n"
+        if self._writer.write(line) != len(line):
+            raise OSError(errno.ENOSPC, f"cannot write {self._path}: the disk is full")
+
+    def receive(self) -> list[Message]:
+        """The whole messages that have arrived since the last call."""
+        size = os.fstat(self._reader.fileno()).st_size
+        messages = []
+        if size > self._position:
+            self._reader.seek(self._position)
+            while self._position < size and (line := self._reader.readline()).endswith(b"\n"):
+                self._position += len(line)
+                try:
+                    messages.append(json.loads(line))
+                except ValueError:
+                    messages.append({"lost": True})
+        return messages
+
+    @property
+    def ends_in_part_of_a_message(self) -> bool:
+        size = os.fstat(self._reader.fileno()).st_size
+        return os.pread(self._reader.fileno(), 1, size - 1) != b"\n"
+
+    def remove(self) -> None:
+        """Tells the children that the profile has ended."""
+        self._path.unlink(missing_ok=True)
+        self._path.with_suffix(_COUNTER).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it may hold other channels
+            self._path.parent.rmdir()
+
+
+def _open_to_append(path: Path) -> io.FileIO:
+    """It does not create the file, which the parent may just have removed."""
+    return open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab", buffering=0)

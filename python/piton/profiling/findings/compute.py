@@ -1,0 +1,177 @@
+"""Rules on Scalar and Vector, and on the balance between Cube and Vector."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from piton.profiling.findings import limits
+from piton.profiling.findings.evidence import Evidence, Finding
+from piton.profiling.findings.transfers import (
+    ASK_THE_TUNER,
+    SIGNIFICANT,
+    cube_starvation,
+    overlap_options,
+    subject,
+)
+from piton.profiling.findings.what_if import WORTHWHILE, WhatIf, WhatIfs, best
+from piton.profiling.model import Row
+
+_SHORT_INSTRUCTION_CYCLES = 64
+_OVERLAP = "Let the two sides overlap, which launch options can do"
+_IF_FINITE = "for finite operands, `{}` is cheaper with `propagate_nan=tl.PropagateNan.ALL`"
+_HINTS = {"maxnum": _IF_FINITE.format("tl.maximum"), "minnum": _IF_FINITE.format("tl.minimum")}
+_PIPELINE = "limit_auto_multi_buffer_only_for_local_buffer"
+
+
+def _listed(rows: list[Row]) -> str:
+    return ", ".join(list(dict.fromkeys(name for row in rows for name in row["instructions"]))[:4])
+
+
+def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    rows = evidence.rows("scalar")
+    share = evidence.critical(rows)
+    if share < 1.2 * SIGNIFICANT:
+        return None
+    row = evidence.heaviest(rows)
+    seen, what_if = f"Scalar is {share:.0%} of the critical path. ", None
+    if row["activity"] == "compute":
+        seen += f"It loops over the elements of a tile for {_listed([row])}, which Vector lacks"
+        action = "Use a dtype and an op that Vector has: int32 for int64 if the values fit, or fp32"
+    elif row["activity"] not in ("load", "store") or _listed([row]).startswith("atomic"):
+        seen += "It goes to loops, branches and addresses, with little work in each trip"
+        action = f"Move arithmetic out of the inner loop, and use larger tiles. {ASK_THE_TUNER}"
+    elif row["rows"] == row["runs"]:
+        seen += f"{subject(row)} moves one element at a time"
+        action = "Load and store whole tiles"
+    else:
+        seen += f"{subject(row)} has irregular addresses, so Scalar walks them one by one"
+        action = (
+            "Index with ranges and strides, let each index select a longer row, or move a "
+            "contiguous tile and rearrange it inside UB"
+        )
+        moves = [each for each in rows if each["activity"] in ("load", "store")]
+        costly = (each for each in moves if each["critical"] >= row["critical"] / 2)
+        what_if = best(what_ifs.contiguous(map(evidence.place, costly)))
+    return evidence.finding("scalar-heavy", rows, share, seen, action, what_if)
+
+
+def _vector_work(evidence: Evidence) -> tuple[Row, str, str]:
+    """Vector's costliest line, what it does, and how to make that cheaper."""
+    launch, rows = evidence.launch, evidence.rows("vector", activity="compute")
+    row, busy = evidence.heaviest(rows), sum(each["busy"] for each in rows)
+    seen = f"This line is {row['busy'] / (busy or 1):.0%} of Vector's work ({_listed([row])})"
+    each_cycles = busy * launch.block_cycles / sum(each["runs"] for each in rows)
+    if launch.kind == "vector" and each_cycles < _SHORT_INSTRUCTION_CYCLES:
+        seen += f", and an instruction takes only {each_cycles:.0f} cycles, most of them start-up"
+        return row, seen, f"Use larger tiles, or several rows to a tile. {ASK_THE_TUNER}"
+    ops = {name.partition(".")[0] for name in row["instructions"]}
+    hints = "".join(f"; {hint}" for op, hint in _HINTS.items() if op in ops)
+    return row, seen, f"Simplify the expression, avoid casts, or accept a narrower dtype{hints}"
+
+
+def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    core = evidence.core_with("vector")
+    share = evidence.critical(evidence.rows("vector", activity="compute"))
+    if evidence.launch.kind != "vector" or share < 2 * SIGNIFICANT:
+        return None
+    moving = max(evidence.busy(f"{core}mte2"), evidence.busy(f"{core}mte3"))
+    if share - moving < 0.8 * SIGNIFICANT or limits.is_bound_by(evidence, "hbm"):
+        return None
+    row, work, action = _vector_work(evidence)
+    seen = f"Vector is {share:.0%} of the critical path, and transfers need {moving:.0%}. {work}"
+    return Finding("vector-bound", share - moving, seen, action, evidence.place(row))
+
+
+def _sides(evidence: Evidence) -> tuple[float, float] | None:
+    """The shares of the critical path that the Cube's and Vector's cores have."""
+    cube, vector = evidence.core_with("cube"), evidence.core_with("vector")
+    if evidence.launch.kind != "mix" or cube is None or vector is None:
+        return None
+    if cube == vector:
+        own = evidence.critical(evidence.rows("vector", "mte3"))
+        return evidence.critical(evidence.rows("cube", "mte1", "mte2")), own
+    return evidence.critical(evidence.rows(core=cube)), evidence.critical(
+        evidence.rows(core=vector)
+    )
+
+
+def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
+    """The best of the options that let Cube and Vector work at the same time."""
+    given = evidence.launch.options
+    restored: dict[str, Any] = overlap_options(evidence)
+    if given.get("enable_auto_bind_sub_block") is False:
+        restored["enable_auto_bind_sub_block"] = True
+    tried = [what_ifs.options(restored)] if restored else []
+    pipelined = restored
+    if given.get(_PIPELINE, True):
+        pipelined = restored | {_PIPELINE: False}
+        # A pipeline holds more on chip, which cutting its stages wins back.
+        for pieces in ({}, {"tile_mix_vector_loop": 2}, {"tile_mix_vector_loop": 4}):
+            if fitting := what_ifs.options(pipelined | pieces):
+                pipelined |= pieces
+                break
+        tried.append(fitting)
+    if given.get("set_workspace_multibuffer", 2) < 4:
+        tried.append(what_ifs.options(pipelined | {"set_workspace_multibuffer": 4}))
+    return best(*tried)
+
+
+def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    cube_side, vector_side = _sides(evidence) or (0, 0)
+    computes = evidence.rows("vector", activity="compute")
+    if vector_side < max(cube_side, SIGNIFICANT) or not computes:
+        return None
+    # Scalar loops, and loads and stores of tensors, have findings of their own.
+    core = evidence.core_with("vector") or ""
+    own = evidence.critical(computes + evidence.rows(activity="hand-over", core=core))
+    what_if = _overlap_sides(evidence, what_ifs)
+    if own < SIGNIFICANT and not what_if:
+        return None
+    row, work, action = _vector_work(evidence)
+    if what_if:
+        action = f"{_OVERLAP}. Then {action[0].lower()}{action[1:]}"
+    else:
+        action += ". Or move the work to a kernel of its own"
+    busy = evidence.busy(f"{evidence.core_with('cube')}cube")
+    return Finding(
+        "cube-waits-on-vector",
+        min(max(own, what_if.gain if what_if else 0), vector_side),
+        f"The Vector cores are {vector_side:.0%} of the critical path, and the Cube is busy "
+        f"{busy:.0%} of the time. {work}",
+        action,
+        evidence.place(row),
+        what_if,
+    )
+
+
+def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+    cube_side, vector_side = _sides(evidence) or (0, 0)
+    dots = evidence.rows("cube", activity="compute")
+    if cube_side <= max(vector_side, SIGNIFICANT) or not dots:
+        return None
+    what_if = _overlap_sides(evidence, what_ifs)
+    spare = 1 - limits.cube_use(evidence)
+    has_room = evidence.fullness("L0C") <= 0.5 or evidence.fullness("L1") <= 0.25
+    is_at_limit = spare < WORTHWHILE or limits.is_bound_by(evidence, "hbm")
+    if not what_if and (is_at_limit or not has_room or cube_side < 2 * SIGNIFICANT):
+        return None
+    action = _OVERLAP
+    if not what_if:
+        fullness = ", and ".join(
+            f"{name} is {evidence.fullness(name):.0%} full" for name in ("L0C", "L1")
+        )
+        action = (
+            f"Less Vector work would gain little. Rebalance M, N and K for the Cube, which idles "
+            f"{spare:.0%} of the time: {fullness}. {ASK_THE_TUNER}"
+        )
+    busy = evidence.busy(f"{evidence.core_with('vector')}vector")
+    core = evidence.core_with("cube") or ""
+    return evidence.finding(
+        "vector-waits-on-cube",
+        evidence.rows(core=core),
+        max(cube_side - max(cube_starvation(evidence), 0), what_if.gain if what_if else 0),
+        f"The Cube's core is {cube_side:.0%} of the critical path, and Vector is busy {busy:.0%} "
+        "of the time",
+        action,
+        what_if,
+    )

@@ -1,0 +1,75 @@
+"""A child process's side of the profiles that its parents have open."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from piton import chips
+from piton.profiling.channels import Channel, open_channels
+from piton.profiling.recorder import ProfileOptions, Recording
+from piton.support.locks import Lock
+
+
+class ParentRecording(Recording):
+    """A profile that is open in a parent process. What it records is sent there."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(ProfileOptions(**channel.options), channel, "")
+        self.chip = chips.load(self.options.chip) if self.options.chip else None
+        self._source_lines_sent = 0
+
+    def finish_launch(self, index: int) -> None:
+        profile = self.profile
+        source_lines = sum(map(len, profile.sources.values()))
+        self.channel.send(
+            {
+                "launch": vars(self._launches[index]),
+                "limits": profile.limits,
+                "detail": profile.details.get(index),
+                "sources": profile.sources if source_lines > self._source_lines_sent else {},
+            }
+        )
+        self._source_lines_sent = source_lines
+
+    def add_host_op(self, name: str) -> None:
+        self.channel.send({"host_op": name})
+
+    def collect(self) -> None:
+        """The messages in the channel are for the parent."""
+
+
+class ParentProfiles:
+    """Follows the profiles that parent processes open and close."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.folders = folders
+        self._open: dict[str, ParentRecording] = {}
+        self._without_chip: tuple[str, ...] = ()  # the folders whose profiles do not set the chip
+        self._lock = Lock()
+
+    def add(self, folder: str) -> None:
+        """Adds the parent's folder after a fork. Channels are opened anew, not shared with it."""
+        self.folders, self._open = [*self.folders, folder], {}
+
+    def ignore_chips(self) -> None:
+        self._without_chip = tuple(self.folders)
+
+    def recordings(self) -> list[ParentRecording]:
+        if not self.folders:
+            return []
+        with self._lock:
+            found = {}
+            for path in (path for folder in self.folders for path in open_channels(folder)):
+                with contextlib.suppress(FileNotFoundError):  # the profile has just ended
+                    found[path] = self._open.get(path) or ParentRecording(Channel(path))
+            self._open = found
+        return list(found.values())
+
+    def settings(self) -> dict[str, Any]:
+        """What the parents' profiles name. The one that was opened last wins."""
+        settings = {}
+        for each in self.recordings() if self.folders else ():
+            if each.chip is not None and each.channel.folder not in self._without_chip:
+                settings["chip"] = each.chip
+        return settings

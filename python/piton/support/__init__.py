@@ -1,0 +1,1 @@
+"""General utilities that know nothing of kernels: files, locks and stored formats."""
