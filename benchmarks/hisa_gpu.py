@@ -1,4 +1,4 @@
-"""Times HISA on an H100 beside its peers, and prints the tables of docs/hisa-gpu.md.
+"""Times HISA on an H100 beside its peers, and prints the tables of docs/hisa/gpu.md.
 
 python benchmarks/hisa_gpu.py [--only prefill|decode] [--lengths 8 64 ...] [--apart]
 """

@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/hisa.md.
+"""Rewrites the tables of docs/hisa/README.md.
 
 python benchmarks/hisa_report.py [SECTION...]
 """
@@ -12,7 +12,7 @@ import hisa_cpu
 import piton
 from piton.support.files import write_whole
 
-PAGE = Path(__file__).parents[1] / "docs" / "hisa.md"
+PAGE = Path(__file__).parents[1] / "docs" / "hisa" / "README.md"
 SECTIONS = {"cpu": hisa_cpu.report, **hisa_ascend.SECTIONS}
 
 

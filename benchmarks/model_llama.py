@@ -13,7 +13,7 @@ from pathlib import Path
 TOKENS = 2048
 # Microseconds of the vendor's bf16 operators on 2048 tokens, as hudingyi688/aiconfigurator-npu
 # (commit 90d7765) measured them with events on a "910B". They reach 304 TFLOP/s, which is above the
-# peak of a 910B3, so the chip is taken to be a 910B1, as in docs/accuracy.md.
+# peak of a 910B3, so the chip is taken to be a 910B1, as in docs/internals/accuracy.md.
 VENDOR_MATMULS = {  # by K and N
     (256, 256): 8.61,
     (1024, 1024): 23.87,

@@ -2,8 +2,8 @@
 
     python benchmarks/swft_suite.py AKG/swft/op_test [--only GLOB] [--memory-gb 8] [--check]
 
-A script passes if it exits with 0, and each of its checks prints "test pass". docs/swft.md names
-the commit of mindspore-ai/akg. Two of its scripts need NumPy 1.
+A script passes if it exits with 0, and each of its checks prints "test pass". docs/how-to/swft.md
+names the commit of mindspore-ai/akg. Two of its scripts need NumPy 1.
 """
 
 import argparse

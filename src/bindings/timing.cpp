@@ -15,7 +15,7 @@ using runtime::Kernel;
 
 double hundredths(double cycles) { return std::round(cycles * 100) / 100; }
 
-// Writes the rows of a launch's tables, as docs/profile.md describes them.
+// Writes the rows of a launch's tables, as docs/how-to/profile.md describes them.
 class Tables {
  public:
   Tables(const Kernel& kernel, const Timing& timing) : kernel_(kernel), timing_(timing) {

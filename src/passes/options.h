@@ -4,7 +4,8 @@
 
 namespace piton::passes {
 
-// The choices that a launch leaves to the user. docs/options.md maps Triton-Ascend's names to them.
+// The choices that a launch leaves to the user. docs/reference/options.md maps Triton-Ascend's
+// names to them.
 struct Options {
   bool multibuffer = true;
   bool multibuffer_l0c = false;

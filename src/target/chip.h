@@ -1,5 +1,5 @@
 // A chip, as the compiler and the simulator see it. Every figure comes from a chip file;
-// docs/chips.md describes them.
+// docs/reference/chips.md describes them.
 #pragma once
 
 #include <array>

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from piton import _core
 
-PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
+PAGE = Path(__file__).parents[2] / "docs" / "internals" / "architecture.md"
 
 
 def test_the_table_of_passes_is_the_pipeline():

@@ -74,7 +74,9 @@ def test_loads_are_not_blamed_for_the_start_up_of_stores(step):
 
 
 def test_every_row_of_the_symptom_table_has_a_case():
-    rules = (Path(__file__).parents[2] / "docs/findings.md").read_text().partition("\n## ")[0]
+    rules = (
+        (Path(__file__).parents[2] / "docs/reference/findings.md").read_text().partition("\n## ")[0]
+    )
     documented = re.findall(r"^\| `([a-z2-]+)` \|", rules, re.MULTILINE)
     tested = {case.finding for case in CASES.values()} | NOTHING_TO_FIX | {"option-without-effect"}
     assert set(documented) == tested

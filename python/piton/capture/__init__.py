@@ -1,4 +1,5 @@
-"""One launch with its kernel and its inputs, apart from the program that made it (docs/tuning.md).
+"""One launch with its kernel and its inputs, apart from the program that made it.
+See docs/how-to/tune.md.
 
 Importing this package imports neither PyTorch nor NumPy.
 """

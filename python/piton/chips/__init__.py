@@ -1,4 +1,4 @@
-"""Chips: the built-in ones in this folder, and files that extend them (docs/chips.md)."""
+"""Chips: the built-in ones in this folder, and files that extend them (docs/reference/chips.md)."""
 
 from __future__ import annotations
 

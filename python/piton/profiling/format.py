@@ -1,4 +1,4 @@
-"""What a `profile.json` must hold for the reports to rely on it (docs/profile.md)."""
+"""What a `profile.json` must hold for the reports to rely on it (docs/how-to/profile.md)."""
 
 from __future__ import annotations
 

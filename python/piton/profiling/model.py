@@ -1,4 +1,7 @@
-"""A profile: the simulated launches of a run, as `profile.json` holds them (docs/profile.md)."""
+"""A profile: the simulated launches of a run, as `profile.json` holds them.
+
+See docs/how-to/profile.md.
+"""
 
 from __future__ import annotations
 

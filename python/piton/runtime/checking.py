@@ -1,4 +1,4 @@
-"""Running a launch of any front end under the checker (docs/checking.md)."""
+"""Running a launch of any front end under the checker (docs/how-to/check.md)."""
 
 from __future__ import annotations
 

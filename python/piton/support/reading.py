@@ -1,4 +1,4 @@
-"""The one place that reads the text files which users hand us (docs/formats.md)."""
+"""The one place that reads the text files which users hand us (docs/reference/formats.md)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tuning a captured launch by simulated time (docs/tuning.md).
+"""Tuning a captured launch by simulated time (docs/how-to/tune.md).
 
 space    what may vary: what the user gives, or `sizes` and `grids` read from the kernel's source
 search   which configs to try      trials    their results, from the journal or the workers

@@ -1,4 +1,4 @@
-"""The tuning record, as `tuning.json` and `trials.csv` hold it (docs/tuning.md)."""
+"""The tuning record, as `tuning.json` and `trials.csv` hold it (docs/how-to/tune.md)."""
 
 from __future__ import annotations
 

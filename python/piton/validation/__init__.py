@@ -1,4 +1,4 @@
-"""Simulated times against measured ones, and fitting a chip to them. See docs/accuracy.md.
+"""Compares simulated times with measured ones, and fits a chip (docs/internals/accuracy.md).
 
 What is named here reads the results that ship with Piton, and simulates nothing.
 """

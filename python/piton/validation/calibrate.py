@@ -23,7 +23,7 @@ from piton.validation.fitting import Array, Parameter
 from piton.validation.measurements import Measurement
 from piton.validation.simulation import Prediction, predict
 
-# No prior comes from a row that is scored. docs/chips.md names the sources.
+# No prior comes from a row that is scored. docs/reference/chips.md names the sources.
 PARAMETERS = (
     Parameter("launch.fixed_us", 0.59, 0.3, 1.5, "lab: an empty kernel"),
     Parameter("launch.dispatch_us", 0.042, 0.025, 0.06, "lab: empty kernels on 2 and 40 cores"),

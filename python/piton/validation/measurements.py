@@ -1,4 +1,4 @@
-"""The public measurements that ship with Piton. docs/accuracy.md explains the columns."""
+"""The public measurements that ship with Piton. docs/internals/accuracy.md explains the columns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""SWFT, the kernel language of the Ascend 310P, under its own import paths (docs/swft.md)."""
+"""SWFT, the kernel language of the Ascend 310P, under its own import paths.
+
+See docs/how-to/swft.md.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Compiling a Triton kernel for `--check` (docs/checking.md)."""
+"""Compiling a Triton kernel for `--check` (docs/how-to/check.md)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bounds the work of Triton's front end, which unrolls in Python (docs/limits.md)."""
+"""Bounds the work of Triton's front end, which unrolls in Python (docs/reference/limits.md)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Triton-Ascend's launch options, and what each means to Piton's compiler (docs/options.md)."""
+"""Triton-Ascend's launch options, and what each means to Piton's compiler.
+
+See docs/reference/options.md.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where Triton-Ascend gives an op another meaning than stock Triton. docs/triton.md lists them."""
+"""The ops to which Triton-Ascend gives another meaning (docs/reference/triton.md)."""
 
 from __future__ import annotations
 

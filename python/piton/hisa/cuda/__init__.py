@@ -1,4 +1,4 @@
-"""The back end for Hopper GPUs. docs/hisa-gpu.md describes its kernels, in src/hisa/cuda."""
+"""The back end for Hopper GPUs. docs/hisa/gpu.md describes its kernels, in src/hisa/cuda."""
 
 from __future__ import annotations
 

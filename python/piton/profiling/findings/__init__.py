@@ -1,4 +1,4 @@
-"""What to change in a launch, most important first. docs/findings.md lists the rules.
+"""What to change in a launch, most important first. docs/reference/findings.md lists the rules.
 
 A rule reads the critical path, so it speaks only of what sets the launch's time. Where its advice
 can be simulated, it is, and advice that gains too little is dropped.

@@ -1,4 +1,7 @@
-"""`triton.autotune` as Triton-Ascend extends it, choosing by simulated time (docs/tuning.md)."""
+"""`triton.autotune` as Triton-Ascend extends it, choosing by simulated time.
+
+See docs/how-to/tune.md.
+"""
 
 from __future__ import annotations
 

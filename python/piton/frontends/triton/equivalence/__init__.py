@@ -1,4 +1,4 @@
-"""Checks that another config of a kernel gives the result of the original (docs/tuning.md).
+"""Checks that another config of a kernel gives the result of the original (docs/how-to/tune.md).
 
 `piton tune`, generated autotune configs and `CapacityError` offer a config only if it passes.
 
