@@ -42,9 +42,9 @@ class Attention(nn.Module):
         if self.config.fused_attention:
             mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         else:
-            places = torch.arange(x.shape[1], device=x.device)
+            positions = torch.arange(x.shape[1], device=x.device)
             scores = q @ k.mT * q.shape[-1] ** -0.5
-            mixed = scores.masked_fill(places > places[:, None], -torch.inf).softmax(-1) @ v
+            mixed = scores.masked_fill(positions > positions[:, None], -torch.inf).softmax(-1) @ v
         return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -73,7 +73,7 @@ class DecoderLayer(nn.Module):
 
 
 def without_values(config: Config, tokens: int) -> tuple[nn.Module, list[torch.Tensor]]:
-    """A layer and its inputs in bf16, in memory that nothing fills: times do not depend on it."""
+    """Returns a bf16 layer and its inputs, uninitialised: the times do not depend on values."""
     with torch.device("meta"):
         layer = DecoderLayer(config).to(torch.bfloat16)
     shapes = [(1, tokens, config.width), *[(tokens, config.width // config.heads)] * 2]

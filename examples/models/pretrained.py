@@ -15,7 +15,7 @@ import torch_npu  # noqa: F401
 import piton
 
 TEXT = "The compiler folds each loop into tiles, and the simulator counts their cycles. " * 16
-# The greatest error allowed, as a share of the largest output. 16-bit errors add up over layers.
+# The largest error allowed, relative to the largest output. 16-bit errors add up over layers.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 
 
@@ -89,8 +89,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}; all by default")
     parser.add_argument("--dtype", choices=TOLERANCES, default="float32")
     args = parser.parse_args()
-    for name in set(args.models) - MODELS.keys():
-        parser.error(f"unknown model {name!r}")
+    unknown = sorted(set(args.models) - MODELS.keys())
+    if unknown:
+        parser.error(f"unknown model {unknown[0]!r}")
     for name in args.models or MODELS:
         check(name, args.dtype)
 

@@ -2,8 +2,8 @@
 
     piton profile examples/models/training.py
 
-In the profile: each module's time has its backward share beside it, and the optimizer's kernels
-count for the top level.
+In the profile: each module's time is shown with the share of its backward pass, and the
+optimizer's kernels are attributed to the top level.
 """
 
 import copy
@@ -30,23 +30,23 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, words: int, length: int, width: int, layers: int) -> None:
+    def __init__(self, vocabulary: int, length: int, width: int, layers: int) -> None:
         super().__init__()
-        self.words = nn.Embedding(words, width)
-        self.places = nn.Parameter(torch.randn(length, width))
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.positions = nn.Parameter(torch.randn(length, width))
         self.blocks = nn.Sequential(*(Block(width, heads=4) for _ in range(layers)))
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, words)
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
 
     def forward(self, tokens: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        logits = self.head(self.norm(self.blocks(self.words(tokens) + self.places)))
+        logits = self.head(self.norm(self.blocks(self.embedding(tokens) + self.positions)))
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def main(words: int = 1000, length: int = 128, width: int = 256, layers: int = 2) -> None:
+def main(vocabulary: int = 1000, length: int = 128, width: int = 256, layers: int = 2) -> None:
     torch.manual_seed(0)
-    reference = Transformer(words, length, width, layers)
+    reference = Transformer(vocabulary, length, width, layers)
     model = copy.deepcopy(reference).npu()
-    tokens, targets = torch.randint(words, (2, 4, length))
+    tokens, targets = torch.randint(vocabulary, (2, 4, length))
 
     expected = reference(tokens, targets)
     expected.backward()

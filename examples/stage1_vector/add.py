@@ -2,7 +2,7 @@
 
 In the profile: Vector is mostly idle and waits for MTE2, since one addition is little work for the
 three elements that move. The second launch has no multibuffering: it needs half the UB, and its
-pipes take turns. Compare the two under `--l2 warm`, or the second alone finds its inputs in L2.
+pipes do not overlap. Compare them under `--l2 warm`, or only the second finds its inputs in L2.
 """
 
 import torch

@@ -18,7 +18,8 @@ def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
 
 
 def add(x: torch.Tensor, y: torch.Tensor, block: int = 512, **options: object) -> torch.Tensor:
-    out = torch.empty_like(x := x.contiguous())
+    x = x.contiguous()
+    out = torch.empty_like(x)
     if programs := triton.cdiv(x.numel(), block):
         add_kernel[(programs,)](x, y.contiguous(), out, x.numel(), BLOCK=block, **options)
     return out

@@ -44,7 +44,7 @@ def scatter_kernel(rows, index, out, n, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 def gather(
     table: torch.Tensor, index: torch.Tensor, block: int = 64, **options: object
 ) -> torch.Tensor:
-    """The rows of `table` that `index` names. Keep it int32: int64 arithmetic runs on Scalar."""
+    """Returns `table[index]`. Keep `index` int32, since int64 arithmetic runs on Scalar."""
     n, width = len(index), table.shape[1]
     out = table.new_empty(n, width)
     if programs := min(triton.cdiv(n, block), vector_cores()):
@@ -55,7 +55,7 @@ def gather(
 def scatter(
     rows: torch.Tensor, index: torch.Tensor, height: int, block: int = 64, **options: object
 ) -> torch.Tensor:
-    """`height` rows of zeros, with `rows[i]` in place of row `index[i]`. No index may repeat."""
+    """Returns `height` rows of zeros with `rows[i]` at row `index[i]`. No index may repeat."""
     n, width = rows.shape
     out = rows.new_zeros(height, width)
     if programs := min(triton.cdiv(n, block), vector_cores()):

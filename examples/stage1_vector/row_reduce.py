@@ -1,8 +1,8 @@
 """The sum and the maximum of each row, for rows that fit UB and for rows that do not.
 
-Short rows go several to a tile, so that each transfer is large. A long row is folded piece by piece
-into one tile, which is reduced once at the end. Lanes past the row's end must hold the neutral
-value: zero for a sum, and minus infinity for a maximum.
+Several short rows share a tile, so that each transfer is large. A long row is accumulated piece by
+piece into one tile, which is reduced once at the end. Lanes past the row's end must hold the
+identity: zero for a sum, and minus infinity for a maximum.
 
 In the profile: almost nothing is written, UB holds the reduction's temporaries beside the tile, and
 the UB of the long-row kernel does not depend on the row's length.
@@ -23,29 +23,29 @@ def vector_cores() -> int:
 def short_rows_kernel(
     x, out, rows, columns, MAX: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK: tl.constexpr
 ):
-    neutral: tl.constexpr = -float("inf") if MAX else 0.0
+    identity: tl.constexpr = -float("inf") if MAX else 0.0
     column = tl.arange(0, BLOCK)[None, :]
     for first in range(tl.program_id(0) * BLOCK_ROWS, rows, tl.num_programs(0) * BLOCK_ROWS):
         row = first + tl.arange(0, BLOCK_ROWS)
         inside = (row[:, None] < rows) & (column < columns)
-        tile = tl.load(x + row[:, None] * columns + column, inside, other=neutral)
+        tile = tl.load(x + row[:, None] * columns + column, inside, other=identity)
         tl.store(out + row, tl.max(tile, 1) if MAX else tl.sum(tile, 1), row < rows)
 
 
 @triton.jit
 def long_rows_kernel(x, out, rows, columns, MAX: tl.constexpr, BLOCK: tl.constexpr):
-    neutral: tl.constexpr = -float("inf") if MAX else 0.0
+    identity: tl.constexpr = -float("inf") if MAX else 0.0
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        folded = tl.full((BLOCK,), neutral, tl.float32)
+        partial = tl.full((BLOCK,), identity, tl.float32)
         for start in range(0, columns, BLOCK):
             column = start + tl.arange(0, BLOCK)
-            piece = tl.load(x + row * columns + column, column < columns, other=neutral)
+            piece = tl.load(x + row * columns + column, column < columns, other=identity)
             if MAX:
                 # Ignoring NaN, which is the default, costs two tests and two selects more.
-                folded = tl.maximum(folded, piece, propagate_nan=tl.PropagateNan.ALL)
+                partial = tl.maximum(partial, piece, propagate_nan=tl.PropagateNan.ALL)
             else:
-                folded += piece
-        tl.store(out + row, tl.max(folded, 0) if MAX else tl.sum(folded, 0))
+                partial += piece
+        tl.store(out + row, tl.max(partial, 0) if MAX else tl.sum(partial, 0))
 
 
 def reduce_rows(

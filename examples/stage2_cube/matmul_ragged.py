@@ -3,9 +3,9 @@
 The masks along M and N keep the transfers inside the tensors. The mask along K also decides the
 values: what lies past K is summed, so it must be zero.
 
-In the profile: the second launch is one element larger along each axis. That starts a new row and
-a new column of tiles and another step along K, which the Cube computes in full, and it takes the
-rows in GM off their alignment.
+In the profile: the second launch is one element larger along each axis. That adds a row and a
+column of tiles and another step along K, which the Cube computes in full. It also makes the rows
+in GM unaligned.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""An fp16 matmul that takes its operands as they lie: transposed, or cut out of a larger matrix.
+"""An fp16 matmul that reads strided operands in place: transposed, or slices of a larger matrix.
 
 In the profile: the launches differ only in the layout of B. While either of its axes is contiguous,
 MTE2 moves long bursts, and a transposed B costs about as much as a plain one. When neither is,

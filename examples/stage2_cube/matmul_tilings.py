@@ -5,7 +5,7 @@ tiles starve the Cube less. L0C bounds BM * BN. L1 bounds (BM + BN) * BK, and mu
 two copies of that.
 
 In the profile: follow the Cube's busy share from launch to launch, and what it waits for. Without
-multibuffering, MTE2 and the Cube take turns.
+multibuffering, MTE2 and the Cube do not overlap.
 """
 
 import torch

@@ -4,9 +4,9 @@ The Cube cannot reach UB. It hands each finished tile to its two Vector cores th
 GM, and each of them takes half. With workspace multibuffering, the Cube starts on the next tile
 while they finish this one.
 
-In the profile: the product has left the bytes read and written, but look at the workspace bytes
-beside them. Then see which side waits for the other: a long K loop idles Vector, and a short one
-with SiLU idles the Cube.
+In the profile: the product no longer counts in the bytes read and written, but it shows in the
+workspace bytes beside them. Then see which side waits for the other: a long K loop idles Vector,
+and a short one with SiLU idles the Cube.
 """
 
 import torch

@@ -1,7 +1,7 @@
 """activation(A @ B + bias) as a Cube kernel and then a Vector kernel. Compare with linear_fused.py.
 
 In the profile: the first kernel writes the fp32 product to GM and the second reads it back, which
-is 8 * M * N bytes that nobody asked for. The Vector cores idle during the first, and the Cubes
+is 8 * M * N bytes of extra traffic. The Vector cores idle during the first, and the Cubes
 during the second. In return, each kernel has the tiles and the grid that suit it.
 """
 

@@ -1,10 +1,10 @@
 """Attention over a sequence of any length, causal or not, with the keys taken a tile at a time.
 
-Each query keeps the largest score so far, the sum of its weights and its weighted values. When the
-largest score rises, both sums fade by the same factor, so no row of scores ever exists in full.
+Each query keeps a running max of its scores, a running sum of its weights and its weighted values.
+When the max rises, both sums are multiplied by a rescale factor, so no full row of scores exists.
 
 In the profile: on-chip memory does not depend on the length. In the first launch, Cube and Vector
-take turns at every step. The second pipelines the workspace so that they overlap, and the third
+alternate at every step. The second pipelines the workspace so that they overlap, and the third
 is causal and skips the tiles above the diagonal.
 """
 
@@ -42,8 +42,8 @@ def attention_kernel(
         head, first = tile // bands * length * D, tile % bands * BM
         m = first + tl.arange(0, BM)[:, None]
         queries = tl.load(q + head + m * D + d, m < length, other=0.0)
-        peak = tl.full((BM,), -float("inf"), tl.float32)
-        mass = tl.zeros((BM,), tl.float32)
+        running_max = tl.full((BM,), -float("inf"), tl.float32)
+        running_sum = tl.zeros((BM,), tl.float32)
         total = tl.zeros((BM, D), tl.float32)
         for start in range(0, min(first + BM, length) if CAUSAL else length, BN):
             n = start + tl.arange(0, BN)
@@ -52,13 +52,13 @@ def attention_kernel(
             visible = n[None, :] <= m if CAUSAL else n[None, :] < length
             scores = tl.where(visible, tl.dot(queries, tl.trans(keys)) * scale, -float("inf"))
 
-            new_peak = tl.maximum(peak, tl.max(scores, 1))
-            weights = tl.exp(scores - new_peak[:, None])
-            fade = tl.exp(peak - new_peak)
-            mass = mass * fade + tl.sum(weights, 1)
-            total = total * fade[:, None] + tl.dot(weights.to(tl.float16), values)
-            peak = new_peak
-        tl.store(out + head + m * D + d, (total / mass[:, None]).to(tl.float16), m < length)
+            new_max = tl.maximum(running_max, tl.max(scores, 1))
+            weights = tl.exp(scores - new_max[:, None])
+            rescale = tl.exp(running_max - new_max)
+            running_sum = running_sum * rescale + tl.sum(weights, 1)
+            total = total * rescale[:, None] + tl.dot(weights.to(tl.float16), values)
+            running_max = new_max
+        tl.store(out + head + m * D + d, (total / running_sum[:, None]).to(tl.float16), m < length)
 
 
 def attention(
@@ -69,7 +69,7 @@ def attention(
     tiles: tuple[int, int] = (64, 128),
     **options: object,
 ) -> torch.Tensor:
-    """All three are contiguous fp16 [heads, length, D]. `tiles` counts queries and keys."""
+    """`q`, `k` and `v` are contiguous fp16 [heads, length, D]. `tiles` is (queries, keys)."""
     heads, length, D = q.shape
     out = torch.empty_like(q)
     if programs := min(heads * triton.cdiv(length, tiles[0]), ai_cores()):

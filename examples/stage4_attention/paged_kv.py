@@ -41,8 +41,8 @@ def decode_kernel(
         rows = (tile * GROUP + tl.arange(0, GROUP)[:, None]) * D + d
         queries = tl.load(q + rows)
         length = tl.load(lengths + sequence)
-        peak = tl.full((GROUP,), -float("inf"), tl.float32)
-        mass = tl.zeros((GROUP,), tl.float32)
+        running_max = tl.full((GROUP,), -float("inf"), tl.float32)
+        running_sum = tl.zeros((GROUP,), tl.float32)
         total = tl.zeros((GROUP, D), tl.float32)
         for step in range(tl.cdiv(length, PAGE)):
             page = tl.load(page_table + sequence * table_width + step)
@@ -53,14 +53,14 @@ def decode_kernel(
             scores = tl.dot(queries, tl.trans(keys)) * scale
             scores = tl.where(slot[None, :] < used, scores, -float("inf"))
 
-            new_peak = tl.maximum(peak, tl.max(scores, 1))
-            weights = tl.exp(scores - new_peak[:, None])
-            fade = tl.exp(peak - new_peak)
-            mass = mass * fade + tl.sum(weights, 1)
-            total = total * fade[:, None] + tl.dot(weights.to(tl.float16), values)
-            peak = new_peak
+            new_max = tl.maximum(running_max, tl.max(scores, 1))
+            weights = tl.exp(scores - new_max[:, None])
+            rescale = tl.exp(running_max - new_max)
+            running_sum = running_sum * rescale + tl.sum(weights, 1)
+            total = total * rescale[:, None] + tl.dot(weights.to(tl.float16), values)
+            running_max = new_max
         # The largest weight is 1, so this only keeps a sequence with no keys from dividing by 0.
-        tl.store(out + rows, (total / tl.maximum(mass, 1.0)[:, None]).to(tl.float16))
+        tl.store(out + rows, (total / tl.maximum(running_sum, 1.0)[:, None]).to(tl.float16))
 
 
 def decode(

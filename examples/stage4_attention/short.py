@@ -43,7 +43,7 @@ def attention_kernel(
 def attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, band: int = 64, **options: object
 ) -> torch.Tensor:
-    """All three are contiguous fp16 [heads, length, D]. A tile has `band` queries."""
+    """`q`, `k` and `v` are contiguous fp16 [heads, length, D]. A tile has `band` queries."""
     heads, length, D = q.shape
     out = torch.empty_like(q)
     if programs := min(heads * triton.cdiv(length, band), ai_cores()):

@@ -2,7 +2,7 @@
 
     piton run examples/swft/unpermute.py [TOKENS]
 
-The kernel names no buffer and no flag. Piton doubles the row's buffer, so the next row arrives
+The kernel names no buffer and no flag. Piton double-buffers the row, so the next row is loaded
 while this one is added.
 """
 
@@ -49,7 +49,7 @@ def unpermute(permuted, sorted_idx, probs, tiling, out):
 
 
 def run(inputs):
-    """SWFT's host flow: trace, compile, and launch on files."""
+    """Follows SWFT's host flow: traces, compiles, and launches with files for the tensors."""
     set_context("310P")
     permuted = Tensor("GM", "FP16", inputs["permuted"].shape)
     sorted_idx = Tensor("GM", "INT32", inputs["sorted_idx"].shape)

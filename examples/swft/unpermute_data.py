@@ -1,4 +1,4 @@
-"""The inputs of MoE token unpermute, and what NumPy makes of them."""
+"""The inputs of MoE token unpermute, and the expected result, computed with NumPy."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ CORES = 8
 
 
 def make_inputs(tokens=125, top_k=8):
-    """Indices are drawn with replacement, so some rows are named twice and some never."""
+    """Makes random inputs. Indices are drawn with replacement, so some rows repeat."""
     random = np.random.default_rng(0)
     rows = tokens * top_k
     return {

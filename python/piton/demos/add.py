@@ -1,4 +1,4 @@
-"""Vector addition, first as on a GPU and then as suits an Ascend: one program for each core."""
+"""Vector addition, with a GPU-style grid and then with one program for each Ascend core."""
 
 import torch
 import triton

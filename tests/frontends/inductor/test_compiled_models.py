@@ -31,7 +31,7 @@ def test_a_training_step_matches_pytorch_and_leaves_nothing_to_the_host():
     import training
 
     with piton.profile(detail="times") as profile:
-        training.main(words=50, length=12, width=32, layers=1)
+        training.main(vocabulary=50, length=12, width=32, layers=1)
     assert not profile.not_modelled
     (down,) = (part for part in model.by_module(profile) if part.name == "blocks.*.down")
     assert 0 < down.backward_us < down.duration_us
