@@ -46,7 +46,7 @@ std::string explain_within(const buffer::Program& program, const CoreRace& race)
   const int second = race.later.instr->gm.origin;
   if (one != other && one.kind == other.kind) {
     if (!program.splits_subtiles)
-      return "Nothing orders the two Vector cores: give each its own elements, or put "
+      return "Nothing orders the Vector cores: give each its own elements, or put "
              "sync_block_all(\"all_sub_vector\", ...) between the accesses";
     return "The real compiler's lowering gives each Vector core half of every tile and does not "
            "order the two, so a chip can give other values than a plain run does here. Keep the "

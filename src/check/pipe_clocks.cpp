@@ -14,9 +14,10 @@ void join_into(Clock& clock, const Clock other) {  // a copy cannot alias, so th
 
 }  // namespace
 
-size_t PipeClocks::lane_of(CoreId core, Pipe pipe) {
-  const size_t lane = (core.kind * kInstances + core.instance) * kPipes.size() + index_of(pipe);
-  ensure(lane < kLanes, "at most two kinds of core");
+size_t PipeClocks::lane_of(CoreId core, Pipe pipe) const {
+  const int first_of_kind = core.kind == 0 ? 0 : program_.cores[0].instances;
+  const size_t lane = (first_of_kind + core.instance) * kPipes.size() + index_of(pipe);
+  ensure(lane < kLanes, "no more cores than a block can have");
   return lane;
 }
 
@@ -45,7 +46,7 @@ PipeClocks::Clock PipeClocks::drained(CoreId core, Pipe pipe) const {
 }
 
 std::deque<PipeClocks::Clock>& PipeClocks::tokens(int64_t flag, int setter, int waiter) {
-  auto& queue = tokens_[(flag * kInstances + setter) * kInstances + waiter];
+  auto& queue = tokens_[(flag * kMaxCoresOfKind + setter) * kMaxCoresOfKind + waiter];
   return queue ? *queue : queue.emplace(program_.flags[flag].initial);
 }
 

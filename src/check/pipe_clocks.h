@@ -30,7 +30,7 @@ struct Epoch {
 class PipeClocks {
  public:
   explicit PipeClocks(const buffer::Program& program)
-      : program_(program), tokens_(program.flags.size() * kInstances * kInstances) {}
+      : program_(program), tokens_(program.flags.size() * kMaxCoresOfKind * kMaxCoresOfKind) {}
 
   Epoch issue(CoreId core, Pipe pipe);
   // Whether `earlier` has surely finished when the pipe starts its next instruction.
@@ -44,12 +44,11 @@ class PipeClocks {
   void acquire(CoreId core);
 
  private:
-  static constexpr size_t kInstances = 2;
-  static constexpr size_t kLanes = 2 * kInstances * kPipes.size();
+  static constexpr size_t kLanes = kMaxCoresInBlock * kPipes.size();
   // For each pipe of each core, how many of its instructions are known to have finished.
   using Clock = std::array<int32_t, kLanes>;
 
-  static size_t lane_of(CoreId core, Pipe pipe);
+  size_t lane_of(CoreId core, Pipe pipe) const;
   Clock drained(CoreId core, Pipe pipe) const;
   std::deque<Clock>& tokens(int64_t flag, int setter, int waiter);
   // The instances at one end of a flag, as a half-open range.

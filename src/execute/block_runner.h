@@ -21,12 +21,10 @@ class BlockRunner {
   std::vector<Loc> waiting_at() const;
 
  private:
-  static constexpr size_t kMaxCores = 4;
-
   [[noreturn]] void report_deadlock() const;
 
-  std::array<Machine, kMaxCores> machines_;
-  std::array<bool, kMaxCores> is_done_{};
+  std::array<Machine, kMaxCoresInBlock> machines_;
+  std::array<bool, kMaxCoresInBlock> is_done_{};
   size_t cores_ = 0;
   bool has_flags_ = false;  // between cores, of which one side may be missing
   Arena workspace_;

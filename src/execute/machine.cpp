@@ -54,8 +54,10 @@ bool CrossFlags::try_wait(int flag, int instance) {
   return true;
 }
 
-bool CrossFlags::try_take_turn(int instance) {
-  if (keeps_turns_ && turns_[0] != turns_[1] + instance) return false;
+bool CrossFlags::try_take_turn(int instance, int instances) {
+  const bool is_next =
+      instance == 0 ? turns_[0] == turns_[instances - 1] : turns_[instance] < turns_[instance - 1];
+  if (keeps_turns_ && !is_next) return false;
   ++turns_[instance];
   ++changes;
   return true;
@@ -164,7 +166,8 @@ Machine::Status Machine::run(int64_t budget) {
         if (!flags_->try_wait(action.target, instance_)) return stop(&action, Status::Blocked);
         break;
       case Action::Turn:
-        if (!flags_->try_take_turn(instance_)) return stop(&action, Status::Blocked);
+        if (!flags_->try_take_turn(instance_, launch->program->cores[image_->kind].instances))
+          return stop(&action, Status::Blocked);
         break;
       case Action::Jump: next = actions + action.target; break;
       case Action::Branch:

@@ -134,23 +134,21 @@ class Arena {
 // The flags between the cores of one block.
 class CrossFlags {
  public:
-  static constexpr int kInstances = 2;
-
   void reset(const buffer::Program& program);
   void set(int flag, int instance);
   bool try_wait(int flag, int instance);
-  // The two Vector cores alternate, starting with core 0 (see execute/turns.h).
-  bool try_take_turn(int instance);
-  // Lets both cores run freely from now on. Returns false if they already do.
+  // The Vector cores go in rotation, starting with core 0 (see execute/turns.h).
+  bool try_take_turn(int instance, int instances);
+  // Lets all cores run freely from now on. Returns false if they already do.
   bool end_turns();
 
   int64_t changes = 0;  // sets, successful waits and turns so far
 
  private:
   const buffer::Program* program_ = nullptr;
-  std::array<int64_t, kInstances> turns_{};  // how many each Vector core has taken
+  std::array<int64_t, kMaxCoresOfKind> turns_{};  // how many each Vector core has taken
   bool keeps_turns_ = true;
-  std::vector<std::array<std::array<int64_t, kInstances>, kInstances>>
+  std::vector<std::array<std::array<int64_t, kMaxCoresOfKind>, kMaxCoresOfKind>>
       counts_;  // by setter, then waiter
 };
 

@@ -12,7 +12,7 @@ struct Options {
   int workspace_depth = 1;  // iterations in flight between Cube and Vector
   int vector_pieces = 1;    // into how many a pipelined Vector stage is cut
   int cube_pieces = 1;
-  bool subtile = true;  // share a mixed kernel's Vector work between both Vector cores
+  bool subtile = true;  // share a mixed kernel's Vector work among the Vector cores
   bool loop_over_grid = false;
   bool barrier_all = false;
   bool order_gm_between_cores = true;  // or else the author's own flags do

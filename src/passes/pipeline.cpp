@@ -74,9 +74,9 @@ constexpr std::array kTilePasses{
     TilePass{"place-tiles",     always,                              [](const Function& f, Target) { return place_tiles(f); }},
     TilePass{"legalize-math",   always,                              [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
     TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
-    TilePass{kSplitSubtiles,    if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.options.as_vendor); }},
+    TilePass{kSplitSubtiles,    if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.chip.vector_cores_per_ai_core(), t.options.as_vendor); }},
     TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
-    TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.cores[t.chip.unit_of(Pipe::Vector).core].per_group); }},
+    TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.vector_cores_per_ai_core()); }},
 };
 
 constexpr std::array kBufferPasses{

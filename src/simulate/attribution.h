@@ -9,10 +9,8 @@
 
 namespace piton::simulate {
 
-inline constexpr int kKinds = 2;  // of core
-
 // What a pipe can wait for: a pipe of either kind of core, another block, or the end of its own.
-inline constexpr int kOtherBlock = kKinds * kPipes.size();
+inline constexpr int kOtherBlock = kMaxCoreKinds * kPipes.size();
 inline constexpr int kBlockEnd = kOtherBlock + 1;
 inline constexpr int kCauses = kBlockEnd + 1;
 
@@ -74,9 +72,9 @@ struct CoreAttribution {
 struct Attribution {
   using Waits = std::array<std::array<double, kCauses>, kPipes.size()>;
 
-  std::vector<CoreAttribution> cores;            // slot by slot
-  std::array<std::vector<Waits>, kKinds> waits;  // by the step that is to blame
-  std::array<std::vector<std::array<double, kPhases>>, kKinds> critical;
+  std::vector<CoreAttribution> cores;                   // slot by slot
+  std::array<std::vector<Waits>, kMaxCoreKinds> waits;  // by the step that is to blame
+  std::array<std::vector<std::array<double, kPhases>>, kMaxCoreKinds> critical;
   double critical_dispatch = 0;
   double launch_cycles = 0;  // what passes before the time 0 of all the above
 };

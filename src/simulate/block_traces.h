@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "ir/buffer/trace.h"
+#include "target/hardware.h"
 
 namespace piton::simulate {
-
-inline constexpr size_t kMaxCores = 4;
 
 struct CoreTrace {
   std::vector<buffer::Word> words;
@@ -21,7 +20,7 @@ struct CoreTrace {
   size_t unread() const { return words.size() - read; }
 };
 
-using BlockTrace = std::array<CoreTrace, kMaxCores>;
+using BlockTrace = std::array<CoreTrace, kMaxCoresInBlock>;
 
 // The traces of the blocks that have not started, in order.
 class WaitingBlocks {

@@ -41,7 +41,7 @@ AttributingObserver::Core AttributingObserver::watch(const TimedCore& code, int 
 std::shared_ptr<const Attribution> AttributingObserver::finish(Moment last) {
   const std::vector<double> cycles = paths.cycles_by_tag(last.path);
   result_->critical_dispatch = cycles[kDispatchTag];
-  for (int kind = 0; kind < kKinds; ++kind) {
+  for (int kind = 0; kind < kMaxCoreKinds; ++kind) {
     size_t tag = first_tags_[kind];
     for (auto& step : result_->critical[kind]) {
       for (double& phase : step) phase = cycles[tag++];

@@ -131,7 +131,7 @@ class AttributingObserver {
   static constexpr uint32_t kDispatchTag = 0;
 
   std::shared_ptr<Attribution> result_ = std::make_shared<Attribution>();
-  std::array<size_t, kKinds> first_tags_{};
+  std::array<size_t, kMaxCoreKinds> first_tags_{};
   int64_t request_bytes_;
   int64_t most_events_;
 };

@@ -17,7 +17,6 @@ namespace {
 
 using namespace buffer;
 
-constexpr int kInstances = 2;
 // A block that has just started may run this far ahead of the others, so that a short one needs
 // only one turn. Later turns are strictly in order of time, or cores that are ahead would stay
 // ahead.
@@ -34,8 +33,9 @@ struct StepTotals {
 };
 
 // An event is a core that can go on, or a slot that is free.
-constexpr uint32_t kFreeSlot = kMaxCores;
+constexpr uint32_t kFreeSlot = kMaxCoresInBlock;
 constexpr uint32_t kEventsPerSlot = 8;
+static_assert(kFreeSlot < kEventsPerSlot);
 
 template <class Observer>
 class EventSimulator final : public Simulator {
@@ -59,7 +59,7 @@ class EventSimulator final : public Simulator {
         blocks_(blocks),
         resident_(timed.program.resident_blocks(timed.chip.groups)),
         slots_(std::min(blocks, resident_)),
-        observer_(timed, slots_.size() * kMaxCores, request),
+        observer_(timed, slots_.size() * kMaxCoresInBlock, request),
         tiles_(l2, timed.chip.request_bytes, request.tiles_start_in_l2) {
     std::vector<LocalFlag<Moment>> presets(flags_.size());
     for (size_t flag = 0; flag < flags_.size(); ++flag) presets[flag].sets = flags_[flag].initial;
@@ -67,13 +67,14 @@ class EventSimulator final : public Simulator {
       step_totals_[code.kind].resize(code.steps.size());
       first_core_[code.kind] = static_cast<int>(cores_);
       cores_ += code.instances;
+      most_instances_ = std::max(most_instances_, code.instances);
       mark_contiguous_steps(code);
     }
     for (uint32_t index = 0; index < slots_.size(); ++index) {
       if (flags_.size() > kManyFlags) stop_point();
       Slot& slot = slots_[index];
       slot.memory = &memory_for_slot(l2);
-      slot.cross_flags.resize(cores_ > 1 ? flags_.size() * kInstances * kInstances : 0);
+      slot.cross_flags.resize(cores_ > 1 ? flags_.size() * most_instances_ * most_instances_ : 0);
       for (const TimedCore& code : timed.cores) {
         for (int instance = 0; instance < code.instances; ++instance) {
           const auto event = static_cast<uint32_t>(index * kEventsPerSlot + slot.cores.size());
@@ -255,7 +256,7 @@ class EventSimulator final : public Simulator {
     slot.running = cores_;
     for (size_t i = 0; i < slot.cross_flags.size(); ++i) {
       slot.cross_flags[i].clear();
-      for (int preset = 0; preset < flags_[i / kInstances / kInstances].initial; ++preset)
+      for (int preset = 0; preset < flags_[i / most_instances_ / most_instances_].initial; ++preset)
         slot.cross_flags[i].push({});
     }
     for (Core& core : slot.cores) {
@@ -405,8 +406,8 @@ class EventSimulator final : public Simulator {
 
   int instances(Unit unit) const { return timed_.program.cores[unit.core].instances; }
 
-  static Ring<Moment>& cross_flag(Slot& slot, int flag, int setter, int waiter) {
-    return slot.cross_flags[(flag * kInstances + setter) * kInstances + waiter];
+  Ring<Moment>& cross_flag(Slot& slot, int flag, int setter, int waiter) const {
+    return slot.cross_flags[(flag * most_instances_ + setter) * most_instances_ + waiter];
   }
 
   void set_flag(Slot& slot, Core& core, const TimedStep& step) {
@@ -492,7 +493,8 @@ class EventSimulator final : public Simulator {
   int64_t blocks_;
   int64_t resident_;  // how many the chip holds at once
   size_t cores_ = 0;  // of one block
-  std::array<int, kKinds> first_core_{};
+  std::array<int, kMaxCoreKinds> first_core_{};
+  int most_instances_ = 1;  // the largest number of cores of one kind in a block
 
   std::optional<Chip> one_share_;
   std::deque<MemorySystem> memories_;
@@ -513,7 +515,7 @@ class EventSimulator final : public Simulator {
   double active_ = 0;    // summed over blocks
   double fetching_ = 0;  // the part of that in which they waited for their arguments
   std::array<PipeTotals, kOtherBlock> pipe_totals_;
-  std::array<std::vector<StepTotals>, kKinds> step_totals_;
+  std::array<std::vector<StepTotals>, kMaxCoreKinds> step_totals_;
 };
 
 }  // namespace

@@ -13,9 +13,8 @@ namespace {
 constexpr int64_t kMaxCount = 1 << 20;
 constexpr int64_t kMaxOnChipBytes = 1 << 26;
 constexpr int64_t kMaxL2Bytes = int64_t{1} << 36;
-constexpr size_t kMaxCoreKinds = 2;
 constexpr int64_t kWidestElementBytes = 8;
-// Beyond these, a launch's time no longer fits the simulator's clock.
+// These bound durations and rates, so that a launch's time always fits the simulator's clock.
 constexpr double kMaxDuration = 1e9;
 constexpr double kMinRate = 1e-3;
 
@@ -36,16 +35,19 @@ void check_range(const std::string& chip, const std::string& key, double value) 
 
 bool has_pipe(const CoreKind& core, Pipe pipe) { return std::ranges::count(core.pipes, pipe) > 0; }
 
-// UB lies beside Vector, and the other on-chip memories beside the Cube.
+// UB belongs to the core that has the Vector pipe, and every other on-chip memory to the core that
+// has the Cube.
+Pipe pipe_beside(Space space) { return space == Space::UB ? Pipe::Vector : Pipe::Cube; }
+
 bool has_memory(const CoreKind& core, size_t space) {
   return is_on_chip(static_cast<Space>(space)) &&
-         has_pipe(core, space == index_of(Space::UB) ? Pipe::Vector : Pipe::Cube);
+         has_pipe(core, pipe_beside(static_cast<Space>(space)));
 }
 
 }  // namespace
 
-Chip::Chip(std::string name, Figures figures)
-    : name(std::move(name)), figures_(std::move(figures)) {
+Chip::Chip(std::string name, Parameters parameters)
+    : name(std::move(name)), parameters_(std::move(parameters)) {
   mhz = number("clock_mhz");
   groups = static_cast<int>(count("ai_cores", 1024));
   block_bytes = power_of_two("vector.block_bytes");
@@ -56,7 +58,7 @@ Chip::Chip(std::string name, Figures figures)
   fractal_rows = count("cube.fractal_rows", kMaxCount);
   fractal_row_bytes = count("cube.fractal_row_bytes", kMaxCount);
 
-  // GB/s over MHz is kB per cycle.
+  // A rate in GB/s, divided by the clock in MHz, gives kB per cycle.
   l2_bytes = count("l2.bytes", kMaxL2Bytes);
   l2_line_bytes = power_of_two("l2.line_bytes");
   request_bytes = power_of_two("l2.request_bytes");
@@ -84,21 +86,21 @@ Chip::Chip(std::string name, Figures figures)
 
   for (size_t space = 0; is_on_chip(static_cast<Space>(space)); ++space) {
     const std::string key = cat("memories.", kSpaces[space].name);
-    if (!figures_.values.contains(key + ".bytes")) continue;
+    if (!parameters_.values.contains(key + ".bytes")) continue;
     memories_[space] = {count(key + ".bytes", kMaxOnChipBytes),
                         count(key + ".alignment", kMaxCount)};
   }
   memories_[index_of(Space::Workspace)].alignment = l2_line_bytes;
   read_cores();
   read_routes();
-  for (const auto& [key, figure] : figures_.values) {
-    if (const double* value = std::get_if<double>(&figure)) check_range(this->name, key, *value);
+  for (const auto& [key, parameter] : parameters_.values) {
+    if (const double* value = std::get_if<double>(&parameter)) check_range(this->name, key, *value);
   }
 }
 
 double Chip::number(std::string_view key, bool may_be_zero) const {
-  const auto found = figures_.values.find(key);
-  if (found == figures_.values.end()) fail(Fault::Invalid, {}, "chip ", name, " lacks ", key);
+  const auto found = parameters_.values.find(key);
+  if (found == parameters_.values.end()) fail(Fault::Invalid, {}, "chip ", name, " lacks ", key);
   const double* value = std::get_if<double>(&found->second);
   if (value == nullptr || !std::isfinite(*value) || *value < 0 || (*value == 0 && !may_be_zero)) {
     fail(Fault::Invalid, {}, "chip ", name, ": ", key, " must be a positive number");
@@ -122,22 +124,23 @@ int64_t Chip::power_of_two(std::string_view key) const {
 }
 
 std::vector<std::string> Chip::words(std::string_view key) const {
-  const auto found = figures_.values.find(key);
+  const auto found = parameters_.values.find(key);
   const auto* text =
-      found == figures_.values.end() ? nullptr : std::get_if<std::string>(&found->second);
+      found == parameters_.values.end() ? nullptr : std::get_if<std::string>(&found->second);
   if (text == nullptr) fail(Fault::Invalid, {}, "chip ", name, ": ", key, " must be given as text");
   std::istringstream stream(*text);
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
 bool Chip::is_measured(const std::string& prefix) const {
-  const auto next = figures_.unmeasured.lower_bound(prefix + '.');
-  return next == figures_.unmeasured.end() || !next->starts_with(prefix + '.');
+  const auto next = parameters_.unmeasured.lower_bound(prefix + '.');
+  return next == parameters_.unmeasured.end() || !next->starts_with(prefix + '.');
 }
 
 void Chip::read_cores() {
   for (const std::string& kind : words("cores.kinds")) {
-    CoreKind core{kind, {}, static_cast<int>(count(cat("cores.", kind, ".per_ai_core"), 2))};
+    CoreKind core{
+        kind, {}, static_cast<int>(count(cat("cores.", kind, ".per_ai_core"), kMaxCoresOfKind))};
     for (const std::string& word : words(cat("cores.", kind, ".pipes"))) {
       const auto pipe = find_named<Pipe>(kPipes, word);
       if (!pipe) fail(Fault::Invalid, {}, "chip ", name, ": unknown pipe '", word, "'");
@@ -147,7 +150,7 @@ void Chip::read_cores() {
       fail(Fault::Invalid, {}, "chip ", name, ": cores.", kind, ".pipes must include scalar");
     cores.push_back(std::move(core));
   }
-  if (cores.empty() || cores.size() > kMaxCoreKinds) {
+  if (cores.empty() || std::ssize(cores) > kMaxCoreKinds) {
     fail(Fault::Invalid, {}, "chip ", name, ": cores.kinds must name one or two kinds of core");
   }
 }
@@ -160,7 +163,7 @@ void Chip::read_routes() {
   for (size_t from = 0; from < kSpaces.size(); ++from) {
     for (size_t to = 0; to < kSpaces.size(); ++to) {
       const std::string key = cat("routes.", kSpaces[from].name, '.', kSpaces[to].name);
-      if (!figures_.values.contains(key + ".pipe")) continue;
+      if (!parameters_.values.contains(key + ".pipe")) continue;
       const auto unit = units.find(join(words(key + ".pipe"), " "));
       if (unit == units.end())
         fail(Fault::Invalid, {}, "chip ", name, ": ", key, " names no pipe of its cores");
@@ -172,7 +175,7 @@ void Chip::read_routes() {
       }
       const auto rate = [&](std::string_view which) {
         const std::string own = cat(key, '.', which, "bytes_per_cycle");
-        return number(figures_.values.contains(own) ? own : key + ".bytes_per_cycle");
+        return number(parameters_.values.contains(own) ? own : key + ".bytes_per_cycle");
       };
       routes_[{static_cast<Space>(from), static_cast<Space>(to)}] = {
           cat(kSpaces[from].name, "->", kSpaces[to].name),
@@ -182,10 +185,12 @@ void Chip::read_routes() {
           rate("miss_"),
           rate("misaligned_"),
           number(key + ".burst_cycles", true),
-          !figures_.unmeasured.contains(key + ".bytes_per_cycle")};
+          !parameters_.unmeasured.contains(key + ".bytes_per_cycle")};
     }
   }
 }
+
+bool Chip::has_route(Space from, Space to) const { return routes_.contains({from, to}); }
 
 const Route& Chip::route(Space from, Space to, Loc loc) const {
   const auto in_gm = [](Space space) { return space == Space::Workspace ? Space::GM : space; };
@@ -198,7 +203,7 @@ const Route& Chip::route(Space from, Space to, Loc loc) const {
 }
 
 bool Chip::has_cost(std::string_view instruction) const {
-  return figures_.values.contains(cat("costs.", instruction, ".per_unit"));
+  return parameters_.values.contains(cat("costs.", instruction, ".per_unit"));
 }
 
 Cost Chip::cost(std::string_view instruction, Loc loc) const {
@@ -215,6 +220,10 @@ Unit Chip::unit_of(Pipe pipe) const {
   }
   fail(Fault::Unsupported, {}, "the ", name, " has no ", piton::name(pipe), " pipe");
 }
+
+int Chip::core_with(Space space) const { return unit_of(pipe_beside(space)).core; }
+
+int Chip::vector_cores_per_ai_core() const { return cores[core_with(Space::UB)].per_ai_core; }
 
 std::string Chip::unit_name(Unit unit) const {
   return cat(cores[unit.core].name, '.', piton::name(unit.pipe));

@@ -1,5 +1,5 @@
-// A chip, as the compiler and the simulator see it. Every figure comes from a chip file;
-// docs/reference/chips.md describes them.
+// A chip is the hardware that the compiler and the simulator model. Every parameter comes from a
+// chip file, as docs/reference/chips.md describes.
 #pragma once
 
 #include <array>
@@ -16,16 +16,17 @@
 
 namespace piton {
 
-// A chip file, flattened: "routes.GM.UB.start_cycles" -> 192.
-struct Figures {
+// These are the contents of a chip file, by dotted key, such as "routes.GM.UB.start_cycles".
+struct Parameters {
   std::map<std::string, std::variant<double, std::string>, std::less<>> values;
   std::set<std::string, std::less<>> unmeasured;  // the keys that no measurement backs
 };
 
+// A kind of core is a set of pipes behind one Scalar unit.
 struct CoreKind {
   std::string name;
   std::vector<Pipe> pipes;
-  int per_group;  // an AI Core of the 910B is a group of one Cube core and two Vector cores
+  int per_ai_core;  // an AI Core of the 910B has one Cube core and two Vector cores
 };
 
 struct Memory {
@@ -33,7 +34,7 @@ struct Memory {
   int64_t alignment = 1;
 };
 
-// How data gets from one memory to another.
+// A route is a data path from one memory to another, with the pipe that drives it and its speed.
 struct Route {
   std::string key;
   Unit unit;
@@ -41,11 +42,12 @@ struct Route {
   double bytes_per_cycle;
   double miss_bytes_per_cycle;        // for the part of a GM read that L2 lacks
   double misaligned_bytes_per_cycle;  // for rows that do not start on a block of GM
-  double burst_cycles;                // the least that one contiguous run takes
+  double burst_cycles;                // the minimum time for one contiguous run of bytes
   bool measured;
 };
 
-// An instruction takes `fixed_cycles + cycles_per_unit * units`, in repeats, fractals or elements.
+// An instruction takes `fixed_cycles + cycles_per_unit * units` cycles. Its units are repeats for
+// Vector, fractals for the Cube, and elements for Scalar.
 struct Cost {
   double fixed_cycles;
   double cycles_per_unit;
@@ -60,26 +62,31 @@ struct CompilerRelease {
 
 class Chip {
  public:
-  // Throws Fault::Invalid for a figure that is missing or makes no sense.
-  Chip(std::string name, Figures figures);
+  // Throws Fault::Invalid for a parameter that is missing or makes no sense.
+  Chip(std::string name, Parameters parameters);
 
+  bool has_route(Space from, Space to) const;
+  // Throws Fault::Unsupported, at `loc`, if the chip has no such route.
   const Route& route(Space from, Space to, Loc loc) const;
   bool has_cost(std::string_view instruction) const;
-  // An instruction without a cost is an error.
+  // Throws Fault::Unsupported, at `loc`, if the chip file gives the instruction no cost.
   Cost cost(std::string_view instruction, Loc loc) const;
-  // The unit of the first kind of core that has this pipe.
+  // Returns this pipe of the first kind of core that has it.
   Unit unit_of(Pipe pipe) const;
+  // Returns the kind of core that an on-chip memory belongs to.
+  int core_with(Space space) const;
+  int vector_cores_per_ai_core() const;
   const Memory& memory(Space space) const { return memories_[index_of(space)]; }
   std::string unit_name(Unit unit) const;
 
   std::string name;
   double mhz;
-  int groups;
+  int groups;  // the number of AI Cores
   std::vector<CoreKind> cores;
   CompilerRelease compiler;
 
-  int64_t block_bytes;   // the unit of UB addresses
-  int64_t repeat_bytes;  // what a Vector instruction reads of an operand at once
+  int64_t block_bytes;   // UB is addressed in blocks of this size
+  int64_t repeat_bytes;  // the bytes of an operand that Vector reads in one repeat
   int64_t max_repeats;
   int64_t fractal_rows;
   int64_t fractal_row_bytes;
@@ -87,26 +94,26 @@ class Chip {
 
   int64_t l2_bytes;
   int64_t l2_line_bytes;
-  int64_t request_bytes;  // the least that a GM access moves
+  int64_t request_bytes;  // the smallest amount that a GM access moves
   double l2_bytes_per_cycle;
   double hbm_bytes_per_cycle;
-  double hbm_latency_cycles;   // on top of L2's
-  double hbm_turnaround;       // the extra time that an even mix of reads and writes takes
-  double same_request_cycles;  // between two short rows of a transfer that fall in one request
+  double hbm_latency_cycles;   // the latency that a miss adds to that of L2
+  double hbm_turnaround;       // the relative slowdown of an even mix of reads and writes
+  double same_request_cycles;  // the delay between two short rows that share one request
 
   int64_t scalar_cache_bytes;
   int64_t scalar_line_bytes;
   int queue_depth;
-  double issue_cycles;           // Scalar time to hand one instruction to a pipe
-  double transfer_issue_cycles;  // the same for a DMA, with its descriptor
-  double overlap_cycles;         // what is left of an instruction's fixed cost when it overlaps
-  double dependent_cycles;       // between two Vector instructions that depend on each other
+  double issue_cycles;           // the time that Scalar takes to issue an instruction to a pipe
+  double transfer_issue_cycles;  // the time that Scalar takes to set up and issue a DMA
+  double overlap_cycles;         // the fixed cost of a Vector instruction that overlaps the last
+  double dependent_cycles;       // the delay between two dependent Vector instructions
   double flag_cycles;
   double cross_core_flag_cycles;
   double launch_cycles;
-  double dispatch_cycles;  // to serve one core one cache line of the kernel's arguments
+  double dispatch_cycles;  // the time to send one core one cache line of kernel arguments
   double prologue_cycles;
-  int64_t hidden_argument_bytes;  // what the launcher adds to the kernel's own arguments
+  int64_t hidden_argument_bytes;  // the bytes that the launcher adds to the kernel's arguments
   double cube_sustained;          // the share of its clock that the Cube keeps under load
 
  private:
@@ -118,13 +125,13 @@ class Chip {
   void read_cores();
   void read_routes();
 
-  Figures figures_;
+  Parameters parameters_;
   std::array<Memory, kSpaces.size()> memories_;
   std::map<std::pair<Space, Space>, Route> routes_;
 };
 
-// The bytes of a matrix, or a batch of them, padded to whole fractals. Their rows run along the
-// last axis, or with `by_columns` along the one before it.
+// Returns the bytes of a matrix, or of a batch of matrices, padded to whole fractals. A fractal's
+// rows run along the last axis, or along the one before it if `by_columns` is set.
 int64_t fractal_bytes(const Chip& chip, DType dtype, Shape shape, bool by_columns = false);
 
 }  // namespace piton

@@ -25,12 +25,12 @@ std::vector<Integer> read_integers(Scanner& in, std::string_view open, std::stri
   return values;
 }
 
-const Figures& seed_figures(std::string_view name) {
-  static const std::map<std::string_view, Figures> figures{
-      {"910B3", read_figures(contents_of(path_of("seeds/chip/910B3")))},
-      {"310P3", read_figures(contents_of(path_of("seeds/chip/310P3")))}};
-  if (!figures.contains(name)) fail(Fault::Invalid, {}, "no chip ", name);
-  return figures.at(name);
+const Parameters& seed_parameters(std::string_view name) {
+  static const std::map<std::string_view, Parameters> parameters{
+      {"910B3", read_parameters(contents_of(path_of("seeds/chip/910B3")))},
+      {"310P3", read_parameters(contents_of(path_of("seeds/chip/310P3")))}};
+  if (!parameters.contains(name)) fail(Fault::Invalid, {}, "no chip ", name);
+  return parameters.at(name);
 }
 
 }  // namespace
@@ -45,26 +45,26 @@ std::string contents_of(const std::filesystem::path& path) {
   return cat(file.rdbuf());
 }
 
-Figures read_figures(std::string_view text) {
-  Scanner in(text, "figures");
-  Figures figures = in.accept("extends") ? seed_figures(in.word()) : Figures{};
+Parameters read_parameters(std::string_view text) {
+  Scanner in(text, "parameters");
+  Parameters parameters = in.accept("extends") ? seed_parameters(in.word()) : Parameters{};
   while (in.peek() != '\0') {
     const std::string key(in.word());
     if (in.accept("none")) {
-      figures.values.erase(key);
+      parameters.values.erase(key);
     } else if (in.peek() == '"') {
-      figures.values[key] = in.quoted();
+      parameters.values[key] = in.quoted();
     } else {
-      figures.values[key] = read_real(in);
+      parameters.values[key] = read_real(in);
     }
   }
-  return figures;
+  return parameters;
 }
 
 std::shared_ptr<const Chip> seed_chip(std::string_view name) {
   static std::map<std::string, std::shared_ptr<const Chip>> chips;
   auto& chip = chips[std::string(name)];
-  if (!chip) chip = std::make_shared<Chip>(std::string(name), seed_figures(name));
+  if (!chip) chip = std::make_shared<Chip>(std::string(name), seed_parameters(name));
   return chip;
 }
 

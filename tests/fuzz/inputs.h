@@ -15,9 +15,9 @@ namespace piton::fuzz {
 std::filesystem::path path_of(std::string_view relative);
 std::string contents_of(const std::filesystem::path& path);
 
-// Each line is `key number`, `key "text"`, or `key none`, which drops a figure. After a first line
-// `extends NAME`, they change the chip seeds/chip/NAME.
-Figures read_figures(std::string_view text);
+// Each line is `key number`, `key "text"`, or `key none`, which drops a parameter. After a first
+// line `extends NAME`, they change the chip seeds/chip/NAME.
+Parameters read_parameters(std::string_view text);
 std::shared_ptr<const Chip> seed_chip(std::string_view name);
 
 //     blocks 2

@@ -101,12 +101,12 @@ void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip
 
 void take_swft(std::string_view text) { lower_and_launch(read_stage(text), seed_chip("310P3")); }
 
-// Many figures are read only when a kernel needs them.
+// Many parameters are read only when a kernel needs them.
 void take_chip(std::string_view text) {
   static const tile::Function kernel =
       triton::import_kernel(contents_of(path_of("seeds/triton/mixed.mlir")), {});
   static const swft::Stage stage = read_stage(contents_of(path_of("seeds/swft/product")));
-  const auto chip = std::make_shared<Chip>("fuzzed", read_figures(text));
+  const auto chip = std::make_shared<Chip>("fuzzed", read_parameters(text));
   chip->cores.size() == 1 ? lower_and_launch(stage, chip) : compile_and_launch(kernel, chip, "");
 }
 

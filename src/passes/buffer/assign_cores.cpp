@@ -92,7 +92,12 @@ void assign_cores(Program& program, const Chip& chip) {
     fail(Fault::Unsupported, program.loc,
          "sub_vec_id needs a kernel that uses both Cube and Vector");
   }
-  if (used == 1U << vector) program.blocks_per_group = chip.cores[vector].per_group;
+  const CoreKind& cube = chip.cores[chip.core_with(Space::L0C)];
+  if (used != 1U << vector && cube.per_ai_core > 1) {
+    fail(Fault::Unsupported, program.loc, "the ", chip.name, " has ", cube.per_ai_core,
+         " Cube cores in an AI Core, and Piton models only one");
+  }
+  if (used == 1U << vector) program.blocks_per_group = chip.vector_cores_per_ai_core();
   for (int core = 0; core < std::ssize(chip.cores); ++core) {
     const int instances = is_mixed && core == vector ? program.vector_cores : 1;
     program.cores.push_back({chip.cores[core].name, (used >> core & 1U) != 0 ? instances : 0});

@@ -413,7 +413,7 @@ class Bufferizer {
       case ProgramId: return {DType::I32, buffer::kProgramId + static_cast<int>(op.attrs[0])};
       case NumPrograms: return {DType::I32, buffer::kNumPrograms + static_cast<int>(op.attrs[0])};
       case SubCore:
-        program_.vector_cores = chip_.cores[chip_.unit_of(Pipe::Vector).core].per_group;
+        program_.vector_cores = chip_.vector_cores_per_ai_core();
         return {DType::I32, buffer::kSubCore};
       case MeetingCounter:
         program_.registers[buffer::kMeetingCounter].dtype = DType::I64;

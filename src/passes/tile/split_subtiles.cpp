@@ -17,19 +17,19 @@ namespace {
 
 using namespace tile;
 
-constexpr int64_t kVectorCores = 2;
-
-// Every op is also kept whole, for whatever needs it so; the unneeded ones are left for dead.
+// This rewriter emits each op both whole and as the running core's part. Dead-code elimination then
+// removes the forms that nothing uses.
 class SubtileSplitter : public Rewriter {
  public:
-  SubtileSplitter(const Function& function, bool may_race)
-      : Rewriter(function), cuts_(function, kVectorCores) {
+  SubtileSplitter(const Function& function, int vector_cores, bool may_race)
+      : Rewriter(function), vector_cores_(vector_cores), cuts_(function, vector_cores) {
     if (!sides_of(function, function.body).both() || !choose_axes() ||
         (!may_race && cores_would_race()))
       roots_.clear();
   }
 
  private:
+  // Picks the axis to cut for each store and hand-over. Returns false if one of them has none.
   bool choose_axes() {
     const ValueMap<int> uses = count_uses(source);
     bool possible = true;
@@ -52,8 +52,9 @@ class SubtileSplitter : public Rewriter {
                                             : std::vector{roots_.at(&access)};
   }
 
-  // Nothing orders the two cores, so where two accesses may meet, each core must keep to the same
-  // bytes in both. Copies of one store that was unrolled are left to the executor, like its trips.
+  // Returns whether one core's part of `write` may overlap another core's part of `other`. It
+  // cannot if both cover the same bytes and are cut alike. The executor orders the unrolled copies
+  // of one store, as it does the iterations of a loop.
   bool may_cross(const Op& write, const Op& other) const {
     const Dma one = Dma::of(source, write);
     const Dma two = Dma::of(source, other);
@@ -85,7 +86,7 @@ class SubtileSplitter : public Rewriter {
 
   void rewrite_root(const Op& op, int axis) {
     if (axis != Cuts::kWhole) {
-      const Value handed = cuts_.emit_sent(b, op, {axis, kVectorCores, sub_core()}, half_);
+      const Value handed = cuts_.emit_sent(b, op, {axis, vector_cores_, sub_core()}, part_of_);
       if (handed) map(op.result(), handed);
       return;
     }
@@ -96,10 +97,10 @@ class SubtileSplitter : public Rewriter {
   }
 
   void rewrite_control(const Op& op) {
-    const auto with_halves = [&](const Values& old) {
+    const auto with_parts = [&](const Values& old) {
       Values values = get_all(old);
       for (size_t i = 0; i < old.size(); ++i) {
-        for (const int axis : cuts_.axes(op.results[i])) values.push_back(half_(old[i], axis));
+        for (const int axis : cuts_.axes(op.results[i])) values.push_back(part_of_(old[i], axis));
       }
       return values;
     };
@@ -107,14 +108,14 @@ class SubtileSplitter : public Rewriter {
       map_all(old, values);
       size_t next = old.size();
       for (size_t i = 0; i < old.size(); ++i) {
-        for (const int axis : cuts_.axes(op.results[i])) halves_[{old[i], axis}] = values[next++];
+        for (const int axis : cuts_.axes(op.results[i])) parts_[{old[i], axis}] = values[next++];
       }
     };
     adopt(op.results,
-          rebuild(op, with_halves(op.inits()), [&](const Block& old, const Values& carried) {
+          rebuild(op, with_parts(op.inits()), [&](const Block& old, const Values& carried) {
             adopt(op.carried(), carried);
             rewrite_ops(old);
-            return with_halves(old.yields);
+            return with_parts(old.yields);
           }));
   }
 
@@ -126,23 +127,24 @@ class SubtileSplitter : public Rewriter {
     copy(op);
     for (const Value result : op.results) {
       for (const int axis : cuts_.axes(result)) {
-        halves_[{result, axis}] = cuts_.emit(b, op, {axis, kVectorCores, sub_core()}, half_);
+        parts_[{result, axis}] = cuts_.emit(b, op, {axis, vector_cores_, sub_core()}, part_of_);
       }
     }
   }
 
+  int vector_cores_;
   Cuts cuts_;
-  std::map<const Op*, int> roots_;
-  std::map<std::pair<Value, int>, Value> halves_;
-  Cuts::PieceOf half_ = [this](Value old, int axis) {
-    return axis == Cuts::kWhole ? get(old) : halves_.at({old, axis});
+  std::map<const Op*, int> roots_;  // each store or hand-over from UB, and the axis that is cut
+  std::map<std::pair<Value, int>, Value> parts_;
+  Cuts::PieceOf part_of_ = [this](Value old, int axis) {
+    return axis == Cuts::kWhole ? get(old) : parts_.at({old, axis});
   };
 };
 
-// Whether one core may write its half of what both load whole.
+// Returns whether one core may write its part of a tensor that all cores load whole.
 bool overwrites_shared_load(const Function& split) {
   const ValueMap<int> origins = pointer_origins(split);
-  ValueMap<bool> differs(split);  // between the cores
+  ValueMap<bool> differs(split);  // whether the value differs from core to core
   std::vector<int> shared;
   std::vector<int> written;
   walk(split.body, [&](const Op& op) {
@@ -156,7 +158,7 @@ bool overwrites_shared_load(const Function& split) {
   return std::ranges::find_first_of(shared, written, may_alias) != shared.end();
 }
 
-// Whether a tile that was made from a product is reduced to one element.
+// Returns whether a tile that depends on the result of a dot is reduced to one element.
 bool reduces_product_to_one(const Function& function) {
   ValueMap<bool> from_product(function);
   const auto is_marked = [&](Value value) { return value && from_product[value]; };
@@ -195,10 +197,11 @@ bool vendor_can_split(const Function& function) {
   return can && !reduces_product_to_one(function);
 }
 
-Function split_subtiles(const Function& function, bool as_vendor) {
+Function split_subtiles(const Function& function, int vector_cores, bool as_vendor) {
+  if (vector_cores == 1) return Rewriter(function).run();
   const bool may_race = as_vendor && vendor_can_split(function);
-  // Which tiles both cores need whole shows only once the dead ones are gone.
-  Function split = eliminate_dead_code(SubtileSplitter(function, may_race).run());
+  // The loads that every core needs whole are known only after dead-code elimination.
+  Function split = eliminate_dead_code(SubtileSplitter(function, vector_cores, may_race).run());
   return !may_race && overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);
 }
 

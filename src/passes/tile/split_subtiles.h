@@ -1,25 +1,26 @@
-// Shares the Vector work of a mixed kernel between the two Vector cores of an AI Core. Each store
-// and each hand-over is halved along an axis that no reduction crosses, and the cut is carried back
-// through what produces it. If any cannot be halved, nothing is, and Vector core 0 works alone.
+// This pass shares the Vector work of a mixed kernel among the Vector cores of an AI Core. It cuts
+// each store and each hand-over into equal parts, along an axis that no reduction crosses, and
+// propagates the cut backwards through the ops that produce the tile. If any of them cannot be cut,
+// nothing is, and Vector core 0 works alone. With two cores and 128 rows:
 //
-//     y = exp (move w); dma_store y   =>   y = exp (move (slice w, sub_core * 64)); dma_store y,
-//     its rows
+//     y = exp (move w)          y = exp (move (slice w, sub_core * 64))
+//     dma_store y          =>   dma_store y, at row sub_core * 64
 //
-// Nothing orders the two cores. The real compiler splits whether or not they meet in GM, and so
-// does this pass with `as_vendor`. Otherwise it leaves a kernel whole if two different accesses may
-// meet. Where only run-time addresses can tell, as for the trips of one store, the executor keeps
-// the source's order (execute/turns.h).
+// No flag orders one Vector core with another. The real compiler splits a kernel even if their
+// accesses overlap in GM, and so does this pass with `as_vendor`. Otherwise the pass leaves a
+// kernel whole if two different accesses may overlap. Where only run-time addresses can tell, as
+// for the iterations of one store, the executor keeps the order of the source.
 #pragma once
 
 #include "ir/tile/ir.h"
 
 namespace piton::passes {
 
-tile::Function split_subtiles(const tile::Function& function, bool as_vendor);
+tile::Function split_subtiles(const tile::Function& function, int vector_cores, bool as_vendor);
 
-// Whether the real compiler can carry a cut through every op of a kernel. AscendNPU-IR 1.1.0 leaves
-// one whole that has a scan, an index reduction, a slice, a gather, a scatter or an atomic; or in
-// which Vector loads a tile with a strided last axis, or reduces a product to one element.
+// Returns whether the real compiler can split a kernel. AscendNPU-IR 1.1.0 cannot if the kernel has
+// a scan, an index reduction, a slice, a gather, a scatter or an atomic, if Vector loads a tile
+// with a strided last axis, or if it reduces the result of a dot to one element.
 bool vendor_can_split(const tile::Function& function);
 
 }  // namespace piton::passes
