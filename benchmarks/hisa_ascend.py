@@ -5,6 +5,7 @@ from unittest import mock
 
 import torch
 
+import figures
 import piton
 from piton import hisa
 from piton.hisa.self_test import random_inputs
@@ -72,10 +73,11 @@ def total(launches):
     return sum(launch.duration_us for launch in launches)
 
 
-def table(header, rows):
+def table(name, header, rows):
     yield f"| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}"
     for row in rows:
-        cells = (f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        cells = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row]
+        figures.add_row(name, *cells)
         yield f"| {' | '.join(cells)} |"
     yield ""
 
@@ -97,13 +99,14 @@ def production():
             rows.append([title, total(ours), total(dense), f"{total(dense) / total(ours):.2f}"])
             if case is prefill and path != "default":
                 kernels += [each for each in ours if each.kernel not in {k.kernel for k in kernels}]
-    yield from table(["whole function", "HISA µs", "dense µs", "speed-up"], rows)
+    yield from table("production", ["whole function", "HISA µs", "dense µs", "speed-up"], rows)
 
     def busy(launch, pipe):
         return f"{launch.pipes[pipe]['busy']:.0%}" if pipe in launch.pipes else ""
 
     pipes = ("aic.cube", "aic.fixpipe", "aiv.vector")
     yield from table(
+        "kernels",
         ["kernel, 256 queries", "µs", "UB KiB", "Cube", "FixPipe", "Vector"],
         (
             [f"`{k.kernel}`", k.duration_us, k.memory["UB"] // 1024, *(busy(k, p) for p in pipes)]
@@ -120,6 +123,7 @@ def lengths():
         return f"{total(case(length, DENSE, 'default')) / ours:.2f}"
 
     yield from table(
+        "lengths",
         ["speed-up over dense", *(f"{n // 1024}K" for n in sweep)],
         (
             [name, *(speed_up(case, length) for length in sweep)]
@@ -135,7 +139,7 @@ def small_case():
         return [path, len(launches), total(launches), total(tokens)]
 
     header = ["the demo's case", "launches", "function µs", "token selection µs"]
-    yield from table(header, map(row, ("fused", "unfused")))
+    yield from table("small", header, map(row, ("fused", "unfused")))
 
 
 def vendor():
@@ -153,6 +157,7 @@ def vendor():
         return [title, measured, *(f"{time:.1f} ({time / measured:.2f}x)" for time in times)]
 
     yield from table(
+        "vendor",
         ["dense DSA", "vendor, measured µs", "fused, simulated µs", "unfused, simulated µs"],
         (row(title, *case) for title, case in cases.items()),
     )

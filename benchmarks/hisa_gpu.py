@@ -1,4 +1,4 @@
-"""Times HISA on an H100 beside its peers, and prints the tables of docs/hisa/gpu.md.
+"""Times HISA on an H100 beside its peers.
 
 python benchmarks/hisa_gpu.py [--only prefill|decode] [--lengths 8 64 ...] [--apart]
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import torch
 
+import figures
 import hisa_gpu_peers as peers
 from hisa_gpu_peers import BLOCK, FP8, PAGE, TOP_K, TOP_M, Select
 from piton import hisa
@@ -234,6 +235,11 @@ def main() -> None:
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
         f"fp8 matmul {flop_rate / 1e6:.0f} TFLOP/s, copy {byte_rate / 1e6:.2f} TB/s"
     )
+    figures.add_values(
+        machine=f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}",
+        matmul_tflops=f"{flop_rate / 1e6:.0f}",
+        copy_tb_per_s=f"{byte_rate / 1e6:.2f}",
+    )
     cases = [(size * 1024, kind) for size in options.lengths for kind in ("random", "local")]
     columns = ("dense µs", "ratio", "authors µs", "ratio")
 
@@ -243,7 +249,9 @@ def main() -> None:
             times = measure([prefill_layer(length, kind)])
             share = prefill_flop(length) / times["Piton"] / flop_rate
             others = _against(times, "dense") + _against(times, "authors")
-            _print_row(f"{length // 1024}K", kind, f"{times['Piton']:.0f}", *others, f"{share:.0%}")
+            row = [f"{length // 1024}K", kind, f"{times['Piton']:.0f}", *others, f"{share:.0%}"]
+            _print_row(*row)
+            figures.add_row("prefill", *row)
 
     if options.only != "prefill":
         _print_head("decode", "batch", "keys", "Piton µs", "select alone", *columns, "of copy rate")
@@ -256,7 +264,9 @@ def main() -> None:
                 share = batch * decode_bytes(length) / times["Piton"] / byte_rate
                 ours = [f"{times[name]:.1f}" for name in ("Piton", "Piton, select alone")]
                 others = _against(times, "dense") + _against(times, "authors")
-                _print_row(f"{length // 1024}K", batch, kind, *ours, *others, f"{share:.0%}")
+                row = [f"{length // 1024}K", batch, kind, *ours, *others, f"{share:.0%}"]
+                _print_row(*row)
+                figures.add_row("decode", *row)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import figures
+
 TOKENS = 2048
 # Microseconds of the vendor's bf16 operators on 2048 tokens, as hudingyi688/aiconfigurator-npu
 # (commit 90d7765) measured them with events on a "910B". They reach 304 TFLOP/s, which is above the
@@ -42,10 +44,13 @@ def main(chip: str) -> None:
         torch.compile(layer)(*inputs)
     assert not profile.not_modelled
     print(f"the layer takes {profile.duration_us:.0f} us, simulated on a {chip}")
-    print(f"importing, compiling and profiling took {time.perf_counter() - start:.1f} s\n")
+    wall_s = time.perf_counter() - start
+    print(f"importing, compiling and profiling took {wall_s:.1f} s\n")
+    figures.add_values(wall_s=f"{wall_s:.0f}")
 
     def row(name: str, ours: float, theirs: float) -> None:
         print(f"{name:42}{ours:13.1f}{theirs:11.1f}{ours / theirs:7.2f}")
+        figures.add_row("kernels", name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
 
     def empty(*shape: int) -> torch.Tensor:
         return torch.empty(shape, dtype=torch.bfloat16, device="npu")

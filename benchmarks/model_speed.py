@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+import figures
 import piton
 
 ROUNDS = 9
@@ -36,7 +37,8 @@ def main() -> None:
     reference, inputs = pretrained.distilgpt2()
     compiled = torch.compile(copy.deepcopy(reference).npu(), fullgraph=True)
     on_npu = {name: tensor.npu() for name, tensor in inputs.items()}
-    print(f"compiling and first run, with no cache: {seconds(lambda: compiled(**on_npu)):.1f} s")
+    compile_s = seconds(lambda: compiled(**on_npu))
+    print(f"compiling and first run, with no cache: {compile_s:.1f} s")
     logits, expected = compiled(**on_npu).logits.cpu(), reference(**inputs).logits
     torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-4)
 
@@ -45,21 +47,24 @@ def main() -> None:
             compiled(**on_npu)
         assert profile.launches and not profile.not_modelled
 
-    print(f"first profile: {seconds(profiled):.2f} s")
+    first_profile_s = seconds(profiled)
+    print(f"first profile: {first_profile_s:.2f} s")
+    figures.add_values(compile_s=f"{compile_s:.0f}", first_profile_s=f"{first_profile_s:.1f}")
     cases = {
         "PyTorch eager": lambda: reference(**inputs),
-        "run": lambda: compiled(**on_npu),
-        "profile": profiled,
-        'profile, detail="times"': lambda: profiled(detail="times"),
-        "profile, timing only": lambda: profiled(timing_only=True),
+        "compiled, under `piton run`": lambda: compiled(**on_npu),
+        "profiled": profiled,
+        'profiled with `detail="times"`': lambda: profiled(detail="times"),
+        "profiled with `timing_only=True`": lambda: profiled(timing_only=True),
     }
     rounds = [[seconds(case) for case in cases.values()] for _ in range(ROUNDS)]
     medians = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     eager = medians["PyTorch eager"]
-    print(f"{f'on {torch.get_num_threads()} threads':26}{'ms':>8}{'/ eager':>9}")
+    print(f"{f'on {torch.get_num_threads()} threads':36}{'ms':>8}{'/ eager':>9}")
     for name, median in medians.items():
-        print(f"{name:26}{median * 1e3:8.0f}{median / eager:9.2f}")
-    if medians["profile"] > SLOWEST_PROFILE * eager:
+        print(f"{name:36}{median * 1e3:8.0f}{median / eager:9.2f}")
+        figures.add_row("passes", name, f"{median * 1e3:.0f}", f"{median / eager:.2f}")
+    if medians["profiled"] > SLOWEST_PROFILE * eager:
         sys.exit(f"a profiled pass takes more than {SLOWEST_PROFILE} times eager")
 
 

@@ -15,6 +15,7 @@ import triton
 import triton.language as tl
 
 import cases
+import figures
 import kernels
 import piton
 from piton.compat import triton_private
@@ -30,7 +31,7 @@ def strided_count(x, n, BLOCK: tl.constexpr):
 def compile_times() -> None:
     print(f"{'compile':14}{'front end ms':>14}{'Piton ms':>10}")
     front_end = triton_private.to_generic_ir
-    spent = []
+    spent, front_end_ms, piton_ms = [], [], []
 
     def timed_front_end(*args):
         start = time.perf_counter()
@@ -51,6 +52,12 @@ def compile_times() -> None:
             samples.append((spent[-1], first - spent[-1] - timeit.timeit(case.launch, number=1)))
         theirs, ours = (statistics.median(column) * 1e3 for column in zip(*samples, strict=True))
         print(f"{name:14}{theirs:14.1f}{ours:10.1f}")
+        front_end_ms.append(theirs)
+        piton_ms.append(ours)
+    figures.add_values(
+        front_end_ms=f"{min(front_end_ms):.1f} to {max(front_end_ms):.1f}",
+        compile_ms=f"{min(piton_ms):.1f} to {max(piton_ms):.1f}",
+    )
 
 
 def launch_time() -> None:
@@ -62,6 +69,7 @@ def launch_time() -> None:
     launch()
     each = statistics.median(timeit.repeat(launch, number=1000, repeat=9)) / 1000
     print(f"\na cached launch of 8 programs: {each * 1e6:.1f} us")
+    figures.add_values(launch_us=f"{each * 1e6:.1f}")
 
 
 def resident_mb(field: str) -> float:
@@ -71,13 +79,16 @@ def resident_mb(field: str) -> float:
 def extra_memory() -> None:
     print(f"\n{'programs':>10}{'tiles each':>12}{'extra MB, profiled':>20}")
     x = torch.zeros(64_000_000, dtype=torch.int8, device="npu")
+    extra_mb = []
     for programs in (1, 40, 4000, 65535):
         strided_count[(1,)](x, 16, BLOCK=32)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = resident_mb("VmRSS")
         with piton.profile():
             strided_count[(programs,)](x, len(x), BLOCK=32)
-        print(f"{programs:10}{len(x) // 32 // programs:12}{resident_mb('VmHWM') - before:20.1f}")
+        extra_mb.append(resident_mb("VmHWM") - before)
+        print(f"{programs:10}{len(x) // 32 // programs:12}{extra_mb[-1]:20.1f}")
+    figures.add_values(extra_mb=f"{max(extra_mb):.1f}")
 
 
 if __name__ == "__main__":

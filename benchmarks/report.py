@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from playwright.sync_api import sync_playwright
 
+import figures
 import piton
 
 piton.install()
@@ -55,8 +56,9 @@ def levels() -> None:
     for name, launch in cases.items():
         plain = best(launch, None, False)
         modes = (("times", False), ("full", False), ("full", True))
-        ratios = "".join(f"{best(launch, *mode) / plain:7.2f}x" for mode in modes)
-        print(f"{name:10}{1e3 * plain:8.1f}{ratios}")
+        ratios = [best(launch, *mode) / plain for mode in modes]
+        print(f"{name:10}{1e3 * plain:8.1f}" + "".join(f"{ratio:7.2f}x" for ratio in ratios))
+        figures.add_row("levels", name, *(f"{ratio:.1f}x" for ratio in ratios))
 
 
 def many_launches() -> None:
@@ -73,6 +75,12 @@ def many_launches() -> None:
         f"{LAUNCHES} launches of 500 shapes: recorded in {recording:.1f} s and saved in "
         f"{saving:.1f} s. The page has {sizes[0]:.1f} MB and opens in {opening:.2f} s; "
         f"profile.json has {sizes[1]:.0f} MB."
+    )
+    figures.add_values(
+        saving=f"{saving:.0f} s",
+        opening=f"{opening:.1f} s",
+        page_mb=f"{sizes[0]:.0f}",
+        json_mb=f"{sizes[1]:.0f}",
     )
 
 

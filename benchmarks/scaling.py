@@ -18,6 +18,7 @@ import torch
 import triton
 import triton.language as tl
 
+import figures
 import piton
 
 GROWTH = 10
@@ -112,8 +113,7 @@ def measure(row: int, size: int, profiles: bool) -> tuple[float, float]:
 def main(word: str = "") -> int:
     piton.install()
     perform(scaled(8192, 8, 1024)[0], profiles=True)  # loads what the processes then share
-    print("| size | from | command | CPU s | tenfold | ratio | MB | tenfold |")
-    print("|---|--:|---|--:|--:|--:|--:|--:|")
+    print("what grows | size | command | CPU s | at 10x | ratio | MB | at 10x")
     worst = 0.0
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for row, (name, size, _) in enumerate(ROWS):
@@ -123,11 +123,10 @@ def main(word: str = "") -> int:
                     for each in (size, size * GROWTH)
                 )
                 worst = max(worst, more_seconds / seconds, more_mb / max(mb, LEAST_MB))
-                print(
-                    f"| {name} | {size:,} | `{command}` | {seconds:.3f} | {more_seconds:.3f} "
-                    f"| {more_seconds / seconds:.1f} | {mb:.0f} | {more_mb:.0f} |",
-                    flush=True,
-                )
+                cells = [name, f"{size:,}", f"`{command}`", f"{seconds:.3f}", f"{more_seconds:.3f}"]
+                cells += [f"{more_seconds / seconds:.1f}", f"{mb:.0f}", f"{more_mb:.0f}"]
+                print(" | ".join(cells), flush=True)
+                figures.add_row("growth", *cells)
     return int(worst > WORST_RATIO)
 
 

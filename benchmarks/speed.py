@@ -6,17 +6,36 @@ python benchmarks/speed.py [--no-interpreter] [NAME...]
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 
-from cases import GROUPS, Case
+import figures
+from cases import GROUPS, MEGABYTES, TILES, Case
 
 ROUNDS = 15
+# What docs/results.md calls the cases.
+VECTOR_TITLES = {
+    "add": "add",
+    "softmax": "softmax",
+    "rms_norm": "RMS norm",
+    "layer_norm": "layer norm",
+    "gather": "row gather",
+}
+OTHER_TITLES = {
+    "matmul 1024^3": ("fp16 matmul, tiles 128 x 128 x 64", "1024³"),
+    "attention 8x1024x64": ("fp16 attention, tiles 64 x 64", "8 x 1024 x 64"),
+    "interleave": ("interleave, by stores with a stride of 2", "2 x 2²⁰"),
+    "scatter": ("scatter of single elements", "2²⁰"),
+    "one_element": ("one element for each program", "2¹⁵"),
+}
+
+Times = dict[str, dict[str, float]]  # seconds, by case and then by way of running it
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -67,14 +86,15 @@ def measure(case: Case) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> None:
+def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float]) -> Times:
     print(
         f"{'case':24}{'eager ms':>10}{'run ms':>9}{'run/eager':>11}"
         f"{'times/run':>11}{'profile/run':>13}{'check/run':>11}{'interpreter/run':>17}"
     )
-    rows = []
+    rows, times = [], {}
     for name, make in cases.items():
         took = measure(make("npu"))
+        times[name] = took | {"interpreter": interpreter.get(name, torch.nan)}
         rows.append(
             [
                 took["run"] / took["eager"],
@@ -90,10 +110,44 @@ def report(cases: dict[str, Callable[[str], Case]], interpreter: dict[str, float
         )
     means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
     print(f"{'geometric mean':43}{ratios(means)}\n")
+    return times
 
 
 def ratios(row: list[float]) -> str:
     return f"{row[0]:11.2f}{row[1]:11.2f}{row[2]:13.2f}{row[3]:11.2f}{row[4]:17.0f}"
+
+
+def add_figures(times: Times) -> None:
+    def mean_of(names: Iterable[str]) -> dict[str, float]:
+        cases = [times[name] for name in names]
+        return {way: statistics.geometric_mean(case[way] for case in cases) for way in cases[0]}
+
+    def add_running(title: str, size: str, took: dict[str, float], milliseconds: str = "") -> None:
+        to_eager, to_interpreter = took["run"] / took["eager"], took["interpreter"] / took["run"]
+        figures.add_row(
+            "running", title, size, milliseconds, f"{to_eager:.2f}", f"{to_interpreter:.0f}"
+        )
+
+    def add_profiling(title: str, took: dict[str, float]) -> None:
+        factors = (took[way] / took["run"] for way in ("times", "profile", "check"))
+        figures.add_row("profiling", title, *(f"{factor:.2f}" for factor in factors))
+
+    for kernel, title in VECTOR_TITLES.items():
+        for megabytes in MEGABYTES:
+            took = mean_of(f"{kernel} {tile} {megabytes}MB" for tile in TILES)
+            add_running(title, f"{megabytes} MB", took, f"{took['run'] * 1e3:.1f}")
+    add_running("**Vector, geometric mean**", "", mean_of(GROUPS["vector"]))
+    add_profiling("Vector, geometric mean", mean_of(GROUPS["vector"]))
+    for name, (title, size) in OTHER_TITLES.items():
+        add_running(title, size, times[name], f"{times[name]['run'] * 1e3:.1f}")
+        add_profiling(title, times[name])
+
+    fair = mean_of(name for name in GROUPS["vector"] if not re.search("_norm .* 100MB", name))
+    analysis_ms = [(took["profile"] - took["times"]) * 1e3 for took in times.values()]
+    figures.add_values(
+        mean_without_large_norms=f"{fair['run'] / fair['eager']:.2f}",
+        analysis_ms=f"{min(analysis_ms):.0f} to {max(analysis_ms):.0f}",
+    )
 
 
 def main() -> None:
@@ -124,8 +178,11 @@ def main() -> None:
     interpreter = {} if options.no_interpreter else interpreted(options.names)
     piton.install()
     print(f"{torch.get_num_threads()} threads")
+    times: Times = {}
     for group in filter(None, groups):
-        report(group, interpreter)
+        times |= report(group, interpreter)
+    if not options.names:
+        add_figures(times)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ import torch  # noqa: E402
 import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
 
+import figures  # noqa: E402
 import kernels  # noqa: E402
 from piton import runtime, validation  # noqa: E402
 from piton.capture.watch import Watcher  # noqa: E402
@@ -103,6 +104,10 @@ def quality(names, seeds, l2, folder):
             f"{len(found[0].trials):7}  {' '.join(f'{gap:.1%}' for gap in gaps)}",
             flush=True,
         )
+        start_us, configs = whole.original.duration_us, len(whole.trials)
+        figures.add_row(
+            "searches", name, f"{start_us:.0f}", configs, f"{best_us:.1f}", f"{max(gaps):.0%}"
+        )
     return worst <= MOST_GAP
 
 
@@ -138,6 +143,14 @@ def speed():
         f"full runs {full_s:.1f} s, timing only {quick_s:.2f} s: {full_s / quick_s:.1f}x "
         f"(each: {min(ratios):.1f}x to {max(ratios):.1f}x, median {statistics.median(ratios):.1f}x)"
     )
+    figures.add_values(
+        configs_a_second=f"{rate:.0f}",
+        configs=len(tuning.trials),
+        configs_that_fit=len(tuning.accepted),
+        speedup=f"{full_s / quick_s:.1f}",
+        speedup_range=f"{min(ratios):.0f} to {max(ratios):.0f}",
+        speedup_median=f"{statistics.median(ratios):.0f}",
+    )
     return rate >= LEAST_CONFIGS_A_SECOND and full_s / quick_s >= LEAST_SPEEDUP
 
 
@@ -163,15 +176,19 @@ def silicon():
             ]
         )
         print(f"{pair:36} {len(rows):7} " + " ".join(f"{loss:8.1%}" for loss in losses[-1]))
+        if losses[-1][0] > 0:
+            figures.add_row("misses", f"`{pair}`", f"{losses[-1][0]:.1%}")
     for title, summarise in (
         ("median", statistics.median),
         ("mean", statistics.mean),
         ("worst", max),
     ):
-        figures = [summarise(column) for column in zip(*losses, strict=True)]
-        print(f"{title:44} " + " ".join(f"{figure:8.1%}" for figure in figures))
+        summaries = [f"{summarise(column):.1%}" for column in zip(*losses, strict=True)]
+        print(f"{title:44} " + " ".join(f"{summary:>8}" for summary in summaries))
+        figures.add_row("losses", title, *summaries)
     exact = [sum(loss == 0 for loss in column) for column in zip(*losses, strict=True)]
     print(f"the measured best is picked in {exact[0]} of {len(groups)}, held out in {exact[1]}")
+    figures.add_values(launches=len(groups), best=exact[0], best_held_out=exact[1])
     margin = validation.resolution()
     orders = [
         (faster.held_out_us * (1 + margin) < slower.held_out_us, is_faster(faster, slower))
@@ -183,6 +200,8 @@ def silicon():
         print(
             f"{title} the margin of {margin:.1%}, {sum(right)} of {len(right)} pairs are in order"
         )
+        figures.add_values(**{f"in_order_{title}": f"{sum(right)} of {len(right)}"})
+    figures.add_values(machine="any, since the times are simulated")
     return True
 
 

@@ -34,8 +34,9 @@ def _code(file: str, *names: str) -> str:
 
 def files() -> dict[Path, str]:
     """What each generated file should hold."""
-    import figures
     import pictures
+
+    import figures
 
     def fill(part: re.Match[str]) -> str:
         opening, kind, words, closing = part.groups()
@@ -47,8 +48,9 @@ def files() -> dict[Path, str]:
 
 
 def screenshot() -> None:
-    import figures
     from playwright.sync_api import sync_playwright
+
+    import figures
 
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         figures.for_screenshot().save(folder)

@@ -5,8 +5,9 @@ repository's `python` folder on the path:
 
     python tests/validation/ask_compiler.py PATH/TO/bishengir-compile
 
-For each sweep it reads the need of one oversized tile from the compiler's error, and then tries
-sizes around the limit which that suggests. Piton has no part in choosing them.
+For each sweep, it compiles one oversized tile and reads from the compiler's error how much memory
+that needs. It then tries sizes around the limit that this implies. Piton has no part in choosing
+them.
 """
 
 import re
@@ -101,7 +102,7 @@ def to_linalg(call):
 
 
 def need(workload):
-    """The share of a memory that an overflow asks for, 0 if all fits, or None for other errors."""
+    """Returns needed over available memory on an overflow, 0 on a fit, or None on other errors."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.mlir").write_text(to_linalg(Workload(workload).calls()[-1]))
         command = [sys.argv[1], "k.mlir", *FLAGS, "-o", "k"]

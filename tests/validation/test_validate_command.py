@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import piton
 from piton.cli.commands import app
+from piton.validation import measurements, scoring, simulation
 from piton.validation.kernels.elementwise import map_span
 
 HEADER = "Device_id,Op Name,Task Start Time(us),Task Duration(us),Block Dim,aiv_mte2_ratio"
@@ -75,11 +76,26 @@ def test_bad_rows_are_named(board, tmp_path, text, message):
 def test_a_table_of_ones_own(tmp_path):
     table = tmp_path / "mine.csv"
     table.write_text("id;chip;workload;time_us\n<a>;910B3;elementwise.add n=4096 tile=1024;2,5")
-    assert "2.50" in validate(table, "--rows", "--plot", tmp_path / "plot.svg")
+    said = validate(table, "--rows", "--plot", tmp_path / "plot.svg")
+    assert "2.50" in said and "stored" not in said
     assert ET.parse(tmp_path / "plot.svg").find(".//{*}title").text.startswith("<a>: ")
     table.write_text("chip,workload,time_us\n910B3,elementwise.nothing,2")
     with pytest.raises(piton.InvalidInputError, match="cannot build the workload"):
         validate(table)
+
+
+def test_stored_numbers_are_called_stored_and_a_changed_model_is_pointed_out(monkeypatch):
+    # Two rows and no verdicts keep this quick. The second run models a simulator that has changed.
+    stored = scoring.results()[:2]
+    monkeypatch.setattr(measurements, "verdicts", list)
+    for factor in (1, 2):
+        rows = [dataclasses.replace(row, simulated_us=factor * row.simulated_us) for row in stored]
+        monkeypatch.setattr(simulation, "built_in_results", lambda *uses, rows=rows: rows)
+        said = " ".join(validate().split())
+        assert "held out (stored)" in said
+        assert "`python -m piton.validation.calibrate` recomputes it" in said
+        assert "the median error is 40%" in said and "stored, not recomputed" in said
+        assert ("out of date" in said) == (factor == 2)
 
 
 def test_kernel_details_with_a_name_that_the_toolchain_cut(tmp_path):

@@ -1,6 +1,9 @@
 """The validation set: CI fails here if the error against measured times grows."""
 
+import dataclasses
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +14,12 @@ from piton.validation.calibrate import PARAMETERS
 from piton.validation.measurements import Measurement, Workload
 from piton.validation.scoring import Result
 
+RECORDED = Path(__file__).parents[2] / "benchmarks" / "results" / "accuracy.json"
+
 
 @pytest.fixture(scope="module")
 def scored():
-    return [simulation.result_of(row) for row in measurements.times() if row.use == "score"]
+    return simulation.built_in_results("score")
 
 
 def test_the_error_has_not_grown(scored):
@@ -31,33 +36,50 @@ def test_pairs_are_ranked_as_measured(scored):
 
 
 def test_pipes_are_as_busy_as_measured(scored):
-    same, count, gap = scoring.busiest_pipes(scored)
+    same, count, gap = scoring.pipe_agreement(scored)
     assert same == count == 9
     assert gap <= 0.1
 
 
-def test_the_shipped_results_describe_this_model(scored):
-    shipped = {each.measurement.id: each.simulated_us for each in validation.results()}
-    drifts = [abs(each.simulated_us / shipped[each.measurement.id] - 1) for each in scored]
-    assert np.mean(drifts) < 0.01, "run python -m piton.validation.calibrate"
+def test_the_stored_results_describe_this_model(scored):
+    assert scoring.drift(scored) < scoring.MAX_DRIFT, "run python -m piton.validation.calibrate"
 
 
-def test_a_family_that_was_held_out_is_still_close():
-    rows = [each for each in validation.results() if each.measurement.use == "score"]
-    errors = scoring.errors(rows, scoring.held_out)
-    assert errors.median <= 0.1
+def test_a_family_that_was_held_out_is_still_close(scored):
+    # The last calibration gives the factor by which holding a family out moves each of its rows.
+    # Applying it to today's simulated time makes this test fail when the simulator gets worse.
+    factors = {
+        row.measurement.id: row.held_out_us / row.simulated_us for row in validation.results()
+    }
+    moved = [
+        dataclasses.replace(row, held_out_us=row.simulated_us * factors[row.measurement.id])
+        for row in scored
+    ]
+    errors = scoring.errors(moved, scoring.held_out)
+    assert errors.median <= 0.05
     assert errors.close >= 0.9
     assert 0 < validation.resolution() < 0.1
+
+
+def test_the_results_page_gives_todays_errors(scored):
+    groups = scoring.grouped(scored, "family") | {"**all**": scored}
+    recorded = json.loads(RECORDED.read_text())["tables"]["families"]
+    assert [row[0] for row in recorded] == list(groups)
+    for family, _, *cells in recorded:
+        kinds = scoring.simulated, scoring.held_out, scoring.roofline
+        errors = [scoring.errors(groups[family], kind) for kind in kinds]
+        today = [f"{each.median:.1%}, {each.close:.0%}" for each in errors]
+        assert cells == today, "run python benchmarks/renew_results.py accuracy"
 
 
 def test_verdicts_are_the_real_ones():
     verdicts = measurements.verdicts()
     wrong = [v for v in verdicts if simulation.fits(v.workload, chips.load(v.chip)) != v.fits]
-    assert all(each.id == "oracle" for each in wrong)
-    assert len(wrong) <= 0.05 * sum(each.id == "oracle" for each in verdicts)
+    assert all(not each.is_from_user for each in wrong)
+    assert len(wrong) <= 0.05 * len([each for each in verdicts if not each.is_from_user])
 
 
-def test_fitted_figures_keep_their_bounds():
+def test_fitted_parameters_keep_their_bounds():
     for each in PARAMETERS:
         figure = chips.load(each.chip or "910B3").figures[each.key]
         assert figure.basis == "fitted"
@@ -80,7 +102,7 @@ def test_a_fit_finds_known_values_despite_an_outlier_and_stops_at_a_bound():
             fitting.Parameter("a", 2, 1, 9, ""),
             fitting.Parameter("b", 0.3, 0.1, most, ""),
         ]
-        start = fitting.survey(residuals, np.array([2, 0.3]))
+        start = fitting.linearise(residuals, np.array([2, 0.3]))
         return fitting.minimise(parameters, residuals, start, rounds=20)
 
     assert fit(most=2) == pytest.approx([3, 0.5], rel=0.05)

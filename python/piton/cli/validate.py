@@ -1,4 +1,4 @@
-"""`piton validate`: simulated times against measured ones."""
+"""`piton validate`: compares simulated times with measured ones."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ if TYPE_CHECKING:
     from piton.validation import tables
     from piton.validation.scoring import Result
 
+_MAX_REASONS_IN_AN_ERROR = 5
+_WORST_FAMILIES_SHOWN = 5
+
 
 def validate(
     csv: Annotated[
         Path | None,
-        typer.Argument(help="op_summary, kernel_details, or a table like the built-in one."),
+        typer.Argument(help="msprof's op_summary or kernel_details, or a table of measurements."),
     ] = None,
     profile: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A profile of the script that msprof timed.")
@@ -47,7 +50,7 @@ def validate(
 
     console = Console(markup=False, highlight=False, emoji=False)
     table = tables.Table(csv, measurements.TIME, *board.DURATIONS) if csv else None
-    is_msprof = table is not None and any(map(table.has, board.DURATIONS))
+    is_msprof = table is not None and any(table.has(column) for column in board.DURATIONS)
     if is_msprof != (profile is not None) or (fit and not profile):
         raise InvalidInputError(
             "msprof's op_summary or torch_npu's kernel_details (with a column of durations) and "
@@ -60,130 +63,195 @@ def validate(
         ownership.require_replaceable(plot, SIGNATURE)
     if fit and plot and fit.resolve() == plot.resolve():
         raise InvalidInputError(f"--fit and --plot both name {fit}")
-    if table and profile:
-        results = _against_board(console, table, Profile.load(profile), fit, chip)
+
+    if table is None:
+        results = _score_built_in_table(console, rows)
+    elif profile is None:
+        results = _score_own_table(console, table, rows)
     else:
-        results = _against_table(console, table, rows)
+        results = _score_board(console, table, Profile.load(profile), fit, chip)
     if plot and results:
         write_whole(plot, scatter(results))
         console.print(f"Wrote {plot}")
 
 
-def _table(*headers: str, left: int = 1) -> Table:
-    columns = (
-        Column(header, justify="left" if i < left else "right", overflow="fold")
-        for i, header in enumerate(headers)
+def _score_built_in_table(console: Console, lists_rows: bool) -> list[Result]:
+    environment.check()
+    from piton.validation import scoring, simulation
+
+    with Console(stderr=True).status("Simulating"):
+        results = simulation.built_in_results("score", "rank")
+    scored = _print_scores(console, results, lists_rows)
+    _print_verdicts(console)
+    console.print(
+        "\nThe held-out column is stored from the last calibration, which fitted the model once "
+        "without each family. `python -m piton.validation.calibrate` recomputes it. All else above "
+        "was computed just now."
     )
-    return Table(*columns, box=None, pad_edge=False)
+    if scoring.drift(scored) > scoring.MAX_DRIFT:
+        console.print("The model has changed since then, so that column is out of date.")
+    _print_survey(console, scored)
+    return scored
 
 
-def _busiest(ratios: dict[str, float]) -> str:
-    pipe = max(ratios, key=ratios.__getitem__, default="")
-    return pipe and f"{pipe} {ratios[pipe]:.2f}"
+def _score_own_table(console: Console, table: tables.Table, lists_rows: bool) -> list[Result]:
+    environment.check()
+    from piton.validation import measurements, simulation
+
+    rows = [row for row in measurements.times(table) if row.use in ("score", "rank")]
+    with Console(stderr=True).status("Simulating"):
+        results = [simulation.result_of(row) for row in rows]
+    return _print_scores(console, results, lists_rows)
 
 
-def _list_rows(console: Console, results: Sequence[Result]) -> None:
-    table = _table("", "measured us", "simulated us", "error", "busiest there", "busiest here")
-    for each in results:
-        row = each.measurement
-        times = f"{row.time_us:.2f}", f"{each.simulated_us:.2f}", f"{each.error():+.0%}"
-        table.add_row(printable(row.id), *times, _busiest(row.ratios), _busiest(each.ratios))
-    console.print(table, "")
-
-
-def _say_pipes(console: Console, results: Sequence[Result]) -> None:
-    from piton.validation import scoring
-
-    same, count, gap = scoring.busiest_pipes(results)
-    if count:
-        console.print(
-            f"Busiest pipe: right in {same} of {count}; a ratio is {gap:.3f} off on average"
-        )
-
-
-def _against_board(
-    console: Console, csv: tables.Table, profile: Profile, fit: Path | None, chip: str | None
+def _score_board(
+    console: Console, table: tables.Table, profile: Profile, fit: Path | None, chip: str | None
 ) -> list[Result]:
     from piton.validation import board, scoring
 
-    matches, left_out = board.match(csv, profile)
+    matches, left_out = board.match(table, profile)
     results = [result for result, _ in matches]
     errors = scoring.errors(results)
     if errors is None:
-        raise InvalidInputError(
-            "; ".join([f"{csv.path} has no launch of the profile", *left_out[:5]])
-        )
-    _list_rows(console, results)
-    if any(row.text("basis") == "simulated" for row in csv.rows):
-        console.print(f"Piton wrote {csv.path}: its times are simulated too, not measured.")
+        reasons = left_out[:_MAX_REASONS_IN_AN_ERROR]
+        raise InvalidInputError("; ".join([f"{table.path} has no launch of the profile", *reasons]))
+    _print_rows(console, results)
+    if any(row.text("basis") == "simulated" for row in table.rows):
+        console.print(f"Piton wrote {table.path}: its times are simulated too, not measured.")
     for reason in left_out:
         console.print(printable(f"Left out {reason}"))
     console.print(
         f"Median error {errors.median:.1%}; {errors.close:.0%} within {scoring.CLOSE:.0%}"
     )
-    _say_pipes(console, results)
+    _print_pipes(console, results)
     if fit:
         if chip and Path(chip).resolve() == fit.resolve():
             raise InvalidInputError(f"the fit extends {chip}, so it cannot replace that file")
         text, factors = board.fit(matches, chip or profile.chip)
         ownership.keep_if_unverified(fit)
         write_whole(fit, ownership.with_checksum(text))
-        changed = ", ".join(f"{part} x{by:g}" for part, by in factors.items() if by != 1)
+        changes = ", ".join(
+            f"{part} x{factor:g}" for part, factor in factors.items() if factor != 1
+        )
         console.print(
-            f"Wrote {fit} ({changed or 'no change'}). Profile with --chip {fit} to check it."
+            f"Wrote {fit} ({changes or 'no change'}). Profile with --chip {fit} to check it."
         )
     return results
 
 
-def _against_table(console: Console, csv: tables.Table | None, lists_rows: bool) -> list[Result]:
-    environment.check()
-    from piton.validation import measurements, scoring, simulation
+def _new_table(*headers: str) -> Table:
+    """Makes a table with a column of names, and then a right-aligned one for each header."""
+    columns = [Column(header, justify="right", overflow="fold") for header in headers]
+    return Table(Column("", overflow="fold"), *columns, box=None, pad_edge=False)
 
-    rows = measurements.times(csv) if csv else measurements.times()
-    held_out = {} if csv else {each.measurement.id: each.held_out_us for each in scoring.results()}
-    with Console(stderr=True).status("Simulating"):
-        results = [
-            simulation.result_of(row, held_out.get(row.id))
-            for row in rows
-            if row.use in ("score", "rank")
-        ]
-    scored = [each for each in results if each.measurement.use == "score"]
-    if lists_rows:
-        _list_rows(console, results)
 
-    console.print(f"Median error of the simulated time, and the share within {scoring.CLOSE:.0%}")
-    table = _table("", "rows", "as shipped", "family held out", "plain roofline")
-    groups: dict[str, list[Result]] = {}
-    for field in ("family", "chip"):
-        for each in sorted(scored, key=lambda each: getattr(each.measurement, field)):
-            groups.setdefault(getattr(each.measurement, field), []).append(each)
-    for name, group in [*groups.items(), ("all", scored)]:
-        kinds = scoring.simulated, scoring.held_out, scoring.roofline
-        found = (scoring.errors(group, kind) for kind in kinds)
-        cells = (f"{each.median:.1%} {each.close:5.0%}" if each else "" for each in found)
+def _describe_busiest(ratios: dict[str, float]) -> str:
+    from piton.validation.scoring import busiest_pipe
+
+    if not ratios:
+        return ""
+    pipe = busiest_pipe(ratios)
+    return f"{pipe} {ratios[pipe]:.2f}"
+
+
+def _print_rows(console: Console, results: Sequence[Result]) -> None:
+    table = _new_table(
+        "measured us",
+        "simulated us",
+        "error",
+        "busiest pipe,\nmeasured",
+        "busiest pipe,\nsimulated",
+    )
+    for result in results:
         table.add_row(
-            printable(name), str(len(group)), *cells, style="bold" if group is scored else None
+            printable(result.measurement.id),
+            f"{result.measurement.time_us:.2f}",
+            f"{result.simulated_us:.2f}",
+            f"{result.error():+.0%}",
+            _describe_busiest(result.measurement.ratios),
+            _describe_busiest(result.ratios),
         )
     console.print(table, "")
-    (right, count), (all_right, all_count) = scoring.rankings(scored), scoring.rankings(results)
+
+
+def _print_scores(console: Console, results: Sequence[Result], lists_rows: bool) -> list[Result]:
+    """Prints errors by family and by chip, rankings and pipes. Returns the scored results."""
+    from piton.validation import scoring
+
+    if lists_rows:
+        _print_rows(console, results)
+    scored = [result for result in results if result.measurement.use == "score"]
+    columns: dict[str, scoring.TimeOf] = {"simulated": scoring.simulated}
+    if any(result.held_out_us for result in scored):
+        columns["held out (stored)"] = scoring.held_out
+    columns["roofline"] = scoring.roofline
+
+    table = _new_table("rows", *columns)
+    groups = [*scoring.grouped(scored, "family").items(), *scoring.grouped(scored, "chip").items()]
+    for name, group in [*groups, ("all", scored)]:
+        cells = []
+        for time_of in columns.values():
+            errors = scoring.errors(group, time_of)
+            cells.append(f"{errors.median:.1%} {errors.close:5.0%}" if errors else "")
+        style = "bold" if group is scored else None
+        table.add_row(printable(name), str(len(group)), *cells, style=style)
+    console.print(f"Median error against the measured time, and share within {scoring.CLOSE:.0%}")
+    console.print(table, "")
+
+    device_timed, any_timer = scoring.rankings(scored), scoring.rankings(results)
     console.print(
-        f"Pairs ranked rightly: {right} of {count} device-timed; {all_right} of {all_count} in all"
+        f"Pairs of configs ranked as measured: {device_timed.right} of {device_timed.pairs} "
+        f"device-timed, {any_timer.right} of {any_timer.pairs} in all"
     )
-    _say_pipes(console, scored)
-    if csv is None:
-        _say_verdicts(console)
+    _print_pipes(console, scored)
     return scored
 
 
-def _say_verdicts(console: Console) -> None:
-    from piton import chips
+def _print_pipes(console: Console, results: Sequence[Result]) -> None:
+    from piton.validation import scoring
+
+    pipes = scoring.pipe_agreement(results)
+    if pipes.rows:
+        console.print(
+            f"Busiest pipe: as measured in {pipes.same_busiest} of {pipes.rows}; "
+            f"a busy share is {pipes.mean_gap:.3f} off on average"
+        )
+
+
+def _print_verdicts(console: Console) -> None:
     from piton.validation import measurements, simulation
 
-    for title, from_oracle in (("reported by users", False), ("from the real compiler", True)):
-        right: dict[bool, list[bool]] = {True: [], False: []}
-        for each in measurements.verdicts():
-            if (each.id == "oracle") == from_oracle:
-                ours = simulation.fits(each.workload, chips.load(each.chip))
-                right[each.fits].append(ours == each.fits)
-        fits, overflows = (f"{sum(each)} of {len(each)}" for each in right.values())
-        console.print(f"Verdicts {title}: {fits} fits and {overflows} overflows agree")
+    for title, from_users in (("reported by users", True), ("from the real compiler", False)):
+        verdicts = [each for each in measurements.verdicts() if each.is_from_user == from_users]
+        right_fits, fits = simulation.agreement(verdicts, on_fits=True)
+        right_overflows, overflows = simulation.agreement(verdicts, on_fits=False)
+        console.print(
+            f"Verdicts {title}: {right_fits} of {fits} fits and "
+            f"{right_overflows} of {overflows} overflows agree"
+        )
+
+
+def _print_survey(console: Console, scored: Sequence[Result]) -> None:
+    """Says how far the errors above carry over to other kernels."""
+    from piton.validation import scoring, survey
+
+    held_out = scoring.errors(scored, scoring.held_out)
+    assert held_out is not None
+    console.print(
+        f"\nThe {held_out.median:.1%} holds only for simple kernels like these, which the model "
+        f"was built on. On {survey.MEASUREMENTS} further public measurements, the median error is "
+        f"{survey.MEDIAN_ERROR:.0%}, and most simulated times are too short.",
+        style="bold",
+    )
+    medians = {}
+    for family, group in scoring.grouped(survey.results(), "family").items():
+        errors = scoring.errors(group)
+        assert errors is not None
+        medians[family] = errors.median
+    worst = sorted(medians, key=lambda family: -medians[family])[:_WORST_FAMILIES_SHOWN]
+    console.print(
+        f"Off most: {', '.join(f'{family} ({medians[family]:.0%})' for family in worst)}. "
+        f"That result is stored, not recomputed: each kernel was run from its own project's source "
+        f"on Piton {survey.PITON_VERSION}, with nothing fitted. docs/internals/accuracy.md names "
+        "the projects."
+    )

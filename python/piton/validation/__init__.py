@@ -1,6 +1,7 @@
-"""Compares simulated times with measured ones, and fits a chip (docs/internals/accuracy.md).
+"""Compares simulated times with measured ones, and fits the timing model to them.
 
-What is named here reads the results that ship with Piton, and simulates nothing.
+docs/internals/accuracy.md gives the method. The names here read the stored results of the last
+calibration, and simulate nothing.
 """
 
 from piton.validation.scoring import Result, resolution, results

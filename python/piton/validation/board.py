@@ -1,4 +1,4 @@
-"""A board's msprof rows against a saved profile of the same script, and a chip file from both."""
+"""Compares a board's msprof table with a profile of the same script, and fits a chip file."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,10 @@ from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result
 from piton.validation.tables import Row, Table
 
-# The column of a launch's time in msprof's op_summary, and in torch_npu's kernel_details.
+# The column with a launch's time, in msprof's op_summary and in torch_npu's kernel_details.
 DURATIONS = ("task duration(us)", "duration(us)")
-_RATIOS = {
+# The column with the busy share of each pipe.
+_RATIO_COLUMNS = {
     **{f"aiv.{pipe}": f"aiv_{pipe}_ratio" for pipe in ("scalar", "mte2", "mte3")},
     **{f"aic.{pipe}": f"aic_{pipe}_ratio" for pipe in ("scalar", "mte1", "mte2", "fixpipe")},
     "aiv.vector": "aiv_vec_ratio",
@@ -30,27 +32,45 @@ _RATIOS = {
 }
 FIT_SIGNATURE = rb"# Fitted by `piton validate` "
 _REPORTED_NAME_LENGTH = 49  # Triton-Ascend gives the runtime only the end of a longer name.
-# Each part of a critical path, the figures that it grows with, and those that it shrinks with.
-_PARTS = {
-    "launch": (r"launch\.fixed_us", ""),
-    "dispatch": (r"launch\.dispatch_us", ""),
-    "prologue": (r"launch\.prologue_cycles", ""),
-    "memory": (r"hbm\.latency_cycles|routes\..*GM.*_cycles", r".*gb_per_s|routes\..*GM.*per_cycle"),
-    "vector": (r"costs\.v.*|vector\..*_cycles", ""),
-    "cube": ("", r"cube\.sustained"),
-    "scalar": (r"costs\.scalar_.*|scalar\..*_cycles", ""),
-}
+_UNBACKED = ("assumed", "vendor-model")  # a parameter with such a basis keeps it after a fit
 
+
+class _Part(NamedTuple):
+    """A part of a critical path, as regular expressions on the keys of chip parameters."""
+
+    costs: str = ""  # the part's time is proportional to these
+    rates: str = ""  # the part's time is inversely proportional to these
+
+
+_PARTS = {
+    "launch": _Part(r"launch\.fixed_us"),
+    "dispatch": _Part(r"launch\.dispatch_us"),
+    "prologue": _Part(r"launch\.prologue_cycles"),
+    "memory": _Part(
+        costs=r"hbm\.latency_cycles|routes\..*GM.*_cycles",
+        rates=r".*gb_per_s|routes\..*GM.*per_cycle",
+    ),
+    "vector": _Part(r"costs\.v.*|vector\..*_cycles"),
+    "cube": _Part(rates=r"cube\.sustained"),
+    "scalar": _Part(r"costs\.scalar_.*|scalar\..*_cycles"),
+}
+_OTHER = "other"  # the rest of a critical path, which a fit leaves as it is
+
+# A comparison, and the simulated launch that it was made with.
 Match = tuple[Result, Launch]
 
 
 def _signature(launch: Launch) -> str:
+    """Returns a key that is equal for launches with the same shapes, grid and settings."""
     shapes = [arg.get("shape") for arg in launch.args]
     return json.dumps([shapes, launch.grid, launch.constants, launch.options], sort_keys=True)
 
 
 def _kernel_of(name: str, kernels: set[str]) -> str:
-    """The toolchain may add a number and the kind of core to a kernel's name."""
+    """Finds the kernel that msprof means by `name`.
+
+    The toolchain may append a number and the kind of core to a name, and may cut off its start.
+    """
     bare = re.sub(r"(_\d+)?(_mix_ai[cv])?$", "", name)
     for known in (name, bare):
         if known in kernels:
@@ -67,14 +87,16 @@ def _start(row: Row) -> float:
     return row.number("task start time(us)") or row.number("start time(us)") or 0
 
 
-def _match(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
+def _compare_medians(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
     launch = sorted(launches, key=lambda each: each.cycles)[len(launches) // 2]
-    ratios = {
-        pipe: statistics.median(shares)
-        for pipe, column in _RATIOS.items()
-        if pipe in launch.pipes
-        and (shares := [share for row in rows if (share := row.number(column)) is not None])
-    }
+    ratios = {}
+    for pipe, column in _RATIO_COLUMNS.items():
+        if pipe not in launch.pipes:
+            continue
+        cells = [row.number(column) for row in rows]
+        shares = [share for share in cells if share is not None]
+        if shares:
+            ratios[pipe] = statistics.median(shares)
     time_us = statistics.median(map(_duration, rows))
     name = f"{launch.kernel} {'x'.join(map(str, launch.grid))}"
     measured = Measurement(name, launch.kernel, chip, time_us, ratios, pair=launch.kernel)
@@ -83,9 +105,10 @@ def _match(chip: str, launches: Sequence[Launch], rows: Sequence[Row]) -> Match:
 
 
 def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
-    """The medians of like launches, and why any kernel of the profile is left out.
+    """Pairs the table's rows with the profile's launches, and compares the medians of like ones.
 
-    Rows are told apart by name and block count, and then by their order.
+    Rows are matched by kernel name and block count, and then by their order. The second result
+    gives the reason for each kernel of the profile that is left out.
     """
     table.require("op name", "name")
     table.require("block dim", "block num")
@@ -103,68 +126,81 @@ def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
 
     matches, left_out = [], []
     for (kernel, blocks), launches in simulated.items():
-        found, signatures = measured[kernel, blocks], [_signature(each) for each in launches]
-        if not found:
-            alike = {name for name, _ in measured if name.casefold() == kernel.casefold()}
-            others = "".join(f", but one of {name}" for name in sorted(alike - {kernel}))
-            left_out.append(f"{kernel} on {blocks} blocks: no measured row{others}")
+        rows = measured[kernel, blocks]
+        signatures = [_signature(launch) for launch in launches]
+        if not rows:
+            any_case = {name for name, _ in measured if name.casefold() == kernel.casefold()}
+            hint = "".join(f", but one of {name}" for name in sorted(any_case - {kernel}))
+            left_out.append(f"{kernel} on {blocks} blocks: no measured row{hint}")
         elif len(set(signatures)) == 1:
-            matches.append(_match(profile.chip, launches, found))
-        elif len(found) != len(launches):
+            matches.append(_compare_medians(profile.chip, launches, rows))
+        elif len(rows) != len(launches):
             left_out.append(
-                f"{kernel} on {blocks} blocks: {len(found)} measured rows cannot be paired with "
+                f"{kernel} on {blocks} blocks: {len(rows)} measured rows cannot be paired with "
                 f"{len(launches)} launches that differ"
             )
         else:
             for signature in dict.fromkeys(signatures):
-                own = [i for i, other in enumerate(signatures) if other == signature]
-                matches.append(
-                    _match(profile.chip, [launches[i] for i in own], [found[i] for i in own])
-                )
+                places = [i for i, other in enumerate(signatures) if other == signature]
+                like_launches, like_rows = [launches[i] for i in places], [rows[i] for i in places]
+                matches.append(_compare_medians(profile.chip, like_launches, like_rows))
     return matches, left_out
 
 
-def _shares_us(launch: Launch) -> list[float]:
-    """The launch's time in each of `_PARTS`, and last in none of them."""
+def _part_of(activity: str, pipe: str) -> str:
+    """Returns the part that a step of a critical path belongs to."""
+    if activity in _PARTS:
+        return activity
+    if activity in ("load", "store", "hand-over") and pipe != "scalar":
+        return "memory"
+    return pipe if pipe in _PARTS else _OTHER
+
+
+def _part_times_us(launch: Launch) -> list[float]:
+    """Divides the launch's time among `_PARTS`, and then `_OTHER`."""
     if not launch.critical_path:
         raise InvalidInputError("a fit needs critical paths: profile without --detail times")
-    cycles = dict.fromkeys([*_PARTS, ""], 0.0)
+    cycles = dict.fromkeys([*_PARTS, _OTHER], 0.0)
     for step in launch.critical_path:
-        pipe, activity = str(step.get("pipe")).rpartition(".")[2], step["activity"]
-        moves = activity in ("load", "store", "hand-over") and pipe != "scalar"
-        part = activity if activity in _PARTS else "memory" if moves else pipe
-        cycles[part if part in _PARTS else ""] += step["cycles"]
-    if (total := sum(cycles.values())) < 1 or min(cycles.values()) < -1:
+        pipe = str(step.get("pipe")).rpartition(".")[2]
+        cycles[_part_of(step["activity"], pipe)] += step["cycles"]
+    total = sum(cycles.values())
+    if total < 1 or min(cycles.values()) < -1:
         raise InvalidInputError(f"the critical path of {launch.kernel} does not add up to its time")
     return [launch.duration_us * each / total for each in cycles.values()]
 
 
 def fit(matches: Sequence[Match], chip: str) -> tuple[str, dict[str, float]]:
-    """A chip file that extends `chip`, and the factor on each part of the critical paths.
+    """Returns the text of a chip file that extends `chip`, and the factor on each part's time.
 
-    It is a first-order fit: the paths are taken to stay as they are.
+    The fit is of first order: it assumes that the critical paths stay as they are.
     """
-    shares = np.array([_shares_us(launch) for _, launch in matches])
+    part_times = np.array([_part_times_us(launch) for _, launch in matches])
     measured = np.array([result.measurement.time_us for result, _ in matches])
 
     def residuals(factors: fitting.Array) -> fitting.Array:
-        return np.array(np.log(shares @ np.append(factors, 1) / measured))
+        return np.array(np.log(part_times @ np.append(factors, 1) / measured))
 
     parameters = [fitting.Parameter(part, 1, 0.5, 2, "") for part in _PARTS]
-    start = fitting.survey(residuals, np.ones(len(parameters)))
+    start = fitting.linearise(residuals, np.ones(len(parameters)))
     fitted = fitting.minimise(parameters, residuals, start, rounds=20)
     factors = dict(zip(_PARTS, fitted.tolist(), strict=True))
 
     base = chips.load(chip)
     name, release = chips.split_release(chip)
     figures = {key: base.figures[key] for key in chips.RELEASES.get(release, ())}
-    for part, (grows, shrinks) in _PARTS.items():
+    for part, factor in factors.items():
+        if factor == 1:
+            continue
         for key, figure in base.figures.items():
-            power = bool(re.fullmatch(grows, key)) - bool(re.fullmatch(shrinks, key))
-            if power and factors[part] != 1:
-                value = float(figure.value) * factors[part] ** power
-                basis = figure.basis if figure.basis in ("assumed", "vendor-model") else "fitted"
-                figures[key] = chips.Figure(value, basis, f"{part} time x {factors[part]:g}")
+            if re.fullmatch(_PARTS[part].costs, key):
+                value = float(figure.value) * factor
+            elif re.fullmatch(_PARTS[part].rates, key):
+                value = float(figure.value) / factor
+            else:
+                continue
+            basis = figure.basis if figure.basis in _UNBACKED else "fitted"
+            figures[key] = chips.Figure(value, basis, f"{part} time x {factor:g}")
     extends = str(Path(name).resolve()) if os.path.isfile(name) else chips.load(name).name
     comment = f"Fitted by `piton validate` to {len(matches)} measured kernels."
     return fitting.chip_file(comment, extends, figures), factors

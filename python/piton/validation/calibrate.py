@@ -1,7 +1,8 @@
-"""Fits the chip figures that no document gives: `python -m piton.validation.calibrate`.
+"""Fits the chip parameters that no document gives: `python -m piton.validation.calibrate`.
 
-It fits once on all rows, for the chip files, and once without each family, for the error that a
-kernel we have never seen can expect. It rewrites the fitted chip files and `results.csv`.
+One fit uses all rows, and its parameters go into the chip files. One more fit for each family
+leaves that family out, and gives its held-out times. This rewrites the fitted chip files and
+`results.csv`, so run it in a checkout.
 """
 
 from __future__ import annotations
@@ -23,7 +24,8 @@ from piton.validation.fitting import Array, Parameter
 from piton.validation.measurements import Measurement
 from piton.validation.simulation import Prediction, predict
 
-# No prior comes from a row that is scored. docs/reference/chips.md names the sources.
+# No prior comes from a row that is scored. The word before a colon is the key of a source in
+# docs/reference/chips.md.
 PARAMETERS = (
     Parameter("launch.fixed_us", 0.59, 0.3, 1.5, "lab: an empty kernel"),
     Parameter("launch.dispatch_us", 0.042, 0.025, 0.06, "lab: empty kernels on 2 and 40 cores"),
@@ -43,49 +45,62 @@ PARAMETERS = (
     Parameter("l2.gb_per_s", 3085, 2000, 4000, "copy's 6000, scaled by prof's table", "910B4"),
 )
 
-
+# Parameters with these prefixes cannot affect a kernel that has no dot.
 _CUBE_ONLY = ("cube.", "routes.GM.L1.")
 
 
 class _Model:
-    """The rows as a function of the parameters. An autotuned row keeps its first winner."""
+    """The rows' errors as a function of the parameters, with a cache of the simulations.
+
+    An autotuned row keeps the config that is fastest at the starting values.
+    """
 
     def __init__(self, rows: Sequence[Measurement], start: Array) -> None:
-        self._known: dict[object, Prediction] = {}
-        self._vector_only: set[str] = set()
+        self._cache: dict[object, Prediction] = {}
+        self._rows_without_dots: set[str] = set()
         self.rows = []
         for row in rows:
-            made = self.predict(row, start)
-            if "aic.cube" not in made.ratios:
-                self._vector_only.add(row.id)
-            self._known[row.id, self._figures(row, start)] = made
-            self.rows.append(
-                dataclasses.replace(row, candidates=(made.workload or row.candidates[0],))
-            )
-        self.fitted = [row for row in self.rows if row.use != "rank"]
-        self.families = np.array([row.family for row in self.fitted for _ in (0, *row.ratios)])
+            prediction = self.predict(row, start)
+            if "aic.cube" not in prediction.ratios:
+                self._rows_without_dots.add(row.id)
+            self._cache[row.id, self._overrides(row, start)] = prediction
+            fastest = prediction.workload or row.candidates[0]
+            self.rows.append(dataclasses.replace(row, candidates=(fastest,)))
+        self._fitted_rows = [row for row in self.rows if row.use != "rank"]
 
-    def _figures(self, row: Measurement, values: Array) -> tuple[tuple[str, float], ...]:
-        return tuple(
-            (each.key, float(value))
-            for each, value in zip(PARAMETERS, values, strict=True)
-            if each.chip in ("", chips.split_release(row.chip)[0])
-            and not (row.id in self._vector_only and each.key.startswith(_CUBE_ONLY))
-        )
+    def _overrides(self, row: Measurement, values: Array) -> tuple[tuple[str, float], ...]:
+        """Returns the parameters that can affect this row, each with its value."""
+        chip, _ = chips.split_release(row.chip)
+        overrides = []
+        for parameter, value in zip(PARAMETERS, values, strict=True):
+            if parameter.chip not in ("", chip):
+                continue
+            if row.id in self._rows_without_dots and parameter.key.startswith(_CUBE_ONLY):
+                continue
+            overrides.append((parameter.key, float(value)))
+        return tuple(overrides)
 
     def predict(self, row: Measurement, values: Array) -> Prediction:
-        figures = self._figures(row, values)
-        if (row.id, figures) not in self._known:
-            self._known[row.id, figures] = predict(row, dict(figures))
-        return self._known[row.id, figures]
+        overrides = self._overrides(row, values)
+        if (row.id, overrides) not in self._cache:
+            self._cache[row.id, overrides] = predict(row, dict(overrides))
+        return self._cache[row.id, overrides]
 
     def residuals(self, values: Array) -> Array:
+        """Returns each row's error in log time, followed by its error in each pipe ratio."""
         errors = []
-        for row in self.fitted:
-            made = self.predict(row, values)
-            errors.append(math.log(made.time_us / row.time_us))
-            errors += [made.ratios[pipe] - share for pipe, share in row.ratios.items()]
+        for row in self._fitted_rows:
+            prediction = self.predict(row, values)
+            errors.append(math.log(prediction.time_us / row.time_us))
+            errors += [prediction.ratios[pipe] - share for pipe, share in row.ratios.items()]
         return np.array(errors)
+
+    def residual_families(self) -> list[str]:
+        """Returns the family that each of the residuals belongs to."""
+        families = []
+        for row in self._fitted_rows:
+            families += [row.family] * (1 + len(row.ratios))
+        return families
 
 
 def _write_chip_files(values: Array) -> None:
@@ -94,37 +109,38 @@ def _write_chip_files(values: Array) -> None:
         ("_910b_fitted", "_910b_core", ""),
         ("_910b4_fitted", "_910b_fitted", "910B4"),
     ):
-        figures = {
-            each.key: chips.Figure(value, "fitted", f"from a prior of {each.prior:g} ({each.why})")
-            for each, value in zip(PARAMETERS, values, strict=True)
-            if each.chip == chip
-        }
+        figures = {}
+        for parameter, value in zip(PARAMETERS, values, strict=True):
+            if parameter.chip == chip:
+                source = f"from a prior of {parameter.prior:g} ({parameter.prior_source})"
+                figures[parameter.key] = chips.Figure(value, "fitted", source)
         comment = "Written by `python -m piton.validation.calibrate`."
         write_whole(folder / f"{name}.toml", fitting.chip_file(comment, extends, figures))
 
 
 def main() -> None:
-    # The search starts from the figures that ship. That saves time, and is no part of its loss.
+    # Starting from the shipped values saves rounds. The loss depends only on the priors.
     start = np.array([chips.load(each.chip or "910B3").number(each.key) for each in PARAMETERS])
     model = _Model([row for row in measurements.times() if row.use != "dropped"], start)
-    point = fitting.survey(model.residuals, start)
-    fitted = fitting.minimise(PARAMETERS, model.residuals, point, rounds=3)
+    linear = fitting.linearise(model.residuals, start)
+    fitted = fitting.minimise(PARAMETERS, model.residuals, linear, rounds=3)
     print(f"with all rows: {fitted.tolist()}", file=sys.stderr)
 
     held_out = {}
+    families = np.array(model.residual_families())
     for family in sorted({row.family for row in model.rows if row.use == "score"}):
-        others = point.only(model.families != family)
-        held_out[family] = fitting.minimise(PARAMETERS, others.extrapolate, others, rounds=20)
+        others = linear.select(families != family)
+        held_out[family] = fitting.minimise(PARAMETERS, others.residuals, others, rounds=20)
         print(f"without {family}: {held_out[family].tolist()}", file=sys.stderr)
 
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["id", "simulated_us", "held_out_us", "workload"])
     for row in model.rows:
-        times = (
-            model.predict(row, at).time_us for at in (fitted, held_out.get(row.family, fitted))
-        )
-        writer.writerow([row.id, *(f"{time:.5g}" for time in times), row.candidates[0].text])
+        simulated_us = model.predict(row, fitted).time_us
+        held_out_us = model.predict(row, held_out.get(row.family, fitted)).time_us
+        workload = row.candidates[0].text
+        writer.writerow([row.id, f"{simulated_us:.5g}", f"{held_out_us:.5g}", workload])
     _write_chip_files(fitted)
     write_whole(measurements.RESULTS, table.getvalue())
 

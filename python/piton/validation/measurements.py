@@ -1,4 +1,7 @@
-"""The public measurements that ship with Piton. docs/internals/accuracy.md explains the columns."""
+"""Reads tables of measurements: the public ones that ship with Piton, or a user's own.
+
+docs/reference/formats.md describes the columns.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,19 @@ from typing import TYPE_CHECKING
 
 from piton.errors import InvalidInputError
 from piton.support.reading import check_format
-from piton.validation.tables import NO_VALUE, Row, Table, to_number
+from piton.validation.tables import EMPTY_CELLS, Row, Table, parse_number
 
 if TYPE_CHECKING:
     from piton.validation.kernels import Call
 
 FORMAT = 1
 TIME = "time_us"
-_FOLDER = Path(__file__).parent
-RESULTS = _FOLDER / "results.csv"
+FOLDER = Path(__file__).parent
+RESULTS = FOLDER / "results.csv"
 _USES = ("score", "rank", "fit", "dropped")
-_SHORTEST_US, _LONGEST_US = 1e-9, 1e15
 _L2_STATES = ("cold", "empty", "loop")
+_MIN_US, _MAX_US = 1e-9, 1e15
+_MAX_FORMAT_DIGITS = 9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +34,16 @@ class Workload:
     text: str
 
     def calls(self) -> list[Call]:
+        """Calls the function, which describes the launches that were timed."""
         try:
             path, *words = self.text.lower().split()
             module, name = path.split(".")
             function = getattr(importlib.import_module(f"piton.validation.kernels.{module}"), name)
-            arguments = (word.split("=") for word in words)
-            calls: list[Call] = function(**{k: int(v) if v.isdigit() else v for k, v in arguments})
+            arguments = {}
+            for word in words:
+                key, value = word.split("=")
+                arguments[key] = int(value) if value.isdigit() else value
+            calls: list[Call] = function(**arguments)
         except (ValueError, TypeError, ImportError, AttributeError, ZeroDivisionError) as error:
             raise InvalidInputError(f"cannot build the workload {self.text!r}: {error}") from None
         return calls
@@ -43,62 +51,80 @@ class Workload:
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
+    """One time that was measured on a real chip."""
+
     id: str
     family: str
     chip: str
     time_us: float
-    ratios: dict[str, float]  # by pipe, under the names of a profile
-    use: str = "score"  # or only to `fit`, only to `rank`, or `dropped`
-    l2: str = "cold"  # or `empty`, or `loop` for what the same launches left
-    candidates: tuple[Workload, ...] = ()  # an autotuner measured the fastest of them
-    pair: str = ""
+    ratios: dict[str, float]  # the busy share of each pipe, under a profile's names for the pipes
+    use: str = "score"  # `score`, `rank` (in rankings only), `fit` (in fits only) or `dropped`
+    l2: str = "cold"  # `cold`, `empty`, or `loop` for what a run of the same launches left
+    candidates: tuple[Workload, ...] = ()  # with several, the time is that of an autotuner's pick
+    pair: str = ""  # rows that share this name time one kernel in different configs
     note: str = ""
     source: str = ""
-    where: str = dataclasses.field(default="", compare=False)  # its file and line
+    where: str = dataclasses.field(default="", compare=False)  # the row's file and line
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """Whether a real compiler accepted a workload."""
+    """A record of whether the real compiler fitted a workload into the on-chip memories."""
 
     id: str
     chip: str
     workload: Workload
     fits: bool
 
+    @property
+    def is_from_user(self) -> bool:
+        """Tells a user's report from a row that `tests/validation/ask_compiler.py` collected."""
+        return self.id != "oracle"
+
+
+def _bad_cell(row: Row, column: str, wanted: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{row.where}: {column} must be {wanted}, not {row.text(column)!r:.60}"
+    )
+
+
+def _choice(row: Row, column: str, choices: tuple[str, ...]) -> str:
+    """Reads a cell that holds one of `choices`. An empty cell means the first."""
+    value = row.text(column).lower() or choices[0]
+    if value not in choices:
+        raise _bad_cell(row, column, f"one of {', '.join(choices)}")
+    return value
+
+
+def _pipe_ratios(row: Row) -> dict[str, float]:
+    ratios = {}
+    for word in row.text("ratios").lower().split():
+        pipe, _, share = word.partition("=")
+        if share.upper() not in EMPTY_CELLS:
+            ratios[pipe] = parse_number(share, pipe, row.where)
+    return ratios
+
 
 def _measurement(row: Row) -> Measurement:
-    if (version := row.text("format")).isdecimal() and len(version) < 10:
+    version = row.text("format")
+    if version.isdecimal() and len(version) <= _MAX_FORMAT_DIGITS:
         check_format(row.where, int(version), FORMAT)
     time_us = row.number(TIME)
-    use, l2 = row.text("use").lower() or "score", row.text("l2").lower() or "cold"
-    for column, is_right, wanted in (
-        ("chip", row.text("chip"), "a chip's name or file"),
-        (TIME, time_us and _SHORTEST_US <= time_us <= _LONGEST_US, "a time above 0"),
-        ("use", use in _USES, f"one of {', '.join(_USES)}"),
-        ("l2", l2 in _L2_STATES, f"one of {', '.join(_L2_STATES)}"),
-    ):
-        if not is_right:
-            raise InvalidInputError(
-                f"{row.where}: {column} must be {wanted}, not {row.text(column)!r:.60}"
-            )
-    ratios = (word.partition("=") for word in row.text("ratios").lower().split())
+    if not row.text("chip"):
+        raise _bad_cell(row, "chip", "a chip's name or file")
+    if time_us is None or not _MIN_US <= time_us <= _MAX_US:
+        raise _bad_cell(row, TIME, "a time above 0")
+    common_words = row.text("workload").split()
+    configs = row.text("tuned").split("|")
     return Measurement(
         id=row.text("id") or row.where,
         family=row.text("family") or "other",
         chip=row.text("chip"),
-        time_us=time_us or 0,
-        ratios={
-            pipe: to_number(share, pipe, row.where)
-            for pipe, _, share in ratios
-            if share.upper() not in NO_VALUE
-        },
-        use=use,
-        l2=l2,
-        candidates=tuple(
-            Workload(" ".join(f"{row.text('workload')} {tuned}".split()))
-            for tuned in row.text("tuned").split("|")
-        ),
+        time_us=time_us,
+        use=_choice(row, "use", _USES),
+        l2=_choice(row, "l2", _L2_STATES),
+        ratios=_pipe_ratios(row),
+        candidates=tuple(Workload(" ".join(common_words + config.split())) for config in configs),
         pair=row.text("pair"),
         note=row.text("note"),
         source=row.text("source"),
@@ -106,14 +132,21 @@ def _measurement(row: Row) -> Measurement:
     )
 
 
-def times(source: Path | Table = _FOLDER / "times.csv") -> list[Measurement]:
+def times(source: Path | Table = FOLDER / "times.csv") -> list[Measurement]:
+    """Reads a table of measured times: by default, the one that ships with Piton."""
     table = source if isinstance(source, Table) else Table(source, TIME)
     table.require("chip")
     return [_measurement(row) for row in table.rows]
 
 
 def verdicts() -> list[Verdict]:
+    """Reads the real compiler's verdicts that ship with Piton."""
     return [
-        Verdict(r.text("id"), r.text("chip"), Workload(r.text("workload")), r.text("fits") == "yes")
-        for r in Table(_FOLDER / "verdicts.csv", "fits").rows
+        Verdict(
+            row.text("id"),
+            row.text("chip"),
+            Workload(row.text("workload")),
+            fits=row.text("fits") == "yes",
+        )
+        for row in Table(FOLDER / "verdicts.csv", "fits").rows
     ]

@@ -1,4 +1,4 @@
-"""Simulated against measured times, as an SVG scatter plot on logarithmic axes."""
+"""Draws simulated against measured times, as an SVG scatter plot on logarithmic axes."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from piton.validation.scoring import CLOSE, Result
 
 _SIDE, _LEFT, _TOP, _LEGEND = 420, 64, 16, 170
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
+# The start of a plot, by which Piton knows a file that it may replace.
 SIGNATURE = rb'<svg [^>]*>\n<rect [^>]*>\n<polygon fill="#e8eef4" '
 
 
 def scatter(results: Sequence[Result]) -> str:
-    """Plots held-out times where the results have them."""
+    """Returns the SVG text. A result that has a held-out time is drawn at that time."""
     points = [(each, each.held_out_us or each.simulated_us) for each in results]
-    logs = [math.log10(time) for each, made in points for time in (each.measurement.time_us, made)]
-    low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
+    times = [each.measurement.time_us for each in results] + [time for _, time in points]
+    low, high = math.floor(math.log10(min(times))), math.floor(math.log10(max(times))) + 1
 
     def x(time_us: float) -> str:
         return f"{_LEFT + (math.log10(time_us) - low) / (high - low) * _SIDE:.1f}"
@@ -42,11 +43,11 @@ def scatter(results: Sequence[Result]) -> str:
         ]
     families = sorted({each.measurement.family for each in results})
     colours = {family: _COLOURS[i % len(_COLOURS)] for i, family in enumerate(families)}
-    for each, made in points:
+    for each, time in points:
         row = each.measurement
-        title = f"{escape(printable(row.id))}: {each.error(made):+.0%}"
+        title = f"{escape(printable(row.id))}: {each.error(time):+.0%}"
         parts.append(
-            f'<circle cx="{x(row.time_us)}" cy="{y(made)}" r="3.5" fill="{colours[row.family]}" '
+            f'<circle cx="{x(row.time_us)}" cy="{y(time)}" r="3.5" fill="{colours[row.family]}" '
             f'fill-opacity="0.75"><title>{title}</title></circle>'
         )
     for i, family in enumerate(families):

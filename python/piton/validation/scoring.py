@@ -1,4 +1,4 @@
-"""The figures of merit: errors, rankings and pipe ratios."""
+"""Scores simulated times against measured ones: errors, rankings and pipe ratios."""
 
 from __future__ import annotations
 
@@ -9,34 +9,52 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from piton.validation import measurements
 from piton.validation.measurements import Measurement
 
-CLOSE = 0.25
-APART = 1.1  # measured times closer than this are not ranked
+CLOSE = 0.25  # a time with at most this relative error counts as close
+MIN_RANKED_RATIO = 1.1  # two measured times that are nearer than this are not ranked
+MAX_DRIFT = 0.01  # beyond this `drift`, the stored results are out of date
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
+    """A measurement, and the times that Piton gives for it."""
+
     measurement: Measurement
     simulated_us: float
-    held_out_us: float | None = None  # with figures fitted without the row's family
+    held_out_us: float | None = None  # with chip parameters fitted without the row's family
     workload: str = ""
     ratios: dict[str, float] = dataclasses.field(default_factory=dict)
     roofline_us: float | None = None
 
     def error(self, time_us: float | None = None) -> float:
-        return (self.simulated_us if time_us is None else time_us) / self.measurement.time_us - 1
+        """Returns the signed relative error of `time_us`, by default of the simulated time."""
+        if time_us is None:
+            time_us = self.simulated_us
+        return time_us / self.measurement.time_us - 1
 
 
+class Errors(NamedTuple):
+    median: float  # of the absolute relative errors
+    close: float  # the share of the rows that are within `CLOSE`
+
+
+class Rankings(NamedTuple):
+    right: int
+    pairs: int
+
+
+class PipeAgreement(NamedTuple):
+    same_busiest: int  # the rows whose busiest pipe is the measured one
+    rows: int
+    mean_gap: float  # between a simulated and a measured busy share
+
+
+# A `TimeOf` selects which of a result's times is scored. The next three functions are the choices.
 TimeOf = Callable[[Result], float | None]
-
-
-@dataclasses.dataclass(frozen=True)
-class Errors:
-    median: float
-    close: float  # the share within `CLOSE`
 
 
 def simulated(result: Result) -> float:
@@ -52,40 +70,66 @@ def roofline(result: Result) -> float | None:
 
 
 def errors(scored: Sequence[Result], time_of: TimeOf = simulated) -> Errors | None:
-    sizes = [abs(each.error(time)) for each in scored if (time := time_of(each)) is not None]
+    """Summarises the errors, or returns None if no result has such a time."""
+    sizes = [abs(result.error(time_of(result))) for result in scored if time_of(result) is not None]
     if not sizes:
         return None
-    return Errors(statistics.median(sizes), sum(size <= CLOSE for size in sizes) / len(sizes))
+    close = [size for size in sizes if size <= CLOSE]
+    return Errors(statistics.median(sizes), len(close) / len(sizes))
 
 
-def _log_ratios(all_results: Sequence[Result], time_of: TimeOf) -> Iterator[tuple[float, float]]:
-    """Measured and simulated, for each two rows that time one kernel."""
-    for one, other in itertools.combinations(all_results, 2):
-        a, b = one.measurement, other.measurement
-        if a.pair and a.pair == b.pair and (x := time_of(one)) and (y := time_of(other)):
-            yield math.log(a.time_us / b.time_us), math.log(x / y)
+def grouped(scored: Sequence[Result], field: str) -> dict[str, list[Result]]:
+    """Groups results by a field of their measurements, such as `family`, in sorted order."""
+    groups: dict[str, list[Result]] = {}
+    for result in scored:
+        groups.setdefault(getattr(result.measurement, field), []).append(result)
+    return dict(sorted(groups.items()))
 
 
-def rankings(all_results: Sequence[Result], time_of: TimeOf = simulated) -> tuple[int, int]:
-    """How many pairs are ranked rightly, and of how many. A tie is wrong."""
-    pairs = [pair for pair in _log_ratios(all_results, time_of) if abs(pair[0]) > math.log(APART)]
-    return sum(measured * made > 0 for measured, made in pairs), len(pairs)
+def _log_ratios(scored: Sequence[Result], time_of: TimeOf) -> Iterator[tuple[float, float]]:
+    """Yields the measured and the simulated log ratio of each two rows that time one kernel."""
+    for first, second in itertools.combinations(scored, 2):
+        if not first.measurement.pair or first.measurement.pair != second.measurement.pair:
+            continue
+        first_us, second_us = time_of(first), time_of(second)
+        if first_us and second_us:
+            measured_ratio = first.measurement.time_us / second.measurement.time_us
+            yield math.log(measured_ratio), math.log(first_us / second_us)
 
 
-def busiest_pipes(all_results: Sequence[Result]) -> tuple[int, int, float]:
-    """How many rows have the measured busiest pipe, of how many, and the mean gap of a ratio."""
-    both = [(each.measurement.ratios, each.ratios) for each in all_results]
-    both = [(real, made) for real, made in both if real and made]
-    same = sum(
-        max(real, key=real.__getitem__) == max(made, key=made.__getitem__) for real, made in both
-    )
-    gaps = [abs(made.get(pipe, 0) - share) for real, made in both for pipe, share in real.items()]
-    return same, len(both), statistics.fmean(gaps) if gaps else 0.0
+def rankings(scored: Sequence[Result], time_of: TimeOf = simulated) -> Rankings:
+    """Counts the pairs of configs that are ranked as measured. A simulated tie is wrong."""
+    right = pairs = 0
+    for measured, predicted in _log_ratios(scored, time_of):
+        if abs(measured) > math.log(MIN_RANKED_RATIO):
+            pairs += 1
+            if measured * predicted > 0:
+                right += 1
+    return Rankings(right, pairs)
+
+
+def busiest_pipe(ratios: dict[str, float]) -> str:
+    return max(ratios, key=lambda pipe: ratios[pipe])
+
+
+def pipe_agreement(scored: Sequence[Result]) -> PipeAgreement:
+    """Compares the pipes' busy shares, over the rows for which they were measured."""
+    same_busiest = rows = 0
+    gaps = []
+    for result in scored:
+        measured, predicted = result.measurement.ratios, result.ratios
+        if not measured or not predicted:
+            continue
+        rows += 1
+        if busiest_pipe(measured) == busiest_pipe(predicted):
+            same_busiest += 1
+        gaps += [abs(predicted.get(pipe, 0) - share) for pipe, share in measured.items()]
+    return PipeAgreement(same_busiest, rows, statistics.fmean(gaps) if gaps else 0.0)
 
 
 @functools.cache
 def results() -> tuple[Result, ...]:
-    """Each row as the last calibration simulated it."""
+    """Returns the stored times that the last calibration gave for each built-in measurement."""
     rows = {row.id: row for row in measurements.times()}
     with measurements.RESULTS.open(newline="", encoding="utf-8") as file:
         return tuple(
@@ -99,10 +143,19 @@ def results() -> tuple[Result, ...]:
         )
 
 
+def drift(scored: Sequence[Result]) -> float:
+    """Returns the mean relative change of the simulated times since the last calibration."""
+    stored_us = {result.measurement.id: result.simulated_us for result in results()}
+    return statistics.fmean(
+        abs(result.simulated_us / stored_us[result.measurement.id] - 1) for result in scored
+    )
+
+
 def resolution() -> float:
-    """The relative gap between two simulated times of one kernel that is too small to trust.
+    """Returns the relative gap below which two simulated times of one kernel count as tied.
 
     It is the median error in the ratio of two device-timed configs, with their family held out.
     """
-    scored = [each for each in results() if each.measurement.use == "score"]
-    return math.expm1(statistics.median(abs(a - b) for a, b in _log_ratios(scored, held_out)))
+    scored = [result for result in results() if result.measurement.use == "score"]
+    gaps = [abs(measured - predicted) for measured, predicted in _log_ratios(scored, held_out)]
+    return math.expm1(statistics.median(gaps))

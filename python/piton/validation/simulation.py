@@ -1,4 +1,4 @@
-"""Simulates the workloads of the validation set, without values, on any variant of a chip."""
+"""Times the validation set's workloads in dry runs, on a chip whose parameters may be changed."""
 
 from __future__ import annotations
 
@@ -13,34 +13,40 @@ import piton
 from piton import _core, chips, runtime
 from piton.chips import Chip
 from piton.errors import CapacityError, InvalidInputError
+from piton.validation import measurements, scoring
 from piton.validation.kernels import Tensor
-from piton.validation.measurements import Measurement, Workload
+from piton.validation.measurements import Measurement, Verdict, Workload
 from piton.validation.scoring import Result
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
+    """What the simulator gives for one measurement."""
+
     time_us: float
-    ratios: dict[str, float]
+    ratios: dict[str, float]  # the busy share of each pipe
     roofline_us: float
     workload: Workload | None = None  # the fastest candidate
 
 
-def _make(spec: Tensor) -> torch.Tensor:
+def _make_tensor(spec: Tensor) -> torch.Tensor:
     dtype = getattr(torch, spec.dtype)
     if spec.fill is None:
         return torch.empty(spec.elements, dtype=dtype, device="npu")
     if spec.fill == "uniform":
         values = torch.rand(spec.elements, generator=torch.Generator().manual_seed(spec.scale))
+    elif spec.fill == "ramp":
+        values = torch.arange(1, spec.elements + 1) * spec.scale
     else:
-        values = torch.arange(1, spec.elements + 1) * (spec.scale if spec.fill == "ramp" else 0)
+        values = torch.zeros(spec.elements)
     return values.to(dtype).to("npu")
 
 
 def _collect(workload: Workload, chip: Chip) -> list[runtime.Call]:
+    """Compiles the workload's launches and returns them, without running any."""
     if not runtime.is_started():
         piton.install()
-    make = functools.cache(_make)
+    make = functools.cache(_make_tensor)  # launches that share a description share the tensor
     active = runtime.current()
     with active.on_chip(chip), active.collecting() as collected:
         for call in workload.calls():
@@ -50,6 +56,7 @@ def _collect(workload: Workload, chip: Chip) -> list[runtime.Call]:
 
 
 def fits(workload: Workload, chip: Chip) -> bool:
+    """Tells whether all the workload's kernels fit the chip's on-chip memories."""
     try:
         for kernel, _, args in _collect(workload, chip):
             kernel.variant(args, chip, {})
@@ -59,10 +66,11 @@ def fits(workload: Workload, chip: Chip) -> bool:
 
 
 def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction:
-    """The sum of the launches' times, and the pipe ratios of the longest."""
+    """Returns the sum of the launches' times, and the pipe ratios of the longest launch."""
     device = runtime.current().device
     device.flush_l2(by_writing=l2 == "cold")
-    for _ in range(2 if l2 == "loop" else 1):
+    runs = 2 if l2 == "loop" else 1  # the first of two runs only fills L2
+    for _ in range(runs):
         timings = []
         for kernel, grid, args in calls:
             _, timing = device.simulate(
@@ -73,7 +81,8 @@ def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction
                 _core.L2Start.carry,
                 _core.Leaves.time,
             )
-            timings += [timing] if timing else []
+            if timing:
+                timings.append(timing)
     longest = max(timings, key=lambda timing: timing.cycles)
     return Prediction(
         sum(timing.cycles for timing in timings) / chip.mhz,
@@ -83,39 +92,56 @@ def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction
 
 
 def _roofline_us(calls: Sequence[runtime.Call], flops: int, chip: Chip) -> float:
-    """Each tensor crosses HBM once, or the Cube runs at its peak, whichever takes longer."""
+    """Returns the time to move each tensor through HBM once, or the Cube's time if longer."""
     tensors = {id(arg): arg for call in calls for arg in call.args if torch.is_tensor(arg)}.values()
     in_fp32 = all(tensor.dtype == torch.float32 for tensor in tensors)
     slowdown = 2 * chip.number("costs.mmad_f32.per_unit") if in_fp32 else 1
     return chip.roofline_us(sum(tensor.nbytes for tensor in tensors), int(flops * slowdown))
 
 
-def predict(row: Measurement, figures: Mapping[str, float] | None = None) -> Prediction:
-    """The fastest of the row's candidates that fit, with some of its chip's figures replaced."""
-    chip = _changed(row.chip, tuple(sorted((figures or {}).items())))
+def predict(row: Measurement, overrides: Mapping[str, float] | None = None) -> Prediction:
+    """Times the fastest of the row's candidates that fit. `overrides` replaces chip parameters."""
+    chip = _load_chip(row.chip, tuple(sorted((overrides or {}).items())))
     best = Prediction(math.inf, {}, math.inf)
     for workload in row.candidates:
         try:
-            made = time_calls(_collect(workload, chip), chip, row.l2)
+            prediction = time_calls(_collect(workload, chip), chip, row.l2)
         except CapacityError:
             continue
-        if made.time_us < best.time_us:
-            best = dataclasses.replace(made, workload=workload)
+        if prediction.time_us < best.time_us:
+            best = dataclasses.replace(prediction, workload=workload)
     return best
 
 
 @functools.lru_cache(maxsize=16)
-def _changed(name: str, figures: tuple[tuple[str, float], ...]) -> Chip:
-    return chips.load(name).replacing(dict(figures)) if figures else chips.load(name)
+def _load_chip(name: str, overrides: tuple[tuple[str, float], ...]) -> Chip:
+    chip = chips.load(name)
+    return chip.replacing(dict(overrides)) if overrides else chip
 
 
 def result_of(row: Measurement, held_out_us: float | None = None) -> Result:
+    """Simulates one row. An error names the row."""
     try:
-        made = predict(row)
-    except (
-        Exception
-    ) as error:  # The row's arguments reach Triton and PyTorch, which raise all kinds.
+        best = predict(row)
+    except Exception as error:
+        # The row's arguments reach Triton and PyTorch, which raise errors of all kinds.
         raise InvalidInputError(f"{row.where or row.id}: {error}") from error
-    if made.workload is None:
+    if best.workload is None:
         raise InvalidInputError(f"{row.id}: every config overflows")
-    return Result(row, made.time_us, held_out_us, made.workload.text, made.ratios, made.roofline_us)
+    return Result(row, best.time_us, held_out_us, best.workload.text, best.ratios, best.roofline_us)
+
+
+def built_in_results(*uses: str) -> list[Result]:
+    """Simulates the built-in rows that have one of these uses, and adds their held-out times.
+
+    The held-out times are not simulated here: they are stored from the last calibration.
+    """
+    held_out_us = {result.measurement.id: result.held_out_us for result in scoring.results()}
+    return [result_of(row, held_out_us[row.id]) for row in measurements.times() if row.use in uses]
+
+
+def agreement(verdicts: Sequence[Verdict], *, on_fits: bool) -> tuple[int, int]:
+    """Counts the real fits, or the real overflows, that Piton agrees with, and all of them."""
+    chosen = [verdict for verdict in verdicts if verdict.fits == on_fits]
+    agreed = [each for each in chosen if fits(each.workload, chips.load(each.chip)) == on_fits]
+    return len(agreed), len(chosen)

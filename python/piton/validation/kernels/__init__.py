@@ -1,10 +1,10 @@
-"""Our own kernels, which do what the measured ones do, tile for tile.
+"""Piton's own versions of the measured kernels. Each does the same work, tile for tile.
 
 A workload is a function from a row's arguments to the launches that were timed. It describes its
 tensors without making them, so these modules need Triton but not PyTorch.
 
-A block's start grows with the bytes of its run-time arguments, so each kernel takes as many as the
-measured one, to the same number of cache lines.
+A block takes longer to start if it has more bytes of run-time arguments. So the arguments of each
+kernel fill the same number of cache lines as those of the measured kernel.
 """
 
 from __future__ import annotations
@@ -15,8 +15,11 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tensor:
-    """`fill` matters only where values steer the kernel: `zeros`, `uniform` in [0, 1) with
-    `scale` as its seed, or `ramp`, which counts up from `scale` in steps of `scale`."""
+    """A description of a tensor argument.
+
+    `fill` is needed only if addresses, masks or branches depend on the values. It is `zeros`,
+    `uniform` (in [0, 1), seeded by `scale`) or `ramp` (`scale`, 2 * `scale` and so on).
+    """
 
     elements: int
     dtype: str = "float32"
@@ -25,6 +28,8 @@ class Tensor:
 
 
 class Call:
+    """A description of one launch. The keywords are the kernel's `constexpr` arguments."""
+
     def __init__(self, kernel: Any, grid: int | tuple[int, ...], *args: Any, **constants: Any):
         self.kernel = kernel
         self.grid = grid if isinstance(grid, tuple) else (grid,)

@@ -40,7 +40,7 @@ def map_tile(x, y, n, F: tl.constexpr, TILE: tl.constexpr):
 
 
 def tiles(f: str, n: int, tile: int, dtype: str = "float32") -> list[Call]:
-    """One tile for each program."""
+    """Each program handles one tile."""
     x, y = Tensor(n, dtype), Tensor(n, dtype)
     return [Call(map_tile, triton.cdiv(n, tile), x, y, n, F=f, TILE=tile)]
 
@@ -99,7 +99,7 @@ def copy_then_iterate(x, x_out, y, y_out, n, m, BARRIER: tl.constexpr, TILE: tl.
 
 
 def chain(n: int, barrier: int, m: int = 65536, tile: int = 2048) -> list[Call]:
-    """A long chain of dependent Vector instructions."""
+    """This kernel is a long chain of dependent Vector instructions."""
     tensors = Tensor(n), Tensor(n), Tensor(m), Tensor(m)
     return [
         Call(copy_then_iterate, triton.cdiv(n, tile), *tensors, n, m, BARRIER=barrier, TILE=tile)

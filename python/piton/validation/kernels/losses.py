@@ -1,4 +1,7 @@
-"""Losses. Their measured times include PyTorch ops on one number, which small kernels stand for."""
+"""Loss functions.
+
+Their measured times include PyTorch ops on a single number. Small kernels stand in for those.
+"""
 
 import triton
 import triton.language as tl

@@ -1,4 +1,4 @@
-"""Matrix products. A tile is written `tm`, `tn`, `tk`."""
+"""Matrix products. The arguments `tm`, `tn` and `tk` are a tile's sizes."""
 
 import triton
 import triton.language as tl

@@ -1,4 +1,4 @@
-"""Softmaxes and norms: a statistic of each row, and then the row again."""
+"""Softmaxes and norms: kernels that reduce each row, and then scale it by the result."""
 
 import triton
 import triton.language as tl

@@ -54,9 +54,9 @@ def verify_requests(
 
 
 def rejection(batch: int, drafts: int, cores: int = 0) -> list[Call]:
-    """One program for each request, or with `cores`, at most that many programs.
+    """Launches one program for each request, or with `cores`, at most that many programs.
 
-    A row of probabilities is shorter here than the real vocabulary, which only spares memory: each
+    A row of probabilities is shorter here than the real vocabulary, which only saves memory: each
     access still falls in a cache line of its own.
     """
     tokens, words = batch * drafts, 256
