@@ -132,7 +132,7 @@ def speed():
     for trial in tuning.accepted:
         with active.collecting() as calls:
             kernels.matmul[tuple(trial.grid)](a, b, c, 4096, **trial.config)
-        quick_s = seconds(active.rehearse, *calls[0])
+        quick_s = seconds(active.dry_run, *calls[0])
         with piton.profile(detail="times") as profile:
             full_s = seconds(active.launch, *calls[0])
         assert profile.launches[0].cycles == trial.measures["cycles"]

@@ -2,24 +2,30 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload
 
-# All but the first are lanes that the source masks off, and the real compiler's lowering touches.
-class StrayKind(enum.Enum):
-    asked = ...
+# The cause of an out-of-bounds access. Except for `unmasked`, the source masks the lane off, but
+# the real compiler's lowering still touches it.
+class OutOfBoundsKind(enum.Enum):
+    unmasked = ...
     masked_lane = ...
     masked_scalar = ...
     masked_atomic = ...
     rest_of_row = ...
 
 # An access outside its tensor that did not stop the launch.
-class Stray:
-    what: str
+class OutOfBounds:
+    description: str
     file: str
     line: int
     is_store: bool
-    kind: StrayKind
+    kind: OutOfBoundsKind
 
-# What the kernel printed, and a stray access of each kind for each line that makes any.
-Remarks: TypeAlias = tuple[str, list[Stray]] | None
+# What a kernel printed, and one out-of-bounds access of each kind for each line that makes any.
+# A launch with neither returns None instead.
+class LaunchOutput:
+    printed: str
+    out_of_bounds: list[OutOfBounds]
+    def __init__(self, out_of_bounds: Sequence[OutOfBounds], printed: str, /) -> None: ...
+
 # The index of a storage, an offset and a length in bytes, and whether those lines are dirty.
 L2Run: TypeAlias = tuple[int, int, int, bool]
 _Grid: TypeAlias = tuple[int, int, int]
@@ -120,18 +126,19 @@ class L2Start(enum.Enum):
     cold = ...
     warm = ...
 
-class Leaves(enum.Enum):
-    values = ...
-    time = ...
-    nothing = ...
+# What a simulated launch changes: its tensors and L2, only L2, or nothing.
+class LaunchMode(enum.Enum):
+    full = ...
+    timing_only = ...
+    dry_run = ...
 
-# Pointer parameters by index; -1 stands for addresses whose origin is unknown.
-class Uses:
+# What a kernel does with its pointer parameters, by index. -1 stands for an unknown origin.
+class PointerUses:
     reads: set[int]
     writes: set[int]
-    steers: set[int]
+    address_inputs: set[int]  # those that addresses, masks and branches depend on
     pointers: set[int]
-    reports: bool
+    prints_or_asserts: bool
 
 class WrittenBytes:
     is_complete: bool
@@ -187,7 +194,7 @@ class Device:
         threads: int,
         watcher: Checker | None = None,
         /,
-    ) -> Remarks: ...
+    ) -> LaunchOutput | None: ...
     def dry_run(
         self,
         kernel: Kernel,
@@ -196,7 +203,7 @@ class Device:
         threads: int,
         watcher: Checker | Footprint,
         values: bool,
-    ) -> Remarks: ...
+    ) -> LaunchOutput | None: ...
     def simulate(
         self,
         kernel: Kernel,
@@ -204,9 +211,9 @@ class Device:
         args: Sequence[Any],
         threads: int,
         l2: L2Start,
-        leaves: Leaves = ...,
+        mode: LaunchMode = ...,
         request: Request | None = None,
-    ) -> tuple[Remarks, Timing | None]: ...
+    ) -> tuple[LaunchOutput | None, Timing | None]: ...
     def find_hazards(self, kernel: Kernel, grid: _Grid, args: Sequence[Any], /) -> set[str]: ...
 
 class HisaBatch:
@@ -228,7 +235,7 @@ def data_ptr_method(
     guarded: set[Any],
     /,
 ) -> Any: ...
-def uses_of(kernel: Kernel, /) -> Uses: ...
+def uses_of(kernel: Kernel, /) -> PointerUses: ...
 def tensors_of(kernel: Kernel, /) -> list[set[str]]: ...
 def parse_ir(text: str) -> Function: ...
 def pass_names() -> list[str]: ...

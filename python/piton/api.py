@@ -37,6 +37,8 @@ def install(
     from piton import _core, chips, npu, runtime
     from piton.frontends import inductor, swft, triton
     from piton.npu import uninitialised
+    from piton.profiling import profiler
+    from piton.runtime.npu_adapter import NpuAdapter
 
     switches = {"allow_overflow": allow_overflow, "check": check}
     named: dict[str, Any] = {name: bool(on) for name, on in switches.items() if on is not None}
@@ -51,13 +53,14 @@ def install(
         changes["time_limit"] = seconds
 
     active = runtime.current() if runtime.is_started() else runtime.start(changes["chip"])
+    profiler.current()  # In a child process, it must listen from the first launch on.
     active.settings_stack.update(**changes)
     _core.set_time_limit(active.settings.time_limit)
     uninitialised.new_record = _core.WrittenBytes if active.settings.check else None
     inheritance.export_settings(named)
     if time_limit is not None:
         inheritance.export_time_limit(active.settings.time_limit)
-    npu.install(active)
+    npu.install(NpuAdapter(active))
     triton.install()
     swft.install()
     inductor.install()
@@ -101,6 +104,7 @@ def profile(
     """
     environment.check()
     from piton import chips, runtime
+    from piton.profiling import profiler
     from piton.profiling.progress import progress_bar
     from piton.profiling.recorder import ProfileOptions
 
@@ -119,15 +123,15 @@ def profile(
     with contextlib.ExitStack() as stack:
         if chip:
             stack.enter_context(active.settings_stack.override(chip=chips.load(chip)))
-        recording = stack.enter_context(active.recording(options))
+        recording = stack.enter_context(profiler.current().recording(options))
         if progress:
             stack.enter_context(progress_bar(recording))
         if timing_only:
-            skipped = active.skipped.count
+            skipped = active.deferred.count
 
             @stack.callback
             def count_skipped() -> None:
-                recording.profile.outputs_not_computed = max(active.skipped.count - skipped, 0)
+                recording.profile.outputs_not_computed = max(active.deferred.count - skipped, 0)
 
-            stack.enter_context(active.timing_only())
+            stack.enter_context(active.settings_stack.override(timing_only=True))
         yield recording.profile

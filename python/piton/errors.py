@@ -1,7 +1,8 @@
-"""The errors that Piton raises. Those about a kernel name it, its file and its line."""
+"""Piton's errors and warnings. Those about a kernel name it, its file and its line."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 class Error(Exception):
     """Base of all Piton's errors. `kernel`, `file` and `line` are None where they do not apply."""
 
-    # For `--json`, where the class and the message do not already say.
+    # An error may set these to replace the kind and the advice that `--json` gives for its class.
     kind: str | None = None
     fix: str | None = None
 
@@ -53,7 +54,7 @@ class RaceError(Error):
 
 
 class DeadlockError(Error):
-    """Every running program waits for something that none of them will do."""
+    """All running programs wait, and none of them can do what the others wait for."""
 
 
 class KernelAssertionError(Error, AssertionError):
@@ -96,25 +97,44 @@ class CapacityError(Error):
     suggestion: dict[str, Any] | None = None
 
 
-class CapacityWarning(RuntimeWarning):
+class PitonWarning(RuntimeWarning):
+    """Base of all Piton's warnings. The fields are those of `Error`, and None where unknown.
+
+    Python adds the file and the line when it prints a warning, so the text has neither.
+    """
+
+    reason: str | None = None
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    @classmethod
+    def issue(cls, reason: str, kernel: str | None, file: str, line: int) -> None:
+        """Warns about a line of a kernel."""
+        warning = cls(f"in kernel {kernel}: {reason}" if kernel else reason)
+        warning.reason, warning.kernel, warning.file, warning.line = reason, kernel, file, line
+        warnings.warn_explicit(warning, cls, file, line)
+
+
+class CapacityWarning(PitonWarning):
     """A kernel overflows, and runs only because the user allowed that."""
 
 
-class TimeLimitWarning(RuntimeWarning):
+class TimeLimitWarning(PitonWarning):
     """An autotuner has skipped a config that passed the time limit."""
 
 
-class StrayLoadWarning(RuntimeWarning):
-    """A kernel read outside its tensor and got zeros, or on a chip its row gather would."""
+class StrayLoadWarning(PitonWarning):
+    """A kernel read outside its tensor and got zeros, or its row gather would do so on a chip."""
 
 
-class ShortInputWarning(RuntimeWarning):
+class ShortInputWarning(PitonWarning):
     """An input file of a SWFT kernel is shorter than its tensor."""
 
 
-class SemanticsWarning(RuntimeWarning):
+class SemanticsWarning(PitonWarning):
     """Triton-Ascend gives an op another result than stock Triton does, or refuses it."""
 
 
-class PartialTimeWarning(RuntimeWarning):
+class PartialTimeWarning(PitonWarning):
     """A timed region holds PyTorch ops, which have no simulated time."""

@@ -5,7 +5,7 @@
 namespace piton::bindings {
 namespace {
 
-// These last as long as the process.
+// The arguments of `data_ptr_method`. Their references are never released.
 struct DataPtrPaths {
   PyObject* native = nullptr;
   PyObject* checked = nullptr;
@@ -13,6 +13,8 @@ struct DataPtrPaths {
   PyObject* guarded = nullptr;
 } data_ptr_paths;
 
+// Calls PyTorch's own method if the calling module is trusted not to dereference the address and no
+// storage has a deferred launch. Otherwise it calls Piton's checked method.
 PyObject* choose_data_ptr(PyObject* tensor, PyObject* /*no_arguments*/) {
   const auto& [native, checked, trust_mark, guarded] = data_ptr_paths;
   PyObject* const caller = PyEval_GetGlobals();

@@ -1,3 +1,4 @@
+// Binds the simulated device, and converts Python's launch arguments for it.
 #include "runtime/device.h"
 
 #include <pthread.h>
@@ -14,9 +15,10 @@ namespace {
 
 using runtime::Kernel;
 using runtime::L2Start;
-using runtime::Leaves;
+using runtime::LaunchMode;
 using namespace nb::literals;
 
+// Returns the register value for one launch argument. A tensor gives its address.
 int64_t to_bits(nb::handle arg, const buffer::Param& param, DType dtype) {
   if (is_float(dtype))
     return encode_float(static_cast<float>(nb::cast<double>(nb::float_(arg))), dtype);
@@ -38,9 +40,11 @@ execute::Grid to_grid(const std::array<nb::object, 3>& extents, Loc loc) {
   return grid;
 }
 
-int forks = 0;  // between the process that loaded this module and this one
+// The number of forks between the process that loaded this module and the current process.
+int forks = 0;
 
-// Launches take turns, and no storage goes while one runs. Other Python threads go on meanwhile.
+// A device that all Python threads share. A mutex serialises launches, and keeps storages from
+// being detached during one. A launch releases the GIL, so other Python threads keep running.
 class SharedDevice {
  public:
   using Extents = std::array<nb::object, 3>;
@@ -69,7 +73,7 @@ class SharedDevice {
       bits[i] =
           to_bits(args[i], program.params[i], program.registers[buffer::kFirstParam + i].dtype);
     }
-    // OpenMP's threads do not survive a fork.
+    // A forked process launches on one thread, because OpenMP's threads do not survive a fork.
     const execute::Launch launch{to_grid(grid, program.loc), bits, 0, forks == 0 ? threads : 1};
     Interruptible guard("launch");
     return exclusively([&](runtime::Device& device) {
@@ -81,17 +85,22 @@ class SharedDevice {
 
  private:
   struct State {
-    std::recursive_mutex mutex;  // a signal handler may free a tensor in the middle of a launch
+    // The mutex is recursive because a signal handler may free a tensor during a launch.
+    std::recursive_mutex mutex;
     runtime::Device device;
   };
 
-  // The child lacks the thread that was launching, which may have left the device in any state.
-  // Only the list of storages is sure to be whole, since it changes under the GIL.
+  // Replaces the device if another thread was launching when the process forked, since that launch
+  // may have left it in any state. The list of storages is kept: it only changes under the GIL.
   void recover_from_fork() {
     forks_ = forks;
-    if (state_->mutex.try_lock()) return state_->mutex.unlock();
+    if (state_->mutex.try_lock()) {
+      state_->mutex.unlock();
+      return;
+    }
     auto fresh = std::make_unique<State>();
     fresh->device.memory.attach_all(state_->device.memory);
+    // The old state is leaked, because its destructor cannot run safely.
     std::ignore = std::exchange(state_, std::move(fresh)).release();
   }
 
@@ -100,15 +109,16 @@ class SharedDevice {
 };
 
 // What a kernel does with its pointer parameters.
-struct Uses : buffer::Effects {
-  buffer::Origins steers;
-  buffer::Origins pointers;  // all of them, used or not
+struct PointerUses : buffer::Effects {
+  buffer::Origins address_inputs;  // the parameters that the kernel's address slice accesses
+  buffer::Origins pointers;        // all pointer parameters, used or not
 };
 
-// None for the usual launch, which has nothing to say.
-nb::object remarks_of(const execute::LaunchResult& result) {
+// Converts a launch's prints and out-of-bounds accesses for Python. Most launches have neither and
+// get None, which saves them an allocation.
+nb::object output_of(execute::LaunchResult result) {
   if (result.strays.empty() && result.printed.empty()) return nb::none();
-  return nb::make_tuple(result.printed, result.strays);
+  return nb::cast(std::move(result));
 }
 
 }  // namespace
@@ -124,33 +134,37 @@ void bind_device(nb::module_& module) {
       .value("cold", L2Start::Cold)
       .value("warm", L2Start::Warm);
 
-  nb::enum_<Leaves>(module, "Leaves")
-      .value("values", Leaves::Values)
-      .value("time", Leaves::Time)
-      .value("nothing", Leaves::Nothing);
+  nb::enum_<LaunchMode>(module, "LaunchMode")
+      .value("full", LaunchMode::Full)
+      .value("timing_only", LaunchMode::TimingOnly)
+      .value("dry_run", LaunchMode::DryRun);
 
   using execute::Stray;
-  nb::enum_<Stray::Kind>(module, "StrayKind")
-      .value("asked", Stray::Kind::asked)
+  nb::enum_<Stray::Kind>(module, "OutOfBoundsKind")
+      .value("unmasked", Stray::Kind::asked)
       .value("masked_lane", Stray::Kind::masked_lane)
       .value("masked_scalar", Stray::Kind::masked_scalar)
       .value("masked_atomic", Stray::Kind::masked_atomic)
       .value("rest_of_row", Stray::Kind::rest_of_row);
-  nb::class_<Stray>(module, "Stray")
-      .def_ro("what", &Stray::what)
+  nb::class_<Stray>(module, "OutOfBounds")
+      .def_ro("description", &Stray::what)
       .def_ro("is_store", &Stray::is_store)
       .def_ro("kind", &Stray::kind)
-      .def_prop_ro("file", [](const Stray& stray) { return stray.loc.file; })
-      .def_prop_ro("line", [](const Stray& stray) { return stray.loc.line; });
+      .def_prop_ro("file", [](const Stray& access) { return access.loc.file; })
+      .def_prop_ro("line", [](const Stray& access) { return access.loc.line; });
+  nb::class_<execute::LaunchResult>(module, "LaunchOutput")
+      .def(nb::init<std::vector<Stray>, std::string>())
+      .def_ro("printed", &execute::LaunchResult::printed)
+      .def_ro("out_of_bounds", &execute::LaunchResult::strays);
 
-  nb::class_<Uses>(module, "Uses")
-      .def_ro("reads", &Uses::reads)
-      .def_ro("writes", &Uses::writes)
-      .def_ro("steers", &Uses::steers)
-      .def_ro("pointers", &Uses::pointers)
-      .def_ro("reports", &Uses::reports);
+  nb::class_<PointerUses>(module, "PointerUses")
+      .def_ro("reads", &PointerUses::reads)
+      .def_ro("writes", &PointerUses::writes)
+      .def_ro("address_inputs", &PointerUses::address_inputs)
+      .def_ro("pointers", &PointerUses::pointers)
+      .def_ro("prints_or_asserts", &PointerUses::reports);
   module.def("uses_of", [](const Kernel& kernel) {
-    Uses uses{kernel.effects, kernel.skeleton().touched};
+    PointerUses uses{kernel.effects, kernel.skeleton().touched};
     for (int index = 0; index < std::ssize(kernel.program.params); ++index) {
       if (kernel.program.params[index].is_pointer) uses.pointers.insert(index);
     }
@@ -193,7 +207,7 @@ void bind_device(nb::module_& module) {
           "run",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
              int threads, execute::Watcher* watcher) {
-            return remarks_of(
+            return output_of(
                 self.launch(kernel, grid, args, threads, [&](Device& device, Launch launch) {
                   launch.watcher = watcher;
                   return device.run(kernel, launch);
@@ -204,7 +218,7 @@ void bind_device(nb::module_& module) {
           "dry_run",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
              int threads, execute::Watcher* watcher, bool values) {
-            return remarks_of(
+            return output_of(
                 self.launch(kernel, grid, args, threads, [&](Device& device, Launch launch) {
                   launch.watcher = watcher;
                   return device.dry_run(kernel, launch, values);
@@ -214,15 +228,15 @@ void bind_device(nb::module_& module) {
       .def(
           "simulate",
           [](SharedDevice& self, const Kernel& kernel, const Grid& grid, const nb::sequence& args,
-             int threads, L2Start start, Leaves leaves, const simulate::Request* request) {
+             int threads, L2Start start, LaunchMode mode, const simulate::Request* request) {
             auto [result, timing] =
                 self.launch(kernel, grid, args, threads, [&](Device& device, const Launch& launch) {
-                  return device.simulate(kernel, launch, start, leaves,
+                  return device.simulate(kernel, launch, start, mode,
                                          request ? *request : simulate::Request{});
                 });
-            return nb::make_tuple(remarks_of(result), std::move(timing));
+            return nb::make_tuple(output_of(std::move(result)), std::move(timing));
           },
-          "kernel"_a, "grid"_a, "args"_a, "threads"_a, "l2"_a, "leaves"_a = Leaves::Values,
+          "kernel"_a, "grid"_a, "args"_a, "threads"_a, "l2"_a, "mode"_a = LaunchMode::Full,
           "request"_a = nb::none())
       .def("find_hazards", [](SharedDevice& self, const Kernel& kernel, const Grid& grid,
                               const nb::sequence& args) {

@@ -1,4 +1,4 @@
-// Reads the environment for Python. Every launch does that, and `os.environ` is slow for it.
+// Reads an environment variable for Python. Every launch does so, and `os.environ` is too slow.
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>

@@ -20,7 +20,7 @@ const char* class_name(Fault fault) {
   }
 }
 
-// Messages can quote malformed input.
+// Decodes a message. Invalid UTF-8 is replaced, because messages can quote malformed input.
 nb::object text(const std::string& bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }

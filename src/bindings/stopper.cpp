@@ -18,7 +18,7 @@ using Handler = void (*)(int);
 constexpr std::chrono::milliseconds kSignalInterval{50};
 
 std::atomic<double> limit_seconds = std::numeric_limits<double>::infinity();
-// The time of `time.monotonic` at which this thread's work is stopped.
+// This thread's work is stopped when `time.monotonic` passes this value.
 thread_local double deadline_seconds = std::numeric_limits<double>::infinity();
 std::atomic<unsigned long> main_thread = 0;
 std::atomic<unsigned> interrupts = 0;
@@ -29,20 +29,23 @@ void count_interrupt(int number) {
   pythons_handler.load()(number);
 }
 
-// `signal.signal` takes the counter away, so this is repeated while other threads work.
+// Installs `count_interrupt` in front of Python's SIGINT handler. A call of `signal.signal` removes
+// it again, so threads other than the main one repeat this call while they work.
 void count_interrupts() {
   struct sigaction action{};
   sigaction(SIGINT, nullptr, &action);
   const Handler found = action.sa_handler;
   if ((action.sa_flags & SA_SIGINFO) != 0 || found == SIG_DFL || found == SIG_IGN) return;
-  // A handler that came later may itself call the counter.
+  // Only the first handler found is wrapped. A later one may itself call `count_interrupt`, and
+  // wrapping it would recurse forever.
   Handler known = nullptr;
   if (!pythons_handler.compare_exchange_strong(known, found) && known != found) return;
   action.sa_handler = count_interrupt;
   sigaction(SIGINT, &action, nullptr);
 }
 
-// A script with a handler of its own may want its threads to finish their work.
+// Raises KeyboardInterrupt in this thread, unless the script has its own SIGINT handler. Such a
+// script may want its threads to finish their work.
 void raise_interrupt_if_default() {
   const nb::gil_scoped_acquire acquired;
   const nb::module_ signal = nb::module_::import_("signal");
@@ -65,8 +68,10 @@ void Stopper::check(Loc loc) {
   if (loc.line != 0) latest_ = loc;
   const auto now = Clock::now();
   const bool is_main = PyThread_get_thread_ident() == main_thread;
-  if (const unsigned count = interrupts; std::exchange(interrupts_, count) != count && !is_main)
-    raise_interrupt_if_default();
+  const unsigned count = interrupts;
+  const bool was_interrupted = count != interrupts_;
+  interrupts_ = count;
+  if (was_interrupted && !is_main) raise_interrupt_if_default();
   if (now - handled_signals_ >= kSignalInterval) {
     if (is_main) {
       const nb::gil_scoped_acquire acquired;

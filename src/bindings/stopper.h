@@ -1,4 +1,4 @@
-// What stops the core's work for Python: signals, and the time limit.
+// Lets Python's signals, such as Ctrl-C, and the time limit stop a compile or a launch.
 #pragma once
 
 #include <chrono>
@@ -15,14 +15,14 @@ class OutOfTime : public Error {
   OutOfTime(Loc loc, const std::string& message) : Error(Fault::Limit, loc, message) {}
 };
 
-// Watches one piece of work, with or without the GIL.
+// Decides when one piece of work must stop. The work polls it, with or without holding the GIL.
 class Stopper {
  public:
-  // `work` names it in the error. Work with no name has no time limit.
+  // `work` is the word for the work in the error message. Work with no name has no time limit.
   explicit Stopper(std::string work = {});
 
   void restart_clock();
-  // Throws what a signal's handler raises, or OutOfTime.
+  // Runs pending signal handlers and throws what they raise. Throws OutOfTime if time is up.
   void check(Loc loc);
 
  private:
@@ -30,12 +30,12 @@ class Stopper {
 
   std::string work_;
   Loc latest_;
-  unsigned interrupts_;  // as many as there had been when it was made
+  unsigned interrupts_;  // the number of interrupts that it has already seen
   Clock::time_point started_;
   Clock::time_point handled_signals_;
 };
 
-// For `nb::call_guard`.
+// Makes the core poll a Stopper while this object lives. It can be used with `nb::call_guard`.
 struct Interruptible {
   explicit Interruptible(std::string work = {}) : stopper(std::move(work)) {}
 

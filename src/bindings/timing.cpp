@@ -1,3 +1,4 @@
+// Binds what Python can ask of the simulator, and the timing and cost tables that it gets back.
 #include <nanobind/stl/tuple.h>
 
 #include <cmath>
@@ -15,7 +16,8 @@ using runtime::Kernel;
 
 double hundredths(double cycles) { return std::round(cycles * 100) / 100; }
 
-// Writes the rows of a launch's tables, as docs/how-to/profile.md describes them.
+// Converts a launch's cost attribution to plain rows. Python checks each row against its struct in
+// `piton.profiling.rows`, which is where the fields are documented.
 class Tables {
  public:
   Tables(const Kernel& kernel, const Timing& timing) : kernel_(kernel), timing_(timing) {
@@ -29,7 +31,7 @@ class Tables {
     nb::list rows;
     for (const LineCost& cost : line_costs(kernel_.timed, timing_)) {
       nb::dict row;
-      put_place(row, cost.loc);
+      put_location(row, cost.loc);
       row["pipe"] = cost.pipe;
       row["activity"] = cost.activity;
       row["busy"] = cost.busy;
@@ -49,7 +51,7 @@ class Tables {
     return rows;
   }
 
-  nb::list waits() const {
+  nb::list stall_rows() const {
     nb::list rows;
     for (const Stall& stall : stalls(kernel_.timed, timing_)) {
       nb::dict row;
@@ -99,13 +101,13 @@ class Tables {
       row["tile"] = buffer.what;
       row["bytes"] = buffer.bytes;
       row["addresses"] = buffer.addresses;
-      put_place(row, buffer.loc);
+      put_location(row, buffer.loc);
       rows.append(row);
     }
     return rows;
   }
 
-  nb::dict events() const {
+  nb::dict timeline_table() const {
     const Timeline found = timeline(kernel_.timed, timing_);
     nb::dict table;
     table["core"] = found.slot;
@@ -150,19 +152,19 @@ class Tables {
     return result;
   }
 
-  // A row names its file only where that is not the kernel's.
-  void put_place(nb::dict& row, Loc loc, const char* line = "line",
-                 const char* file = "file") const {
+  // Adds a source location to a row. The file is left out when it is the kernel's own.
+  void put_location(nb::dict& row, Loc loc, const char* line = "line",
+                    const char* file = "file") const {
     if (loc.line == 0) loc = kernel_.program.loc;
     row[line] = loc.line;
     if (loc.file != kernel_.program.loc.file) row[file] = loc.file;
   }
 
   void put_reason(nb::dict& row, const Reason& reason) const {
-    put_place(row, reason.loc);
+    put_location(row, reason.loc);
     if (reason.kind.empty()) return;
     row["reason"] = reason.kind;
-    put_place(row, reason.cause_loc, "cause_line", "cause_file");
+    put_location(row, reason.cause_loc, "cause_line", "cause_file");
     if (!reason.buffer.empty()) row["buffer"] = reason.buffer;
   }
 
@@ -170,7 +172,7 @@ class Tables {
   const Timing& timing_;
 };
 
-// The arguments that a kernel's code loads from, and those that it stores to.
+// Returns the names of the arguments that a kernel loads from, and of those that it stores to.
 std::array<std::set<std::string>, 2> tensors_of(const Kernel& kernel) {
   std::array<std::set<std::string>, 2> names;
   for (const buffer::Instr& instr : kernel.program.code) {
@@ -212,10 +214,10 @@ void bind_timing(nb::module_& module) {
       .def_prop_ro("launch_cycles", &Tables::launch_cycles)
       .def_prop_ro("dispatch_cycles", &Tables::dispatch_cycles)
       .def("lines", &Tables::lines)
-      .def("stalls", &Tables::waits, nb::call_guard<Interruptible>())
+      .def("stalls", &Tables::stall_rows, nb::call_guard<Interruptible>())
       .def("cores", &Tables::cores, nb::call_guard<Interruptible>())
       .def("buffers", &Tables::buffers)
-      .def("timeline", &Tables::events);
+      .def("timeline", &Tables::timeline_table);
 
   nb::class_<Timing>(module, "Timing")
       .def_ro("cycles", &Timing::cycles)

@@ -71,9 +71,9 @@ execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executabl
 }
 
 std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simulate(
-    const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves,
+    const Kernel& kernel, execute::Launch launch, L2Start start, LaunchMode mode,
     const simulate::Request& request) {
-  if (leaves == Leaves::Nothing) {
+  if (mode == LaunchMode::DryRun) {
     Device twin;
     auto on_release = std::move(twin.memory.on_release);
     twin.memory = memory;
@@ -81,7 +81,7 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
     if (start == L2Start::Carry) twin.l2_ = l2_;
     twin.l2_chip_ = l2_chip_;
     twin.starts_cold_ = starts_cold_;
-    return twin.simulate(kernel, launch, start, Leaves::Time, request);
+    return twin.simulate(kernel, launch, start, LaunchMode::TimingOnly, request);
   }
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
   if (blocks == 0) return {};
@@ -89,7 +89,7 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
       simulate::Simulator::create(kernel.timed, blocks, l2_for(kernel, launch, start), request);
   launch.sink = simulator.get();
   std::optional<WithoutValues> cut;
-  if (leaves == Leaves::Time) cut.emplace(kernel, launch.args, memory);
+  if (mode == LaunchMode::TimingOnly) cut.emplace(kernel, launch.args, memory);
   execute::LaunchResult result = run(kernel, cut ? cut->executable() : kernel.executable, launch);
   return {std::move(result), simulator->finish()};
 }

@@ -56,11 +56,11 @@ enum class L2Start {
   Warm,   // the launch's own tensors, as far as they fit
 };
 
-// What a simulated launch leaves behind.
-enum class Leaves {
-  Values,   // as on a chip
-  Time,     // L2 changes as on a chip, but no tensor does
-  Nothing,  // the device is as it was
+// How much of the device's state a simulated launch changes. Every mode gives the same timing.
+enum class LaunchMode {
+  Full,        // The launch writes its tensors and changes L2, as on a chip.
+  TimingOnly,  // The launch changes L2, but no tensor.
+  DryRun,      // The launch changes nothing.
 };
 
 // Not thread-safe: one launch at a time.
@@ -76,8 +76,8 @@ class Device {
   execute::LaunchResult dry_run(const Kernel& kernel, execute::Launch launch, bool values);
   // The timing is absent for an empty grid, which launches nothing.
   std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(
-      const Kernel& kernel, execute::Launch launch, L2Start start, Leaves leaves = Leaves::Values,
-      const simulate::Request& request = {});
+      const Kernel& kernel, execute::Launch launch, L2Start start,
+      LaunchMode mode = LaunchMode::Full, const simulate::Request& request = {});
   // Empties L2, or with `by_writing` does what a benchmark does, and what `Cold` stands for.
   void flush_l2(bool by_writing);
   // What the next launch would find in L2, and the reverse. Storages go by their host addresses.

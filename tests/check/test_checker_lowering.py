@@ -15,6 +15,7 @@ import triton.language.extra.cann.extension as al
 
 import piton
 from piton import runtime
+from piton.runtime.output import WarnOnce
 from support import checking, hazards_of, line_of
 
 
@@ -242,7 +243,7 @@ def gather_rows(x, index, y, rows, width, BLOCK: tl.constexpr, HOW: tl.constexpr
 class TestRowGathers:
     @pytest.fixture(autouse=True)
     def _forget_earlier_warnings(self, monkeypatch):
-        monkeypatch.setattr(runtime.current(), "_said", set())
+        monkeypatch.setattr(runtime.current(), "warn_once", WarnOnce())
 
     def check(self, index, width, block, how="gathered", spare=0):
         """The warnings about a gather from four rows. The fourth index is masked off."""

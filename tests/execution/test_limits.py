@@ -152,7 +152,7 @@ def test_unread_traces():
         uneven[(2,)](zeros(8192), 100_000)
     request = _core.Request()
     request.most_trace_words = 1 << 17
-    error = refusal(lambda: runtime.current().rehearse(*calls[0], request=request))
+    error = refusal(lambda: runtime.current().dry_run(*calls[0], request=request))
     assert "1 MiB of traces" in str(error)
     assert (error.kernel, error.file) == ("uneven", __file__)
 
@@ -169,7 +169,7 @@ def test_a_launch_that_the_host_has_no_memory_for():
     with runtime.current().collecting() as calls:
         take_ticket[(1,)](x)
     with memory_cap(64), pytest.raises(piton.HostMemoryError, match="out of memory") as raised:
-        runtime.current().rehearse(*calls[0])
+        runtime.current().dry_run(*calls[0])
     assert isinstance(raised.value, MemoryError)
     assert (raised.value.kernel, raised.value.file) == ("take_ticket", __file__)
     take_ticket[(2,)](x)

@@ -51,7 +51,7 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
   }
   const simulate::Timing timing =
       *device
-           .simulate(kernel, launch, runtime::L2Start::Warm, runtime::Leaves::Values,
+           .simulate(kernel, launch, runtime::L2Start::Warm, runtime::LaunchMode::Full,
                      {.attributes = true, .timeline_events = 64})
            .second;
   ensure(std::isfinite(timing.cycles) && timing.cycles >= 0, "a time that is one");

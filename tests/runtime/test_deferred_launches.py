@@ -59,9 +59,9 @@ def reversed_copy(source):
 def timing_only():
     """Gives the profile, and a function that counts the launches which have not been computed."""
     active = runtime.current()
-    before = active.skipped.count
-    with active.timing_only(), piton.profile() as profile:
-        yield profile, lambda: active.skipped.count - before
+    before = active.deferred.count
+    with active.settings_stack.override(timing_only=True), piton.profile() as profile:
+        yield profile, lambda: active.deferred.count - before
 
 
 def program():
@@ -308,7 +308,7 @@ def test_an_interrupted_launch_leaves_no_stale_values():
     with timing_only():
         fill[(1,)](out, 5.0)
         increment[(1,)](counter)
-    skipped = runtime.current().skipped
+    skipped = runtime.current().deferred
     with mock.patch.object(skipped, "_device", wraps=skipped._device) as device:
         device.run.side_effect = KeyboardInterrupt
         for tensor in (out, counter):
@@ -320,4 +320,4 @@ def test_an_interrupted_launch_leaves_no_stale_values():
     # Once the tensor is gone, a launch that may read anything need not wait for it.
     del counter, tensor
     gc.collect()
-    skipped._compute(None)
+    skipped._compute_all()

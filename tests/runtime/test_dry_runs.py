@@ -25,12 +25,12 @@ def collected(launch):
 
 def assert_timed_as_in_full(launch, tensors):
     before = [tensor.cpu().view(torch.uint8) for tensor in tensors]
-    rehearsed = describe(runtime.current().rehearse(*collected(launch)))
+    dry = describe(runtime.current().dry_run(*collected(launch)))
     for tensor, old in zip(tensors, before, strict=True):
         assert torch.equal(tensor.cpu().view(torch.uint8), old)
     full = profiled(launch, l2="cold")
     for field in ("cycles", "bytes", "traffic", "flops", "pipes"):
-        assert rehearsed[field] == full[field]
+        assert dry[field] == full[field]
 
 
 @pytest.mark.parametrize("seed", range(100, 120))
@@ -109,16 +109,16 @@ def test_values_that_steer_are_computed(kernel, high):
 def test_only_the_indices_steer_a_gather():
     args = torch.randn(9, 64).npu(), integers(5, 9), torch.zeros(5, 64).npu()
     uses = _core.uses_of(collected(lambda: gather[(5,)](*args, 64)).kernel.binary)
-    assert (uses.reads, uses.writes, uses.steers) == ({0, 1}, {2}, {1})
+    assert (uses.reads, uses.writes, uses.address_inputs) == ({0, 1}, {2}, {1})
 
 
 def test_a_store_outside_its_tensor_still_faults():
     args = torch.randn(9, 64).npu(), integers(5, 9), torch.zeros(4, 64).npu()
     with pytest.raises(piton.MemoryFault, match="in kernel gather"):
-        runtime.current().rehearse(*collected(lambda: gather[(5,)](*args, 64)))
+        runtime.current().dry_run(*collected(lambda: gather[(5,)](*args, 64)))
 
 
-def test_a_rehearsal_leaves_the_clock_the_profile_and_l2():
+def test_a_dry_run_leaves_the_clock_the_profile_and_l2():
     device = runtime.current()
     args = torch.randn(64, 16384).npu(), integers(64, 64), torch.zeros(64, 16384).npu()
 
@@ -126,26 +126,24 @@ def test_a_rehearsal_leaves_the_clock_the_profile_and_l2():
         gather[(64,)](*args, 16384)
 
     call = collected(launch)
-    with piton.profile() as recorded:
-        start = device.now()
-        cold, warm = (device.rehearse(*call, l2=l2).timing.cycles for l2 in ("carry", "warm"))
-        assert device.now() == start
+    with piton.profile() as recorded, device.clock.running():
+        start = device.clock.now()
+        cold, warm = (device.dry_run(*call, l2=l2).timing.cycles for l2 in ("carry", "warm"))
+        assert device.clock.now() == start
         launch()
-        carried = device.rehearse(*call, l2="carry").timing.cycles
-        device.rehearse(*call, l2="cold", chip=chips.load("910B4"))
+        carried = device.dry_run(*call, l2="carry").timing.cycles
+        device.dry_run(*call, l2="cold", chip=chips.load("910B4"))
         launch()
     assert [each.cycles for each in recorded.launches] == [round(cold), round(carried)]
     assert warm < cold and carried < cold
 
 
-def test_a_rehearsal_takes_other_options_and_another_chip():
+def test_a_dry_run_takes_other_options_and_another_chip():
     args = torch.randn(9, 64).npu(), integers(50, 9), torch.zeros(50, 64).npu()
     call = collected(lambda: gather[(50,)](*args, 64))
     options = {"inject_barrier_all": True}
-    rehearsed = describe(
-        runtime.current().rehearse(*call, options=options, chip=chips.load("910B2"))
-    )
+    dry = describe(runtime.current().dry_run(*call, options=options, chip=chips.load("910B2")))
     full = profiled(lambda: gather[(50,)](*args, 64, **options), chip="910B2", l2="cold")
-    assert (rehearsed.duration_us, rehearsed.options) == (full.duration_us, full.options)
+    assert (dry.duration_us, dry.options) == (full.duration_us, full.options)
     with pytest.raises(piton.InvalidInputError, match="multibufer"):
-        runtime.current().rehearse(*call, options={"multibufer": False})
+        runtime.current().dry_run(*call, options={"multibufer": False})

@@ -138,7 +138,7 @@ def test_ctrl_c_stops_a_what_if():
     with runtime.current().collecting() as calls:
         count_up[(8,)](zeros(), 0, 0, False)
     with stopped_by_ctrl_c():
-        runtime.current().rehearse(*calls[0])
+        runtime.current().dry_run(*calls[0])
 
 
 @pytest.mark.parametrize("mode", ["run", "profile"])

@@ -66,15 +66,14 @@ def test_values_from_the_first_compile_on(mode):
 
 @pytest.mark.parametrize("timing_only", [False, True])
 def test_one_profile_records_every_launch_and_host_op(timing_only):
-    kernel, start = triton.jit(shift), runtime.current().now()
-    with piton.profile(timing_only=timing_only) as recorded:
+    kernel, clock = triton.jit(shift), runtime.current().clock
+    start = clock.now()
+    with piton.profile(timing_only=timing_only) as recorded, clock.running():
         in_threads(lambda number: shift_often(kernel, number, BLOCK=128))
     shifts = Counter(launch.args[2]["value"] for launch in recorded.launches)
     assert shifts == dict.fromkeys(range(THREADS), ROUNDS)
     assert recorded.host_ops["aten::mul"] == THREADS * ROUNDS
-    assert runtime.current().now().kernel_us - start.kernel_us == pytest.approx(
-        recorded.duration_us
-    )
+    assert clock.now().kernel_us - start.kernel_us == pytest.approx(recorded.duration_us)
 
 
 def test_a_window_of_launches_keeps_its_size():

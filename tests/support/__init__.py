@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-from unittest import mock
 
 import piton
 from piton import runtime
@@ -34,12 +33,9 @@ def profiled(launch, **settings):
 def captured_launches():
     """Launches nothing, and collects (compiled program, grid, arguments) instead."""
     launches = []
-
-    def capture(kernel, grid, args):
-        launches.append((kernel.binary, grid, kernel.core_args(args)))
-
-    with mock.patch.object(runtime.current(), "launch", capture):
+    with runtime.current().collecting() as calls:
         yield launches
+    launches += [(kernel.binary, grid, kernel.core_args(args)) for kernel, grid, args in calls]
 
 
 def hazards_of(launch):

@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import piton
 from piton import runtime
+from piton.runtime.output import WarnOnce
 from values.harness import assert_same, npu, poisoned
 
 
@@ -82,7 +83,7 @@ def _copy(x, out, source_step, target_step):
 def test_a_stray_load_warns_and_reads_zero(step, expected):
     out = poisoned(4)
     # A line warns only once in a process.
-    with mock.patch.object(runtime.current(), "_said", set()):  # noqa: SIM117
+    with mock.patch.object(runtime.current(), "warn_once", WarnOnce()):  # noqa: SIM117
         with pytest.warns(piton.StrayLoadWarning) as caught:
             _copy[(1,)](npu([1.0, 2, 3, 4]), out, step, 1)
     assert caught[0].lineno == _line_of(_copy, "tl.load")

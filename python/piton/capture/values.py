@@ -18,9 +18,9 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
-from triton.runtime.jit import JITCallable, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from piton.compat import triton_jit
 from piton.errors import InvalidInputError, UnsupportedError
 
 # What every machine with Piton has. Anything else that a kernel uses goes into the capture.
@@ -70,13 +70,13 @@ class Encoder:
             kind = "list" if isinstance(value, list) else "tuple"
             items = [self.encode(item, name) for item in value]
             return {kind: items, "fields": getattr(value, "_fields", None)}
-        if isinstance(value, TensorWrapper):
+        if triton_jit.is_reinterpreted(value):
             return {"reinterpret": [self.encode(part, name) for part in (value.base, value.dtype)]}
         if isinstance(value, TensorDescriptor):
             return {"descriptor": {k: self.encode(v, name) for k, v in vars(value).items()}}
         if id(value) in self._library:
             return {"library": self._library[id(value)]}
-        if isinstance(value, JITCallable):
+        if triton_jit.is_jit_callable(value):
             return {"function": self._function(value)}
         if isinstance(value, types.ModuleType):
             used = sorted(attributes & vars(value).keys())
@@ -101,31 +101,29 @@ class Encoder:
         if id(function) in self._known:
             return self._known[id(function)]
         index = self._known[id(function)] = len(self.functions)
-        decorators = next(
-            n for n, line in enumerate(function.raw_src) if line.lstrip().startswith("def ")
-        )
-        entry = {
-            "source": function.src,
-            "file": function.fn.__code__.co_filename,
-            "line": function.starting_line_number + decorators,
-            "late_annotations": bool(function.fn.__code__.co_flags & _LATE_ANNOTATIONS),
+        source = triton_jit.source_of(function)
+        code = source.python_function.__code__
+        entry: dict[str, Any] = {
+            "source": source.text,
+            "file": source.file,
+            "line": source.line,
+            "late_annotations": bool(code.co_flags & _LATE_ANNOTATIONS),
             "jit": None,
         }
-        if isinstance(function, triton.JITFunction):
-            settings = ("debug", "noinline", "do_not_specialize", "do_not_specialize_on_alignment")
-            entry["jit"] = {name: self.encode(getattr(function, name), name) for name in settings}
+        if (keywords := triton_jit.jit_keywords(function)) is not None:
+            entry["jit"] = {name: self.encode(value, name) for name, value in keywords.items()}
         self.functions.append(entry)
-        nodes = list(ast.walk(function.parse()))
-        # Defaults and annotations are evaluated where the function is defined, perhaps from locals.
-        scope = {"tl": tl} | function.get_capture_scope()
-        local = set(function.fn.__code__.co_varnames)
+        nodes = list(ast.walk(ast.parse(source.text)))
+        # Annotations were evaluated where the function was defined, and `tl` may be a local there.
+        scope = {"tl": tl} | source.scope
+        local = set(code.co_varnames)
         used = {node.id for node in nodes if isinstance(node, ast.Name)} - local
         attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
         entry["globals"] = {
             name: self.encode(scope[name], f"the global {name!r}", attributes)
             for name in sorted(used & scope.keys())
         }
-        defaults = [*(function.fn.__defaults__ or ())]
+        defaults = source.python_function.__defaults__ or ()
         entry["defaults"] = [self.encode(value, "a default") for value in defaults]
         return index
 

@@ -34,6 +34,7 @@ def compile_(
         script = Script.from_words(words or [])
         install_for_children_too(chip, allow_overflow, time_limit=time_limit)
         from piton import runtime
+        from piton.runtime.events import CompileEvent, Listener
 
         programs: list[dict[str, str]] = report.extra.setdefault("programs", [])
 
@@ -45,7 +46,11 @@ def compile_(
                 else:
                     _print_to(listing, f"// {title}, after {wanted}\n{dump_after(wanted)}")
 
-        runtime.current().on_compile = show
+        class Printer(Listener):
+            def on_compile(self, event: CompileEvent) -> None:
+                show(event.title, event.dump_after)
+
+        runtime.current().events.subscribe(Printer())
         with output_to_stderr() if as_json else contextlib.redirect_stdout(sys.stderr):
             report.run(script, to_exit=True)
 

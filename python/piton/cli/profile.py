@@ -20,6 +20,7 @@ from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words
 from piton.cli.script import Script, install_for_children_too
 from piton.profiling.model import TIMELINE_EVENTS
 from piton.report.summary import print_summary
+from piton.units import count
 
 
 class L2(enum.StrEnum):
@@ -55,11 +56,18 @@ def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
             signal.signal(each, signal.SIG_DFL)
 
 
+def _timing_only_notice(deferred: int) -> str:
+    return (
+        f"TIMING ONLY: OUTPUTS WERE NOT COMPUTED for {count(deferred, 'launch')}. Any other "
+        "ran in full, because the script or a later launch needed its values. Cycles are those of "
+        "a full run."
+    )
+
+
 def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     """`settings` are those of `piton.profile`. Returns the script's exit status."""
     from piton.cli.leftovers import wait_for_descendants
     from piton.report import files
-    from piton.runtime import deferred
 
     process = os.getpid()
     with piton.profile(progress=True, **settings) as recorded:
@@ -82,7 +90,7 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
         sys.stdout.flush()
         print_summary(recorded, console)
         if (skipped := recorded.outputs_not_computed) is not None:
-            console.print(deferred.notice(skipped), style="bold yellow")
+            console.print(_timing_only_notice(skipped), style="bold yellow")
     if output is not None:
         beside = "beside profile.json, trace.json and msprof's files"
         console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)

@@ -28,9 +28,9 @@ def install_for_children_too(
 ) -> None:
     """A command starts from its own options, whatever a parent process has chosen."""
     piton.install(chip, allow_overflow=allow_overflow, check=check, time_limit=time_limit)
-    from piton import runtime
+    from piton.profiling import profiler
 
-    runtime.current().ignore_parents_chip()
+    profiler.current().ignore_parents_chip()
     inheritance.install_in_children()
 
 

@@ -127,7 +127,7 @@ def _launches_of(
         return 0, [loaded]
     watcher, active = Watcher(kernels, number), runtime.current()
     # Launches whose values nobody reads, as in a benchmark's sweep, need not be computed.
-    with watcher.watching(), active.timing_only():
+    with watcher.watching(), active.settings_stack.override(timing_only=True):
         status = script.run()
     sys.stdout.flush()
     if status == _INTERRUPTED or (status and not watcher.kept):

@@ -37,7 +37,9 @@ def _may_dereference(caller: FrameType | None) -> bool:
         names = caller.f_globals
         module = f"{names.get('__name__')}."
         # Triton generates the function that binds a launch's arguments, in no module.
-        if module == "piton.runtime." or (module == "None." and "specialize_impl" in names):
+        if module == "piton.runtime.launcher." or (
+            module == "None." and "specialize_impl" in names
+        ):
             names[_TRUST_MARK] = True
             return False
         is_forwarder = caller.f_code.co_name in _FORWARDERS and module.startswith(_LIBRARIES)

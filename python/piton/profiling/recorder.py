@@ -8,8 +8,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
 
 from piton import _core
 from piton.chips import Chip
@@ -17,14 +15,10 @@ from piton.errors import InvalidInputError
 from piton.profiling.channels import Channel, Message
 from piton.profiling.details import Details, Sources, limits_of
 from piton.profiling.findings import Analyst, idle_options
+from piton.profiling.findings.what_if import DryRun
 from piton.profiling.model import TIMELINE_EVENTS, Launch, Profile, Row
-
-if TYPE_CHECKING:
-    from piton.profiling.findings.what_if import Rehearse
-    from piton.runtime import Grid, Launchable
-
-# Set around a launch by a front end that knows which part of a model the launch stands for.
-ORIGIN: ContextVar[dict[str, Any] | None] = ContextVar("origin", default=None)
+from piton.runtime.calls import ORIGIN
+from piton.runtime.events import LaunchEvent, SimulatedLaunch
 
 LEVELS = ("times", "stalls", "full")
 _CUT_SHORT = "a child process could not finish sending a launch"
@@ -146,41 +140,24 @@ class Recording:
             self.profile.incomplete = _CUT_SHORT
 
 
-@dataclasses.dataclass(frozen=True)
-class Simulated:
-    """A launch that has just been simulated."""
+class LaunchRecorder:
+    """Records one launch in the profiles that want it.
 
-    kernel: Launchable
-    grid: Grid
-    args: Sequence[Any]
-    timing: _core.Timing
-    chip: Chip
-    l2: str
-    in_trial: bool
-
-
-class Watch:
-    """Follows one launch: first what to ask of the simulator, then what to keep of its answer.
-
-    Its thread has the runtime's turn throughout.
+    Before the launch, it asks the simulator for the detail that those profiles need.
     """
 
     def __init__(
-        self,
-        recordings: Sequence[Recording],
-        kernel: Launchable,
-        grid: Grid,
-        args: Sequence[Any],
-        in_trial: bool,
+        self, recordings: Sequence[Recording], event: LaunchEvent, dry_run: DryRun
     ) -> None:
-        self.request = _core.Request()
-        self.l2 = "carry"
+        kernel, grid, args = event.call
+        in_trial = event.in_trial
+        self.request, self._dry_run = event.request, dry_run
         is_empty = 0 in grid
         self._takers = [r for r in recordings if not is_empty and r.takes(kernel.name, in_trial)]
         self._explainers = [r for r in self._takers if r.options.detail != "times" and not in_trial]
         for recording in recordings:
             recording.latest_kernel = kernel.name
-            self.l2 = recording.options.l2 or self.l2
+            event.l2 = recording.options.l2 or event.l2
             if recording.progress is not None:
                 self.request.progress = recording.progress
         if not self._explainers:
@@ -193,7 +170,7 @@ class Watch:
             for each in self._explainers
         )
 
-    def record(self, run: Simulated, rehearse: Rehearse) -> None:
+    def record(self, run: SimulatedLaunch) -> None:
         if not self._takers:
             return
         launch = describe(run)
@@ -212,7 +189,7 @@ class Watch:
                 }
 
         # The launch has finished, so it is kept even if what follows is interrupted.
-        indices = {recording: recording.add(launch, run.chip) for recording in self._takers}
+        indices = {recording: recording.add(launch, run.kernel.chip) for recording in self._takers}
         try:
             has_timeline = self.request.timeline_events > 0
             for recording in self._explainers:
@@ -221,16 +198,16 @@ class Watch:
                     self._group, indices[recording], detail if has_timeline else None
                 )
             if self._explainers:
-                tries = rehearse if explainer.options.detail == "full" else None
+                tries = self._dry_run if explainer.options.detail == "full" else None
                 launch.findings.extend(explainer.analyst.findings(evidence, run, tries))
         finally:
             for recording, index in indices.items():
                 recording.finish_launch(index)
 
 
-def describe(run: Simulated) -> Launch:
+def describe(run: SimulatedLaunch) -> Launch:
     """All that a plain simulation tells."""
-    kernel, timing, chip = run.kernel, run.timing, run.chip
+    kernel, timing, chip = run.kernel, run.timing, run.kernel.chip
     cycles = round(timing.cycles)
     inputs, outputs = _core.tensors_of(kernel.binary)
     launch = Launch(

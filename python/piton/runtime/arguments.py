@@ -1,4 +1,4 @@
-"""A launch's arguments, whatever its front end: their tensors, and the memory that those reach."""
+"""Helpers for the arguments of any front end's launch: their tensors, and where those lie."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it."""
+    """Converts a value to one that JSON can hold. An unknown type becomes its `str`."""
     if (
         value is None
         or isinstance(value, (bool, int, str))
@@ -21,7 +21,7 @@ def plain(value: Any) -> Any:
 
 
 def tensor_of(arg: Any) -> torch.Tensor | None:
-    """The tensor that an argument is, or that `triton.reinterpret` or a descriptor wraps."""
+    """Returns the argument if it is a tensor, or the tensor that it wraps, as a descriptor does."""
     tensor = arg if isinstance(arg, torch.Tensor) else getattr(arg, "base", None)
     return tensor if isinstance(tensor, torch.Tensor) else None
 
@@ -32,14 +32,14 @@ def tensors_among(args: Sequence[Any]) -> dict[int, torch.Tensor]:
 
 
 def span_of(tensor: torch.Tensor) -> tuple[int, int]:
-    """The address of a tensor's first element, and the address after its last."""
+    """Returns the address of a tensor's first element, and the address after its last."""
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     length = (last + 1) * tensor.element_size() if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + length
 
 
 def overlapping(args: Sequence[Any]) -> dict[int, int]:
-    """For each tensor that overlaps an earlier one, the index of the first of their group."""
+    """Groups the tensors that overlap, and maps the index of each to the first of its group."""
     spans = [(*span_of(arg), index) for index, arg in tensors_among(args).items() if arg.numel()]
     groups: list[list[int]] = []
     reached = -1

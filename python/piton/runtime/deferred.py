@@ -1,12 +1,13 @@
-"""`piton profile --timing-only`: a launch is timed at once, and computed only if that is needed.
+"""Deferred launches, which are timed at once but computed only if their values are needed.
 
-A skipped launch waits in a list. It runs in full when its outputs come to steer another launch,
-when the host reads them, or before the host changes what it uses. So nothing ever sees a value that
-a full run would not have given.
+`piton profile --timing-only` and `piton tune` defer launches. A deferred launch waits in a list. It
+is computed when another launch's addresses depend on its outputs, when the host reads them, or
+before the host changes a tensor that it uses. So nothing ever sees a value that a full run would
+not have given.
 
-That needs every access to be seen, which the npu device ensures in two ways. Memory whose address
-has been given away is exposed, and no launch on it is skipped. The memory of a skipped launch is
-guarded: PyTorch cannot get its address until the launch has run.
+This works only if every access is seen, which the npu device ensures in two ways. A storage whose
+address has been given to other code is *exposed*, and no launch on it is deferred. The storages of
+a deferred launch are *guarded*: PyTorch cannot get their addresses until the launch has run.
 """
 
 from __future__ import annotations
@@ -15,82 +16,46 @@ import dataclasses
 import struct
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from piton import _core
 from piton.errors import Error
-from piton.runtime.arguments import tensor_of
+from piton.runtime.calls import Call, Grid
+from piton.runtime.memory_use import memory_of
 from piton.support.locks import Lock
-from piton.units import count
 
-if TYPE_CHECKING:
-    from piton.runtime import Call, Grid
-
-_UNKNOWN = -1
-# Skipped launches keep their tensors' memory. Beyond these, the oldest are computed.
-_MOST_FREED_BYTES = 2 << 30
-_MOST_WAITING = 2000
-
-
-@dataclasses.dataclass(frozen=True)
-class Memory:
-    """The storages that a launch uses, by their host addresses."""
-
-    reads: set[int]
-    writes: set[int]
-    steers: set[int]
-    storages: dict[int, Any]  # with those that it is given and leaves alone
-    is_known: bool  # or else it follows pointers that are not tensors among its arguments
-    reports: bool  # it prints or asserts
-
-    def is_exposed(self) -> bool:
-        """Whether any of it can be read or written without the device's knowledge."""
-        owners = (vars(storage).get("allocation") for storage in self.storages.values())
-        return any(owner is None or owner.is_exposed for owner in owners)
-
-
-def memory_of(call: Call) -> Memory:
-    uses = _core.uses_of(call.kernel.binary)
-    args = call.kernel.core_args(call.args)
-    pointers = {index for index in uses.pointers if hasattr(args[index], "data_ptr")}
-    used = pointers | uses.reads | uses.writes | uses.steers
-    storages = {i: storage_of(args[i]) for i in used if i != _UNKNOWN}
-    known = {i: storage for i, storage in storages.items() if storage is not None}
-    reads, writes, steers = (
-        {known[i].data_ptr() for i in indices if i in known}
-        for indices in (uses.reads, uses.writes, uses.steers)
-    )
-    by_address = {storage.data_ptr(): storage for storage in known.values()}
-    return Memory(reads, writes, steers, by_address, len(known) == len(used), uses.reports)
-
-
-def storage_of(arg: Any) -> Any:
-    tensor = tensor_of(arg)
-    return None if tensor is None else tensor.untyped_storage()
+# Deferred launches keep the memory of tensors that the script has freed. Past either of these
+# limits, the older half of the launches is computed.
+_MAX_FREED_BYTES = 2 << 30
+_MAX_PENDING = 2000
 
 
 @dataclasses.dataclass(eq=False)
-class _Skipped:
-    """It holds no tensor: each must leave the device when it would in a full run."""
+class _DeferredLaunch:
+    """A launch that has not been computed yet.
+
+    It holds addresses instead of tensors, so that tensors are freed when they would be in a full
+    run.
+    """
 
     name: str
     binary: _core.Kernel
     grid: Grid
-    args: list[Any]
+    args: list[int | float]
     reads: set[int]
     writes: set[int]
-    repeats: int = 1
-    was_stopped: bool = False  # after it may have changed its own inputs
+    repeats: int = 1  # the number of identical launches in a row that this one stands for
+    inputs_are_lost: bool = False  # it works in place, and an attempt to run it did not finish
 
-    def computes_the_same_as(self, other: _Skipped) -> bool:
+    def computes_the_same_as(self, other: _DeferredLaunch) -> bool:
         same_args = list(map(_bits, self.args)) == list(map(_bits, other.args))
         return same_args and (self.binary, self.grid) == (other.binary, other.grid)
 
 
 def _frozen_args(call: Call) -> list[int | float]:
-    """The arguments as plain numbers, which the script can no longer change."""
+    """Returns the arguments as plain numbers, which the script can no longer change."""
     pointers = _core.uses_of(call.kernel.binary).pointers
     numbers = []
     for index, arg in enumerate(call.kernel.core_args(call.args)):
@@ -102,137 +67,148 @@ def _frozen_args(call: Call) -> list[int | float]:
 
 
 def _bits(number: int | float) -> int | bytes:
-    """Unlike the numbers, these tell 0.0 from -0.0."""
+    """Returns a form of the number in which 0.0 and -0.0 compare as different."""
     return struct.pack("d", number) if isinstance(number, float) else number
 
 
-class SkippedLaunches:
+class DeferredLaunches:
     def __init__(self) -> None:
-        self.count = 0  # launches whose outputs have not been computed
-        self._waiting: list[_Skipped] = []
+        self.count = 0  # the number of launches whose outputs have not been computed
+        self.pending: list[_DeferredLaunch] = []  # oldest first
+        # Maps the address of each storage that a pending launch uses to its memory and allocation.
         self._held: dict[int, tuple[torch.UntypedStorage, weakref.ref[Any]]] = {}
-        self._device = _core.Device()  # its addresses and its L2 are nobody's concern
-        # A fork waits for it, since a child could not finish a launch that it got half run.
+        # Launches are computed on a device of their own, so that they do not disturb the real one.
+        self._device = _core.Device()
+        # A fork waits for this lock, since the child could not finish a half-computed launch.
         self._lock = Lock(blocks_fork=True)
 
-    def prepare(self, call: Call, *, for_values: bool) -> None:
-        """Brings up to date what the launch uses, or only what steers it."""
-        if not self._waiting:
+    def compute_inputs(self, call: Call, *, for_values: bool) -> None:
+        """Computes the deferred launches that must run before `call`.
+
+        If `call` is only going to be timed, only the inputs of its address slice matter.
+        """
+        if not self.pending:
             return
         memory = memory_of(call)
-        reads, writes = (memory.reads, memory.writes) if for_values else (memory.steers, set())
-        # Where a launch steers itself, more of its inputs may come to matter.
-        reads = memory.reads if memory.steers & memory.writes else reads
-        self._compute((reads, writes) if memory.is_known else None)
+        if not memory.is_known:
+            self._compute_all()
+        elif for_values:
+            self._compute_before(memory.reads, memory.writes)
+        elif memory.writes_address_inputs:
+            # Any input can reach an address, by way of a value that the launch stores.
+            self._compute_before(memory.reads, set())
+        else:
+            self._compute_before(memory.address_inputs, set())
 
-    def can_wait(self, call: Call) -> bool:
+    def can_defer(self, call: Call) -> bool:
         memory = memory_of(call)
-        must_run = memory.reports or memory.steers & memory.writes
+        must_run = memory.prints_or_asserts or memory.writes_address_inputs
         return memory.is_known and not must_run and not memory.is_exposed()
 
-    def postpone(self, call: Call) -> None:
+    def defer(self, call: Call) -> None:
         memory = memory_of(call)
-        args = _frozen_args(call)
-        # A tensor that it never touches counts as read, since it must not move either.
+        # A tensor that the kernel never touches counts as read, since it must not move either.
         reads = memory.reads | (memory.storages.keys() - memory.writes)
-        launch = _Skipped(
-            call.kernel.name, call.kernel.binary, call.grid, args, reads, memory.writes
+        kernel = call.kernel
+        launch = _DeferredLaunch(
+            kernel.name, kernel.binary, call.grid, _frozen_args(call), reads, memory.writes
         )
         with self._lock:
             self.count += 1
-            if not self._repeats_last(launch):
-                self._waiting.append(launch)
+            if self._repeats_last(launch):
+                self.pending[-1].repeats += 1
+            else:
+                self.pending.append(launch)
                 self._hold(memory.storages)
-            if memory.is_exposed():  # Another thread has taken an address since `can_wait`.
-                self._compute(None)
+            # Another thread may have taken a tensor's address since `can_defer`.
+            if memory.is_exposed():
+                self._compute_all()
 
     def _before_host_access(self, address: int, writes: bool) -> None:
-        self._compute(({address}, {address} if writes else set()))
+        self._compute_before({address}, {address} if writes else set())
 
-    def _repeats_last(self, launch: _Skipped) -> bool:
-        """A benchmark's loop computes the same values again and again."""
-        if not self._waiting or launch.reads & launch.writes:
+    def _repeats_last(self, launch: _DeferredLaunch) -> bool:
+        """Returns whether the launch only recomputes the last one's values, as in a benchmark."""
+        if not self.pending or launch.reads & launch.writes:
             return False
-        last = self._waiting[-1]
-        repeats = launch.computes_the_same_as(last)
-        last.repeats += repeats
-        return repeats
+        return launch.computes_the_same_as(self.pending[-1])
 
     def _hold(self, storages: dict[int, Any]) -> None:
-        for address in storages.keys() - self._held.keys() - {0}:  # 0 is for empty tensors.
-            owner = vars(storages[address])["allocation"]
-            owner.guard(self._before_host_access)
-            self._held[address] = (owner.memory, weakref.ref(owner))
-            self._device.attach(address, owner.memory.nbytes())
-        self._forget_unobservable()
+        """Guards a new launch's storages, and keeps their memory alive."""
+        for address in storages.keys() - self._held.keys() - {0}:  # Empty tensors have address 0.
+            allocation = vars(storages[address])["allocation"]
+            allocation.guard(self._before_host_access)
+            self._held[address] = (allocation.memory, weakref.ref(allocation))
+            self._device.attach(address, allocation.memory.nbytes())
+        self._drop_dead_launches()
         freed = sum(memory.nbytes() for memory, owner in self._held.values() if owner() is None)
-        if freed > _MOST_FREED_BYTES or len(self._waiting) > _MOST_WAITING:
-            self._run(self._waiting[: (len(self._waiting) + 1) // 2])
+        if freed > _MAX_FREED_BYTES or len(self.pending) > _MAX_PENDING:
+            self._run(self.pending[: (len(self.pending) + 1) // 2])
 
-    def _forget_unobservable(self) -> None:
-        wanted = {address for address, (_, owner) in self._held.items() if owner() is not None}
-        if len(wanted) == len(self._held):
+    def _drop_dead_launches(self) -> None:
+        """Forgets the launches whose outputs cannot reach any tensor that is still alive."""
+        live = {address for address, (_, owner) in self._held.items() if owner() is not None}
+        if len(live) == len(self._held):
             return
         kept = []
-        for launch in reversed(self._waiting):
-            if launch.writes & wanted:
+        for launch in reversed(self.pending):
+            if launch.writes & live:
                 kept.append(launch)
-                wanted |= launch.reads
-        self._keep(kept[::-1])
+                live |= launch.reads
+        self._keep_only(kept[::-1])
 
-    def _compute(self, access: tuple[set[int], set[int]] | None) -> None:
-        """Runs the launches that must precede some reads and writes; None stands for any."""
+    def _compute_all(self) -> None:
         with self._lock:
-            if access is None:
-                self._forget_unobservable()
-                return self._run(self._waiting)
-            reads, writes = map(set, access)
+            self._drop_dead_launches()
+            self._run(self.pending)
+
+    def _compute_before(self, reads: set[int], writes: set[int]) -> None:
+        """Computes the launches that these accesses depend on, directly or through others."""
+        reads, writes = set(reads), set(writes)
+        with self._lock:
+            if not reads and not writes:
+                return
             needed = []
-            for launch in reversed(self._waiting if reads or writes else []):
+            for launch in reversed(self.pending):
                 if launch.writes & (reads | writes) or launch.reads & writes:
                     needed.append(launch)
                     reads |= launch.reads
                     writes |= launch.writes
             self._run(needed[::-1])
 
-    def _run(self, launches: list[_Skipped]) -> None:
+    def _run(self, launches: list[_DeferredLaunch]) -> None:
+        """Computes launches in order. If one fails, it and those after it stay pending."""
         if not launches:
             return
-        done = set()  # A launch that fails goes on waiting, as do those behind it.
+        done = set()
         try:
             for launch in launches:
                 self._run_one(launch)
                 done.add(launch)
                 self.count -= launch.repeats
         finally:
-            self._keep(other for other in self._waiting if other not in done)
+            self._keep_only(other for other in self.pending if other not in done)
 
-    def _run_one(self, launch: _Skipped) -> None:
-        if launch.was_stopped:
+    def _run_one(self, launch: _DeferredLaunch) -> None:
+        if launch.inputs_are_lost:
             raise Error(
                 f"the values that {launch.name} computes in place are lost, as it was stopped part "
                 "of the way through"
             )
-        # One that reads what it writes cannot be run again.
-        launch.was_stopped = bool(launch.reads & launch.writes)
+        # A launch that overwrites its own inputs cannot be retried if this attempt is interrupted.
+        launch.inputs_are_lost = bool(launch.reads & launch.writes)
         try:
             self._device.run(launch.binary, launch.grid, launch.args, torch.get_num_threads())
         except Error as error:
             error.kernel = launch.name
             raise
 
-    def _keep(self, launches: Iterable[_Skipped]) -> None:
-        self._waiting = list(launches)
-        used = set().union(*(launch.reads | launch.writes for launch in self._waiting))
+    def _keep_only(self, launches: Iterable[_DeferredLaunch]) -> None:
+        """Replaces the pending launches, and releases the storages that none of them uses."""
+        self.pending = list(launches)
+        used = set().union(*(launch.reads | launch.writes for launch in self.pending))
         for address in self._held.keys() - used:
             self._device.detach(address)
-            if (owner := self._held.pop(address)[1]()) is not None:
-                owner.guard(None)
-
-
-def notice(skipped: int) -> str:
-    return (
-        f"TIMING ONLY: OUTPUTS WERE NOT COMPUTED for {count(skipped, 'launch')}. Any other "
-        "ran in full, because the script or a later launch needed its values. Cycles are those of "
-        "a full run."
-    )
+            _, owner = self._held.pop(address)
+            if (allocation := owner()) is not None:
+                allocation.guard(None)

@@ -1,8 +1,8 @@
 """A readers-writer lock that keeps npu memory at its address while launches and ops use it.
 
 Sending a tensor to another process moves its memory, and multiprocessing does that on a background
-thread. Moves are rare and launches are not, so each thread has a lock of its own, and a move takes
-them all.
+thread. Moves are rare and launches are not, so each thread has a lock of its own, called its pin,
+and a move takes all the pins.
 """
 
 from __future__ import annotations
@@ -29,26 +29,27 @@ _thread = _ThreadState()
 
 
 def pinned() -> threading.RLock:
-    """A context in which no other thread moves npu memory."""
+    """Returns a context in which no other thread moves npu memory."""
     return _thread.pin
 
 
 @contextlib.contextmanager
 def moving_memory() -> Iterator[None]:
-    """A context in which no other thread is inside `pinned()`."""
-    patience_s = 0.01
+    """Waits until no other thread is inside `pinned()`, and keeps them out for the block."""
+    timeout_s = 0.01
     while True:
         with _pins_lock, contextlib.ExitStack() as held:
             for pin in list(_pins):
-                # A pinned thread may be waiting for one whose pin is held here, so give all back.
-                if not pin.acquire(timeout=patience_s):
+                # A pinned thread may be waiting for a thread whose pin is held here. To avoid that
+                # deadlock, release all pins after a timeout and try again.
+                if not pin.acquire(timeout=timeout_s):
                     break
                 held.callback(pin.release)
             else:
                 yield
                 return
         time.sleep(0.001)
-        patience_s *= 2
+        timeout_s *= 2
 
 
 def _forget_other_threads() -> None:

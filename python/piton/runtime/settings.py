@@ -15,8 +15,9 @@ from piton import _core
 from piton.chips import Chip
 from piton.support.locks import Lock
 
-# Some fields of `Settings`, by name.
+# New values for some fields of `Settings`, by name.
 Changes = Mapping[str, Any]
+_NO_CHANGES: Changes = types.MappingProxyType({})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,43 +36,45 @@ class Settings:
 
 
 class _ThreadState(threading.local):
-    changes: Changes = types.MappingProxyType({})
+    changes: Changes = _NO_CHANGES
 
 
 class SettingsStack:
     """Resolves the settings in force. Each of these layers overrides those before it:
 
     1. the defaults, and TRITON_ALL_BLOCKS_PARALLEL;
-    2. what `update` has named, which is the command line and `piton.install`;
-    3. what the open profiles of parent processes name;
+    2. the command line and `piton.install`, which call `update`;
+    3. the chip of a profile that is open in a parent process;
     4. the open `override` blocks of any thread, in the order that they began;
     5. the open `override_in_thread` blocks of this thread.
     """
 
-    def __init__(self, chip: Chip, of_parents: Callable[[], Changes] = dict) -> None:
-        self._of_parents = of_parents
-        self._named: Changes = {"chip": chip}
+    def __init__(self, chip: Chip) -> None:
+        # In a child process, the profiler sets this to a function that returns layer 3.
+        self.of_parents: Callable[[], Changes] | None = None
+        self._installed: Changes = {"chip": chip}
         self._thread = _ThreadState()
         self._lock = Lock()
         self._set_blocks({})
 
     def current(self) -> Settings:
         loops = _core.is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
-        of_parents, of_thread = self._of_parents(), self._thread.changes
+        of_parents = self.of_parents() if self.of_parents else _NO_CHANGES
+        of_thread = self._thread.changes
         if not of_parents and not of_thread:
-            return self._usual[loops]
+            return self._resolved[loops]
         return self._resolve(loops, of_parents, of_thread)
 
     def _resolve(self, loops: bool, of_parents: Changes, of_thread: Changes) -> Settings:
         fields: dict[str, Any] = {"loop_over_grid": loops}
-        for layer in (self._named, of_parents, *self._blocks.values(), of_thread):
+        for layer in (self._installed, of_parents, *self._blocks.values(), of_thread):
             fields.update(layer)
         return Settings(**fields)
 
     def update(self, **changes: Any) -> None:
-        """Changes settings for the rest of the process, even those that an open block has named."""
+        """Changes settings for the rest of the process, even those that an open block overrides."""
         with self._lock:
-            self._named = {**self._named, **changes}
+            self._installed = {**self._installed, **changes}
             self._set_blocks(
                 {
                     key: {name: value for name, value in block.items() if name not in changes}
@@ -101,11 +104,11 @@ class SettingsStack:
             self._thread.changes = before
 
     def end_overrides(self) -> None:
-        """Ends the `override` blocks. A forked child need never reach the ends of its parent's."""
+        """Ends all `override` blocks, since a forked child may never leave its parent's blocks."""
         with self._lock:
             self._set_blocks({})
 
     def _set_blocks(self, blocks: dict[object, Changes]) -> None:
         self._blocks = blocks
-        # Most launches have no other layers, and would spend a third of their time on these.
-        self._usual = {loops: self._resolve(loops, {}, {}) for loops in (False, True)}
+        # Layers 3 and 5 are usually empty. That case is resolved here once, and not at each launch.
+        self._resolved = {loops: self._resolve(loops, {}, {}) for loops in (False, True)}

@@ -26,7 +26,7 @@ from piton.chips import Chip, Figure
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
 from piton.frontends.triton.autotune.roles import Roles, read_roles
 from piton.frontends.triton.equivalence import Reference, WrongResultError
-from piton.runtime.deferred import memory_of
+from piton.runtime.memory_use import memory_of
 from piton.tune.records import measures_of
 from piton.tune.space import Point
 
@@ -76,7 +76,7 @@ class Bench:
         """Of all the inputs, or of those on which times depend."""
         used, digest = memory_of(self.original), hashlib.sha256()
         for storage in self._memory:
-            if not (steering_only and used.is_known) or storage.data_ptr() in used.steers:
+            if not (steering_only and used.is_known) or storage.data_ptr() in used.address_inputs:
                 digest.update(storage.numpy().data)
         return digest.hexdigest()
 
@@ -181,11 +181,12 @@ class Bench:
     def _simulate(self, call: runtime.Call) -> tuple[str | None, _core.Timing | None]:
         """The first load outside a tensor, and the time."""
         kernel, grid, args = call
-        l2, leaves = _core.L2Start[self._setup.l2], _core.Leaves.nothing
-        remarks, timing = self._device.simulate(
-            kernel.binary, grid, kernel.core_args(args), 1, l2, leaves
+        l2, mode = _core.L2Start[self._setup.l2], _core.LaunchMode.dry_run
+        output, timing = self._device.simulate(
+            kernel.binary, grid, kernel.core_args(args), 1, l2, mode
         )
-        return remarks[1][0].what if remarks and remarks[1] else None, timing
+        accesses = output.out_of_bounds if output else []
+        return accesses[0].description if accesses else None, timing
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:

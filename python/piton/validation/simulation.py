@@ -79,7 +79,7 @@ def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction
                 kernel.core_args(args),
                 1,
                 _core.L2Start.carry,
-                _core.Leaves.time,
+                _core.LaunchMode.timing_only,
             )
             if timing:
                 timings.append(timing)

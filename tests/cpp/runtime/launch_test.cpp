@@ -53,9 +53,9 @@ class Pipeline : public testing::Test {
   }
 
   simulate::Timing time(const Kernel& kernel, int64_t blocks, int threads,
-                        Leaves leaves = Leaves::Values, const simulate::Request& request = {}) {
+                        LaunchMode mode = LaunchMode::Full, const simulate::Request& request = {}) {
     const execute::Launch launch{.grid = {blocks, 1, 1}, .args = args, .threads = threads};
-    return *device.simulate(kernel, launch, L2Start::Cold, leaves, request).second;
+    return *device.simulate(kernel, launch, L2Start::Cold, mode, request).second;
   }
 
   void run(const Kernel& kernel, int64_t blocks, execute::Watcher* watcher = nullptr) {
@@ -114,7 +114,7 @@ TEST_F(VectorKernel, GivesItsValuesAtEveryLevel) {
 
 TEST_F(VectorKernel, TakesOneTimeOnAnyThreadsWithOrWithoutValues) {
   const Kernel kernel = compiled(function);
-  const simulate::Timing alone = time(kernel, kBlocks, 1, Leaves::Time);
+  const simulate::Timing alone = time(kernel, kBlocks, 1, LaunchMode::TimingOnly);
   EXPECT_EQ(std::ranges::count(out, 0), kLength);
   EXPECT_EQ(alone.gm_read_bytes, 2 * 4 * kLength);
   EXPECT_EQ(alone.gm_write_bytes, 4 * kLength);
@@ -232,7 +232,7 @@ TEST_F(CubeKernel, HandsTilesToVectorAndBack) {
     std::ranges::fill(out, 0);
     const Kernel kernel = compiled(tile::parse(seed("tile/mixed")),
                                    {.workspace_depth = depth, .vector_pieces = depth});
-    const simulate::Timing timing = time(kernel, kBlocks, kThreads, Leaves::Values,
+    const simulate::Timing timing = time(kernel, kBlocks, kThreads, LaunchMode::Full,
                                          {.attributes = true, .timeline_events = 500});
     EXPECT_EQ(out, expected);
     EXPECT_EQ(hazards(kernel), std::set<std::string>{});

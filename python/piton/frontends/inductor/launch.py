@@ -11,7 +11,7 @@ from piton.chips import Chip
 from piton.errors import CapacityError, Error, UnsupportedError
 from piton.frontends.inductor import tiling
 from piton.frontends.inductor.tiling import Needs, ProductShape, ceil_div
-from piton.profiling import recorder
+from piton.runtime.calls import ORIGIN
 
 # The estimate of what a tile needs is rough in both directions, so the compiler has the last word.
 _UB_SHARES = tuple(1.2 * 0.75**attempt for attempt in range(20))
@@ -52,7 +52,7 @@ class Launcher:
             tiling.planned_extent(max(extent, 1), is_static)
             for extent, is_static in zip(extents, self._static, strict=True)
         ]
-        token = recorder.ORIGIN.set(origin)
+        token = ORIGIN.set(origin)
         try:
             plan = self._plans.get((chip, *planned))
             if plan is None:
@@ -67,7 +67,7 @@ class Launcher:
                 )
             raise
         finally:
-            recorder.ORIGIN.reset(token)
+            ORIGIN.reset(token)
 
     def _choose(self, chip: Chip, extents: Sequence[int], args: Sequence[Any]) -> Plan:
         refused: list[Plan] = []

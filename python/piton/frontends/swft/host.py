@@ -198,16 +198,16 @@ def exec_kernel(
     for name in inputs:
         launch.read(name, folder / "input" / f"{name}.bin")
     results = {f"{name}_actual.bin": launch.output(name) for name in outputs}
-    device = runtime.current()
-    before = device.now()
-    with device.timing() if profiling > 0 else contextlib.nullcontext():
+    clock = runtime.current().clock
+    before = clock.now()
+    with clock.running() if profiling > 0 else contextlib.nullcontext():
         for stage in program:
             held = stage.arguments(launch.actual)
             check_stage(stage, held, launch.short)
             stage.launch(held)
     if profiling > 0:
         print(
-            f"program avg duration {device.now().kernel_us - before.kernel_us:.2f} us "
+            f"program avg duration {clock.now().kernel_us - before.kernel_us:.2f} us "
             f"(simulated; no measurement on a {chip.name} backs it)",
             flush=True,
         )

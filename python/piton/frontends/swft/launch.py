@@ -87,9 +87,8 @@ class CompiledStage:
         self.binary = self._compile(allow_overflow=True)
 
     def _show(self) -> None:
-        if (show := runtime.current().on_compile) is not None:
-            dump = functools.partial(self._traced.dump_after, self.chip.core, self._core_options())
-            show(self.name, dump)
+        dump = functools.partial(self._traced.dump_after, self.chip.core, self._core_options())
+        runtime.current().announce_compile(self.name, dump)
 
     def variant(
         self, args: Sequence[Any], chip: chips.Chip, options: Mapping[str, Any]
@@ -109,7 +108,7 @@ class CompiledStage:
         """Each block runs on its own, so that a race between any two shows."""
         return self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
 
-    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
         spans = {
             index: (address, param.argument.nbytes)
             for index, (param, address) in enumerate(zip(self.params, args, strict=True))

@@ -32,6 +32,6 @@ class DeviceArray:
                 pages.madvise(mmap.MADV_HUGEPAGE)
         self.bytes = np.frombuffer(pages, np.uint8, nbytes)
         self.address: int = self.bytes.ctypes.data
-        device = runtime.current()
+        device = runtime.current().device
         device.attach(self.address, nbytes)
         weakref.finalize(self, device.detach, self.address)

@@ -67,13 +67,13 @@ def _strays(
         device.attach(
             array.address, short[array].file_bytes if array in short else len(array.bytes)
         )
-    remarks, _ = device.simulate(
+    output, _ = device.simulate(
         stage.binary,
         (stage.blocks, 1, 1),
         stage.addresses(held),
         torch.get_num_threads(),
         _core.L2Start.carry,
-        _core.Leaves.nothing,
+        _core.LaunchMode.dry_run,
     )
-    strays = remarks[1] if remarks else []
+    strays = output.out_of_bounds if output else []
     return {(stray.file, stray.line, stray.is_store) for stray in strays}

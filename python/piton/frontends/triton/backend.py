@@ -57,10 +57,10 @@ class DeviceUtils:
         return f"Ascend{runtime.current().chip.name}"
 
     def get_aicore_num(self) -> int:
-        return runtime.current().cube_cores
+        return runtime.current().chip.cube_cores
 
     def get_aivector_core_num(self) -> int:
-        return runtime.current().vector_cores
+        return runtime.current().chip.vector_cores
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
         return {

@@ -38,7 +38,7 @@ class CheckedKernel:
         self._has_dot = binary.kind != "vector"
         self._tracked: dict[object, _core.TrackedKernel | None] = {}
 
-    def run(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+    def run(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
         """Computes the launch's values, and raises the first thing that is wrong with it."""
         tensors = tensors_among(args)
         with_gaps = uninitialised.with_gaps()

@@ -145,12 +145,11 @@ class CompiledKernel:
 
     def _compile(self) -> _core.Kernel:
         options = self._core_options()
-        if (on_compile := runtime.current().on_compile) is not None:
-            title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
-            on_compile(
-                f"{self.name}[{title}]",
-                functools.partial(_core.dump_after, self.tile_ir, self.chip.core, options),
-            )
+        title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
+        runtime.current().announce_compile(
+            f"{self.name}[{title}]",
+            functools.partial(_core.dump_after, self.tile_ir, self.chip.core, options),
+        )
         try:
             return _core.compile(self.tile_ir, self.chip.core, options)
         except CapacityError as error:
@@ -197,7 +196,7 @@ class CompiledKernel:
     def asm(self) -> dict[str, str]:
         return {"ttir": self._ttir, "tile": str(self.tile_ir), "program": str(self.binary)}
 
-    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.Remarks:
+    def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
         return self._checked.run(grid, self.core_args(args))
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
@@ -213,7 +212,7 @@ class CompiledKernel:
         kernel, settings = self, active.settings_stack.current()
         if settings is not self.settings:  # a script may have kept this object since they changed
             kernel = self._recompiled(settings, {}, self._aliases)
-        active.launch(kernel._for_arguments(args), grid, args)
+        active.launch(kernel._for_arguments(args), grid, args, settings)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:

@@ -257,14 +257,13 @@ class Resizer:
     def _compiling(self) -> Iterator[None]:
         """With the launch's settings, and unseen by `piton compile`."""
         active, settings = runtime.current(), self._settings
-        on_compile, active.on_compile = active.on_compile, None
-        try:
-            with active.settings_stack.override_in_thread(
+        with (
+            active.thread.set(hides_compiles=True),
+            active.settings_stack.override_in_thread(
                 chip=settings.chip, loop_over_grid=settings.loop_over_grid, allow_overflow=False
-            ):
-                yield
-        finally:
-            active.on_compile = on_compile
+            ),
+        ):
+            yield
 
 
 def _halved(size: int, times: int) -> int:

@@ -18,7 +18,7 @@ def _time_ms(
 ) -> float:
     """A flush that writes leaves L2 full of dirty lines, which each miss must write back."""
     active = runtime.current()
-    with active.timing():
+    with active.clock.running():
         # The first call takes any autotuning, and warms L2. An autotuner's own trial needs neither.
         if not (active.in_trial and flush):
             function()
@@ -26,9 +26,9 @@ def _time_ms(
             tensor.grad = None
         if flush:
             active.device.flush_l2(by_writing=flush == "by writing")
-        start = active.now()
+        start = active.clock.now()
         function()
-        return active.elapsed_ms(start, active.now())
+        return active.elapsed_ms(start, active.clock.now())
 
 
 def do_bench(

@@ -9,16 +9,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 from piton import _core
 from piton.profiling.findings import compute, grid, limits, transfers
 from piton.profiling.findings.evidence import Evidence, Finding
-from piton.profiling.findings.what_if import Rehearse, Tried, WhatIfs
+from piton.profiling.findings.what_if import DryRun, Tried, WhatIfs
 from piton.profiling.model import Launch, Row
-
-if TYPE_CHECKING:
-    from piton.profiling.recorder import Simulated
+from piton.runtime.events import SimulatedLaunch
 
 _RULES = (
     grid.dispatch_rounds,
@@ -63,7 +60,7 @@ class Analyst:
         self._evidence: dict[Hashable, Evidence] = {}
         self._tried: dict[Hashable, Tried] = {}
 
-    def evidence(self, launch: Launch, run: Simulated, tables: _core.Tables) -> Evidence:
+    def evidence(self, launch: Launch, run: SimulatedLaunch, tables: _core.Tables) -> Evidence:
         key = (
             run.kernel.binary,
             run.grid,
@@ -74,7 +71,7 @@ class Analyst:
             *(use["busy"] for use in launch.pipes.values()),
         )
         if key not in self._evidence:
-            self._evidence[key] = Evidence.of(launch, run.chip, tables)
+            self._evidence[key] = Evidence.of(launch, run.kernel.chip, tables)
         same = self._evidence[key]
         explained = dataclasses.replace(
             launch,
@@ -84,12 +81,14 @@ class Analyst:
         )
         return dataclasses.replace(same, launch=explained)
 
-    def findings(self, evidence: Evidence, run: Simulated, rehearse: Rehearse | None) -> list[Row]:
+    def findings(
+        self, evidence: Evidence, run: SimulatedLaunch, dry_run: DryRun | None
+    ) -> list[Row]:
         launch = evidence.launch
         shapes = repr([arg["shape"] for arg in launch.args])
         if shapes not in evidence.findings:
             measures = (launch.cycles, launch.blocks, *launch.traffic.values())
             key = (run.kernel.binary, *(round(math.log1p(each) / _ALIKE) for each in measures))
-            what_ifs = WhatIfs(run, rehearse, self._tried.setdefault(key, Tried()))
+            what_ifs = WhatIfs(run, dry_run, self._tried.setdefault(key, Tried()))
             evidence.findings[shapes] = findings_of(evidence, what_ifs)
         return evidence.findings[shapes]

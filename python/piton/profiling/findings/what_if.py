@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from piton import _core
 from piton.errors import Error
 from piton.profiling.model import Row
+from piton.runtime.events import SimulatedLaunch
 
-if TYPE_CHECKING:
-    from piton.profiling.recorder import Simulated
-
-Rehearse = Callable[..., "Simulated | None"]
+DryRun = Callable[..., SimulatedLaunch | None]
 
 # Advice must save this share of the time.
 WORTHWHILE = 0.1
@@ -53,8 +51,8 @@ class Tried:
 class WhatIfs:
     """Each method gives None if the change cannot be tried, as when it overflows a memory."""
 
-    def __init__(self, run: Simulated, rehearse: Rehearse | None, tried: Tried) -> None:
-        self._run, self._rehearse, self._tried = run, rehearse, tried
+    def __init__(self, run: SimulatedLaunch, dry_run: DryRun | None, tried: Tried) -> None:
+        self._run, self._dry_run, self._tried = run, dry_run, tried
 
     def options(self, options: dict[str, Any]) -> WhatIf | None:
         change = ", ".join(f"{name}={value!r}" for name, value in options.items())
@@ -89,7 +87,7 @@ class WhatIfs:
         if change not in self._tried.results:
             l2, before_us = baseline
             timing = self._time(l2, options, request)
-            after_us = timing and round(timing.cycles) / self._run.chip.mhz
+            after_us = timing and round(timing.cycles) / self._run.kernel.chip.mhz
             self._tried.results[change] = (
                 WhatIf(change, shown, l2, before_us, after_us) if after_us else None
             )
@@ -116,20 +114,20 @@ class WhatIfs:
             if abs(timing.cycles / real.cycles - 1) < WORTHWHILE / 2:
                 break
         l2 = min(cycles, key=lambda state: abs(cycles[state] - real.cycles))
-        tried.baseline = l2, round(cycles[l2]) / self._run.chip.mhz
+        tried.baseline = l2, round(cycles[l2]) / self._run.kernel.chip.mhz
         return tried.baseline
 
     def _time(
         self, l2: str, options: dict[str, Any] | None = None, request: _core.Request | None = None
     ) -> _core.Timing | None:
         run = self._run
-        if self._rehearse is None:
+        if self._dry_run is None:
             return None
         request = request or _core.Request()
         request.tiles_start_in_l2, request.empties_l2 = l2 == "warm", l2 == "empty"
         l2 = "cold" if l2 == "empty" else l2
         try:
-            again = self._rehearse(
+            again = self._dry_run(
                 run.kernel, run.grid, run.args, options=options, l2=l2, request=request
             )
         except Error:

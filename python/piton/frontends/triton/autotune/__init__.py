@@ -76,7 +76,7 @@ class AutoTilingTuner(triton.runtime.Autotuner):
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         # Triton keeps a call's arguments on the tuner, so threads take turns.
-        with runtime.current().turns:
+        with runtime.current().launch_lock:
             self.cache = self._caches.setdefault(self._cache_key(args, kwargs), {})
             self._timings = {}
             compiled = super().run(*args, **kwargs)
@@ -174,7 +174,7 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         named = dict(zip(self.arg_names, args, strict=False)) | kwargs
         for call in calls:
             report_updates(call, self._restored(named))
-            if self.auto_profile_dir is not None and (run := active.rehearse(*call, l2="warm")):
+            if self.auto_profile_dir is not None and (run := active.dry_run(*call, l2="warm")):
                 Profile(active.chip.name, [describe(run)]).save(self.auto_profile_dir)
 
     def _restored(self, named: dict[str, Any]) -> set[int]:

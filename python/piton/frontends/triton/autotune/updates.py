@@ -13,7 +13,7 @@ from piton.errors import Error, InvalidInputError
 from piton.frontends.triton.equivalence.sandbox import Sandbox
 from piton.runtime import Call
 from piton.runtime.arguments import tensor_of
-from piton.runtime.deferred import memory_of
+from piton.runtime.memory_use import memory_of
 
 
 def updated_tensors(call: Call) -> dict[str, torch.Tensor]:

@@ -25,7 +25,7 @@ from piton.frontends.triton.equivalence.runs import Run
 from piton.frontends.triton.equivalence.sandbox import Sandbox, storages_of
 from piton.runtime import Call
 from piton.runtime.arguments import tensor_of
-from piton.runtime.deferred import memory_of
+from piton.runtime.memory_use import memory_of
 
 # Any float may be off by this much, for the order of the sums inside an fp32 dot or reduction.
 LEAST_TOLERANCE = 2.0**-16

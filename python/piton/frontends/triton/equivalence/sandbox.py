@@ -18,7 +18,7 @@ from piton.frontends.triton.equivalence.footprints import Footprint, Region
 from piton.frontends.triton.options import LaunchOptions
 from piton.runtime import Call
 from piton.runtime.arguments import overlapping, tensor_of, tensors_among
-from piton.runtime.deferred import memory_of
+from piton.runtime.memory_use import memory_of
 
 # The bytes of each of a launch's storages. An array is never changed once it is in such a list.
 Contents = list[Array]
@@ -69,7 +69,9 @@ class Sandbox:
     def steering(self, call: Call) -> set[int]:
         """The storages that feed the launch's addresses, masks and branches."""
         memory = memory_of(call)
-        return self._indices(memory.steers) if memory.is_known else set(self._index.values())
+        return (
+            self._indices(memory.address_inputs) if memory.is_known else set(self._index.values())
+        )
 
     def run(self, call: Call, inputs: Contents, binary: _core.Kernel | None = None) -> Contents:
         """Returns the contents that the launch leaves. `binary` takes the place of its own."""
@@ -86,11 +88,11 @@ class Sandbox:
 
     def footprint(self, call: Call, inputs: Contents) -> Footprint:
         used = memory_of(call)
-        steers_itself = used.steers & used.writes or not used.is_known
+        steers_itself = used.address_inputs & used.writes or not used.is_known
         memory = self._with_outputs_copied(call, inputs) if steers_itself else inputs
         device, launch = self._prepare(call, memory)
         recorded = _core.Footprint()
-        remarks = device.dry_run(call.kernel.binary, *launch, recorded, values=False)
+        output = device.dry_run(call.kernel.binary, *launch, recorded, values=False)
         index = {array.ctypes.data: at for at, array in enumerate(memory)}
         regions = [
             Region(index[address], name or "a tensor", access, dtype, moved, file, line, bitmap)
@@ -98,7 +100,7 @@ class Sandbox:
             if address in index
             for bitmap in [np.frombuffer(bits, np.uint8)]
         ]
-        stray = remarks[1][0].what if remarks and remarks[1] else None
+        stray = output.out_of_bounds[0].description if output and output.out_of_bounds else None
         return Footprint(regions, recorded.work_checksum, stray)
 
     def run_checked(self, call: Call, inputs: Contents) -> tuple[list[Hazard], Contents | None]:
@@ -112,11 +114,11 @@ class Sandbox:
         memory = self._with_outputs_copied(call, inputs)
         device, launch = self._prepare(call, memory)
         checker = _core.Checker(binary, {}, [])
-        remarks = device.run(binary, *launch, checker)
+        output = device.run(binary, *launch, checker)
         found: list[Hazard] = [
-            MemoryFault(f"{stray.what}, in a masked-off lane", None, stray.file, stray.line)
-            for stray in (remarks[1] if remarks else ())
-            if stray.kind is not _core.StrayKind.asked
+            MemoryFault(f"{stray.description}, in a masked-off lane", None, stray.file, stray.line)
+            for stray in (output.out_of_bounds if output else ())
+            if stray.kind is not _core.OutOfBoundsKind.unmasked
         ]
         try:
             checker.raise_finding()

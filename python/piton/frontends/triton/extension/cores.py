@@ -46,7 +46,8 @@ def sub_vec_id(_semantic: Any = None) -> Any:
 
 @builtin
 def sub_vec_num(_semantic: Any = None) -> Any:
-    return tl.constexpr(runtime.current().vector_cores // runtime.current().cube_cores)
+    chip = runtime.current().chip
+    return tl.constexpr(chip.vector_cores // chip.cube_cores)
 
 
 class PIPE(enum.Enum):
