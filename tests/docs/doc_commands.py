@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import typer
-from doc_pages import ROOT
+from doc_pages import COLUMNS, ROOT
 
 from piton.cli.commands import app
 
@@ -38,7 +38,7 @@ class Shell:
         env = {name: value for name, value in os.environ.items() if not name.startswith("PITON_")}
         env |= {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]]),
-            "COLUMNS": "100",
+            "COLUMNS": str(COLUMNS),
             "PYTHONUNBUFFERED": "1",
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         }

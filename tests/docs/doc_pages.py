@@ -2,14 +2,16 @@
 
 import dataclasses
 import difflib
-import doctest
 import itertools
+import re
 import shlex
+import textwrap
 from pathlib import Path
 
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
+COLUMNS = 100
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
     for pattern in ("*.md", "examples/**/*.md", "docs/**/*.md")
@@ -68,30 +70,41 @@ def commands_of(block):
 
 
 def matches(shown, output):
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    # A line of `...` may stand for no lines, so it takes the white space around it along.
-    pattern = "...".join(part.strip() for part in shown.split("..."))
-    return doctest.OutputChecker().check_output(pattern, output, flags)
+    """Compares word by word. `...` alone stands for any words, and within a word for any text."""
+    pattern = ""
+    for word in shown.split():
+        if word == "...":
+            pattern += r"(?:\S+ )*?"
+        else:
+            pattern += ".*?".join(map(re.escape, word.split("..."))) + " "
+    return re.fullmatch(pattern, "".join(f"{word} " for word in output.split())) is not None
 
 
 def refreshed(shown, output):
     """Returns the lines to show. Each part between lines of `...` becomes its closest match."""
-    lines = [line.rstrip() for line in output.strip("\n").splitlines()]
+    lines = [
+        piece
+        for line in output.strip("\n").splitlines()
+        for piece in textwrap.wrap(line, COLUMNS, break_long_words=False, break_on_hyphens=False)
+        or [""]
+    ]
     result, rest = [], lines
     for is_gap, group in itertools.groupby(shown.splitlines(), lambda line: line.strip() == "..."):
         part = list(group)
-        if not is_gap:
-            start = _closest(part, rest)
-            part, rest = rest[start : start + len(part)], rest[start + len(part) :]
+        if not is_gap and rest:
+            closest = _closest(part, rest)
+            if not matches("\n".join(part), "\n".join(rest[closest])):
+                part = rest[closest]
+            rest = rest[closest.stop :]
         result += part
     return result if matches("\n".join(result), output) else lines
 
 
 def _closest(part, lines):
-    def likeness(start):
-        window = lines[start : start + len(part)]
-        return difflib.SequenceMatcher(
-            None, " ".join(part).split(), " ".join(window).split()
-        ).ratio()
-
-    return max(range(len(lines)), key=likeness, default=0)
+    """Finds the slice of `lines` that is most like `part`, and within three lines of its length."""
+    words = " ".join(part).split()
+    lengths = range(max(len(part) - 3, 1), len(part) + 4)
+    return max(
+        (slice(start, start + length) for length in lengths for start in range(len(lines))),
+        key=lambda at: difflib.SequenceMatcher(None, words, " ".join(lines[at]).split()).ratio(),
+    )

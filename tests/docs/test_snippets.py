@@ -99,7 +99,7 @@ class PageRun:
             case _, "excerpt":
                 source = (ROOT / block.options["excerpt"]).read_text()
                 for paragraph in block.text.split("\n\n"):
-                    assert matches(f"...{paragraph.strip()}...", source), f"not found: {paragraph}"
+                    assert matches(f"... {paragraph} ...", source), f"not found: {paragraph}"
             case "python", "not-run" if block.options["not-run"]:
                 compile(block.text, f"line {block.line}", "exec")
             case "sh" | "console", "not-run" if block.options["not-run"]:
@@ -177,6 +177,7 @@ def test_page(page, shell, tmp_path):
         ("```sh\nfalse | cat\n```", "exit status 1"),
         ("```sh\ntrue  # exit status 1\n```", "exit status 0"),
         ("```console\n$ echo 1\n2\n```", "but the output is"),
+        ("```console\n$ echo 25 us\n2\n...\n```", "but the output is"),
         ("```python\nprint(1)\n```\n```text output\n2\n```", "but the output is"),
         ("```python file=unused.py\n```", "nothing uses"),
         ("```python excerpt=dev\nimport nothing\n```", "not found"),
