@@ -164,7 +164,7 @@ void bind_device(nb::module_& module) {
       .def_ro("pointers", &PointerUses::pointers)
       .def_ro("prints_or_asserts", &PointerUses::reports);
   module.def("uses_of", [](const Kernel& kernel) {
-    PointerUses uses{kernel.effects, kernel.skeleton().touched};
+    PointerUses uses{kernel.effects, kernel.address_slice().touched};
     for (int index = 0; index < std::ssize(kernel.program.params); ++index) {
       if (kernel.program.params[index].is_pointer) uses.pointers.insert(index);
     }

@@ -131,8 +131,9 @@ class Tables {
     table["flags"] = each(found.arrows, [](const Timeline::Arrow& arrow) {
       return list_of(arrow.from_lane, hundredths(arrow.from), arrow.to_lane, hundredths(arrow.to));
     });
-    table["tenancies"] = each(found.tenancies, [](const Timeline::Tenancy& stay) {
-      return list_of(hundredths(stay.begin), hundredths(stay.end), stay.buffer, stay.address);
+    table["tenancies"] = each(found.occupancies, [](const Timeline::Occupancy& occupancy) {
+      return list_of(hundredths(occupancy.begin), hundredths(occupancy.end), occupancy.buffer,
+                     occupancy.address);
     });
     return table;
   }

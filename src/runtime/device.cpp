@@ -10,36 +10,37 @@
 namespace piton::runtime {
 namespace {
 
-// Guards the executables that kernels make on demand. A fork waits for it, so that no child finds
-// it held.
-std::mutex skeletons_mutex;
+// This mutex guards the executables that kernels build on demand. `fork` takes it first, so that a
+// child process never inherits it locked.
+std::mutex executables_mutex;
 [[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { skeletons_mutex.lock(); }, [] { skeletons_mutex.unlock(); },
-                   [] { skeletons_mutex.unlock(); });
+    pthread_atfork([] { executables_mutex.lock(); }, [] { executables_mutex.unlock(); },
+                   [] { executables_mutex.unlock(); });
 
 }  // namespace
 
-const Kernel::Skeleton& Kernel::skeleton(const buffer::Origins& observed) const {
-  std::unique_lock lock(skeletons_mutex);
-  if (const auto known = skeletons_.find(observed); known != skeletons_.end()) return known->second;
+const Kernel::Slice& Kernel::address_slice(const buffer::Origins& observed) const {
+  std::unique_lock lock(executables_mutex);
+  if (const auto known = slices_.find(observed); known != slices_.end()) return known->second;
   lock.unlock();
   const buffer::Steering steering = buffer::find_steering(program, observed);
-  Skeleton made{{program, kernels_, steering.needed}, steering.touched};
+  Slice built{{program, kernels_, steering.needed}, steering.touched};
   lock.lock();
-  return skeletons_.emplace(observed, std::move(made)).first->second;
+  return slices_.emplace(observed, std::move(built)).first->second;
 }
 
 const execute::Executable& Kernel::executable_for(const execute::Watcher* watcher) const {
   if (watcher == nullptr || !watcher->follows_flags()) return executable;
-  std::unique_lock lock(skeletons_mutex);
-  if (showing_flags_) return *showing_flags_;
+  std::unique_lock lock(executables_mutex);
+  if (executable_with_flags_) return *executable_with_flags_;
   lock.unlock();
-  execute::Executable made(program, kernels_, {}, true);
+  execute::Executable built(program, kernels_, {}, true);
   lock.lock();
-  return showing_flags_ ? *showing_flags_ : showing_flags_.emplace(std::move(made));
+  return executable_with_flags_ ? *executable_with_flags_
+                                : executable_with_flags_.emplace(std::move(built));
 }
 
-// A new tensor starts outside L2, whichever addresses it happens to get.
+// Freed memory is dropped from L2, so that a new tensor starts uncached whatever its address is.
 Device::Device() {
   memory.on_release = [this](int64_t address, int64_t bytes) {
     if (l2_) l2_->drop(address, bytes);
@@ -119,14 +120,14 @@ std::vector<execute::Storage> Device::storages_at(std::span<const int64_t> hosts
 simulate::L2Cache& Device::l2_of(const std::shared_ptr<const Chip>& chip) {
   if (!l2_ || l2_chip_ != chip) l2_.emplace(chip->l2_bytes, chip->l2_line_bytes);
   l2_chip_ = chip;
-  if (std::exchange(starts_cold_, false)) l2_->flood();
+  if (std::exchange(starts_cold_, false)) l2_->fill_with_dirty_lines();
   return *l2_;
 }
 
 simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& launch,
                                   L2Start start) {
   simulate::L2Cache& l2 = l2_of(kernel.chip);
-  if (start == L2Start::Cold) l2.flood();
+  if (start == L2Start::Cold) l2.fill_with_dirty_lines();
   if (start == L2Start::Warm) l2.clear();
   const size_t count = std::min(launch.args.size(), kernel.program.params.size());
   for (size_t i = 0; start == L2Start::Warm && i < count; ++i) {

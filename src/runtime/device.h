@@ -1,5 +1,5 @@
-// Ties the layers together: a kernel is compiled, decoded and priced once, and a device launches
-// it.
+// These two classes tie the layers together. A `Kernel` is a compiled program that has been
+// prepared once for the executor and for the simulator, and a `Device` launches kernels.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@
 namespace piton::runtime {
 
 struct Kernel {
-  // Pricing comes first, so that an instruction without a cost is an error before anything runs.
+  // `timed` is built before `executable`, so that an instruction without a cost fails first.
   Kernel(buffer::Program compiled, std::shared_ptr<const Chip> target, const simd::Kernels& kernels)
       : chip(std::move(target)),
         program(std::move(compiled)),
@@ -26,15 +26,18 @@ struct Kernel {
   Kernel& operator=(const Kernel&) = delete;
   ~Kernel() = default;
 
-  // The kernel cut down to what steers it.
-  struct Skeleton {
+  // This is the kernel reduced to its address slice: the instructions that addresses, masks and
+  // branches depend on. `touched` holds the tensors whose contents the slice reads or writes.
+  struct Slice {
     execute::Executable executable;
     buffer::Origins touched;
   };
 
-  // It is made when first asked for. `observed` is as for `find_steering`.
-  const Skeleton& skeleton(const buffer::Origins& observed = {}) const;
-  // The executable for a launch with this watcher, which may be null.
+  // Returns the address slice, which is built on first use. It also keeps the stores to the
+  // tensors in `observed` (see ir/buffer/address_slice.h).
+  const Slice& address_slice(const buffer::Origins& observed = {}) const;
+  // Returns the executable for a launch with this watcher, which may be null. Flags within a core
+  // are normally left out of the executable, but some watchers need to see them.
   const execute::Executable& executable_for(const execute::Watcher* watcher) const;
 
   std::shared_ptr<const Chip> chip;
@@ -45,11 +48,11 @@ struct Kernel {
 
  private:
   const simd::Kernels& kernels_;
-  mutable std::map<buffer::Origins, Skeleton> skeletons_;
-  mutable std::optional<execute::Executable> showing_flags_;
+  mutable std::map<buffer::Origins, Slice> slices_;
+  mutable std::optional<execute::Executable> executable_with_flags_;
 };
 
-// What L2 holds when a launch starts.
+// This says what L2 holds when a launch starts.
 enum class L2Start {
   Carry,  // what earlier simulated launches left
   Cold,   // the dirty lines of a flush, which each miss has to write back
@@ -63,24 +66,28 @@ enum class LaunchMode {
   DryRun,      // The launch changes nothing.
 };
 
-// Not thread-safe: one launch at a time.
+// A device owns the addresses of tensors and the contents of L2. It is not thread-safe, so the
+// caller must run one launch at a time.
 class Device {
  public:
   Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device() = default;
+  // Computes a launch's values without timing it.
   execute::LaunchResult run(const Kernel& kernel, execute::Launch launch);
-  // Runs for the launch's watcher alone: the tensors get their contents back. Without `values`,
-  // only what steers the kernel is computed.
+  // Runs a launch only so that its watcher sees it, and then restores the tensors that it wrote.
+  // If `values` is false, only the address slice is computed.
   execute::LaunchResult dry_run(const Kernel& kernel, execute::Launch launch, bool values);
-  // The timing is absent for an empty grid, which launches nothing.
+  // Runs a launch and times it. The timing is absent for an empty grid, which launches nothing.
   std::pair<execute::LaunchResult, std::optional<simulate::Timing>> simulate(
       const Kernel& kernel, execute::Launch launch, L2Start start,
       LaunchMode mode = LaunchMode::Full, const simulate::Request& request = {});
-  // Empties L2, or with `by_writing` does what a benchmark does, and what `Cold` stands for.
+  // Empties L2. With `by_writing`, it instead imitates a benchmark that flushes L2 by writing a
+  // large buffer, which leaves the state of `L2Start::Cold`.
   void flush_l2(bool by_writing);
-  // What the next launch would find in L2, and the reverse. Storages go by their host addresses.
+  // These get and set what the next launch will find in L2. `hosts` identifies the storages by
+  // their host addresses.
   L2Contents l2_contents(const std::shared_ptr<const Chip>& chip, std::span<const int64_t> hosts);
   void set_l2_contents(const std::shared_ptr<const Chip>& chip, std::span<const int64_t> hosts,
                        const L2Contents& contents);

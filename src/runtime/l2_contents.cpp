@@ -8,11 +8,11 @@
 namespace piton::runtime {
 namespace {
 
-// Ages are rounded to so many parts of the capacity, which keeps the runs few.
+// The ages of lines are rounded to this many classes of equal size, which keeps the runs few.
 constexpr int64_t kAgeClasses = 16;
 
 struct AgeClass {
-  std::array<int64_t, 2> other_lines{};  // clean and dirty
+  std::array<int64_t, 2> other_lines{};  // the clean and the dirty lines outside the storages
   L2Contents runs;
 };
 

@@ -1,4 +1,5 @@
-// What L2 holds, in terms of a launch's storages, so that another device can start from it.
+// These functions save and restore the contents of L2 relative to a launch's storages, so that a
+// captured launch can start from the same state on another device.
 #pragma once
 
 #include <span>
@@ -10,12 +11,12 @@
 
 namespace piton::runtime {
 
-// Runs of lines, the least recently used first. Each has the index of its storage, its offset and
-// length in bytes, and whether it is dirty.
+// The contents are runs of lines, with the least recently used first. Each run has the index of its
+// storage, its offset and length in bytes, and whether it is dirty.
 using L2Contents = std::vector<std::tuple<int, int64_t, int64_t, bool>>;
 
-// These stand in the place of an index.
-inline constexpr int kOtherData = -1;
+// These values replace the index of a storage in runs that belong to none of the storages.
+inline constexpr int kOtherData = -1;    // resident lines of other memory
 inline constexpr int kEvictedData = -2;  // dirty lines that have yet to be written back
 
 L2Contents describe(const simulate::L2Cache& l2, std::span<const execute::Storage> storages);

@@ -9,7 +9,8 @@ namespace piton::runtime {
 using buffer::kNone;
 using execute::Storage;
 
-// A storage is placed when it is first found, so this keeps the order of a full run.
+// A storage gets its device address when it is first looked up. This looks them up in the same
+// order as a full run does, so that both get the same addresses.
 ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
                                    execute::GlobalMemory& memory) {
   ArgumentStorages storages;
@@ -36,19 +37,23 @@ Snapshot::~Snapshot() {
 
 WithoutValues::WithoutValues(const Kernel& kernel, std::span<const int64_t> args,
                              execute::GlobalMemory& memory)
-    : skeleton_(&kernel.skeleton()) {
+    : slice_(&kernel.address_slice()) {
   ArgumentStorages storages = argument_storages(kernel, args, memory);
   const auto is_touched = [&](int written) {
-    return std::ranges::any_of(skeleton_->touched, [&](int other) {
+    return std::ranges::any_of(slice_->touched, [&](int other) {
       return written == kNone || other == kNone || storages[written].host == storages[other].host;
     });
   };
+  // Keeping the stores to one tensor can make the slice read further tensors, so this iterates to
+  // a fixed point.
   buffer::Origins observed;
-  for (size_t known = SIZE_MAX; std::exchange(known, observed.size()) != observed.size();) {
-    skeleton_ = &kernel.skeleton(observed);
+  size_t known = 0;
+  do {
+    known = observed.size();
+    slice_ = &kernel.address_slice(observed);
     std::ranges::copy_if(kernel.effects.writes, std::inserter(observed, observed.end()),
                          is_touched);
-  }
+  } while (observed.size() != known);
   before_.emplace(observed, std::move(storages), memory);
 }
 

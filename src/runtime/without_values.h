@@ -1,7 +1,9 @@
-// Prepares a launch that is only timed. It runs what steers the kernel and nothing else.
+// `WithoutValues` prepares a launch whose values are not needed, such as one that is only timed.
+// The launch then runs only its address slice: the instructions that addresses, masks and branches
+// depend on.
 //
-// Where the launch is steered by memory that it also writes, as with a work counter or a lock,
-// those writes run too, and the tensors get their old contents back when this object goes.
+// If the slice reads memory that the kernel also writes, as with a work counter or a lock, those
+// writes have to run too. The destructor then restores the tensors' old contents.
 #pragma once
 
 #include "runtime/device.h"
@@ -10,10 +12,12 @@ namespace piton::runtime {
 
 using ArgumentStorages = std::map<int, execute::Storage>;  // by parameter
 
+// Returns the storage that each pointer argument points into.
 ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
                                    execute::GlobalMemory& memory);
 
-// Saves the storages behind some origins, and restores them when it goes.
+// A snapshot copies the storages behind some pointer parameters, and its destructor restores them.
+// The origin `kNone` stands for an unknown parameter, and makes it copy every live storage.
 class Snapshot {
  public:
   Snapshot(const buffer::Origins& origins, ArgumentStorages storages,
@@ -30,10 +34,10 @@ class WithoutValues {
  public:
   WithoutValues(const Kernel& kernel, std::span<const int64_t> args, execute::GlobalMemory& memory);
 
-  const execute::Executable& executable() const { return skeleton_->executable; }
+  const execute::Executable& executable() const { return slice_->executable; }
 
  private:
-  const Kernel::Skeleton* skeleton_;
+  const Kernel::Slice* slice_;
   std::optional<Snapshot> before_;
 };
 

@@ -1,4 +1,5 @@
-// Where the cycles of a launch went, step by step. `explain` turns this into source lines.
+// An attribution records where the cycles of a launch went, for each core and each step of the
+// timed program. The code in simulate/explain turns it into source lines.
 #pragma once
 
 #include <array>
@@ -9,7 +10,8 @@
 
 namespace piton::simulate {
 
-// What a pipe can wait for: a pipe of either kind of core, another block, or the end of its own.
+// A cause is a small integer that says what a pipe waits for. The first causes are the pipes of
+// each kind of core. They are followed by another block, and by the end of the pipe's own block.
 inline constexpr int kOtherBlock = kMaxCoreKinds * kPipes.size();
 inline constexpr int kBlockEnd = kOtherBlock + 1;
 inline constexpr int kCauses = kBlockEnd + 1;
@@ -21,39 +23,40 @@ inline Unit unit_of(int cause) {
   return {cause / static_cast<int>(kPipes.size()), static_cast<Pipe>(cause % kPipes.size())};
 }
 
-// The parts of a step's time.
+// The time of a step is divided into these phases.
 enum class Phase : uint8_t {
-  Issue,    // Scalar runs the instructions before it, and hands it over
-  Pieces,   // Scalar loops over the pieces of a transfer
-  Work,     // it holds its pipe
-  Latency,  // its result, or its flag, is on the way
+  Issue,    // Scalar runs the scalar instructions before the step, and queues it on its pipe.
+  Pieces,   // Scalar loops over the pieces of an irregular transfer.
+  Work,     // The step occupies its pipe.
+  Latency,  // The pipe is free again, but the result or the flag has not arrived yet.
 };
 inline constexpr size_t kPhases = 4;
 
-// What one core did in one step, over all its runs.
+// These are the totals of one step on one core, over all the times that it ran.
 struct StepUse {
   int64_t runs = 0;
   std::array<double, kPhases> busy{};  // `Work` includes the latency that nothing overlaps
-  int64_t asked_bytes = 0;
-  int64_t moved_bytes = 0;   // in whole requests
-  int64_t missed_bytes = 0;  // the part of those that a read did not find in L2
+  int64_t asked_bytes = 0;             // the bytes that the kernel asked for
+  int64_t moved_bytes = 0;             // the same, rounded up to whole memory requests
+  int64_t missed_bytes = 0;            // the moved bytes that a read did not find in L2
   int64_t rows = 0;
   int64_t unaligned_rows = 0;
 };
 
-// A stretch of one pipe's time.
+// An event is one interval on the timeline of a pipe, in which the pipe is busy or waits.
 struct Event {
   static constexpr int8_t kBusy = -1;
 
   double begin;
   double end;
-  int step;  // that ran, or is to blame for the wait
+  int step;  // the step that ran, or that the wait is attributed to
   Pipe pipe;
   Phase phase;
-  int8_t cause;
-  int8_t setter;  // which core of its kind set the flag
+  int8_t cause;   // what the pipe waited for, or `kBusy`
+  int8_t setter;  // in a wait for another core's flag, the instance of that core
 };
 
+// This is the attribution of one physical core, over all the blocks that it ran.
 struct CoreAttribution {
   int kind = 0;
   int slot = 0;
@@ -68,15 +71,16 @@ struct CoreAttribution {
   bool has_all_events = true;
 };
 
-// Tables by step have one more row than there are steps, for the prologue of a block.
+// The tables that are indexed by step have one extra row at the end, for the prologue of a block.
 struct Attribution {
-  using Waits = std::array<std::array<double, kCauses>, kPipes.size()>;
+  using Waits = std::array<std::array<double, kCauses>, kPipes.size()>;  // by pipe, then cause
 
-  std::vector<CoreAttribution> cores;                   // slot by slot
-  std::array<std::vector<Waits>, kMaxCoreKinds> waits;  // by the step that is to blame
+  std::vector<CoreAttribution> cores;                   // ordered by slot
+  std::array<std::vector<Waits>, kMaxCoreKinds> waits;  // by kind of core, then step
+  // These are the cycles on the critical path, by kind of core, step and phase.
   std::array<std::vector<std::array<double, kPhases>>, kMaxCoreKinds> critical;
-  double critical_dispatch = 0;
-  double launch_cycles = 0;  // what passes before the time 0 of all the above
+  double critical_dispatch = 0;  // the cycles on the critical path that went on starting blocks
+  double launch_cycles = 0;      // the fixed launch cost, which precedes time 0 of all the above
 };
 
 }  // namespace piton::simulate

@@ -1,5 +1,6 @@
-// For a what-if: the footprint that a transfer would have if GM held its tile as one aligned run.
-// Each distinct tile gets a place of its own, so a tile that is read again is still found in L2.
+// `CompactTiles` serves the estimate "what if this tile were contiguous in GM?". It replaces the
+// footprint of a transfer with one aligned run of the same size. Each distinct tile gets its own
+// made-up address, so a tile that is read again still hits in L2.
 #pragma once
 
 #include <array>
@@ -17,7 +18,7 @@ class CompactTiles {
   CompactTiles(L2Cache& l2, int64_t request_bytes, bool start_in_l2)
       : l2_(l2), request_bytes_(request_bytes), start_in_l2_(start_in_l2) {}
 
-  // The result holds until the next call.
+  // Returns the contiguous form of a footprint. The result is valid until the next call.
   [[gnu::noinline]] buffer::Footprint compact(const buffer::Footprint& footprint) {
     const int64_t bytes = footprint.asked_bytes();
     if (bytes == 0 || footprint.pieces().empty()) return footprint;
@@ -35,7 +36,7 @@ class CompactTiles {
     return buffer::Footprint(words_.data());
   }
 
-  // The same for a step, which loses all that its tile's layout costs.
+  // Returns the step without the costs of its tile's layout, such as those of short rows.
   [[gnu::noinline]] const TimedStep& plain_dma(const TimedStep& step) {
     step_ = {TimedStep::Transfer, step.route->unit.pipe, step.writes};
     step_.route = step.route;
@@ -43,7 +44,7 @@ class CompactTiles {
   }
 
  private:
-  static constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  static constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;  // the multiplier of the tiles' hash
   static constexpr int64_t kAboveAllTensors = int64_t{1} << 38;
 
   L2Cache& l2_;

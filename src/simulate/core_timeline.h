@@ -1,8 +1,10 @@
-// The clocks of one core: Scalar issues instructions in order into one in-order queue for each
-// pipe. Every cycle of every pipe is counted once, as busy or as a wait.
+// `CoreTimeline` models the pipes of one core. Scalar issues instructions in program order into
+// one in-order queue for each pipe. Every cycle of every pipe is counted exactly once, either as
+// busy or as a wait with a cause.
 //
-// A flag within a core is always set earlier in the program than it is waited for, so each
-// instruction's times follow from those before it, and no queue has to be kept.
+// A flag within a core is always set earlier in the program than it is waited for. The times of
+// an instruction therefore follow from those of earlier ones, and can be computed when it is
+// issued. The queues are never stored: only each pipe's clocks are.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +15,7 @@
 
 namespace piton::simulate {
 
-// Cycles, over all cores of a kind.
+// These are the cycles of one pipe, summed over all cores of a kind.
 struct PipeTotals {
   double busy = 0;
   std::array<double, kCauses> waits{};
@@ -37,16 +39,19 @@ class CoreTimeline {
     stalled_ = 0;
   }
 
+  // Counts the rest of the block, until `time`, as a wait for its end on each of the pipes.
   void end_block(const std::vector<Pipe>& pipes, double time) {
     for (const Pipe pipe : pipes) account(pipe, time, observer.blame(kBlockEnd));
   }
 
-  // How far Scalar has come. Nothing that it has yet to issue can start earlier.
+  // Returns Scalar's clock. No instruction that it has yet to issue can start earlier.
   Moment now() const { return pipes_[0].free; }
-  // When the pipe could start an instruction that is issued now.
+  // Returns when the pipe could start an instruction that is issued now.
   Moment ready(Pipe pipe) const { return later(pipes_[index_of(pipe)].free, now()); }
+  // Returns when everything that was issued to the pipe has finished.
   Moment drained(Pipe pipe) const { return later(pipes_[index_of(pipe)].drained, ready(pipe)); }
 
+  // Returns the time `cycles` after `time`, and attributes those cycles to the current step.
   Moment after(Moment time, double cycles, Phase phase) const {
     return observer.reach(time, time.at + cycles, phase);
   }
@@ -57,6 +62,7 @@ class CoreTimeline {
     pipes_[0].free = until;
   }
 
+  // Keeps Scalar busy for the given number of cycles.
   void spend(double cycles, Phase phase = Phase::Issue) {
     State& scalar = pipes_[0];
     totals_[0].busy += cycles;
@@ -72,17 +78,23 @@ class CoreTimeline {
     State& state = pipes_[index_of(pipe)];
     Moment& oldest = starts_[index_of(pipe) * depth_ + state.next];
     if (state.is_full) wait(Pipe::Scalar, oldest, cause_of({kind_, pipe}));
-    if (++state.next == depth_) std::tie(state.next, state.is_full) = std::pair(0, true);
+    if (++state.next == depth_) {
+      state.next = 0;
+      state.is_full = true;
+    }
 
-    // A pipe with nothing to do waits for whatever held Scalar up, and then for Scalar.
+    // If the pipe has been idle, that time is attributed first to whatever stalled Scalar since
+    // the pipe's last instruction, and the remainder to Scalar itself.
     const double stalled = stalled_ - std::exchange(state.stalled, stalled_);
     const Blame scalar = observer.blame_scalar(cause_of({kind_, Pipe::Scalar}), state.accounted);
     if (stalled > 0) account(pipe, std::min(now().at, state.accounted + stalled), stall_);
     account(pipe, now().at, scalar);
-    return oldest = state.free = ready(pipe);
+    state.free = ready(pipe);
+    oldest = state.free;
+    return state.free;
   }
 
-  // The pipe is taken from when it is ready until `free`, and its result comes `latency` later.
+  // Keeps the pipe busy from when it is ready until `free`. The result arrives `latency` later.
   void occupy(Pipe pipe, Moment free, double latency) {
     State& state = pipes_[index_of(pipe)];
     state.drained = later(state.drained, after(free, latency, Phase::Latency));
@@ -93,17 +105,20 @@ class CoreTimeline {
     state.free = free;
   }
 
+  // Stalls the pipe until the given time, unless it is already busy until then.
   void wait(Pipe pipe, Moment until, int cause, int setter = 0) {
     State& state = pipes_[index_of(pipe)];
     if (until.at <= state.free.at) return;
     const Blame blame = observer.blame(cause, setter);
-    if (pipe == Pipe::Scalar)
-      std::tie(stalled_, stall_) = std::pair(stalled_ + until.at - state.free.at, blame);
+    if (pipe == Pipe::Scalar) {
+      stalled_ = stalled_ + until.at - state.free.at;
+      stall_ = blame;
+    }
     account(pipe, until.at, blame);
     state.free = until;
   }
 
-  // A barrier on Scalar is one on all pipes.
+  // Stalls the pipe until it has drained. A barrier on Scalar waits for all pipes to drain.
   void barrier(Pipe pipe) {
     Pipe last = pipe;
     for (size_t other = 1; pipe == Pipe::Scalar && other < kPipes.size(); ++other) {
@@ -128,25 +143,27 @@ class CoreTimeline {
     Moment free;           // when it can start another instruction
     Moment drained;        // when all that it started has finished
     double accounted = 0;  // up to where its time has been counted as busy or waiting
-    double stalled = 0;    // `stalled_`, when it was last issued to
-    int next = 0;          // in its part of `starts_`
-    bool is_full = false;
+    double stalled = 0;    // the value of `stalled_` when it last received an instruction
+    int next = 0;          // the oldest entry in its ring within `starts_`
+    bool is_full = false;  // whether that ring has wrapped around
   };
 
+  // Counts the pipe's time that is not yet accounted for, up to `until`, as a wait.
   void account(Pipe pipe, double until, Blame blame) {
     double& accounted = pipes_[index_of(pipe)].accounted;
     const double reached = std::max(accounted, until);
     observer.waited(pipe, accounted, reached, blame);
-    totals_[index_of(pipe)].waits[blame.cause] += reached - std::exchange(accounted, reached);
+    totals_[index_of(pipe)].waits[blame.cause] += reached - accounted;
+    accounted = reached;
   }
 
   int kind_;
   int depth_;
   PipeTotals* totals_;
   std::array<State, kPipes.size()> pipes_;
-  std::vector<Moment> starts_;  // of each pipe's last instructions, as many as its queue holds
-  double stalled_ = 0;          // how long Scalar has been held up in this block
-  Blame stall_;                 // by what, most lately
+  std::vector<Moment> starts_;  // for each pipe, the start times of its last `depth_` instructions
+  double stalled_ = 0;          // the cycles for which Scalar has stalled in this block
+  Blame stall_;                 // the cause of Scalar's latest stall
 };
 
 }  // namespace piton::simulate

@@ -42,8 +42,11 @@ void L2Cache::drop(int64_t address, int64_t bytes) {
       std::min((address + bytes - 1) >> line_shift_, (std::ssize(pages_) << kPageShift) - 1);
   for (int64_t line = address >> line_shift_; line <= end; ++line) {
     if (pages_[line >> kPageShift].empty()) {
-      line |= kPageLines - 1;
-    } else if (const uint32_t stamp = std::exchange(stamp_of(line), 0); stamp / 2 >= oldest_) {
+      line |= kPageLines - 1;  // Skips the rest of a page that was never touched.
+      continue;
+    }
+    const uint32_t stamp = std::exchange(stamp_of(line), 0);
+    if (stamp / 2 >= oldest_) {
       Epoch& epoch = epochs_[stamp / 2 % kMaxEpochs];
       --epoch.lines;
       epoch.dirty -= static_cast<int32_t>(stamp & 1U);
@@ -58,15 +61,16 @@ void L2Cache::clear() {
   write_backs_ = 0;
 }
 
-// No line has the stamp of these epochs, so they only take up room until they are written back.
-void L2Cache::flood() {
+// The epochs made here have no stamped lines. They only take up room until they are evicted.
+void L2Cache::fill_with_dirty_lines() {
   clear();
   while (resident_ + epoch_lines_ <= capacity_) {
     resident_ += epoch_lines_;
-    current_.lines = current_.dirty = static_cast<int32_t>(epoch_lines_);
+    current_.lines = static_cast<int32_t>(epoch_lines_);
+    current_.dirty = current_.lines;
     next_epoch();
   }
-  // Eviction is by whole epochs, and the first new line must already wait for a write.
+  // Eviction is by whole epochs, so one is evicted now: the very first miss must pay a write-back.
   evict_oldest();
 }
 

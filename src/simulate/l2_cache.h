@@ -1,7 +1,9 @@
-// The L2 that all cores share: write-back, and least recently used lines leave first.
+// `L2Cache` models the L2 that all cores share. It is a write-back cache that evicts the least
+// recently used lines first.
 //
-// Recency is kept in epochs of 1/256 of the capacity: a line holds the epoch in which it was last
-// touched, and the oldest epoch is evicted as a whole. That makes a touch one array access.
+// Recency is approximated by epochs, each of which covers 1/256 of the capacity. Every line of GM
+// has a stamp that holds the epoch in which it was last touched, and the oldest epoch is evicted as
+// a whole. A line is resident if its epoch has not been evicted, so a lookup is one array access.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +15,7 @@ namespace piton::simulate {
 
 class L2Cache {
  public:
+  // This counts the lines that some accesses touched, and how many of them missed.
   struct Traffic {
     int64_t lines = 0;
     int64_t missed = 0;
@@ -20,6 +23,7 @@ class L2Cache {
     int64_t hits() const { return lines - missed; }
   };
 
+  // This counts the resident lines that were last touched in one epoch.
   struct Epoch {
     int32_t lines = 0;
     int32_t dirty = 0;
@@ -31,13 +35,15 @@ class L2Cache {
 
   L2Cache(int64_t bytes, int64_t line_bytes);
 
+  // Reads or writes a range of bytes, and adds its lines to `traffic`.
   void touch(int64_t address, int64_t bytes, bool writes, Traffic& traffic) {
     const int64_t first = address >> line_shift_;
     touch_lines(first, ((address + bytes - 1) >> line_shift_) + 1 - first, 1, writes, traffic);
   }
 
-  // The same as touching each row in turn. It does nothing, and returns false, unless each row
-  // lies in one line and at the same place in it, as those of a matrix's tile mostly do.
+  // Touches `rows` rows that are `pitch` bytes apart, faster than `touch` on each of them. Each row
+  // must lie within one line and at the same offset in it, as the rows of a matrix tile usually do.
+  // Otherwise this does nothing and returns false.
   bool touch_column(int64_t address, int64_t bytes, int64_t rows, int64_t pitch, bool writes,
                     Traffic& traffic) {
     const int64_t first = address >> line_shift_;
@@ -49,20 +55,21 @@ class L2Cache {
     return true;
   }
 
-  // Evicted dirty lines go to HBM as new lines need their room: this takes up to `wanted` of them.
+  // Takes up to `wanted` evicted dirty lines that still have to be written to HBM, and returns
+  // their number. Eviction is by epoch, but a write-back is charged when a miss needs the room.
   int64_t take_write_backs(int64_t wanted);
   // Forgets the lines of memory that has been freed.
   void drop(int64_t address, int64_t bytes);
   void clear();
   // Leaves L2 as a benchmark's flush does: full of the dirty lines of some other buffer.
-  void flood();
+  void fill_with_dirty_lines();
 
-  // The rest is for saving and restoring the contents.
+  // The remaining functions serve to save and restore the contents.
   int64_t lines() const { return capacity_; }
   int64_t line_bytes() const { return int64_t{1} << line_shift_; }
   std::optional<Line> find(int64_t address) const;
   std::vector<Epoch> epochs_newest_first() const;
-  // Takes up room with lines of some other buffer.
+  // Fills part of the cache with lines that belong to no known tensor.
   void occupy(int64_t lines, bool are_dirty);
   int64_t write_backs() const { return write_backs_; }
   void set_write_backs(int64_t lines) { write_backs_ = lines; }
@@ -71,7 +78,9 @@ class L2Cache {
   static constexpr int kPageShift = 12;
   static constexpr int64_t kPageLines = 1 << kPageShift;
   static constexpr uint32_t kMaxEpochs = 1 << 16;
-  using Page = std::vector<uint32_t>;  // twice the epoch, plus one if dirty; empty until touched
+  // A page holds the stamps of consecutive lines, and is empty until one of them is touched.
+  // A stamp is twice the epoch, plus one if the line is dirty.
+  using Page = std::vector<uint32_t>;
 
   uint32_t& stamp_of(int64_t line) {
     const auto page = static_cast<size_t>(line >> kPageShift);
@@ -80,7 +89,8 @@ class L2Cache {
     return pages_[page][line & (kPageLines - 1)];
   }
 
-  // Neighbouring lines mostly have one history, so they are renewed in runs.
+  // Touches `count` lines that are `step` lines apart. Neighbouring lines usually have the same
+  // stamp, so they are updated in runs.
   void touch_lines(int64_t line, int64_t count, int64_t step, bool writes, Traffic& traffic) {
     traffic.lines += count;
     while (count > 0) {
@@ -126,9 +136,9 @@ class L2Cache {
   int64_t epoch_lines_;
   std::vector<Page> pages_;
   std::vector<Epoch> epochs_;
-  Epoch current_;  // not yet added to its entry of `epochs_`
-  uint32_t oldest_ = 1;
-  uint32_t epoch_ = 1;
+  Epoch current_;        // the lines of the current epoch, not yet added to its entry of `epochs_`
+  uint32_t oldest_ = 1;  // the oldest epoch that is still resident
+  uint32_t epoch_ = 1;   // the current epoch
   int64_t resident_ = 0;
   int64_t write_backs_ = 0;
 };

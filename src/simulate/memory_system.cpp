@@ -7,7 +7,7 @@ namespace piton::simulate {
 
 double Bandwidth::reserve(double start, int64_t bytes) {
   double needed = static_cast<double>(bytes) * cycles_per_byte_;
-  const double alone = start + needed;
+  const double alone = start + needed;  // when the transfer would end without contention
   for (auto number = static_cast<int64_t>(start / kSpanCycles);; ++number) {
     Span& span = spans_[number % kSpans];
     if (span.number > number) return alone;
@@ -24,10 +24,12 @@ int64_t Turnarounds::weigh(int64_t read, int64_t written) {
   const double kept = kWindowBytes / (kWindowBytes + bytes);
   read_ = read_ * kept + static_cast<double>(read);
   written_ = written_ * kept + static_cast<double>(written);
+  // `mixed` is 0 for reads alone or writes alone, and 1 for an even mix.
   const double mixed = 4 * read_ * written_ / ((read_ + written_) * (read_ + written_));
   return static_cast<int64_t>(bytes * (1 + penalty_ * mixed));
 }
 
+// Applies a transfer to L2, and counts its rows, bytes and lines.
 MemorySystem::Rows MemorySystem::touch(const buffer::Footprint& footprint, const TimedStep& step) {
   const int64_t row_bytes = footprint.row_bytes();
   const int64_t unit = chip_.request_bytes;
@@ -42,7 +44,8 @@ MemorySystem::Rows MemorySystem::touch(const buffer::Footprint& footprint, const
     if (address >= 0) l2_.touch(address, row_bytes, step.writes, rows.lines);
     if ((address & (chip_.block_bytes - 1)) == 0) return;
     ++rows.misaligned;
-    // If such a row misses at all, even the line that it shares with a neighbour comes from HBM.
+    // If a misaligned row misses at all, the line that it shares with its neighbour is fetched
+    // from HBM again.
     if (rows.lines.missed > before.missed)
       rows.refetched_lines += rows.lines.hits() - before.hits();
   };
@@ -66,7 +69,8 @@ MemorySystem::Rows MemorySystem::touch(const buffer::Footprint& footprint, const
   return rows;
 }
 
-// Short rows are requests of their own, and L2 serves those for one address one after another.
+// Returns the extra cycles of short rows that fall within one memory request. Each short row is a
+// request of its own, and L2 serves requests for the same address one after another.
 double MemorySystem::same_request_cycles(const buffer::Footprint& footprint,
                                          const TimedStep& step) const {
   if (step.short_row_bytes == 0) return 0;
@@ -84,7 +88,7 @@ double MemorySystem::same_request_cycles(const buffer::Footprint& footprint,
   const Rows rows = touch(footprint, step);
   if (rows.count == 0) return {start};
 
-  // A write takes its line without fetching it.
+  // A write allocates its line in L2 without fetching it.
   const int64_t fetched = step.writes ? 0 : rows.lines.missed + rows.refetched_lines;
   const int64_t read_bytes = fetched * chip_.l2_line_bytes;
   const int64_t written_bytes = l2_.take_write_backs(rows.lines.missed) * chip_.l2_line_bytes;
@@ -107,7 +111,7 @@ double MemorySystem::same_request_cycles(const buffer::Footprint& footprint,
   if (read_bytes + written_bytes == 0) return {done};
   done =
       std::max(done, hbm_bandwidth_.reserve(start, turnarounds_.weigh(read_bytes, written_bytes)));
-  // A DMA has its misses in flight together, but Scalar waits for each.
+  // The misses of a DMA overlap, so it pays HBM's latency once. Scalar pays it for each miss.
   const int64_t waits = step.pipe == Pipe::Scalar ? fetched : std::min<int64_t>(fetched, 1);
   return {done, static_cast<double>(waits) * chip_.hbm_latency_cycles};
 }

@@ -1,6 +1,5 @@
-// L2 and HBM as the cores see them. Each has so many bytes to give in each short span of time, and
-// a transfer takes the earliest that are left, so no set of transfers can exceed either's
-// bandwidth.
+// `MemorySystem` computes how long a transfer to or from GM takes, given the contents of L2 and the
+// bandwidth of L2 and HBM that other transfers have already reserved.
 #pragma once
 
 #include <vector>
@@ -13,12 +12,15 @@
 namespace piton::simulate {
 
 struct MemoryTraffic {
-  int64_t l2_bytes = 0;  // all that moved, in whole requests
+  int64_t l2_bytes = 0;  // all bytes that were transferred, rounded up to whole requests
   int64_t hbm_read_bytes = 0;
   int64_t hbm_write_bytes = 0;
 };
 
-// Requests may come a little out of order, as cores run ahead of each other.
+// `Bandwidth` shares one memory's bandwidth between transfers. Time is divided into short spans,
+// and a transfer reserves the earliest capacity that is left in them, so transfers together never
+// exceed the bandwidth. Unlike a single clock, this allows reservations to arrive slightly out of
+// order, as they do when one core is simulated ahead of another.
 class Bandwidth {
  public:
   explicit Bandwidth(double bytes_per_cycle) : cycles_per_byte_(1 / bytes_per_cycle) {}
@@ -29,26 +31,26 @@ class Bandwidth {
  private:
   static constexpr double kSpanCycles = 128;
 
-  // Only the latest spans are kept. To fall further behind, a pipe must be far from any limit of
-  // GM.
+  // Only this many recent spans are kept. A reservation that is older still is served without
+  // contention, since a pipe that lags so far behind is not limited by GM.
   static constexpr int64_t kSpans = 4096;
 
   struct Span {
     int64_t number = 0;
-    double used = 0;
+    double used = 0;  // the cycles of this span that are reserved
   };
 
   double cycles_per_byte_;
   std::vector<Span> spans_{kSpans};
 };
 
-// HBM loses time whenever it turns from reading to writing or back. How often that happens follows
-// from the recent mix of the two.
+// `Turnarounds` models the time that HBM loses when it switches between reading and writing. It
+// estimates how often that happens from a moving average of the recent mix of reads and writes.
 class Turnarounds {
  public:
   explicit Turnarounds(double penalty) : penalty_(penalty) {}
 
-  // Returns how many bytes of one direction would take as long as these.
+  // Returns the number of bytes that would take as long as these if HBM never had to switch.
   int64_t weigh(int64_t read, int64_t written);
 
  private:
@@ -63,7 +65,7 @@ class MemorySystem {
  public:
   struct Served {
     double done;         // when the last byte has left, and the pipe is free
-    double latency = 0;  // what HBM adds to the route's own
+    double latency = 0;  // the latency of HBM, on top of the route's own
   };
 
   MemorySystem(const Chip& chip, L2Cache& l2)
@@ -73,14 +75,16 @@ class MemorySystem {
         hbm_bandwidth_(chip.hbm_bytes_per_cycle),
         turnarounds_(chip.hbm_turnaround) {}
 
+  // Serves one transfer that starts at `start`. This updates L2, the reservations and `traffic`.
   Served serve(double start, const buffer::Footprint& footprint, const TimedStep& step);
 
   MemoryTraffic traffic;
 
  private:
+  // This sums up the contiguous rows of one transfer.
   struct Rows {
     int64_t count = 0;
-    int64_t misaligned = 0;  // those that do not start on a block
+    int64_t misaligned = 0;  // the rows whose address is not a multiple of `Chip::block_bytes`
     int64_t moved_bytes = 0;
     int64_t refetched_lines = 0;
     L2Cache::Traffic lines;

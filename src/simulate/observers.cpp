@@ -5,6 +5,7 @@
 namespace piton::simulate {
 namespace {
 
+// Returns the number of rows in a table by step: one for each step, and one for the prologue.
 size_t rows_of(const TimedCore& code) { return code.steps.size() + 1; }
 
 size_t count_tags(const TimedProgram& timed) {
@@ -19,7 +20,7 @@ AttributingObserver::AttributingObserver(const TimedProgram& timed, size_t cores
                                          const Request& request)
     : paths(count_tags(timed)),
       request_bytes_(timed.chip.request_bytes),
-      most_events_(request.timeline_events) {
+      max_events_(request.timeline_events) {
   result_->launch_cycles = timed.chip.launch_cycles;
   result_->cores.reserve(cores);
   size_t tags = kDispatchTag + 1;
@@ -72,7 +73,8 @@ void AttributingObserver::Core::moved(const buffer::Footprint& footprint, const 
 }
 
 void AttributingObserver::Core::ran_block(double start, double end) {
-  if (own_->blocks++ == 0) own_->start = start;
+  if (own_->blocks == 0) own_->start = start;
+  ++own_->blocks;
   own_->end = end;
   own_->active += end - start;
 }

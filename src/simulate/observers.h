@@ -1,5 +1,8 @@
-// The simulator tells an observer what each core does. It is compiled once for each of the two
-// here, so a plain simulation pays nothing for the other's detail.
+// An observer is told what each simulated core does. The simulator is a template that is compiled
+// once for each of the two observers here, so a plain simulation pays nothing for attribution.
+//
+// Each observer defines its own `Moment`, the type of a point in simulated time, and a `Core` that
+// receives the calls for one core.
 #pragma once
 
 #include <memory>
@@ -12,13 +15,14 @@
 
 namespace piton::simulate {
 
-// What a wait is put down to.
+// A `Blame` says what a wait is attributed to. The fields are as in `Event`.
 struct Blame {
   int cause = 0;
   int step = 0;
   int setter = 0;
 };
 
+// This observer records nothing.
 class NoObserver {
  public:
   struct Moment {
@@ -45,6 +49,8 @@ class NoObserver {
   static std::shared_ptr<const Attribution> finish(Moment /*last*/) { return nullptr; }
 };
 
+// This observer builds an `Attribution`. Each of its moments carries the chain of work that
+// determined it, so the moment at which the launch ends carries the critical path.
 class AttributingObserver {
  public:
   struct Moment {
@@ -60,15 +66,21 @@ class AttributingObserver {
           waits_(all.result_->waits[own.kind].data()),
           first_tag_(all.first_tags_[own.kind]),
           request_bytes_(all.request_bytes_),
-          events_left_(all.most_events_) {}
+          events_left_(all.max_events_) {}
 
-    void enter(int step) { ++own_->steps[step_ = step].runs; }
+    // Makes `step` the current step, to which the calls that follow are attributed.
+    void enter(int step) {
+      step_ = step;
+      ++own_->steps[step].runs;
+    }
     Blame blame(int cause, int setter = 0) const { return {cause, step_, setter}; }
-    // A wait for Scalar is put down to a long step, if Scalar has had one since.
+    // Attributes a pipe's wait for Scalar. If Scalar ran a long step after the time `since`, that
+    // step is to blame. Otherwise the current step is.
     Blame blame_scalar(int cause, double since) const {
       return {cause, long_step_end_ > since ? long_step_ : step_};
     }
 
+    // Returns the moment at time `at`, whose chain is that of `from` plus the current step.
     Moment reach(Moment from, double at, Phase phase) const {
       if (at <= from.at) return from;
       const auto tag = static_cast<uint32_t>(first_tag_ + step_ * kPhases + index_of(phase));
@@ -100,8 +112,12 @@ class AttributingObserver {
     static constexpr double kLongCycles = 100;
 
     void log(const Event& event) {
-      if (events_left_-- > 0) return own_->events.push_back(event);
-      own_->has_all_events = false;
+      if (events_left_ > 0) {
+        --events_left_;
+        own_->events.push_back(event);
+      } else {
+        own_->has_all_events = false;
+      }
     }
 
     PathTree* paths_;
@@ -117,9 +133,11 @@ class AttributingObserver {
 
   static constexpr bool kKeepsPaths = true;
 
-  // `watch` may then be called for so many cores.
+  // `cores` is an upper bound on the number of calls to `watch`.
   AttributingObserver(const TimedProgram& timed, size_t cores, const Request& request);
+  // Starts the attribution of one physical core.
   Core watch(const TimedCore& code, int slot, int instance);
+  // Returns the moment at which the dispatcher, free at `from`, has started a block.
   Moment dispatched(Moment from, double at) {
     return {at, paths.extend(from.path, kDispatchTag, at - from.at)};
   }
@@ -131,9 +149,10 @@ class AttributingObserver {
   static constexpr uint32_t kDispatchTag = 0;
 
   std::shared_ptr<Attribution> result_ = std::make_shared<Attribution>();
+  // A tag in `paths` identifies a kind of core, a step and a phase. Each kind's tags start here.
   std::array<size_t, kMaxCoreKinds> first_tags_{};
   int64_t request_bytes_;
-  int64_t most_events_;
+  int64_t max_events_;
 };
 
 template <class Moment>

@@ -6,7 +6,8 @@
 namespace piton::simulate {
 
 void PathTree::prune(std::span<Path* const> in_use) {
-  // A node stays if it is in use, or if two chains in use part there.
+  // First mark the nodes that stay: those in use, and those at which two live chains branch.
+  // `uses` counts a node's live children, up to `kStays`.
   constexpr uint8_t kStays = 2;
   std::vector<uint8_t> uses(nodes_.size());
   uses[0] = kStays;
@@ -19,6 +20,8 @@ void PathTree::prune(std::span<Path* const> in_use) {
     if (above < kStays) ++above;
   }
 
+  // Then rebuild the tree from the root. The run of nodes above each node that stays is replaced
+  // with one node for each tag in the run.
   std::vector<Node> pruned(1);
   std::vector<double> sums(tags_);
   std::vector<uint32_t> tags;
@@ -41,7 +44,7 @@ void PathTree::prune(std::span<Path* const> in_use) {
   }
   for (Path* path : in_use) *path = nodes_[*path].parent;
   nodes_.assign(pruned.begin(), pruned.end());
-  limit_ = std::max(least_limit_, 4 * nodes_.size());
+  limit_ = std::max(min_limit_, 4 * nodes_.size());
 }
 
 std::vector<double> PathTree::cycles_by_tag(Path path) const {

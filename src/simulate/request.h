@@ -1,4 +1,5 @@
-// What a simulation is asked for, beyond the launch's time. The default is the quickest.
+// A `Request` holds the options of a simulation. The defaults compute only the time and the
+// totals, which is the fastest.
 #pragma once
 
 #include <atomic>
@@ -12,7 +13,7 @@
 
 namespace piton::simulate {
 
-// How far the current launch has come. Another thread may read it.
+// `Progress` says how far the simulation of the current launch has come. Any thread may read it.
 struct Progress {
   void begin(int64_t all_blocks) {
     advance(0, 0);
@@ -29,16 +30,19 @@ struct Progress {
 };
 
 struct Request {
-  bool attributes = false;      // finds each wait's cause, and the critical path
-  int64_t timeline_events = 0;  // with that, keeps so many of each core's first events
+  bool attributes = false;      // whether to find each wait's cause and the critical path
+  int64_t timeline_events = 0;  // with `attributes`, how many events to keep for each core
   std::shared_ptr<Progress> progress;
-  bool empties_l2 = false;  // first, as it is before the first launch of a profile
-  size_t most_trace_words = buffer::kMaxTraceWords;
+  bool empties_l2 = false;  // whether to start with an empty L2, as a profile's first launch does
+  size_t most_trace_words = buffer::kMaxTraceWords;  // the limit on traces that wait to be read
 
-  // These time a kernel that the user has yet to write. Only the result's `cycles` has meaning.
-  std::set<std::pair<std::string, int>> contiguous_lines;  // whose tiles are each one aligned run
-  bool tiles_start_in_l2 = false;                          // where those tiles are at first
-  bool spreads_evenly = false;                             // all cores get an equal share of work
+  // The remaining options ask "what if": they estimate the time of an improved kernel that the
+  // user has not written yet. With any of them, only the `cycles` of the result are meaningful.
+
+  // The transfers on these source lines (file, line) are timed as if their tiles were contiguous.
+  std::set<std::pair<std::string, int>> contiguous_lines;
+  bool tiles_start_in_l2 = false;  // whether those tiles are in L2 when they are first read
+  bool spreads_evenly = false;     // whether to assume that all cores get an equal share of work
 };
 
 }  // namespace piton::simulate

@@ -1,3 +1,5 @@
+// `Ring` is a first-in, first-out queue in a circular buffer. It grows when it is full and never
+// shrinks, so the simulator's inner loop seldom allocates.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +7,6 @@
 
 namespace piton::simulate {
 
-// A queue that grows when it must and never shrinks, for the simulator's inner loop.
 template <class T>
 class Ring {
  public:

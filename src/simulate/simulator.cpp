@@ -1,6 +1,5 @@
 #include "simulate/simulator.h"
 
-#include <bit>
 #include <deque>
 #include <limits>
 #include <unordered_map>
@@ -9,6 +8,7 @@
 #include "simulate/compact_tiles.h"
 #include "simulate/event_queue.h"
 #include "simulate/slots.h"
+#include "simulate/totals.h"
 #include "support/error.h"
 #include "support/stop.h"
 
@@ -17,37 +17,36 @@ namespace {
 
 using namespace buffer;
 
-// A block that has just started may run this far ahead of the others, so that a short one needs
-// only one turn. Later turns are strictly in order of time, or cores that are ahead would stay
-// ahead.
+// A block that has just started may be simulated this far ahead of the others, so that a short
+// block finishes within one event. After that its transfers are strictly in order of time;
+// otherwise a core that is ahead would always get the bandwidth first, and stay ahead.
 constexpr double kLeadCycles = 1024;
-// Effort counts steps, and the rows that transfers may have.
+
+// Effort is a rough measure of host time, which spaces out the checks for Ctrl-C. It counts steps,
+// and the largest number of rows that each transfer could have.
 constexpr int64_t kEffortBetweenStops = 1 << 20;
-constexpr int64_t kLeastRowBytes = 4;
-constexpr size_t kManyFlags = 1000;  // a kernel so long that even setting its cores up takes time
+constexpr int64_t kMinRowBytes = 4;
+// With this many flags, even setting up the slots takes long enough to need such checks.
+constexpr size_t kManyFlags = 1000;
 
-struct StepTotals {
-  int64_t runs = 0;
-  int64_t bytes = 0;
-  bool is_contiguous = false;  // in a what-if
-};
-
-// An event is a core that can go on, or a slot that is free.
+// An event says that a core can continue, or that a slot is free. Its id is
+// `slot * kEventsPerSlot + n`, where n is the core's index in the slot, or `kFreeSlot`.
 constexpr uint32_t kFreeSlot = kMaxCoresInBlock;
 constexpr uint32_t kEventsPerSlot = 8;
 static_assert(kFreeSlot < kEventsPerSlot);
 
+// This class implements the algorithm that simulator.h describes.
 template <class Observer>
 class EventSimulator final : public Simulator {
   using Moment = typename Observer::Moment;
   using Core = CoreState<Observer>;
   using Slot = SlotState<Observer>;
 
-  // A word through which blocks signal each other.
+  // A signal is a word of GM through which blocks synchronise, such as a lock or a counter.
   struct Signal {
-    Word version = 0;
-    Moment time;
-    std::vector<uint32_t> waiters;
+    Word version = 0;               // the number of writes to it that have been simulated
+    Moment time;                    // when the latest of them finished
+    std::vector<uint32_t> waiters;  // the events of the cores that wait for a later write
   };
 
  public:
@@ -67,14 +66,14 @@ class EventSimulator final : public Simulator {
       step_totals_[code.kind].resize(code.steps.size());
       first_core_[code.kind] = static_cast<int>(cores_);
       cores_ += code.instances;
-      most_instances_ = std::max(most_instances_, code.instances);
+      max_instances_ = std::max(max_instances_, code.instances);
       mark_contiguous_steps(code);
     }
     for (uint32_t index = 0; index < slots_.size(); ++index) {
       if (flags_.size() > kManyFlags) stop_point();
       Slot& slot = slots_[index];
       slot.memory = &memory_for_slot(l2);
-      slot.cross_flags.resize(cores_ > 1 ? flags_.size() * most_instances_ * most_instances_ : 0);
+      slot.cross_flags.resize(cores_ > 1 ? flags_.size() * max_instances_ * max_instances_ : 0);
       for (const TimedCore& code : timed.cores) {
         for (int instance = 0; instance < code.instances; ++instance) {
           const auto event = static_cast<uint32_t>(index * kEventsPerSlot + slot.cores.size());
@@ -96,14 +95,16 @@ class EventSimulator final : public Simulator {
     for (const TraceBatch& batch : batches) {
       for (const TraceBatch::Stretch& stretch : batch.stretches) deliver(stretch, batch);
     }
-    // What lacks its trace goes first when that comes, so the order of events never changes.
+    // An event that stopped for lack of a trace is still in `current_`. It resumes before any
+    // other, so the order of events does not depend on when traces arrive.
     while (current_ || !events_.empty()) {
       if (!current_) take_event();
       Slot& slot = slots_[*current_ / kEventsPerSlot];
-      const uint32_t what = *current_ % kEventsPerSlot;
-      if (!(what == kFreeSlot ? dispatch(slot)
-                              : advance(slot, slot.cores[what], (*slot.trace)[what])))
-        break;
+      const uint32_t index = *current_ % kEventsPerSlot;
+      const bool had_trace = index == kFreeSlot
+                                 ? dispatch(slot)
+                                 : advance(slot, slot.cores[index], (*slot.trace)[index]);
+      if (!had_trace) break;
     }
     limit_unread_traces();
     if (request_.progress)
@@ -112,7 +113,7 @@ class EventSimulator final : public Simulator {
 
   size_t backlog(int64_t block) const override {
     const BlockTrace* trace =
-        block >= waiting_.next() ? waiting_.find(block) : slots_[slot_of(block)].trace.get();
+        block >= pending_.next() ? pending_.find(block) : slots_[slot_of(block)].trace.get();
     size_t least = SIZE_MAX;
     for (size_t core = 0; trace != nullptr && core < cores_; ++core) {
       if (!(*trace)[core].is_complete) least = std::min(least, (*trace)[core].unread());
@@ -120,7 +121,7 @@ class EventSimulator final : public Simulator {
     return least == SIZE_MAX ? 0 : least;
   }
 
-  size_t unstarted_backlog() const override { return waiting_.words(); }
+  size_t unstarted_backlog() const override { return pending_.words(); }
 
   Timing finish() override {
     for (const Slot& slot : slots_) {
@@ -131,23 +132,25 @@ class EventSimulator final : public Simulator {
       }
     }
     Timing timing;
-    timing.cycles = chip_.launch_cycles + (request_.spreads_evenly ? end_if_even() : end_.at);
+    timing.cycles =
+        chip_.launch_cycles + (request_.spreads_evenly ? end_if_spread_evenly() : end_.at);
     timing.block_cycles = active_;
     timing.attribution = observer_.finish(end_);
     timing.blocks = blocks_;
     timing.cores = static_cast<int>(slots_.size());
     timing.traffic = memories_.front().traffic;
     for (const TimedCore& code : timed_.cores) {
-      add_steps(code, timing);
-      add_pipes(code, timing);
+      add_step_totals(code, step_totals_[code.kind], timing);
+      add_pipe_totals(chip_, code, &pipe_totals_[cause_of({code.kind})], timing);
     }
     return timing;
   }
 
  private:
-  // The executor cannot hold back a block whose turn is fixed, or one core of a block.
+  // Fails if the unread traces take too much memory. The executor normally prevents that by
+  // pausing blocks, but it cannot when their order is fixed, nor pause just one core of a block.
   void limit_unread_traces() const {
-    size_t words = waiting_.words();
+    size_t words = pending_.words();
     for (const Slot& slot : slots_) {
       for (size_t core = 0; slot.trace && core < cores_; ++core)
         words += (*slot.trace)[core].unread();
@@ -159,6 +162,7 @@ class EventSimulator final : public Simulator {
          "this kernel must run. Profile a smaller launch, or share the work more evenly");
   }
 
+  // Adds to the effort, and checks for Ctrl-C and the time limit once enough has built up.
   void spend_effort(int64_t effort, const Core& core, const TimedStep& step) {
     effort_ += effort;
     if (effort_ < kEffortBetweenStops) [[likely]]
@@ -176,19 +180,23 @@ class EventSimulator final : public Simulator {
     }
   }
 
-  // With an even spread all cores are always at work, so each has its share of L2 and HBM.
+  // Returns the memory system for a new slot. Normally all slots share one. Under `spreads_evenly`
+  // all cores are always at work, so each slot gets its own, with an equal share of the bandwidth.
   MemorySystem& memory_for_slot(L2Cache& l2) {
-    if (!request_.spreads_evenly)
-      return memories_.empty() ? memories_.emplace_back(chip_, l2) : memories_.front();
-    if (!one_share_) {
-      one_share_ = chip_;
-      one_share_->l2_bytes_per_cycle /= static_cast<double>(resident_);
-      one_share_->hbm_bytes_per_cycle /= static_cast<double>(resident_);
+    if (!request_.spreads_evenly) {
+      if (memories_.empty()) memories_.emplace_back(chip_, l2);
+      return memories_.front();
     }
-    return memories_.emplace_back(*one_share_, l2);
+    if (!per_slot_chip_) {
+      per_slot_chip_ = chip_;
+      per_slot_chip_->l2_bytes_per_cycle /= static_cast<double>(resident_);
+      per_slot_chip_->hbm_bytes_per_cycle /= static_cast<double>(resident_);
+    }
+    return memories_.emplace_back(*per_slot_chip_, l2);
   }
 
-  double end_if_even() const {
+  // Estimates when the launch would end if its work were spread evenly over all the chip's slots.
+  double end_if_spread_evenly() const {
     const auto all = static_cast<double>(resident_);
     const double prologues = (all - static_cast<double>(slots_.size())) * chip_.prologue_cycles;
     return all * timed_.dispatch_cycles + (active_ - fetching_ + prologues) / all;
@@ -216,19 +224,15 @@ class EventSimulator final : public Simulator {
   }
 
   void deliver(const TraceBatch::Stretch& stretch, const TraceBatch& batch) {
-    BlockTrace& block = stretch.block >= waiting_.next()
-                            ? waiting_.grow(stretch.block, stretch.end - stretch.begin)
+    BlockTrace& block = stretch.block >= pending_.next()
+                            ? pending_.grow(stretch.block, stretch.end - stretch.begin)
                             : *slots_[slot_of(stretch.block)].trace;
     CoreTrace& trace = block[stretch.core];
-    if (trace.read > trace.unread()) {
-      trace.words.erase(trace.words.begin(),
-                        trace.words.begin() + static_cast<ptrdiff_t>(std::exchange(trace.read, 0)));
-    }
-    trace.words.insert(trace.words.end(), batch.words.data() + stretch.begin,
-                       batch.words.data() + stretch.end);
+    trace.append(std::span(batch.words).subspan(stretch.begin, stretch.end - stretch.begin));
     trace.is_complete = stretch.is_last;
   }
 
+  // Makes the earliest event the current one. It may run until the time of the event after it.
   void take_event() {
     current_ = events_.next();
     horizon_ = events_.next_time();
@@ -242,12 +246,16 @@ class EventSimulator final : public Simulator {
     horizon_ = std::min(horizon_, time);
   }
 
-  // This and `advance` return false if they need a trace that has not come yet.
+  // Starts the next block, if there is one, in a free slot. Returns false if the block's trace has
+  // not arrived yet.
   bool dispatch(Slot& slot) {
-    if (waiting_.next() == blocks_) return current_.reset(), true;
-    if (!waiting_.has_next()) return false;
-    slot.block = waiting_.next();
-    waiting_.take_next(slot.trace, cores_);
+    if (pending_.next() == blocks_) {
+      current_.reset();
+      return true;
+    }
+    if (!pending_.has_next()) return false;
+    slot.block = pending_.next();
+    pending_.take_next(slot.trace, cores_);
     prune_paths();
     const Moment free = later(slot.end, dispatcher_free_);
     dispatcher_free_ = observer_.dispatched(free, free.at + timed_.dispatch_cycles);
@@ -256,7 +264,7 @@ class EventSimulator final : public Simulator {
     slot.running = cores_;
     for (size_t i = 0; i < slot.cross_flags.size(); ++i) {
       slot.cross_flags[i].clear();
-      for (int preset = 0; preset < flags_[i / most_instances_ / most_instances_].initial; ++preset)
+      for (int preset = 0; preset < flags_[i / max_instances_ / max_instances_].initial; ++preset)
         slot.cross_flags[i].push({});
     }
     for (Core& core : slot.cores) {
@@ -273,7 +281,8 @@ class EventSimulator final : public Simulator {
     return true;
   }
 
-  // Follows one core until it ends, gets too far ahead, or needs something from another.
+  // Simulates one core until it ends, passes the horizon, or has to wait for another core. Returns
+  // false if it first runs out of trace.
   [[gnu::flatten]] bool advance(Slot& slot, Core& core, CoreTrace& trace) {
     const TimedStep* const steps = core.code->steps.data();
     StepTotals* const totals = step_totals_[core.code->kind].data();
@@ -285,7 +294,10 @@ class EventSimulator final : public Simulator {
       if (trace.unread() == 0 &&
           (reads_trace || (step.kind == TimedStep::End && !trace.is_complete)))
         return false;
-      if (!can_go_on(slot, core, step, trace)) return current_.reset(), true;
+      if (!can_continue(slot, core, step, trace)) {
+        current_.reset();
+        return true;
+      }
       timeline.observer.enter(core.pc);
       StepTotals& counted = totals[core.pc++];
       ++counted.runs;
@@ -294,12 +306,14 @@ class EventSimulator final : public Simulator {
         case TimedStep::Scalar: break;
         case TimedStep::Jump: core.pc = step.target; break;
         case TimedStep::Branch:
-        case TimedStep::Repeat:
-          if ((trace.words[trace.read++] != 0) == (step.kind == TimedStep::Repeat))
-            core.pc = step.target;
+        case TimedStep::Repeat: {
+          const bool condition = trace.words[trace.read++] != 0;
+          const bool jumps = step.kind == TimedStep::Repeat ? condition : !condition;
+          if (jumps) core.pc = step.target;
           prune_paths();
           spend_effort(std::ssize(core.code->steps), core, step);
           break;
+        }
         case TimedStep::Work:
           timeline.occupy(step.pipe,
                           timeline.after(timeline.issue(step.pipe), step.occupancy, Phase::Work),
@@ -317,13 +331,14 @@ class EventSimulator final : public Simulator {
         case TimedStep::End:
           spend_effort(core.pc, core, step);
           finish_core(slot, core);
-          return current_.reset(), true;
+          current_.reset();
+          return true;
       }
     }
   }
 
-  // If it cannot, this arranges for the core's next event.
-  bool can_go_on(Slot& slot, Core& core, const TimedStep& step, const CoreTrace& trace) {
+  // Returns whether the core can run the step now. If not, it suspends or requeues the core.
+  bool can_continue(Slot& slot, Core& core, const TimedStep& step, const CoreTrace& trace) {
     if (step.kind == TimedStep::Wait && flags_[step.target].crosses_cores()) {
       for (int setter = 0; setter < instances(flags_[step.target].from); ++setter) {
         core.is_parked |= cross_flag(slot, step.target, setter, core.instance).empty();
@@ -334,19 +349,23 @@ class EventSimulator final : public Simulator {
     const Ticket ticket(&trace.words[trace.read]);
     for (Word i = 0; step.polls && i < ticket.signals(); ++i) {
       Signal& signal = signals_[ticket.signal(i)];
-      if (signal.version < ticket.version(i)) return signal.waiters.push_back(core.event), false;
+      if (signal.version < ticket.version(i)) {
+        signal.waiters.push_back(core.event);
+        return false;
+      }
     }
     const double start = core.timeline.ready(step.pipe).at;
     if (start > horizon_) events_.push(start, core.event);
     return start <= horizon_;
   }
 
-  // Returns the bytes that the kernel asked for.
+  // Simulates one transfer, and returns the bytes that the kernel asked for.
   int64_t transfer(MemorySystem& memory, Core& core, const TimedStep& step, CoreTrace& trace,
                    bool is_contiguous) {
     CoreTimeline<Observer>& timeline = core.timeline;
     const Ticket ticket(&trace.words[trace.read]);
-    Footprint footprint(&trace.words[trace.read += step.polls ? ticket.size() : 0]);
+    if (step.polls) trace.read += ticket.size();
+    Footprint footprint(&trace.words[trace.read]);
     trace.read += footprint.size();
     double piece_cycles = step.per_piece * static_cast<double>(footprint.pieces().size());
     if (is_contiguous) [[unlikely]] {
@@ -362,7 +381,8 @@ class EventSimulator final : public Simulator {
     const Moment start = timeline.ready(step.pipe);
     const MemoryTraffic before = memory.traffic;
     if (step.pipe == Pipe::Scalar) {
-      const int64_t misses = step.polls || is_contiguous ? 1 : scalar_misses(core, footprint);
+      const int64_t misses =
+          step.polls || is_contiguous ? 1 : core.scalar_cache.touch(chip_, footprint);
       const auto [served, miss_latency] =
           misses > 0 ? memory.serve(start.at, footprint, dma) : MemorySystem::Served{start.at};
       timeline.spend(
@@ -384,30 +404,14 @@ class EventSimulator final : public Simulator {
       signal.time = timeline.drained(step.pipe);
       for (const uint32_t waiter : std::exchange(signal.waiters, {})) wake(waiter, signal.time.at);
     }
-    spend_effort(footprint.asked_bytes() / kLeastRowBytes, core, step);
+    spend_effort(footprint.asked_bytes() / kMinRowBytes, core, step);
     return footprint.asked_bytes();
-  }
-
-  int64_t scalar_misses(Core& core, const Footprint& footprint) const {
-    const int shift = std::countr_zero(static_cast<uint64_t>(chip_.scalar_line_bytes));
-    core.cached_lines.resize(std::max<int64_t>(chip_.scalar_cache_bytes >> shift, 1), kNone);
-    int64_t misses = 0;
-    footprint.for_each_row([&](int64_t address) {
-      for (int64_t line = address >> shift; line <= (address + footprint.row_bytes() - 1) >> shift;
-           ++line) {
-        misses +=
-            std::exchange(core.cached_lines[line & (core.cached_lines.size() - 1)], line) != line
-                ? 1
-                : 0;
-      }
-    });
-    return misses;
   }
 
   int instances(Unit unit) const { return timed_.program.cores[unit.core].instances; }
 
   Ring<Moment>& cross_flag(Slot& slot, int flag, int setter, int waiter) const {
-    return slot.cross_flags[(flag * most_instances_ + setter) * most_instances_ + waiter];
+    return slot.cross_flags[(flag * max_instances_ + setter) * max_instances_ + waiter];
   }
 
   void set_flag(Slot& slot, Core& core, const TimedStep& step) {
@@ -443,6 +447,7 @@ class EventSimulator final : public Simulator {
     }
   }
 
+  // Ends a core's part of its block. The last core to finish frees the slot.
   void finish_core(Slot& slot, Core& core) {
     core.timeline.barrier(Pipe::Scalar);
     core.is_done = true;
@@ -458,62 +463,35 @@ class EventSimulator final : public Simulator {
     events_.push(slot.end.at, core.event / kEventsPerSlot * kEventsPerSlot + kFreeSlot);
   }
 
-  void add_steps(const TimedCore& code, Timing& timing) const {
-    using enum StepFacts::Traffic;
-    for (size_t i = 0; i < code.steps.size(); ++i) {
-      const auto [runs, bytes, is_contiguous] = step_totals_[code.kind][i];
-      const StepFacts& facts = code.facts[i];
-      if (runs > 0)
-        timing.uncalibrated.insert(facts.uncalibrated.begin(), facts.uncalibrated.end());
-      timing.cube_flops += runs * facts.cube_flops;
-      timing.vector_flops += runs * facts.vector_flops;
-      if (facts.traffic == Read || facts.traffic == Update) timing.gm_read_bytes += bytes;
-      if (facts.traffic == Write || facts.traffic == Update) timing.gm_write_bytes += bytes;
-      if (facts.traffic == Workspace) timing.workspace_bytes += bytes;
-    }
-  }
-
-  void add_pipes(const TimedCore& code, Timing& timing) const {
-    const double total = active_ * code.instances;
-    for (const Pipe pipe : chip_.cores[code.kind].pipes) {
-      const PipeTotals& totals = pipe_totals_[cause_of({code.kind, pipe})];
-      PipeUse& use = timing.pipes[chip_.unit_name({code.kind, pipe})];
-      use.busy = total > 0 ? totals.busy / total : 0;
-      for (int cause = 0; cause < kCauses; ++cause) {
-        if (totals.waits[cause] > 0)
-          use.waits[cause_name(chip_, cause)] = totals.waits[cause] / total;
-      }
-    }
-  }
-
   const TimedProgram& timed_;
   const Chip& chip_;
   const std::vector<Flag>& flags_;
   Request request_;
   int64_t blocks_;
-  int64_t resident_;  // how many the chip holds at once
-  size_t cores_ = 0;  // of one block
+  int64_t resident_;       // how many blocks the chip holds at once
+  size_t cores_ = 0;       // how many cores one block uses
+  int max_instances_ = 1;  // the largest number of cores of one kind in a block
+  // For each kind of core, this is the index of its first core in a slot.
   std::array<int, kMaxCoreKinds> first_core_{};
-  int most_instances_ = 1;  // the largest number of cores of one kind in a block
 
-  std::optional<Chip> one_share_;
+  std::optional<Chip> per_slot_chip_;  // the chip with one slot's share of the bandwidth
   std::deque<MemorySystem> memories_;
   std::vector<Slot> slots_;
   Observer observer_;
   CompactTiles tiles_;
-  WaitingBlocks waiting_;
+  PendingBlocks pending_;
   std::unordered_map<Word, Signal> signals_;
   Moment dispatcher_free_;
 
   EventQueue events_;
-  std::optional<uint32_t> current_;  // the event in hand
-  double horizon_ = 0;               // which no transfer of the current core may start after
+  std::optional<uint32_t> current_;  // the event that is being simulated
+  double horizon_ = 0;               // the latest time at which its core may start a transfer
 
   int64_t effort_ = 0;  // since the last stop point
   Moment end_;
   int64_t finished_blocks_ = 0;
-  double active_ = 0;    // summed over blocks
-  double fetching_ = 0;  // the part of that in which they waited for their arguments
+  double active_ = 0;    // the cycles from each block's start to its end, summed
+  double fetching_ = 0;  // the part of `active_` in which blocks waited for their arguments
   std::array<PipeTotals, kOtherBlock> pipe_totals_;
   std::array<std::vector<StepTotals>, kMaxCoreKinds> step_totals_;
 };

@@ -1,4 +1,5 @@
-// The simulator's state for each place where a block can run.
+// These structs hold the simulator's state for each slot and core. A slot is the set of cores that
+// runs one block at a time: a whole AI Core, or a single Vector core in a Vector kernel.
 #pragma once
 
 #include <memory>
@@ -7,10 +8,12 @@
 #include "simulate/block_traces.h"
 #include "simulate/core_timeline.h"
 #include "simulate/ring.h"
+#include "simulate/scalar_cache.h"
 
 namespace piton::simulate {
 
-// The times at which a flag within a core was set. Sets and waits alternate, after the presets.
+// A `LocalFlag` holds the latest times at which a flag within one core was set, in a small ring.
+// That is enough because sets and waits alternate, apart from the flag's initial count.
 template <class Moment>
 struct LocalFlag {
   std::array<Moment, 4> times{};
@@ -21,17 +24,16 @@ struct LocalFlag {
 template <class Observer>
 struct CoreState {
   const TimedCore* code;
-  int instance;
+  int instance;    // which of the block's cores of this kind it is
   uint32_t event;  // its id in the event queue
   CoreTimeline<Observer> timeline;
   std::vector<LocalFlag<typename Observer::Moment>> flags;
-  std::vector<int64_t> cached_lines = {};  // Scalar's data cache, direct-mapped
-  int pc = 0;
+  ScalarCache scalar_cache = {};
+  int pc = 0;  // the index of its next step
   bool is_done = false;
-  bool is_parked = false;  // on a flag from another core
+  bool is_parked = false;  // whether it is suspended until another core sets a flag
 };
 
-// Where one block runs at a time.
 template <class Observer>
 struct SlotState {
   using Moment = typename Observer::Moment;
@@ -46,13 +48,15 @@ struct SlotState {
     }
   }
 
-  int64_t block = buffer::kNone;
+  int64_t block = buffer::kNone;  // the block that runs here, or that ran here last
   double start = 0;
   Moment end;
-  size_t running = 0;
+  size_t running = 0;  // how many of its cores have not finished the block
   MemorySystem* memory = nullptr;
   std::vector<CoreState<Observer>> cores;
-  std::vector<Ring<Moment>> cross_flags;  // for each flag, setter and waiter
+  // These are the times of the sets that no wait has consumed yet, for each flag between cores,
+  // each core that sets it and each core that waits for it.
+  std::vector<Ring<Moment>> cross_flags;
   std::unique_ptr<BlockTrace> trace;
 };
 

@@ -19,6 +19,8 @@ int64_t vector_flops(const Instr& instr) {
   return computes ? element_count(instr.out.shape) * (instr.math == MathOp::Fma ? 2 : 1) : 0;
 }
 
+// `Pricer` turns the instructions of one kind of core into steps with costs. Scalar instructions
+// accumulate in the step under construction, and any other instruction finishes that step.
 class Pricer {
  public:
   Pricer(const Program& program, const Chip& chip, TimedCore& core)
@@ -55,6 +57,7 @@ class Pricer {
     return cost;
   }
 
+  // Returns the cycles of an instruction whose hardware steps do not overlap, as on Scalar.
   double serial_cycles(const Instr& instr) {
     double cycles = 0;
     for (const Step& step : instr.steps) {
@@ -72,6 +75,7 @@ class Pricer {
     return route;
   }
 
+  // Marks a transfer that costs extra because it skips elements or has rows shorter than a block.
   void note_short_rows(const Instr& instr) {
     const Transfer transfer(instr);
     const int64_t size = byte_size(instr.gm.dtype);
@@ -100,7 +104,11 @@ class Pricer {
       step_.writes = instr.op != Op::Load;
       step_.route = step_.writes ? &use_route(space, Space::GM) : &use_route(Space::GM, space);
       if (space == Space::UB && instr.pipe != Pipe::Scalar) note_short_rows(instr);
-      facts_.traffic = !step_.writes ? Read : instr.out ? Update : Write;
+      if (!step_.writes) {
+        facts_.traffic = Read;
+      } else {
+        facts_.traffic = instr.out ? Update : Write;
+      }
     }
     if (instr.pipe == Pipe::Scalar) {
       const Cost cost = cost_of(instr.steps[0]);
@@ -114,7 +122,8 @@ class Pricer {
     finish(TimedStep::Transfer, instr.pipe);
   }
 
-  // Each step of a sequence waits for the one before it; its own instructions overlap.
+  // Prices an instruction that does not touch GM. Each of its hardware steps depends on the one
+  // before, while the repeated instructions within a hardware step overlap.
   void price_work(const Instr& instr) {
     for (const Step& step : instr.steps) {
       const Cost cost = cost_of(step);
@@ -169,11 +178,12 @@ class Pricer {
   const Program& program_;
   const Chip& chip_;
   TimedCore& core_;
-  TimedStep step_;  // being put together
+  TimedStep step_;  // the step under construction
   StepFacts facts_;
 };
 
-// The launcher packs the arguments in order, each aligned to its size, and to 4 bytes at least.
+// Returns how many cache lines the kernel's arguments take. The launcher packs them in order, each
+// aligned to its size and to at least 4 bytes.
 int64_t argument_lines(const Program& program, const Chip& chip) {
   int64_t bytes = 0;
   for (size_t i = 0; i < program.params.size(); ++i) {

@@ -1,4 +1,5 @@
-// A program priced by a chip: what the simulator walks.
+// A `TimedProgram` is a program in the form that the simulator walks: for each kind of core, a list
+// of steps whose costs have been looked up in the chip file.
 #pragma once
 
 #include <string>
@@ -9,31 +10,44 @@
 
 namespace piton::simulate {
 
-// An instruction holds its pipe for `occupancy`, and its result is ready `latency` later. So
-// independent instructions overlap, and a flag or a barrier exposes the latency.
+// A step is one instruction together with the scalar instructions just before it. It occupies its
+// pipe for `occupancy` cycles, and its result is ready `latency` cycles later. Independent
+// instructions therefore overlap, and only a flag or a barrier exposes the latency.
 struct TimedStep {
-  enum Kind : uint8_t { Scalar, Work, Transfer, Set, Wait, Barrier, Branch, Repeat, Jump, End };
+  enum Kind : uint8_t {
+    Scalar,    // only scalar instructions, which a jump target separates from the next step
+    Work,      // an instruction on another pipe that does not touch GM
+    Transfer,  // a load, a store, an atomic, or a copy to or from the workspace
+    Set,       // set_flag
+    Wait,      // wait_flag
+    Barrier,
+    Branch,  // an `if`, which jumps when its condition is false
+    Repeat,  // the end of a loop, which jumps when its condition is true
+    Jump,    // an `else`, which always jumps
+    End,
+  };
 
   Kind kind = End;
   Pipe pipe = Pipe::Scalar;
   bool writes = false;
-  bool polls = false;
-  int target = 0;     // a step, or a flag
-  double scalar = 0;  // Scalar time first, with that of the scalar instructions just before
+  bool polls = false;  // whether it is a transfer through which blocks signal each other
+  int target = 0;      // the step that it jumps to, or the flag that it sets or waits for
+  double scalar = 0;   // Scalar's cycles to run the preceding scalar instructions and issue this
   double occupancy = 0;
   double latency = 0;
-  double per_piece = 0;  // Scalar time for each piece of a transfer
-  double per_miss = 0;   // and for each line that Scalar's data cache lacks
+  double per_piece = 0;  // Scalar's cycles for each piece of a transfer
+  double per_miss = 0;   // Scalar's cycles for each miss in its data cache
   const Route* route = nullptr;
-  int64_t short_row_bytes = 0;   // of a tile whose rows are each less than a block of UB
-  bool skips_odd_lanes = false;  // a load of every other element, which moves all of them
+  int64_t short_row_bytes = 0;   // the size of the tile's rows if that is below a UB block, else 0
+  bool skips_odd_lanes = false;  // whether it loads every other element, and so moves all of them
 };
 
-// What one execution of a step counts towards.
+// `StepFacts` holds what reports need to know about a step. It is kept apart from `TimedStep` so
+// that the simulator's inner loop reads less memory.
 struct StepFacts {
   enum class Traffic : uint8_t { None, Read, Write, Update, Workspace };
 
-  // An instruction of the step, and how much of the step's Scalar time comes before its own.
+  // A part is one instruction of the step, with the Scalar cycles of the parts before it.
   struct Part {
     const buffer::Instr* instr;
     double scalar_before;
@@ -47,6 +61,7 @@ struct StepFacts {
   std::vector<std::string> uncalibrated = {};
 };
 
+// This is the code of one kind of core. `steps` and `facts` have the same indices.
 struct TimedCore {
   int kind;
   int instances;
@@ -55,7 +70,7 @@ struct TimedCore {
 };
 
 struct TimedProgram {
-  // Both must outlive it. Throws if the chip has no cost for some instruction.
+  // The program and the chip must outlive this. Throws if the chip has no cost for an instruction.
   TimedProgram(const buffer::Program& program, const Chip& chip);
 
   const buffer::Program& program;

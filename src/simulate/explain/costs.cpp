@@ -1,4 +1,4 @@
-// The busy time and the bytes of a launch, by source line and by core.
+// This file sums up the busy time and the bytes of a launch, by source line and by core.
 #include <algorithm>
 #include <tuple>
 
@@ -20,7 +20,8 @@ void add(StepUse& sum, const StepUse& use) {
   sum.unaligned_rows += use.unaligned_rows;
 }
 
-bool works(const TimedStep& step) {
+// Returns whether the step computes or moves data, as opposed to synchronising or branching.
+bool does_work(const TimedStep& step) {
   return step.kind == TimedStep::Work || step.kind == TimedStep::Transfer;
 }
 
@@ -30,6 +31,7 @@ std::string_view activity_of(const Program& program, const Instr& instr) {
   return route_of(program, instr) ? "move" : "compute";
 }
 
+// `LineTable` builds the rows of `line_costs`: one for each source line, pipe, activity and tensor.
 class LineTable {
  public:
   LineTable(const TimedProgram& timed, const Timing& timing) : timed_(timed), timing_(timing) {}
@@ -38,8 +40,8 @@ class LineTable {
     for (const TimedCore& code : timed_.cores) {
       std::vector<StepUse> uses(code.steps.size() + 1);
       for (const CoreAttribution& core : timing_.attribution->cores) {
-        for (size_t step = 0; core.kind == code.kind && step < uses.size(); ++step)
-          add(uses[step], core.steps[step]);
+        if (core.kind != code.kind) continue;
+        for (size_t step = 0; step < uses.size(); ++step) add(uses[step], core.steps[step]);
       }
       for (size_t step = 0; step < uses.size(); ++step) {
         if (uses[step].runs == 0) continue;
@@ -64,6 +66,7 @@ class LineTable {
     return found->second;
   }
 
+  // Returns the cycles as a fraction of all the time of one pipe of this kind of core.
   double share(const TimedCore& code, double cycles) const {
     return cycles / (timing_.block_cycles * code.instances);
   }
@@ -78,7 +81,8 @@ class LineTable {
     cost.instructions.insert(name_of(timed_.program, instr));
   }
 
-  // A step's Scalar time is that of several instructions, each with a line of its own.
+  // Adds a step's Scalar time. That is divided among the step's instructions, since each may come
+  // from a different source line.
   void add_scalar(const TimedCore& code, size_t step, const StepUse& use) {
     const Unit scalar{code.kind, Pipe::Scalar};
     const auto charge = [&](LineCost& cost, double part) {
@@ -101,17 +105,19 @@ class LineTable {
     }
   }
 
+  // Adds the time of the step's last instruction, which is the one that runs on the step's pipe.
   void add_own(const TimedCore& code, size_t step, const StepUse& use) {
     const TimedStep& timed = code.steps[step];
     const Instr* instr = instr_of(code, step, Phase::Work);
     if (instr == nullptr) return;
-    const std::string_view activity = works(timed) ? activity_of(timed_.program, *instr) : "flag";
+    const std::string_view activity =
+        does_work(timed) ? activity_of(timed_.program, *instr) : "flag";
     const int origin = instr->is_transfer() ? instr->gm.origin : kNone;
     LineCost& cost = row(instr->loc, {code.kind, timed.pipe}, activity, origin);
     cost.busy += share(code, use.busy[index_of(Phase::Work)]);
     cost.critical += critical(code, step, Phase::Work) + critical(code, step, Phase::Latency);
     cost.latency += critical(code, step, Phase::Latency);
-    if (!works(timed)) return;
+    if (!does_work(timed)) return;
     count(cost, *instr, use);
     add(cost.transfers, use);
     if (use.busy[index_of(Phase::Pieces)] == 0) return;
@@ -126,7 +132,7 @@ class LineTable {
   std::map<std::tuple<std::string_view, int, Unit, std::string_view, int>, LineCost> rows_;
 };
 
-// A broadcast reads each element once.
+// Returns the distinct bytes of a view. An element that is broadcast counts only once.
 int64_t bytes_of(const Operand& view) {
   int64_t elements = 1;
   for (size_t axis = 0; axis < view.shape.size(); ++axis)
@@ -134,6 +140,7 @@ int64_t bytes_of(const Operand& view) {
   return ceil_div(elements * bits(view.dtype), 8);
 }
 
+// Adds the bytes that an instruction moves between two memories, or between a memory and a pipe.
 void add_paths(const Program& program, const Instr& instr, const StepUse& use, CoreCost& core) {
   if (const auto route = route_of(program, instr)) {
     core.paths[{name(route->first), name(route->second)}] +=
@@ -168,7 +175,7 @@ std::vector<CoreCost> core_costs(const TimedProgram& timed, const Timing& timing
     for (size_t step = 0; step < core.steps.size(); ++step) {
       const StepUse& use = core.steps[step];
       scalar += use.busy[index_of(Phase::Issue)] + use.busy[index_of(Phase::Pieces)];
-      if (step == code.steps.size() || !works(code.steps[step]) || use.runs == 0) continue;
+      if (step == code.steps.size() || !does_work(code.steps[step]) || use.runs == 0) continue;
       const std::string pipe(name(code.steps[step].pipe));
       cost.busy[pipe] += use.busy[index_of(Phase::Work)];
       cost.instructions[pipe] += use.runs;

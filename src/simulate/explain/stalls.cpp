@@ -1,5 +1,6 @@
-// A flag does not say what it guards, so that is read off the program: the nearest accesses before
-// its set and after its wait that conflict.
+// This file finds the reason for each wait. A flag does not record what it protects, so that is
+// inferred from the program: it is the nearest pair of conflicting accesses of which one comes
+// before the flag's set and the other after its wait.
 #include <algorithm>
 #include <tuple>
 
@@ -12,26 +13,27 @@ namespace {
 
 using namespace buffer;
 
-constexpr ptrdiff_t kMostInstructionsAway = 512;
+constexpr ptrdiff_t kMaxSearchDistance = 512;
 
 struct Access {
   const Instr* instr;
-  int buffer;  // none for a tensor in GM
+  int buffer;  // `kNone` for a tensor in GM
   bool writes;
 };
 
-// Those of the instructions from `start` on, in the direction of `step`.
+// Returns the accesses of a core, or of one of its pipes, in the instructions from `start` on.
+// `step` is 1 to search forwards and -1 to search backwards. The nearest access comes first.
 std::vector<Access> accesses_near(const Program& program, const Instr* start, int step, int core,
                                   std::optional<Pipe> pipe) {
   std::vector<Access> found;
   const ptrdiff_t first = start - program.code.data();
   for (ptrdiff_t at = first;
-       at >= 0 && at < std::ssize(program.code) && std::abs(at - first) < kMostInstructionsAway;
+       at >= 0 && at < std::ssize(program.code) && std::abs(at - first) < kMaxSearchDistance;
        at += step) {
     const Instr& instr = program.code[at];
     if (!instr.runs_on(core) || instr.op == Op::Declare || instr.op == Op::Rotate) continue;
     const bool is_on_pipe = !pipe || instr.pipe == pipe;
-    // Reads come first, since work in place waits for its input.
+    // Reads are listed first, so that the wait of an in-place op counts as a wait for its input.
     for (size_t i = 0; i < instr.ins.size(); ++i) {
       if (instr.ins[i].is_view() && (!pipe || reader_of(instr, i) == pipe))
         found.push_back({&instr, instr.ins[i].buffer, false});
@@ -44,6 +46,7 @@ std::vector<Access> accesses_near(const Program& program, const Instr* start, in
   return found;
 }
 
+// Returns whether two accesses may overlap and at least one of them writes.
 bool conflict(const Program& program, const Access& a, const Access& b) {
   if (!a.writes && !b.writes) return false;
   if (a.buffer == kNone || b.buffer == kNone) {
@@ -69,7 +72,8 @@ std::string buffer_name(const Program& program, const Access& access) {
   return cat(name(buffer.space), " b", access.buffer, ' ', buffer.what);
 }
 
-// The last set before the wait, or else the last of all, which an earlier iteration ran.
+// Returns the `set_flag` that a wait pairs with: the nearest one before it, or else the last one
+// in the program, which ran in the previous iteration of a loop.
 const Instr* set_for(const Program& program, const Instr& wait) {
   const size_t count = program.code.size();
   for (size_t back = 1; back < count; ++back) {
@@ -91,15 +95,14 @@ Reason reason_of_flag(const Program& program, const Instr& wait) {
     const auto later = std::ranges::find_if(
         after, [&](const Access& access) { return conflict(program, earlier, access); });
     if (later == after.end()) continue;
-    const std::string_view kind = later->buffer == kNone ? "order"
-                                  : later->writes        ? "space"
-                                                         : "data";
+    std::string_view kind = later->writes ? "space" : "data";
+    if (later->buffer == kNone) kind = "order";
     return {kind, later->instr->loc, earlier.instr->loc, buffer_name(program, *later)};
   }
   return {"flag", wait.loc, before.empty() ? set->loc : before[0].instr->loc};
 }
 
-// The line of the pipe's last work before a step.
+// Returns the source line of the last work that the pipe was given before a step.
 Loc last_work(const TimedCore& code, size_t step, Pipe pipe) {
   for (size_t back = 1; back <= code.steps.size(); ++back) {
     const size_t at = (step + code.steps.size() - back) % code.steps.size();

@@ -1,4 +1,4 @@
-// What the parts of `explain` need to know about a step.
+// These helpers describe a step of a timed program. The files of simulate/explain share them.
 #pragma once
 
 #include <optional>
@@ -7,16 +7,17 @@
 
 namespace piton::simulate {
 
-// `step` is the one that the attribution blames.
+// Returns the reason for a wait that the attribution has charged to `step`.
 Reason reason_for(const TimedProgram& timed, const TimedCore& code, size_t step, int cause);
 
-// The instruction that a step is named after: its own, or else Scalar's costliest. A prologue has
-// none.
+// Returns the instruction that represents a phase of a step in reports. For `Issue` that is the one
+// with the most Scalar time, and otherwise the step's last. Returns null for the prologue.
 const buffer::Instr* instr_of(const TimedCore& code, size_t step, Phase phase);
-// Scalar's cycles for one run of one of a step's parts.
+// Returns the Scalar cycles that one instruction of a step takes each time that it runs.
 double scalar_cycles(const TimedCore& code, size_t step, size_t part);
+// Returns the name of an instruction in reports, such as "load GM->UB".
 std::string name_of(const buffer::Program& program, const buffer::Instr& instr);
-// Where an instruction moves a tile from and to, if it is a move between two memories.
+// Returns the source and the destination of an instruction that moves a tile between memories.
 std::optional<std::pair<Space, Space>> route_of(const buffer::Program& program,
                                                 const buffer::Instr& instr);
 const TimedCore& code_of_kind(const TimedProgram& timed, int kind);

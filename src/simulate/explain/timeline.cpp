@@ -1,4 +1,5 @@
-// The events of one slot as lanes of spans, with the flags between them and what each memory held.
+// This file builds a `Timeline` from the events of one slot: a lane of spans for each pipe, arrows
+// for the flags between lanes, and the intervals for which buffers are occupied.
 #include <algorithm>
 #include <tuple>
 
@@ -10,21 +11,22 @@ namespace {
 
 using namespace buffer;
 
-// Follows one core's buffers through its events.
-class Tenancies {
+// This class replays the instructions of one core to find when each buffer holds a live value.
+class OccupancyTracker {
  public:
-  Tenancies(const Program& program, std::vector<Timeline::Tenancy>& found)
-      : program_(program), found_(found), turns_(program.buffers.size()) {}
+  OccupancyTracker(const Program& program, std::vector<Timeline::Occupancy>& found)
+      : program_(program), found_(found), rotations_(program.buffers.size()) {}
 
   void add(const Instr& instr, double begin, double end) {
-    if (instr.op == Op::Rotate) return static_cast<void>(++turns_[instr.out.buffer]);
+    if (instr.op == Op::Rotate) {
+      ++rotations_[instr.out.buffer];
+      return;
+    }
     for (const Operand& in : instr.ins) touch(in.buffer, Use::Read, begin, end);
     const bool in_place = std::ranges::count(instr.ins, instr.out.buffer, &Operand::buffer) > 0;
-    touch(instr.out.buffer,
-          in_place      ? Use::Update
-          : instr.fresh ? Use::Replace
-                        : Use::Write,
-          begin, end);
+    Use use = instr.fresh ? Use::Replace : Use::Write;
+    if (in_place) use = Use::Update;
+    touch(instr.out.buffer, use, begin, end);
     touch(instr.scratch, Use::Replace, begin, end);
   }
 
@@ -32,17 +34,19 @@ class Tenancies {
 
  private:
   enum class Use : uint8_t { Read, Update, Write, Replace };
+  // This is the occupancy that one copy of a buffer currently has.
   struct Open {
     size_t index = 0;
     bool was_read = false;
   };
 
-  // A value that is written in parts starts with the first write after a read.
+  // Extends the buffer's current occupancy, or starts a new one. A value that is written in parts
+  // is taken to start at the first write after a read.
   void touch(int buffer, Use use, double begin, double end) {
     if (buffer == kNone || !is_on_chip(program_.buffers[buffer].space)) return;
     const auto& addresses = program_.buffers[buffer].addresses;
     if (addresses.empty()) return;
-    const int64_t address = addresses[turns_[buffer] % addresses.size()];
+    const int64_t address = addresses[rotations_[buffer] % addresses.size()];
     const auto [found, is_first] = open_.try_emplace({buffer, address});
     Open& open = found->second;
     if (is_first || use == Use::Replace || (use == Use::Write && open.was_read)) {
@@ -54,8 +58,8 @@ class Tenancies {
   }
 
   const Program& program_;
-  std::vector<Timeline::Tenancy>& found_;
-  std::vector<size_t> turns_;
+  std::vector<Timeline::Occupancy>& found_;
+  std::vector<size_t> rotations_;
   std::map<std::pair<int, int64_t>, Open> open_;
 };
 
@@ -75,11 +79,11 @@ class TimelineBuilder {
   Timeline run() && {
     for (const CoreAttribution* core : cores_) {
       add_lanes(*core);
-      if (!core->has_all_events) cut_short(*core);
+      if (!core->has_all_events) truncate_at(*core);
     }
     for (const CoreAttribution* core : cores_) {
       for (const Event& event : core->events) add_event(*core, event);
-      if (core->instance == 0) add_tenancies(*core);
+      if (core->instance == 0) add_occupancies(*core);
     }
     return std::move(result_);
   }
@@ -95,8 +99,9 @@ class TimelineBuilder {
     }
   }
 
-  // Up to where Scalar had come, all of a core's work is among its events.
-  void cut_short(const CoreAttribution& core) {
+  // Ends the timeline at the core's last recorded Scalar event. Events are recorded in the order
+  // of issue, so none is missing before that time.
+  void truncate_at(const CoreAttribution& core) {
     double reached = 0;
     for (const Event& event : core.events) {
       if (event.pipe == Pipe::Scalar) reached = event.end;
@@ -121,7 +126,8 @@ class TimelineBuilder {
             {{}, instr->loc}};
   }
 
-  // Steps that read alike share a label, so that their spans can merge.
+  // Returns the index of the event's label. Events with the same text share a label, so that
+  // their spans can be merged.
   int label_of(const TimedCore& code, const Event& event) {
     const auto [known, is_new] =
         by_event_.try_emplace({code.kind, event.step, event.phase, event.cause});
@@ -133,7 +139,8 @@ class TimelineBuilder {
                                  '\n', why.cause_loc.line, '\n', why.buffer),
                              result_.labels.size());
     if (is_first) result_.labels.push_back(std::move(label));
-    return known->second = same->second;
+    known->second = same->second;
+    return known->second;
   }
 
   void add_event(const CoreAttribution& core, const Event& event) {
@@ -150,6 +157,7 @@ class TimelineBuilder {
     } else {
       spans.push_back({begin, end, label});
     }
+    // A wait that a flag ended also gets an arrow from the lane that set the flag.
     if (event.cause == Event::kBusy || event.step == std::ssize(code.steps)) return;
     const TimedStep& step = code.steps[event.step];
     if (step.kind != TimedStep::Wait || step.pipe != event.pipe || end < offset_ + event.end)
@@ -160,24 +168,25 @@ class TimelineBuilder {
     result_.arrows.push_back({lanes_.at({flag.from, setter}), end - step.latency, lane, end});
   }
 
-  void add_tenancies(const CoreAttribution& core) {
+  void add_occupancies(const CoreAttribution& core) {
     const TimedCore& code = code_of_kind(timed_, core.kind);
-    Tenancies tenancies(timed_.program, result_.tenancies);
+    OccupancyTracker occupancies(timed_.program, result_.occupancies);
     for (const Event& event : core.events) {
       if (event.cause != Event::kBusy) continue;
       const double begin = std::min(offset_ + event.begin, result_.end);
       const double end = std::min(offset_ + event.end, result_.end);
       if (event.step == std::ssize(code.steps)) {
-        tenancies.end_block();
+        occupancies.end_block();
       } else if (event.phase == Phase::Issue) {
         for (const StepFacts::Part& part : code.facts[event.step].parts) {
-          if (part.instr->pipe == Pipe::Scalar) tenancies.add(*part.instr, begin, end);
+          if (part.instr->pipe == Pipe::Scalar) occupancies.add(*part.instr, begin, end);
         }
       } else if (event.phase == Phase::Work || code.steps[event.step].pipe == Pipe::Scalar) {
-        tenancies.add(*instr_of(code, event.step, event.phase), begin, end);
+        occupancies.add(*instr_of(code, event.step, event.phase), begin, end);
       }
     }
-    std::erase_if(result_.tenancies, [](const auto& stay) { return stay.end <= stay.begin; });
+    std::erase_if(result_.occupancies,
+                  [](const auto& occupancy) { return occupancy.end <= occupancy.begin; });
   }
 
   const TimedProgram& timed_;
