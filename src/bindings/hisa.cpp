@@ -1,5 +1,6 @@
-// The custom ops in python/piton/hisa/cpu_backend.py can be called directly, so whatever would send
-// an access out of bounds is checked again here.
+// This file binds HISA's CPU operator. Users can call the custom ops in
+// python/piton/hisa/cpu_backend.py directly, so every argument that could cause an out-of-bounds
+// access is checked again here.
 #include <nanobind/ndarray.h>
 
 #include "bindings/stopper.h"
@@ -28,6 +29,7 @@ int64_t extent(const AnyArray& array, size_t axis) {
   return static_cast<int64_t>(array.shape(axis));
 }
 
+// Returns the data of an optional list after checking its length, or null if it is absent.
 template <class T>
 const T* list_of(const Optional<T, 1>& list, int64_t length) {
   require(!list || extent(*list, 0) == length, "one entry for each query, or for each sequence");
@@ -46,15 +48,18 @@ Format format_of(nb::dlpack::dtype dtype) {
   return Format::Fp8;
 }
 
+// Returns whether the array is contiguous in its axes from `first_axis` on.
 bool is_dense_from(const Array<nb::ro>& array, size_t first_axis) {
   int64_t stride = 1;
-  for (size_t axis = array.ndim(); axis-- > first_axis; stride *= extent(array, axis)) {
+  for (size_t axis = array.ndim(); axis-- > first_axis;) {
     if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+    stride *= extent(array, axis);
   }
   return true;
 }
 
-// It borrows the arrays, which the caller keeps for as long as it keeps this.
+// A batch holds the checked keys of some sequences. It only borrows the arrays, so the caller must
+// keep them alive for as long as the batch.
 struct Batch {
   Batch(const Array<nb::ro>& data, const std::optional<Array<nb::ro>>& scales,
         const Optional<int32_t, 1>& lengths, const Optional<int32_t, 1>& starts,
@@ -155,7 +160,7 @@ void select(const Batch& batch, const Dense<int32_t, 2>& result, const Dense<nb:
 }  // namespace
 
 void bind_hisa(nb::module_& module) {
-  // A converted copy would not outlive the call that borrows it.
+  // Arguments that the batch borrows must not be converted: the copy would not outlive the call.
   const auto exact = [](const char* name) { return nb::arg(name).noconvert().none(); };
   nb::class_<Batch>(module, "HisaBatch")
       .def(nb::init<const Array<nb::ro>&, const std::optional<Array<nb::ro>>&,

@@ -14,13 +14,14 @@ void pool(const Keys& keys, const Blocks& blocks, float* means, int64_t last_tok
   std::vector<Job> jobs;
   for (int64_t sequence = 0; sequence < keys.sequences; ++sequence) {
     const int64_t length = keys.length(sequence);
-    const int64_t stale = std::max<int64_t>(length - last_tokens, 0) / blocks.size;
-    for (int64_t block = stale; block < length / blocks.size; ++block)
+    const int64_t first_stale = std::max<int64_t>(length - last_tokens, 0) / blocks.size;
+    for (int64_t block = first_stale; block < length / blocks.size; ++block)
       jobs.push_back({sequence, block});
   }
   const Kernels& kernels = default_kernels();
   constexpr int64_t kFloatsPerLine = 16;
-  const int64_t pitch = keys.depth + kFloatsPerLine;  // no two threads share a cache line
+  // Each thread has a scratch row. The padding keeps two threads from sharing a cache line.
+  const int64_t pitch = keys.depth + kFloatsPerLine;
   std::vector<float> rows(threads * pitch);
   const int64_t row_bytes = keys.depth * byte_size(keys.format);
 

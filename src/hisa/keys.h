@@ -1,5 +1,5 @@
-// The keys of a batch of sequences, plain, packed or paged, and their block means.
-// python/piton/hisa/request.py gives the meaning of each field.
+// These structs locate the keys of a batch of sequences, whether they are plain, packed or paged,
+// and `pool` computes their block means. python/piton/hisa/request.py describes each field.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 
 namespace piton::hisa {
 
-// Tokens of one sequence that lie side by side.
+// A run is a number of consecutive tokens of one sequence whose keys are contiguous in memory.
 struct Run {
   const std::byte* keys;
-  const float* scales;  // or null
+  const float* scales;  // null if the keys have no scales
   int64_t count;
 };
 
@@ -34,8 +34,9 @@ struct Keys {
     return lengths == nullptr ? max_length : std::clamp<int64_t>(lengths[sequence], 0, max_length);
   }
 
-  // From `token` on, up to `most` tokens or the end of the page.
-  Run run(int64_t sequence, int64_t token, int64_t most) const {
+  // Returns the run that starts at `token`. It ends after `max_count` tokens or at the end of the
+  // page.
+  Run run(int64_t sequence, int64_t token, int64_t max_count) const {
     int64_t scale_at = token + (starts == nullptr ? 0 : starts[sequence]);
     int64_t key_at = scale_at * depth;
     if (page_table != nullptr) {
@@ -44,23 +45,26 @@ struct Keys {
       const int64_t within = token % page_size;
       key_at = page * key_pitch + within * depth;
       scale_at = page * scale_pitch + within;
-      most = std::min(most, page_size - within);
+      max_count = std::min(max_count, page_size - within);
     }
     return {data + key_at * byte_size(format), scales == nullptr ? nullptr : scales + scale_at,
-            most};
+            max_count};
   }
 };
 
+// This describes how sequences are divided into blocks, and where their means are stored.
 struct Blocks {
   int64_t size = 1;
   const int32_t* first_rows = nullptr;
 
+  // Returns the row of the means array that belongs to the sequence's first block.
   int64_t first_row(const Keys& keys, int64_t sequence) const {
     return first_rows == nullptr ? sequence * (keys.max_length / size) : first_rows[sequence];
   }
 };
 
-// Writes the mean of each full block that holds one of its sequence's `last_tokens`.
+// Computes the mean key of each full block that contains one of the last `last_tokens` tokens of
+// its sequence. The means of earlier blocks are left as they are.
 void pool(const Keys& keys, const Blocks& blocks, float* means, int64_t last_tokens, int threads);
 
 }  // namespace piton::hisa

@@ -1,4 +1,4 @@
-// Compiled once for each SIMD level, which PITON_LEVEL names.
+// This file is compiled once for each SIMD level. The macro PITON_LEVEL names the level.
 #include <xsimd/xsimd.hpp>
 
 #include "execute/simd/lanes.h"
@@ -14,7 +14,7 @@ using simd::Vec;
 constexpr int kLanes = simd::kRegisterBytes / 4;
 using Floats = Vec<float, kLanes>;
 
-// The sums take 12 of 16 registers, or 24 of AVX-512's 32.
+// These sizes make the accumulators fill 12 of 16 vector registers, or 24 of AVX-512's 32.
 constexpr int kPanelRegisters = 2;
 constexpr int kBlockRows = simd::kRegisterBytes == 64 ? 12 : 6;
 constexpr int64_t kPanelHeads = int64_t{kPanelRegisters} * kLanes;
@@ -28,6 +28,7 @@ Floats multiply_add(Floats a, Floats b, Floats c) {
 
 void store(float* to, Floats value) { std::memcpy(to, &value, sizeof value); }
 
+// This loads fp8 e4m3 as fp32, with the same interface as `simd::Element`.
 struct Fp8 {
   using Stored = uint8_t;
 
@@ -35,7 +36,7 @@ struct Fp8 {
   static Vec<float, N> load(const std::byte* from) {
     const auto bits = simd::convert<uint32_t>(load_bits<Vec<uint8_t, N>>(from));
     const auto magnitude = bits & 0x7fU;
-    // Subnormals go by way of an integer, as arithmetic on subnormal floats is slow.
+    // A subnormal is converted through an integer, as arithmetic on subnormal floats is slow.
     const auto small = simd::convert<float>(same_bits<Vec<int32_t, N>>(magnitude)) * 0x1p-9F;
     const auto normal = (magnitude << 20) + (120U << 23);
     const auto number = magnitude < 8U ? same_bits<Vec<uint32_t, N>>(small) : normal;
@@ -63,8 +64,9 @@ void widen(float* to, const std::byte* from, int64_t count, Format format) {
   }
 }
 
-// Heads lie along the lanes, so keys need no transpose, and the products never leave the registers.
-// `heads` is how many of the panel's are real: zero times an infinite key would be NaN.
+// Adds one panel's weighted ReLU(q . k) to `totals`, for `kBlockRows` keys. Each SIMD lane is one
+// head, so the keys need no transpose and the dot products stay in registers. Lanes from `heads` on
+// are padding. They are masked, since zero times an infinite key would be NaN.
 [[gnu::noinline]] void add_panel(Floats* totals, const float* keys, int64_t depth,
                                  const float* panel, const float* weights, int64_t heads) {
   Floats sums[kBlockRows][kPanelRegisters] = {};  // NOLINT(*-avoid-c-arrays): stays in registers
@@ -93,7 +95,8 @@ void widen(float* to, const std::byte* from, int64_t count, Format format) {
 }
 
 void score(float* scores, const float* tile, int64_t rows, const PackedQuery& query, Bytes next) {
-  // A few lines before each panel: more at once would wait for free miss buffers.
+  // A few cache lines are prefetched before each panel. Prefetching all of them at once would
+  // stall on the CPU's limited miss buffers.
   constexpr int64_t kLineBytes = 64;
   const int64_t panels = (query.heads + kPanelHeads - 1) / kPanelHeads * (kTileRows / kBlockRows);
   const int64_t share = next.count / panels + 1;
@@ -102,7 +105,8 @@ void score(float* scores, const float* tile, int64_t rows, const PackedQuery& qu
   Floats totals[kTileRows] = {};  // NOLINT(*-avoid-c-arrays): no code shared between levels
   for (int64_t h = 0; h < query.heads; h += kPanelHeads) {
     for (int64_t i = 0; i < rows; i += kBlockRows) {
-      for (due += share; fetched < due && fetched < next.count; fetched += kLineBytes)
+      due += share;
+      for (; fetched < due && fetched < next.count; fetched += kLineBytes)
         __builtin_prefetch(next.data + fetched, 0, 2);
       add_panel(totals + i, tile + i * query.depth, query.depth, query.panels + h * query.depth,
                 query.weights + h, query.heads - h);

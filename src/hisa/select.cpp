@@ -18,7 +18,7 @@ namespace {
 
 using Floats = std::vector<float, xsimd::aligned_allocator<float, 64>>;
 
-// What one query sees.
+// A view is the part of its sequence that one query may attend to.
 struct View {
   int64_t sequence = 0;
   int64_t tokens = 0;
@@ -39,10 +39,12 @@ View view_of(const Request& request, int64_t q) {
   return {sequence, tokens, blocks, tokens - dropped * request.blocks.size};
 }
 
-// Takes queries one after another, with `threads` sharing the scores of each.
+// A selector runs HISA for one query at a time, with `threads` threads sharing the scoring. It
+// scores the block means, keeps the best `top_m` blocks, scores the tokens in those blocks (the
+// candidates), and keeps the best `top_k`. It allocates all its memory when it is constructed.
 class Selector {
  public:
-  Selector(const Request& request, int64_t most_scores, int threads)
+  Selector(const Request& request, int64_t max_scores, int threads)
       : request_(request),
         kernels_(default_kernels()),
         depth_(request.keys.depth),
@@ -50,9 +52,9 @@ class Selector {
         weights_(round_up(request.heads, kernels_.panel_heads)),
         panels_(weights_.size() * depth_),
         tiles_(threads * kTileRows * depth_),
-        scores_(most_scores),
-        kept_(std::min(request.top_m, most_scores + 2)),
-        top_k_(most_scores) {}
+        scores_(max_scores),
+        kept_(std::min(request.top_m, max_scores + 2)),
+        top_k_(max_scores) {}
 
   void select(int64_t q, std::span<int32_t> row) {
     stop_point();
@@ -63,19 +65,20 @@ class Selector {
     pack(q);
     choose_blocks(view);
     if (request_.sorted || view.candidates > request_.top_k) {
-      const auto keys_from = [&](int64_t place, int64_t most) {
-        const int64_t in_block = request_.blocks.size - place % request_.blocks.size;
-        return request_.keys.run(view.sequence, token_at(place), std::min(most, in_block));
+      const auto keys_from = [&](int64_t index, int64_t max_count) {
+        const int64_t in_block = request_.blocks.size - index % request_.blocks.size;
+        return request_.keys.run(view.sequence, token_at(index), std::min(max_count, in_block));
       };
       top_k_.select(score(view.candidates, request_.keys.format, keys_from), best, request_.sorted);
     } else {
       std::iota(best.begin(), best.end(), 0);
     }
     const int64_t shift = request_.packed_indices ? request_.keys.starts[view.sequence] : 0;
-    for (int32_t& place : best) place = static_cast<int32_t>(token_at(place) + shift);
+    for (int32_t& index : best) index = static_cast<int32_t>(token_at(index) + shift);
   }
 
  private:
+  // Converts query `q` to the layout of `PackedQuery`.
   void pack(int64_t q) {
     const int64_t width = kernels_.panel_heads;
     const int64_t head_bytes = depth_ * byte_size(request_.format);
@@ -88,16 +91,19 @@ class Selector {
     }
   }
 
-  // Leaves the kept blocks in ascending order.
+  // Fills `kept_` with the kept blocks, in ascending order. The first and the last block are always
+  // kept, and the others compete on the score of their mean.
   void choose_blocks(const View& view) {
-    if (view.blocks <= request_.top_m)
-      return std::iota(kept_.begin(), kept_.begin() + view.blocks, 0);
+    if (view.blocks <= request_.top_m) {
+      std::iota(kept_.begin(), kept_.begin() + view.blocks, 0);
+      return;
+    }
     const std::span<int32_t> between(&kept_[1], request_.top_m - 2);
     if (!between.empty()) {
       const int64_t second = request_.blocks.first_row(request_.keys, view.sequence) + 1;
-      const auto means_from = [&](int64_t place, int64_t most) {
-        const float* mean = request_.means + (second + place) * depth_;
-        return Run{reinterpret_cast<const std::byte*>(mean), nullptr, most};
+      const auto means_from = [&](int64_t index, int64_t max_count) {
+        const float* mean = request_.means + (second + index) * depth_;
+        return Run{reinterpret_cast<const std::byte*>(mean), nullptr, max_count};
       };
       top_k_.select(score(view.blocks - 2, Format::F32, means_from), between, false);
     }
@@ -106,12 +112,14 @@ class Selector {
     kept_[request_.top_m - 1] = static_cast<int32_t>(view.blocks - 1);
   }
 
-  int64_t token_at(int64_t place) const {
-    return kept_[place / request_.blocks.size] * request_.blocks.size +
-           place % request_.blocks.size;
+  // Returns the token that an index among the candidates stands for.
+  int64_t token_at(int64_t index) const {
+    return kept_[index / request_.blocks.size] * request_.blocks.size +
+           index % request_.blocks.size;
   }
 
-  // `run_from(place, most)` finds the keys of up to `most` of the `count` candidates.
+  // Scores `count` keys for the packed query. `run_from(index, max_count)` returns a run of
+  // at most `max_count` keys that starts at `index`.
   template <class RunFrom>
   std::span<const float> score(int64_t count, Format format, const RunFrom& run_from) {
     const PackedQuery query{panels_.data(), weights_.data(), request_.heads, depth_};
@@ -158,17 +166,18 @@ class Selector {
 }  // namespace
 
 void select(const Request& request, int32_t* result, int threads) {
-  int64_t most_scores = 0;
+  int64_t max_scores = 0;
   for (int64_t q = 0; q < request.count; ++q) {
     const View view = view_of(request, q);
-    most_scores = std::max({most_scores, view.blocks, view.candidates});
+    max_scores = std::max({max_scores, view.blocks, view.candidates});
   }
   const auto row = [&](int64_t q) { return std::span(result + q * request.top_k, request.top_k); };
 
-  // Each thread takes whole queries. Those that would leave threads idle at the end are shared.
+  // Each thread first takes whole queries. The remainder would leave threads idle, so all threads
+  // work together on each of those.
   const int64_t whole = request.count - request.count % threads;
   if (whole > 0) {
-    std::vector<Selector> selectors(threads, Selector(request, most_scores, 1));
+    std::vector<Selector> selectors(threads, Selector(request, max_scores, 1));
     std::atomic<int64_t> next = 0;
     TeamStop stop;
 #pragma omp parallel num_threads(threads)
@@ -182,7 +191,7 @@ void select(const Request& request, int32_t* result, int threads) {
     stop.rethrow();
   }
   if (whole == request.count) return;
-  Selector shared(request, most_scores, threads);
+  Selector shared(request, max_scores, threads);
   for (int64_t q = whole; q < request.count; ++q) shared.select(q, row(q));
 }
 

@@ -1,5 +1,6 @@
-// HISA on a CPU. Each thread holds one query's scores at a time, so memory does not grow with the
-// number of queries. python/piton/hisa/request.py gives the meaning of each field.
+// `select` runs HISA on a CPU: for each query, it finds the `top_k` tokens with the best scores in
+// the `top_m` best blocks. Each thread holds one query's scores at a time, so memory does not grow
+// with the number of queries. python/piton/hisa/request.py describes each field of a request.
 #pragma once
 
 #include "hisa/keys.h"
@@ -23,7 +24,7 @@ struct Request {
   bool packed_indices = false;
 };
 
-// Writes [count, top_k]. The result does not depend on `threads`.
+// Writes the chosen tokens to `result` [count, top_k]. The result does not depend on `threads`.
 void select(const Request& request, int32_t* result, int threads);
 
 }  // namespace piton::hisa

@@ -1,4 +1,5 @@
-// An exact top-k in linear time. Ties go to the lower place, and NaN ranks below every number.
+// `TopK` is an exact top-k that takes linear time. Ties go to the lower index, and NaN ranks below
+// every number.
 #pragma once
 
 #include <cstdint>
@@ -7,23 +8,24 @@
 
 namespace piton::hisa {
 
-// It allocates only when it is made, so it cannot throw inside a parallel region.
+// This class allocates only in its constructor, so it cannot throw inside a parallel region.
 class TopK {
  public:
-  explicit TopK(int64_t most_scores) : grades_(most_scores), tied_(most_scores) {}
+  explicit TopK(int64_t max_scores) : keys_(max_scores), tied_(max_scores) {}
 
-  // Fills `best`, which is no longer than `scores`, with the places of the best scores: in
-  // ascending order, or by descending score if `sorted`.
+  // Fills `best`, which must be no longer than `scores`, with the indices of the best scores. They
+  // are in ascending order, or in order of descending score if `sorted`.
   void select(std::span<const float> scores, std::span<int32_t> best, bool sorted);
 
  private:
-  struct Cut {
-    uint32_t grade;
-    size_t quota;  // how many of exactly that grade win
+  // Every score whose key is above the threshold's wins.
+  struct Threshold {
+    uint32_t key;
+    size_t quota;  // how many of the scores with exactly this key win too
   };
-  Cut find_cut(std::span<const uint32_t> grades, size_t wanted);
+  Threshold find_threshold(std::span<const uint32_t> keys, size_t wanted);
 
-  std::vector<uint32_t> grades_;
+  std::vector<uint32_t> keys_;
   std::vector<uint32_t> tied_;
 };
 

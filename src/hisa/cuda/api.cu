@@ -5,11 +5,13 @@
 namespace piton::hisa::cuda {
 namespace {
 
-// Groups pay once each SM has several queries, and those share a sequence.
+// Chooses between the two schedules. Prefill processes queries in groups, which pays off once there
+// are more queries than SMs and several queries share a sequence.
 bool is_prefill(const Request& request) {
   return request.count > multiprocessors() && request.count / 2 >= request.keys.sequences;
 }
 
+// Runs `work`, and turns a `Failure` into the text that the C interface returns.
 template <class Work>
 const char* report(Work work) {
   try {

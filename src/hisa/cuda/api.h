@@ -1,5 +1,5 @@
-// The C interface of libpiton_hisa_cuda. python/piton/hisa/cuda/library.py mirrors it, and
-// python/piton/hisa/request.py gives the meaning of the fields. Pointers are device addresses.
+// This is the C interface of libpiton_hisa_cuda. python/piton/hisa/cuda/library.py mirrors it, and
+// python/piton/hisa/request.py describes the fields. Pointers in the structs are device addresses.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace piton::hisa::cuda {
 
 enum class Dtype : int32_t { kFp8, kFp16, kBf16, kFp32, kInt32, kInt64 };
 
-// Rows are at most 128 elements long, and are whole multiples of 16 bytes, aligned to 16.
+// A key has at most 128 elements. Its size and its address must be multiples of 16 bytes.
 struct Keys {
   const char* data;
   const float* scales;
@@ -35,7 +35,7 @@ struct Request {
   const void* positions;
   const int32_t* query_sequences;
   int32_t* indices;  // [count, top_k], ascending
-  int32_t* ranks;    // optional, like `indices`: integers in the order of the scores
+  int32_t* ranks;    // optional, shaped like `indices`: integers that sort as the scores do
   Dtype query_dtype;
   Dtype weight_dtype;
   Dtype position_dtype;
@@ -46,7 +46,7 @@ struct Request {
   int32_t packed_indices;
 };
 
-// Each works on the current device, and returns null or the text of an error.
+// Each function works on the current device, and returns null or the text of an error.
 extern "C" {
 #pragma GCC visibility push(default)
 const char* piton_hisa_probe();

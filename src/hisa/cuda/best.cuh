@@ -1,8 +1,10 @@
-// Exact top-k by radix selection, for a team that is one warp, or the first warps of a thread
-// block.
+// `Best` is an exact top-k by radix selection. It is run by a team of threads, which is either one
+// warp or the first warps of a thread block.
 //
-// There is no candidate buffer to overflow: each pass counts all ranks again, from registers if
-// they fit in one chunk. The winners come out in ascending position, and ties go to the lower one.
+// Each pass builds a histogram of one digit of the ranks, and narrows down the rank of the k-th
+// best. A pass reads all ranks again, from registers if they fit in one chunk, so there is no
+// buffer of candidates that could overflow. The winners come out in ascending order of position,
+// and ties go to the lower position.
 #pragma once
 
 #include <cstdint>
@@ -12,10 +14,12 @@
 
 namespace piton::hisa::cuda {
 
-// A run of winners. It passes through shared memory so that neighbouring lanes write neighbours.
+// These are the winners that one warp found in one chunk. They pass through shared memory so that
+// the final writes to global memory are coalesced.
 struct Winners {
-  // Calls `visit(place, position)`; the places of all runs together are 0..wanted - 1. The last
-  // may be visited again, which lets `kAtOnce` visits overlap with no branch between them.
+  // Calls `visit(place, position)`, where `place` is the winner's index in the whole result and
+  // `position` its index in the input. The last winner may be visited more than once, which lets
+  // `kAtOnce` visits overlap with no branch between them.
   template <int kAtOnce, class Visit>
   PITON_DEVICE void for_each(Visit visit) const {
 #pragma unroll 1
@@ -34,7 +38,8 @@ struct Winners {
   const uint16_t* offsets;
 };
 
-// A team that is several warps, but not the whole thread block, needs a barrier of its own.
+// Each thread holds `kItems` ranks at a time. A team that has several warps, but is not the whole
+// thread block, must pass a named barrier of its own as `kBarrier`.
 template <int kWarps, int kItems, int kDigitBits, int kBarrier = 0>
 class Best {
  public:
@@ -52,24 +57,25 @@ class Best {
  public:
   struct alignas(16) Scratch {
     union {
-      uint32_t bins[kBins + 1];  // the last takes the ranks that are decided already
+      uint32_t bins[kBins + 1];  // the last bin takes the ranks that an earlier pass has decided
       uint16_t winners[kWarps][kWarpSpan];
     };
     uint4 found;
     uint32_t totals[2][kWarps];
   };
 
-  // The team calls it, and meets at a barrier, before each selection.
+  // Clears the histogram. Before each selection, the whole team calls this and then synchronises.
   static PITON_DEVICE void prepare(Scratch& scratch) {
 #pragma unroll
     for (int i = 0; i < kBinsEach / 4; ++i) own_bins(scratch)[i] = uint4{};
   }
 
-  // `ranks` is aligned to 16 bytes and padded to that. `scratch` is in shared memory.
+  // `ranks` must be aligned and padded to 16 bytes. `scratch` must be in shared memory.
   PITON_DEVICE Best(Scratch& scratch, const Rank* ranks, int count)
       : scratch_(scratch), source_(ranks), count_(count), warp_(kWarps == 1 ? 0 : warp()) {}
 
-  // Finds the best `wanted`, with 0 < wanted < count. Warps call `emit` with runs of them.
+  // Finds the best `wanted` ranks, where 0 < wanted < count. Each warp calls `emit` with its
+  // `Winners` of each chunk.
   template <class Emit>
   PITON_DEVICE void select(int wanted, Emit emit) {
     load(warp_ * kWarpSpan);
@@ -90,18 +96,20 @@ class Best {
   }
 
  private:
-  // Ranks from `least` up win; but if `ties` is not zero, only that many of those equal to it.
+  // A cut is the threshold of the selection. All ranks from `least` up win, except that if `ties`
+  // is not zero, only the first `ties` of those equal to `least` do.
   struct Cut {
     Rank least;
     uint32_t ties;
   };
 
-  // Where a thread's marked items fall among its warp's.
+  // This gives the index, among a warp's marked items, at which each of a thread's quads starts.
   struct Places {
     uint32_t of_quad[kQuads];
     uint32_t total;
   };
 
+  // Synchronises the team.
   static PITON_DEVICE void meet() {
     if constexpr (kWarps == 1) {
       __syncwarp();
@@ -112,10 +120,12 @@ class Best {
     }
   }
 
-  // A lane's items come in quads, 128 apart. This counts from its first.
+  // A lane's items come in quads: groups of four consecutive positions, which are 128 apart.
+  // Returns the position of an item relative to the lane's first.
   static constexpr PITON_DEVICE int offset_of(int item) { return item / 4 * 128 + item % 4; }
 
-  // Positions past the end get the lowest rank, and lose every tie.
+  // Loads the warp's ranks from position `first`. Positions past the end get the lowest rank, and
+  // lose every tie since they come last.
   PITON_DEVICE void load(int first) {
     const Rank* source = source_ + first + 4 * lane();
     const auto load_quad = [&](int item) {
@@ -136,8 +146,8 @@ class Best {
     for (int i = 0; i < kItems; ++i) ranks_[i] = offset_of(i) < left ? ranks_[i] : 0;
   }
 
-  // `visit` gets the position of this warp's first item. The first chunk is loaded before and
-  // after.
+  // Loads each chunk in turn, and calls `visit` with the position of this warp's first item in it.
+  // The first chunk must be loaded on entry, and is loaded again on return.
   template <class Visit>
   PITON_DEVICE void for_each_chunk(Visit visit) {
     int chunk = 0;
@@ -150,13 +160,14 @@ class Best {
     } while (chunk != 0);
   }
 
-  // The team's sum is added to `running`; the result counts from its old value.
+  // Returns `running` plus the `own` values of all earlier warps. Then adds the whole team's values
+  // to `running`.
   PITON_DEVICE uint32_t sum_of_earlier_warps(uint32_t own, uint32_t& running) {
     uint32_t earlier = running;
     if constexpr (kWarps == 1) {
       running += own;
     } else {
-      // Two rows take turns, so one barrier is enough.
+      // Calls alternate between two rows of totals, so one barrier for each call is enough.
       uint32_t* totals = scratch_.totals[turn_ ^= 1];
       if (lane() == 0) totals[warp_] = own;
       meet();
@@ -167,7 +178,7 @@ class Best {
     return earlier;
   }
 
-  // The first thread has the highest bins.
+  // Each thread owns `kBinsEach` bins of the histogram. The first thread owns the highest.
   static PITON_DEVICE int first_own_bin() {
     return kBins - (threadIdx.x % kThreads + 1) * kBinsEach;
   }
@@ -184,7 +195,7 @@ class Best {
     while (bin.y != bin.z) {
       if (shift == 0) return {least, bin.y};
       const uint32_t decided = 1U << shift;
-      // The last digit may be short, and then leaves gaps between its bins.
+      // The last digit may have fewer bits. Its bins are then spread out, with gaps between them.
       const int gap = max(kDigitBits - shift, 0);
       shift = max(shift - kDigitBits, 0);
       count_in_bins(4 << gap, [&](Rank rank) { return min(rank - least, decided) >> shift; });
@@ -206,7 +217,8 @@ class Best {
     meet();
   }
 
-  // {the bin of the last winner, the winners in it, its count}. It leaves the bins clear.
+  // Finds the bin that holds the last winner, and clears the histogram. Returns the bin's index as
+  // x, the number of winners in it as y, and the number of all ranks in it as z.
   PITON_DEVICE uint4 find_bin(uint32_t wanted) {
     uint32_t counts[kBinsEach];
     uint32_t own = 0;
@@ -233,7 +245,7 @@ class Best {
     return scratch_.found;
   }
 
-  // A bit for each item whose rank is `least` or more.
+  // Returns a mask with a bit for each of this thread's items whose rank is at least `least`.
   PITON_DEVICE uint32_t items_from(Rank least) const {
     uint32_t halves[2] = {};
 #pragma unroll
@@ -245,7 +257,8 @@ class Best {
     return halves[0] | halves[1];
   }
 
-  // A warp has at most 128 items in each quad, so four counts share one running sum.
+  // Computes the prefix sums of the marked items. A warp has at most 128 items in each quad, so a
+  // count fits in a byte, and four counts share one warp-wide sum.
   static PITON_DEVICE Places places_of(uint32_t items) {
     Places places = {};
 #pragma unroll
@@ -280,7 +293,8 @@ class Best {
     }
   }
 
-  // The items at the cut that come after its quota is full. `ties` counts those of earlier chunks.
+  // Returns the mask of the items that tie at the cut but lose, because enough earlier items tie.
+  // `ties` counts the tied items of earlier chunks.
   PITON_DEVICE uint32_t late_ties(uint32_t taken, Cut cut, uint32_t& ties) {
     const uint32_t equal = taken & ~items_from(cut.least + 1);  // no score has the very top rank
     const Places places = places_of(equal);

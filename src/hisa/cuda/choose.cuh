@@ -1,4 +1,5 @@
-// The two choices of HISA, given the ranks: the blocks to keep, and the tokens to return.
+// These functions make HISA's two choices from the ranks: the blocks to keep, and the tokens to
+// return.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +9,8 @@
 
 namespace piton::hisa::cuda {
 
-// Calls `keep(place, block)` for the `top_m` kept blocks, whose places follow their order.
-// `ranks[i]` is that of block i + 1.
+// Calls `keep(place, block)` for each of the `top_m` kept blocks, where `place` is its index among
+// them in ascending order. Block 0 is always kept and has no rank, so `ranks[i]` is block i + 1's.
 template <class Team, class Keep>
 PITON_DEVICE void choose_blocks(typename Team::Scratch& scratch, const Rank* ranks, int top_m,
                                 int last_block, Keep keep) {
@@ -41,7 +42,8 @@ PITON_DEVICE void choose_tokens(typename Team::Scratch& scratch, const Problem& 
   };
 
   if (view.candidates > request.top_k) {
-    // A quarter of the candidates win at production size, so this is most often all of a run.
+    // At production size a quarter of the candidates win, so one round of this many visits usually
+    // covers all of a warp's winners.
     constexpr int kAtOnce = Team::kItemsEach / 4 + 1;
     Team(scratch, ranks, view.candidates).select(request.top_k, [&](const Winners& winners) {
       if (view.chooses_blocks) {

@@ -1,5 +1,6 @@
-// Few queries, or none that share keys. One launch does everything, with a cluster of up to 16
-// thread blocks for each query. They split the scoring, and send each other the ranks.
+// This is the decode schedule, for few queries or for queries that share no keys. One launch does
+// everything, with a cluster of up to 16 thread blocks (its members) for each query. The members
+// divide the scoring among themselves, and send each other the ranks.
 #include <cooperative_groups.h>
 
 #include <algorithm>
@@ -19,14 +20,16 @@ constexpr int kMaxCluster = 16;
 constexpr int kWarpgroups = 4;
 constexpr int kThreads = kWarpgroups * kWarpgroupThreads;
 constexpr int kWarps = kThreads / 32;
-constexpr int kHeads = 64;  // padding costs little beside the loads
+constexpr int kHeads =
+    64;  // always the maximum, since padding costs little compared with the loads
 constexpr int kMaxCopiedPages = 4096;
 
-// With so few ranks, more warps would only repeat the same bookkeeping.
+// Blocks are chosen by half of the warps. There are so few ranks that more warps would only repeat
+// the same bookkeeping.
 using BlockChooser = Best<kWarps / 2, 4, 10, kTeamBarrier>;
 using TokenChooser = Best<kWarps, 16, 11>;
 
-// The part of shared memory whose size is fixed. The kept blocks follow, and then the ranks.
+// This is the fixed-size part of shared memory. The list of kept blocks follows it, then the ranks.
 struct ClusterMemory {
   char wide_query[kHeads * kDepth * 2];
   char fp8_query[kHeads * kDepth];
@@ -40,6 +43,7 @@ struct ClusterMemory {
   int32_t page_table[kMaxCopiedPages];
 };
 
+// The plan holds the sizes, in elements, of the parts of shared memory that depend on the request.
 struct ClusterPlan {
   explicit ClusterPlan(const Problem& problem)
       : kept(round_up(problem.listed_blocks, 4)),
@@ -57,16 +61,15 @@ struct ClusterPlan {
   int kept;
   int block_ranks;
   int ranks;
-  bool has_shared_ranks;  // or else they are too many for shared memory, and pass through the
-                          // workspace
+  bool has_shared_ranks;  // if false, the ranks do not fit and go through the workspace instead
   int slabs_per_block;
   Divisor by_slabs_per_block;
 };
 
-// Ranks on their way from the warpgroups that score to the thread blocks that choose.
+// An exchange carries ranks from the warpgroups that score to the thread blocks that choose.
 template <bool kShared>
 struct Exchange {
-  // To the members first, first + step, ... below `end`.
+  // Sends a rank to the members first, first + step, and so on, up to but excluding `end`.
   PITON_DEVICE void send(int place, Rank rank, int first, int step, int end) const {
     if (by_mail()) {
 #pragma unroll 1
@@ -78,7 +81,7 @@ struct Exchange {
     }
   }
 
-  // The whole cluster calls it.
+  // Waits until all `count` ranks have arrived. The whole cluster must call it.
   PITON_DEVICE void finish(bool receives, int count) const {
     if (by_mail()) {
       if (!receives) return;
@@ -91,14 +94,15 @@ struct Exchange {
     }
   }
 
-  // A cluster of one may not send.
+  // Returns whether ranks go through mailboxes. The hardware forbids that in a cluster of one.
   static PITON_DEVICE bool by_mail() { return kShared && cluster_members() > 1; }
 
-  Rank* ranks;  // in this block's shared memory if `kShared`, and else common to all
+  Rank* ranks;  // in this member's shared memory if `kShared`, and otherwise in global memory
   Mailbox& mailbox;
 };
 
-// A warpgroup's part in one selection. The phases are in the order of their calls.
+// A worker is one warpgroup's part in the selection for one query. Its public functions are the
+// phases, in the order in which they are called.
 template <class F, bool kShared>
 class Worker {
   using Wide = typename F::Wide;
@@ -114,7 +118,7 @@ class Worker {
         kept_(reinterpret_cast<int32_t*>(&memory_ + 1)),
         query_(static_cast<int>(__clusterIdx().x)),
         warp_(warp()),
-        // Neighbouring workers lie on different SMs, so a little work still spreads over all.
+        // Consecutive workers are on different SMs, so even a small job is spread over all of them.
         worker_(warp_ / 4 * cluster_members() + cluster_member()),
         queries_(F::kIsFp8 ? memory_.fp8_query : memory_.wide_query, memory_.weights),
         wide_queries_(memory_.wide_query, memory_.weights),
@@ -131,7 +135,8 @@ class Worker {
     TokenChooser::prepare(memory_.for_tokens);
   }
 
-  // The query and the first means are on their way before the length is known.
+  // Loads the query, its view and the page table. To hide latency, the loads of the query and the
+  // first means start before the sequence's length is known, from a guess.
   PITON_DEVICE void start() {
     const Request& request = problem_.request;
     const int guessed_sequence = query_ / problem_.by_queries_per_sequence;
@@ -146,7 +151,7 @@ class Worker {
 
     load.start();
     if (starts_early) first_fetch.start(stage_);
-    // Each of the small jobs falls to other warps, as all would otherwise pay for all.
+    // Each of these small jobs goes to different warps, so that they run in parallel.
     if (warp_ == kWarps - 1) {
       const View view = problem_.view_of(query_);
       if (lane() == 0) memory_.view = view;
@@ -183,7 +188,7 @@ class Worker {
     }
   }
 
-  // Every thread block makes the same choice, which is quicker than passing it on.
+  // Chooses the blocks. Every member makes the same choice, which is faster than communicating it.
   PITON_DEVICE void keep_blocks() {
     if (view_.chooses_blocks) {
       if (warp_ == kWarps - 1 && cluster_member() == 0) prefetch_forced_blocks();
@@ -202,7 +207,7 @@ class Worker {
     Sequence tokens(keys_, view_.sequence);
     if (copies_table()) tokens.table = memory_.page_table;
     const int slabs = scored_blocks() * plan_.slabs_per_block;
-    // These describe the slab that is on its way.
+    // These two variables describe the slab that is being fetched.
     int candidate = 0;
     float scale = 0;
     const auto fetch = [&](int slab) {
@@ -250,7 +255,7 @@ class Worker {
     return keys_.page_table != nullptr && keys_.table_width <= kMaxCopiedPages;
   }
 
-  // Means count from that of block 1, the first that is scored.
+  // Returns how many means must be scored. They are numbered from block 1, as block 0 needs none.
   PITON_DEVICE int means() const {
     return problem_.scores_blocks(view_) ? view_.last_block - 1 : 0;
   }
@@ -263,8 +268,8 @@ class Worker {
     typename Means::Fetch(stage_, source, keys_.depth, first, means()).start(stage_);
   }
 
-  // Starts the query's data on its way to L2, while the previous kernel may still be running.
-  // Returns a guess at `means()`, or 0 if not even that many may be read.
+  // Prefetches the query's data into L2 while the previous kernel may still be running. Returns a
+  // guess at `means()`, or 0 if it is not safe to read means early.
   PITON_DEVICE int warm_up(int sequence) const {
     const Request& request = problem_.request;
     const int length = keys_.lengths == nullptr
@@ -296,10 +301,11 @@ class Worker {
     return guess;
   }
 
-  // Gives HBM something to do while the other blocks are being chosen.
+  // Prefetches the first and the last block, which are always kept. That keeps HBM busy while the
+  // other blocks are being chosen.
   PITON_DEVICE void prefetch_forced_blocks() const {
     if (keys_.page_table == nullptr || lane() >= 4) return;
-    // Two pages of each.
+    // Four lanes prefetch the first two pages of each of the two blocks.
     const int offset = lane() / 2 * keys_.page_size;
     const int token = lane() % 2 * view_.last_block * keys_.block_size + offset;
     if (offset >= keys_.block_size || token >= view_.seen) return;
@@ -341,7 +347,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 using Kernel = void (*)(Problem, ClusterPlan, Rank*);
 
-// The largest cluster of which `count` run at once. SMs come in groups that no cluster can span.
+// Returns the largest cluster size at which `count` clusters can run at once. The driver has to be
+// asked, since SMs come in groups (GPCs) that a cluster cannot span.
 int cluster_size(Kernel kernel, int count) {
   static std::mutex mutex;
   static std::map<std::pair<int, Kernel>, std::map<int, int>> capacities;  // by size

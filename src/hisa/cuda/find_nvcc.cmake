@@ -1,6 +1,6 @@
 # Sets PITON_HAS_NVCC if there is a working nvcc that is new enough for the HISA kernels.
 set(PITON_HAS_NVCC OFF)
-if(CMAKE_VERSION VERSION_LESS 3.25.2) # the first that knows C++20 for CUDA
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # the first version that supports C++20 for CUDA
   return()
 endif()
 include(CheckLanguage)

@@ -1,4 +1,4 @@
-// The host's side of the kernels.
+// This header holds the host's side of the kernels: errors, launches and the choice of format.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -13,7 +13,7 @@ namespace piton::hisa::cuda {
 
 constexpr int kMaxSharedBytes = 227 * 1024;
 
-// Thrown inside the library, and returned as text at its edge.
+// A failure is thrown inside the library. The C interface catches it and returns its text.
 struct Failure {
   const char* text;
 };
@@ -36,7 +36,8 @@ inline int multiprocessors() {
   return count;
 }
 
-// Each kernel calls `wait_for_previous_kernel`, so its launch may overlap the one before.
+// `Launch` starts a kernel with programmatic dependent launch, so it may overlap the previous
+// kernel in the stream. Every kernel must therefore call `wait_for_previous_kernel`.
 class Launch {
  public:
   Launch(dim3 grid, int threads, size_t shared_bytes, cudaStream_t stream)

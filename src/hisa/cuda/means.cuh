@@ -1,7 +1,8 @@
-// Block means in one warpgroup's registers, as the A operand.
+// These classes hold block means in one warpgroup's registers, as the A operand of `wgmma`.
 //
-// Means are fp32, and rounding them to the queries' type would change which blocks win. So each is
-// written as a sum of terms of a narrow type, whose products are added before the relu.
+// Means are fp32, and rounding them to the queries' type would change which blocks win. Each mean
+// is therefore split into a sum of terms of a narrow type, whose products are added up before the
+// ReLU.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@
 
 namespace piton::hisa::cuda {
 
-// A thread's quarter of one mean.
+// This is one thread's quarter of one mean. The four lanes of a quad hold the whole mean.
 template <class F>
 class Mean {
  public:
@@ -30,7 +31,8 @@ class Mean {
     }
   }
 
-  // Moves the largest element near the top of the type's range. Returns the factor that undoes it.
+  // Scales the mean by a power of two, so that its largest element is near the top of the narrow
+  // type's range. Returns the factor that undoes this.
   PITON_DEVICE float normalize() {
     if constexpr (F::kDtype == Dtype::kBf16) return 1;
     float2 largest = {};
@@ -48,7 +50,7 @@ class Mean {
     return power_of_two(excess);
   }
 
-  // Rounds the mean into a row of `tile`, and keeps what is left.
+  // Rounds the mean into a row of `tile` as the next term, and keeps the rounding error.
   PITON_DEVICE void take_term(Tile<F>& tile, int row) {
     constexpr int kPairsPerWord = kPerWord<F::kDtype> / 2;
 #pragma unroll
@@ -68,7 +70,7 @@ class Mean {
     return __int_as_float((127 + exponent) << 23);
   }
 
-  // An infinite key is all in its first term.
+  // Returns the rounding error. For an infinite value that is zero, and not the NaN of inf - inf.
   static PITON_DEVICE float rest(float value, float term) {
     return F::kHasInfinity && value == term ? 0.0F : value - term;
   }
@@ -76,17 +78,18 @@ class Mean {
   float2 pairs_[kPairs];
 };
 
-// 64 means, for many queries: the terms are tiles, whose products add up in the accumulator.
+// A `MeanTile` holds 64 means, to be scored for many queries. Each term is a tile of its own, and
+// their products add up in the accumulator.
 template <class F>
 class MeanTile {
  public:
   static constexpr int kMeans = 64;
 
-  // The mean of the tile whose score this thread ends up with.
+  // Returns the mean of the tile whose score this thread receives.
   static PITON_DEVICE int own_mean() { return mean_of(lane() % 2); }
   static PITON_DEVICE bool owns_mean() { return lane() % 4 < 2; }
 
-  // Rows of `means` past `last` repeat it.
+  // Loads the means from `first` on. Those past `last` are replaced with copies of the last.
   PITON_DEVICE MeanTile(const float* means, int depth, int first, int last) {
     const auto load = [&](int row) {
       return Mean<F>(means + int64_t{min(first + mean_of(row), last)} * depth, depth);
@@ -101,11 +104,11 @@ class MeanTile {
     }
   }
 
-  // The rank of `own_mean`. The whole warpgroup calls it.
+  // Returns the rank of `own_mean` for one query. The whole warpgroup must call it.
   PITON_DEVICE Rank score(const SharedQueries<F>& queries, int query, int heads) const {
     Products<F> products;
     wgmma_fence();
-    // The smallest first, since the accumulator drops what lies far below its largest addend.
+    // The smallest term goes first, since the accumulator drops addends far below its largest.
 #pragma unroll
     for (int term = kTerms - 1; term >= 0; --term) {
       queries.multiply(products, terms_[term], query, term < kTerms - 1);
@@ -117,7 +120,8 @@ class MeanTile {
   }
 
  private:
-  // That keeps 12 bits in fp8, about what its accumulator holds; 22 in fp16, and 24 in bf16.
+  // This many terms keep 22 bits of a mean in fp16 and 24 in bf16. In fp8 they keep 12, which is
+  // about the precision of the tensor cores' fp8 accumulator.
   static constexpr int kTerms = F::kDtype == Dtype::kFp16 ? 2 : 3;
 
   static PITON_DEVICE int mean_of(int row) {
@@ -128,17 +132,18 @@ class MeanTile {
   float scale_;
 };
 
-// 32 means, for one query and with little delay: two terms are a thread's two rows of one tile.
-// `F` is a 16-bit format, whose terms take a third of the instructions that fp8's do.
+// A `MeanStrip` holds 32 means, to be scored for one query with low latency. A thread's two rows of
+// one tile hold two terms of the same mean. `F` is a 16-bit format, since splitting a mean into
+// such terms takes a third of the instructions that fp8 takes.
 template <class F>
 class MeanStrip {
  public:
   static constexpr int kMeans = 32;
 
-  // All four lanes of a quad end up with its score.
+  // Returns the mean whose score all four lanes of this thread's quad receive.
   static PITON_DEVICE int own_mean() { return Stage::row_of<kMeans>(0); }
 
-  // What a warp copies to fetch the means from `first` that lie below `end`.
+  // A `Fetch` is this warp's part of the copy of a strip that starts at `first` and stops at `end`.
   struct Fetch {
     PITON_DEVICE Fetch(const Stage& stage, const float* means, int depth, int first, int end) {
       const Stage::Share share = stage.share<kMeans>(first, end);
@@ -154,7 +159,7 @@ class MeanStrip {
     uint32_t bytes;
   };
 
-  // The stage has been waited for.
+  // Reads the strip from the stage. The caller must have waited for the stage.
   PITON_DEVICE MeanStrip(const Stage& stage, int depth)
       : mean_(reinterpret_cast<const float*>(stage.row<kMeans>(0, depth * sizeof(float))), depth) {}
 
@@ -181,7 +186,8 @@ class MeanStrip {
   }
 
  private:
-  // Two terms of bf16 keep 16 bits, which is enough only beside fp8's accumulator.
+  // Each round multiplies two terms. Two terms of bf16 keep 16 bits, which is enough for queries
+  // that were fp8. True bf16 queries need a second round.
   static constexpr int kRounds = F::kDtype == Dtype::kBf16 && F::kHasInfinity ? 2 : 1;
 
   Mean<F> mean_;

@@ -1,4 +1,4 @@
-// Conversions between fp32 and the 32-bit words that hold the narrow types.
+// These functions convert between fp32 and 32-bit words of packed fp8, fp16 or bf16 elements.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -23,7 +23,7 @@ PITON_DEVICE To same_bits(const From& from) {
   return to;
 }
 
-// Two elements, from the low bits of `bits`.
+// Converts the two elements in the low bits of `bits` to fp32.
 template <Dtype kDtype>
 PITON_DEVICE float2 unpack_pair(uint32_t bits) {
   if constexpr (kDtype == Dtype::kFp8) {
@@ -35,7 +35,7 @@ PITON_DEVICE float2 unpack_pair(uint32_t bits) {
   }
 }
 
-// Rounds to nearest.
+// Rounds two values to the nearest of the narrow type, and packs them into the low bits of a word.
 template <Dtype kDtype>
 PITON_DEVICE uint32_t pack_pair(float2 pair) {
   if constexpr (kDtype == Dtype::kFp8) {
@@ -47,7 +47,7 @@ PITON_DEVICE uint32_t pack_pair(float2 pair) {
   }
 }
 
-// Eight fp8 values in a 16-bit type.
+// Converts eight fp8 values to a 16-bit type.
 template <Dtype kDtype>
 PITON_DEVICE uint4 widen(uint2 words) {
   const auto pair = [](uint32_t bits) { return pack_pair<kDtype>(unpack_pair<Dtype::kFp8>(bits)); };
@@ -61,10 +61,11 @@ PITON_DEVICE float load_float(const void* data, Dtype dtype, int64_t index) {
                                : unpack_pair<Dtype::kBf16>(bits).x;
 }
 
-// An unsigned integer in the order of the scores.
+// A rank is a score encoded as an unsigned integer that sorts in the same order.
 using Rank = uint32_t;
 
-// Adding zero makes -0 positive. Arithmetic gives the one NaN 0x7FFFFFFF, which wraps to rank 0.
+// Returns the rank of `sum * scale`. Adding zero turns -0 into +0. The GPU's arithmetic produces
+// only the NaN 0x7FFFFFFF, which the final `+ 1` wraps around to the lowest rank.
 PITON_DEVICE Rank rank_of(float sum, float scale) {
   const int32_t bits = __float_as_int(__fmaf_rn(sum, scale, 0.0F));
   return (static_cast<uint32_t>(bits) ^ (static_cast<uint32_t>(bits >> 31) | 0x80000000U)) + 1;

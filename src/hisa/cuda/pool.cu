@@ -1,4 +1,5 @@
-// Block means: one thread block adds up one block of keys, in a fixed order.
+// This kernel computes block means. One thread block adds up one block of keys, in a fixed order,
+// so the result is deterministic.
 #include <algorithm>
 
 #include "hisa/cuda/launch.cuh"
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void pool(const KeyLayout& keys, int last_tokens, cudaStream_t stream) {
-  // Lengths are not known here. A grid that fills the GPU a few times over loops over the rest.
+  // The host does not know the sequences' lengths. The grid is capped at a size that fills the GPU
+  // a few times over, and each thread block loops over any further blocks of keys.
   constexpr int kEnoughThreadBlocks = 8192;
   const int most_blocks = (last_tokens - 1) / keys.block_size + 1;
   const dim3 grid(keys.sequences, std::clamp(kEnoughThreadBlocks / keys.sequences, 1, most_blocks));

@@ -1,5 +1,6 @@
-// Many queries. A thread block holds a group of them in shared memory, chooses their blocks, and
-// then loads each block that any of them kept once. A second kernel picks the tokens.
+// This is the prefill schedule, for many queries that share keys. A thread block holds a group of
+// queries in shared memory and chooses their blocks. It then loads each block that any of them kept
+// just once, and scores it for all of those. A second kernel picks the tokens from the scores.
 #include <algorithm>
 
 #include "hisa/cuda/choose.cuh"
@@ -11,7 +12,7 @@
 namespace piton::hisa::cuda {
 namespace {
 
-// While one warpgroup adds up heads, the others keep the tensor cores busy.
+// There are three warpgroups, so that while one sums over heads the others use the tensor cores.
 constexpr int kWarpgroups = 3;
 constexpr int kThreads = kWarpgroups * kWarpgroupThreads;
 constexpr int kWarps = kThreads / 32;
@@ -22,19 +23,19 @@ constexpr int kChooserThreads = 256;
 using BlockChooser = Best<1, 16, 8>;
 using TokenChooser = Best<kChooserThreads / 32, 32, 11>;
 
-// The queries of one pair of launches, and their rows of the workspace.
+// A batch is the queries that one pair of launches handles, with their rows of the workspace.
 struct Batch {
   int first;
   int count;
-  int row_ranks;  // a row holds the blocks' ranks first, and then the candidates'
+  int row_ranks;  // the length of a row, which holds the blocks' ranks and later the candidates'
   Rank* ranks;
   int32_t* kept;
 };
 
 struct GroupPlan {
-  int size;
-  int at_once;  // groups that run at the same time
-  int words;    // in a query's bitmap of kept blocks
+  int size;     // the number of queries in a group
+  int at_once;  // the number of groups that run at the same time
+  int words;    // the number of words in a query's bitmap of kept blocks
 };
 
 // Shared memory holds the queries, their weights, the stages and the bitmaps, in that order.
@@ -45,14 +46,15 @@ int shared_bytes(GroupPlan plan) {
                               (SharedQueries<F>::kBytesEach + plan.words * sizeof(uint32_t)));
 }
 
-// Goes through every third block that any query keeps. Lane i follows the bitmap of query i.
+// A `BlockWalk` iterates over one warpgroup's share of the blocks that any query of the group
+// keeps, which is every third one. Lane i reads the bitmap of query i.
 class BlockWalk {
  public:
   // `column` is null in a lane that has no query.
   PITON_DEVICE BlockWalk(const uint32_t* column, int stride, int words, int warpgroup)
       : column_(column), stride_(stride), words_(words), passed_(kWarpgroups - warpgroup) {}
 
-  // Returns false at the end.
+  // Moves to the next block. Returns false if there is none.
   PITON_DEVICE bool advance() {
     while (own_ == 0) {
       if (++word_ == words_) return false;
@@ -70,7 +72,7 @@ class BlockWalk {
 
   PITON_DEVICE int block() const { return 32 * word_ + 31 - __clz(static_cast<int>(bit_)); }
   PITON_DEVICE uint32_t queries() const { return __ballot_sync(kAllLanes, (bits_ & bit_) != 0); }
-  // The block's place among those that this lane's query keeps.
+  // Returns the index of the block among those that this lane's query keeps.
   PITON_DEVICE uint32_t slot() const { return earlier_ + __popc(bits_ & (bit_ - 1)); }
 
  private:
@@ -85,7 +87,8 @@ class BlockWalk {
   uint32_t bit_ = 0;
 };
 
-// The queries of a group that belong to one sequence. `view` is blank in the other lanes.
+// A run is the queries of a group that belong to one sequence. Its functions are the three phases
+// of their scoring. In the lanes that stand for other queries, `view` is blank.
 template <class F>
 struct Run {
   PITON_DEVICE void score_blocks() const {
@@ -104,7 +107,8 @@ struct Run {
     }
   }
 
-  // One warp for each query. Its scratch space is a part of the stage, which is idle.
+  // Chooses each query's blocks and sets their bits, with one warp for each query. The stage is
+  // idle in this phase, so it serves as scratch space.
   PITON_DEVICE void mark_kept_blocks() const {
     auto& scratch = reinterpret_cast<BlockChooser::Scratch*>(stages[warp() / 4].rows)[warp() % 4];
     const int top_m = problem.request.top_m;
@@ -134,7 +138,7 @@ struct Run {
     const Sequence tokens(problem.keys, sequence);
     Rank* own_ranks = held(ranks + Slab<F>::own_token());
 
-    // These describe the slab that is on its way.
+    // These three variables describe the slab that is being fetched.
     BlockWalk walk(view.needs_scores ? bitmaps + lane() : nullptr, plan.size, words, warp() / 4);
     int offset = block_size;
     float scale = 0;
@@ -150,7 +154,7 @@ struct Run {
       return true;
     };
 
-    // A score is finished and stored while the tensor cores work on the next.
+    // Each score is finished and stored while the tensor cores work on the next one.
     typename Slab<F>::Shares pending = {};
     int pending_place = -1;
     const auto store_pending = [&] {
@@ -198,7 +202,7 @@ __global__ void __launch_bounds__(kThreads, 1)
                                  reinterpret_cast<float*>(shared + plan.size * F::kQueryBytes));
   auto* stages =
       reinterpret_cast<Stage::Memory*>(shared + plan.size * SharedQueries<F>::kBytesEach);
-  // Later queries tend to see more, and the longest jobs should start first.
+  // Groups start in reverse order: later queries usually see more, and long jobs should go first.
   const int first = static_cast<int>(gridDim.x - 1 - blockIdx.x) * plan.size;
   const int count = min(plan.size, batch.count - first);
   let_next_kernel_start();
@@ -239,7 +243,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     } else {
       run.template score_tokens<true>();
     }
-    // The other warpgroups are about to finish too, and a later group will then start on this SM.
+    // This group is about to finish, and a later one will start on this SM. Its queries are
+    // prefetched.
     if (const int next = first - plan.at_once * plan.size;
         next >= 0 && waiting == 0 && threadIdx.x % kWarpgroupThreads == 0) {
       const int query_bytes = problem.request.heads * problem.keys.depth * F::kElementBytes;
@@ -277,17 +282,20 @@ int64_t row_bytes(const Problem& problem) {
   return row_ranks(problem) * sizeof(Rank) + problem.listed_blocks * sizeof(int32_t);
 }
 
-// Batches are of equal size, and as few as the workspace allows.
+// Returns the number of queries in a batch. Batches are of equal size, and are as few as the limit
+// on the workspace allows.
 int batch_rows(const Problem& problem) {
   const int64_t count = problem.request.count;
   const int64_t most = std::max<int64_t>(kWorkspaceBytes / row_bytes(problem), 1);
   return static_cast<int>(ceil_div(count, ceil_div(count, most)));
 }
 
-// The largest groups that fit share the most loads; among those, all waves should be full.
+// Chooses the size of a group. Larger groups share more loads, so it starts from the largest that
+// fits in shared memory, and then shrinks it so that every wave of thread blocks is full.
 template <class F>
 GroupPlan plan_groups(const Problem& problem, int rows) {
-  // Queries that keep all blocks share every load, and differ in work: small groups balance better.
+  // Queries that keep all blocks share every load anyway, and their work varies, so smaller groups
+  // balance the load better.
   int most = problem.keeps_all_blocks ? 8 : kMaxGroup;
   const int words = ceil_div(problem.max_blocks, 32);
   while (most > 1 && shared_bytes<F>({.size = most, .words = words}) > kMaxSharedBytes) --most;

@@ -1,4 +1,5 @@
-// A request as the kernels see it: where a sequence's keys lie, and what a query can see.
+// These structs present a request to the kernels: where a sequence's keys are, and which of them a
+// query may attend to.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,8 @@ __host__ __device__ constexpr T round_up(T value, T step) {
   return ceil_div(value, step) * step;
 }
 
-// Divides numbers in 0..2^31 - 1 by a multiplication and a shift.
+// A `Divisor` replaces division by a run-time constant with a multiplication and a shift. It is
+// exact for dividends from 0 to 2^31 - 1.
 class Divisor {
  public:
   explicit Divisor(int divisor) {
@@ -36,6 +38,7 @@ class Divisor {
   int shift_ = 31;
 };
 
+// This adds to `Keys` the divisors and sizes that the host computes once for all threads.
 struct KeyLayout : Keys {
   explicit KeyLayout(const Keys& keys)
       : Keys(keys),
@@ -67,7 +70,7 @@ struct KeyLayout : Keys {
   int full_blocks;
 };
 
-// Finds the tokens of one sequence. Keys that are not paged are one endless page.
+// A `Sequence` finds the keys of one sequence. Keys that are not paged count as one endless page.
 struct Sequence {
   struct Place {
     uint32_t page;
@@ -104,16 +107,18 @@ struct Sequence {
   int start;
 };
 
-// What one query sees. Its candidates are the visible tokens of its kept blocks, in order.
+// A view is the part of its sequence that one query may attend to. The query's candidates are the
+// visible tokens of its kept blocks, in order.
 struct View {
   int sequence;
-  int seen;
-  int last_block;  // -1 if it sees nothing
-  int candidates;
-  bool chooses_blocks;
-  bool needs_scores;  // false if all candidates are taken, in any order
+  int seen;             // the number of visible tokens
+  int last_block;       // -1 if no token is visible
+  int candidates;       // the number of visible tokens in the kept blocks
+  bool chooses_blocks;  // whether more than `top_m` blocks are visible
+  bool needs_scores;    // false if all candidates are returned and their ranks are not wanted
 };
 
+// This is a request together with what the host derives from it. The kernels take it by value.
 struct Problem {
   explicit Problem(const Request& request)
       : request(request),
@@ -125,7 +130,7 @@ struct Problem {
         keeps_all_blocks(request.top_m >= max_blocks),
         listed_blocks(keeps_all_blocks ? 0 : request.top_m) {}
 
-  // An unknown sequence gives -1.
+  // Returns the sequence of a query, or -1 if its entry in `query_sequences` is out of range.
   PITON_DEVICE int sequence_of(int query) const {
     if (request.query_sequences == nullptr) return query / by_queries_per_sequence;
     const int sequence = request.query_sequences[query];
@@ -146,7 +151,8 @@ struct Problem {
     return view;
   }
 
-  // Whether the view's choice of blocks depends on their scores.
+  // Returns whether the choice of blocks depends on their scores. The first and the last block are
+  // always kept, so with a `top_m` of 2 it does not.
   PITON_DEVICE bool scores_blocks(const View& view) const {
     return view.chooses_blocks && request.top_m > 2;
   }

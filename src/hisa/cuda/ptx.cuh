@@ -1,4 +1,4 @@
-// The Hopper instructions that CUDA C++ has no words for.
+// These functions wrap the Hopper instructions that CUDA C++ does not expose.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@ constexpr int kWarpgroupThreads = 128;
 
 PITON_DEVICE int lane() { return static_cast<int>(threadIdx.x % 32); }
 
-// The shuffle tells the compiler that all lanes agree, which `wgmma` needs of its control flow.
+// Returns lane 0's value. The shuffle proves to the compiler that the value is the same in all
+// lanes, which `wgmma` requires of the control flow around it.
 PITON_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 PITON_DEVICE int warp() { return uniform(static_cast<int>(threadIdx.x / 32)); }
 
@@ -42,7 +43,7 @@ PITON_DEVICE uint32_t inclusive_warp_sum(uint32_t value) {
   return value;
 }
 
-// Keeps an address in registers. The compiler would work it out again at each use.
+// Makes the compiler keep an address in registers, instead of recomputing it at each use.
 template <class T>
 PITON_DEVICE T* held(T* global_address) {
   asm volatile("" : "+l"(global_address));
@@ -50,7 +51,7 @@ PITON_DEVICE T* held(T* global_address) {
   return global_address;
 }
 
-// Has `value` worked out by this point, not later when it is needed.
+// Makes the compiler compute `value` at this point, instead of delaying that until it is used.
 PITON_DEVICE uint32_t early(uint32_t value) {
   asm volatile("" : "+r"(value));
   return value;
@@ -60,34 +61,36 @@ PITON_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Kernels overlap their launches. Before the wait, a kernel writes nothing to global memory, and
-// uses what it reads there only as a hint.
+// These two functions let consecutive kernels overlap. Before it has waited, a kernel must write
+// nothing to global memory, and may use what it reads there only as a hint.
 PITON_DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 PITON_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// It leaves nothing in L1 that a later load could find.
+// Reads a word without leaving it in L1, where a later load could find a stale copy.
 PITON_DEVICE int peek(const int32_t* address) {
   int value = 0;
   asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address));
   return value;
 }
 
-// Barrier 0 is that of `__syncthreads`.
+// These are the ids of named barriers. `__syncthreads` uses barrier 0.
 constexpr int kTeamBarrier = 1;
 constexpr int kFirstWarpgroupBarrier = 2;
 
+// Waits at a named barrier until `threads` threads have arrived.
 PITON_DEVICE void meet_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// True in one lane, in a way that keeps what it guards in the uniform registers.
+// Returns true in exactly one lane. Unlike a test of the lane's number, this lets the compiler keep
+// the guarded code's values in uniform registers.
 PITON_DEVICE bool is_elected() {
   int elected = 0;
   asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
   return elected != 0;
 }
 
-// For data that this SM reads once.
+// Loads 16 bytes without caching them in L1. It is meant for data that this SM reads only once.
 PITON_DEVICE uint4 stream_16_bytes(const void* address) {
   uint4 words;
   asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -96,7 +99,7 @@ PITON_DEVICE uint4 stream_16_bytes(const void* address) {
   return words;
 }
 
-// From global to shared memory, without passing through a register.
+// Copies a word from global to shared memory asynchronously, without using a register.
 PITON_DEVICE void copy_word_async(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
@@ -106,18 +109,19 @@ PITON_DEVICE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Both are multiples of 16.
+// Prefetches a range of bytes. The address and the size must be multiples of 16.
 PITON_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
 }
 
 PITON_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Counts the bytes that reach shared memory from the copy engine or from other thread blocks. A
-// round ends when `announcers` threads have said what to expect, and that much has come.
+// A mailbox is an `mbarrier` that counts the bytes which arrive in shared memory, from the copy
+// engine (TMA) or from other thread blocks. A round ends once `announcers` threads have called
+// `expect` and all the expected bytes have arrived.
 class Mailbox {
  public:
-  // One thread calls it, before a barrier.
+  // Initialises the mailbox. One thread calls this, and a barrier must follow.
   PITON_DEVICE void open(int announcers) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(
                      shared_address(this)),
@@ -131,7 +135,7 @@ class Mailbox {
                  : "memory");
   }
 
-  // From global to shared memory. All three are multiples of 16.
+  // Starts a copy from global to shared memory. Both addresses and the size are multiples of 16.
   PITON_DEVICE void copy(void* to, const void* from, uint32_t bytes) {
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
@@ -140,7 +144,8 @@ class Mailbox {
         : "memory");
   }
 
-  // Writes `value` at the same place in the shared memory of `member`, and tells its mailbox.
+  // Writes `value` to the same shared address in the cluster's thread block `member`, and counts it
+  // in that block's copy of this mailbox.
   PITON_DEVICE void send(uint32_t member, uint32_t* place, uint32_t value) {
     asm volatile(
         "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2;"
@@ -163,13 +168,14 @@ class Mailbox {
   uint64_t state_;
 };
 
-// A barrier across the cluster that, unlike `cluster.sync()`, does not wait for earlier writes.
+// Waits at a barrier across the cluster. Unlike `cluster.sync()`, it does not wait for earlier
+// writes to become visible.
 PITON_DEVICE void cluster_meet() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::
                    : "memory");
 }
 
-// An `if` around a plain store would become a branch.
+// Stores under a predicate. An `if` around a plain store would compile to a branch.
 PITON_DEVICE void store_if(bool condition, uint32_t* address, uint32_t value) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.u32 [%1], %2;}" ::"r"(int{condition}),
@@ -183,8 +189,8 @@ PITON_DEVICE float max_keeping_nan(float a, float b) {
   return result;
 }
 
-// Orders this thread's use of shared memory before that by `wgmma` and the copy engine after the
-// next barrier.
+// Orders this thread's accesses to shared memory before those that `wgmma` and the copy engine
+// make after the next barrier.
 PITON_DEVICE void hand_to_async_units() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -192,7 +198,8 @@ PITON_DEVICE void hand_to_async_units() {
 PITON_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 PITON_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Waits until `kPending` groups are left, and keeps reads of `sums` from moving above that.
+// Waits until at most `kPending` groups of `wgmma`s are unfinished. It also stops the compiler from
+// moving reads of `sums` above the wait.
 template <int kPending, int kCount>
 PITON_DEVICE void wgmma_wait(float (&sums)[kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
@@ -200,7 +207,8 @@ PITON_DEVICE void wgmma_wait(float (&sums)[kCount]) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-// Rows of 128 bytes with the 128-byte swizzle; `address` is in shared memory, in units of 16 bytes.
+// Returns the `wgmma` descriptor of a matrix in shared memory that has rows of 128 bytes and the
+// 128-byte swizzle. `address` is in units of 16 bytes.
 PITON_DEVICE uint64_t swizzled_descriptor(uint32_t address) {
   constexpr uint64_t kSwizzle128 = 1ULL << 62;
   constexpr uint64_t kEightRowsApart = (1024ULL / 16) << 32;
@@ -227,7 +235,8 @@ PITON_DEVICE uint64_t swizzled_descriptor(uint32_t address) {
                  : PITON_FACTORS);                                                                 \
   }
 
-// d[64, 2 * kCount] (+)= a[64, 32 bytes] * b[2 * kCount, 32 bytes], with `a` in registers.
+// Starts d[64, 2 * kCount] (+)= a[64, 32 bytes] * b[2 * kCount, 32 bytes]. The operand `a` is in
+// registers, and `b` is the descriptor of a matrix in shared memory.
 template <Dtype kDtype, int kCount>
 PITON_DEVICE void wgmma(float (&d)[kCount], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
   if constexpr (kDtype == Dtype::kFp8) {

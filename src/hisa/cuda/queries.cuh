@@ -1,9 +1,10 @@
-// Queries in shared memory, as the B operand of `wgmma`, and the sum over their heads.
+// `SharedQueries` keeps queries in shared memory as the B operand of `wgmma`, and sums the products
+// over their heads.
 //
-// Keys are the A operand, and go from unswizzled shared memory to registers, 16 bytes at a time.
-// That hands each thread other columns than `wgmma` expects. A dot product does not care, so long
-// as the query has the same order: the 4 x 4 words of each 64 bytes of a query are transposed to
-// match.
+// Keys are the A operand. They go from unswizzled shared memory to registers 16 bytes at a time,
+// which gives each thread different columns than `wgmma` expects. A dot product is unaffected as
+// long as the query's columns are permuted in the same way. So the 4 x 4 words in each 64 bytes of
+// a query are stored transposed.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +17,11 @@ namespace piton::hisa::cuda {
 
 constexpr int kDepth = 128;
 
-// The operands' type and the number of heads that a kernel is built for. Less is padded with zeros.
+// A format is the operand type and the number of heads that a kernel is compiled for. Queries with
+// fewer heads or a smaller depth are padded with zeros.
 template <Dtype kOperand, int kMaxHeads, bool kHoldsFp8 = kOperand == Dtype::kFp8>
 struct Format {
-  // A 16-bit format that holds these values exactly.
+  // This is a 16-bit format that represents the same values exactly.
   using Wide = Format<kOperand == Dtype::kFp8 ? Dtype::kBf16 : kOperand, kMaxHeads, kHoldsFp8>;
 
   static constexpr bool kHasInfinity = !kHoldsFp8;
@@ -29,11 +31,12 @@ struct Format {
   static constexpr int kElementBytes = kIsFp8 ? 1 : 2;
   static constexpr int kRowBytes = kDepth * kElementBytes;
   static constexpr int kQueryBytes = kHeads * kRowBytes;
-  static constexpr int kSteps = kRowBytes / 32;   // `wgmma`s in one product
-  static constexpr int kPieces = kRowBytes / 64;  // 16-byte loads of a row by one thread
+  static constexpr int kSteps = kRowBytes / 32;   // the `wgmma` instructions in one product
+  static constexpr int kPieces = kRowBytes / 64;  // the 16-byte loads of one thread from one row
 };
 
-// A thread's part of 64 rows. The four lanes of a quad share two rows, eight apart.
+// This is one thread's part of an A operand of 64 rows. The four lanes of a quad share two rows,
+// which are eight apart.
 template <class F>
 struct Tile {
   PITON_DEVICE uint32_t& word(int row, int piece, int index) {
@@ -50,7 +53,8 @@ struct Tile {
   uint32_t steps[F::kSteps][4];
 };
 
-// A thread's part of [64 rows, heads]: two rows, and a quarter of the heads.
+// This is one thread's part of the accumulator [64 rows, heads]: a quarter of the heads of two
+// rows.
 template <class F>
 using Products = float[F::kHeads / 2];
 
@@ -66,10 +70,10 @@ class SharedQueries {
 
   PITON_DEVICE SharedQueries(char* rows, float* weights) : rows_(rows), weights_(weights) {}
 
-  // Rows count through the heads of all queries, and a chunk is 16 bytes of one.
+  // A row is one head of one query, numbered through all queries. A chunk is 16 bytes of a row.
   static constexpr int kRowChunks = F::kRowBytes / 16;
 
-  // Null for padding.
+  // Returns the address of a chunk in global memory, or null if the chunk is padding.
   static PITON_DEVICE const char* find_chunk(const Request& request, int first_query, int row,
                                              int chunk) {
     const int row_bytes = request.keys.depth * F::kElementBytes;
@@ -86,20 +90,22 @@ class SharedQueries {
     return load_float(request.weights, request.weight_dtype, source_row(request, first_query, row));
   }
 
-  // Where a chunk's first word goes. Its others go to the next three chunks, before the swizzle.
+  // Returns the offset in shared memory of a chunk's first word. Before swizzling, its other three
+  // words go to the same position in the next three chunks.
   static PITON_DEVICE uint32_t place_of(uint32_t row, uint32_t chunk) {
     return row / F::kHeads * F::kQueryBytes + chunk / 8 * kPanelBytes + row % F::kHeads * 128 +
            ((chunk & 4) ^ (row % 8)) * 16 + chunk % 4 * 4;
   }
 
-  // After its last chunk, a thread calls `hand_to_async_units` and goes to a barrier.
+  // Stores a chunk. After its last chunk, a thread must call `hand_to_async_units` and synchronise.
   PITON_DEVICE void store_chunk(uint32_t place, uint4 words) const {
     const uint32_t values[] = {words.x, words.y, words.z, words.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) *reinterpret_cast<uint32_t*>(rows_ + (place ^ 16 * i)) = values[i];
   }
 
-  // Head 8j + 2t + e goes where lane t of a quad finds it with 16-byte loads.
+  // Stores a head's weight. Lane t of a quad needs the heads 8j + 2t and 8j + 2t + 1, so the
+  // weights are permuted for it to read them with 16-byte loads.
   PITON_DEVICE void store_weight(int row, float weight) const {
     weights_[(row & ~14) | (row & 6) << 1 | (row & 8) >> 2] = weight;
   }
@@ -107,7 +113,7 @@ class SharedQueries {
   // Starts `products (+)= tile * query`, between a `wgmma_fence` and a `wgmma_commit`.
   PITON_DEVICE void multiply(Products<F>& products, const Tile<F>& tile, int query,
                              bool accumulate = false) const {
-    // Within a cluster, the high bits of a shared address name the thread block.
+    // In a cluster, the high bits of a shared address name the thread block, so they are masked.
     const uint32_t address = (shared_address(rows_) & 0x3FFFF) / 16;
 #pragma unroll
     for (int step = 0; step < F::kSteps; ++step) {
@@ -129,16 +135,16 @@ class SharedQueries {
     return weights;
   }
 
-  // This thread's share of the scores of its two rows.
+  // Returns this thread's partial sums of weight * ReLU(product) for its two rows.
   static PITON_DEVICE float2 sum_heads(const Products<F>& products, const Weights& weights,
                                        int heads) {
-    // An infinite key makes NaN of a head that is only padding.
+    // An infinite key gives NaN in a head that is only padding, so those heads must be skipped.
     if (F::kHasInfinity && heads < F::kHeads) return sum_heads<true>(products, weights, heads);
     return sum_heads<false>(products, weights, heads);
   }
 
  private:
-  // The swizzle spans 128 bytes, so a 16-bit query is two panels of columns.
+  // The swizzle spans 128 bytes, so a 16-bit query is stored as two panels of columns.
   static constexpr int kPanelBytes = F::kHeads * 128;
 
   static PITON_DEVICE int64_t source_row(const Request& request, int first_query, uint32_t row) {
@@ -166,20 +172,21 @@ class SharedQueries {
   float* weights_;
 };
 
-// Adds over the lanes that differ in `bit`: the lower gets the sum of x, the upper that of y.
+// Adds across the two lanes whose numbers differ in `bit`. The lower lane gets the sum of their x,
+// and the upper lane the sum of their y.
 PITON_DEVICE float split_sum(float2 shares, int bit) {
   const bool is_upper = (lane() & bit) != 0;
   return (is_upper ? shares.y : shares.x) +
          __shfl_xor_sync(kAllLanes, is_upper ? shares.x : shares.y, bit);
 }
 
-// Lane t of a quad gets the whole sum of row t % 2.
+// Adds up a quad's partial sums. Lane t of the quad gets the total of row t % 2.
 PITON_DEVICE float sum_quad(float2 shares) {
   const float half = split_sum(shares, 1);
   return half + __shfl_xor_sync(kAllLanes, half, 2);
 }
 
-// Lane t of a quad gets the whole sum of row t, of the four in two tiles.
+// Adds up a quad's partial sums of the four rows in two tiles. Lane t gets the total of row t.
 PITON_DEVICE float sum_quad(float2 first, float2 second) {
   return split_sum({split_sum(first, 1), split_sum(second, 1)}, 2);
 }

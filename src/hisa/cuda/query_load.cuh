@@ -1,4 +1,5 @@
-// Brings queries to shared memory. All threads of the block take part, and then meet at a barrier.
+// This code loads queries into shared memory. All threads of the thread block take part, and must
+// synchronise afterwards.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace piton::hisa::cuda {
 
-// A group of queries.
+// Loads `count` consecutive queries and their weights.
 template <int kThreads, int kMaxCount, class F>
 PITON_DEVICE void load_queries(const SharedQueries<F>& queries, const Request& request, int first,
                                int count) {
@@ -46,7 +47,8 @@ PITON_DEVICE void load_queries(const SharedQueries<F>& queries, const Request& r
   hand_to_async_units();
 }
 
-// One query without its weights, in steps between which the caller can do other work.
+// `QueryLoad` loads one query without its weights. It works in three steps (construct, `start` and
+// `store`), so that the caller can do other work between them.
 template <class F, int kThreads>
 class QueryLoad {
  public:

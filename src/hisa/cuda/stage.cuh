@@ -1,4 +1,5 @@
-// A warpgroup's 16 KB of shared memory, which the copy engine fills while the warpgroup computes.
+// A `Stage` is a warpgroup's staging buffer: 16 KB of shared memory that the copy engine fills
+// while the warpgroup computes.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +9,9 @@
 
 namespace piton::hisa::cuda {
 
-// It has two halves, each fetched by one warp. The rows of even quads come from the first and those
-// of odd quads from the second, which lies 64 bytes askew so that they use different banks.
+// The buffer has two halves, and a different warp fetches each. Even quads (groups of four lanes)
+// read their rows from the first half and odd quads from the second. The second half is offset by
+// 64 bytes, so that the two use different banks.
 class Stage {
  public:
   static constexpr int kHalfBytes = 8192;
@@ -19,13 +21,13 @@ class Stage {
     Mailbox mailbox;
   };
 
-  // A barrier must follow.
+  // The thread block must synchronise after constructing its stages, and before using them.
   PITON_DEVICE Stage(Memory* memories, int warp)
       : memory_(memories[warp / 4]), warpgroup_(warp / 4), half_((warp + warp / 4 * 2) % 4) {
     if (half_ == 0 && is_elected()) memory_.mailbox.open(2);
   }
 
-  // Which of `kCount` rows a thread reads as its row `index`.
+  // Returns which of the stage's `kCount` rows this thread reads as its row number `index`.
   template <int kCount>
   static PITON_DEVICE int row_of(int index) {
     return quad() % 2 * (kCount / 2) + row_in_half<kCount>(index);
@@ -36,7 +38,8 @@ class Stage {
     return half(quad() % 2) + row_in_half<kCount>(index) * row_bytes;
   }
 
-  // The rows that this warp fetches, of first..first + kCount - 1 that lie below `end`.
+  // A share is the rows that this warp fetches: its half of the `kCount` rows from `first`, cut off
+  // at `end`.
   struct Share {
     int first;
     int count;
@@ -50,7 +53,7 @@ class Stage {
     return {own_first, max(min(end - own_first, kCount / 2), 0)};
   }
 
-  // A warp that fetches says how much, and then copies that in any number of parts.
+  // A warp that fetches first announces its bytes, and then copies them in any number of parts.
   PITON_DEVICE void expect(uint32_t bytes) const {
     if (is_elected()) memory_.mailbox.expect(bytes);
   }
@@ -64,10 +67,10 @@ class Stage {
     if (bytes != 0) copy(0, from, bytes);
   }
 
-  // Once for each fetch. Rows that were not fetched hold anything.
+  // Waits for a fetch, and must be called once for each. Rows that were not fetched are undefined.
   PITON_DEVICE void wait() { memory_.mailbox.wait(round_++); }
 
-  // Between the last read and the next fetch.
+  // Frees the buffer. The warpgroup calls this between its last read and the next fetch.
   PITON_DEVICE void release() const {
     hand_to_async_units();
     meet_at(kFirstWarpgroupBarrier + warpgroup_, kWarpgroupThreads);
@@ -85,7 +88,9 @@ class Stage {
 
   Memory& memory_;
   int warpgroup_;
-  int half_;  // it differs among warpgroups, so that all four schedulers share the fetching
+  // This is the half that the warp fetches, or 2 or 3 if it fetches none. Each warpgroup picks
+  // different warps, so that all four warp schedulers share the fetching.
+  int half_;
   uint32_t round_ = 0;
 };
 

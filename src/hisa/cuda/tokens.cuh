@@ -1,5 +1,5 @@
-// A slab of consecutive tokens in one warpgroup's registers, to be scored for any number of
-// queries.
+// A `Slab` holds the keys of consecutive tokens in one warpgroup's registers, where they can be
+// scored for any number of queries.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +19,12 @@ class Slab {
  public:
   static constexpr int kTokens = 64 * kTiles;
 
-  // The token of the slab whose score this thread ends up with.
+  // Returns the token of the slab whose score this thread receives.
   static PITON_DEVICE int own_token() { return Stage::row_of<kTokens>(lane() % kRows); }
   static PITON_DEVICE bool owns_token() { return lane() % 4 < kRows; }
 
-  // Starts to fetch the tokens from `first` that lie below `end`. Returns the scale of `own_token`.
+  // Starts to fetch a slab's tokens from `first`, but none from `end` on. Returns the scale of
+  // `own_token`.
   template <bool kPaged>
   static PITON_DEVICE float fetch(const Stage& stage, const Sequence& sequence, int first,
                                   int end) {
@@ -56,9 +57,9 @@ class Slab {
     }
   }
 
-  // A thread's shares of its rows' scores.
+  // These are a thread's partial sums of its rows' scores, over its quarter of the heads.
   struct Shares {
-    // That of `own_token`. The whole warp calls it.
+    // Adds up the partial sums, and returns the rank of `own_token`. The whole warp must call it.
     PITON_DEVICE Rank rank() const {
       return rank_of(kTiles == 1 ? sum_quad(of_tile[0]) : sum_quad(of_tile[0], of_tile[kTiles - 1]),
                      scale);
@@ -68,7 +69,8 @@ class Slab {
     float scale;
   };
 
-  // The whole warpgroup calls it. `meanwhile` runs while the tensor cores work.
+  // Scores the slab for one query. The whole warpgroup must call it. The callback `meanwhile` runs
+  // while the tensor cores work.
   template <class Meanwhile>
   PITON_DEVICE Shares score(const SharedQueries<F>& queries, int query, int heads,
                             Meanwhile meanwhile) const {
@@ -91,7 +93,8 @@ class Slab {
     return shares;
   }
 
-  // The same for a slab's only query, one tile after the other, which takes fewer registers.
+  // Scores the slab when there is only one query. It multiplies one tile after the other, which
+  // takes fewer registers than `score` does.
   PITON_DEVICE Rank score_once(const SharedQueries<F>& queries, int heads) const {
     Shares shares = {.scale = scale_};
 #pragma unroll
@@ -110,7 +113,8 @@ class Slab {
   }
 
  private:
-  // Columns past the depth repeat the last ones, and meet zeros in the query.
+  // Reads the keys from the stage into registers. Columns past the depth repeat the last real ones,
+  // which is harmless because the query is zero there.
   template <class Piece, class Convert>
   PITON_DEVICE void read(const Stage& stage, const KeyLayout& keys, Convert convert) {
 #pragma unroll
@@ -121,7 +125,7 @@ class Slab {
       for (int row = 0; row < kRows; ++row) {
         uint4 words = convert(
             *reinterpret_cast<const Piece*>(stage.row<kTokens>(row, keys.row_bytes) + byte));
-        // Zero times infinity is not zero.
+        // An infinite key times the query's zero would be NaN, so such formats clear the padding.
         if (F::kHasInfinity && byte != wanted) words = {};
         tiles_[row / 2].set(row % 2, piece, words);
       }

@@ -5,13 +5,13 @@
 namespace piton::hisa {
 namespace {
 
-// Token t scores t, or 1000 + t in block 5. That block is kept, as the first and the last always
-// are.
+// Token t scores t, except that in block 5 it scores 1000 + t. So block 5 is kept, along with the
+// first and the last block, which always are.
 TEST(Hisa, SelectsTheSameOnAnyThreads) {
   constexpr int64_t kDepth = 16;
   constexpr int64_t kBlock = 64;
   constexpr int64_t kTokens = 10 * kBlock;
-  constexpr int64_t kQueries = 7;  // some for each thread, and some to share
+  constexpr int64_t kQueries = 7;  // four threads take one query each, and share the other three
   std::vector<float> keys(kTokens * kDepth);
   for (int64_t t = 0; t < kTokens; ++t)
     keys[t * kDepth] = static_cast<float>(t / kBlock == 5 ? 1000 + t : t);
