@@ -8,7 +8,7 @@
 namespace piton::bindings {
 namespace {
 
-// Those that the launch has touched, as the fields of `footprints.Region`.
+// Returns the regions that the launch accessed, each as the fields of Python's `footprints.Region`.
 nb::list regions_of(const equivalence::Footprint& footprint) {
   nb::list regions;
   for (const equivalence::Region& region : footprint.regions()) {

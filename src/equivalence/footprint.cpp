@@ -10,7 +10,8 @@ namespace {
 
 constexpr int64_t kWordBits = 64;
 
-// Several threads may mark one word, and most bytes are marked already.
+// Sets the bits from `begin` to `end`. Several threads may update one word, so the update is
+// atomic. It reads the word first because most bits are already set.
 void mark(std::vector<uint64_t>& bits, int64_t begin, int64_t end) {
   while (begin < end) {
     const int64_t shift = begin % kWordBits;
@@ -23,7 +24,7 @@ void mark(std::vector<uint64_t>& bits, int64_t begin, int64_t end) {
   }
 }
 
-// SplitMix64's finaliser.
+// Hashes a value with the finaliser of SplitMix64.
 uint64_t scrambled(uint64_t value) {
   value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
   value = (value ^ value >> 27) * 0x94d049bb133111eb;
@@ -32,6 +33,7 @@ uint64_t scrambled(uint64_t value) {
 
 }  // namespace
 
+// A `Watch` records one execution of one transfer.
 class Footprint::Watch final : public execute::TransferWatch {
  public:
   Watch(Footprint& footprint, size_t instr, int64_t block)
@@ -64,6 +66,7 @@ class Footprint::Watch final : public execute::TransferWatch {
   }
 
  private:
+  // Adds the bytes counted so far to the shared totals.
   void flush() {
     if (bytes_ == 0) return;
     std::atomic_ref(target_.first->sites[target_.second].second) += bytes_;

@@ -1,5 +1,6 @@
-// Records which bytes of GM a launch loads, stores and updates. It needs no values, so a dry run
-// that computes only what steers the kernel is enough.
+// `Footprint` is a watcher that records which bytes of GM a launch loads, stores and updates. The
+// tuner uses it to check that two configs do the same work. It needs no values, so a dry run of the
+// address slice is enough.
 #pragma once
 
 #include <atomic>
@@ -12,15 +13,15 @@
 
 namespace piton::equivalence {
 
-// The accesses of one kind and element type that reach one storage through one parameter.
+// A region holds the accesses of one kind and element type to one storage through one parameter.
 struct Region {
   int origin;
   execute::Storage storage;
   buffer::Op op;
   DType dtype;
-  std::string name;            // the parameter's, if it is known
-  std::vector<uint64_t> bits;  // one for each byte of the storage
-  // For each instruction, its line and the bytes that it has moved, repeats included.
+  std::string name;            // the name of the parameter, if it is known
+  std::vector<uint64_t> bits;  // a bit for each byte of the storage, set if it was accessed
+  // A site is an instruction's source line and the bytes that it has moved, repeats included.
   std::vector<std::pair<Loc, int64_t>> sites;
 };
 
@@ -36,12 +37,13 @@ class Footprint final : public execute::Watcher {
              std::byte* /*out*/, std::span<const std::byte* const> /*ins*/) override {}
 
   const std::deque<Region>& regions() const { return regions_; }
-  // A checksum of how many bytes each block moves with each instruction, wherever they lie.
+  // Returns a checksum of how many bytes each block moves with each instruction. The addresses of
+  // those bytes do not affect it.
   uint64_t work_checksum() const { return work_checksum_; }
 
  private:
   class Watch;
-  // A region that an instruction may reach, and the instruction's index among its sites.
+  // A target is a region that an instruction may access, and its index among the region's sites.
   using Target = std::pair<Region*, size_t>;
 
   Target add_target(const buffer::Instr& transfer, const execute::Storage& storage);

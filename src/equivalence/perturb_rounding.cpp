@@ -7,7 +7,7 @@ namespace {
 
 using namespace tile;
 
-// Whether the op gives a float that needs no rounding.
+// Returns whether the op's result is always exact, so that it never rounds.
 bool is_exact(MathOp op) {
   switch (op) {
     case MathOp::Min:
@@ -42,6 +42,7 @@ class RoundingPerturber : public Rewriter {
     return is_float(from) && source.type(op.result()).dtype != DType::F32;
   }
 
+  // Emits code that XORs the value's last bit with a higher bit, which `sample_` selects.
   Value flip_last_bit(Value value) {
     const Type type = b.type(value);
     const DType word = type.dtype == DType::F32 ? DType::I32 : DType::I16;
@@ -53,7 +54,8 @@ class RoundingPerturber : public Rewriter {
 
   void rewrite(const Op& op) override {
     if (!rounds(op)) return copy(op);
-    // A sum in fp32 also rounds its partial sums, for which its terms stand in.
+    // A dot, a reduction or a scan in fp32 also rounds its partial sums. Those are out of reach, so
+    // its input is perturbed instead.
     Values operands = get_all(op.operands);
     if (op.opcode != Opcode::Math && b.type(operands[0]).dtype == DType::F32)
       operands[0] = flip_last_bit(operands[0]);

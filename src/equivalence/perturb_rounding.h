@@ -1,5 +1,5 @@
-// Makes a copy of a kernel that rounds differently, as in Monte Carlo arithmetic. The distance
-// between the two kernels' outputs estimates the rounding noise in them.
+// `perturb_rounding` makes a copy of a kernel that rounds differently, as in Monte Carlo
+// arithmetic. The distance between the two kernels' outputs estimates their rounding noise.
 //
 //   y = add a, b     =>     y = flip_last_bit(add a, b)
 //
@@ -11,7 +11,7 @@
 
 namespace piton::equivalence {
 
-// Each of so many samples flips the last bit of another half of the values.
+// There are this many different perturbations. Each flips the last bit of about half the values.
 inline constexpr int kRoundingSamples = 3;
 
 tile::Function perturb_rounding(const tile::Function& function, int sample);
