@@ -18,7 +18,7 @@ import cases
 import figures
 import kernels
 import piton
-from piton.compat import triton_private
+from piton.compat.triton import front_end
 
 
 @triton.jit
@@ -30,12 +30,12 @@ def strided_count(x, n, BLOCK: tl.constexpr):
 
 def compile_times() -> None:
     print(f"{'compile':14}{'front end ms':>14}{'Piton ms':>10}")
-    front_end = triton_private.to_generic_ir
+    translate = front_end.to_generic_ir
     spent, front_end_ms, piton_ms = [], [], []
 
     def timed_front_end(*args):
         start = time.perf_counter()
-        text = front_end(*args)
+        text = translate(*args)
         spent.append(time.perf_counter() - start)
         return text
 
@@ -47,7 +47,7 @@ def compile_times() -> None:
         samples = []
         for _ in range(9):
             getattr(kernels, name).device_caches.clear()
-            with mock.patch.object(triton_private, "to_generic_ir", timed_front_end):
+            with mock.patch.object(front_end, "to_generic_ir", timed_front_end):
                 first = timeit.timeit(case.launch, number=1)
             samples.append((spent[-1], first - spent[-1] - timeit.timeit(case.launch, number=1)))
         theirs, ours = (statistics.median(column) * 1e3 for column in zip(*samples, strict=True))

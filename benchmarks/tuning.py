@@ -27,7 +27,7 @@ import figures  # noqa: E402
 import kernels  # noqa: E402
 from piton import runtime, validation  # noqa: E402
 from piton.capture.watch import Watcher  # noqa: E402
-from piton.tune import Settings, Wishes, tune  # noqa: E402
+from piton.tune import SearchSpec, Settings, tune  # noqa: E402
 
 MOST_GAP = 0.02
 LEAST_CONFIGS_A_SECOND = 15
@@ -119,9 +119,9 @@ def seconds(work, *args):
 
 def speed():
     capture = captured(matmul(4096, 128))
-    wishes = Wishes({name: [64, 128, 256] for name in ("BM", "BN", "BK")})
+    spec = SearchSpec({name: [64, 128, 256] for name in ("BM", "BN", "BK")})
     progress, start = [], time.perf_counter()
-    tuning = tune(capture, wishes, Settings(top=1), on_progress=progress.append)
+    tuning = tune(capture, spec, Settings(top=1), on_progress=progress.append)
     total_s = time.perf_counter() - start
     rate = len(tuning.trials) / progress[-1].timing_s
     print(f"{len(tuning.trials)} configs, {len(tuning.accepted)} of which fit: {rate:.1f} a second")

@@ -12,7 +12,7 @@ import triton.language as tl
 
 import piton
 from piton.cli.script import Script
-from piton.compat import triton_private
+from piton.compat.triton import front_end
 
 KERNEL = """# 中文注释
 import os, torch, triton, triton.language as tl
@@ -52,10 +52,10 @@ def test_a_script_keeps_its_lines_whatever_its_name(tmp_path, monkeypatch, name,
 
 
 def test_the_front_ends_line_names_a_chinese_file():
-    ir = triton_private.libtriton_ir()
+    ir = front_end.libtriton_ir()
     builder = ir.builder(context := ir.context())
     builder.set_loc(file := '/我的 "核"\\41%41.py', 7, 0)
-    assert triton_private.current_line(type("Semantic", (), {"builder": builder})) == (file, 7)
+    assert front_end.current_line(type("Semantic", (), {"builder": builder})) == (file, 7)
     del builder, context
 
 

@@ -99,7 +99,7 @@ def in_stages(x):
 
 
 def test_statements_add_up(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STATEMENTS", 50)
+    monkeypatch.setattr(limits, "MAX_STATEMENTS", 50)
     assert refusal(in_stages[(1,)], zeros()).line == line_of(in_stages, "x, j")
 
 

@@ -29,8 +29,8 @@ def validate(*words):
 
 @pytest.fixture(scope="module")
 def tuning():
-    wishes = tune.Wishes({"BLOCK": [128]})
-    return tune.tune(Capture.load(STORED / "scale.piton"), wishes, tune.Settings(jobs=1))
+    spec = tune.SearchSpec({"BLOCK": [128]})
+    return tune.tune(Capture.load(STORED / "scale.piton"), spec, tune.Settings(jobs=1))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from tune_support import zeros
 import piton
 from piton.capture import Capture
 from piton.capture.watch import Watcher
-from piton.tune import Settings, Wishes, tune
+from piton.tune import SearchSpec, Settings, tune
 from support import profiled
 
 N = 40 << 15
@@ -59,7 +59,7 @@ def captured_add(program):
 def test_each_config_profiles_as_it_was_timed(program, tmp_path):
     captured_add(program).save(tmp_path / "add.piton")
     capture = Capture.load(tmp_path / "add.piton")
-    tuning = tune(capture, Wishes({"BLOCK": [8192]}), Settings(jobs=1))
+    tuning = tune(capture, SearchSpec({"BLOCK": [8192]}), Settings(jobs=1))
     for trial in tuning.trials:
         with piton.profile(detail="times") as profile:
             run(program, trial.config["BLOCK"])

@@ -16,7 +16,7 @@ from tune_support import captured, randn
 
 import piton
 from piton.capture.watch import Watcher
-from piton.tune import Settings, Wishes, records, save, summary, tune
+from piton.tune import SearchSpec, Settings, records, save, summary, tune
 from piton.tune.bench import Bench
 from support import profiled
 
@@ -72,7 +72,7 @@ def multiplying():
 
 
 def test_each_trial_is_what_a_profile_of_that_launch_gives():
-    tuning = tune(doubling(), Wishes({"BLOCK": [256, 2504, 65536]}), HERE)
+    tuning = tune(doubling(), SearchSpec({"BLOCK": [256, 2504, 65536]}), HERE)
     x, out = randn(100_000), randn(100_000)
     for trial in tuning.trials[:3]:
         block = trial.config["BLOCK"]
@@ -86,7 +86,7 @@ def test_each_trial_is_what_a_profile_of_that_launch_gives():
 
 
 def test_a_flattened_grid_is_worked_out_from_its_one_number():
-    tuning = tune(multiplying(), Wishes({"BM": [64], "BN": [48, 128], "BK": [64]}), HERE)
+    tuning = tune(multiplying(), SearchSpec({"BM": [64], "BN": [48, 128], "BK": [64]}), HERE)
     assert tuning.grid == ["cdiv(M, BM) * cdiv(N, BN)"]
     assert sorted(trial.grid[0] for trial in tuning.best) == [4 * 3, 4 * 7]
 
@@ -118,7 +118,7 @@ def test_a_block_pointer_may_be_ragged_only_where_it_is_checked():
 def test_a_persistent_kernel_has_its_grid_tuned_and_its_counts_follow():
     x = randn(400_000)
     capture = captured(lambda: strided[(3,)](x, randn(400_000), len(x), 782, 3, 512))
-    tuning = tune(capture, Wishes({"grid0": [3, 40], "BLOCK": [512, 5000]}), HERE)
+    tuning = tune(capture, SearchSpec({"grid0": [3, 40], "BLOCK": [512, 5000]}), HERE)
     assert tuning.config_line(tuning.best[0]) == (
         "triton.Config({'BLOCK': 5000, 'CORES': 40, 'num_blocks': 80}, pre_hook=strided_check)"
     )
@@ -139,13 +139,13 @@ def test_a_grid_function_and_heuristics_are_followed():
             x, randn(9000), n=9000, CORES=4, BLOCK=64
         )
     )
-    tuning = tune(capture, Wishes({"BLOCK": [512], "CORES": [9]}), HERE)
+    tuning = tune(capture, SearchSpec({"BLOCK": [512], "CORES": [9]}), HERE)
     assert (tuning.best[0].grid, tuning.best[0].derived) == ([9, 1, 1], {"num_blocks": 18})
 
 
 def test_a_faster_config_that_breaks_the_kernel_does_not_win():
     capture = captured(lambda: row_sum[(40,)](randn(40, 5000), randn(40), 5000, 16384))
-    tuning = tune(capture, Wishes({"BLOCK": [64, 8192], "multibuffer": [True, False]}), HERE)
+    tuning = tune(capture, SearchSpec({"BLOCK": [64, 8192], "multibuffer": [True, False]}), HERE)
     assert tuning.best[0].config == {"BLOCK": 8192, "multibuffer": True}
     broken = [trial for trial in tuning.trials if trial.config["BLOCK"] == 64]
     assert [trial.reason for trial in broken] == ["wrong-output"] * 2
@@ -156,13 +156,13 @@ def test_a_faster_config_that_breaks_the_kernel_does_not_win():
 def test_an_output_that_already_holds_the_answer_excuses_nothing():
     x = randn(4096)
     capture = captured(lambda: double[(8,)](x, x * 2, 4096, 512))
-    tuning = tune(capture, Wishes({"BLOCK": [256, 1024]}, grid="8"), HERE)
+    tuning = tune(capture, SearchSpec({"BLOCK": [256, 1024]}, grid="8"), HERE)
     assert [trial.reason for trial in tuning.trials] == [None, "wrong-output", None]
 
 
 def test_faults_are_reasons_and_not_errors():
     capture = captured(lambda: unmasked[(96,)](randn(6144), randn(6144), 64))
-    tuning = tune(capture, Wishes({"BLOCK": [0, 1000, "wide"]}, grid="cdiv(6144, BLOCK)"), HERE)
+    tuning = tune(capture, SearchSpec({"BLOCK": [0, 1000, "wide"]}, grid="cdiv(6144, BLOCK)"), HERE)
     assert [trial.reason for trial in tuning.trials] == [None, "error", "out-of-bounds", "error"]
     assert "is the original" in summary.verdict(tuning)
 
@@ -171,7 +171,7 @@ def test_a_start_that_a_chip_would_refuse_can_be_tuned():
     n = 70_000 * 8
     with pytest.raises(piton.LimitError), (watcher := Watcher()).watching():
         double[(70_000,)](randn(n), randn(n), n, 8)
-    tuning = tune(watcher.kept["double"].capture, Wishes({"BLOCK": [4096, 65536]}), HERE)
+    tuning = tune(watcher.kept["double"].capture, SearchSpec({"BLOCK": [4096, 65536]}), HERE)
     assert [trial.reason for trial in tuning.trials] == ["limit", None, "overflow"]
     assert tuning.best[0].checked
 
@@ -179,30 +179,30 @@ def test_a_start_that_a_chip_would_refuse_can_be_tuned():
 def test_an_endless_loop_is_given_up():
     capture = captured(lambda: strided[(1,)](randn(64), randn(64), 64, 1, 1, 64))
     settings = dataclasses.replace(HERE, timeout_s=0.3)
-    tuning = tune(capture, Wishes({"num_blocks": [2**30]}), settings)
+    tuning = tune(capture, SearchSpec({"num_blocks": [2**30]}), settings)
     assert tuning.trials[1].reason == "timeout"
 
 
 def test_a_large_space_gets_close_to_the_best_and_resumes_to_the_same_record(tmp_path):
     capture, journal = multiplying(), tmp_path / "journal"
-    wishes = Wishes({name: [16, 32, 64, 128] for name in ("BM", "BN", "BK")})
+    spec = SearchSpec({name: [16, 32, 64, 128] for name in ("BM", "BN", "BK")})
     settings = Settings(trials=32, top=1, jobs=2)
-    sampled = tune(capture, wishes, settings, journal=journal)
+    sampled = tune(capture, spec, settings, journal=journal)
     assert (sampled.method, len(sampled.trials)) == ("optuna", 32)
 
     journal.write_bytes(journal.read_bytes()[:-5000])
     seen = []
-    resumed = tune(capture, wishes, settings, journal=journal, on_progress=seen.append)
+    resumed = tune(capture, spec, settings, journal=journal, on_progress=seen.append)
     assert 20 < seen[-1].resumed < 32
     assert records.as_json([resumed]) == records.as_json([sampled])
 
-    whole = tune(capture, wishes, dataclasses.replace(settings, trials=64), journal=journal)
+    whole = tune(capture, spec, dataclasses.replace(settings, trials=64), journal=journal)
     assert whole.method == "exhaustive"
     assert sampled.best[0].duration_us < 1.02 * whole.best[0].duration_us
 
 
 def test_a_journal_of_another_launch_is_not_believed(tmp_path):
-    seen, wishes = [], Wishes({"BLOCK": [512]})
+    seen, spec = [], SearchSpec({"BLOCK": [512]})
     for n, l2, resumed in (
         (9000, "cold", 0),
         (9000, "cold", 2),
@@ -210,7 +210,7 @@ def test_a_journal_of_another_launch_is_not_believed(tmp_path):
         (9001, "warm", 0),
     ):
         settings = dataclasses.replace(HERE, l2=l2)
-        tune(doubling(n), wishes, settings, journal=tmp_path / "journal", on_progress=seen.append)
+        tune(doubling(n), spec, settings, journal=tmp_path / "journal", on_progress=seen.append)
         assert seen[-1].resumed == resumed
 
 
@@ -219,12 +219,12 @@ def test_a_config_that_kills_its_worker_loses_no_other(monkeypatch):
     monkeypatch.setattr(
         Bench, "time", lambda self, at: os._exit(1) if at.args["BLOCK"] == 512 else time(self, at)
     )
-    tuning = tune(doubling(9000), Wishes({"BLOCK": [256, 512, 1024]}), Settings(jobs=2))
+    tuning = tune(doubling(9000), SearchSpec({"BLOCK": [256, 512, 1024]}), Settings(jobs=2))
     assert [trial.reason for trial in tuning.trials] == [None, None, "crashed", None]
 
 
 def test_the_files_hold_every_trial_and_the_configs_can_be_pasted():
-    tuning = tune(doubling(), Wishes({"BLOCK": [2504, 2512, 65536]}), HERE)
+    tuning = tune(doubling(), SearchSpec({"BLOCK": [2504, 2512, 65536]}), HERE)
     (kernel,) = json.loads(records.as_json([tuning]))["kernels"]
     rows = list(csv.DictReader(io.StringIO(records.as_csv([tuning]))))
     assert [row["reason"] for row in rows] == ["", "", "", "overflow"]
@@ -240,7 +240,7 @@ def test_the_files_hold_every_trial_and_the_configs_can_be_pasted():
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_page_plots_each_trial_and_keeps_text_as_text(tmp_path):
     markup = "</script><img src=x>"
-    tuning = tune(doubling(9000), Wishes({"BLOCK": [512, 65536, markup]}), HERE)
+    tuning = tune(doubling(9000), SearchSpec({"BLOCK": [512, 65536, markup]}), HERE)
     hopeless = dataclasses.replace(tuning, kernel="hopeless", best=[], trials=tuning.trials[2:3])
     save([tuning, hopeless], tmp_path)
     trouble = []

@@ -8,9 +8,9 @@ import pytest
 
 import piton
 from piton.capture import Capture
-from piton.tune import Settings, Wishes, tune
+from piton.tune import SearchSpec, Settings, tune
 from piton.tune.bench import Bench
-from piton.tune.space import _inputs_first
+from piton.tune.space import _in_dependency_order
 
 HERE = Settings(jobs=1, top=1)
 
@@ -33,10 +33,10 @@ def test_an_autotuners_options_keep_their_order_whatever_the_hash_seed(capture):
 
 
 def test_a_formula_sees_the_new_value_of_another(capture):
-    wishes = Wishes({"grid0": [2, 4]}, "grid0", {"n": "BLOCK * grid0", "BLOCK": "200 // grid0"})
-    assert tune(capture, wishes, HERE).trials[-1].derived == {"BLOCK": 50, "n": 200}
+    spec = SearchSpec({"grid0": [2, 4]}, "grid0", {"n": "BLOCK * grid0", "BLOCK": "200 // grid0"})
+    assert tune(capture, spec, HERE).trials[-1].derived == {"BLOCK": 50, "n": 200}
     with pytest.raises(piton.InvalidInputError, match="A, B depend on each other"):
-        _inputs_first({"A": "B", "B": "A", "C": "C + 1"})
+        _in_dependency_order({"A": "B", "B": "A", "C": "C + 1"})
 
 
 def test_an_option_that_kills_its_worker_spares_the_others_of_its_job(capture, monkeypatch):
@@ -46,6 +46,6 @@ def test_an_option_that_kills_its_worker_spares_the_others_of_its_job(capture, m
         return time(bench, point) if point.options["multibuffer"] else os._exit(1)
 
     monkeypatch.setattr(Bench, "time", fatal)
-    wishes = Wishes({"BLOCK": [64], "multibuffer": [False, True]})
-    trials = tune(capture, wishes, Settings(jobs=2, top=1)).trials
+    spec = SearchSpec({"BLOCK": [64], "multibuffer": [False, True]})
+    trials = tune(capture, spec, Settings(jobs=2, top=1)).trials
     assert [trial.reason for trial in trials] == [None, "crashed", None]

@@ -264,10 +264,10 @@ def collected(x, what, *variants):
 def test_one_set_of_inputs_has_negative_rows_too():
     original, padded = collected(randn(12, 1000), "max", {"BLOCK": 1000}, {"BLOCK": 1024})
     with pytest.raises(WrongResultError, match="on made-up inputs"):
-        Reference(original, further_inputs=1).check(padded)
+        Reference(original, extra_inputs=1).check(padded)
 
 
-def test_configs_that_differ_only_in_options_share_the_runs_on_further_inputs():
+def test_configs_that_differ_only_in_options_share_the_runs_on_extra_inputs():
     variants = [{"BLOCK": 1000}, {"BLOCK": 1024}, {"BLOCK": 1024, "multibuffer": False}]
     original, first, second = collected(randn(12, 1000), "sum", *variants)
     reference = Reference(original)

@@ -3,7 +3,7 @@
 import torch
 
 from piton.capture.watch import Watcher
-from piton.tune import Settings, Wishes, tune
+from piton.tune import SearchSpec, Settings, tune
 
 
 def captured(launch):
@@ -29,4 +29,4 @@ def ints(values):
 def tuned(launch, grid=None, journal=None, tolerance=None, **values):
     """A search in which every config is checked."""
     settings = Settings(jobs=1, top=99, tolerance=tolerance)
-    return tune(captured(launch), Wishes(values, grid), settings, journal=journal)
+    return tune(captured(launch), SearchSpec(values, grid), settings, journal=journal)

@@ -10,7 +10,7 @@ import numpy as np
 from piton import runtime
 from piton.capture import Capture, tracing
 from piton.capture.values import Encoder
-from piton.compat import triton_jit
+from piton.compat.triton import jit_calls
 from piton.errors import UnsupportedError
 from piton.frontends.triton.equivalence.sandbox import bytes_of
 from piton.frontends.triton.options import LaunchOptions
@@ -22,12 +22,12 @@ _LOWEST_ADDRESS = 1 << 16
 _MAX_WORDS_TRIED = 256
 
 
-def capture_of(call: triton_jit.JitCall) -> Capture:
+def capture_of(call: jit_calls.JitCall) -> Capture:
     """Copies the call's kernel and inputs. It must be called while the call is in progress."""
     function, grid, settings = call.function, call.grid, runtime.current().settings
-    args = triton_jit.bind_arguments(call)
-    constants = triton_jit.constexpr_names(function)
-    decorators = triton_jit.decorators_of_call(function)
+    args = jit_calls.bind_arguments(call)
+    constants = jit_calls.constexpr_names(function)
+    decorators = jit_calls.decorators_of_call(function)
     derived = {}
     for name, heuristic in decorators.heuristics.items():
         formulas = tracing.trace(heuristic, call.kwargs | args, constants)

@@ -20,7 +20,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from piton.compat import triton_jit
+from piton.compat.triton import jit_calls
 from piton.errors import InvalidInputError, UnsupportedError
 
 # What every machine with Piton has. Anything else that a kernel uses goes into the capture.
@@ -70,13 +70,13 @@ class Encoder:
             kind = "list" if isinstance(value, list) else "tuple"
             items = [self.encode(item, name) for item in value]
             return {kind: items, "fields": getattr(value, "_fields", None)}
-        if triton_jit.is_reinterpreted(value):
+        if jit_calls.is_reinterpreted(value):
             return {"reinterpret": [self.encode(part, name) for part in (value.base, value.dtype)]}
         if isinstance(value, TensorDescriptor):
             return {"descriptor": {k: self.encode(v, name) for k, v in vars(value).items()}}
         if id(value) in self._library:
             return {"library": self._library[id(value)]}
-        if triton_jit.is_jit_callable(value):
+        if jit_calls.is_jit_callable(value):
             return {"function": self._function(value)}
         if isinstance(value, types.ModuleType):
             used = sorted(attributes & vars(value).keys())
@@ -101,7 +101,7 @@ class Encoder:
         if id(function) in self._known:
             return self._known[id(function)]
         index = self._known[id(function)] = len(self.functions)
-        source = triton_jit.source_of(function)
+        source = jit_calls.source_of(function)
         code = source.python_function.__code__
         entry: dict[str, Any] = {
             "source": source.text,
@@ -110,7 +110,7 @@ class Encoder:
             "late_annotations": bool(code.co_flags & _LATE_ANNOTATIONS),
             "jit": None,
         }
-        if (keywords := triton_jit.jit_keywords(function)) is not None:
+        if (keywords := jit_calls.jit_keywords(function)) is not None:
             entry["jit"] = {name: self.encode(value, name) for name, value in keywords.items()}
         self.functions.append(entry)
         nodes = list(ast.walk(ast.parse(source.text)))

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from piton import runtime
 from piton.capture import Capture
 from piton.capture.snapshot import capture_of, refuse_raw_addresses
-from piton.compat import triton_jit
+from piton.compat.triton import jit_calls
 from piton.errors import Error, InvalidInputError, UnsupportedError
 from piton.frontends.triton.equivalence.sandbox import bytes_of, storages_of
 from piton.runtime.arguments import tensors_among
@@ -67,7 +67,7 @@ class _L2Histogram:
 class _Candidate:
     """A call of a matching kernel that is in progress, and may be the one to keep."""
 
-    jit_call: triton_jit.JitCall
+    jit_call: jit_calls.JitCall
     name: str
     number: int
     was_launched: bool = False  # false while it compiles
@@ -101,7 +101,7 @@ class Watcher(Listener):
         active = runtime.current()
         # As in a profile, L2 starts empty, and every launch is simulated so that it changes L2.
         active.device.flush_l2()
-        with active.events.subscribed(self), triton_jit.around_jit_calls(self._around_call):
+        with active.events.subscribed(self), jit_calls.around_jit_calls(self._around_call):
             yield
 
     def require_any(self) -> None:
@@ -114,7 +114,7 @@ class Watcher(Listener):
         raise InvalidInputError(f"there is no {wanted} of {self._kernels!r}; it launched {seen}")
 
     @contextlib.contextmanager
-    def _around_call(self, jit_call: triton_jit.JitCall) -> Iterator[None]:
+    def _around_call(self, jit_call: jit_calls.JitCall) -> Iterator[None]:
         """Makes a call's source known to `on_launch`, and keeps the call if it fails."""
         outer = self._thread.candidate
         candidate = self._thread.candidate = self._count(jit_call)
@@ -130,7 +130,7 @@ class Watcher(Listener):
         finally:
             self._thread.candidate = outer
 
-    def _count(self, jit_call: triton_jit.JitCall) -> _Candidate | None:
+    def _count(self, jit_call: jit_calls.JitCall) -> _Candidate | None:
         """Counts a call that the program itself makes. Returns None if it cannot be kept."""
         thread = runtime.current().thread
         if thread.in_trial or thread.collected is not None:

@@ -25,7 +25,7 @@ from piton.units import count
 
 if TYPE_CHECKING:
     from piton.capture import Capture
-    from piton.tune import Settings, Tuning, Wishes
+    from piton.tune import SearchSpec, Settings, Tuning
     from piton.tune.trials import Trials
 
 _INTERRUPTED = 130
@@ -90,10 +90,10 @@ def tune(
     # A start that overflows is a good reason to tune, and still has outputs to reproduce.
     install_for_children_too(chip, allow_overflow=True, time_limit=time_limit)
     from piton.capture import formulas
-    from piton.tune import Settings, Wishes, cluster, prepare
+    from piton.tune import SearchSpec, Settings, cluster, prepare
 
-    wishes = Wishes(values, grid, assignments("--derive", derive))
-    for formula in filter(None, [grid, *wishes.derived.values()]):
+    spec = SearchSpec(values, grid, assignments("--derive", derive))
+    for formula in filter(None, [grid, *spec.derived.values()]):
         formulas.split(formula)
     settings = Settings(trials, top, l2.value, seed, tolerance, timeout, jobs, ray is not None)
     output, capture = output.absolute(), capture and writable(capture)
@@ -101,7 +101,7 @@ def tune(
         prepare(output)
         status, captures = _launches_of(script, kernel, launch, capture)
         try:
-            is_complete = _tune_all(_wished_for(captures, wishes), wishes, settings, output)
+            is_complete = _tune_all(_matching_spec(captures, spec), spec, settings, output)
         except KeyboardInterrupt:
             _say("interrupted. The same command resumes the search")
             raise typer.Exit(_INTERRUPTED) from None
@@ -140,26 +140,26 @@ def _launches_of(
     return status, [k.capture for k in sorted(watcher.kept.values(), key=lambda k: -k.cycles)]
 
 
-def _wished_for(captures: list[Capture | Error], wishes: Wishes) -> list[Capture | Error]:
+def _matching_spec(captures: list[Capture | Error], spec: SearchSpec) -> list[Capture | Error]:
     """Where the user names parameters, the kernels that have any of them."""
-    from piton.tune.space import OTHER_KNOBS
+    from piton.tune.space import LAUNCH_PARAMETERS
 
-    named = (wishes.values.keys() - OTHER_KNOBS.keys()) | wishes.derived.keys()
+    named = (spec.values.keys() - LAUNCH_PARAMETERS.keys()) | spec.derived.keys()
     usable = [each for each in captures if not isinstance(each, Error)]
     known = {name for each in usable for name in each.args}
     for name in sorted(named - known) if usable else ():
         kernels = ", ".join(each.kernel for each in usable)
-        hint = suggestion(name, (known | OTHER_KNOBS.keys()) - {name})
+        hint = suggestion(name, (known | LAUNCH_PARAMETERS.keys()) - {name})
         raise InvalidInputError(
             f"{name} is neither a launch option nor a parameter of {kernels}{hint}"
         )
     for each in usable:
-        check_kinds(wishes.values, OTHER_KNOBS | each.args)
+        check_kinds(spec.values, LAUNCH_PARAMETERS | each.args)
     return [each for each in usable if named & each.args.keys()] if named and usable else captures
 
 
 def _tune_all(
-    captures: list[Capture | Error], wishes: Wishes, settings: Settings, output: Path
+    captures: list[Capture | Error], spec: SearchSpec, settings: Settings, output: Path
 ) -> bool:
     """Returns whether each kernel has a winner."""
     from piton.tune import save, summary
@@ -169,7 +169,7 @@ def _tune_all(
         try:
             if isinstance(capture, Error):
                 raise capture
-            tunings.append(_tune_one(capture, wishes, settings, output))
+            tunings.append(_tune_one(capture, spec, settings, output))
         except Error as error:
             if len(captures) == 1:
                 raise
@@ -182,7 +182,7 @@ def _tune_all(
     return len(tunings) == len(captures) and all(tuning.best for tuning in tunings)
 
 
-def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path) -> Tuning:
+def _tune_one(capture: Capture, spec: SearchSpec, settings: Settings, output: Path) -> Tuning:
     from piton.tune import tune
 
     console, started, tally = stderr_console(), time.monotonic(), ""
@@ -200,7 +200,7 @@ def _tune_one(capture: Capture, wishes: Wishes, settings: Settings, output: Path
 
     journal = output / f"journal-{_NOT_IN_A_NAME.sub('_', capture.kernel):.200}.jsonl"
     try:
-        tuning = tune(capture, wishes, settings, journal=journal, on_progress=show)
+        tuning = tune(capture, spec, settings, journal=journal, on_progress=show)
     except Error as error:
         error.kernel = capture.kernel
         raise

@@ -1,4 +1,4 @@
-"""Finds installed packages that Piton cannot work beside, before their import fails obscurely."""
+"""Detects installed packages that conflict with Piton, before their import fails obscurely."""
 
 from __future__ import annotations
 
@@ -21,48 +21,52 @@ _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 @functools.cache
 def check() -> None:
-    """Raises one error that lists every clash. It imports neither PyTorch nor Triton."""
-    clashes = [*_triton_clashes(), *_version_clashes("torch", "version.py", TORCH_SERIES)]
-    clashes += _torch_npu_clashes()
-    if clashes:
+    """Raises one error that lists every conflict, without importing PyTorch or Triton."""
+    conflicts = [*_triton_conflicts(), *_version_conflicts("torch", "version.py", TORCH_SERIES)]
+    conflicts += _torch_npu_conflicts()
+    if conflicts:
         raise UnsupportedError(
             "Piton cannot run in this Python environment:\n"
-            + "".join(f"- {clash}\n" for clash in clashes)
+            + "".join(f"- {conflict}\n" for conflict in conflicts)
             + "To leave this environment as it is, install Piton in a new one (python -m venv)."
         )
 
 
 def _folder_of(package: str) -> Path | None:
-    """Where an import would find it. A folder with no `__init__.py` is an uninstall's leftover."""
+    """Returns the folder from which a package would be imported, or None if it is not installed.
+
+    A folder with no `__init__.py` is left over from an uninstall, and does not count.
+    """
     spec = importlib.util.find_spec(package)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def _triton_clashes() -> Iterator[str]:
+def _triton_conflicts() -> Iterator[str]:
     folder = _folder_of("triton")
-    beside = [str(folder.parent)] if folder else []
-    for found in importlib.metadata.distributions(name="triton-ascend", path=beside):
+    same_site = [str(folder.parent)] if folder else []
+    ascend = list(importlib.metadata.distributions(name="triton-ascend", path=same_site))
+    if ascend:
         yield (
-            f"triton-ascend {found.version} is installed, and it and stock Triton overwrite each "
-            "other's files. Run: pip uninstall triton-ascend triton && "
+            f"triton-ascend {ascend[0].version} is installed, and it and stock Triton overwrite "
+            "each other's files. Run: pip uninstall triton-ascend triton && "
             f"pip install 'triton=={TRITON_SERIES}.*'"
         )
         return
-    yield from _version_clashes("triton", "__init__.py", TRITON_SERIES)
+    yield from _version_conflicts("triton", "__init__.py", TRITON_SERIES)
 
 
-def _version_clashes(package: str, file: str, series: str) -> Iterator[str]:
-    way_out = f"Run: pip install '{package}=={series}.*'"
+def _version_conflicts(package: str, file: str, series: str) -> Iterator[str]:
+    remedy = f"Run: pip install '{package}=={series}.*'"
     if (folder := _folder_of(package)) is None:
-        yield f"{package} is not installed. {way_out}"
+        yield f"{package} is not installed. {remedy}"
     elif (folder / file).is_file():
-        # Forks install under other names, so the package's own word counts, not its metadata.
+        # Forks install under other names, so the version is read from the source, not the metadata.
         found = re.search(rb"^__version__ = ['\"]([\w.+-]+)", (folder / file).read_bytes(), re.M)
         if found and not (version := found[1].decode()).startswith(f"{series}."):
-            yield f"{package} is {version} (in {folder.parent}), not {series}. {way_out}"
+            yield f"{package} is {version} (in {folder.parent}), not {series}. {remedy}"
 
 
-def _torch_npu_clashes() -> Iterator[str]:
+def _torch_npu_conflicts() -> Iterator[str]:
     loaded = getattr(sys.modules.get("torch_npu"), "__file__", None)
     if loaded and not Path(loaded).is_relative_to(Path(__file__).parents[1]):
         yield (

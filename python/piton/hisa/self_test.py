@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -23,6 +23,21 @@ _CASES = (
 )
 _PAGE_SIZE = 64
 _NEIGHBOUR_TOKENS = 37
+
+
+@contextlib.contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    """Sets environment variables for the length of a block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def random_inputs(
@@ -86,7 +101,7 @@ def self_test(device: str, backend: str | None, seed: int) -> bool:
     def check(form: str, inputs: Inputs, numbers: tuple[int, int, int], switch: str) -> None:
         options: dict[str, Any] = dict(zip(("block_size", "top_m", "top_k"), numbers, strict=True))
         options["sorted"] = form == "packed"
-        with mock.patch.dict(os.environ, HISA_USE_FUSED_BLOCKS=switch, HISA_USE_FUSED_TOPK=switch):
+        with _environment(HISA_USE_FUSED_BLOCKS=switch, HISA_USE_FUSED_TOPK=switch):
             result = forms[form](inputs, device, backend=backend, **options)
         hisa.check_selection(result, *inputs, **options)
 

@@ -1,4 +1,4 @@
-"""The `npu` torch device over host memory, and the stand-in for `torch_npu`.
+"""This package implements PyTorch's `npu` device in host memory, and a stand-in `torch_npu`.
 
 Importing this package changes nothing, and does not import torch.
 """

@@ -1,4 +1,4 @@
-"""Tells the runtime which ops computed on the host, and how much work each stood for."""
+"""Reports to the runtime each PyTorch op that the host computed, with its bytes and flops."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _thread = _ThreadState()
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Hides this thread's ops from the runtime: they are steps of one op, or no device work."""
+    """Stops reporting this thread's ops, because they are steps of one op or not device work."""
     previous, _thread.muted = _thread.muted, True
     try:
         yield
@@ -37,7 +37,7 @@ def report(name: str, tensors: Iterable[torch.Tensor], flops: int = 0) -> None:
 
 
 def _footprint_bytes(tensor: torch.Tensor) -> int:
-    # A broadcast operand has more elements than bytes behind it.
+    # A broadcast operand's elements share bytes, so its storage may be smaller than `nbytes`.
     return min(tensor.nbytes, tensor.untyped_storage().nbytes())
 
 
@@ -45,7 +45,7 @@ FlopCounter = Callable[[Sequence[Any], Any], int]
 
 
 def _product(left: int) -> FlopCounter:
-    """For a matrix or vector product whose left factor is argument number `left`."""
+    """Returns the flop counter of a product whose left factor is argument number `left`."""
     return lambda args, result: int(2 * result.numel() * args[left].shape[-1])
 
 

@@ -1,4 +1,4 @@
-"""The host memory behind npu storages, and how much of the chip's HBM it stands for."""
+"""Owns the host memory behind npu storages, and counts it against the chip's HBM."""
 
 from __future__ import annotations
 
@@ -11,20 +11,21 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher, raw_storage
 from piton.npu import runtime
 
 CPU = torch.device("cpu")
 
 
 class Usage:
-    """Bytes in live npu storages."""
+    """Counts the bytes in live npu storages."""
 
     def __init__(self) -> None:
         self.current_bytes = 0
         self.peak_bytes = 0
         self._renew_lock()
-        # A fork must not hold it, since it waits for other locks whose holders free memory.
+        # A fork must not acquire this lock, because it also waits for other locks whose holders may
+        # free memory. The child gets a new one instead.
         os.register_at_fork(after_in_child=self._renew_lock)
 
     def _renew_lock(self) -> None:
@@ -37,7 +38,7 @@ class Usage:
 
 
 usage = Usage()
-guarded: set[weakref.ref[Allocation]] = set()  # those that have a `before_access`
+guarded: set[weakref.ref[Allocation]] = set()  # the allocations that have a `before_access`
 
 
 def require_capacity(nbytes: int) -> None:
@@ -53,8 +54,9 @@ class Allocation:
     """Owns one npu storage's memory, and keeps it attached to the runtime until it is freed."""
 
     _nbytes = 0
-    _twin: torch.UntypedStorage | None = None
-    # Called with the address, and whether the host will write, while a skipped launch uses it.
+    _cpu_alias: torch.UntypedStorage | None = None
+    # This is set while a deferred launch uses the memory. It is called before each host access,
+    # with the address and whether the host will write.
     before_access: Callable[[int, bool], None] | None = None
     _is_exposed = False
     # The strategy of torch.multiprocessing under which the memory is shared, if it is.
@@ -65,14 +67,14 @@ class Allocation:
         self._storage = weakref.ref(storage)
         self._runtime = runtime.active
         self.memory = memory
-        self.address = torch_private.address_of(memory)
+        self.address = raw_storage.address_of(memory)
         if nbytes := memory.nbytes():
             require_capacity(nbytes)
             self._runtime.attach(self.address, nbytes)
             self._nbytes = nbytes
             usage.add(nbytes)
 
-    @torch_private.hidden_from_dynamo
+    @dispatcher.hidden_from_dynamo
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._nbytes and not is_finalizing():
             usage.add(-self._nbytes)
@@ -80,64 +82,64 @@ class Allocation:
 
     @property
     def is_exposed(self) -> bool:
-        """Whether its address is known outside the device, or to torch's profiler."""
-        return self._is_exposed or torch_private.is_profiling()
+        """Whether code outside the device, or torch's profiler, may know the address."""
+        return self._is_exposed or dispatcher.is_profiling()
 
-    def twin(self) -> torch.UntypedStorage:
-        """A CPU storage over the same bytes, which keeps them alive and cannot be resized."""
-        twin = self._twin
-        if twin is None:
-            twin = torch_private.borrow_memory(self.address, CPU, self._nbytes)
-            vars(twin)["owner"] = self.memory
-            self._twin = twin
-        return twin
+    def cpu_alias(self) -> torch.UntypedStorage:
+        """Returns a CPU storage over the same bytes, which keeps them alive and cannot resize."""
+        cpu_alias = self._cpu_alias
+        if cpu_alias is None:
+            cpu_alias = raw_storage.borrow_memory(self.address, CPU, self._nbytes)
+            vars(cpu_alias)["owner"] = self.memory
+            self._cpu_alias = cpu_alias
+        return cpu_alias
 
-    def catch_up(self, writes: bool) -> None:
-        """Runs the skipped launches that must come before the host reads, or writes, the memory."""
+    def flush(self, writes: bool) -> None:
+        """Runs the deferred launches that must precede the host's read or write of the memory."""
         if before_access := self.before_access:
             before_access(self.address, writes)
 
     def expose(self) -> None:
-        """Ends the skipping of launches on this memory, whose accesses can no longer be seen."""
+        """Stops deferring launches on this memory, because host accesses can now go unseen."""
         self._is_exposed = True
-        self.catch_up(writes=True)
+        self.flush(writes=True)
 
     def guard(self, before_access: Callable[[int, bool], None] | None) -> None:
-        """Sets `before_access`. While there is one, torch itself cannot get the address.
+        """Sets `before_access`. While it is set, torch itself is refused the address.
 
-        So a path to the memory that does not call `catch_up` raises, and never reads stale bytes.
+        So a path to the memory that does not call `flush` raises, and never reads stale bytes.
         """
         if (storage := self._storage()) is None:
             return
         if before_access is None:
-            torch_private.refuse_address(storage, None)
+            raw_storage.refuse_address(storage, None)
             self.before_access = None
             guarded.discard(weakref.ref(self))
         else:
             guarded.add(weakref.ref(self, guarded.discard))
             self.before_access = before_access
-            torch_private.refuse_address(storage, _REFUSAL)
+            raw_storage.refuse_address(storage, _REFUSAL)
 
     def move_to(self, memory: torch.UntypedStorage) -> None:
-        """Makes `memory`, which already has the contents, that of the storage and all its views."""
+        """Points the storage and all its views at `memory`, which already holds the contents."""
         storage = self._storage()
         assert storage is not None and self.before_access is None
-        address, nbytes = torch_private.address_of(memory), memory.nbytes()
+        address, nbytes = raw_storage.address_of(memory), memory.nbytes()
         require_capacity(nbytes - self._nbytes)
         if nbytes:
             self._runtime.attach(address, nbytes)
         if self._nbytes:
             self._runtime.detach(self.address)
         usage.add(nbytes - self._nbytes)
-        torch_private.point_at(storage, address, nbytes)
+        raw_storage.point_at(storage, address, nbytes)
         for part in self._slices or ():
             start = min(vars(part)["slice_of"][1], nbytes)
-            torch_private.point_at(part, address + start, min(part.nbytes(), nbytes - start))
-        self.memory, self.address, self._nbytes, self._twin = memory, address, nbytes, None
+            raw_storage.point_at(part, address + start, min(part.nbytes(), nbytes - start))
+        self.memory, self.address, self._nbytes, self._cpu_alias = memory, address, nbytes, None
 
     def note_slice(self, part: torch.UntypedStorage) -> None:
         """Records a storage that points into this memory, so that it follows a move."""
-        start = torch_private.address_of(part) - self.address
+        start = raw_storage.address_of(part) - self.address
         vars(part)["slice_of"] = (self._storage(), start)
         if self._slices is None:
             self._slices = weakref.WeakSet()
@@ -150,17 +152,17 @@ _REFUSAL = (
 )
 
 
-def catch_up_everywhere() -> None:
+def flush_all() -> None:
     for reference in list(guarded):
         if allocation := reference():
-            allocation.catch_up(writes=True)
+            allocation.flush(writes=True)
 
 
 def allocation_of(storage: torch.UntypedStorage) -> Allocation | None:
-    """None for other devices, and for npu storages that only point into another's memory."""
+    """Returns None for other devices, and for an npu storage that is a slice of another."""
     return vars(storage).get("allocation")
 
 
-def whole_of(storage: torch.UntypedStorage) -> tuple[torch.UntypedStorage, int]:
-    """The storage of which this is a slice, or else itself, and the byte at which it starts."""
+def parent_of(storage: torch.UntypedStorage) -> tuple[torch.UntypedStorage, int]:
+    """Returns the storage that this one is a slice of, and its byte offset; or itself and 0."""
     return vars(storage).get("slice_of", (storage, 0))  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""`torch.autocast("npu")`, with the casting rules that torch documents for accelerators."""
+"""Implements `torch.autocast("npu")`, with the casting rules that torch documents for GPUs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 
 _KEY = "AutocastPrivateUse1"
 
@@ -64,16 +64,16 @@ def _widest_operand(args: Sequence[Any]) -> torch.dtype:
 
 
 def _run(overload: str, rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
-    with torch_private.without_autocast():
-        return torch_private.aten_op(overload)(*_cast(list(args), rule(args)), **kwargs)
+    with dispatcher.without_autocast():
+        return dispatcher.aten_op(overload)(*_cast(list(args), rule(args)), **kwargs)
 
 
 def register() -> None:
-    torch_private.register_fallback(torch.library.fallthrough_kernel, _KEY)
+    dispatcher.register_fallback(torch.library.fallthrough_kernel, _KEY)
     for overloads, rule in (
         (_IN_LOW_PRECISION, _low_precision),
         (_IN_FLOAT32, _float32),
         (_IN_WIDEST_OPERAND, _widest_operand),
     ):
         for overload in overloads.split():
-            torch_private.register_kernel(overload, functools.partial(_run, overload, rule), _KEY)
+            dispatcher.register_kernel(overload, functools.partial(_run, overload, rule), _KEY)

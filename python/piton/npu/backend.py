@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher, registration
 
-# Their own kernels handle only metadata, or allocate and copy through our memory kernels.
+# Torch's generic kernels serve for these ops: they handle only metadata, or allocate and copy
+# through `memory_kernels`.
 _DEVICE_INDEPENDENT = (
     "_assert_scalar _assert_tensor_metadata _foreach_copy_ _functional_assert_scalar "
     "_has_same_storage_numel _linalg_check_errors _pack_padded_sequence _pin_memory "
@@ -21,23 +22,23 @@ _DEVICE_INDEPENDENT = (
 
 
 def register() -> None:
-    torch_private.claim_backend("npu")
+    registration.claim_backend("npu")
     # These modules name the device as they load, which works only once it is claimed.
     from piton.npu import autocast, host_kernel, memory_kernels, patches, rnn_cells, whole_ops
 
     npu = _load_stand_in().npu
-    torch_private.register_device_module("npu", npu)
+    registration.register_device_module("npu", npu)
     for name in [name for name in sys.modules if name.startswith("torch_npu.npu.")]:
         sys.modules[name.replace("torch_npu", "torch", 1)] = sys.modules[name]
 
-    torch_private.register_fallback(host_kernel.run)
-    # A composite op runs whole too: it is faster, and is reported once and under its own name.
+    dispatcher.register_fallback(host_kernel.run)
+    # Composite ops also run as one op: that is faster, and reports each once under its own name.
     left_alone = set(_DEVICE_INDEPENDENT.split())
-    for overload in torch_private.composite_overloads():
+    for overload in dispatcher.composite_overloads():
         name = overload.partition(".")[0]
         if name not in left_alone and overload not in memory_kernels.KERNELS:
             kernel = functools.partial(host_kernel.run_named, overload)
-            torch_private.register_kernel(overload, kernel)
+            dispatcher.register_kernel(overload, kernel)
     memory_kernels.register()
     rnn_cells.register()
     whole_ops.register()
@@ -46,7 +47,7 @@ def register() -> None:
 
 
 def _load_stand_in() -> ModuleType:
-    """Imports our `torch_npu` folder as a top-level package, which the wheel must not ship as."""
+    """Imports the `torch_npu` folder as a top-level package, a name that the wheel cannot take."""
     spec = importlib.util.spec_from_file_location(
         "torch_npu", Path(__file__).with_name("torch_npu") / "__init__.py"
     )

@@ -1,4 +1,4 @@
-"""Random number generators of the npu device: CPU generators with a stream of their own."""
+"""The npu device's random number generators are CPU generators with a separate stream."""
 
 from __future__ import annotations
 
@@ -9,22 +9,24 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 from piton.npu.storage import CPU, NPU, require_device
 from piton.support.locks import Lock
 
 _TorchGenerator = torch.Generator
 
 # One seed must not give equal tensors on cpu and npu: operands that happen to be equal hide bugs.
-_STREAM_MASK = 0x9E3779B97F4A7C15
+_SEED_XOR = 0x9E3779B97F4A7C15
 
 
 _live: weakref.WeakValueDictionary[int, NpuGenerator] = weakref.WeakValueDictionary()
 
 
 class NpuGenerator(_TorchGenerator):
+    """A CPU generator that reports the npu as its device, and scrambles its seed."""
+
     def __init__(self) -> None:
-        _live[torch_private.generator_identity(self)] = self
+        _live[dispatcher.generator_identity(self)] = self
         self.manual_seed(super().initial_seed())
 
     @property
@@ -33,14 +35,14 @@ class NpuGenerator(_TorchGenerator):
 
     def manual_seed(self, seed: int) -> NpuGenerator:
         super().manual_seed(seed)  # Checks the range, and maps negative seeds.
-        super().manual_seed(super().initial_seed() ^ _STREAM_MASK)
+        super().manual_seed(super().initial_seed() ^ _SEED_XOR)
         return self
 
     def initial_seed(self) -> int:
-        return super().initial_seed() ^ _STREAM_MASK
+        return super().initial_seed() ^ _SEED_XOR
 
     def seed(self) -> int:
-        return super().seed() ^ _STREAM_MASK
+        return super().seed() ^ _SEED_XOR
 
     def clone_state(self) -> NpuGenerator:
         clone = NpuGenerator()
@@ -55,6 +57,8 @@ class NpuGenerator(_TorchGenerator):
 
 
 class _GeneratorType(type):
+    """This metaclass makes `Generator(device)` return an `NpuGenerator` for the npu."""
+
     def __instancecheck__(cls, instance: object) -> bool:
         if cls is Generator:
             return isinstance(instance, _TorchGenerator)
@@ -75,13 +79,14 @@ class Generator(_TorchGenerator, metaclass=_GeneratorType):
 
 
 default = NpuGenerator().manual_seed(torch.initial_seed())
-_lending = Lock(blocks_fork=True)
+_swap_lock = Lock(blocks_fork=True)
 
 
 def for_op(requested: torch.Generator | None) -> torch.Generator:
+    """Returns the generator from which an npu op draws, or raises if it is of another device."""
     if requested is None:
         return default
-    if torch_private.generator_identity(requested) not in _live:
+    if dispatcher.generator_identity(requested) not in _live:
         raise RuntimeError(
             f"Expected a 'npu' device type for generator but found '{requested.device.type}'"
         )
@@ -89,9 +94,9 @@ def for_op(requested: torch.Generator | None) -> torch.Generator:
 
 
 @contextmanager
-def lent_to_cpu() -> Iterator[None]:
-    """Lets a CPU op that takes no generator draw from the device's stream."""
-    with _lending:
+def as_cpu_default() -> Iterator[None]:
+    """Makes the npu's stream the CPU's default, for an op that takes no generator argument."""
+    with _swap_lock:
         cpu_state = torch.get_rng_state()
         torch.set_rng_state(default.get_state())
         try:

@@ -1,4 +1,4 @@
-"""The kernel behind every computing op: the CPU's own, run in place on the device's memory."""
+"""Runs an op on the npu device by calling PyTorch's CPU kernel on the device's memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher, raw_storage
 from piton.errors import UnsupportedError
 from piton.npu import (
     accounting,
@@ -21,7 +21,7 @@ from piton.npu import (
 from piton.npu.storage import CPU, NPU
 from piton.runtime.pins import pinned
 
-# Arguments that may stay on the CPU, whatever their rank.
+# These arguments may be CPU tensors, whatever their rank.
 _CPU_ARGUMENTS = {
     "aten::_ctc_loss": ("input_lengths", "target_lengths"),
     "aten::_ctc_loss_backward": ("input_lengths", "target_lengths"),
@@ -35,26 +35,26 @@ _CPU_ARGUMENTS = {
     "aten::index": ("indices",),
     "aten::index_put": ("indices",),
 }
-# How a Python number reaches the device, as in `x[0] = 1`: a transfer rather than a computation.
+# This op takes a Python number to the device, as in `x[0] = 1`. That is a transfer, not work.
 _UNREPORTED = frozenset({"aten::scalar_tensor"})
 _FILLS = frozenset(f"aten::{name}_" for name in ("fill", "normal", "random", "uniform", "zero"))
 
 
 class _Operands:
-    """The CPU views of one call's tensors, and the way back from them to the device."""
+    """Maps one call's npu tensors to CPU views, and maps the results back to the device."""
 
     def __init__(self, op_name: str, exposes: bool) -> None:
         self.op_name = op_name
         self.exposes = exposes
-        self.pairs: list[tuple[torch.Tensor, torch.Tensor]] = []  # (the caller's, on the CPU)
+        self.pairs: list[tuple[torch.Tensor, torch.Tensor]] = []  # (the caller's, its CPU view)
         self.written: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.read: list[torch.Tensor] = []
         self.left_on_cpu: list[torch.Tensor] = []
         self.dtypes: set[torch.dtype] = set()
-        # The storages that the op may grow: (the npu's, the CPU's, its address before the op).
+        # Each storage that the op may grow: (npu storage, CPU alias, address before the op).
         self.growable: list[tuple[torch.UntypedStorage, torch.UntypedStorage, int]] = []
 
-    def to_host(self, value: Any, parameter: torch_private.Parameter, cpu_allowed: bool) -> Any:
+    def to_host(self, value: Any, parameter: dispatcher.Parameter, cpu_allowed: bool) -> Any:
         if not isinstance(value, torch.Tensor):
             if isinstance(value, list | tuple):
                 return [self.to_host(item, parameter, cpu_allowed) for item in value]
@@ -80,29 +80,30 @@ class _Operands:
         return view
 
     def allow_growth(self) -> None:
-        """Lets the CPU's kernel resize its outputs, and so any operand that shares a storage."""
+        """Lets the CPU kernel resize its outputs, and any operand that shares their storage."""
         memories = {tensor.untyped_storage() for tensor, _ in self.written}
         for memory in filter(storage.is_resizable, memories):
-            twin = torch_private.growable_twin(storage.host_storage(memory))
-            self.growable.append((memory, twin, torch_private.address_of(twin)))
+            alias = raw_storage.growable_alias(storage.host_storage(memory))
+            self.growable.append((memory, alias, raw_storage.address_of(alias)))
             for tensor, view in self.pairs:
                 if tensor.untyped_storage() is memory:
-                    view.set_(twin, view.storage_offset(), view.shape, view.stride())
+                    view.set_(alias, view.storage_offset(), view.shape, view.stride())
 
     def follow_resizes(self, given: list[torch.UntypedStorage]) -> None:
-        """Gives each written tensor the shape and memory that the op left its view with."""
-        for memory, twin, address in self.growable:
-            if torch_private.address_of(twin) != address:
-                storage.resize_to(memory, twin)
-        for (tensor, view), twin in zip(self.written, given, strict=True):
-            if view.untyped_storage() is not twin:
+        """Gives each written tensor the shape and memory that its CPU view has after the op."""
+        for memory, alias, address in self.growable:
+            if raw_storage.address_of(alias) != address:
+                storage.resize_to(memory, alias)
+        for (tensor, view), alias in zip(self.written, given, strict=True):
+            if view.untyped_storage() is not alias:
                 storage.host_view(tensor.resize_(view.shape)).copy_(view)
                 continue
-            torch_private.copy_lazy_signs(view, tensor)
+            raw_storage.copy_conj_and_neg_bits(view, tensor)
             if view.shape != tensor.shape or view.stride() != tensor.stride():
-                storage.point(tensor, tensor.untyped_storage(), int(view.storage_offset()), view)
+                storage.set_view(tensor, tensor.untyped_storage(), int(view.storage_offset()), view)
 
     def to_device(self, result: Any, created: list[torch.Tensor]) -> Any:
+        """Converts the CPU kernel's result to npu tensors, and appends new ones to `created`."""
         if not isinstance(result, torch.Tensor):
             if isinstance(result, list | tuple):
                 items = [self.to_device(item, created) for item in result]
@@ -116,7 +117,7 @@ class _Operands:
                 return tensor
         for tensor, view in self.pairs:
             if memory is view.untyped_storage():
-                return storage.place(result, tensor.untyped_storage())
+                return storage.view_like(result, tensor.untyped_storage())
         if any(memory is operand.untyped_storage() for operand in self.left_on_cpu):
             result = result.clone()
         tensor = storage.adopt(result)
@@ -128,15 +129,15 @@ class _Operands:
 class HostKernel:
     """Runs one op for the npu device, and reports it to the runtime."""
 
-    def __init__(self, op: torch_private.Op) -> None:
-        signature = torch_private.signature(op)
+    def __init__(self, op: dispatcher.Op) -> None:
+        signature = dispatcher.signature(op)
         self._name = signature.name
-        self._call = torch_private.entry_point(op)
+        self._call = dispatcher.entry_point(op)
         self._parameters = signature.parameters
         self._by_name = {parameter.name: parameter for parameter in signature.parameters}
-        self._has_cpu_kernel = torch_private.has_cpu_kernel(op)
+        self._has_cpu_kernel = dispatcher.has_cpu_kernel(op)
         self._writes = any(parameter.written for parameter in signature.parameters)
-        # Any output may be resized, but of the ops in place only one resizes `self`.
+        # Any output may be resized, but `addbmm_` is the only in-place op that resizes `self`.
         has_outputs = any(p.written and p.name != "self" for p in signature.parameters)
         self._may_resize = has_outputs or self._name == "aten::addbmm_"
         # Another library's kernel may keep an operand, or write one that its schema says it reads.
@@ -155,7 +156,7 @@ class HostKernel:
         self._borrows_cpu_stream = False
         if torch.Tag.nondeterministic_seeded in op.tags and not self._takes_generator:
             if seeded := _overload_with_generator(op):
-                self._call = torch_private.entry_point(seeded)
+                self._call = dispatcher.entry_point(seeded)
                 self._takes_generator = True
             else:
                 self._borrows_cpu_stream = True
@@ -166,7 +167,7 @@ class HostKernel:
                 f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
                 "form of it has none"
             )
-        with torch_private.without_autocast():
+        with dispatcher.without_autocast():
             if not self._writes:
                 return self._run(args, kwargs)
             with pinned():
@@ -194,7 +195,7 @@ class HostKernel:
         given = [view.untyped_storage() for _, view in operands.written]
 
         if self._borrows_cpu_stream and not leaves_device:
-            with generator.lent_to_cpu():
+            with generator.as_cpu_default():
                 host_result = self._compute(host_args, host_kwargs, operands)
         else:
             host_result = self._compute(host_args, host_kwargs, operands)
@@ -232,22 +233,22 @@ class HostKernel:
         return self._call(*args, **kwargs)
 
 
-def _overload_with_generator(op: torch_private.Op) -> torch_private.Op | None:
-    """The overload that differs from `op` only by a `generator` keyword, as randn has."""
-    wanted = torch_private.signature(op).parameters
+def _overload_with_generator(op: dispatcher.Op) -> dispatcher.Op | None:
+    """Finds the overload that differs from `op` only by a `generator` keyword, as for randn."""
+    wanted = dispatcher.signature(op).parameters
     for name in op.overloadpacket.overloads():
         other = getattr(op.overloadpacket, name)
-        parameters = torch_private.signature(other).parameters
+        parameters = dispatcher.signature(other).parameters
         rest = tuple(p for p in parameters if not (p.name == "generator" and p.keyword_only))
         if rest == wanted != parameters:
             return other
     return None
 
 
-kernel_for: Callable[[torch_private.Op], HostKernel] = functools.cache(HostKernel)
+kernel_for: Callable[[dispatcher.Op], HostKernel] = functools.cache(HostKernel)
 
 
-def run(op: torch_private.Op, /, *args: Any, **kwargs: Any) -> Any:
+def run(op: dispatcher.Op, /, *args: Any, **kwargs: Any) -> Any:
     return kernel_for(op)(*args, **kwargs)
 
 
@@ -257,4 +258,4 @@ def run_named(overload: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def _kernel_named(overload: str) -> HostKernel:
-    return kernel_for(torch_private.aten_op(overload))
+    return kernel_for(dispatcher.aten_op(overload))

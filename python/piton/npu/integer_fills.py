@@ -1,4 +1,4 @@
-"""Fills of integer tensors that an NPU converts, and that the CPU's kernels refuse."""
+"""Fills integer tensors with values that an NPU converts but PyTorch's CPU kernels refuse."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ OPS = frozenset(_CONSTANT + _RANDOM)
 
 
 def wide_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.dtype | None:
-    """The type in which to make the values, or None if the CPU's kernel takes the call as it is."""
+    """Returns the dtype in which to make the values, or None if the CPU kernel accepts the call."""
     dtype = args[0].dtype if name.endswith("_") else kwargs.get("dtype")
     if dtype is None or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return None
@@ -25,7 +25,7 @@ def wide_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.d
         return None
     if isinstance(value, int):
         return torch.int64 if value < 2**63 else torch.uint64
-    # What a float outside int64 converts to depends on the host, so the CPU's error stands.
+    # Converting a float outside int64 depends on the host, so the CPU kernel's error is kept.
     return torch.int64 if math.isfinite(value) and abs(value) < 2**63 else None
 
 
@@ -36,6 +36,7 @@ def fill(
     kwargs: dict[str, Any],
     wide: torch.dtype,
 ) -> Any:
+    """Runs the fill in the dtype `wide`, and converts the values to the requested dtype."""
     if name.endswith("_"):
         return args[0].copy_(call(torch.empty_like(args[0], dtype=wide), *args[1:], **kwargs))
     return call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])

@@ -1,4 +1,4 @@
-"""Kernels that allocate, view, resize and copy npu memory."""
+"""Implements the ops that allocate, view, resize and copy npu memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 from piton.errors import UnsupportedError
 from piton.npu import accounting, storage
 from piton.npu.allocation import require_capacity
@@ -54,7 +54,7 @@ def _empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -
 
 
 def _zeros(size: Sequence[int], **options: Any) -> torch.Tensor:
-    """Stands in for autograd's zeros without memory, of which no CPU view could be made."""
+    """Allocates real zeros in place of autograd's zero tensors, which have no memory to view."""
     return adopt(torch.zeros(size, dtype=options.get("dtype"), device=CPU))
 
 
@@ -76,7 +76,7 @@ def _set(
     size: Sequence[int],
     stride: Sequence[int] = (),
 ) -> torch.Tensor:
-    """Puts the tensor over `memory`, which grows if it is too small."""
+    """Makes the tensor a view of `memory`, which grows if it is too small."""
     if memory.device != tensor.device:
         raise RuntimeError(
             f'Attempted to set the storage of a tensor on device "{tensor.device}" to a storage '
@@ -89,7 +89,7 @@ def _set(
     needed_bytes = offset * tensor.element_size() + layout.untyped_storage().nbytes()
     if layout.numel() and needed_bytes > memory.nbytes():
         storage.resize(memory, needed_bytes)
-    return storage.point(tensor, memory, offset, layout)
+    return storage.set_view(tensor, memory, offset, layout)
 
 
 def _set_to_storage(tensor: torch.Tensor, memory: torch.UntypedStorage) -> torch.Tensor:
@@ -101,7 +101,7 @@ def _set_to_tensor(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return _set(tensor, source.untyped_storage(), offset, source.shape, source.stride())
 
 
-def _readable(tensor: Any, writes: bool = False) -> Any:
+def _on_host(tensor: Any, writes: bool = False) -> Any:
     # Python sees a scalar operand as a number, although the schema says Tensor.
     return (
         host_view(tensor, writes) if isinstance(tensor, torch.Tensor) and on_npu(tensor) else tensor
@@ -110,7 +110,7 @@ def _readable(tensor: Any, writes: bool = False) -> Any:
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
     with pinned():
-        _readable(target, writes=True).copy_(_readable(source))
+        _on_host(target, writes=True).copy_(_on_host(source))
         note_written(target)
     if isinstance(source, torch.Tensor) and on_npu(source) and on_npu(target):
         accounting.report("aten::copy_", (source, target))
@@ -121,7 +121,7 @@ def _to_copy(source: torch.Tensor, **options: Any) -> torch.Tensor:
     _check_options(options | {"pin_memory": False})
     device = options.get("device") or source.device
     stays_off_device = device.type != "npu"
-    copy: torch.Tensor = _readable(source).to(
+    copy: torch.Tensor = _on_host(source).to(
         device=device if stays_off_device else CPU,
         dtype=options.get("dtype") or source.dtype,
         copy=True,
@@ -135,7 +135,7 @@ def _to_copy(source: torch.Tensor, **options: Any) -> torch.Tensor:
 
 
 def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
-    """Permits `parameter.data = parameter.npu()`, by which Module.to keeps tied weights tied."""
+    """Permits `parameter.data = parameter.npu()`, which is how Module.to keeps weights tied."""
     return all(
         t.layout == torch.strided
         and t.device.type in ("cpu", "npu")
@@ -144,12 +144,12 @@ def _can_swap_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     )
 
 
-KERNELS: dict[str, torch_private.Kernel] = {
-    **{overload: torch_private.cpu_kernel(overload) for overload in _METADATA_ONLY},
+KERNELS: dict[str, dispatcher.Kernel] = {
+    **{overload: dispatcher.cpu_kernel(overload) for overload in _METADATA_ONLY},
     "_efficientzerotensor": _zeros,
     "_lazy_clone": torch.clone,
-    "_local_scalar_dense": lambda tensor: _readable(tensor).item(),
-    # "No" keeps nn.TransformerEncoder from its nested tensors, which the device lacks.
+    "_local_scalar_dense": lambda tensor: _on_host(tensor).item(),
+    # False keeps nn.TransformerEncoder from using nested tensors, which the device lacks.
     "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
     "_to_copy": _to_copy,
     "copy_": _copy,
@@ -166,5 +166,5 @@ KERNELS: dict[str, torch_private.Kernel] = {
 
 def register() -> None:
     for overload, kernel in KERNELS.items():
-        torch_private.register_kernel(overload, kernel)
-    torch_private.register_above_autograd("_has_compatible_shallow_copy_type", _can_swap_data)
+        dispatcher.register_kernel(overload, kernel)
+    dispatcher.register_above_autograd("_has_compatible_shallow_copy_type", _can_swap_data)

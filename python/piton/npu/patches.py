@@ -1,4 +1,4 @@
-"""The few parts of torch that a backend made in Python cannot reach through the dispatcher."""
+"""Installs the device's behaviour in the parts of torch that the dispatcher does not reach."""
 
 from __future__ import annotations
 
@@ -6,28 +6,20 @@ from types import ModuleType
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher, torch_patches
 from piton.npu import generator, sharing, storage, storage_methods, whole_ops
 
 
 def _printable(tensor: torch.Tensor) -> torch.Tensor:
     # Formatting computes on the values, which must not count as work on the device.
-    is_ours = storage.on_npu(tensor) and torch_private.is_plain(tensor)
+    is_ours = storage.on_npu(tensor) and dispatcher.is_plain(tensor)
     return tensor.cpu() if is_ours else tensor
 
 
-def _answer_accelerator_memory_queries(npu: ModuleType) -> None:
-    """torch.accelerator would put these to the same missing allocator."""
-    for name in npu.memory.__all__:
-        if hasattr(torch.accelerator, name):
-            setattr(torch.accelerator, name, getattr(npu, name))
-    torch.accelerator.get_memory_info = npu.mem_get_info
-
-
 def apply(npu: ModuleType) -> None:
-    _answer_accelerator_memory_queries(npu)
-    torch_private.print_through(_printable)
+    torch_patches.answer_accelerator_memory_queries(npu)
+    torch_patches.wrap_tensor_printing(_printable)
     storage_methods.apply()
     sharing.register()
     whole_ops.wrap_python_functions()
-    torch.Generator = generator.Generator  # type: ignore[misc]
+    torch_patches.replace_generator_class(generator.Generator)

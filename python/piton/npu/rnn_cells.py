@@ -1,10 +1,10 @@
-"""The LSTM and GRU cells that torch expects of every accelerator, and has no CPU kernel for."""
+"""Implements the fused LSTM and GRU cells, which torch calls on any device but the CPU."""
 
 from __future__ import annotations
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 from piton.npu.rounding_once import RoundingOnce
 
 
@@ -20,9 +20,9 @@ def _lstm_cell(
     hidden_bias: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
-    admit, forget, candidate, emit = gates.chunk(4, 1)
-    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
 
 
 def _gru_cell(
@@ -40,6 +40,6 @@ def _gru_cell(
 
 
 def register() -> None:
-    # Autograd sees the steps, so the last result, a workspace for a fused backward, stays empty.
-    torch_private.register_above_autograd("_thnn_fused_lstm_cell", RoundingOnce(_lstm_cell).call)
-    torch_private.register_above_autograd("_thnn_fused_gru_cell", RoundingOnce(_gru_cell).call)
+    # Autograd records the individual ops, so the workspace for a fused backward pass stays empty.
+    dispatcher.register_above_autograd("_thnn_fused_lstm_cell", RoundingOnce(_lstm_cell).call)
+    dispatcher.register_above_autograd("_thnn_fused_gru_cell", RoundingOnce(_gru_cell).call)

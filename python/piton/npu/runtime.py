@@ -1,4 +1,4 @@
-"""What the `npu` device needs from the rest of Piton."""
+"""Defines the interface through which the `npu` device calls the rest of Piton."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Protocol
 
 
 class Runtime(Protocol):
-    """The chip behind the device. Any thread may call it, and its figures may change."""
+    """The simulated chip behind the device. Any thread may call it, and the chip may change."""
 
     @property
     def chip_name(self) -> str:
@@ -27,19 +27,22 @@ class Runtime(Protocol):
     def l2_bytes(self) -> int: ...
 
     def attach(self, address: int, nbytes: int) -> None:
-        """A storage of at least one byte came alive at this host address."""
+        """Registers a new storage, of at least one byte, at this host address."""
 
     def detach(self, address: int) -> None:
-        """The storage is about to be freed. The garbage collector can cause this at any point."""
+        """Unregisters a storage before it is freed.
+
+        The garbage collector may call this anywhere.
+        """
 
     def host_op(self, name: str, nbytes: int, flops: int) -> None:
-        """A PyTorch op computed on npu tensors. `flops` is 0 unless it is like a matmul."""
+        """Records a PyTorch op on npu tensors. `flops` is 0 except for matmul-like ops."""
 
     def mark(self) -> object:
-        """The present point on the device's timeline."""
+        """Returns the current point on the device's timeline."""
 
     def elapsed_ms(self, start: object, end: object) -> float:
-        """Device time between two marks."""
+        """Returns the simulated time between two marks."""
 
 
 active: Runtime  # Bound by install().

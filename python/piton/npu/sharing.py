@@ -1,4 +1,4 @@
-"""npu storages in shared memory, and sending them to other processes, as torch does for the CPU."""
+"""Moves npu storages to shared memory and sends them to other processes, as for CPU storages."""
 
 from __future__ import annotations
 
@@ -11,38 +11,38 @@ import torch
 from torch.multiprocessing import get_sharing_strategy, reductions
 
 import piton
-from piton.compat import torch_private
+from piton.compat.torch import raw_storage
 from piton.errors import UnsupportedError
 from piton.npu import uninitialised
-from piton.npu.allocation import allocation_of, whole_of
+from piton.npu.allocation import allocation_of, parent_of
 from piton.runtime import pins
 from piton.support.locks import Lock
 
-# The shared storages of this process by address, so that one which arrives twice is one storage.
+# This process's shared storages, by address, so that one that is received twice stays one.
 _shared: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
-_receiving = Lock(blocks_fork=True)
+_receive_lock = Lock(blocks_fork=True)
 
 
 def is_shared(storage: torch.UntypedStorage) -> bool:
-    allocation = allocation_of(whole_of(storage)[0])
+    allocation = allocation_of(parent_of(storage)[0])
     return allocation is not None and allocation.sharing_strategy is not None
 
 
 def share(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """Moves the storage, with all its views, to shared memory."""
-    whole = whole_of(storage)[0]
-    allocation, strategy = allocation_of(whole), get_sharing_strategy()  # type: ignore[no-untyped-call]
+    parent = parent_of(storage)[0]
+    allocation, strategy = allocation_of(parent), get_sharing_strategy()  # type: ignore[no-untyped-call]
     if allocation is None:
         _refuse_foreign()
-    if allocation.sharing_strategy == strategy or not whole.nbytes():
+    if allocation.sharing_strategy == strategy or not parent.nbytes():
         return storage
     allocation.expose()
-    memory = torch_private.new_shared_memory(whole.nbytes())
+    memory = raw_storage.new_shared_memory(parent.nbytes())
     with pins.moving_memory():
         if allocation.sharing_strategy != strategy:  # Another thread may have come first.
             memory.copy_(allocation.memory)
             allocation.move_to(memory)
-            _note_shared(whole, strategy)
+            _note_shared(parent, strategy)
     return storage
 
 
@@ -60,13 +60,14 @@ def _note_shared(storage: torch.UntypedStorage, strategy: str) -> None:
 
 
 def _reduce(storage: torch.UntypedStorage) -> Any:
+    """Pickles a storage for multiprocessing."""
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
     if not storage.nbytes():
         return _receive, (None, "")
-    whole, start = whole_of(storage)
-    if whole is not storage:
-        return operator.getitem, (whole, slice(start, start + storage.nbytes()))
+    parent, start = parent_of(storage)
+    if parent is not storage:
+        return operator.getitem, (parent, slice(start, start + storage.nbytes()))
     allocation = allocation_of(storage)
     if allocation is None:
         # A queue would only log an error here, and leave its reader waiting.
@@ -82,8 +83,8 @@ def _receive(memory: torch.UntypedStorage | None, strategy: str) -> torch.Untype
 
     if memory is None:
         return allocate(0)
-    with _receiving:
-        storage = _shared.get(torch_private.address_of(memory))
+    with _receive_lock:
+        storage = _shared.get(raw_storage.address_of(memory))
         if storage is None:
             storage = adopt_storage(memory)
             _note_shared(storage, strategy)

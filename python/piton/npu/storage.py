@@ -1,10 +1,10 @@
-"""Device memory. An npu storage and a private CPU storage, its twin, name the same host bytes."""
+"""Manages device memory. Each npu storage has a private CPU alias over the same host bytes."""
 
 from __future__ import annotations
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import raw_storage
 from piton.npu import uninitialised
 from piton.npu.allocation import Allocation, allocation_of, guarded, require_capacity
 
@@ -19,10 +19,10 @@ def require_device(device: torch.device | None) -> None:
 
 
 def adopt_storage(memory: torch.UntypedStorage) -> torch.UntypedStorage:
-    """An npu storage that takes over `memory`, which nothing else may refer to."""
-    if torch_private.address_of(memory) % ALIGNMENT_BYTES:
+    """Returns an npu storage that takes over `memory`, which nothing else may refer to."""
+    if raw_storage.address_of(memory) % ALIGNMENT_BYTES:
         memory = memory.clone()  # type: ignore[no-untyped-call]
-    storage = torch_private.borrow_memory(torch_private.address_of(memory), NPU, memory.nbytes())
+    storage = raw_storage.borrow_memory(raw_storage.address_of(memory), NPU, memory.nbytes())
     # torch keeps a storage's Python object, attributes included, for as long as any tensor uses it.
     vars(storage)["allocation"] = Allocation(storage, memory)
     return storage
@@ -52,43 +52,44 @@ def resize(storage: torch.UntypedStorage, nbytes: int) -> None:
 
 
 def resize_to(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None:
-    """As `resize`, for new memory that already has its contents."""
+    """Like `resize`, but for new memory that already holds its contents."""
     allocation = allocation_of(storage)
     if allocation is None or not is_resizable(storage):
         raise RuntimeError("Trying to resize storage that is not resizable")
     kept = min(memory.nbytes(), storage.nbytes())
-    allocation.catch_up(writes=True)
+    allocation.flush(writes=True)
     allocation.move_to(memory)
     uninitialised.note_resized(storage, kept)
 
 
-def point(
+def set_view(
     tensor: torch.Tensor, storage: torch.UntypedStorage, offset: int, layout: torch.Tensor
 ) -> torch.Tensor:
-    """Puts an npu tensor over `storage`, with the shape and strides of `layout`."""
+    """Makes an npu tensor a view of `storage`, with the shape and strides of `layout`."""
     if guarded:  # torch compares the addresses of the old and the new storage.
-        catch_up(tensor.untyped_storage(), writes=True)
-        catch_up(storage, writes=True)
-    torch_private.set_storage(tensor, storage, offset, layout.shape, layout.stride())
+        flush(tensor.untyped_storage(), writes=True)
+        flush(storage, writes=True)
+    raw_storage.set_storage(tensor, storage, offset, layout.shape, layout.stride())
     return tensor
 
 
-def place(layout: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
-    """An npu tensor over `storage`, with the dtype, shape, strides and offset of `layout`."""
-    tensor = torch_private.blank_npu_tensor(layout.dtype)
-    point(tensor, storage, int(layout.storage_offset()), layout)
-    torch_private.copy_lazy_signs(layout, tensor)
+def view_like(layout: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
+    """Returns an npu view of `storage`, with the dtype, shape, strides and offset of `layout`."""
+    tensor = raw_storage.empty_npu_tensor(layout.dtype)
+    set_view(tensor, storage, int(layout.storage_offset()), layout)
+    raw_storage.copy_conj_and_neg_bits(layout, tensor)
     return tensor
 
 
 def adopt(fresh: torch.Tensor) -> torch.Tensor:
     """Moves a CPU tensor that nothing else refers to onto the device, without a copy."""
-    return place(fresh, adopt_storage(fresh.untyped_storage()))
+    return view_like(fresh, adopt_storage(fresh.untyped_storage()))
 
 
-def catch_up(storage: torch.UntypedStorage, writes: bool) -> None:
+def flush(storage: torch.UntypedStorage, writes: bool) -> None:
+    """Runs the deferred launches that must precede a host access to the storage."""
     if allocation := allocation_of(storage):
-        allocation.catch_up(writes)
+        allocation.flush(writes)
 
 
 def expose(storage: torch.UntypedStorage) -> None:
@@ -97,15 +98,15 @@ def expose(storage: torch.UntypedStorage) -> None:
 
 
 def host_storage(storage: torch.UntypedStorage, writes: bool = True) -> torch.UntypedStorage:
-    """The twin of an npu storage, up to date. Without `writes`, the caller may only read it."""
+    """Returns the up-to-date CPU alias of an npu storage. Without `writes` it is read-only."""
     if allocation := allocation_of(storage):
-        allocation.catch_up(writes)
-        return allocation.twin()
-    return torch_private.borrow_memory(torch_private.address_of(storage), CPU, storage.nbytes())
+        allocation.flush(writes)
+        return allocation.cpu_alias()
+    return raw_storage.borrow_memory(raw_storage.address_of(storage), CPU, storage.nbytes())
 
 
 def host_view(tensor: torch.Tensor, writes: bool = True) -> torch.Tensor:
-    """A CPU tensor over the bytes of an npu tensor. It must not reach the user."""
+    """Returns a CPU tensor over the bytes of an npu tensor. Users must never receive it."""
     view = torch.empty(0, dtype=tensor.dtype, device=CPU)
     view.set_(
         host_storage(tensor.untyped_storage(), writes),
@@ -113,7 +114,7 @@ def host_view(tensor: torch.Tensor, writes: bool = True) -> torch.Tensor:
         tensor.shape,
         tensor.stride(),
     )
-    torch_private.copy_lazy_signs(tensor, view)
+    raw_storage.copy_conj_and_neg_bits(tensor, view)
     return view
 
 

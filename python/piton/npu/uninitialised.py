@@ -1,4 +1,4 @@
-"""Under `--check`: which bytes of the storages from `torch.empty` have been written since."""
+"""Tracks, under `--check`, which bytes of each storage from `torch.empty` have been written."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import torch
 
 
 class Record(Protocol):
-    bits: bytes  # one for each byte that has been written
+    """The bitmap of the written bytes of one storage."""
+
+    bits: bytes  # one bit for each byte, set once that byte has been written
 
     @property
     def is_complete(self) -> bool: ...
@@ -20,7 +22,7 @@ class Record(Protocol):
     ) -> None: ...
 
 
-new_record: Callable[[int, int], Record] | None = None  # from an address and a length
+new_record: Callable[[int, int], Record] | None = None  # takes an address and a length
 _records: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id
 
 
@@ -31,7 +33,7 @@ def note_empty(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def note_resized(storage: torch.UntypedStorage, kept_bytes: int) -> None:
-    """What a storage gains is unwritten. What it keeps counts as written, whether or not it was."""
+    """Marks the bytes that a storage gains as unwritten, and all that it keeps as written."""
     forget(storage)
     if new_record is not None and storage.nbytes() > kept_bytes:
         record = _start_record(storage, new_record)
@@ -40,6 +42,7 @@ def note_resized(storage: torch.UntypedStorage, kept_bytes: int) -> None:
 
 
 def forget(storage: torch.UntypedStorage) -> None:
+    """Stops tracking the storage, which then counts as fully written."""
     vars(storage).pop("written", None)
 
 
@@ -63,7 +66,7 @@ def _record_of(tensor: torch.Tensor) -> Record | None:
 
 
 def written_bits(storage: torch.UntypedStorage) -> bytes | None:
-    """None if all of the storage has been written."""
+    """Returns the storage's bitmap, or None if all of it has been written."""
     record: Record | None = vars(storage).get("written")
     return None if record is None or record.is_complete else record.bits
 
@@ -74,11 +77,15 @@ def set_written_bits(storage: torch.UntypedStorage, bits: bytes) -> None:
 
 
 def has_gaps(tensor: torch.Tensor) -> bool:
+    """Whether some byte of the tensor's storage has not been written."""
     return _record_of(tensor) is not None
 
 
 def with_gaps() -> list[Any]:
-    """It works on a snapshot, since other threads may be allocating."""
+    """Returns the records of all storages with unwritten bytes, and drops the complete ones.
+
+    It iterates over a snapshot, since other threads may be allocating.
+    """
     live = [record for ref in _records.valuerefs() if (record := ref()) is not None]
     incomplete = []
     for record in live:

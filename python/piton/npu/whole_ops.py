@@ -1,4 +1,4 @@
-"""Ops that torch splits into pieces above the device, and that must not round between them."""
+"""Keeps composite ops from rounding to 16 bits between the ops that torch decomposes them into."""
 
 from __future__ import annotations
 
@@ -6,28 +6,27 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher, torch_patches
 from piton.npu import host_kernel
 from piton.npu.rounding_once import RoundingOnce
 from piton.npu.wide_types import HALF_FLOATS
 from piton.npu.widening import tensors_in
 
-Kernel = torch_private.Kernel
+Kernel = dispatcher.Kernel
 
-# A real NPU runs these as one op in any dtype. Split up, attention would also hold the whole score
-# matrix, which the CPU's kernel avoids.
+# A real NPU runs these as one op in any dtype. Decomposed, attention would also hold the whole
+# score matrix, which the CPU kernel avoids.
 _FUSED = "rms_norm scaled_dot_product_attention"
 _LOSSES = (
     "cosine_embedding_loss cross_entropy_loss ctc_loss hinge_embedding_loss kl_div l1_loss "
     "margin_ranking_loss nll_loss nll_loss2d nll_loss_nd poisson_nll_loss triplet_margin_loss"
 )
-# Their values are one op's, but their gradients would use statistics that were rounded.
+# The forward pass of these is one op, but their gradients would use rounded statistics.
 _NORMS = "_weight_norm batch_norm group_norm instance_norm layer_norm"
 _OTHERS = (
     "bilinear cdist corrcoef cosine_similarity cov cumulative_trapezoid diff frobenius_norm "
@@ -37,7 +36,7 @@ _OTHERS = (
 # The parts of these are matrix products, which should be reported with their flops.
 _PRODUCTS = "chain_matmul linalg_matrix_power linalg_multi_dot matrix_power tensordot"
 _RANDOM = "alpha_dropout feature_alpha_dropout feature_dropout"
-# Functions that torch builds from several ops in Python.
+# Torch builds these functions from several ops in Python.
 _MASKED = "logsumexp mean normalize prod std var"
 _FUNCTIONAL = (
     "gaussian_nll_loss kl_div local_response_norm lp_pool1d lp_pool2d lp_pool3d "
@@ -49,25 +48,25 @@ _DIVISIONS = "__rdiv__ __rtruediv__"  # `2 / x` is `x.reciprocal() * 2`.
 
 def _needs_no_graph(tensors: list[torch.Tensor]) -> bool:
     needs_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-    is_plain = all(map(torch_private.is_plain, tensors))
-    return is_plain and not needs_gradient and not torch_private.has_forward_gradients()
+    is_plain = all(map(dispatcher.is_plain, tensors))
+    return is_plain and not needs_gradient and not dispatcher.has_forward_gradients()
 
 
-def _fused_kernel(op: torch_private.Op) -> Kernel:
+def _fused_kernel(op: dispatcher.Op) -> Kernel:
     rounding_once = RoundingOnce(op.decompose, op, keeps_operands=True)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if _needs_no_graph(list(tensors_in((*args, *kwargs.values())))):
             return host_kernel.run(op, *args, **kwargs)
-        # Dropout could not be repeated. torch's own form of attention computes in fp32 too.
+        # Dropout cannot be recomputed, and torch's own decomposition of attention uses fp32 too.
         has_dropout = len(args) > 4 and args[4] > 0
         return (op.decompose if has_dropout else rounding_once.call)(*args, **kwargs)
 
     return kernel
 
 
-def _writing_kernel(op: torch_private.Op) -> Kernel:
-    """For the forms with `out=`, and those in place."""
+def _writing_kernel(op: dispatcher.Op) -> Kernel:
+    """Returns the kernel for an overload that has `out=` or works in place."""
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         tensors = list(tensors_in((*args, *kwargs.values())))
@@ -80,7 +79,7 @@ def _writing_kernel(op: torch_private.Op) -> Kernel:
     return kernel
 
 
-def _einsum_kernel(op: torch_private.Op) -> Kernel:
+def _einsum_kernel(op: dispatcher.Op) -> Kernel:
     rounding_once = RoundingOnce(op.decompose)
 
     def kernel(equation: str, tensors: list[torch.Tensor], **options: Any) -> Any:
@@ -95,11 +94,11 @@ def _einsum_kernel(op: torch_private.Op) -> Kernel:
     return kernel
 
 
-def _linear_kernel(op: torch_private.Op) -> Kernel:
+def _linear_kernel(op: dispatcher.Op) -> Kernel:
     rounding_once = RoundingOnce(op.decompose)
 
     def kernel(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
-        if bias is None or x.dtype not in HALF_FLOATS or torch_private.is_traced(x):
+        if bias is None or x.dtype not in HALF_FLOATS or dispatcher.is_traced(x):
             return op.decompose(x, weight, bias)
         if weight.dim() != 2 or bias.dim() != 1:
             return rounding_once.call(x, weight, bias)
@@ -109,11 +108,11 @@ def _linear_kernel(op: torch_private.Op) -> Kernel:
     return kernel
 
 
-def _register(names: str, make: Callable[[torch_private.Op], Kernel]) -> None:
+def _register(names: str, make: Callable[[dispatcher.Op], Kernel]) -> None:
     @functools.cache
     def kernel_for(overload: str) -> Kernel:
-        op = torch_private.aten_op(overload)
-        signature = torch_private.signature(op)
+        op = dispatcher.aten_op(overload)
+        signature = dispatcher.signature(op)
         writes = signature.name.endswith("_") or any(p.is_out for p in signature.parameters)
         return _writing_kernel(op) if writes else make(op)
 
@@ -122,10 +121,10 @@ def _register(names: str, make: Callable[[torch_private.Op], Kernel]) -> None:
 
     for name in names.split():
         for overload in (
-            *torch_private.split_overloads(name),
-            *torch_private.split_overloads(f"{name}_"),
+            *dispatcher.decomposed_overloads(name),
+            *dispatcher.decomposed_overloads(f"{name}_"),
         ):
-            torch_private.register_above_autograd(overload, functools.partial(run, overload))
+            dispatcher.register_above_autograd(overload, functools.partial(run, overload))
 
 
 def register() -> None:
@@ -138,8 +137,8 @@ def register() -> None:
     _register("linear", _linear_kernel)
 
 
-def _wrap(owner: Any, name: str, least_tensors: int = 1) -> None:
-    function = getattr(owner, name)
+def _rounding_once(function: Kernel, min_tensors: int = 1) -> Kernel:
+    """Wraps a Python function of torch, for calls that have at least `min_tensors` tensors."""
     rounding_once = RoundingOnce(function)
     parameters = list(inspect.signature(function).parameters)
 
@@ -148,15 +147,12 @@ def _wrap(owner: Any, name: str, least_tensors: int = 1) -> None:
         # The caller's own distance function expects the dtype that the caller chose.
         if torch.compiler.is_compiling() or kwargs.get("distance_function") is not None:
             return function(*args, **kwargs)
-        if "out" in parameters[: len(args)]:  # It is the last one.
+        if "out" in parameters[: len(args)]:  # `out` is the last parameter.
             args, kwargs = args[:-1], kwargs | {"out": args[-1]}
-        has_steps = len(list(tensors_in((*args, *kwargs.values())))) >= least_tensors
+        has_steps = len(list(tensors_in((*args, *kwargs.values())))) >= min_tensors
         return (rounding_once.call if has_steps else function)(*args, **kwargs)
 
-    vars(call)["__prepare_scriptable__"] = lambda: function  # TorchScript compiles the original.
-    if isinstance(owner, ModuleType):
-        call.__module__ = owner.__name__  # pickle finds a function by its module and name.
-    setattr(owner, name, call)
+    return call
 
 
 def wrap_python_functions() -> None:
@@ -166,6 +162,7 @@ def wrap_python_functions() -> None:
         (torch.Tensor, _DIVISIONS),
     ):
         for name in names.split():
-            _wrap(owner, name)
+            torch_patches.wrap_function(owner, name, _rounding_once)
+    weighted = functools.partial(_rounding_once, min_tensors=3)
     for name in _WEIGHTED_LOSSES.split():
-        _wrap(functional, name, least_tensors=3)
+        torch_patches.wrap_function(functional, name, weighted)

@@ -1,8 +1,8 @@
-"""Which ops run in a wider dtype than their operands have. `widening` carries that out.
+"""These tables say which ops run in a wider dtype than their operands. `widening` applies them.
 
-For 16-bit floats the rule is to widen, since the CPU's own kernels often round, or even
-accumulate, in 16 bits. So an op that is missing from these tables is slower, but not wrong. For
-integers the rule is not to, and an op that is missing raises PyTorch's NotImplementedError.
+Ops on 16-bit floats are widened by default, since PyTorch's CPU kernels often round, or even
+accumulate, in 16 bits. So such an op that is missing from these tables is slower, but not wrong.
+Ops on integers are not widened by default, and a missing one raises NotImplementedError.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _EXACT_IN_16_BITS = _names(
     "nonzero normal rand rand_like randint randint_like randn randn_like randperm relu scatter "
     "searchsorted sort take topk tril triu uniform"
 )
-# With one of these arguments set, an op from the tables above adds, and is widened after all.
+# With one of these arguments set, an op from the tables above accumulates, and is widened.
 ACCUMULATING_ARGUMENTS = ("accumulate", "reduce")
 # Between two tensors of one 16-bit type, the CPU's kernels compute these in fp32.
 BASIC_ARITHMETIC = _names("add div mul sub")
@@ -52,7 +52,7 @@ SECOND_RESULT_IN_FLOAT32 = _names(
     "_scaled_dot_product_flash_attention_for_cpu _weight_norm_interface"
 )
 
-# uint64 has no wider type. These give the same bits on int64...
+# uint64 has no wider type. These ops give the same bits when they are run on int64.
 SIGN_BLIND = _names(
     "__ilshift__ __lshift__ _index_put_impl _trilinear _unsafe_index_put _unsafe_masked_index "
     "_unsafe_masked_index_put_accumulate add addbmm addcmul addmm addmv addr baddbmm bitwise_not "
@@ -63,7 +63,7 @@ SIGN_BLIND = _names(
     "reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d "
     "rot90 rsub scatter scatter_add sub sum take trace tril triu vdot where"
 )
-# ...and these once the top bit is flipped, which maps unsigned order onto signed order.
+# These ops work on int64 once the top bit is flipped, which maps unsigned order to signed order.
 ORDER_ONLY = _names(
     "amax amin aminmax argmax argmin cummax cummin fmax fmin ge gt kthvalue le lt max maximum "
     "median min minimum mode nanmedian topk"
@@ -75,7 +75,7 @@ _MISSING_FOR_UNSIGNED = (SIGN_BLIND | ORDER_ONLY) | _names(
     "max_pool3d_with_indices pow relu remainder scatter_reduce searchsorted sgn sign signbit "
     "threshold tril_indices triu_indices"
 )
-# For bool, those that add go to int32: a uint8 count of 256 would come back as False.
+# On bool, ops that add use int32: a uint8 count of 256 would come back as False.
 _ADDING_FOR_BOOL = _names(
     "_trilinear addbmm addcmul addmm addmv baddbmm bmm convolution cumprod cumsum dot "
     "linalg_cross mm mv trace vdot"
@@ -100,7 +100,7 @@ PROMOTING = _names(
     "__lshift__ __rshift__ add bitwise_left_shift bitwise_right_shift clamp clamp_max clamp_min "
     "div floor_divide fmod ge gt isin le lt mul pow remainder rsub sub"
 )
-# The parameters for positions, masks and fp32 statistics, whose dtypes do not set the result's.
+# These parameters hold positions, masks and fp32 statistics. They do not set the result's dtype.
 SIDE_PARAMETERS = _names(
     "attn_mask condition found_inf grad_scale index indices inv_scale logsumexp lr mask "
     "saved_norms sorter state_steps"
@@ -112,7 +112,7 @@ OPTIMISERS = _names(
 
 
 def wide_types(stem: str, accumulates: bool) -> dict[torch.dtype, torch.dtype]:
-    """For the aten op with this name, the type in which it computes each that it widens."""
+    """Maps each dtype that the ATen op named `stem` widens to the dtype in which it computes."""
     wide: dict[torch.dtype, torch.dtype] = {}
     copies = stem in _NEVER_WIDENED or (stem.endswith("_copy") and stem != "index_copy")
     if accumulates or not copies:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 from piton.errors import UnsupportedError
 from piton.npu import wide_types
 from piton.npu.wide_types import HALF_FLOATS
@@ -31,12 +31,14 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def deciding_dtypes(tensors: Sequence[torch.Tensor]) -> set[torch.dtype]:
-    """As in type promotion, a 0-dim tensor counts only if all are."""
+    """Returns the dtypes that decide type promotion, in which 0-dim tensors count only
+    if all are.
+    """
     return {t.dtype for t in tensors if t.dim()} or {t.dtype for t in tensors}
 
 
 def convert(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """As `tensor.to(dtype)`, but what was broadcast stays so, and takes no memory."""
+    """Like `tensor.to(dtype)`, but broadcast axes stay broadcast and take no memory."""
     if 0 not in tensor.stride():
         return tensor.to(dtype)
     distinct = tuple(slice(None if step else 1) for step in tensor.stride())
@@ -44,9 +46,9 @@ def convert(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 class Widening:
-    """The rules for one op."""
+    """Decides for each call of one op whether to widen it, and makes the call."""
 
-    def __init__(self, signature: torch_private.Signature) -> None:
+    def __init__(self, signature: dispatcher.Signature) -> None:
         self.name = signature.name
         self.parameters = {parameter.name: parameter for parameter in signature.parameters}
         library, _, stem = self.name.partition("::")
@@ -63,7 +65,7 @@ class Widening:
         self._is_factory = "device" in self.parameters and "self" not in self.parameters
 
     def may_apply(self, dtypes: set[torch.dtype], kwargs: Arguments) -> bool:
-        """A quick test, which most calls fail. `dtypes` are those of the tensors."""
+        """Quickly rules out most calls, from the `dtypes` of their tensors."""
         if not dtypes.isdisjoint(self._accumulated):
             return True
         default = torch.get_default_dtype() if self._is_factory else None
@@ -84,13 +86,13 @@ class Widening:
         return _WidenedCall(self, narrow, wide[narrow]).run(call, named)
 
     def _call_for_each(self, call: Call, named: Arguments) -> Any:
-        """The tensors of one list may differ in dtype, and only one is widened at a time."""
+        """Calls a foreach op for one tensor at a time, since a list's dtypes may differ."""
         if isinstance(named.get("scalars"), torch.Tensor):
             return self._call_with_scalar_list(named)
         lists = {name: value for name, value in named.items() if isinstance(value, list) and value}
         lengths = set(map(len, lists.values()))
         if len(lengths) != 1:
-            return call(**named)  # It raises, or has nothing to do.
+            return call(**named)  # The op raises, or has nothing to do.
         results = [
             self._call(call, named | {name: [items[index]] for name, items in lists.items()})
             for index in range(lengths.pop())
@@ -102,16 +104,16 @@ class Widening:
         return self._call_for_each(op, named | {"scalars": named["scalars"].tolist()})
 
     def _narrow_type(self, named: Arguments) -> torch.dtype | None:
-        """The dtype in which PyTorch would compute the call, if that is one of its operands'."""
+        """Returns the dtype in which PyTorch would compute the call, if an operand has it."""
         requested: torch.dtype | None = named.get("dtype")
         if requested is not None:
             return requested
         if self.stem in ("linspace", "logspace") and "out" in named:  # Their ends may be tensors.
             return named["out"].dtype  # type: ignore[no-any-return]
         if self._is_factory:
-            is_whole = self.stem in ("randint", "randperm") or self.stem.endswith("_indices")
-            is_whole |= self.stem == "arange" and float not in map(type, named.values())
-            return None if is_whole else torch.get_default_dtype()
+            is_integer = self.stem in ("randint", "randperm") or self.stem.endswith("_indices")
+            is_integer |= self.stem == "arange" and float not in map(type, named.values())
+            return None if is_integer else torch.get_default_dtype()
 
         inputs, outputs = list[torch.Tensor](), list[torch.Tensor]()
         for name, value in named.items():
@@ -163,7 +165,7 @@ class Widening:
 
 
 class _WidenedCall:
-    """The wide copies of one call's operands. Nothing refers back to it, so they go on return."""
+    """Holds the wide copies of one call's operands, which are freed as soon as the call returns."""
 
     def __init__(self, rules: Widening, narrow: torch.dtype, wide: torch.dtype) -> None:
         self._rules, self._narrow, self._wide = rules, narrow, wide
@@ -197,12 +199,12 @@ class _WidenedCall:
         return type(result)(self._restore(item, at, named) for at, item in enumerate(result))
 
     def _cast_first(self, named: Arguments) -> Arguments:
-        """`sum(x, dtype=...)` and its like convert `x` before they compute."""
+        """Casts `self` to the requested dtype first, as `sum(x, dtype=...)` and similar ops do."""
         if "device" in self._rules.parameters or self._rules.parameters["self"].written:
             return named
         return named | {"self": named["self"].to(self._narrow)}
 
-    def _widen(self, value: Any, parameter: torch_private.Parameter | None) -> Any:
+    def _widen(self, value: Any, parameter: dispatcher.Parameter | None) -> Any:
         if value is self._narrow:
             return self._wide
         if parameter is None:  # a generator that the device has added
@@ -227,7 +229,7 @@ class _WidenedCall:
             return self._as_signed(copy, parameter)
         return copy
 
-    def _as_signed(self, copy: torch.Tensor, parameter: torch_private.Parameter) -> torch.Tensor:
+    def _as_signed(self, copy: torch.Tensor, parameter: dispatcher.Parameter) -> torch.Tensor:
         if self._flips:
             return copy.bitwise_xor_(_TOP_BIT) if parameter.written else copy ^ _TOP_BIT
         if self._rules.stem not in wide_types.SIGN_BLIND and bool((copy < 0).any()):
@@ -249,7 +251,9 @@ class _WidenedCall:
         return (result ^ _TOP_BIT if self._flips else result).to(self._narrow)
 
     def _holds_values(self, position: int, named: Arguments) -> bool:
-        """Whether a result of the wide type stands for one of the narrow type."""
+        """Whether the result at `position` holds values, and must be cast back to the
+        narrow type.
+        """
         stem = self._rules.stem
         if not self._narrow.is_floating_point:
             if position:

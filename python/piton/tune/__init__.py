@@ -1,9 +1,10 @@
-"""Tuning a captured launch by simulated time (docs/how-to/tune.md).
+"""Tunes a captured launch by simulated time (docs/how-to/tune.md).
 
-space    what may vary: what the user gives, or `sizes` and `grids` read from the kernel's source
-search   which configs to try      trials    their results, from the journal or the workers
-bench    one compile, time or check, on `workers` here or on a Ray `cluster`
-records  JSON and CSV              summary, pasting   the configs as text       page   the plots
+space    defines what may vary, from the user's spec or from the source (`sizes`, `grids`)
+search   chooses the configs to try
+trials   gets their results, from the `journal` or from workers
+bench    compiles, times and checks one config, in local `workers` or on a Ray `cluster`
+records  writes JSON and CSV; `summary` and `snippet` write Python; `page` writes the plots
 """
 
 from __future__ import annotations
@@ -22,22 +23,23 @@ from piton import _core, runtime, validation
 from piton.capture import Capture
 from piton.chips import Chip
 from piton.frontends.triton.autotune.updates import updated_tensors
-from piton.frontends.triton.equivalence import LEAST_TOLERANCE
+from piton.frontends.triton.equivalence import MIN_TOLERANCE
 from piton.support import ownership
 from piton.support.files import prepare_folder, write_together
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
 from piton.tune.journal import Journal
-from piton.tune.pasting import scope_of
 from piton.tune.records import Tuning
 from piton.tune.search import search
-from piton.tune.space import Space, Wishes, find_space
+from piton.tune.snippet import scope_of
+from piton.tune.space import SearchSpec, Space, find_space
 from piton.tune.trials import Trials
 from piton.tune.workers import LocalWorkers, Workers
 
-__all__ = ["Settings", "Tuning", "Wishes", "prepare", "save", "tune"]
+__all__ = ["SearchSpec", "Settings", "Tuning", "prepare", "save", "tune"]
 
+# These patterns recognise the files of an earlier tuning, which are the only ones to be replaced.
 _SIGNATURES = {
     "tuning.json": rb'\s*\{\s*"format".*"All times are simulated\..*"kernels"',
     "trials.csv": rb"format,kernel,chip,number,",
@@ -48,25 +50,27 @@ _SIGNATURES = {
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    trials: int = 400  # a space of no more configs is searched whole
+    """The budget and the options of a search."""
+
+    trials: int = 400  # a space with at most this many configs is searched exhaustively
     top: int = 5
-    l2: str = "carry"  # as the launch found it
+    l2: str = "carry"  # "carry" starts each trial with the L2 that the launch found
     seed: int = 0
     tolerance: float | None = None
     timeout_s: float = 60
     jobs: int | None = None  # local processes; by default, one for each core
-    on_ray: bool = False  # which must be connected
+    on_ray: bool = False  # Ray must already be connected
 
 
 def tune(
     capture: Capture,
-    wishes: Wishes = Wishes(),  # noqa: B008
+    spec: SearchSpec = SearchSpec(),  # noqa: B008
     settings: Settings = Settings(),
     *,
     journal: Path | None = None,
     on_progress: Callable[[Trials], None] = lambda trials: None,
 ) -> Tuning:
-    """Searches on the installed chip. With `journal`, it goes on from where it last stopped."""
+    """Tunes a launch on the installed chip. With `journal`, an interrupted search resumes."""
     chip = runtime.current().chip
     if runtime.current().settings.loop_over_grid:
         capture = dataclasses.replace(capture, loops_over_grid=True)
@@ -75,7 +79,7 @@ def tune(
     )
     bench = Bench(setup)
     kernel, grid, args = bench.original
-    space = find_space(capture, bench.function, kernel.binary.kind, chip, wishes)
+    space = find_space(capture, bench.function, kernel.binary.kind, chip, spec)
     reference = bench.reference  # before the workers fork, so that they share its runs
     workers: Workers = (
         RayWorkers(setup)
@@ -83,10 +87,12 @@ def tune(
         else LocalWorkers(bench, settings.jobs or len(os.sched_getaffinity(0)))
     )
     with contextlib.closing(workers):
-        kept = Journal(journal, _fingerprint(capture, bench, chip, settings) if journal else "")
-        inputs_key = f"{bench.digest(steering_only=False)}-{settings.tolerance}" if journal else ""
+        results = Journal(journal, _fingerprint(capture, bench, chip, settings) if journal else "")
+        inputs_key = (
+            f"{bench.digest(address_inputs_only=False)}-{settings.tolerance}" if journal else ""
+        )
         trials = Trials(
-            space, workers, kept, reference.least_bytes_written, inputs_key, on_progress
+            space, workers, results, reference.min_bytes_written, inputs_key, on_progress
         )
         trials.time_original(grid)
         method = search(trials, settings.trials, settings.seed)
@@ -99,13 +105,13 @@ def tune(
         l2=settings.l2,
         args=kernel.describe_args(args),
         constants=kernel.constants,
-        space=space.knobs,
+        space=space.parameters,
         grid=space.grid,
         derived=space.derived,
         heuristics=sorted(capture.derived.keys() & space.derived.keys()),
         method=method,
         seed=settings.seed,
-        tolerance=LEAST_TOLERANCE if settings.tolerance is None else settings.tolerance,
+        tolerance=MIN_TOLERANCE if settings.tolerance is None else settings.tolerance,
         inputs=reference.input_count,
         parameters=list(capture.args),
         supplied=_supplied(capture, space),
@@ -120,7 +126,7 @@ def tune(
 
 
 def prepare(directory: Path) -> None:
-    """Fails if the records could not be written there, so that a search need not find that out."""
+    """Creates the output folder, and raises before any search if its files cannot be written."""
     ownership.require_all_replaceable(directory, _SIGNATURES)
     ownership.require_unedited(directory / "configs.py")
     prepare_folder(directory)
@@ -142,21 +148,27 @@ def save(tunings: Sequence[Tuning], directory: Path) -> None:
 
 
 def _supplied(capture: Capture, space: Space) -> dict[str, Any]:
-    """A config that replaces the autotuner's must give these too."""
+    """Returns the arguments that the kernel's autotuner gave and the search did not vary.
+
+    A config that replaces the autotuner's must give these too.
+    """
     known = capture.args | capture.options
     names = dict.fromkeys(name for config in capture.configs for name in config)
     return {
         name: known[name]
         for name in names
-        if type(known.get(name)) in (bool, int, float, str) and name not in space.knobs
+        if type(known.get(name)) in (bool, int, float, str) and name not in space.parameters
     }
 
 
 def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:
-    """All that a time depends on. Inputs that only feed values may be drawn anew."""
+    """Hashes all that a time depends on. Inputs that only affect values are left out."""
     sources = [(each["source"], each["globals"]) for each in capture.functions]
     launch = [sources, capture.args, capture.options, capture.grid, capture.loops_over_grid]
-    inputs = [[len(storage) for storage in capture.storages], bench.digest(steering_only=True)]
+    inputs = [
+        [len(storage) for storage in capture.storages],
+        bench.digest(address_inputs_only=True),
+    ]
     model = [piton.__version__, {key: figure.value for key, figure in chip.figures.items()}]
     digest = hashlib.sha256(Path(_core.__file__).read_bytes())
     l2 = capture.l2 if settings.l2 == "carry" else settings.l2

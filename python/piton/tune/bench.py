@@ -1,6 +1,6 @@
 """Compiles, times and checks the configs of one captured launch. Each worker has one bench.
 
-It has a device of its own, on which every trial finds the same addresses and the same L2.
+A bench has its own device, on which every trial finds the same addresses and the same L2.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ import piton
 from piton import _core, runtime
 from piton.capture import Capture
 from piton.chips import Chip, Figure
+from piton.compat.triton import jit
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
 from piton.frontends.triton.autotune.roles import Roles, read_roles
 from piton.frontends.triton.equivalence import Reference, WrongResultError
@@ -33,12 +34,12 @@ from piton.tune.space import Point
 if TYPE_CHECKING:
     from piton.capture import Storage
 
-_MOST_KERNELS_KEPT = 64
+_MAX_KERNELS_KEPT = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """All that a worker needs, in a form that can be sent to it."""
+    """Everything that a worker needs to build a bench, in a form that can be pickled."""
 
     capture: Capture
     chip_name: str
@@ -70,45 +71,48 @@ class Bench:
             self._device.set_l2_contents(self.chip.core, addresses, setup.capture.l2)
         x, y, z, *_ = *setup.capture.grid, 1, 1
         self.original = self._compile_any_size(Point({}, {}, (x, y, z)))
-        self._original_strays = self._simulate(self.original)[0] is not None
+        self._original_is_out_of_bounds = self._simulate(self.original)[0] is not None
 
-    def digest(self, *, steering_only: bool) -> str:
-        """Of all the inputs, or of those on which times depend."""
+    def digest(self, *, address_inputs_only: bool) -> str:
+        """Hashes all the inputs, or only those that addresses and so times depend on."""
         used, digest = memory_of(self.original), hashlib.sha256()
         for storage in self._memory:
-            if not (steering_only and used.is_known) or storage.data_ptr() in used.address_inputs:
+            if (
+                not (address_inputs_only and used.is_known)
+                or storage.data_ptr() in used.address_inputs
+            ):
                 digest.update(storage.numpy().data)
         return digest.hexdigest()
 
     def time(self, point: Point) -> dict[str, Any]:
-        """The measures of a trial, or the `reason` and `message` of its rejection."""
+        """Returns a trial's measurements, or the `reason` and `message` of its rejection."""
         try:
             with self._deadline():
                 call = self._compile(point)
                 stray, timing = self._simulate(call)
         except Exception as error:  # Triton's front end raises all kinds.
             return _rejection(error)
-        if stray is not None and not self._original_strays:
+        if stray is not None and not self._original_is_out_of_bounds:
             return {"reason": "out-of-bounds", "message": stray}
         if timing is None:
             return {"reason": "empty-grid", "message": "the grid has no programs"}
         return measures_of(call, timing, self.chip)
 
     def screen(self, point: Point) -> dict[str, Any]:
-        """The first part of `check`. Returns nothing, or else why the config is rejected."""
-        result = self._judge(point, self.reference.screen)
+        """Runs the quick first part of `check`. Returns a rejection, or else an empty dict."""
+        result = self._verify(point, self.reference.screen)
         return result if "reason" in result else {}
 
     def check(self, point: Point) -> dict[str, Any]:
-        """Returns the `errors` of its outputs, or else why it is rejected."""
-        return self._judge(point, self.reference.check)
+        """Compares a config's outputs with the original's. Returns `errors`, or a rejection."""
+        return self._verify(point, self.reference.check)
 
-    def _judge(self, point: Point, check: Callable[[runtime.Call], Any]) -> dict[str, Any]:
+    def _verify(self, point: Point, check: Callable[[runtime.Call], Any]) -> dict[str, Any]:
         before = self._setup.capture.args
-        if size := self._roles.cut_short(before, before | point.args):
+        if size := self._roles.too_short_size(before, before | point.args):
             message = f"one tile of {size} must span a length in a tensor, which may grow"
             return {"reason": "wrong-output", "message": message}
-        if size := self._roles.may_overrun(before, before | point.args):
+        if size := self._roles.overrunning_size(before, before | point.args):
             message = (
                 f"{size} has no mask, so it must divide a length in a tensor, which may change"
             )
@@ -120,7 +124,7 @@ class Bench:
         return {"errors": {name: float(f"{error:.3g}") for name, error in errors.items()}}
 
     def all_agree(self, original: Point, others: list[Point]) -> bool:
-        """Whether the others pass the check against `original`, in place of the captured launch."""
+        """Whether all of `others` pass the check when `original` is the reference."""
         try:
             reference = Reference(self._compile_any_size(original), self._setup.tolerance)
             for point in others:
@@ -138,11 +142,11 @@ class Bench:
         return read_roles(self.function)
 
     def overflow_advice(self) -> str | None:
-        """What `CapacityError` says of the original, if it overflows."""
+        """Returns the advice of the original's `CapacityError`, or None if the original fits."""
         try:
             self._compile(Point({}, {}, self.original.grid))
         except CapacityError as error:
-            _ = error.suggestion  # which searches for longer than a message does
+            _ = error.suggestion  # This searches for longer than `fix` alone would.
             return error.fix
         return None
 
@@ -152,7 +156,9 @@ class Bench:
         )
 
     def _compile_any_size(self, point: Point) -> runtime.Call:
-        """The original gives the outputs to reproduce even if it is too large for the chip."""
+        """Compiles a config even if it is too large for the chip, since it serves as a
+        reference.
+        """
         active = runtime.current()
         try:
             with (
@@ -166,20 +172,20 @@ class Bench:
                 if math.prod(grid) > self.chip.number("launch.max_blocks"):
                     kernel = kernel.variant(args, self.chip, {"loop_over_grid": True})
         finally:
-            self.function.device_caches.clear()
+            jit.clear_compiled_kernels(self.function)
         return runtime.Call(kernel, grid, args)
 
     def _compile(self, point: Point) -> runtime.Call:
         active = runtime.current()
         self._compiles += 1
-        if self._compiles % _MOST_KERNELS_KEPT == 0:
-            self.function.device_caches.clear()
+        if self._compiles % _MAX_KERNELS_KEPT == 0:
+            jit.clear_compiled_kernels(self.function)
         with self._settings(), active.autotune_trial(), active.collecting() as calls:
             self.function[point.grid](**self._given | point.args | point.options)
         return calls[0]
 
     def _simulate(self, call: runtime.Call) -> tuple[str | None, _core.Timing | None]:
-        """The first load outside a tensor, and the time."""
+        """Returns the description of the first out-of-bounds load, if any, and the timing."""
         kernel, grid, args = call
         l2, mode = _core.L2Start[self._setup.l2], _core.LaunchMode.dry_run
         output, timing = self._device.simulate(
@@ -190,7 +196,7 @@ class Bench:
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
-        """Some sizes make a loop endless."""
+        """Limits the CPU time of a trial, since some sizes make a loop endless."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -208,13 +214,14 @@ class Bench:
 
 
 def _tensor_of(storage: Storage) -> torch.Tensor:
-    """A copy, aligned as the device's tensors are."""
+    """Copies a captured storage into a tensor, which is aligned as the device's tensors are."""
     tensor = torch.empty(len(storage), dtype=torch.uint8, device="cpu")
     tensor.numpy()[:] = storage
     return tensor
 
 
 def _rejection(error: BaseException) -> dict[str, Any]:
+    """Converts an exception to the `reason` and `message` of a rejected trial."""
     if isinstance(error, CapacityError):
         message = (
             f"{error.memory} overflow: {error.needed} bytes needed, {error.available} available"

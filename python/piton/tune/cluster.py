@@ -1,4 +1,4 @@
-"""Trials on a Ray cluster. If a job's worker or machine dies, each of its points is tried alone."""
+"""Runs trials on a Ray cluster. If a worker or machine dies, its points are retried one by one."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ from piton.tune.workers import ATTEMPTS, CRASHED, Job, Result
 
 _CONNECT_TIMEOUT_S = 5
 _POLL_S = 5
-_LONGEST_WITHOUT_CORES_S = 600  # which gives an autoscaler time to add a machine
-_benches: dict[str, Bench] = {}  # in a worker, which Ray keeps from job to job
+_LONGEST_WITHOUT_CORES_S = 600  # long enough for an autoscaler to add a machine
+_benches: dict[str, Bench] = {}  # a worker's bench, which lasts because Ray reuses workers
 
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
+    """Connects to the Ray cluster at `address`, unless Ray is connected already."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -47,7 +48,7 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Raises quickly if nothing listens at `address`. Ray itself would retry for many minutes."""
     try:
         place = urlsplit(address if "://" in address else f"//{address}")
         if not place.hostname or not place.port:
@@ -58,7 +59,7 @@ def _require_listener(address: str) -> None:
 
 
 def _run_in_worker(search: str, version: str, stored: list[Any], job: Job) -> list[Result]:
-    """The setup's reference comes in a list, or Ray would unpack the inputs for every job."""
+    """Runs a job. The setup's reference is wrapped in a list, or Ray would fetch it every time."""
     import ray
 
     if version != piton.__version__:
@@ -74,7 +75,7 @@ def _run_in_worker(search: str, version: str, stored: list[Any], job: Job) -> li
 @dataclasses.dataclass(frozen=True)
 class _Task:
     job: int
-    points: range  # of that job
+    points: range  # indices into that job's points
     attempt: int = 1
 
 
@@ -132,7 +133,7 @@ class RayWorkers:
 
 
 def _results_of(reference: Any) -> list[Result] | None:
-    """None if the task's worker, or its machine, was lost."""
+    """Returns a task's results, or None if its worker or its machine was lost."""
     import ray
 
     losses = (

@@ -1,4 +1,4 @@
-"""Keeps each result as it comes, so that a search that was killed can go on.
+"""Appends each result to a file as it arrives, so that a search that was killed can resume.
 
 A search is deterministic. To resume, it starts again and finds its earlier trials here.
 """
@@ -18,17 +18,18 @@ from piton.support.schema import POSITIVE, SOME, TEXT, check
 
 FORMAT = 1
 _LONGEST_LINE = MIB
-_SEAL_DIGITS = 16
+_FINGERPRINT_DIGITS = 16
 _REJECTED = {"reason": TEXT, "message": TEXT}
 _TIMED = {"cycles": SOME, "duration_us": POSITIVE, "uncalibrated": [TEXT]}
 
 
 class Journal:
-    """A header, and then a line for each result: `[key, result, seal]`.
+    """A file with a header, and then a line `[key, result, checksum]` for each result.
 
-    Lines are only ever added. A seal names the search that its line belongs to and sums up the
-    line, so searches can share a file, and a damaged line costs only its own trial. A line with no
-    seal belongs to the search that the header names.
+    Lines are only ever appended. A checksum combines the search's fingerprint with a CRC of the
+    line, so searches can share a file, and a damaged line loses only its own trial. Format 1 also
+    allows lines with no checksum, as in `tests/stored`. Those belong to the search that the header
+    names.
     """
 
     def __init__(self, path: Path | None, fingerprint: str) -> None:
@@ -45,13 +46,13 @@ class Journal:
 
     def add(self, key: str, result: dict[str, Any]) -> None:
         self._results[key] = result
-        # These two say more about the machine than about the config, so they get another try.
+        # Crashes and timeouts say more about the machine than the config, so they are not stored.
         if self._path is not None and result.get("reason") not in ("crashed", "timeout"):
-            append_line(self._path, json.dumps([key, result, self._seal(key, result)]))
+            append_line(self._path, json.dumps([key, result, self._checksum(key, result)]))
 
-    def _seal(self, key: str, result: dict[str, Any]) -> str:
-        total = zlib.crc32(json.dumps([key, result], sort_keys=True).encode())
-        return f"{self._search[:_SEAL_DIGITS]}-{total:08x}"
+    def _checksum(self, key: str, result: dict[str, Any]) -> str:
+        crc = zlib.crc32(json.dumps([key, result], sort_keys=True).encode())
+        return f"{self._search[:_FINGERPRINT_DIGITS]}-{crc:08x}"
 
     def _read(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         owner = None
@@ -61,7 +62,7 @@ class Journal:
                     if version > FORMAT:
                         check_format(path, version, FORMAT)
                     owner = line.get("search")
-                case [str(key), dict(result), seal] if seal == self._seal(key, result):
+                case [str(key), dict(result), checksum] if checksum == self._checksum(key, result):
                     yield key, result
                 case [str(key), dict(result)] if owner == self._search and _is_usable(key, result):
                     yield key, result
@@ -75,6 +76,7 @@ def _parsed_lines(path: Path) -> Iterator[Any]:
 
 
 def _is_usable(key: str, result: dict[str, Any]) -> bool:
+    """Whether a result that has no checksum has the fields that its kind of work needs."""
     try:
         check(result, _REJECTED if "reason" in result else _TIMED if '["time"' in key else {})
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""`tuning.html`: one file that works offline. Its sources are in `web`."""
+"""Renders `tuning.html`, a single file that works offline. Its sources are in `web`."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ def render(tunings: Sequence[Tuning]) -> str:
         tuning.to_dict()
         | {
             "verdict": summary.verdict(tuning),
-            "tally": summary.tally(tuning),
-            "checks": summary.checks(tuning),
-            "doubts": summary.doubts(tuning),
+            "tally": summary.trial_counts(tuning),
+            "checks": summary.check_note(tuning),
+            "doubts": summary.margin_note(tuning),
             "python": summary.as_python(tuning),
         }
         for tuning in tunings

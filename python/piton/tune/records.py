@@ -1,4 +1,4 @@
-"""The tuning record, as `tuning.json` and `trials.csv` hold it (docs/how-to/tune.md)."""
+"""Defines the tuning record, as `tuning.json` and `trials.csv` hold it (docs/how-to/tune.md)."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from piton.profiling.model import NOTICE
 from piton.report import csv_text
-from piton.tune.grids import GRID_KNOBS
-from piton.tune.pasting import Scope, needs_guard
-from piton.tune.space import idle_options
+from piton.tune.grids import GRID_PARAMETERS
+from piton.tune.snippet import Scope, needs_guard
+from piton.tune.space import ineffective_options
 
 if TYPE_CHECKING:
     from piton import _core
@@ -24,6 +24,8 @@ _DIGITS = 5
 
 @dataclasses.dataclass
 class Trial:
+    """One config, and the result of timing and checking it."""
+
     number: int  # 0 is the original launch
     config: dict[str, Any]
     grid: list[int] | None = None
@@ -38,7 +40,8 @@ class Trial:
     def duration_us(self) -> float:
         return float(self.measures["duration_us"])
 
-    def take(self, result: dict[str, Any]) -> None:
+    def record(self, result: dict[str, Any]) -> None:
+        """Stores a bench's result: a rejection, the errors of a check, or measurements."""
         if "reason" in result:
             self.reason, self.message = result["reason"], result["message"]
         elif "errors" in result:
@@ -52,7 +55,7 @@ class Trial:
 
 
 def measures_of(call: Call, timing: _core.Timing, chip: Chip) -> dict[str, Any]:
-    """The fields that a profile also has mean the same here."""
+    """Returns a trial's measurements. Fields that a profile also has mean the same here."""
     cycles = round(timing.cycles)
     duration_us = cycles / chip.mhz
     moved = timing.gm_read_bytes + timing.gm_write_bytes
@@ -85,7 +88,7 @@ def measures_of(call: Call, timing: _core.Timing, chip: Chip) -> dict[str, Any]:
 
 @dataclasses.dataclass
 class Tuning:
-    """The search of one launch."""
+    """The record of the search for one launch."""
 
     kernel: str
     file: str
@@ -97,17 +100,17 @@ class Tuning:
     space: dict[str, list[Any]]
     grid: list[str]
     derived: dict[str, str]
-    heuristics: list[str]  # those of `derived` that the kernel's own decorator gives
+    heuristics: list[str]  # the names in `derived` that `triton.heuristics` supplies
     method: str
     seed: int
     tolerance: float
-    inputs: int  # how many sets each config was checked on, the launch's own among them
+    inputs: int  # the number of input sets in each check, including the launch's own
     parameters: list[str]
-    supplied: dict[str, Any]  # by the kernel's autotuner, beside what the search has varied
+    supplied: dict[str, Any]  # the values from the kernel's autotuner that the search did not vary
     config_hook: str | None
     updated: list[str]  # the tensors that the kernel both reads and writes
     scope: Scope
-    advice: str | None  # where the original overflows, and no config is left
+    advice: str | None  # set if the original overflows and every config is rejected
     resolution: float  # times that differ by less than this share cannot be told apart
     trials: list[Trial]
     best: list[Trial]  # fastest first; each gave the original's outputs
@@ -121,12 +124,15 @@ class Tuning:
         return [trial for trial in self.trials if trial.reason is None]
 
     def is_tied(self, trial: Trial) -> bool:
-        """Whether the model cannot tell it from the best."""
+        """Whether the trial's time is within the model's resolution of the best."""
         return trial.duration_us <= self.best[0].duration_us * (1 + self.resolution)
 
     def keywords(self, trial: Trial) -> dict[str, Any]:
-        """It spells out options that are at their default, which differs between toolkits."""
-        hidden = (*GRID_KNOBS, *self.heuristics, *idle_options(trial.config))
+        """Returns a config's keywords.
+
+        Default options are included, as toolkits' defaults differ.
+        """
+        hidden = (*GRID_PARAMETERS, *self.heuristics, *ineffective_options(trial.config))
         given = self.supplied | trial.config | trial.derived
         return {k: v for k, v in given.items() if k not in hidden}
 
@@ -153,7 +159,7 @@ class Tuning:
 
 
 def as_json(tunings: Sequence[Tuning]) -> str:
-    """A line for each trial keeps it easy to search and to compare."""
+    """Returns `tuning.json`, with each trial on one line so that it is easy to grep and diff."""
     kernels = []
     for tuning in tunings:
         fields = tuning.to_dict()

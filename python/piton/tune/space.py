@@ -1,4 +1,4 @@
-"""What a search may vary, and how the grid and other arguments follow."""
+"""Defines the search space: what may vary, and how the grid and other arguments depend on it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from piton.chips import Chip
 from piton.errors import InvalidInputError
 from piton.frontends.triton.autotune.roles import read_roles
 from piton.frontends.triton.options import LaunchOptions
-from piton.tune.grids import GRID_KNOBS, infer_counts, infer_grid
-from piton.tune.sizes import grid_knobs, size_knobs
+from piton.tune.grids import GRID_PARAMETERS, infer_counts, infer_grid
+from piton.tune.sizes import grid_candidates, size_candidates
 
 Config = dict[str, Any]
 
@@ -33,12 +33,13 @@ _OPTIONS: dict[str, dict[str, list[Any]]] = {
     "cube": _CUBE_OPTIONS,
     "mix": _MIX_OPTIONS,
 }
-OTHER_KNOBS = vars(LaunchOptions({})) | dict.fromkeys(GRID_KNOBS, 1)  # with their defaults
+# The parameters that can be tuned besides a kernel's arguments, with their defaults.
+LAUNCH_PARAMETERS = vars(LaunchOptions({})) | dict.fromkeys(GRID_PARAMETERS, 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Wishes:
-    """What the user says about the space. Where `values` names anything, nothing else varies."""
+class SearchSpec:
+    """The user's description of the space. If `values` names any parameter, no other varies."""
 
     values: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     grid: str | None = None
@@ -47,7 +48,7 @@ class Wishes:
 
 @dataclasses.dataclass(frozen=True)
 class Point:
-    """All that a launch needs beyond the capture."""
+    """The arguments, options and grid with which one config is launched."""
 
     args: dict[str, Any]
     options: dict[str, Any]
@@ -56,97 +57,108 @@ class Point:
 
 @dataclasses.dataclass
 class Space:
-    knobs: dict[str, list[Any]]  # sizes ascend
+    """The values that each parameter may take, and the formulas that depend on them."""
+
+    parameters: dict[str, list[Any]]  # sizes are in ascending order
     original: Config
     grid: list[str]
     derived: dict[str, str]
-    args: dict[str, Any]  # the capture's
+    args: dict[str, Any]  # the captured launch's arguments
     seeds: list[Config] = dataclasses.field(default_factory=list)
-    is_given: bool = False
+    is_user_defined: bool = False
 
     @property
     def size(self) -> int:
-        """An upper bound: some of these differ only in options that do nothing."""
-        return math.prod(map(len, self.knobs.values()))
+        """An upper bound on the number of configs: some differ only in ineffective options."""
+        return math.prod(map(len, self.parameters.values()))
 
     def configs(self) -> Iterator[Config]:
-        """Each that is distinct. Options vary fastest, since they share most of a compile."""
-        for values in itertools.product(*self.knobs.values()):
-            config = dict(zip(self.knobs, values, strict=True))
+        """Yields each distinct config. Options vary fastest, since they share most of a compile."""
+        for values in itertools.product(*self.parameters.values()):
+            config = dict(zip(self.parameters, values, strict=True))
             if self.simplified(config) == config:
                 yield config
 
     def simplified(self, config: Config) -> Config:
         """Gives each option that has no effect its first value."""
-        idle = () if self.is_given else idle_options(config)
-        return config | {name: self.knobs[name][0] for name in idle}
+        ineffective = () if self.is_user_defined else ineffective_options(config)
+        return config | {name: self.parameters[name][0] for name in ineffective}
 
     def point(self, config: Config) -> Point:
+        """Evaluates the formulas for a config."""
         values = self.args | config
         for name, formula in self.derived.items():
             values[name] = formulas.evaluate(formula, values)
-        x, y, z, *_ = *(int(formulas.evaluate(axis, values)) for axis in self.grid), 1, 1
+        extents = [int(formulas.evaluate(axis, values)) for axis in self.grid]
+        x, y, z = [*extents, 1, 1][:3]
         changed = [*config, *self.derived]
         return Point(
             {name: values[name] for name in changed if name in self.args},
-            {k: v for k, v in config.items() if k not in self.args and k not in GRID_KNOBS},
+            {k: v for k, v in config.items() if k not in self.args and k not in GRID_PARAMETERS},
             (x, y, z),
         )
 
 
-def idle_options(config: Config) -> list[str]:
-    """Those that the config's other options leave without effect."""
-    idle = [name for name in _MIX_OPTIONS if name in config and name != "multibuffer"]
+def ineffective_options(config: Config) -> list[str]:
+    """Returns the options that have no effect, given the config's other options."""
+    ineffective = [name for name in _MIX_OPTIONS if name in config and name != "multibuffer"]
     if not config.get("multibuffer", True):
-        return idle
+        return ineffective
     is_local = config.get("limit_auto_multi_buffer_only_for_local_buffer", False)
-    return [name for name in idle if is_local and not name.startswith("limit_")]
+    return [name for name in ineffective if is_local and not name.startswith("limit_")]
 
 
-def find_space(capture: Capture, function: Any, kind: str, chip: Chip, wishes: Wishes) -> Space:
+def find_space(capture: Capture, function: Any, kind: str, chip: Chip, spec: SearchSpec) -> Space:
+    """Builds the space from the user's spec, and infers what that leaves open from the source."""
     roles = read_roles(function)
     options = vars(LaunchOptions(capture.options))
-    grid = dict(zip(GRID_KNOBS, [*capture.grid, 1, 1], strict=False))
+    grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
-    derived = capture.derived | {k: v for k, v in wishes.derived.items() if k in capture.args}
+    derived = capture.derived | {k: v for k, v in spec.derived.items() if k in capture.args}
     cores = chip.vector_cores if kind == "vector" else chip.cube_cores
 
-    if wishes.values:
-        knobs = {name: list(values) for name, values in wishes.values.items() if name in known}
-        derived = {name: formula for name, formula in derived.items() if name not in knobs}
+    if spec.values:
+        parameters = {name: list(values) for name, values in spec.values.items() if name in known}
+        derived = {name: formula for name, formula in derived.items() if name not in parameters}
     else:
-        knobs = size_knobs(capture, function, roles, chip, cores, derived)
-        if wishes.grid is None:
-            knobs |= grid_knobs(capture, roles, cores)
-        knobs |= _OPTIONS[kind] if roles.has_loop or capture.loops_over_grid else {}
+        parameters = size_candidates(capture, function, roles, chip, cores, derived)
+        if spec.grid is None:
+            parameters |= grid_candidates(capture, roles, cores)
+        parameters |= _OPTIONS[kind] if roles.has_loop or capture.loops_over_grid else {}
         tunable = (capture.args.keys() | _MIX_OPTIONS.keys()) - derived.keys()
         for config in capture.configs:
             for name in filter(tunable.__contains__, config):
-                knobs[name] = [*knobs.get(name, [known[name]]), config[name]]
-    for name in knobs:
+                parameters[name] = [*parameters.get(name, [known[name]]), config[name]]
+    for name in parameters:
         if isinstance(known[name], dict):
             raise InvalidInputError(f"{name} cannot be tuned: it is not a number, a bool or text")
-        if not wishes.values:
-            knobs[name] = [*knobs[name], known[name]]
-    knobs = {
-        name: _in_order(knobs[name])
-        for name in sorted(knobs, key=lambda name: (name not in capture.args, name not in grid))
+        if not spec.values:
+            parameters[name] = [*parameters[name], known[name]]
+    parameters = {
+        name: _in_order(parameters[name])
+        for name in sorted(
+            parameters, key=lambda name: (name not in capture.args, name not in grid)
+        )
     }
 
     sizes = [
-        name for name in knobs if type(capture.args.get(name)) is int and capture.args[name] > 0
+        name
+        for name in parameters
+        if type(capture.args.get(name)) is int and capture.args[name] > 0
     ]
-    axes = formulas.split(wishes.grid) if wishes.grid else infer_grid(capture, roles, sizes, knobs)
-    if len(axes) > len(GRID_KNOBS):
-        raise InvalidInputError(f"a grid has at most three axes, not {wishes.grid!r}")
-    counts = infer_counts(capture, roles, sizes, knobs)
-    original = {name: known[name] for name in knobs}
-    derived = _inputs_first(counts | derived)
-    space = Space(knobs, original, axes, derived, capture.args, [], bool(wishes.values))
-    if not wishes.values:
-        listed = ({k: v for k, v in config.items() if k in knobs} for config in capture.configs)
+    axes = formulas.split(spec.grid) if spec.grid else infer_grid(capture, roles, sizes, parameters)
+    if len(axes) > len(GRID_PARAMETERS):
+        raise InvalidInputError(f"a grid has at most three axes, not {spec.grid!r}")
+    counts = infer_counts(capture, roles, sizes, parameters)
+    original = {name: known[name] for name in parameters}
+    derived = _in_dependency_order(counts | derived)
+    space = Space(parameters, original, axes, derived, capture.args, [], bool(spec.values))
+    if not spec.values:
+        listed = (
+            {k: v for k, v in config.items() if k in parameters} for config in capture.configs
+        )
         space.seeds = [space.simplified(original | config) for config in listed]
-    space.point(original)
+    space.point(original)  # This raises early if a formula is invalid.
     return space
 
 
@@ -155,8 +167,8 @@ def _in_order(values: list[Any]) -> list[Any]:
     return sorted(distinct) if all(type(value) is int for value in distinct) else distinct
 
 
-def _inputs_first(derived: dict[str, str]) -> dict[str, str]:
-    """A formula may use the value of another. Its own name stands for the launch's value."""
+def _in_dependency_order(derived: dict[str, str]) -> dict[str, str]:
+    """Sorts formulas after those whose values they use. A formula's own name is its old value."""
     ordered: dict[str, str] = {}
     while left := {name: formula for name, formula in derived.items() if name not in ordered}:
         ready = [name for name in left if not formulas.names_in(left[name]) & left.keys() - {name}]

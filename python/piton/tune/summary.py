@@ -1,4 +1,4 @@
-"""What `piton tune` prints. It is also `configs.py`, so all but the code is a comment."""
+"""Formats what `piton tune` prints. The text is also `configs.py`, so its prose is comments."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from piton.tune import pasting
+from piton.tune import snippet
 from piton.tune.records import Trial, Tuning
 from piton.units import count, printable
 
@@ -14,6 +14,7 @@ _WIDTH = 100
 
 
 def verdict(tuning: Tuning) -> str:
+    """Returns a sentence that compares the best config with the original."""
     original = tuning.original
     if not tuning.best:
         return f"No config is left: each was rejected. {tuning.advice or ''}".strip()
@@ -27,7 +28,7 @@ def verdict(tuning: Tuning) -> str:
     return f"{best}, {gain:.2f}x as fast as the original's {original.duration_us:.2f} us{doubt}."
 
 
-def tally(tuning: Tuning) -> str:
+def trial_counts(tuning: Tuning) -> str:
     method = "the whole space" if tuning.method == "exhaustive" else "chosen with Optuna"
     reasons = Counter(trial.reason for trial in tuning.trials if trial.reason)
     rejected = ", ".join(f"{number} {reason}" for reason, number in reasons.most_common())
@@ -37,7 +38,8 @@ def tally(tuning: Tuning) -> str:
     )
 
 
-def doubts(tuning: Tuning) -> str:
+def margin_note(tuning: Tuning) -> str:
+    """Returns a sentence on whether the model can tell the best configs apart."""
     if len(tuning.best) < 2:
         return ""
     margin = f"{tuning.resolution:.1%}"
@@ -50,7 +52,8 @@ def doubts(tuning: Tuning) -> str:
     )
 
 
-def checks(tuning: Tuning) -> str:
+def check_note(tuning: Tuning) -> str:
+    """Returns a sentence on the inputs with which the configs were checked."""
     if not tuning.best:
         return ""
     inputs = "the launch's inputs alone, as the original could take no others"
@@ -68,22 +71,22 @@ def error_of(trial: Trial) -> str:
 
 def as_python(tuning: Tuning) -> str:
     name = tuning.kernel
-    notes = [f"{name} on the {tuning.chip}. {verdict(tuning)}", tally(tuning)]
+    notes = [f"{name} on the {tuning.chip}. {verdict(tuning)}", trial_counts(tuning)]
     if not tuning.space:
         notes.append("Nothing in its source looks tunable: name the parameters with --space.")
     guard = []
     if tuning.best:
         grid = f"({', '.join(tuning.grid)}{',' if len(tuning.grid) == 1 else ''})"
         notes += [f"{k} = {formula}" for k, formula in ({"grid": grid} | tuning.derived).items()]
-    if tuning.best and pasting.needs_guard(tuning):
+    if tuning.best and snippet.needs_guard(tuning):
         launch = "" if tuning.scope.keeps_grid else f", and launch {name}[{name}_grid](...)"
         notes.append(f"Paste all of this{launch}.")
-        guard = pasting.guard(tuning)
+        guard = snippet.guard(tuning)
         if tuning.scope.is_pinned and tuning.scope.takes_own_grid_function:
             notes.append("For other lengths and shapes, keep the launch's own grid function.")
         elif tuning.scope.is_pinned:
             notes.append("The configs hold only for this launch's lengths and shapes.")
-    closing = [checks(tuning), doubts(tuning)]
+    closing = [check_note(tuning), margin_note(tuning)]
     if tuning.updated and len(tuning.best) > 1:
         closing.append(
             f"It works in place, so give triton.autotune restore_value={tuning.updated}."
@@ -95,14 +98,14 @@ def as_python(tuning: Tuning) -> str:
 
 
 def _configs(tuning: Tuning) -> Iterator[str]:
-    grids = pasting.grids_by_key(tuning)
+    grids = snippet.grids_by_key(tuning)
     for rank, trial in enumerate(tuning.best, 1):
-        grid = pasting.grid_of(tuning, trial)
+        grid = snippet.grid_of(tuning, trial)
         facts = [f"{trial.duration_us:.2f} us", f"grid {grid}", printable(error_of(trial))]
         if rank > 1 and tuning.is_tied(trial):
             facts.insert(1, "tied with 1")
         yield f"    # {rank}: {', '.join(facts)}"
-        if grid == grids[pasting.key_of(tuning, trial)]:
+        if grid == grids[snippet.key_of(tuning, trial)]:
             yield f"    {tuning.config_line(trial)},"
         else:
             yield "    # An earlier config has these sizes, so this grid needs a launch of its own:"

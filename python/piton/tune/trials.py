@@ -1,4 +1,4 @@
-"""The trials of one search. Results come from the journal if it has them, or else from workers."""
+"""Keeps the trials of one search. Results come from the journal if possible, else from workers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from piton.tune.records import Trial
 from piton.tune.space import Config, Point, Space
 from piton.tune.workers import Job, Result, Work, Workers
 
-_MOST_POINTS_IN_A_JOB = 8
+_MAX_POINTS_PER_JOB = 8
 
 
 class Trials:
@@ -23,23 +23,23 @@ class Trials:
         space: Space,
         workers: Workers,
         journal: Journal,
-        least_bytes_written: int,
+        min_bytes_written: int,
         inputs_key: str,
         on_progress: Callable[[Trials], None] = lambda trials: None,
     ) -> None:
-        """`inputs_key` stands for all that a check depends on, and a time does not."""
+        """`inputs_key` identifies what a check depends on but a time does not: the input values."""
         self.space = space
-        self.finished = 0  # times, of which some were `resumed`
+        self.finished = 0  # the number of configs timed, including the `resumed` ones
         self.resumed = 0
         self.checks = 0
         self.timing_s = 0.0  # on the wall clock, compiling included
         self._workers, self._journal, self._on_progress = workers, journal, on_progress
-        self._least_bytes_written, self._inputs_key = least_bytes_written, inputs_key
+        self._min_bytes_written, self._inputs_key = min_bytes_written, inputs_key
         self._trials: dict[str, Trial] = {}
         self._points: dict[int, Point] = {}
         self._tilings: dict[int, str] = {}
         self._screened: set[int] = set()
-        self._wrong: dict[str, Trial] = {}  # by tiling
+        self._wrong: dict[str, Trial] = {}  # the first wrong trial of each tiling
 
     def __len__(self) -> int:
         return len(self._trials)
@@ -51,7 +51,11 @@ class Trials:
         return list(self._trials.values())
 
     def time_original(self, grid: tuple[int, int, int]) -> None:
-        """It is trial 0. Formulas that the user gives may make its config another trial too."""
+        """Times the original launch, as trial 0.
+
+        If the user's formulas give its config another grid or other arguments, that is a separate
+        trial.
+        """
         config = self.space.original
         own = self.space.point(config)
         point = Point({name: self.space.args[name] for name in own.args}, own.options, grid)
@@ -61,6 +65,7 @@ class Trials:
         self._time([trial])
 
     def time(self, configs: Iterable[Config]) -> list[Trial]:
+        """Times the configs that are new, and returns the trial of each config."""
         configs, fresh = list(configs), []
         for config in configs:
             if config in self:
@@ -70,7 +75,7 @@ class Trials:
                 self._points[trial.number] = self.space.point(config)
                 fresh.append(trial)
             except InvalidInputError as error:
-                trial.take({"reason": "error", "message": str(error)})
+                trial.record({"reason": "error", "message": str(error)})
         self._time(fresh)
         return [self._trials[_key(config)] for config in configs]
 
@@ -79,15 +84,15 @@ class Trials:
             point = self._points[trial.number]
             trial.grid = list(point.grid)
             trial.derived = {k: v for k, v in point.args.items() if k not in trial.config}
-            trial.take(result)
-            least = self._least_bytes_written
+            trial.record(result)
+            least = self._min_bytes_written
             if (written := trial.measures.get("bytes", {}).get("gm_write", least)) < least:
                 message = f"it writes {written} bytes, and the original fills {least}"
-                trial.take({"reason": "wrong-output", "message": message})
-            self._follow_its_tiling(trial)
+                trial.record({"reason": "wrong-output", "message": message})
+            self._reject_if_tiling_is_wrong(trial)
 
     def ranked(self) -> list[Trial]:
-        """Fastest first. Among equals, the one that changes least."""
+        """Returns the accepted trials, fastest first. Ties go to the one nearest the original."""
 
         def order(trial: Trial) -> tuple[int, int, int]:
             changes = sum(v != self.space.original[k] for k, v in trial.config.items())
@@ -96,33 +101,35 @@ class Trials:
         return sorted((trial for trial in self._trials.values() if trial.reason is None), key=order)
 
     def best(self, count: int) -> list[Trial]:
-        """Checks the fastest until so many have given the original's result."""
-        return self._leaders(count, "check")
+        """Checks trials from the fastest on, and returns the first `count` that are right."""
+        return self._fastest_passing(count, "check")
 
-    def screen_leader(self) -> None:
-        """A wrong config is often the fastest, and must not draw the search to it."""
-        self._leaders(1, "screen")
+    def screen_fastest(self) -> None:
+        """Screens the fastest trial, since a wrong config is often fast and would mislead the
+        search.
+        """
+        self._fastest_passing(1, "screen")
 
-    def _leaders(self, count: int, work: Work) -> list[Trial]:
+    def _fastest_passing(self, count: int, work: Work) -> list[Trial]:
         while True:
             distinct: dict[object, Trial] = {}
             for trial in self.ranked():
                 distinct.setdefault((self._tiling(trial), trial.measures["cycles"]), trial)
-            leaders = list(distinct.values())[:count]
-            unchecked = [trial for trial in leaders if not trial.checked]
+            fastest = list(distinct.values())[:count]
+            unchecked = [trial for trial in fastest if not trial.checked]
             if work == "screen":
                 unchecked = [trial for trial in unchecked if trial.number not in self._screened]
             if not unchecked:
-                return leaders
+                return fastest
             for trial, result in zip(unchecked, self._results(unchecked, work), strict=True):
                 self._screened.add(trial.number)
                 if result:
                     trial.checked = True
-                    trial.take(result)
+                    trial.record(result)
                 if trial.reason == "wrong-output":
                     self._wrong.setdefault(self._tiling(trial), trial)
             for trial in self._trials.values():
-                self._follow_its_tiling(trial)
+                self._reject_if_tiling_is_wrong(trial)
 
     def _tiling(self, trial: Trial) -> str:
         if trial.number not in self._tilings:
@@ -130,13 +137,14 @@ class Trials:
             self._tilings[trial.number] = _key([point.args, point.grid])
         return self._tilings[trial.number]
 
-    def _follow_its_tiling(self, trial: Trial) -> None:
-        """Options do not change what a kernel computes."""
+    def _reject_if_tiling_is_wrong(self, trial: Trial) -> None:
+        """Rejects a trial that shares its sizes with a wrong one, since options change no value."""
         if trial.reason is None and not trial.checked and self._tiling(trial) in self._wrong:
             message = f"it has the sizes of trial {self._wrong[self._tiling(trial)].number}"
-            trial.take({"reason": "wrong-output", "message": message})
+            trial.record({"reason": "wrong-output", "message": message})
 
     def _results(self, trials: list[Trial], work: Work) -> list[Result]:
+        """Returns each trial's result, and runs the work for those that the journal lacks."""
         checks = work != "time"
         points = [self._points[trial.number] for trial in trials]
         kind = [work, self._inputs_key] if checks else [work]
@@ -144,21 +152,23 @@ class Trials:
         groups: dict[object, list[int]] = {}
         for index, key in enumerate(keys):
             if self._journal.get(key) is None:
-                groups.setdefault(
-                    _key([points[index].args, checks and points[index].grid]), []
-                ).append(index)
+                # Points that share a compile, or a check, go to the same worker.
+                point = points[index]
+                group_key = _key([point.args, point.grid if checks else None])
+                groups.setdefault(group_key, []).append(index)
             elif not checks:
-                self.resumed += key in self._journal.earlier
                 self.finished += 1
-        shares = [
-            group[at : at + _MOST_POINTS_IN_A_JOB]
+                if key in self._journal.earlier:
+                    self.resumed += 1
+        batches = [
+            group[at : at + _MAX_POINTS_PER_JOB]
             for group in groups.values()
-            for at in range(0, len(group), _MOST_POINTS_IN_A_JOB)
+            for at in range(0, len(group), _MAX_POINTS_PER_JOB)
         ]
-        jobs = [Job(work, [points[index] for index in share]) for share in shares]
+        jobs = [Job(work, [points[index] for index in batch]) for batch in batches]
         started = time.perf_counter() - self.timing_s
         for job, results in self._workers.run(jobs):
-            for index, result in zip(shares[job], results, strict=True):
+            for index, result in zip(batches[job], results, strict=True):
                 self._journal.add(keys[index], result)
             if checks:
                 self.checks += len(results)

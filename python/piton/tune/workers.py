@@ -1,4 +1,4 @@
-"""Where trials run: in this process, or in one forked from it for each core."""
+"""Runs trials locally: in this process, or in one forked worker for each core."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from piton.tune.bench import Bench
 from piton.tune.space import Point
 
 Result = dict[str, Any]
-Work = Literal["time", "screen", "check"]  # methods of a bench
+Work = Literal["time", "screen", "check"]  # the names of `Bench`'s methods
 CRASHED: Result = {"reason": "crashed", "message": "each worker that tried it died"}
 ATTEMPTS = 4
 _ORPHAN_CHECK_S = 0.5
@@ -41,7 +41,7 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-_bench: Bench  # in a forked worker
+_bench: Bench  # set in each forked worker
 
 
 def _start_worker(bench: Bench, parent: int) -> None:
@@ -69,26 +69,28 @@ class LocalWorkers:
         self._processes: list[Any] = []
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, list[Result]]]:
-        # A full run uses every core here, but only one in a worker.
+        # A check uses every core in this process but only one in a worker, so a few checks run
+        # here.
         leaves_cores_idle = 2 * len(jobs) <= self._count == len(os.sched_getaffinity(0))
         if self._count == 1 or (leaves_cores_idle and all(job.work != "time" for job in jobs)):
             yield from ((index, job.run(self._bench)) for index, job in enumerate(jobs))
             return
-        left = dict(enumerate(jobs))
-        yield from self._try(left)
-        # A death fails all that the pool held, so each point is tried alone, to find the cause.
-        for index, job in left.items():
-            yield index, [self._alone(Job(job.work, [point])) for point in job.points]
+        pending = dict(enumerate(jobs))
+        yield from self._run_in_pool(pending)
+        # One worker's death fails all jobs in the pool, so each point is retried alone to find the
+        # cause.
+        for index, job in pending.items():
+            yield index, [self._run_alone(Job(job.work, [point])) for point in job.points]
 
-    def _alone(self, job: Job) -> Result:
+    def _run_alone(self, job: Job) -> Result:
         for _ in range(ATTEMPTS - 1):
-            for _, (result,) in self._try({0: job}):
+            for _, (result,) in self._run_in_pool({0: job}):
                 return result
         return CRASHED
 
-    def _try(self, left: dict[int, Job]) -> Iterator[tuple[int, list[Result]]]:
-        """Takes those that finish out of `left`."""
-        if not left:
+    def _run_in_pool(self, pending: dict[int, Job]) -> Iterator[tuple[int, list[Result]]]:
+        """Yields the jobs that finish, and removes them from `pending`. Stops if a worker dies."""
+        if not pending:
             return
         others = multiprocessing.active_children()
         self._pool = self._pool or ProcessPoolExecutor(
@@ -100,11 +102,11 @@ class LocalWorkers:
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
-                futures = {self._pool.submit(_run_in_worker, job): i for i, job in left.items()}
+                futures = {self._pool.submit(_run_in_worker, job): i for i, job in pending.items()}
             self._processes += [p for p in multiprocessing.active_children() if p not in others]
             for future in as_completed(futures):
                 results = future.result()
-                del left[futures[future]]
+                del pending[futures[future]]
                 yield futures[future], results
         except BrokenExecutor:
             self.close()

@@ -1,7 +1,7 @@
-"""Every touch of Inductor's and Dynamo's private names, for the one version that is checked here.
+"""These modules adapt Inductor's and Dynamo's internals, for the one supported PyTorch version.
 
-The rest of Piton sees the records of `graph`, SymPy expressions and buffer names. The one other
-thing that it shares with Inductor is the set of method names in `tracing.Tracer`.
+The rest of Piton sees only the records of `graph`, SymPy expressions and buffer names. It shares
+one more thing with Inductor: the method names of `tracing.Tracer`, which Inductor calls.
 """
 
 from __future__ import annotations
@@ -21,11 +21,12 @@ if not torch.__version__.startswith(TORCH_SERIES + "."):
 
 
 def module(name: str) -> Any:
-    """Private names have no dependable types."""
+    """Imports a private module of torch, untyped because its annotations are not dependable."""
     return importlib.import_module(f"torch.{name}")
 
 
 def on_npu(value: Any) -> bool:
+    """Whether `value` is an npu tensor, or a list or tuple that contains one."""
     if isinstance(value, (list, tuple)):
         return any(map(on_npu, value))
     return isinstance(value, torch.Tensor) and value.device.type == "npu"

@@ -1,4 +1,4 @@
-"""Inductor's cache on disk: what its keys lack, what it must not hold, and damaged files."""
+"""Makes Inductor's disk cache safe: completes its keys, excludes graphs, and repairs its files."""
 
 from __future__ import annotations
 
@@ -16,23 +16,25 @@ from piton.support.files import write_whole
 
 
 def missing_from_keys(nodes: Sequence[torch.fx.Node]) -> object:
-    """What changes the code for a graph with these nodes, and is in none of PyTorch's keys."""
+    """Returns the settings that change a graph's generated code but are in none of
+    PyTorch's keys.
+    """
     autocast = [
         (torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
         for device in ("npu", "cpu")
     ]
-    # Each launch names its source line. The first values of dynamic sizes decide the order of a
-    # kernel's axes, and which reductions are split.
+    # Each launch records its source line. The first values of dynamic sizes (the hints) decide the
+    # order of a kernel's axes, and which reductions are split.
     values = [node.meta.get("example_value") for node in nodes if node.op == "placeholder"]
     hints = [value.node.hint for value in values if isinstance(value, torch.SymInt)]
     return autocast, torch.get_default_dtype(), list(map(source_of, nodes)), hints
 
 
-def may_hold(nodes: Sequence[torch.fx.Node]) -> bool:
-    """False for a graph with a user's op or kernel.
+def is_cacheable(nodes: Sequence[torch.fx.Node]) -> bool:
+    """Whether a graph may be cached, which is so unless it calls a user's op or kernel.
 
-    No key covers the Python that defines such an op and its gradient. And generated code names a
-    user's kernel by a number, which tracing gives it and which lasts only as long as the process.
+    No key covers the Python that defines such an op and its gradient. And generated code refers to
+    a user's kernel by a number that tracing assigns, which is valid only in this process.
     """
     kernels = module("_higher_order_ops.triton_kernel_wrap")
     launches = (kernels.triton_kernel_wrapper_mutation, kernels.triton_kernel_wrapper_functional)
@@ -49,13 +51,17 @@ def may_hold(nodes: Sequence[torch.fx.Node]) -> bool:
 def _write(
     path: str, content: str | bytes, make_dirs: bool = False, encode_utf_8: bool = True
 ) -> None:
-    """Inductor's own leaves its hidden file behind on a full disk, and does not name the place."""
+    """Writes a cache file atomically, in place of Inductor's `write_atomic`.
+
+    On a full disk, Inductor's version leaves its temporary file behind and does not name the path.
+    """
     if make_dirs:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
     write_whole(Path(path), content)
 
 
-def _mend(path: str, code: str) -> None:
+def _repair(path: str, code: str) -> None:
+    """Rewrites the file at `path` unless it already holds `code`."""
     with contextlib.suppress(OSError):
         if Path(path).read_bytes().strip() == code.encode(errors="backslashreplace").strip():
             return
@@ -63,10 +69,10 @@ def _mend(path: str, code: str) -> None:
 
 
 @functools.cache
-def keep_whole() -> None:
-    """Inductor runs whatever file has the right name in its cache, even one that was cut short.
+def repair_damaged_files() -> None:
+    """Patches Inductor to compare generated code with its cached file before that file is run.
 
-    So generated code is compared with its file before that is run, and written again if need be.
+    Inductor runs whatever file has the right name in its cache, even one that is truncated.
     """
     codecache, graph = (
         module("_inductor.codecache"),
@@ -76,12 +82,12 @@ def keep_whole() -> None:
 
     def write(code: str, extra: str = "") -> tuple[str, str]:
         key, path = write_new(code, extra)
-        _mend(path, code)
+        _repair(path, code)
         return key, path
 
     def write_to_disk(self: Any) -> str:
         path: str = write_cached(self)
-        _mend(path, self.source_code)
+        _repair(path, self.source_code)
         return path
 
     codecache.write_atomic = _write

@@ -1,4 +1,4 @@
-"""The settings, decompositions and cache keys of graphs that hold npu tensors."""
+"""Patches `compile_fx` to use Piton's settings, decompositions and cache keys for npu graphs."""
 
 from __future__ import annotations
 
@@ -13,13 +13,12 @@ import torch
 from piton.compat.inductor import cache, module, on_npu
 from piton.compat.inductor.graph import Op
 from piton.errors import UnsupportedError
-from piton.npu import accounting
 
 _compile_fx = module("_inductor.compile_fx")
 _config = module("_inductor.config")
 
 _SETTINGS = {
-    # Its rewrites aim at vendor libraries and at a GPU's memory.
+    # These rewrites are meant for vendor libraries and for a GPU's memory system.
     "pattern_matcher": False,
     "layout_optimization": False,
     "comprehensive_padding": False,
@@ -27,7 +26,7 @@ _SETTINGS = {
     "prologue_fusion": False,
     "triton.cudagraphs": False,
     "triton.mix_order_reduction": False,
-    # It folds arithmetic on indices as if nothing wrapped or were negative. `builder` does it.
+    # This pass folds indices as if none wrapped or were negative. `builder` folds them instead.
     "constant_and_index_propagation": False,
     # These rewrite loops after they are fused, or time candidates on the host.
     "loop_ordering_after_fusion": False,
@@ -35,7 +34,7 @@ _SETTINGS = {
     "benchmark_fusion": False,
     "combo_kernels": False,
     "coordinate_descent_tuning": False,
-    # There is nothing for a pool of compiler processes to do.
+    # A pool of compiler processes would have no work to do.
     "compile_threads": 1,
 }
 _UNCACHED = {"fx_graph_cache": False, "fx_graph_remote_cache": False}
@@ -43,7 +42,10 @@ _compiling_for_npu = ContextVar("compiling_for_npu", default=False)
 
 
 def replace_above_autograd(op: Op, replacement: Callable[..., Any]) -> None:
-    """For an op that autograd splits up. The replacement may return NotImplemented."""
+    """Replaces an op before autograd decomposes it, while an npu graph is being compiled.
+
+    If `replacement` returns NotImplemented, the op is decomposed as usual.
+    """
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         result = replacement(*args, **kwargs) if _compiling_for_npu.get() else NotImplemented
@@ -55,6 +57,8 @@ def replace_above_autograd(op: Op, replacement: Callable[..., Any]) -> None:
 def _with_decompositions(
     ours: Mapping[Op, Callable[..., Any]], theirs: Mapping[Op, Callable[..., Any]]
 ) -> dict[Op, Callable[..., Any]]:
+    """Merges two decomposition tables. For npu tensors, `ours` is tried before `theirs`."""
+
     def decompose(op: Op, *args: Any, **kwargs: Any) -> Any:
         result = ours[op](*args, **kwargs) if on_npu(args) else NotImplemented
         return theirs[op](*args, **kwargs) if result is NotImplemented and op in theirs else result
@@ -63,22 +67,31 @@ def _with_decompositions(
 
 
 def _nodes(graph: torch.nn.Module) -> list[torch.fx.Node]:
-    """Includes those of subgraphs, such as the two passes of an `autograd.Function`."""
+    """Returns the nodes of a graph and of its subgraphs, such as an
+    `autograd.Function`'s passes.
+    """
     graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
     return [node for each in graphs for node in each.graph.nodes]
 
 
-def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object], str]) -> None:
-    """Graphs with no npu tensor compile as if Piton were not there."""
-    cache.keep_whole()
+def register(
+    ours: Mapping[Op, Callable[..., Any]],
+    cache_key: Callable[[object], str],
+    while_compiling: Callable[[], contextlib.AbstractContextManager[None]],
+) -> None:
+    """Patches `compile_fx`. Graphs with no npu tensor compile as if Piton were not installed.
+
+    `ours` holds the npu's decompositions, and `cache_key` adds Piton's state to a cache key. Each
+    npu graph is compiled inside the context `while_compiling()`.
+    """
+    cache.repair_damaged_files()
     stock = _compile_fx.compile_fx
 
     @contextlib.contextmanager
     def for_npu(key: str) -> Iterator[None]:
         token = _compiling_for_npu.set(True)
         try:
-            # Folding constants is no work of the device's.
-            with accounting.muted(), torch.compiler.config.patch(cache_key_tag=key):  # type: ignore[attr-defined]
+            with while_compiling(), torch.compiler.config.patch(cache_key_tag=key):  # type: ignore[attr-defined]
                 yield
         finally:
             _compiling_for_npu.reset(token)
@@ -99,7 +112,7 @@ def register(ours: Mapping[Op, Callable[..., Any]], cache_key: Callable[[object]
         if (config_patches or {}).get("cpp_wrapper", _config.cpp_wrapper):
             raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
         key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
-        settings = _SETTINGS if cache.may_hold(nodes) else _SETTINGS | _UNCACHED
+        settings = _SETTINGS if cache.is_cacheable(nodes) else _SETTINGS | _UNCACHED
         with for_npu(key):
             return stock(
                 graph,

@@ -1,4 +1,4 @@
-"""Restores the copies that Inductor drops though their source is later overwritten.
+"""Restores the copies that Inductor drops although their source is later overwritten.
 
 Inductor removes every `clone`, since nothing in a functional graph changes a tensor. But the graph
 ends by writing to its inputs, one after another. Without the copies, a swap of two arguments, or
@@ -22,14 +22,14 @@ _reinplace = module("_inductor.fx_passes.reinplace")
 
 
 def _base(node: Node) -> Node:
-    """The node whose memory this one is a view of."""
+    """Follows views back to the node that owns the memory."""
     while node.target is operator.getitem or _reinplace._is_view_op(node.target):
         node = node.all_input_nodes[0]
     return node
 
 
 def _copy_of(operand: Node) -> Node:
-    """It is made as early as it can be, and so before any write in place."""
+    """Inserts a clone of `operand` as early as possible, so that it precedes any in-place write."""
     position = operand
     while position.next.op == "placeholder":
         position = position.next
@@ -48,7 +48,8 @@ def _restore_copies(graph: Graph) -> None:
         if not on_npu(node.meta.get("val")):
             continue
         if node.target in _reinplace.inplaceable_foreach_ops:
-            # In place, it would change the first tensor while a later result may still need that.
+            # Run in place, the op would change its first tensor while a later result still needs
+            # it.
             node.update_arg(0, torch.fx.map_arg(node.args[0], _copy_of))
         elif node in updates:
             target, source = cast("tuple[Node, Node]", node.args[:2])

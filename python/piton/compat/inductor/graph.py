@@ -1,4 +1,4 @@
-"""The graph that is being compiled: its sizes, its buffers, and the work of each kernel."""
+"""Describes the graph being compiled: its sizes, its buffers, and the work of each kernel."""
 
 from __future__ import annotations
 
@@ -24,28 +24,41 @@ MODULOS = (_functions.Mod, _functions.PythonMod, sympy.Mod)
 
 Op = Any  # An overload, such as torch.ops.aten.mm.default.
 
-_UNBACKED_HINT = 1024
+# These operators are private to PyTorch, but appear in the graphs that it traces.
+INT_MM = torch.ops.aten._int_mm.default
+PAD_CIRCULAR = torch.ops.aten._pad_circular.default
+UNSAFE_INDEX_PUT = torch.ops.aten._unsafe_index_put.default
+UNSAFE_MASKED_INDEX_ADD = torch.ops.aten._unsafe_masked_index_put_accumulate.default
+
+# Dynamo's paths to a module pass through these attributes, which users do not write.
+MODULE_WRAPPER_ATTRIBUTES = ("_modules", "_orig_mod")
+
+_UNBACKED_HINT = 1024  # the assumed value of a size that depends on data
 
 
 # Sizes.
 
 
 def hint(size: Expr | int) -> int:
-    """The value for the inputs that are being compiled for, or a guess if data decides it."""
+    """Returns a size's value for the example inputs, or a guess if the size depends on data."""
     return int(_V.graph.sizevars.size_hint(size, fallback=_UNBACKED_HINT))
 
 
 def is_known(claim: Any) -> bool:
+    """Whether a condition on sizes provably holds for all inputs. No guard is added."""
     return bool(_V.graph.sizevars.statically_known_true(claim))
 
 
 def holds(claim: Any) -> bool:
-    """Whether it holds for these inputs. Inputs for which that changes are compiled again."""
+    """Whether a condition on sizes holds for the example inputs, or False if it depends on data.
+
+    This adds a guard, so inputs for which the answer differs are compiled again.
+    """
     return bool(_V.graph.sizevars.guard_or_false(sympy.sympify(claim)))
 
 
 def may_hold(claim: Any) -> bool:
-    """As `holds`, but true where only the data can tell."""
+    """Like `holds`, but returns True if the condition depends on data."""
     return bool(_V.graph.sizevars.guard_or_true(sympy.sympify(claim)))
 
 
@@ -54,12 +67,14 @@ def canonical(size: Expr | int) -> Expr:
 
 
 def on_host(size: Expr | int) -> str:
-    """Python that computes it where kernels are launched."""
+    """Returns Python source that computes a size in the wrapper code, which launches
+    the kernels.
+    """
     return str(_V.graph.wrapper_code.codegen_python_sizevar(sympy.sympify(size)))
 
 
 def is_traced_known(claim: Any) -> bool:
-    """As `is_known`, for the sizes of tensors that are being traced."""
+    """Like `is_known`, but for the sizes of fake tensors while a decomposition is traced."""
     return bool(module("fx.experimental.symbolic_shapes").statically_known_true(claim))
 
 
@@ -67,6 +82,8 @@ def is_traced_known(claim: Any) -> bool:
 
 
 class Buffer(NamedTuple):
+    """A block of memory that Inductor allocates or receives as an input."""
+
     name: str
     dtype: torch.dtype
     is_host_scalar: bool
@@ -74,7 +91,7 @@ class Buffer(NamedTuple):
 
 
 def buffer(name: str) -> Buffer:
-    """The memory that a name stands for: each write in place gives that memory another name."""
+    """Looks up a buffer by any of its names. Inductor renames a buffer at each in-place write."""
     name = _V.graph.scheduler.mutation_real_name.get(name, name)
     node = _V.graph.get_buffer(name)
     size = canonical(node.get_layout().storage_size())
@@ -89,7 +106,7 @@ class View(NamedTuple):
     sizes: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     offset: Expr
-    reference: str  # Python that gives it where kernels are launched
+    reference: str  # Python source for this tensor in the wrapper code
 
 
 def view_of(node: Any) -> View:
@@ -99,7 +116,7 @@ def view_of(node: Any) -> View:
     return View(node.get_name(), layout.dtype, sizes, strides, offset, node.codegen_reference())
 
 
-# What the scheduler has fused.
+# The groups of loops that the scheduler has fused.
 
 
 class Loop(NamedTuple):
@@ -112,7 +129,7 @@ class Loop(NamedTuple):
 
 
 def traced_value(result: Any) -> Any:
-    """What a handler returned, out of the wrapper that gives it operators."""
+    """Unwraps a handler's result from the proxy in which Inductor overloads its operators."""
     return module("_inductor.virtualized").OpsWrapper._unwrap(result)
 
 
@@ -150,7 +167,10 @@ def source_of(node: Any) -> Source:
 
 
 class Kernel(NamedTuple):
-    """In `definitions` and `launcher`, `NAME` stands for the name that the kernel will get."""
+    """The generated source of one kernel, and the arguments of its launch.
+
+    In `definitions` and `launcher`, `NAME` is a placeholder for the name that the kernel will get.
+    """
 
     kind: str
     definitions: str

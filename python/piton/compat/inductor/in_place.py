@@ -1,7 +1,7 @@
 """Keeps Inductor from writing a result into an input's memory while that result is still needed.
 
 Inductor runs a scatter in place on any input that the graph changes anyway. In
-`old = x.clone(); x += 1; old[0] = 5; return old`, it would so return `x` itself.
+`old = x.clone(); x += 1; old[0] = 5; return old`, it would therefore return `x` itself.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def _is_meant_to_alias(output: Node, position: int) -> bool:
 
 
 def _is_needed_later(scatter: Node, target: Node) -> bool:
-    """Whether its result, or what may come to share that memory, outlasts `target`'s update."""
+    """Whether the scatter's result, or a possible alias, is live after `target` is updated."""
     aliases = [scatter]
     while aliases:
         alias = aliases.pop()

@@ -1,4 +1,4 @@
-"""Ops that are not loops: Piton's templates, users' kernels, and what is left to the host."""
+"""Lowers the ops that are not loops: Piton's templates, users' kernels, and host fallbacks."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _INDEXED_IN_INT32 = (
 
 
 class _TemplateBuffer(_ir.TemplateBuffer):  # type: ignore[name-defined]
+    """The result of an op that Piton generates from a template, as a node of Inductor's IR."""
+
     def __init__(self, layout: Any, op: Op, args: Sequence[Any]) -> None:
         tensors = [arg for arg in args if isinstance(arg, _ir.IRNode)]
         super().__init__(layout, tensors, None)
@@ -70,8 +72,11 @@ def _is_in_memory(tensor: Any) -> bool:
     return isinstance(tensor.data, _ir.BaseView) or bool(_ir.is_storage_and_layout(tensor))
 
 
-def leave_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -> None:
-    """Ops that no kernel can compute run as in eager mode, and so count as not modelled."""
+def fall_back_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -> None:
+    """Makes ops that no kernel can compute run as in eager mode, where they count as not modelled.
+
+    Those are the ops on any of `dtypes`, and the special functions that are not in `known_ops`.
+    """
     is_unsupported = _lowering.unsupported_input_tensor
     _lowering.unsupported_input_tensor = lambda tensor, node=None: (
         is_unsupported(tensor, node) or (on_npu(tensor) and tensor.dtype in dtypes)
@@ -83,7 +88,10 @@ def leave_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -
             return (fall_back if on_npu(result) and when(result) else lower)(*args, **kwargs)
 
         packet = getattr(torch.ops.aten, name, None)
-        for op in (getattr(packet, overload) for overload in packet.overloads()) if packet else ():
+        if packet is None:
+            return
+        for overload in packet.overloads():
+            op = getattr(packet, overload)
             if op in _lowering.lowerings:
                 fall_back = _lowering.fallback_handler(op, add_to_fallback_set=False)
                 _lowering.lowerings[op] = functools.partial(
@@ -93,7 +101,7 @@ def leave_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str]) -
     special = _common.pointwise_overrides_data
     for name in ["frexp", *(op.name for key, op in special.items() if key not in known_ops)]:
         on_host_for_npu(name)
-    # Kernels compute in fp32, whose next number rounds back to the same 16-bit one.
+    # Kernels compute in fp32, and the next fp32 number rounds back to the same 16-bit one.
     on_host_for_npu("nextafter", lambda result: result.dtype.itemsize < 4)
     for name in _INDEXED_IN_INT32:
         on_host_for_npu(name, _has_long_axis)
@@ -105,7 +113,10 @@ def _has_long_axis(tensor: torch.Tensor) -> bool:
 
 
 def launch_users_kernels_as_written() -> None:
-    """For `torch.library.triton_op`. Inductor would copy the source into its own autotuner."""
+    """Makes compiled graphs launch a `torch.library.triton_op`'s kernel through Triton itself.
+
+    Inductor would otherwise copy the kernel's source into its own autotuner.
+    """
     stock = _ir.UserDefinedTritonKernel.codegen
 
     def codegen(self: Any, wrapper: Any) -> None:
@@ -120,7 +131,10 @@ def launch_users_kernels_as_written() -> None:
 
 
 def launch_users_kernel(number: int, grids: Sequence[Sequence[int]], /, **args: Any) -> None:
-    """`grids` has an entry for each of an autotuner's configs."""
+    """Launches a user's kernel for generated code.
+
+    `grids` has an entry for each autotune config.
+    """
     kernel = _side_table.get_kernel(number)
     settings = [config.kwargs for config in getattr(kernel, "configs", ())] or [{}]
 

@@ -1,4 +1,4 @@
-"""Replacements for those of Inductor's lowerings whose values are not eager mode's."""
+"""Replaces the lowerings in Inductor whose results differ from those of eager mode."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def _iota(stock: Any, length: Any, *, dtype: torch.dtype, **kwargs: Any) -> Any:
 
 
 def _divide(stock: Any, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    """Inductor floors the rounded quotient of floats, by which `1.0 // 0.1` is 10 and not 9."""
+    """Lowers floor division exactly.
+
+    Inductor floors the rounded quotient: `1.0 // 0.1` gives 10.
+    """
     if rounding_mode != "floor":
         return stock(a, b, rounding_mode=rounding_mode)
     broadcasting = _lowering.register_lowering([], broadcast=True, lowering_dict={})
@@ -59,15 +62,15 @@ def _divide(stock: Any, a: Any, b: Any, rounding_mode: str | None = None) -> Any
 
 
 def _rounded(tensor: Any, dtype: torch.dtype) -> Any:
-    """A cast that takes effect, where Inductor's own leaves a 16-bit value in fp32."""
+    """Casts a tensor so that it really rounds. Inductor's cast keeps a 16-bit value in fp32."""
     cast = functools.partial(_ops.to_dtype, dtype=dtype, use_compute_types=False)
     return _lowering.make_pointwise(cast, override_return_dtype=dtype)(tensor)
 
 
 def _convert(stock: Any, *args: Any, **kwargs: Any) -> Any:
-    """A cast to 16 bits that the program spells out rounds, even inside a fused kernel.
+    """Makes an explicit cast to 16 bits round, even inside a fused kernel.
 
-    The casts with which decompositions end do not, so fused ops keep their fp32 results.
+    The casts that decompositions add at their end do not round, so fused ops keep fp32 results.
     """
     result = stock(*args, **kwargs)
     is_explicit = source_of(_V.graph.current_node).op in ("_to_copy", "copy")
@@ -76,9 +79,9 @@ def _convert(stock: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _compare(stock: Any, *operands: Any) -> Any:
-    """What is compared with a 16-bit tensor is first rounded to its type.
+    """Lowers a comparison. An operand compared with a 16-bit tensor is first rounded to its type.
 
-    Integers are compared with a float64 scalar in float64, which only the host has.
+    Integers are compared with a float64 scalar in float64, which only the host supports.
     """
     promotion = _lowering.ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
     dtype = _lowering.get_promoted_dtype(*operands, type_promotion_kind=promotion)
@@ -94,13 +97,13 @@ def _compare(stock: Any, *operands: Any) -> Any:
 
 
 def _any(stock: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    """For uint8, the result is uint8 and not bool."""
+    """Lowers `any`, whose result for a uint8 tensor is uint8 and not bool."""
     result = stock(tensor, *args, **kwargs)
     return _lowering.to_dtype(result, torch.uint8) if tensor.dtype == torch.uint8 else result
 
 
 def _checked(index: Any, size: Any) -> Any:
-    """The index tensor, with an assertion that it is not negative if the op's source needs one."""
+    """Returns `index`, with a check for negative values if the original op rejects those."""
     is_strict = source_of(_V.graph.current_node).op in _WITHOUT_NEGATIVE_INDICES
     if not is_strict or index is None or index.get_device().type != "npu":
         return index
@@ -127,7 +130,10 @@ def _subscript(stock: Any, tensor: Any, indices: Any, *args: Any, **kwargs: Any)
 def _put_in_place(
     stock: Any, target: Any, indices: Any, values: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    """Inductor drops the copy in `x[order] = x.clone()`, and would read what it has overwritten."""
+    """Lowers `index_put_`, copying any operand that reads the target.
+
+    Inductor drops the clone in `x[order] = x.clone()`, and would read what it has overwritten.
+    """
     target.realize()
 
     def unaliased(operand: Any) -> Any:
@@ -143,7 +149,7 @@ def _put_in_place(
 
 
 def _copy_in_place(stock: Any, target: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
-    """The same holds for `x[1:] = x[:-1].clone()`."""
+    """Lowers `copy_`, copying a source that aliases the target, as in `x[1:] = x[:-1].clone()`."""
     target.realize()
     if source is not target and _ir.try_get_name(source) == target.get_name():
         source = _lowering.clone(source)
@@ -152,7 +158,11 @@ def _copy_in_place(stock: Any, target: Any, source: Any, *args: Any, **kwargs: A
 
 
 def _divide_by_constants_exactly() -> None:
-    """Off the CPU, Inductor multiplies by the reciprocal, by which `floor(41.0 / 41)` is 0."""
+    """Keeps a division by a constant a division.
+
+    On other devices than the CPU, Inductor multiplies by the reciprocal: `floor(41.0 / 41)` gives
+    0.
+    """
     stock = _lowering.get_constant_value
 
     def get_constant_value(node: Any) -> Any:
@@ -162,7 +172,10 @@ def _divide_by_constants_exactly() -> None:
 
 
 def _accept_sizes_as_constants() -> None:
-    """Lowerings pass SymPy sizes as constants, and count on index propagation to convert them."""
+    """Converts SymPy sizes that lowerings pass as constants into index expressions.
+
+    Inductor leaves that to its index propagation, which is turned off for the npu.
+    """
     capture = module("_inductor.loop_body").CaptureIndexing
     stock = capture.constant
 

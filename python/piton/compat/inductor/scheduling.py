@@ -1,10 +1,10 @@
-"""The scheduler's questions, put to a `Backend`: what fuses, what splits, and which code runs."""
+"""Connects Inductor's scheduler to a `Backend`, which decides fusion and generates kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Protocol
-from unittest import mock
 
 import sympy
 import torch
@@ -33,18 +33,23 @@ _V = module("_inductor.virtualized").V
 
 
 class Backend(Protocol):
-    IMPORTS: str
+    """The code generator for the npu, in terms that do not depend on Inductor's classes."""
 
-    def can_fuse(self, group: Group) -> bool: ...
+    IMPORTS: str  # the source of the imports that generated kernels need
+
+    def can_fuse(self, group: Group) -> bool:
+        """Whether the group can become one kernel."""
 
     def write(self, group: Group, unneeded: Collection[str]) -> Kernel:
-        """Nothing outside the group reads the `unneeded` buffers, and they have no memory."""
+        """Generates a kernel. The `unneeded` buffers are local to it, and are not allocated."""
 
     def describe(
         self, main: Sequence[Source], fused: Sequence[Source], backward: bool
-    ) -> dict[str, Any]: ...
+    ) -> dict[str, Any]:
+        """Returns the module, source line and ops to which a profile attributes the kernel."""
 
-    def split_reduction(self, outputs: int, reduced: Sequence[int], along_rows: bool) -> int: ...
+    def split_reduction(self, outputs: int, reduced: Sequence[int], along_rows: bool) -> int:
+        """Returns the number of parts into which a reduction should be split."""
 
 
 def _loop(node: Any) -> Loop:
@@ -102,10 +107,10 @@ class _Scheduling(_scheduler.BaseScheduling):  # type: ignore[name-defined]
         self._generate([template, *epilogue])
 
     def codegen_sync(self) -> None:
-        """A launch has finished when it returns."""
+        """Emits nothing, because a launch has finished when it returns."""
 
     def flush(self) -> None:
-        """Each kernel is written at once."""
+        """Does nothing, because no kernel is held back."""
 
     def _generate(self, nodes: Sequence[Any]) -> None:
         fused = {node.get_name() for node in nodes}
@@ -128,7 +133,9 @@ class _Scheduling(_scheduler.BaseScheduling):  # type: ignore[name-defined]
         self.free_buffers_in_scheduler()
 
     def _define(self, kernel: Kernel, ops: Sequence[str]) -> str:
-        """Kernels with the same source, as in a model's layers, are one kernel."""
+        """Returns the kernel's name, and emits its definition unless an identical
+        kernel has one.
+        """
         wrapper = _V.graph.wrapper_code
         key = kernel.definitions + kernel.launcher
         if key not in wrapper.src_to_kernel:
@@ -142,7 +149,19 @@ class _Scheduling(_scheduler.BaseScheduling):  # type: ignore[name-defined]
         return str(wrapper.src_to_kernel[key])
 
 
+@contextlib.contextmanager
+def _indexing_flexible_layouts() -> Iterator[None]:
+    """Allows reads from buffers whose layout Inductor has not fixed yet."""
+    before = _ir.FlexibleLayout.allow_indexing
+    _ir.FlexibleLayout.allow_indexing = True
+    try:
+        yield
+    finally:
+        _ir.FlexibleLayout.allow_indexing = before
+
+
 def _split_reductions(backend: Backend) -> None:
+    """Patches Inductor to let `backend` choose how npu reductions are split."""
     num_splits = _ir.Reduction.num_splits
 
     def for_device(device: torch.device, *args: Any, **kwargs: Any) -> Any:
@@ -161,7 +180,7 @@ def _split_reductions(backend: Backend) -> None:
     ) -> tuple[Any, int]:
         parts = 1
         if reduction_type not in ("argmax", "argmin", "scan") and _config.split_reductions:
-            with mock.patch.object(_ir.FlexibleLayout, "allow_indexing", True):
+            with _indexing_flexible_layouts():
                 accesses = _dependencies.extract_read_writes(inner_fn, ranges, reduction_ranges)
             kept = sum(size != 1 for size in ranges)
             along_rows = not any(
@@ -178,7 +197,7 @@ def _split_reductions(backend: Backend) -> None:
 
 
 class _Interface(_interfaces.DeviceInterface):  # type: ignore[name-defined]
-    """Inductor asks it which device a bare "npu" means."""
+    """Dynamo's view of the device. Inductor uses it to resolve "npu" without an index."""
 
     current_device = staticmethod(_npu.current_device)
     device_count = staticmethod(_npu.device_count)
@@ -191,7 +210,8 @@ def register(backend: Backend) -> None:
     _Scheduling.backend = backend
     wrapper = module("_inductor.codegen.wrapper").PythonWrapperCodegen
     _common.register_backend_for_device("npu", _Scheduling, wrapper)
-    # Looking one up first loads the stock devices. The npu needs no guards and no streams.
+    # The look-up first registers the stock devices. Like the CPU, the npu needs no device guards
+    # and no streams.
     _common.register_device_op_overrides("npu", _common.get_device_op_overrides("cpu"))
     _interfaces.register_interface_for_device("npu", _Interface)
     _split_reductions(backend)

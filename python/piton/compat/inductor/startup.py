@@ -1,4 +1,4 @@
-"""What is set up before anything is compiled. None of it imports Dynamo, which takes seconds."""
+"""Sets up torch.compile at installation, without importing Dynamo, which takes seconds."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from typing import Any
 import torch
 import triton
 
-from piton.compat import torch_private
+from piton.compat.torch import dispatcher
 
 _INDUCTOR = "torch._inductor.compile_fx"
 _is_fast_path_enabled = torch.backends.mha.get_fastpath_enabled
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
+    """An import hook that calls `action` on one module, right after that module is executed."""
+
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self._name, self._action = name, action
         self._is_searching = False
@@ -45,6 +47,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 
 def before_first_compile(register: Callable[[], None]) -> None:
+    """Arranges for `register` to be called just before Inductor compiles its first graph."""
+
     def intercept(inductor: Any) -> None:
         stock = inductor.compile_fx
 
@@ -64,20 +68,25 @@ def before_first_compile(register: Callable[[], None]) -> None:
 
 
 def break_graphs_at_launches() -> None:
-    """A kernel that a compiled function launches then runs as it would outside, options and all."""
+    """Makes a Triton launch a graph break, so that it runs as it would outside, options
+    included.
+    """
     kinds = [triton.KernelInterface]
     for kind in kinds:
         kinds += kind.__subclasses__()
         if run := vars(kind).get("run"):
             reason = "to keep a Triton kernel in the graph, use torch.library.triton_op"
             vars(run).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
-            torch_private.hidden_from_dynamo(run)
+            dispatcher.hidden_from_dynamo(run)
 
 
 def _takes_fast_path() -> bool:
     return not torch.compiler.is_compiling() and _is_fast_path_enabled()
 
 
-def trace_transformers_by_their_parts() -> None:
-    """In inference, nn.TransformerEncoderLayer and nn.MultiheadAttention are one opaque op each."""
+def disable_transformer_fast_path() -> None:
+    """Makes Dynamo trace the individual ops of nn.TransformerEncoderLayer and MultiheadAttention.
+
+    In inference, their fast path is one opaque op each.
+    """
     torch.backends.mha.get_fastpath_enabled = _takes_fast_path

@@ -1,8 +1,8 @@
-"""torch.compile for `npu` tensors. Inductor lowers and fuses; this package writes the kernels.
+"""Implements torch.compile for `npu` tensors. Inductor lowers and fuses; Piton writes the kernels.
 
-    aten graph ─ decompositions ─ Inductor ─ fused loops ─ tracing ─ nest ─ vector, matmul ─ Triton
+    ATen graph -> decompositions -> Inductor -> tracing -> loop_nest -> vector, matmul -> Triton
 
-Compiled graphs then call `launch`, which asks `tiling` for blocks that suit the chip.
+Compiled graphs then call `launch`, which asks `tiling` for block sizes that suit the chip.
 """
 
 from __future__ import annotations
@@ -22,4 +22,4 @@ def install() -> None:
 
     startup.before_first_compile(_register)
     startup.break_graphs_at_launches()
-    startup.trace_transformers_by_their_parts()
+    startup.disable_transformer_fast_path()

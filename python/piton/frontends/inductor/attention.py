@@ -1,4 +1,4 @@
-"""Scaled dot-product attention as one kernel, which never holds the whole matrix of scores."""
+"""Compiles scaled dot-product attention to one kernel, which never holds all the scores."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from piton.compat.inductor.graph import Kernel, Template
 from piton.frontends.inductor import products
 from piton.frontends.inductor.source import as_tuple
 
-_WIDEST_HEAD = 256
-_MOST_ROWS = 2**31 - 2**10  # the kernel counts them in int32, a tile at a time
-_MOST_CAUSAL_ROWS = 2**24  # it compares their positions in fp32
+_MAX_HEAD_WIDTH = 256
+_MAX_ROWS = 2**31 - 2**10  # the kernel counts rows in int32, a tile at a time
+_MAX_CAUSAL_ROWS = 2**24  # the causal mask compares positions in fp32
 
 
 @torch.library.custom_op("piton::attention", mutates_args=())
@@ -27,7 +27,7 @@ def attention(
     is_causal: bool,
     scale: float,
 ) -> torch.Tensor:
-    """All are [batch, heads, rows, columns]. The result lies in memory as the query does."""
+    """Computes attention on [batch, heads, rows, columns]. The result has the query's layout."""
     result = torch.nn.functional.scaled_dot_product_attention(
         query, key, value, bias, is_causal=is_causal, scale=scale, enable_gqa=True
     )
@@ -51,7 +51,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
 
 
 def _gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    """Five products, with the scores computed again. Heads that share keys count as one."""
+    """Computes the gradients with five matrix products, one of which recomputes the scores.
+
+    Query heads that share a key head are treated as one longer sequence.
+    """
     query, key, value, bias = ctx.saved_tensors
     dtype, sequences = query.dtype, key.shape[0] * key.shape[1]
     q, k, v, g = (x.reshape(sequences, -1, x.shape[3]) for x in (query, key, value, gradient))
@@ -66,13 +69,17 @@ def _gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, .
         scores - scores.amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
     ).exp()
     weights = (weights / weights.sum(-1, keepdim=True).clamp(min=1)).view(*q.shape[:2], -1)
-    pulls = products.product(g, v.mT, None, torch.float32)
-    slopes = (weights * (pulls - (weights * pulls).sum(-1, keepdim=True)) * ctx.scale).to(dtype)
+    weight_grads = products.product(g, v.mT, None, torch.float32)
+    score_grads = (
+        weights * (weight_grads - (weights * weight_grads).sum(-1, keepdim=True)) * ctx.scale
+    ).to(dtype)
     return (
-        products.product(slopes, k, None, dtype).view(query.shape),
-        products.product(slopes.mT, q, None, dtype).view(key.shape),
+        products.product(score_grads, k, None, dtype).view(query.shape),
+        products.product(score_grads.mT, q, None, dtype).view(key.shape),
         products.product(weights.to(dtype).mT, g, None, dtype).view(value.shape),
-        *[None] * 3,
+        None,
+        None,
+        None,
     )
 
 
@@ -91,7 +98,10 @@ def as_one_kernel(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """What this leaves, dropout above all, runs as two products and a softmax."""
+    """Replaces scaled_dot_product_attention with the fused op, where the kernel supports it.
+
+    Other calls, above all those with dropout, are decomposed into two products and a softmax.
+    """
     tensors = [each for each in (query, key, value, attn_mask) if each is not None]
     if dropout_p or (attn_mask is not None and attn_mask.requires_grad):
         return NotImplemented
@@ -100,17 +110,17 @@ def as_one_kernel(
     if any(each.dim() != 4 or each.dtype != query.dtype for each in (query, key, value)):
         return NotImplemented
     batch, heads, rows, width = query.shape
-    is_plain = (
+    is_supported = (
         key.shape[:3] == value.shape[:3]
         and (key.shape[0], key.shape[3]) == (batch, width)
         and all(each.numel() > 0 for each in tensors)
         and (heads % key.shape[1] == 0 if enable_gqa else heads == key.shape[1])
-        and max(int(width), int(value.shape[3])) <= _WIDEST_HEAD
-        and not (is_causal and (attn_mask is not None or rows > _MOST_CAUSAL_ROWS))
-        and batch * heads * rows <= _MOST_ROWS
-        and key.shape[2] <= _MOST_ROWS
+        and max(int(width), int(value.shape[3])) <= _MAX_HEAD_WIDTH
+        and not (is_causal and (attn_mask is not None or rows > _MAX_CAUSAL_ROWS))
+        and batch * heads * rows <= _MAX_ROWS
+        and key.shape[2] <= _MAX_ROWS
     )
-    if not is_plain:
+    if not is_supported:
         return NotImplemented
     bias = attn_mask
     if bias is not None:
@@ -123,6 +133,7 @@ def as_one_kernel(
 
 
 def write(template: Template) -> Kernel:
+    """Generates the launch of the attention kernel, whose source is `helpers.attention`."""
     query, key, value, bias, is_causal, scale = template.args
     batch, heads, queries, width = query.sizes
     extents = (batch * heads, queries, key.sizes[2], sympy.Max(width, value.sizes[3]))

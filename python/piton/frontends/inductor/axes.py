@@ -1,8 +1,8 @@
-"""The axes of a kernel, and the index expressions over them.
+"""Chooses the axes of a kernel's iteration space, and builds index expressions over them.
 
 Ascend moves a tile with one DMA only if its address is a sum of strides times axes. A flat index
 taken apart with `//` and `%`, as on a GPU, would move it an element at a time. So a kernel keeps an
-axis for each factor that any of its accesses tells apart.
+axis for each factor of its extents that any of its accesses distinguishes.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def index_symbol(name: str) -> Symbol:
 
 
 def quotient(a: Expr, b: Expr) -> Expr | None:
-    """`a / b`, if that is whole for all sizes."""
+    """Returns `a / b` if that is an integer for all sizes, and otherwise None."""
     ratio = sympy.sympify(a) / b
     if not (ratio.is_number or ratio.is_integer):
         ratio = sympy.cancel(ratio)
@@ -36,7 +36,7 @@ def quotient(a: Expr, b: Expr) -> Expr | None:
 
 
 def _common_factors(first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr] | None:
-    """The fewest extents of which both shapes are groupings: (6, 4) and (2, 12) give (2, 3, 4)."""
+    """Returns the coarsest shape that refines both: (6, 4) and (2, 12) give (2, 3, 4)."""
     left, right = ([size for size in sizes if size != 1] for sizes in (first, second))
     factors: list[Expr] = []
     while left and right:
@@ -53,14 +53,14 @@ def _common_factors(first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """The extents that a kernel covers, outermost first."""
+    """A kernel's iteration space: the extents that it keeps and reduces, outermost first."""
 
     kept: tuple[Expr, ...]
     reduced: tuple[Expr, ...] = ()
 
     @classmethod
     def of(cls, loops: Sequence[Loop]) -> Space | None:
-        """One that holds all the loops, if there is one."""
+        """Returns a space that covers all the loops, or None if they cannot share one."""
         widest = next((loop for loop in loops if loop.reduced), loops[0])
         space: Space | None = cls(widest.sizes, widest.reduced)
         for loop in loops:
@@ -70,6 +70,7 @@ class Space:
         return space
 
     def refined(self, loop: Loop) -> Space | None:
+        """Returns this space with its axes split so that it also covers `loop`, or None."""
         kept = _common_factors(self.kept, loop.sizes)
         if kept is not None:
             reduced = _common_factors(self.reduced, loop.reduced or self.reduced)
@@ -87,6 +88,7 @@ class Space:
         return kept + reduced
 
     def split(self, axis: Axis, inner: Expr) -> Space:
+        """Returns this space with `axis` split in two, of which the inner has extent `inner`."""
         extents = list(self.reduced if axis.is_reduced else self.kept)
         at = [each for each in self.axes if each.is_reduced == axis.is_reduced].index(axis)
         extents[at : at + 1] = [quotient(axis.extent, inner), inner]
@@ -96,7 +98,7 @@ class Space:
 
 
 def _count_within(extents: Sequence[Expr], size: Expr) -> int:
-    """How many of the last extents make up `size`."""
+    """Returns how many of the last extents multiply to `size`."""
     counts = range(len(extents) + 1)
     return next(n for n in counts if quotient(size, sympy.prod(extents[len(extents) - n :])) == 1)
 
@@ -109,7 +111,7 @@ def flat_index(axes: Iterable[Axis]) -> Expr:
 
 
 def indices_of(sizes: Sequence[Expr], axes: Sequence[Axis]) -> list[Expr]:
-    """The index along each of `sizes`, which are groupings of the axes."""
+    """Returns the index along each of `sizes`, where each size is a run of adjacent axes."""
     left, indices = list(axes), []
     for size in reversed(sizes):
         start = len(left) - _count_within([axis.extent for axis in left], size)
@@ -119,7 +121,7 @@ def indices_of(sizes: Sequence[Expr], axes: Sequence[Axis]) -> list[Expr]:
 
 
 def useful_splits(index: Expr, axes: Sequence[Axis]) -> Iterator[tuple[Axis, Expr]]:
-    """Axes, each with an inner extent, at which a division in `index` would come out even."""
+    """Yields each axis and inner extent at which a split would remove a division from `index`."""
     symbols = [axis.symbol for axis in axes]
     for division in sorted(index.atoms(FloorDiv, ModularIndexing), key=str):
         base, divisor, *modulus = division.args

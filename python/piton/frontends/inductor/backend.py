@@ -1,4 +1,4 @@
-"""The decisions that Inductor leaves to a device: what to fuse, and which kernel to write."""
+"""Makes the decisions that Inductor leaves to a device: what to fuse, and which kernel to write."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import sympy
 import torch
 
 from piton.compat.inductor import compiling, copies, in_place, lowering, numerics, scheduling
-from piton.compat.inductor.graph import Group, Kernel
+from piton.compat.inductor.graph import PAD_CIRCULAR, Group, Kernel
 from piton.frontends.inductor import (
     attention,
     matmul,
@@ -25,22 +25,25 @@ from piton.frontends.inductor import (
 )
 from piton.frontends.inductor.axes import Space
 from piton.frontends.inductor.decompositions import DECOMPOSITIONS, circular_padding
+from piton.npu import accounting
 
 # Below this many elements, a second launch costs more than the idle cores could save.
-_SMALLEST_SPLIT_REDUCTION = 2**17
-_SHORTEST_PART = 256
-# A compiled graph runs on any chip, so this cannot follow the chip at hand. It is the 910B3's and
-# the 910B4's count of Vector cores; more parts would take those chips a second round.
-_MOST_PARTS = 40
+_MIN_SPLIT_ELEMENTS = 2**17
+_MIN_PART_LENGTH = 256
+# A compiled graph may run on any chip, so this cannot depend on the current one. It is the number
+# of Vector cores of the 910B3 and 910B4, which would need a second round for more parts.
+_MAX_PARTS = 40
 
 
 class Backend:
+    """The implementation of `piton.compat.inductor.scheduling.Backend`."""
+
     IMPORTS = (
         "import triton\n"
         "import triton.language as tl\n"
         "from triton.language.extra.cann import extension, libdevice\n"
         "from piton.frontends.inductor import helpers, launch\n"
-        "from piton.frontends.inductor.tiling import Dimension, Needs, Tiles"
+        "from piton.frontends.inductor.tiling import Dimension, KernelCost, TileCost"
     )
     describe = staticmethod(origins.describe)
 
@@ -57,13 +60,15 @@ class Backend:
         return matmul.write(group, unneeded)
 
     def split_reduction(self, outputs: int, reduced: Sequence[int], along_rows: bool) -> int:
-        """Into how many parts, if there are too few outputs to keep the cores busy."""
+        """Returns the number of parts, which exceeds 1 if too few outputs would leave
+        cores idle.
+        """
         length = math.prod(reduced)
-        busy = outputs if along_rows else outputs // tiling.SHORTEST_ROW
-        if 2 * busy >= _MOST_PARTS or outputs * length < _SMALLEST_SPLIT_REDUCTION:
+        busy = outputs if along_rows else outputs // tiling.MIN_EFFICIENT_ROW
+        if 2 * busy >= _MAX_PARTS or outputs * length < _MIN_SPLIT_ELEMENTS:
             return 1
-        wanted, parts = max(1, min(_MOST_PARTS, length // _SHORTEST_PART)), 1
-        # Parts that follow the axes are still strided tiles.
+        wanted, parts = max(1, min(_MAX_PARTS, length // _MIN_PART_LENGTH)), 1
+        # Parts whose boundaries follow the axes can still be loaded as strided tiles.
         for extent in reduced:
             if parts * extent > wanted:
                 factors = range(max(wanted // parts, 1), 0, -1)
@@ -74,14 +79,14 @@ class Backend:
 
 
 def _cache_key(facts: object) -> str:
-    """Adds what else generated code depends on, beyond what is in Inductor's own keys."""
-    text = repr((facts, _own_code(), sympy.__version__))
+    """Hashes `facts` with the rest of what generated code depends on: Piton's source and SymPy."""
+    text = repr((facts, _source_digest(), sympy.__version__))
     return "piton-" + hashlib.sha256(text.encode()).hexdigest()
 
 
 @functools.cache
-def _own_code() -> str:
-    """Covers the `npu` device too, since tracing runs its autocast rules and its decompositions."""
+def _source_digest() -> str:
+    """Hashes the code generator, and also `npu`, whose autocast rules run during tracing."""
     package = Path(__file__).parents[2]
     folders = ("frontends/inductor", "compat", "npu")
     files = sorted(file for name in folders for file in (package / name).rglob("*.py"))
@@ -92,8 +97,11 @@ def register() -> None:
     dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
     other_floats = {each for each in dtypes if each.is_floating_point} - products.CUBE_DTYPES.keys()
     scheduling.register(Backend())
-    compiling.register(DECOMPOSITIONS, _cache_key)
-    lowering.leave_to_host({*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS)
+    # Folding constants runs ops while compiling, which is not work for the device.
+    compiling.register(DECOMPOSITIONS, _cache_key, while_compiling=accounting.muted)
+    lowering.fall_back_to_host(
+        {*other_floats, torch.uint16, torch.uint32, torch.uint64}, ops.FORMATS
+    )
     numerics.register()
     in_place.register()
     copies.register()
@@ -104,4 +112,4 @@ def register() -> None:
     compiling.replace_above_autograd(
         torch.ops.aten.scaled_dot_product_attention.default, attention.as_one_kernel
     )
-    compiling.replace_above_autograd(torch.ops.aten._pad_circular.default, circular_padding)
+    compiling.replace_above_autograd(PAD_CIRCULAR, circular_padding)

@@ -1,4 +1,4 @@
-"""Makes a nest's values, each only once, and in the form that costs Ascend least."""
+"""Builds the values of a loop nest, with constant folding, CSE and Ascend-specific rewrites."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from piton.compat.inductor import graph
 from piton.errors import UnsupportedError
 from piton.frontends.inductor import ops
 from piton.frontends.inductor.axes import Axis
-from piton.frontends.inductor.nest import Nest, Test, Value
+from piton.frontends.inductor.loop_nest import LoopNest, Test, Value
 from piton.frontends.inductor.ranges import INT32_MAX, INT64_MAX, Ranges
 
 INDEX_TYPES = (torch.int32, torch.int64)
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
-# Integer ops as index expressions.
+# This maps each integer op to its SymPy form, for operands that are index expressions.
 _SYMBOLIC: dict[str, Callable[..., Expr]] = {
     "abs": sympy.Abs,
     "add": sympy.Add,
@@ -35,7 +35,7 @@ _SYMBOLIC: dict[str, Callable[..., Expr]] = {
     "mod": lambda a, b: graph.ModularIndexing(a, 1, b),
     "remainder": lambda a, b: graph.ModularIndexing(a, 1, b),
 }
-# How large an integer result can be, given how large its operands can.
+# This maps each integer op to a bound on its result's magnitude, given those of its operands.
 _MAGNITUDES: dict[str, Callable[..., Expr]] = {
     "abs": lambda a: a,
     "add": sympy.Add,
@@ -50,26 +50,31 @@ _MAGNITUDES: dict[str, Callable[..., Expr]] = {
     "mod": lambda a, b: b,
     "remainder": lambda a, b: b,
 }
-_LARGEST_EXACT_DIVIDEND = 2**24  # the chip divides int32 in fp32
+_MAX_EXACT_DIVIDEND = 2**24  # the chip divides int32 in fp32
 
 
 def computed_as(dtype: torch.dtype) -> torch.dtype:
-    """16-bit floats are only stored so. A float64 here is a Python number: tensors never are."""
+    """Returns the dtype in which a kernel computes: fp32 for every float.
+
+    16-bit floats are only a storage format. A float64 here is always a Python number, not a tensor.
+    """
     return torch.float32 if dtype.is_floating_point else dtype
 
 
-def holds_all(wide: torch.dtype, narrow: torch.dtype) -> bool:
+def is_lossless_cast(wide: torch.dtype, narrow: torch.dtype) -> bool:
     """Whether a cast from `narrow` to `wide` loses nothing."""
     is_same_kind = wide.is_floating_point == narrow.is_floating_point or narrow == torch.bool
     return is_same_kind and torch.promote_types(wide, narrow) == wide
 
 
 class Builder:
+    """Creates the values of one `LoopNest`, and reuses any that is identical to an earlier one."""
+
     def __init__(self, axes: Sequence[Axis]) -> None:
-        self.nest = Nest(axes, Ranges({axis.symbol: axis.extent for axis in axes}))
+        self.nest = LoopNest(axes, Ranges({axis.symbol: axis.extent for axis in axes}))
         self.reduced = [axis for axis in axes if axis.is_reduced]
         self._numbers = itertools.count()
-        self._made: dict[Any, Value] = {}
+        self._known: dict[Any, Value] = {}
         self._magnitudes: dict[Value, Expr] = {}
 
     def make(
@@ -80,9 +85,10 @@ class Builder:
         dtype: torch.dtype,
         axes: Iterable[Symbol] = (),
     ) -> Value:
+        """Returns the value of an op, which varies along `axes` and the axes of its `args`."""
         key = (op, repr(attr) if op == "constant" else attr, tuple(args), dtype)
-        if key in self._made:
-            return self._made[key]
+        if key in self._known:
+            return self._known[key]
         varying = frozenset(axes).union(*(arg.axes for arg in args))
         depth = max((arg.depth for arg in args), default=0)
         if op == "reduce":
@@ -91,7 +97,7 @@ class Builder:
         if op in ("store", "atomic_add", "assert"):
             self.nest.effects.append(value)
         else:
-            self._made[key] = value
+            self._known[key] = value
         return value
 
     def make_indexed(
@@ -102,13 +108,13 @@ class Builder:
         dtype: torch.dtype,
         symbols: set[Symbol] | frozenset[Symbol],
     ) -> Value:
-        """For a value that depends on the axes and the loaded indices among `symbols`."""
+        """Like `make`, for a value that depends on the axes and loaded indices in `symbols`."""
         named = [value for symbol, value in self.nest.indirect.items() if symbol in symbols]
         axes = {axis.symbol for axis in self.nest.axes} & symbols
         return self.make(op, attr, [*args, *named], dtype, axes)
 
     def constant(self, number: float, dtype: torch.dtype) -> Value:
-        """An integer that is out of range wraps, as it does in PyTorch."""
+        """Returns a constant. An integer that is out of range wraps, as it does in PyTorch."""
         dtype = computed_as(dtype)
         if dtype == torch.bool:
             number = bool(number)
@@ -120,7 +126,7 @@ class Builder:
         return self.make("constant", number, (), dtype)
 
     def index(self, index: Expr | int, dtype: torch.dtype) -> Value:
-        """The expression's value as a `dtype`. If an integer may not fit, it wraps in a cast."""
+        """Returns an index expression's value as `dtype`. If it may not fit, a cast wraps it."""
         simple, dtype = self.nest.ranges.simplify(index), computed_as(dtype)
         if simple.is_number:
             return self.constant(simple, dtype)
@@ -134,14 +140,14 @@ class Builder:
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
         if value.dtype == dtype:
             return value
-        if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
+        if value.op == "cast" and is_lossless_cast(value.dtype, value.args[0].dtype):
             return self.cast(value.args[0], dtype)
-        is_whole_constant = value.op == "constant" and not value.dtype.is_floating_point
+        is_integer_constant = value.op == "constant" and not value.dtype.is_floating_point
         if dtype == computed_as(dtype):
             # A wider constant would be rounded twice on its way to fp32.
-            if is_whole_constant and (dtype != torch.float32 or abs(value.attr) <= 2**53):
+            if is_integer_constant and (dtype != torch.float32 or abs(value.attr) <= 2**53):
                 return self.constant(value.attr, dtype)
-            if is_index(value) and not is_whole_constant:
+            if is_index(value) and not is_integer_constant:
                 return self.index(value.attr, dtype)
         return self._converted(value, dtype)
 
@@ -153,7 +159,10 @@ class Builder:
         return self.make("cast", None, [value], dtype)
 
     def promoted(self, operands: Sequence[Any]) -> list[Value]:
-        """A few of Inductor's lowerings pass a bare number or size."""
+        """Converts operands to one dtype.
+
+        A few of Inductor's lowerings pass bare numbers or sizes.
+        """
         dtypes = [each.dtype for each in operands if isinstance(each, Value)]
         if any(isinstance(each, float) for each in operands):
             dtypes.append(torch.float32)
@@ -172,12 +181,13 @@ class Builder:
         if condition.op == "constant":
             return choices[0] if condition.attr else choices[1]
         if choices[0].dtype == torch.int64:
-            most = graph.Max(*map(self._magnitude, choices))
-            if graph.holds(most <= INT32_MAX):
-                return self._widened(self.where(condition, *self._narrowed(choices)), most)
+            bound = graph.Max(*map(self._magnitude, choices))
+            if graph.holds(bound <= INT32_MAX):
+                return self._widened(self.where(condition, *self._narrowed(choices)), bound)
         return self.make("where", None, [condition, *choices], choices[0].dtype)
 
     def apply(self, op: str, *operands: Any) -> Value:
+        """Returns the result of an elementwise op, under Inductor's name for it."""
         if op in ops.TO_INTEGER:
             return self.cast(self.apply(ops.TO_INTEGER[op], operands[0]), operands[1])
         if op in ops.LOGICAL:
@@ -186,7 +196,7 @@ class Builder:
             raise UnsupportedError(f"torch.compile on the npu has no kernel for `{op}`")
         args = self.promoted(operands)
         dtype = args[0].dtype
-        if all(map(is_index, args)) and (folded := self._on_indices(op, args)):
+        if all(map(is_index, args)) and (folded := self._fold_indices(op, args)):
             return folded
         if dtype == torch.int64 and (narrow := self._in_int32(op, args)):
             return narrow
@@ -203,7 +213,7 @@ class Builder:
         return self.make(op, None, args, torch.bool if op in ops.PREDICATES else dtype)
 
     def reduce(self, kind: str, value: Value) -> Value:
-        """The result may have a wider type."""
+        """Reduces `value` along all reduced axes. The result may have a wider dtype."""
         if kind not in ops.REDUCTIONS:
             raise UnsupportedError(f"torch.compile on the npu has no `{kind}` reduction")
         if not self.reduced:
@@ -214,22 +224,22 @@ class Builder:
             value = self.cast(value, torch.int32)
         elif value.dtype == torch.int64 and kind in ("sum", "max", "min"):
             count = sympy.prod(axis.extent for axis in self.reduced) if kind == "sum" else 1
-            most = count * self._magnitude(value)
-            if graph.holds(most <= INT32_MAX):
-                return self._widened(self.reduce(kind, *self._narrowed([value])), most)
+            bound = count * self._magnitude(value)
+            if graph.holds(bound <= INT32_MAX):
+                return self._widened(self.reduce(kind, *self._narrowed([value])), bound)
         return self.make("reduce", kind, [value], value.dtype)
 
     # Arithmetic on indices stays symbolic, so that `x[arange(n) * 2]` is a strided access.
 
-    def _on_indices(self, op: str, args: Sequence[Value]) -> Value | None:
-        """The op as an index expression, if unbounded integers provably give PyTorch's result."""
+    def _fold_indices(self, op: str, args: Sequence[Value]) -> Value | None:
+        """Returns the op as an index expression, if that provably gives PyTorch's result."""
         ranges, dtype = self.nest.ranges, args[0].dtype
         operands = [sympy.sympify(arg.attr) for arg in args]
         if op in ops.COMPARISONS:
             difference = sympy.expand(operands[0] - operands[1])
             if not graph.may_hold(ranges.magnitude(difference) < INT64_MAX):
                 return None
-            return self._test(ops.COMPARISONS[op], difference)
+            return self._compare_indices(ops.COMPARISONS[op], difference)
         if op not in _SYMBOLIC or (op == "mul" and all(map(ranges.varies, operands))):
             return None
         if op in ops.DIVISIONS:
@@ -245,11 +255,14 @@ class Builder:
         divisions = result.atoms(graph.FloorDiv, graph.ModularIndexing)
         limits = {result: torch.iinfo(dtype).max}
         limits = {arg: INT64_MAX for division in divisions for arg in division.args} | limits
-        fits = all(graph.holds(ranges.magnitude(term) <= most) for term, most in limits.items())
+        fits = all(graph.holds(ranges.magnitude(term) <= bound) for term, bound in limits.items())
         return self.index(result, dtype) if result.is_number or fits else None
 
-    def _test(self, operator: str, difference: Expr) -> Value:
-        """`difference <operator> 0`. As an axis against a bound, it costs a DMA nothing."""
+    def _compare_indices(self, operator: str, difference: Expr) -> Value:
+        """Returns `difference <operator> 0`, if possible as one axis compared with a bound.
+
+        A mask of that form only shortens a DMA, and costs no Vector work.
+        """
         if difference.is_number:
             return self.constant(bool(sympy.Rel(difference, 0, operator)), torch.bool)
         test = Test(difference, operator, sympy.Integer(0))
@@ -262,25 +275,27 @@ class Builder:
             if operator in ("<=", ">"):
                 bound, operator = bound + 1, {"<=": "<", ">": ">="}[operator]
             if step == 1 or operator in ("<", ">="):
-                least = self.nest.ranges.simplify(graph.FloorDiv(bound + step - 1, step))
-                test = Test(axis.symbol, operator, least)
+                limit = self.nest.ranges.simplify(graph.FloorDiv(bound + step - 1, step))
+                test = Test(axis.symbol, operator, limit)
         return self.make_indexed("test", test, (), torch.bool, difference.free_symbols)
 
-    # PyTorch counts and indexes in int64, which the chip computes an element at a time.
+    # PyTorch counts and indexes in int64, which the chip computes one element at a time. The
+    # methods below narrow such arithmetic to int32 where that is provably safe.
 
     def _magnitude(self, value: Value) -> Expr:
-        """An upper bound on the absolute value of an integer."""
+        """Returns an upper bound on the absolute value of an integer."""
         if value in self._magnitudes:
             return self._magnitudes[value]
         if value.op == "constant":
             return sympy.Integer(abs(int(value.attr)))
-        if value.op == "cast" and holds_all(value.dtype, value.args[0].dtype):
+        if value.op == "cast" and is_lossless_cast(value.dtype, value.args[0].dtype):
             return self._magnitude(value.args[0])
         if is_index(value):
             return self.nest.ranges.magnitude(value.attr)
         if value.dtype == torch.bool:
             return sympy.Integer(1)
-        return sympy.Integer(2 ** (8 * value.dtype.itemsize - value.dtype.is_signed))
+        bits = 8 * value.dtype.itemsize
+        return sympy.Integer(2 ** (bits - 1 if value.dtype.is_signed else bits))
 
     def _narrowed(self, values: Iterable[Value]) -> list[Value]:
         return [self.cast(value, torch.int32) for value in values]
@@ -290,21 +305,22 @@ class Builder:
         return self.cast(value, torch.int64)
 
     def _in_int32(self, op: str, args: Sequence[Value]) -> Value | None:
-        """An op on int64 operands, computed in int32 if they and its result provably fit."""
+        """Computes an int64 op in int32, or returns None if its values may not fit."""
         sizes = list(map(self._magnitude, args))
         if op in _MAGNITUDES:
-            most = _MAGNITUDES[op](*sizes)
-            limit = _LARGEST_EXACT_DIVIDEND if op in ops.DIVISIONS else INT32_MAX
-            if not all(graph.holds(size <= limit) for size in (*sizes, most)):
+            bound = _MAGNITUDES[op](*sizes)
+            limit = _MAX_EXACT_DIVIDEND if op in ops.DIVISIONS else INT32_MAX
+            if not all(graph.holds(size <= limit) for size in (*sizes, bound)):
                 return None
-            return self._widened(self.apply(op, *self._narrowed(args)), most)
+            return self._widened(self.apply(op, *self._narrowed(args)), bound)
         if op not in ops.COMPARISONS:
             return None
         is_small = [graph.holds(size < INT32_MAX) for size in sizes]
         if not any(is_small):
             return None
-        # A label compares with all classes as it would when clamped, and is the smaller tile.
-        at = int(is_small[0])
+        # One operand may be too large, as a label that is compared with all class indices is.
+        # Clamping it keeps the result, and pays off if it is the smaller tile.
+        at = 1 if is_small[0] else 0
         if not graph.holds(sizes[at] <= INT32_MAX):
             if args[1 - at].axes <= args[at].axes:
                 return None
@@ -314,13 +330,13 @@ class Builder:
 
 
 def is_index(value: Value) -> bool:
-    """Whether it is an integer that equals the SymPy expression in its `attr`."""
-    is_whole = value.op == "constant" or (value.op == "index" and value.attr.is_integer)
-    return bool(is_whole) and value.dtype in INDEX_TYPES
+    """Whether `value` is an integer that equals the SymPy expression in its `attr`."""
+    is_integer = value.op == "constant" or (value.op == "index" and value.attr.is_integer)
+    return bool(is_integer) and value.dtype in INDEX_TYPES
 
 
 def _has_exact_reciprocal(value: Value) -> bool:
-    """Whether it is a power of two. Multiplying by any other's reciprocal rounds twice."""
+    """Whether `value` is a constant power of two. Any other's reciprocal would round twice."""
     if value.op != "constant":
         return False
     mantissa, exponent = math.frexp(value.attr)

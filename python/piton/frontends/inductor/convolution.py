@@ -1,8 +1,8 @@
-"""Convolutions and their gradients, in terms of padding, views and the Cube's products.
+"""Decomposes convolutions and their gradients into padding, views and matrix products.
 
-With channels last and the padded image flattened, each tap of the filter reads the image from a
-fixed shift on. So the Cube loads its operand straight from the image, and no matrix of patches is
-ever written. The price is that it also computes positions in the padding, which a view then drops.
+With channels last and the padded image flattened, each tap of the filter reads the image starting
+at a fixed shift. So the Cube loads its operand straight from the image, and no im2col matrix is
+written. The price is that it also computes positions in the padding, which a view then drops.
 """
 
 from __future__ import annotations
@@ -23,33 +23,35 @@ Sizes = Sequence[int]
 _FEW_CHANNELS = 16  # less than one step of the Cube along K
 
 
-def _each(values: Sizes, rank: int) -> list[int]:
-    return [int(value) for value in values] * (rank if len(values) == 1 else 1)
+def _per_axis(values: Sizes, rank: int) -> list[int]:
+    numbers = [int(value) for value in values]
+    return numbers * rank if len(numbers) == 1 else numbers
 
 
 def _padded(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
-    """Pads the last axes. A negative margin cuts."""
+    """Pads the last axes by (before, after) margins. A negative margin crops."""
     return pad(x, [side for margin in reversed(margins) for side in margin])
 
 
 def _cropped(x: Tensor, sizes: Sizes) -> Tensor:
-    """Cuts the axes that follow the channels."""
+    """Crops the axes that follow the channels to `sizes`."""
     return x[(slice(None), slice(None), *(slice(size) for size in sizes))]
 
 
-def _reaches(weight: Tensor, dilation: Sizes) -> list[int]:
+def _receptive_fields(weight: Tensor, dilation: Sizes) -> list[int]:
+    """Returns the extent of the dilated filter along each spatial axis."""
     return [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilation, strict=True)]
 
 
 def _patches(x: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes) -> Tensor:
-    """A view of [batch, channels, *positions, *taps]."""
-    for axis, reach in enumerate(_reaches(weight, dilation)):
-        x = x.unfold(2 + axis, reach, stride[axis])[..., :: dilation[axis]]
+    """Returns a view of the input as [batch, channels, *positions, *taps]."""
+    for axis, field in enumerate(_receptive_fields(weight, dilation)):
+        x = x.unfold(2 + axis, field, stride[axis])[..., :: dilation[axis]]
     return x
 
 
 def _depthwise(x: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes) -> Tensor:
-    """One input channel to a filter would leave the Cube almost empty."""
+    """Convolves on Vector, since one input channel per filter would leave the Cube nearly idle."""
     rank = len(stride)
     filters = weight.float().reshape(x.shape[1], -1, *[1] * rank, *weight.shape[2:])
     terms = _patches(x.float(), weight, stride, dilation).unsqueeze(2) * filters
@@ -65,11 +67,12 @@ def _on_cube(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
+    """Computes a convolution as one `shifted_product` on the padded, channels-last image."""
     (batch, channels, *sizes), taps, rank = x.shape, list(map(int, weight.shape[2:])), len(stride)
-    reaches = _reaches(weight, dilation)
-    outs = [(sizes[i] + sum(margins[i]) - reaches[i]) // stride[i] + 1 for i in range(rank)]
-    # Each axis falls into `stride` phases, so that outputs next to each other stay one row apart.
-    spans = [outs[i] + (reaches[i] - 1) // stride[i] for i in range(rank)]
+    fields = _receptive_fields(weight, dilation)
+    outs = [(sizes[i] + sum(margins[i]) - fields[i]) // stride[i] + 1 for i in range(rank)]
+    # Each axis is split into `stride` phases, so that adjacent outputs stay one row apart.
+    spans = [outs[i] + (fields[i] - 1) // stride[i] for i in range(rank)]
     image = _padded(
         x, [(margins[i][0], spans[i] * stride[i] - sizes[i] - margins[i][0]) for i in range(rank)]
     )
@@ -85,16 +88,16 @@ def _on_cube(
     pitches = [math.prod(spans[i + 1 :]) for i in range(rank)]
 
     def shift(tap: Sizes) -> int:
-        places = [divmod(tap[i] * dilation[i], stride[i]) for i in range(rank)]
-        row = sum(whole * pitch for (whole, _), pitch in zip(places, pitches, strict=True))
-        phase = sum(places[i][1] * math.prod(stride[i + 1 : -1]) for i in range(rank - 1))
-        return (phase * positions + row) * step + places[-1][1] * channels
+        tap_positions = [divmod(tap[i] * dilation[i], stride[i]) for i in range(rank)]
+        row = sum(index * pitch for (index, _), pitch in zip(tap_positions, pitches, strict=True))
+        phase = sum(tap_positions[i][1] * math.prod(stride[i + 1 : -1]) for i in range(rank - 1))
+        return (phase * positions + row) * step + tap_positions[-1][1] * channels
 
     if groups == 1 and dilation[-1] == 1 and channels < _FEW_CHANNELS:
-        taps[-1] = 1  # a row of taps is then one run of memory
+        taps[-1] = 1  # a row of taps is then one contiguous run of memory
     shifts = [shift(tap) for tap in itertools.product(*map(range, taps))]
     filters = weight.movedim(1, -1).reshape(groups, weight.shape[0] // groups, len(shifts), -1)
-    # In this order, a filter is a plain transpose away, and no DMA has rows as short as its taps.
+    # In this order, the filter needs only a plain transpose, and no DMA has very short rows.
     filters = filters.permute(3, 2, 0, 1)
     unused = sum((spans[i] - outs[i]) * pitches[i] for i in range(rank))
     image = image.reshape(phases, positions, step)
@@ -111,6 +114,7 @@ def _correlate(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
+    """Computes a forward convolution as a depthwise sum, a plain product or a shifted product."""
     if groups > 1 and weight.shape[1] == 1:
         result = _depthwise(_padded(x, margins), weight, stride, dilation)
         return result if bias is None else result + bias.view(-1, *[1] * len(stride))
@@ -127,21 +131,21 @@ def _transposed(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    cuts: Sequence[tuple[int, int]],
+    crops: Sequence[tuple[int, int]],
     stride: Sizes,
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
-    """The input, spread out with zeros, under the mirrored filter. `cuts` trims the result."""
+    """Convolves the zero-dilated input with the mirrored filter. `crops` trims the result."""
     for axis, step in enumerate(stride, 2):
         if step > 1:
             spread = _padded(x.movedim(axis, -1).unsqueeze(-1), [(0, step - 1)])
             x = spread.flatten(-2).movedim(-1, axis)
     filters = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     margins = [
-        (reach - 1 - before, reach - step - after)
-        for reach, step, (before, after) in zip(
-            _reaches(weight, dilation), stride, cuts, strict=True
+        (field - 1 - before, field - step - after)
+        for field, step, (before, after) in zip(
+            _receptive_fields(weight, dilation), stride, crops, strict=True
         )
     ]
     mirrored = filters.flip(list(range(2, weight.dim())))
@@ -151,7 +155,7 @@ def _transposed(
 def _filter_gradient(
     x: Tensor, gradient: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes, groups: int
 ) -> Tensor:
-    """`x` is padded already."""
+    """Returns the gradient of the filter. `x` must already be padded."""
 
     def by_group(tensor: Tensor) -> Tensor:
         return torch.unflatten(tensor, 1, (groups, -1)).movedim(2, -1).movedim(1, 0)
@@ -183,11 +187,11 @@ def convolution(
     if not _is_for_cube(x, weight):
         return NotImplemented
     stride, padding, dilation, extra = (
-        _each(values, x.dim() - 2) for values in (stride, padding, dilation, output_padding)
+        _per_axis(values, x.dim() - 2) for values in (stride, padding, dilation, output_padding)
     )
     if transposed:
-        cuts = [(side, side - more) for side, more in zip(padding, extra, strict=True)]
-        return _transposed(x, weight, bias, cuts, stride, dilation, int(groups)).contiguous()
+        crops = [(side, side - more) for side, more in zip(padding, extra, strict=True)]
+        return _transposed(x, weight, bias, crops, stride, dilation, int(groups)).contiguous()
     margins = [(side, side) for side in padding]
     return _correlate(x, weight, bias, margins, stride, dilation, int(groups)).contiguous()
 
@@ -208,17 +212,17 @@ def convolution_backward(
     if not _is_for_cube(x, weight):
         return NotImplemented
     rank, groups = x.dim() - 2, int(groups)
-    stride, padding, dilation = (_each(values, rank) for values in (stride, padding, dilation))
+    stride, padding, dilation = (_per_axis(values, rank) for values in (stride, padding, dilation))
     margins = [(side, side) for side in padding]
 
     def of_input() -> Tensor:
         if transposed:
-            whole = _correlate(gradient, weight, None, margins, stride, dilation, groups)
-            return _cropped(whole, x.shape[2:])
-        reaches = _reaches(weight, dilation)
-        full = [(gradient.shape[2 + i] - 1) * stride[i] + reaches[i] for i in range(rank)]
-        cuts = [(padding[i], full[i] - padding[i] - x.shape[2 + i]) for i in range(rank)]
-        return _transposed(gradient, weight, None, cuts, stride, dilation, groups)
+            uncropped = _correlate(gradient, weight, None, margins, stride, dilation, groups)
+            return _cropped(uncropped, x.shape[2:])
+        fields = _receptive_fields(weight, dilation)
+        full = [(gradient.shape[2 + i] - 1) * stride[i] + fields[i] for i in range(rank)]
+        crops = [(padding[i], full[i] - padding[i] - x.shape[2 + i]) for i in range(rank)]
+        return _transposed(gradient, weight, None, crops, stride, dilation, groups)
 
     def of_filter() -> Tensor:
         wide, narrow = (gradient, x) if transposed else (x, gradient)

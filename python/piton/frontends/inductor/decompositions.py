@@ -1,6 +1,6 @@
-"""The npu's decompositions, above all PyTorch's products in terms of the Cube's.
+"""Defines the npu's decompositions, which mainly map PyTorch's products to the Cube's two ops.
 
-One that returns NotImplemented leaves its op to PyTorch's decomposition, or else to the host.
+A decomposition that returns NotImplemented leaves its op to PyTorch's own, or else to the host.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def _product(
 
 
 def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """Decomposes addmm and baddbmm: `beta * added + alpha * (a @ b)`."""
     if not a.is_floating_point() or a.dtype not in products.CUBE_DTYPES or added.dtype != a.dtype:
         return NotImplemented
     if beta == 1 and alpha == 1 and added.dim() == 1 and added.shape[0] == b.shape[-1]:
@@ -42,11 +43,12 @@ def _added_product(added: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha:
 
 
 def _summed_products(added: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
+    """Decomposes addbmm, by merging the batch into the summed axis."""
     return _added_product(added, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
 def circular_padding(x: Tensor, margins: Sequence[int]) -> Any:
-    """PyTorch's version copies the corners before it has written them, which fails --check."""
+    """Pads circularly. PyTorch's version reads corners before writing them, which fails --check."""
     if any(margin < 0 for margin in margins):
         return NotImplemented
     for axis, (before, after) in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
@@ -60,7 +62,7 @@ DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
     aten.mm.dtype: _product,
     aten.bmm.default: _product,
     aten.bmm.dtype: _product,
-    aten._int_mm.default: lambda a, b: _product(a, b, torch.int32),
+    graph.INT_MM: lambda a, b: _product(a, b, torch.int32),
     aten.addmm.default: _added_product,
     aten.baddbmm.default: _added_product,
     aten.addbmm.default: _summed_products,

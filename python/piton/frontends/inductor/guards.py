@@ -1,7 +1,7 @@
-"""Which of a load's guards keep the chip from touching the lanes that they mask off.
+"""Finds the guards of a load that keep the chip from reading the lanes that they mask off.
 
-The real compiler shortens a transfer only for a box: an axis compared with a scalar. Under any
-other mask it reads every lane and then selects, so every lane's address has to be valid.
+The real compiler shortens a transfer only for a box mask, which compares an axis with a scalar.
+Under any other mask it reads every lane and then selects, so every lane's address must be valid.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ import sympy
 from sympy import Expr, Symbol
 
 from piton.compat.inductor import graph
-from piton.frontends.inductor.nest import Nest, Value
+from piton.frontends.inductor.loop_nest import LoopNest, Value
 
 
 def axes_in_bound(guard: Value) -> frozenset[Symbol] | None:
-    """The axes that have to be scalars for the guard to be a box, or None if it cannot be one.
+    """Returns the axes that must be scalars for the guard to be a box, or None if it never is.
 
-    `x >= 1 - tap` is a box for a tile that holds only one `tap`.
+    For example, `x >= 1 - tap` is a box for a tile that holds only one `tap`.
     """
     if not guard.axes:
         return frozenset()
@@ -29,12 +29,12 @@ def axes_in_bound(guard: Value) -> frozenset[Symbol] | None:
 
 
 def strided_part(
-    nest: Nest, index: Expr, guards: Sequence[Value], boxes: Collection[Value]
+    nest: LoopNest, index: Expr, guards: Sequence[Value], boxes: Collection[Value]
 ) -> Expr:
-    """The terms of `index` for the axes that have no guards but boxes with fixed bounds.
+    """Returns the terms of `index` for the axes whose only guards are boxes with fixed bounds.
 
     Each axis is counted from its first lane inside those boxes. So the sum starts at zero, and is
-    itself a valid index there.
+    itself a valid index in those lanes.
     """
     part = sympy.Integer(0)
     for symbol in (axis.symbol for axis in nest.axes):

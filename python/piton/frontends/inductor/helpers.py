@@ -1,4 +1,4 @@
-"""Triton functions that generated kernels call."""
+"""Defines the Triton functions that generated kernels call, and the attention kernel."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def remainder(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """With the sign of `b`, as in Python."""
+    """Returns the remainder with the sign of `b`, as in Python."""
     rest = a % b
     return tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
@@ -36,7 +36,7 @@ def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def floor_divide_floats(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """The floor of the exact quotient. `floor(a / b)` is too large if `a / b` rounds up."""
+    """Returns the floor of the exact quotient. `floor(a / b)` is too large if `a / b` rounds up."""
     rest = a % b
     whole = (a - rest) / b
     whole = tl.where((rest != 0) & ((rest < 0) != (b < 0)), whole - 1.0, whole)
@@ -49,7 +49,10 @@ def floor_divide_floats(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def erfc(x: tl.tensor) -> tl.tensor:
-    """`1 - erf(x)` is zero from x = 4 on. This is a least-squares fit of erfc(x) * exp(x * x)."""
+    """Computes erfc from a least-squares fit of erfc(x) * exp(x * x).
+
+    `1 - erf(x)` would be zero from x = 4 on.
+    """
     t = 2.0 / (2.0 + tl.abs(x))
     fit = ((-0.060154162 * t + 0.28966266) * t - 0.49726608) * t + 0.2889996
     fit = (((fit * t - 0.0337215) * t + 0.20549174) * t + 0.24244757) * t + 0.282458
@@ -70,7 +73,7 @@ def random_integer(
 def _rows(
     tensor: tl.tensor, strides: tl.tuple, batch: tl.tensor, head: tl.tensor, rows: tl.tensor
 ) -> tl.tensor:
-    """The addresses of some rows of one head. They become a DMA's strides, so int64 is free."""
+    """Returns the addresses of some rows of one head. As a DMA's strides, int64 costs nothing."""
     start = tensor + batch.to(tl.int64) * strides[0] + head.to(tl.int64) * strides[1]
     return start + rows.to(tl.int64) * strides[2]
 
@@ -100,19 +103,19 @@ def attention(
     BLOCK_N: tl.constexpr,
     RAGGED: tl.constexpr,
 ) -> None:
-    """An online softmax. Strides are those of the batch, the heads and the rows."""
+    """Computes attention with an online softmax. Each strides tuple is (batch, head, row)."""
     d, e = tl.arange(0, WIDTH)[None, :], tl.arange(0, VALUE_WIDTH)[None, :]
     bands = tl.cdiv(queries, BLOCK_M)
     for tile in range(tl.program_id(0), batches * heads * bands, tl.num_programs(0)):
-        # Each program takes some of the long causal bands, and some of the short.
+        # The longest causal bands come first, so each program gets both long and short ones.
         top = (bands - 1 - tile // (batches * heads)) * BLOCK_M
         batch, head = tile // heads % batches, tile % heads
         m = top + tl.arange(0, BLOCK_M)[:, None]
         q = tl.load(_rows(query, query_strides, batch, head, m) + d, m < queries, 0)
         key_head = head // heads_per_key
-        # The lowest finite peak keeps a row that sees no key at zero, as in PyTorch.
-        peak = tl.full((BLOCK_M, 1), -3.4028234663852886e38, tl.float32)
-        mass = tl.zeros((BLOCK_M, 1), tl.float32)
+        # Starting at the lowest finite value gives zeros for a row with no key, as in PyTorch.
+        running_max = tl.full((BLOCK_M, 1), -3.4028234663852886e38, tl.float32)
+        running_sum = tl.zeros((BLOCK_M, 1), tl.float32)
         total = tl.zeros((BLOCK_M, VALUE_WIDTH), tl.float32)
         for left in range(0, min(top + BLOCK_M, keys) if CAUSAL else keys, BLOCK_N):
             n = left + tl.arange(0, BLOCK_N)
@@ -128,12 +131,12 @@ def attention(
                 scores = tl.where(n[None, :].to(tl.float32) <= last, scores, -float("inf"))
             elif RAGGED:
                 scores += tl.where(n[None, :] < keys, 0.0, -float("inf"))
-            new_peak = maximum(peak, tl.reduce(scores, 1, maximum, keep_dims=True))
-            weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
-            mass = mass * fade + tl.sum(weights, 1, keep_dims=True)
+            new_max = maximum(running_max, tl.reduce(scores, 1, maximum, keep_dims=True))
+            weights, rescale = tl.exp(scores - new_max), tl.exp(running_max - new_max)
+            running_sum = running_sum * rescale + tl.sum(weights, 1, keep_dims=True)
             value_rows = _rows(value, value_strides, batch, key_head, n[:, None])
             v = tl.load(value_rows + e, n[:, None] < keys, 0)
-            total = total * fade + tl.dot(weights.to(v.dtype), v)
-            peak = new_peak
-        result = (total / tl.where(mass == 0, 1.0, mass)).to(out.dtype.element_ty)
+            total = total * rescale + tl.dot(weights.to(v.dtype), v)
+            running_max = new_max
+        result = (total / tl.where(running_sum == 0, 1.0, running_sum)).to(out.dtype.element_ty)
         tl.store(_rows(out, out_strides, batch, head, m) + e, result, m < queries)

@@ -1,4 +1,6 @@
-"""What compiled graphs call. Blocks are chosen here, where the sizes and the chip are known."""
+"""Launches the kernels of compiled graphs, choosing blocks once the sizes and the chip
+are known.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +12,14 @@ from piton import runtime
 from piton.chips import Chip
 from piton.errors import CapacityError, Error, UnsupportedError
 from piton.frontends.inductor import tiling
-from piton.frontends.inductor.tiling import Needs, ProductShape, ceil_div
+from piton.frontends.inductor.tiling import KernelCost, ProductShape, ceil_div
 from piton.runtime.calls import ORIGIN
 
-# The estimate of what a tile needs is rough in both directions, so the compiler has the last word.
-_UB_SHARES = tuple(1.2 * 0.75**attempt for attempt in range(20))
+# The estimate of UB use can err either way, so ever smaller budgets are tried until one compiles.
+_UB_FRACTIONS = tuple(1.2 * 0.75**attempt for attempt in range(20))
 _PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
 _SHORT_SUM_BYTES = 1024
-# Queries, keys, and the pieces that Vector takes them in. The fastest come first.
+# Each entry is (queries, keys, `tile_mix_vector_loop`). The fastest come first.
 _ATTENTION_TILES = (
     (128, 256, 2),
     (128, 128, 1),
@@ -30,8 +32,10 @@ _ATTENTION_TILES = (
 
 
 class Plan(NamedTuple):
+    """One choice of block sizes and launch options for a kernel."""
+
     settings: dict[str, Any]  # the kernel's constants and launch options
-    blocks: Sequence[int | None]  # for each extent; None where programs do not share the work
+    blocks: Sequence[int | None]  # for each extent; None if the grid does not divide that extent
     cores: int
 
 
@@ -44,6 +48,7 @@ class Launcher:
         self._plans: dict[tuple[Any, ...], Plan] = {}
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
+        """Yields the plans to try, best first."""
         raise NotImplementedError
 
     def __call__(self, extents: Sequence[int], *args: Any, origin: dict[str, Any]) -> None:
@@ -57,8 +62,10 @@ class Launcher:
             plan = self._plans.get((chip, *planned))
             if plan is None:
                 plan = self._plans[(chip, *planned)] = self._choose(chip, planned, args)
-            shared = zip(extents, plan.blocks, strict=True)
-            if tiles := math.prod(ceil_div(extent, block) for extent, block in shared if block):
+            grid_blocks = zip(extents, plan.blocks, strict=True)
+            if tiles := math.prod(
+                ceil_div(extent, block) for extent, block in grid_blocks if block
+            ):
                 self._kernel[(_programs(tiles, plan.cores),)](*args, **plan.settings)
         except Error as error:
             if origin["file"]:
@@ -70,50 +77,57 @@ class Launcher:
             ORIGIN.reset(token)
 
     def _choose(self, chip: Chip, extents: Sequence[int], args: Sequence[Any]) -> Plan:
-        refused: list[Plan] = []
+        overflowing: list[Plan] = []
         for plan in self.plans(chip, extents):
-            if plan in refused:
+            if plan in overflowing:
                 continue
             try:
                 with runtime.current().autotune_trial():
                     compiled = self._kernel.warmup(*args, grid=(1,), **plan.settings)
-                    # Triton may have kept it from another chip.
+                    # Triton may have cached the kernel for another chip.
                     compiled.variant([*args, *plan.settings.values()], chip, {})
             except CapacityError:
-                refused.append(plan)
+                overflowing.append(plan)
             else:
                 return plan
-        return refused[-1]  # whose launch explains the overflow
+        return overflowing[-1]  # Launching it raises the error that explains the overflow.
 
 
 def _programs(tiles: int, cores: int) -> int:
-    """The fewest that need no more rounds than all the cores would."""
+    """Returns the fewest programs that need no more rounds than all the cores would."""
     return ceil_div(tiles, ceil_div(tiles, cores))
 
 
 class Vector(Launcher):
-    def __init__(self, kernel: Any, needs: Needs) -> None:
-        super().__init__(kernel, [dimension.is_static for dimension in needs.dimensions])
-        self._needs = needs
+    """Launches a pointwise, reduction or scan kernel."""
+
+    def __init__(self, kernel: Any, cost: KernelCost) -> None:
+        super().__init__(kernel, [dimension.is_static for dimension in cost.dimensions])
+        self._cost = cost
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
         names = [param.name for param in self._kernel.params if param.is_constexpr]
-        for share in _UB_SHARES:
-            room = share * chip.number("memories.UB.bytes")
-            plan = tiling.plan_vector(chip, self._needs, extents, room)
-            shared = [
+        for fraction in _UB_FRACTIONS:
+            ub_bytes = fraction * chip.number("memories.UB.bytes")
+            plan = tiling.plan_vector(chip, self._cost, extents, ub_bytes)
+            grid_blocks = [
                 None if dimension.is_reduced else block
-                for dimension, block in zip(self._needs.dimensions, plan.blocks, strict=True)
+                for dimension, block in zip(self._cost.dimensions, plan.blocks, strict=True)
             ]
             constants = zip(names, [*plan.blocks, plan.one_pass], strict=False)
-            yield Plan(dict(constants), shared, plan.cores)
+            yield Plan(dict(constants), grid_blocks, plan.cores)
 
 
 class Product(Launcher):
-    """`epilogue` has the batch, the rows and the columns as its dimensions."""
+    """Launches a matrix product. The dimensions of `epilogue` are batch, rows and columns."""
 
     def __init__(
-        self, kernel: Any, static: Sequence[bool], dtype: str, itemsize: int, epilogue: Needs | None
+        self,
+        kernel: Any,
+        static: Sequence[bool],
+        dtype: str,
+        itemsize: int,
+        epilogue: KernelCost | None,
     ) -> None:
         super().__init__(kernel, static)
         self._dtype, self._itemsize, self._epilogue = dtype, itemsize, epilogue
@@ -130,27 +144,27 @@ class Product(Launcher):
         if self._epilogue is None:
             yield Plan(settings, blocks, chip.cube_cores)
             return
-        # With a short sum the Cube would wait for Vector, unless it can run a tile ahead.
+        # With a short K the Cube would wait for Vector, unless it can run a tile ahead.
         if shape.k * self._itemsize <= _SHORT_SUM_BYTES:
             settings |= _PIPELINED
-        sharers = chip.vector_cores // chip.cube_cores
-        room = _UB_SHARES[0] * chip.number("memories.UB.bytes")
-        for strip in range(rows, 0, -sharers):
-            fits = self._epilogue.ub_bytes((1, strip // sharers, columns)) <= room
-            if rows % strip == 0 and (fits or strip == sharers):
+        cores_per_cube = chip.vector_cores // chip.cube_cores
+        ub_bytes = _UB_FRACTIONS[0] * chip.number("memories.UB.bytes")
+        for strip in range(rows, 0, -cores_per_cube):
+            fits = self._epilogue.ub_bytes((1, strip // cores_per_cube, columns)) <= ub_bytes
+            if rows % strip == 0 and (fits or strip == cores_per_cube):
                 yield Plan(settings | {"STRIP": strip}, blocks, chip.cube_cores)
 
 
 class Attention(Launcher):
-    """Its extents are the heads of all sequences, the queries, the keys and the width of a head."""
+    """Launches attention. The extents are batch * heads, queries, keys and the head's width."""
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
         heads, queries, keys, _ = extents
 
-        def rounds_of(rows: int) -> int:
+        def estimated_time(rows: int) -> int:
             return ceil_div(heads * ceil_div(queries, rows), chip.cube_cores) * (rows + 32)
 
-        tallest = min((128, 64, 32, 16), key=rounds_of)
+        tallest = min((128, 64, 32, 16), key=estimated_time)
         for rows, columns, pieces in _ATTENTION_TILES:
             rows, columns = min(rows, tallest), min(columns, tiling.round_up(keys, 16))
             is_ragged = keys % columns != 0 or not self._static[2]

@@ -1,6 +1,6 @@
-"""Matrix products on the Cube, with elementwise epilogues.
+"""Generates the kernels for matrix products on the Cube, with elementwise epilogues.
 
-FixPipe adds a bias, applies a ReLU and casts for nothing. Any other epilogue runs on the Vector
+FixPipe adds a bias, applies a ReLU and casts at no cost. Any other epilogue runs on the Vector
 cores, a strip of rows at a time, so that UB does not limit the Cube's tile.
 """
 
@@ -18,23 +18,23 @@ from piton.compat.inductor import graph
 from piton.compat.inductor.graph import NAME, Group, Kernel, Loop, Template
 from piton.frontends.inductor import ops, vector
 from piton.frontends.inductor.axes import Space, index_symbol
-from piton.frontends.inductor.nest import Nest
+from piton.frontends.inductor.loop_nest import LoopNest
 from piton.frontends.inductor.products import CUBE_DTYPES, PRODUCT, SHIFTED_PRODUCT
 from piton.frontends.inductor.ranges import Ranges
 from piton.frontends.inductor.source import Function, as_tuple, type_name
 from piton.frontends.inductor.tracing import Tracer
 from piton.frontends.inductor.values import ValueWriter
 
-_QUICK_SUM_BYTES = 512
-_MANY_OUTPUTS = 2**21  # beside which a launch costs little
+_SHORT_K_BYTES = 512
+_MANY_OUTPUTS = 2**21  # with this many, the cost of a second launch is negligible
 
-# The epilogue's axes; then the rows of a whole tile, and what the sum runs over.
+# These are the epilogue's axes, then the rows of a whole tile and the axes of the sum.
 _BATCH, _ROW, _COLUMN = map(index_symbol, ("x0", "x1", "x2"))
 _M, _K, _TAP, _SHIFT = map(index_symbol, ("m", "k", "tap", "shift"))
 
 
 class _Problem(NamedTuple):
-    """Both ops in one form."""
+    """A plain or shifted product in one form: its sizes, and the index into each operand."""
 
     sizes: tuple[Expr, Expr, Expr]
     k: Expr
@@ -46,9 +46,10 @@ class _Problem(NamedTuple):
 
 
 def _index(view: graph.View, *indices: Expr) -> Expr:
+    """Returns the offset of the element at `indices` in the view's buffer."""
     steps = list(zip(view.sizes, view.strides, indices, strict=True))
     index = view.offset + sum(stride * at for size, stride, at in steps if size != 1)
-    # Any stride serves for an extent of 1, and DMA wants a tile to have one that is 1.
+    # An axis of extent 1 may have any stride, and a DMA is faster if some tile axis has stride 1.
     in_tile = [step for step in steps if step[2].has(_ROW, _COLUMN, _M, _K)]
     if not any(size != 1 and stride == 1 for size, stride, _ in in_tile):
         index += next((at for size, _, at in reversed(in_tile) if size == 1), 0)
@@ -80,7 +81,8 @@ def _accumulator(template: Template) -> torch.dtype:
     return torch.float32 if template.out.dtype.is_floating_point else torch.int32
 
 
-def _epilogue(template: Template, loops: Sequence[Loop], unneeded: Collection[str]) -> Nest:
+def _epilogue(template: Template, loops: Sequence[Loop], unneeded: Collection[str]) -> LoopNest:
+    """Traces the store of the product and the loops fused after it into one loop nest."""
     problem = _problem(template)
 
     def store_product(tracer: Tracer, *_: object) -> None:
@@ -91,18 +93,21 @@ def _epilogue(template: Template, loops: Sequence[Loop], unneeded: Collection[st
     return Tracer(Space(problem.sizes).axes, unneeded).run([first, *loops])
 
 
-def _is_better_apart(template: Template, epilogue: Nest) -> bool:
-    """Vector overlaps its transfers less well beside the Cube, which shows if the Cube is quick."""
+def _is_faster_unfused(template: Template, epilogue: LoopNest) -> bool:
+    """Whether a heavy epilogue on a large, cheap product should be a kernel of its own.
+
+    In a mixed kernel Vector overlaps its transfers less well, which shows when the Cube is quick.
+    """
     left = template.args[0]
     return (
-        graph.hint(left.sizes[2]) * left.dtype.itemsize <= _QUICK_SUM_BYTES
+        graph.hint(left.sizes[2]) * left.dtype.itemsize <= _SHORT_K_BYTES
         and graph.hint(sympy.prod(template.out.sizes)) >= _MANY_OUTPUTS
         and sum(ops.WEIGHTS.get(value.op, 0) for value in epilogue.values) >= ops.WEIGHTS["erf"]
     )
 
 
 def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
-    """Where that wins, and each access of the epilogue is one DMA of the product's rows."""
+    """Whether fusing the loops is faster, and leaves each of their accesses one plain DMA."""
     if template.op is not PRODUCT or any(loop.reduced for loop in loops):
         return False
     space = Space(tuple(size for size in _problem(template).sizes if size != 1))
@@ -111,7 +116,7 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
         if refined is None or len(refined.kept) > len(space.kept):
             return False
     nest = _epilogue(template, loops, ())
-    if _is_better_apart(template, nest):
+    if _is_faster_unfused(template, nest):
         return False
     indices = [access.attr.index for access in nest.accesses]
     return (
@@ -146,25 +151,28 @@ def write(group: Group, unneeded: Collection[str]) -> Kernel:
         _write_sum(function, group.template, problem)
         _write_epilogue(function, nest, m, in_strips)
 
-    constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K", *["STRIP"] * in_strips]
+    constants = ["BLOCK_M", "BLOCK_N", "BLOCK_K"]
+    if in_strips:
+        constants.append("STRIP")
     sizes = [*problem.sizes, problem.k, sympy.Integer(len(problem.shifts))]
     static = tuple(bool(size.is_number) for size in sizes)
-    needs = vector.needs_of(nest, nest.axes) if in_strips else None
+    cost = vector.estimate_cost(nest, nest.axes) if in_strips else None
     return Kernel(
         "matmul" if group.template.op is PRODUCT else "convolution",
         function.kernel(constants, nest),
-        f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {needs})",
+        f"launch.Product({NAME}, {static}, {CUBE_DTYPES[operand]!r}, {operand.itemsize}, {cost})",
         [as_tuple(map(graph.on_host, sizes)), *function.args],
     )
 
 
 def _address(function: Function, view: graph.View, index: Expr) -> str:
-    """After `Tensor.view(dtype)`, an operand has another type than its buffer."""
+    """Returns an operand's address, cast if `Tensor.view(dtype)` has changed its dtype."""
     buffer = graph.buffer(view.name)
     return function.address(buffer.name, index, None if view.dtype == buffer.dtype else view.dtype)
 
 
 def _write_sum(function: Function, template: Template, problem: _Problem) -> None:
+    """Writes the loop along K, which accumulates the product in `total`."""
     line, k = function.line, function.index(problem.k)
     a, b, bias = template.args[:3]
     if bias:
@@ -187,7 +195,7 @@ def _write_sum(function: Function, template: Template, problem: _Problem) -> Non
         line("total += bias")
 
 
-def _write_epilogue(function: Function, nest: Nest, rows: str, in_strips: bool) -> None:
+def _write_epilogue(function: Function, nest: LoopNest, rows: str, in_strips: bool) -> None:
     line = function.line
     if not in_strips:
         line("product, x1, x1_mask = total, m, m_mask")
@@ -201,6 +209,7 @@ def _write_epilogue(function: Function, nest: Nest, rows: str, in_strips: bool) 
 
 
 def _write_shift(function: Function, shifts: Sequence[Expr]) -> None:
+    """Writes the current tap's shift: as a formula if the shifts are evenly spaced."""
     gaps = {sympy.expand(later - earlier) for earlier, later in itertools.pairwise(shifts)}
     if len(gaps) <= 1:
         function.line(f"shift = {function.index(shifts[0] + _TAP * sum(gaps))}")

@@ -1,4 +1,4 @@
-"""Inductor's elementwise ops, as Triton."""
+"""These tables give the Triton source for each of Inductor's elementwise ops and reductions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _OPERATORS = {
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 DIVISIONS = ("floordiv", "truncdiv", "mod", "remainder")
 
-# The operands have one type, and so has the result.
+# For these ops, the operands and the result have one dtype.
 ARITHMETIC = {
     **{name: f"{{0}} {operator} {{1}}" for name, operator in _OPERATORS.items()},
     **{name: f"tl.{name}({{0}})" for name in _FROM_LANGUAGE.split()},
@@ -44,7 +44,7 @@ ARITHMETIC = {
     "fma": "{0} * {1} + {2}",
     "i0": "libdevice.cyl_bessel_i0({0})",
     "modified_bessel_i0": "libdevice.cyl_bessel_i0({0})",
-    # As in PyTorch; it is also the form that needs no test for NaN on the chip.
+    # These propagate NaN as PyTorch does, which is also the cheapest form on the chip.
     "maximum": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
     "minimum": "tl.minimum({0}, {1}, tl.PropagateNan.ALL)",
     "neg": "{0} * -1",
@@ -56,15 +56,16 @@ ARITHMETIC = {
     "sign": "({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype)",
     "square": "{0} * {0}",
 }
-# The operands have one type, and the result is bool.
+# For these ops, the operands have one dtype and the result is bool.
 PREDICATES = {
     **{name: f"{{0}} {operator} {{1}}" for name, operator in COMPARISONS.items()},
     "isinf": "libdevice.isinf({0})",
     "isnan": "{0} != {0}",
     "signbit": "libdevice.signbit({0})",
 }
-# What an op means for bools. The logical ones take any type, and test it against zero first.
+# On bools, these ops become bitwise ones.
 ON_BOOLS = {"add": "or_", "maximum": "or_", "mul": "and_", "minimum": "and_", "bitwise_and": "and_"}
+# The logical ops take any dtype, and compare it with zero first.
 LOGICAL = {
     "logical_and": "and_",
     "logical_or": "or_",
@@ -73,7 +74,7 @@ LOGICAL = {
 }
 # These round, and then convert to the type that is their second argument.
 TO_INTEGER = {f"{name}_to_int": name for name in ("ceil", "floor", "round", "trunc")}
-# The operands keep their types.
+# For these ops, the operands keep their own dtypes.
 OTHERS = {
     "where": "tl.where({0}, {1}, {2})",
     "rand": "tl.rand({0}, {1})",
@@ -81,12 +82,13 @@ OTHERS = {
     "randint64": "helpers.random_integer({0}, {1}, {2}, {3})",
 }
 FORMATS = ARITHMETIC | PREDICATES | OTHERS
+# These ops accept a Python literal as an operand.
 TAKE_NUMBERS = {*_OPERATORS, *COMPARISONS, "where", "maximum", "minimum"}
 
-# About how many instructions an op takes, where that is several. It only guides tiling.
+# These are rough instruction counts for the expensive ops. They only guide tiling and fusion.
 WEIGHTS = dict.fromkeys(("erf", "erfc", "pow", "sin", "cos", "tan"), 20) | {"tanh": 7, "sigmoid": 5}
 
-# For each reduction: how it runs along an axis, and the op that joins two partial results.
+# Each reduction has its source along one axis, and the op that joins two partial results.
 REDUCTIONS = {
     "sum": ("tl.sum({0}, {1}, keep_dims=True)", "add"),
     "prod": ("tl.reduce({0}, {1}, helpers.multiply, keep_dims=True)", "mul"),

@@ -1,4 +1,4 @@
-"""The Cube's two products as PyTorch ops. Decompositions call them, and `matmul` writes them."""
+"""Defines the Cube's two products as PyTorch ops, which `matmul` compiles into kernels."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CUBE_DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32
 def product(
     a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
-    """[batch, M, K] times [batch, K, N], plus a bias of [N]."""
+    """Multiplies [batch, M, K] by [batch, K, N], and adds a bias of [N]."""
     result = a.to(dtype) @ b.to(dtype)
     return result if bias is None else result + bias
 
@@ -28,7 +28,7 @@ def _(a: torch.Tensor, b: torch.Tensor, bias: object, dtype: torch.dtype) -> tor
 def shifted_product(
     a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, shifts: Sequence[int], rows: int
 ) -> torch.Tensor:
-    """A sum of products whose left factors are shifted, overlapping windows of one array.
+    """Sums products whose left factors are shifted, overlapping windows of one array.
 
     `a` is [phases, M, step] and `b` is [K, taps, groups, N]. The result is [M, groups * N], of
     which the first `rows` are set. In row m and group g, tap t multiplies `b[:, t, g]` by the K

@@ -1,4 +1,4 @@
-"""Value-range analysis of index expressions, and the simplifications that it allows.
+"""Analyses the value ranges of index expressions, and simplifies the expressions with them.
 
 An index expression is a SymPy expression over unbounded integers, in which division rounds down, as
 in Python. Its variables are a kernel's axes and the indices that the kernel loads. Any other symbol
@@ -24,7 +24,7 @@ INT64_MAX = 2**63 - 1
 _ZERO = sympy.Integer(0)
 
 
-class _Reach(NamedTuple):
+class _Interval(NamedTuple):
     """An interval that contains zero, from `-below` to `above`.
 
     Neither end is negative, so intervals multiply with no knowledge of dynamic sizes' values. And
@@ -34,20 +34,21 @@ class _Reach(NamedTuple):
     below: Expr
     above: Expr
 
-    def times(self, other: _Reach) -> _Reach:
-        return _Reach(
+    def times(self, other: _Interval) -> _Interval:
+        return _Interval(
             self.below * other.above + self.above * other.below,
             self.above * other.above + self.below * other.below,
         )
 
 
 class Ranges:
-    """Facts about index expressions, given that each variable lies in `range(extent)`."""
+    """Proves facts about index expressions, given that each variable lies in `range(extent)`."""
 
     def __init__(self, extents: Mapping[Symbol, Expr]) -> None:
         self.extents = dict(extents)
 
     def varies(self, index: Expr) -> bool:
+        """Whether `index` depends on any variable, and not only on sizes."""
         return not index.free_symbols.isdisjoint(self.extents)
 
     def fits_int32(self, index: Expr) -> bool:
@@ -58,42 +59,44 @@ class Ranges:
         return graph.holds(self.magnitude(index) <= INT32_MAX)
 
     def magnitude(self, index: Expr) -> Expr:
-        """An upper bound on the absolute value of `index`, and of each partial sum of it."""
-        return _larger(*self._reach(index))
+        """Returns an upper bound on the absolute value of `index` and of its partial sums."""
+        return _larger(*self._interval(index))
 
-    def _reach(self, index: Expr) -> _Reach:
+    def _interval(self, index: Expr) -> _Interval:
         if not self.varies(index):
             if graph.is_known(index >= 0):
-                return _Reach(_ZERO, index)
-            return _Reach(abs(index), _ZERO if graph.is_known(index <= 0) else abs(index))
+                return _Interval(_ZERO, index)
+            return _Interval(abs(index), _ZERO if graph.is_known(index <= 0) else abs(index))
         if index in self.extents:
-            return _Reach(_ZERO, self.extents[index] - 1)
-        parts = [self._reach(arg) for arg in index.args]
+            return _Interval(_ZERO, self.extents[index] - 1)
+        parts = [self._interval(arg) for arg in index.args]
         belows, aboves = zip(*parts, strict=True)
         if index.is_Add:
-            return _Reach(sum(belows), sum(aboves))
+            return _Interval(sum(belows), sum(aboves))
         if index.is_Mul:
-            return functools.reduce(_Reach.times, parts)
+            return functools.reduce(_Interval.times, parts)
         if index.is_Pow and index.exp.is_Integer and index.exp > 0:
-            return functools.reduce(_Reach.times, [parts[0]] * int(index.exp))
+            return functools.reduce(_Interval.times, [parts[0]] * int(index.exp))
         if isinstance(index, FloorDiv):
             divisor = index.args[1]
             if self.varies(divisor) or not graph.is_known(divisor > 0):
-                return _Reach(_larger(*parts[0]), _larger(*parts[0]))
-            return _Reach(FloorDiv(belows[0] + divisor - 1, divisor), FloorDiv(aboves[0], divisor))
+                return _Interval(_larger(*parts[0]), _larger(*parts[0]))
+            return _Interval(
+                FloorDiv(belows[0] + divisor - 1, divisor), FloorDiv(aboves[0], divisor)
+            )
         if isinstance(index, (ModularIndexing, *graph.MODULOS)):
             return parts[-1]
         match type(index).__name__:
             case "Abs":
-                return _Reach(_ZERO, _larger(*parts[0]))
+                return _Interval(_ZERO, _larger(*parts[0]))
             case "Max":
-                return _Reach(Min(*belows), Max(*aboves))
+                return _Interval(Min(*belows), Max(*aboves))
             case "Min":
-                return _Reach(Max(*belows), Min(*aboves))
+                return _Interval(Max(*belows), Min(*aboves))
         raise UnsupportedError(f"torch.compile on the npu cannot index with {index}")
 
     def bounds(self, index: Expr) -> tuple[Expr, Expr] | None:
-        """A lower and an upper bound, if there are any to be found. They need not enclose zero."""
+        """Returns a lower and an upper bound, which need not enclose zero, or None."""
         if not self.varies(index):
             return index, index
         if index in self.extents:
@@ -110,16 +113,18 @@ class Ranges:
         if isinstance(index, sympy.Abs):
             return _ZERO, Max(-lows[0], highs[0])
         if isinstance(index, FloorDiv) and not self.varies(index.args[1]):
-            is_rising = graph.is_known(index.args[1] > 0)
-            return (FloorDiv(*lows), FloorDiv(*highs)) if is_rising else None
+            is_increasing = graph.is_known(index.args[1] > 0)
+            return (FloorDiv(*lows), FloorDiv(*highs)) if is_increasing else None
         if index.is_Mul:
             sign = -1 if index.args[0].is_negative else 1
-            if all(graph.is_known(low >= 0) for low in lows[sign < 0 :]):
+            factor_lows = lows[1:] if sign < 0 else lows
+            if all(graph.is_known(low >= 0) for low in factor_lows):
                 ends = sympy.prod(lows), sympy.prod(highs)
                 return ends if sign > 0 else (ends[1], ends[0])
         return None
 
     def is_within(self, index: Expr, end: Expr) -> bool:
+        """Whether `0 <= index < end` provably holds."""
         bounds = self.bounds(index)
         if bounds is None:
             return False
@@ -133,7 +138,7 @@ class Ranges:
         return bounds is not None and graph.is_known(bounds[0] >= 0)
 
     def simplify(self, index: Expr | int) -> Expr:
-        """Removes the divisions that the ranges make needless."""
+        """Removes the divisions and remainders that the ranges make unnecessary."""
         return sympy.expand(self._simplified(graph.canonical(index)))
 
     def _simplified(self, index: Expr) -> Expr:
@@ -159,12 +164,12 @@ class Ranges:
 
 
 def _larger(a: Expr, b: Expr) -> Expr:
-    """The maximum of two sizes. It is quick in the usual case, where one of them is zero."""
+    """Returns the maximum of two sizes, quickly in the usual case where one of them is zero."""
     return a + b if 0 in (a, b) else Max(a, b)
 
 
 def _multiples_and_rest(base: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`whole` and `rest`, such that `base = whole * divisor + rest`."""
+    """Returns `whole` and `rest` such that `base = whole * divisor + rest`."""
     whole = rest = _ZERO
     for term in sympy.Add.make_args(sympy.expand(base)):
         if term.is_Integer and divisor.is_Integer:

@@ -1,4 +1,4 @@
-"""Decompositions that prepare a scatter's target. NotImplemented leaves an op to Inductor."""
+"""These decompositions prepare a scatter's target. NotImplemented leaves an op to Inductor."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 def _summed_in_fp32(op: graph.Op, target: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Rounds the sums of 16-bit floats once. In bf16, a sum of ones would stop at 256."""
+    """Accumulates 16-bit floats in fp32. In bf16, a sum of ones would stop at 256."""
     if target.dtype not in (torch.float16, torch.bfloat16):
         return NotImplemented
     is_float = [isinstance(arg, Tensor) and arg.is_floating_point() for arg in args]
@@ -38,20 +38,20 @@ def _overlaps(tensor: Tensor) -> bool:
 def _index_put(
     op: graph.Op, target: Tensor, indices: Any, values: Tensor, accumulate: bool = False
 ) -> Any:
-    """Inductor writes in place into a target with no other use, even one that overlaps itself."""
+    """Copies a target that overlaps itself, which Inductor would otherwise write in place."""
     if not graph.is_traced_known(target.numel() == 0) and _overlaps(target):
         return op(target.contiguous(), indices, values, accumulate)
     return _summed_in_fp32(op, target, indices, values, True) if accumulate else NotImplemented
 
 
-_PUTS = (aten.index_put.default, aten._unsafe_index_put.default)
+_PUTS = (aten.index_put.default, graph.UNSAFE_INDEX_PUT)
 _SUMS = (
     aten.index_add.default,
     aten.scatter_add.default,
     aten.scatter.reduce,
     aten.scatter.value_reduce,
     aten.scatter_reduce.two,
-    aten._unsafe_masked_index_put_accumulate.default,
+    graph.UNSAFE_MASKED_INDEX_ADD,
 )
 DECOMPOSITIONS: dict[graph.Op, Callable[..., Any]] = {
     **{op: functools.partial(_index_put, op) for op in _PUTS},

@@ -1,4 +1,4 @@
-"""A Triton function's text: its lines, its parameters, its literals and its index arithmetic."""
+"""Builds the text of a Triton function: its lines, parameters, literals and index arithmetic."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from sympy import Expr
 
 from piton.compat.inductor import graph
 from piton.errors import UnsupportedError
-from piton.frontends.inductor.nest import Nest
+from piton.frontends.inductor.loop_nest import LoopNest
 from piton.frontends.inductor.ranges import INT32_MAX, INT64_MAX, Ranges
 
-_MOST_LANES = 2**20  # Triton's limit on the elements of a tile
+_MAX_LANES = 2**20  # Triton's limit on the elements of a tile
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -25,6 +25,7 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def literal(number: float) -> str:
+    """Returns the source for a number, with floats beyond fp32's range as infinities."""
     if isinstance(number, float):
         single = float(torch.finfo(torch.float32).max)
         if math.isnan(number) or abs(number) > single * (1 + 2**-25):
@@ -35,17 +36,17 @@ def literal(number: float) -> str:
 
 def as_tuple(items: Iterable[str]) -> str:
     listed = list(items)
-    return f"({', '.join(listed)}{',' * (len(listed) == 1)})"
+    return f"({listed[0]},)" if len(listed) == 1 else f"({', '.join(listed)})"
 
 
 class Function:
-    """A Triton function in the making. The buffers and sizes that it names are its parameters."""
+    """A Triton function being written. Each buffer and size that it uses becomes a parameter."""
 
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
         self._lines: list[str] = []
         self._depth = 1
-        self._pointers: dict[str, str] = {}  # by the Python that gives the argument
+        self._pointers: dict[str, str] = {}  # maps an argument's source to its parameter's name
         self._scalars: dict[str, str] = {}
 
     def line(self, text: str) -> None:
@@ -68,7 +69,7 @@ class Function:
         return self._print(sympy.sympify(index))
 
     def address(self, buffer: str, index: Expr, read_as: torch.dtype | None = None) -> str:
-        offset = "" if index == 0 else f" + {_enclosed(self.index(index))}"
+        offset = "" if index == 0 else f" + {_parenthesised(self.index(index))}"
         cast = f".to(tl.pointer_type({type_name(read_as)}))" if read_as else ""
         return self.pointer(buffer) + cast + offset
 
@@ -76,13 +77,17 @@ class Function:
     def args(self) -> list[str]:
         return [*self._pointers, *self._scalars]
 
-    def kernel(self, constants: Sequence[str], nest: Nest) -> str:
+    def kernel(self, constants: Sequence[str], nest: LoopNest) -> str:
         asserts = any(effect.op == "assert" for effect in nest.effects)
         return self.text(graph.NAME, [f"{name}: tl.constexpr" for name in constants], asserts)
 
     def text(self, name: str, params: Sequence[str], asserts: bool = False) -> str:
         scalars = list(self._scalars.values())
-        options = [f"do_not_specialize={scalars}"] * bool(scalars) + ["debug=True"] * asserts
+        options = []
+        if scalars:
+            options.append(f"do_not_specialize={scalars}")
+        if asserts:
+            options.append("debug=True")
         decorator = f"@triton.jit({', '.join(options)})" if options else "@triton.jit"
         signature = ", ".join([*self._pointers.values(), *scalars, *params])
         return "\n".join([decorator, f"def {name}({signature}):", *self._lines, "\n"])
@@ -91,31 +96,33 @@ class Function:
         return f" {operator} ".join(self._operands([left, right]))
 
     def widened_for(self, extent: Expr, scalar: str) -> str:
-        """Casts a scalar to int64 if int32 cannot count to `extent`, and a tile's lanes past it.
+        """Casts a scalar to int64 if `extent`, plus a tile's lanes past it, may not fit int32.
 
-        A loop's counter has the type of its bound, and so have the axes that are derived from it.
+        A loop's counter has the type of its bound, and so do the axes that are derived from it.
         """
-        fits = graph.holds(extent + _MOST_LANES <= INT32_MAX)
+        fits = graph.holds(extent + _MAX_LANES <= INT32_MAX)
         return scalar if fits else f"tl.cast({scalar}, tl.int64)"
 
     def _print(self, index: Expr) -> str:
-        """Each operation is in int32 if its operands and its result fit, and otherwise in int64."""
+        """Returns an index's source. Each operation uses int32 if it fits, and otherwise int64."""
         if index.is_Integer or index in self.ranges.extents:
             return str(index)
         if not self.ranges.varies(index):
             return self.scalar(graph.on_host(index))
         if index.is_Add:
             constant, varying = index.as_independent(*self.ranges.extents, as_Add=True)
-            terms = [*sympy.Add.make_args(varying), *[constant] * (constant != 0)]
-            texts = self._operands(sorted(terms, key=self._place), index)
+            terms = list(sympy.Add.make_args(varying))
+            if constant != 0:
+                terms.append(constant)
+            texts = self._operands(sorted(terms, key=self._term_order), index)
             return " + ".join(texts)
         if index.is_Mul or (index.is_Pow and index.exp.is_Integer and index.exp > 0):
             constant, varying = index.as_independent(*self.ranges.extents, as_Add=False)
-            factors = [constant] * (constant != 1)
+            factors = [] if constant == 1 else [constant]
             for factor in sympy.Mul.make_args(varying):
                 base, exponent = factor.as_base_exp()
                 factors += [base] * int(exponent)
-            return " * ".join(map(_enclosed, self._operands(factors, index)))
+            return " * ".join(map(_parenthesised, self._operands(factors, index)))
         if isinstance(index, graph.FloorDiv):
             return self._division("//", "floor_divide", *index.args)
         if isinstance(index, graph.ModularIndexing):
@@ -132,7 +139,9 @@ class Function:
         raise UnsupportedError(f"torch.compile on the npu cannot index with {index}")
 
     def _operands(self, operands: Sequence[Expr], result: Expr = sympy.S.Zero) -> list[str]:
-        """The operands of one operation, widened to int64 if any of them or the result needs it."""
+        """Prints one operation's operands, widened to int64 if any of them or the
+        result needs it.
+        """
         texts = list(map(self._print, operands))
         if all(map(self.ranges.fits_int32, [result, *operands])):
             return texts
@@ -150,19 +159,19 @@ class Function:
             return not self.ranges.fits_int32(operand)
         return bool(operand.is_Integer)
 
-    def _place(self, term: Expr) -> tuple[bool, list[str], str]:
+    def _term_order(self, term: Expr) -> tuple[bool, list[str], str]:
         variables = sorted(str(each) for each in term.free_symbols if each in self.ranges.extents)
         return not variables, variables, str(term)
 
     def _division(self, operator: str, helper: str, a: Expr, b: Expr) -> str:
-        """Triton's operators round towards zero, so they serve only if nothing is negative."""
+        """Prints a floor division or remainder. Triton's operators serve only without negatives."""
         dividend, divisor = self._operands([a, b])
         if self.ranges.is_nonnegative(a) and self.ranges.is_nonnegative(b):
-            return f"{_enclosed(dividend)} {operator} {_enclosed(divisor)}"
+            return f"{_parenthesised(dividend)} {operator} {_parenthesised(divisor)}"
         return f"helpers.{helper}({dividend}, {divisor})"
 
 
-def _enclosed(text: str) -> str:
+def _parenthesised(text: str) -> str:
     """Puts parentheses around an expression whose outermost operation is a binary operator."""
     is_binary = isinstance(ast.parse(text, mode="eval").body, ast.BinOp)
     return f"({text})" if is_binary else text

@@ -1,4 +1,4 @@
-"""Blocks and grids for a chip: tiles that fill its memories, and a program for each core."""
+"""Chooses block sizes for a chip from a rough cost model, to fill its memories and its cores."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from piton.chips import Chip
 
 _ROW_STEP = 16  # elements; rows of any float type then fill whole 32 B blocks
-SHORTEST_ROW = 64  # elements; a DMA of shorter rows wastes much of each request
+MIN_EFFICIENT_ROW = 64  # elements; a DMA of shorter rows wastes much of each request
 _TILE_OVERHEAD = 512  # what starting a tile costs, in elements
 _CUBE_SIDES = (16, 32, 48, 64, 96, 128, 192, 256, 512)
 _K_BYTES = 512  # a step along K moves one line of L2 from each row
@@ -26,23 +26,25 @@ def round_up(a: int, step: int) -> int:
 
 
 def planned_extent(extent: int, is_static: bool) -> int:
-    """Blocks are constants, so all dynamic sizes up to one power of two share theirs."""
+    """Returns the extent to plan for. Dynamic ones round up to a power of two, to share kernels."""
     return extent if is_static else 1 << (extent - 1).bit_length()
 
 
 class Dimension(NamedTuple):
+    """What the planner knows about one axis of a kernel."""
+
     is_reduced: bool
     is_dense: bool  # some access has stride 1 along it
     is_static: bool
     is_scalar: bool = False  # its block must be 1
 
 
-class Tiles(NamedTuple):
-    """What a kernel's tiles of one shape need in all, for each element."""
+class TileCost(NamedTuple):
+    """The total cost of a kernel's tiles of one shape, per element of that shape."""
 
-    dimensions: tuple[int, ...]
-    moved: int = 0  # bytes to or from GM
-    held: int = 0  # bytes of results at one time
+    dimensions: tuple[int, ...]  # the axes that the shape spans
+    moved_bytes: int = 0  # to or from GM
+    live_bytes: int = 0  # the most that intermediate results occupy at one time
     vector_ops: int = 0
     scalar_ops: int = 0
 
@@ -51,22 +53,28 @@ class Tiles(NamedTuple):
         return math.prod(outer) * round_up(row, row_step)
 
 
-class Needs(NamedTuple):
+class KernelCost(NamedTuple):
+    """The cost estimate for a Vector kernel or an epilogue, for any choice of blocks."""
+
     dimensions: tuple[Dimension, ...]
-    tiles: tuple[Tiles, ...]
+    tiles: tuple[TileCost, ...]
 
     def ub_bytes(self, blocks: Sequence[int]) -> int:
-        """What is moved has two buffers. Rows are padded to whole blocks."""
-        return sum((2 * each.moved + each.held) * each.elements(blocks, 8) for each in self.tiles)
+        """Estimates UB use, with transfers double-buffered and rows padded to whole blocks."""
+        return sum(
+            (2 * each.moved_bytes + each.live_bytes) * each.elements(blocks, 8)
+            for each in self.tiles
+        )
 
     def cycles(self, chip: Chip, extents: Sequence[int]) -> float:
-        """Roughly, on one core."""
+        """Estimates the cycles that one core would need for these extents."""
         lanes = int(chip.number("vector.repeat_bytes")) // 4
         per_byte = 1 / chip.number("routes.UB.GM.bytes_per_cycle")
         per_op = chip.number("costs.vadd.per_unit") / lanes
         per_step = chip.number("costs.scalar_element.per_unit")
         return sum(
-            each.elements(extents, lanes // 2) * (each.moved * per_byte + each.vector_ops * per_op)
+            each.elements(extents, lanes // 2)
+            * (each.moved_bytes * per_byte + each.vector_ops * per_op)
             + each.elements(extents) * each.scalar_ops * per_step
             for each in self.tiles
         )
@@ -74,32 +82,35 @@ class Needs(NamedTuple):
 
 class VectorPlan(NamedTuple):
     blocks: tuple[int, ...]
-    one_pass: bool
+    one_pass: bool  # a tile spans all reduced axes
     cores: int
 
 
-def plan_vector(chip: Chip, needs: Needs, extents: Sequence[int], ub_bytes: float) -> VectorPlan:
-    # Programs start one after another, so little work is done soonest by few of them.
+def plan_vector(
+    chip: Chip, cost: KernelCost, extents: Sequence[int], ub_bytes: float
+) -> VectorPlan:
+    """Chooses a block for each axis within `ub_bytes`, and the number of cores to use."""
+    # Programs start one after another, so a small amount of work is fastest on few of them.
     start_cycles = max(chip.number("launch.dispatch_us") * chip.mhz, 1)
-    worthwhile = round(math.sqrt(needs.cycles(chip, extents) / start_cycles))
+    worthwhile = round(math.sqrt(cost.cycles(chip, extents) / start_cycles))
     cores = max(1, min(chip.vector_cores, worthwhile))
 
     inner_first = range(len(extents) - 1, -1, -1)
-    reduced = [at for at in inner_first if needs.dimensions[at].is_reduced]
+    reduced = [at for at in inner_first if cost.dimensions[at].is_reduced]
     kept = [at for at in inner_first if at not in reduced]
-    is_row = [each.is_dense or at == len(extents) - 1 for at, each in enumerate(needs.dimensions)]
+    is_row = [each.is_dense or at == len(extents) - 1 for at, each in enumerate(cost.dimensions)]
     blocks = [1] * len(extents)
 
     def choices(at: int) -> Sequence[int]:
-        """The sizes from the present one on that fit."""
-        if needs.dimensions[at].is_scalar:
+        """Returns the sizes for an axis that fit, from its current block upwards."""
+        if cost.dimensions[at].is_scalar:
             return [1]
         step = _ROW_STEP if is_row[at] else 1
         sizes = range(round_up(blocks[at], step), extents[at] + step, step)
 
         def overflows(size: int) -> bool:
             trial = [*blocks[:at], min(size, extents[at]), *blocks[at + 1 :]]
-            return needs.ub_bytes(trial) > ub_bytes
+            return cost.ub_bytes(trial) > ub_bytes
 
         fitting = sizes[: bisect.bisect_left(sizes, True, key=overflows)]
         return [blocks[at], *(min(size, extents[at]) for size in fitting)]
@@ -107,8 +118,8 @@ def plan_vector(chip: Chip, needs: Needs, extents: Sequence[int], ub_bytes: floa
     def tile_count(trial: Sequence[int]) -> int:
         return math.prod(ceil_div(extents[at], trial[at]) for at in kept)
 
-    # Rows come first, as long as there are tiles enough for half the cores.
-    for row in (_ROW_STEP, SHORTEST_ROW // 2, SHORTEST_ROW):
+    # Rows grow first, as long as enough tiles remain for the cores.
+    for row in (_ROW_STEP, MIN_EFFICIENT_ROW // 2, MIN_EFFICIENT_ROW):
         for at in filter(is_row.__getitem__, inner_first):
             if row == _ROW_STEP or at in reduced or tile_count(blocks) >= cores:
                 blocks[at] = max(size for size in choices(at) if size <= row)
@@ -137,13 +148,13 @@ class ProductShape(NamedTuple):
     m: int
     n: int
     k: int
-    taps: int  # K is summed over so many times
+    taps: int  # the number of times that the sum over K is repeated
 
 
 def plan_product(
-    chip: Chip, shape: ProductShape, dtype: str, itemsize: int, epilogue: Needs | None
+    chip: Chip, shape: ProductShape, dtype: str, itemsize: int, epilogue: KernelCost | None
 ) -> tuple[int, int, int]:
-    """The blocks along M, N and K whose slowest pipe finishes first."""
+    """Returns the blocks along M, N and K for which the slowest pipe finishes first."""
     fractal = chip.number("cube.fractal_rows") ** 2 * chip.number("cube.fractal_row_bytes")
     cube = chip.number(f"costs.mmad_{dtype}.per_unit") / fractal
     to_l1, to_l0a, to_l0b, to_gm = (
@@ -151,7 +162,10 @@ def plan_product(
         for route in ("GM.L1", "L1.L0A", "L1.L0B", "L0C.GM")
     )
 
-    sharers, flag = chip.vector_cores // chip.cube_cores, chip.number("flags.cross_core_cycles")
+    cores_per_cube, flag = (
+        chip.vector_cores // chip.cube_cores,
+        chip.number("flags.cross_core_cycles"),
+    )
 
     def candidates() -> Iterator[tuple[float, tuple[int, int, int]]]:
         for rows, columns in itertools.product(_sides(shape.m), _sides(shape.n)):
@@ -166,10 +180,14 @@ def plan_product(
             tile = steps * depth * itemsize * slowest + rows * columns * itemsize * to_gm
             tiles = shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, columns)
             # Vector works on one tile while the Cube works on the next.
-            vector = epilogue.cycles(chip, (1, rows // sharers, columns)) + flag if epilogue else 0
+            vector = (
+                epilogue.cycles(chip, (1, rows // cores_per_cube, columns)) + flag
+                if epilogue
+                else 0
+            )
             cycles = ceil_div(tiles, chip.cube_cores) * max(tile, vector) + min(tile, vector)
             cycles += depth * itemsize * load
-            # Of two that take as long, the one that reads less.
+            # The small second term breaks ties in favour of reading less.
             yield cycles + 0.01 * tiles * steps * depth * load, (rows, columns, depth)
 
     return min(candidates())[1]

@@ -1,4 +1,4 @@
-"""From Inductor's fused loops to one `Nest`."""
+"""Traces Inductor's fused loops into one `LoopNest`."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ from piton.frontends.inductor.axes import (
     quotient,
     useful_splits,
 )
-from piton.frontends.inductor.builder import Builder, computed_as, holds_all, is_index
+from piton.frontends.inductor.builder import Builder, computed_as, is_index, is_lossless_cast
 from piton.frontends.inductor.guards import axes_in_bound, strided_part
-from piton.frontends.inductor.nest import Access, Combiner, Nest, Value
+from piton.frontends.inductor.loop_nest import Access, Combiner, LoopNest, Value
 from piton.frontends.inductor.ranges import INT32_MAX
 
 
-def trace(loops: Sequence[Loop], unneeded: Collection[str]) -> Nest:
-    """Splits axes until that removes no more divisions from the indices."""
+def trace(loops: Sequence[Loop], unneeded: Collection[str]) -> LoopNest:
+    """Traces the loops, and splits axes until no split removes a division from an index."""
     space = Space.of(loops)
     if space is None:
         raise InternalError("loops with no axes in common were fused")
@@ -46,7 +46,7 @@ def trace(loops: Sequence[Loop], unneeded: Collection[str]) -> Nest:
 
 
 class Tracer(Builder):
-    """Inductor calls one method for each op of a loop's body, under its own name for that op."""
+    """Inductor's ops handler: Inductor calls the method named after each op of a loop's body."""
 
     def __init__(self, axes: Sequence[Axis], unneeded: Collection[str]) -> None:
         super().__init__(axes)
@@ -55,7 +55,7 @@ class Tracer(Builder):
         self._guards: tuple[Value, ...] = ()
         self._stored: dict[str, Value] = {}
 
-    def run(self, loops: Iterable[Loop]) -> Nest:
+    def run(self, loops: Iterable[Loop]) -> LoopNest:
         kept = [axis for axis in self.nest.axes if not axis.is_reduced]
         kept_size = sympy.prod(axis.extent for axis in kept)
         for loop in loops:
@@ -66,13 +66,14 @@ class Tracer(Builder):
         return self.nest
 
     def given(self, name: str, dtype: torch.dtype, axes: Iterable[Symbol] = ()) -> Value:
+        """Returns a value that the surrounding kernel defines as the variable `name`."""
         return self.make("given", name, (), dtype, axes)
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
         return functools.partial(self._divide if op in ops.DIVISIONS else self.apply, op)
 
     def _divide(self, op: str, dividend: Any, divisor: Any) -> Value:
-        """PyTorch raises an error for an integer division by zero, which on the chip gives 0."""
+        """Divides, and asserts a nonzero integer divisor: PyTorch raises where the chip gives 0."""
         dividend, divisor = self.promoted([dividend, divisor])
         is_known = is_index(divisor) and self.nest.ranges.is_nonnegative(
             sympy.sympify(divisor.attr - 1)
@@ -106,7 +107,7 @@ class Tracer(Builder):
     # Indices.
 
     def index_expr(self, index: Expr | int, dtype: torch.dtype) -> Value:
-        """Inductor's lowerings ask for positions in int32 however large the tensor is."""
+        """Returns an index as a value. It widens int32, which Inductor asks for at any size."""
         ranges = self.nest.ranges
         index = ranges.simplify(index)
         if dtype == torch.int32 and ranges.varies(index) and not ranges.fits_int32(index):
@@ -116,6 +117,7 @@ class Tracer(Builder):
     def indirect_indexing(
         self, value: Value, size: Expr, check: bool = True, wrap_neg: bool = True
     ) -> Expr:
+        """Turns a value into an index expression, with a bounds check and negatives wrapped."""
         size, ranges = graph.canonical(size), self.nest.ranges
         dtype = torch.int32 if graph.holds(size <= INT32_MAX) else torch.int64
         value = self.cast(value, torch.promote_types(value.dtype, dtype))
@@ -140,28 +142,31 @@ class Tracer(Builder):
     def _require_within(self, value: Value, begin: Expr, end: Expr) -> None:
         if is_index(value) and self.nest.ranges.is_within(value.attr - begin, end - begin):
             return
-        claim = self.apply("and_", self.apply("ge", value, begin), self.apply("lt", value, end))
+        condition = self.apply("and_", self.apply("ge", value, begin), self.apply("lt", value, end))
         size = f" for a dimension of size {end}" if end.is_number else ""
-        self.device_assert_async(claim, f"index out of bounds{size}")
+        self.device_assert_async(condition, f"index out of bounds{size}")
 
-    def device_assert_async(self, claim: Value, message: str) -> None:
-        args = (self.cast(claim, torch.bool), *self._guards)
+    def device_assert_async(self, condition: Value, message: str) -> None:
+        args = (self.cast(condition, torch.bool), *self._guards)
         if not any(effect.op == "assert" and effect.args == args for effect in self.nest.effects):
             self.make("assert", message, args, torch.bool)
 
     # Memory.
 
     def masked(self, mask: Value, body: Callable[[], Value], other: float) -> Value:
+        """Traces `body` under a mask, and returns its result there and `other` elsewhere."""
         outer, terms = self._guards, tuple(_conjuncts(self.cast(mask, torch.bool)))
         self._guards += terms
         try:
             result = body()
         finally:
             self._guards = outer
-        # A load can give `other` itself.
+        # A masked load can return `other` directly, which saves a select.
         loaded = result.args[0] if result.op == "cast" else result
         survives_cast = other == 0 or (math.isinf(other) and loaded.dtype.is_floating_point)
-        is_exact = loaded is result or (survives_cast and holds_all(result.dtype, loaded.dtype))
+        is_exact = loaded is result or (
+            survives_cast and is_lossless_cast(result.dtype, loaded.dtype)
+        )
         if loaded.op == "load" and is_exact:
             access = loaded.attr
             if set(terms) <= set(access.guards) and access.other in (None, other):
@@ -173,15 +178,19 @@ class Tracer(Builder):
         return self.make_indexed("load", access, access.guards, dtype, access.index.free_symbols)
 
     def _guards_of(self, index: Expr) -> tuple[Value, ...]:
-        """Tests of other axes cannot be what keeps an index in bounds, and would widen its tile."""
+        """Returns the active guards that are connected to the axes of `index`.
+
+        A test of other axes cannot be what keeps the index in bounds, and would widen its tile.
+        """
         axes = self.index(index, torch.int64).axes
-        for guard in self._guards * len(self._guards):
-            if guard.op != "test" or guard.axes & axes:
-                axes |= guard.axes
+        for _ in self._guards:  # Enough rounds to reach the transitive closure.
+            for guard in self._guards:
+                if guard.op != "test" or guard.axes & axes:
+                    axes |= guard.axes
         return tuple(dict.fromkeys(guard for guard in self._guards if guard.axes <= axes))
 
     def _without_guarded_wraps(self, index: Expr) -> Expr:
-        """Under the guard `i < n`, as in a split reduction, `i % n` is `i`."""
+        """Simplifies `i % n` to `i` under the guard `i < n`, as arises in a split reduction."""
         tests = [guard.attr for guard in self._guards if guard.op == "test"]
         excesses = {sympy.expand(test.left - test.right) for test in tests if test.operator == "<"}
         for wrap in index.atoms(graph.ModularIndexing):
@@ -192,9 +201,9 @@ class Tracer(Builder):
         return index
 
     def _valid_in_all_lanes(self, buffer: Buffer, index: Expr, guards: Sequence[Value]) -> Expr:
-        """An index that equals `index` under the guards, and that the chip can load elsewhere.
+        """Returns an index that equals `index` under the guards, and is in bounds elsewhere.
 
-        Guards become boxes where they can. Lanes that the others mask off read the first row.
+        Guards become box masks where they can. Lanes that other guards mask off read the first row.
         """
         if not guards or self.nest.ranges.is_within(index, buffer.size):
             return index
@@ -270,7 +279,7 @@ class Tracer(Builder):
         return self.cast(self.reduce(kind, value), computed_as(dtype))
 
     def _moments(self, value: Value, count: Value) -> tuple[Value, ...]:
-        """Two passes over a tile in UB cost less than Welford's division for each element."""
+        """Computes the moments in two passes, which in UB is cheaper than Welford's divisions."""
         mean = self.apply("truediv", self.reduce("sum", value), count)
         squares = self.apply("square", self.apply("sub", value, mean))
         return mean, self.reduce("sum", squares), count
@@ -284,7 +293,7 @@ class Tracer(Builder):
         return mean, self.reduce("sum", self.apply("add", squares, shifts)), count
 
     def _position_of(self, kind: str, value: Value) -> Value:
-        """The first position that holds the extreme, or NaN."""
+        """Returns the first position of the maximum or minimum, or of a NaN."""
         found = self.apply("eq", value, self.reduce(kind, value))
         if value.dtype.is_floating_point:
             found = self.apply("or_", found, self.apply("isnan", value))

@@ -1,4 +1,4 @@
-"""Writing a nest's values as lines of Triton."""
+"""Writes the values of a loop nest as lines of Triton."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 from sympy import Symbol
 
 from piton.frontends.inductor import ops
-from piton.frontends.inductor.nest import Nest, Value, needed_for
+from piton.frontends.inductor.loop_nest import LoopNest, Value, needed_for
 from piton.frontends.inductor.source import Function, as_tuple, literal, type_name
 
 
@@ -19,12 +19,13 @@ class ValueWriter:
     The caller defines each of those axes as a tile of indices, and `{axis}_mask` beside it.
     """
 
-    def __init__(self, nest: Nest, function: Function, blocks: dict[Symbol, str]) -> None:
+    def __init__(self, nest: LoopNest, function: Function, blocks: dict[Symbol, str]) -> None:
         self.nest, self.function, self.blocks = nest, function, blocks
         self.written: set[Value] = set()
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
+        """Forgets, on exit, the values that were written inside a branch or a loop."""
         before = set(self.written)
         yield
         self.written = before
@@ -38,10 +39,12 @@ class ValueWriter:
         if value.op in ("store", "atomic_add"):
             self.function.line(self._store(value))
         elif value.op == "assert":
-            claim, *guards = value.args
+            condition, *guards = value.args
             where = self._mask(value.axes, guards)
-            excuse = f" | ~({where})" if where else ""
-            self.function.line(f"tl.device_assert({self.name(claim)}{excuse}, {value.attr!r})")
+            unless_masked = f" | ~({where})" if where else ""
+            self.function.line(
+                f"tl.device_assert({self.name(condition)}{unless_masked}, {value.attr!r})"
+            )
         elif value.op not in ("constant", "given"):
             self.function.line(f"{self.name(value)} = {self._expression(value)}")
 
@@ -53,7 +56,7 @@ class ValueWriter:
     def shape(self, axes: Collection[Symbol]) -> str:
         return as_tuple(block if axis in axes else "1" for axis, block in self.blocks.items())
 
-    def spread(self, text: str, axes: Collection[Symbol]) -> str:
+    def broadcast(self, text: str, axes: Collection[Symbol]) -> str:
         return f"tl.broadcast_to({text}, {self.shape(axes)})"
 
     def _expression(self, value: Value) -> str:
@@ -72,7 +75,7 @@ class ValueWriter:
             case "bitcast":
                 return f"{self.name(value.args[0])}.to({dtype}, bitcast=True)"
         names = [self.name(arg) for arg in value.args]
-        # Beside an fp32 tile, a bare number is fp32 too.
+        # Next to an fp32 tile, a bare literal is fp32 too.
         has_tile = any(arg.op != "constant" and arg.dtype == torch.float32 for arg in value.args)
         if has_tile and value.op in ops.TAKE_NUMBERS:
             names = [
@@ -90,8 +93,8 @@ class ValueWriter:
         symbols = value.attr.index.free_symbols
         named = (each.axes for symbol, each in self.nest.indirect.items() if symbol in symbols)
         axes = symbols.union(*named) & self.blocks.keys()
-        is_whole = axes == value.axes & self.blocks.keys() and (axes or not as_tile)
-        return address if is_whole else self.spread(address, value.axes)
+        has_full_shape = axes == value.axes & self.blocks.keys() and (axes or not as_tile)
+        return address if has_full_shape else self.broadcast(address, value.axes)
 
     def _load(self, value: Value) -> str:
         # The chip obeys the mask of a tile of one element, but not that of a scalar.

@@ -1,8 +1,8 @@
-"""A pointwise, reduction or scan kernel for the Vector cores.
+"""Generates a pointwise, reduction or scan kernel for the Vector cores.
 
-One program runs on each core and takes every so-manyth tile, since only loops get double buffers.
-A reduction comes in two forms, of which the launch picks one: with ONE_PASS, whole rows lie in UB.
-Without it, each reduction that needs another's result is one more pass over the row.
+One program runs on each core, with a grid-stride loop over tiles, since only loops are
+double-buffered. A reduction has two forms, of which the launch picks one. With ONE_PASS, whole rows
+are in UB. Without it, each reduction that needs another's result is one more pass over the row.
 """
 
 from __future__ import annotations
@@ -19,28 +19,31 @@ from piton.compat.inductor import graph
 from piton.compat.inductor.graph import NAME, Kernel
 from piton.frontends.inductor import ops
 from piton.frontends.inductor.axes import Axis, index_symbol
-from piton.frontends.inductor.nest import Access, Nest, Value, needed_for
+from piton.frontends.inductor.loop_nest import Access, LoopNest, Value, needed_for
 from piton.frontends.inductor.ranges import Ranges
 from piton.frontends.inductor.source import Function, as_tuple, literal, type_name
-from piton.frontends.inductor.tiling import Dimension, Needs, Tiles
+from piton.frontends.inductor.tiling import Dimension, KernelCost, TileCost
 from piton.frontends.inductor.values import ValueWriter
 
 _SCANS = {"add": "tl.cumsum", "mul": "tl.cumprod"}
-_TEMPORARY_BYTES = 4  # of one element, for the steps within an op
+_TEMPORARY_BYTES = 4  # per element, for a reduction's temporaries
 
 
-def write(nest: Nest) -> Kernel:
+def write(nest: LoopNest) -> Kernel:
     axes = _in_memory_order(nest) or [Axis(index_symbol("x0"), sympy.Integer(1), False)]
     writer = _Writer(nest, axes)
     writer.write_kernel()
     function = writer.function
-    text = function.kernel([*writer.blocks.values(), *["ONE_PASS"] * bool(writer.reduced)], nest)
+    constants = list(writer.blocks.values())
+    if writer.reduced:
+        constants.append("ONE_PASS")
+    text = function.kernel(constants, nest)
     extents = as_tuple(graph.on_host(axis.extent) for axis in axes)
     used = {value.op for value in nest.values}
     return Kernel(
         "scan" if "scan" in used else "reduction" if writer.reduced else "pointwise",
         "".join(writer.combiners.values()) + text,
-        f"launch.Vector({NAME}, {needs_of(nest, axes)!r})",
+        f"launch.Vector({NAME}, {estimate_cost(nest, axes)!r})",
         [extents, *function.args],
     )
 
@@ -49,8 +52,8 @@ def _stride(access: Value, axis: Axis) -> Expr:
     return access.attr.index.coeff(axis.symbol)
 
 
-def _in_memory_order(nest: Nest) -> list[Axis]:
-    """Orders the axes as the widest access has them, so that the most data needs no transpose."""
+def _in_memory_order(nest: LoopNest) -> list[Axis]:
+    """Orders the axes by their strides in the widest access, so that it needs no transpose."""
     axes = list(nest.axes)
     if not nest.accesses:
         return axes
@@ -73,28 +76,33 @@ def _runs_on_scalar(value: Value, axes: Sequence[Axis]) -> bool:
     return value.op.startswith("rand") or (is_arithmetic and value.args[0].dtype == torch.int64)
 
 
-def needs_of(nest: Nest, axes: Sequence[Axis]) -> Needs:
-    """Estimates what a tile costs. Where it errs on UB, the compiler's own verdict corrects it."""
+def estimate_cost(nest: LoopNest, axes: Sequence[Axis]) -> KernelCost:
+    """Estimates a kernel's cost per tile. If the UB estimate is too low, the launcher retries."""
     values = [value for value in nest.values if value.op not in ("constant", "assert")]
     last_use = {arg: user.number for user in values for arg in user.args}
     costs: dict[tuple[int, ...], Counter[str]] = defaultdict(Counter)
     live: dict[Value, tuple[int, ...]] = {}
     reduced = {axis.symbol for axis in axes if axis.is_reduced}
     for value in values:
-        # A reduction's operand is spread along the reduced axes, even if it does not vary there.
+        # A reduction's operand is broadcast along the reduced axes, even if it does not vary there.
         spanned = value.axes | reduced if value.op == "reduce" else value.axes
         shape = tuple(i for i, axis in enumerate(axes) if axis.symbol in spanned)
         cost = costs[shape]
         if isinstance(value.attr, Access) or value.op == "given":
-            cost["moved"] += value.dtype.itemsize
+            cost["moved_bytes"] += value.dtype.itemsize
             continue
         cost["vector_ops"] += ops.WEIGHTS.get(value.op, 1)
-        cost["scalar_ops"] += _runs_on_scalar(value, axes) + (value in nest.indirect.values())
+        if _runs_on_scalar(value, axes):
+            cost["scalar_ops"] += 1
+        if value in nest.indirect.values():
+            cost["scalar_ops"] += 1
         live = {each: at for each, at in live.items() if last_use.get(each, 0) > value.number}
         if value.op != "reduce" and value.dtype != torch.bool:
             live[value] = shape
         held = sum(each.dtype.itemsize for each, at in live.items() if at == shape)
-        cost["held"] = max(cost["held"], held + _TEMPORARY_BYTES * (value.op == "reduce"))
+        if value.op == "reduce":
+            held += _TEMPORARY_BYTES
+        cost["live_bytes"] = max(cost["live_bytes"], held)
 
     widest = max((len(access.axes) for access in nest.accesses), default=0)
     large = [access for access in nest.accesses if len(access.axes) == widest]
@@ -107,12 +115,11 @@ def needs_of(nest: Nest, axes: Sequence[Axis]) -> Needs:
         )
         for axis in axes
     )
-    return Needs(
-        dimensions, tuple(Tiles(shape, **+costs[shape]) for shape in sorted(costs) if shape)
-    )
+    tiles = tuple(TileCost(shape, **costs[shape]) for shape in sorted(costs) if shape)
+    return KernelCost(dimensions, tiles)
 
 
-def _neutral(value: Value) -> str:
+def _identity(value: Value) -> str:
     if value.attr in ("max", "min"):
         if value.dtype.is_floating_point:
             return literal(math.inf if value.attr == "min" else -math.inf)
@@ -122,10 +129,12 @@ def _neutral(value: Value) -> str:
 
 
 class _Writer(ValueWriter):
-    def __init__(self, nest: Nest, axes: Sequence[Axis]) -> None:
+    """Writes the whole kernel: its loops over tiles, and its reductions and scans."""
+
+    def __init__(self, nest: LoopNest, axes: Sequence[Axis]) -> None:
         blocks = {axis.symbol: f"{axis.symbol}_BLOCK".upper() for axis in axes}
         extents = {axis.symbol: axis.extent for axis in axes} | nest.ranges.extents
-        # A test names an axis whose block is 1 as a scalar, so that the mask is a box.
+        # A comparison uses a scalar for an axis whose block is 1, so that the mask is a box.
         self._as_scalars = {axis: index_symbol(f"{axis}_scalar") for axis in nest.scalar_axes}
         extents |= {scalar: extents[axis] for axis, scalar in self._as_scalars.items()}
         super().__init__(nest, Function(Ranges(extents)), blocks)
@@ -138,12 +147,12 @@ class _Writer(ValueWriter):
         kept = [axis for axis in self.axes if not axis.is_reduced]
         tiles = f"range(tl.program_id(0), {self._count(kept)}, tl.num_programs(0))"
         with self.function.block(f"for tile in {tiles}"):
-            self._locate(kept, "tile")
+            self._define_axes(kept, "tile")
             if not self.reduced:
                 self.write(self.nest.effects)
                 return
             with self.function.block("if ONE_PASS"), self.scope():
-                self._locate(self.reduced, None)
+                self._define_axes(self.reduced, None)
                 self.write(self.nest.effects)
             with self.function.block("else"):
                 self._write_passes()
@@ -157,12 +166,14 @@ class _Writer(ValueWriter):
         elements = sympy.prod(axis.extent for axis in axes)
         return " * ".join([self.function.widened_for(elements, first), *rest])
 
-    def _locate(self, axes: Sequence[Axis], counter: str | None) -> None:
-        """Defines the axes for tile number `counter`, or for the only one."""
+    def _define_axes(self, axes: Sequence[Axis], counter: str | None) -> None:
+        """Writes the axes' indices and masks for tile number `counter`, or for the only tile."""
         for at, axis in enumerate(axes):
             block = self.blocks[axis.symbol]
             dimensions = ", ".join(":" if each == axis else "None" for each in self.axes)
-            lanes = f"tl.arange(0, {block})" + f"[{dimensions}]" * (len(self.axes) > 1)
+            lanes = f"tl.arange(0, {block})"
+            if len(self.axes) > 1:
+                lanes += f"[{dimensions}]"
             position = counter or "0"
             if counter:
                 position += "".join(f" // {self._tiles_along(inner)}" for inner in axes[at + 1 :])
@@ -178,7 +189,11 @@ class _Writer(ValueWriter):
         return not any(axis.symbol in value.axes for axis in self.reduced)
 
     def _write_passes(self) -> None:
-        """Each pass loads again, so a buffer that has other uses is written in the last."""
+        """Writes a reduction as several passes over the row.
+
+        Each pass reloads its inputs, so a buffer that has other accesses is stored in the last
+        pass.
+        """
         values = self.nest.values
         uses = Counter(access.attr.buffer for access in self.nest.accesses)
         last = max(value.depth for value in values)
@@ -188,29 +203,30 @@ class _Writer(ValueWriter):
                 return value.depth - 1
             return last if value.op != "assert" and uses[value.attr.buffer] > 1 else value.depth
 
-        jobs = [value for value in values if value.op == "reduce"]
-        jobs += [effect for effect in self.nest.effects if not self._is_per_row(effect)]
-        for number in sorted(set(map(pass_of, jobs))):
-            self._write_pass([job for job in jobs if pass_of(job) == number])
+        roots = [value for value in values if value.op == "reduce"]
+        roots += [effect for effect in self.nest.effects if not self._is_per_row(effect)]
+        for number in sorted(set(map(pass_of, roots))):
+            self._write_pass([root for root in roots if pass_of(root) == number])
         self.write(filter(self._is_per_row, self.nest.effects))
 
-    def _write_pass(self, jobs: Sequence[Value]) -> None:
-        needed = needed_for(jobs, self.written.__contains__)
-        self.write(value for value in needed if self._is_per_row(value) and value not in jobs)
+    def _write_pass(self, roots: Sequence[Value]) -> None:
+        needed = needed_for(roots, self.written.__contains__)
+        self.write(value for value in needed if self._is_per_row(value) and value not in roots)
         for value in needed:
-            if value.op == "reduce" and value in jobs:
-                start = f"{self.shape(value.axes)}, {_neutral(value)}, {type_name(value.dtype)}"
+            if value.op == "reduce" and value in roots:
+                start = f"{self.shape(value.axes)}, {_identity(value)}, {type_name(value.dtype)}"
                 self.function.line(f"{self.name(value)} = tl.full({start})")
-            for i, arg in enumerate(value.args if value.op == "scan" else ()):
+            if value.op == "scan":
                 shape = self.shape(value.axes - {self.reduced[0].symbol})
-                zeros = f"tl.zeros({shape}, {type_name(arg.dtype)})"
-                self.function.line(f"{self.name(value)}_carry{i} = {zeros}")
+                for i, arg in enumerate(value.args):
+                    zeros = f"tl.zeros({shape}, {type_name(arg.dtype)})"
+                    self.function.line(f"{self.name(value)}_carry{i} = {zeros}")
         self._in_pass = True
         with self.function.block(f"for step in range({self._count(self.reduced)})"), self.scope():
-            self._locate(self.reduced, "step")
-            self.write(jobs)
+            self._define_axes(self.reduced, "step")
+            self.write(roots)
         self._in_pass = False
-        self.written.update(jobs)
+        self.written.update(roots)
 
     def write_one(self, value: Value) -> None:
         if value.op == "reduce":
@@ -229,7 +245,7 @@ class _Writer(ValueWriter):
         left, right = (side.xreplace(self._as_scalars) for side in (left, right))
         text = self.function.comparison(left, operator, right)
         if value.axes <= self._as_scalars.keys():
-            text = self.spread(text, ())
+            text = self.broadcast(text, ())
         self.function.line(f"{self.name(value)} = {text}")
 
     def _write_reduction(self, value: Value) -> None:
@@ -237,9 +253,9 @@ class _Writer(ValueWriter):
         (source,), (along, join) = value.args, ops.REDUCTIONS[value.attr]
         text, lanes = self.name(source), f"{name}_lanes"
         whole = value.axes | {axis.symbol for axis in self.reduced}
-        line(f"{lanes} = {text if source.axes == whole else self.spread(text, whole)}")
+        line(f"{lanes} = {text if source.axes == whole else self.broadcast(text, whole)}")
         for axis in self.reduced:
-            fill = f"{lanes} = tl.where({axis.symbol}_mask, {lanes}, {_neutral(value)})"
+            fill = f"{lanes} = tl.where({axis.symbol}_mask, {lanes}, {_identity(value)})"
             if axis.extent.is_number:
                 with self.function.block(f"if {axis.extent} % {self.blocks[axis.symbol]} != 0"):
                     line(fill)
@@ -252,12 +268,12 @@ class _Writer(ValueWriter):
     def _write_scan(self, value: Value) -> None:
         line, name, (axis,) = self.function.line, self.name(value), self.reduced
         dimension, count = self.axes.index(axis), len(value.args)
-        inputs = [self.spread(self.name(arg), value.axes) for arg in value.args]
+        inputs = [self.broadcast(self.name(arg), value.axes) for arg in value.args]
         parts = [f"{name}_{i}" for i in range(count)]
         results, combine = ", ".join(parts), self._define_combiner(value)
         output = value.attr.outputs[0]
         if count == 1 and output.op in _SCANS and set(output.args) == set(value.attr.inputs):
-            # Triton widens the sums of narrow integers, which have to wrap.
+            # Triton widens the sums of narrow integers, but they must wrap.
             scan = f"{_SCANS[output.op]}({inputs[0]}, {dimension})"
             line(f"{results} = {scan}.to({type_name(value.dtype)})")
         else:
@@ -267,11 +283,11 @@ class _Writer(ValueWriter):
             return
         carries = [f"{name}_carry{i}" for i in range(count)]
         with self.function.block("if step > 0"):
-            earlier = ", ".join(self.spread(carry, value.axes) for carry in carries)
+            earlier = ", ".join(self.broadcast(carry, value.axes) for carry in carries)
             line(f"{results} = {combine}({earlier}, {results})")
         last = f"{self.blocks[axis.symbol]} - 1"
         start = as_tuple(last if each == axis else "0" for each in self.axes)
-        shape, steps = self.shape(value.axes - {axis.symbol}), as_tuple("1" * len(self.axes))
+        shape, steps = self.shape(value.axes - {axis.symbol}), as_tuple("1" for _ in self.axes)
         for carry, part in zip(carries, parts, strict=True):
             line(f"{carry} = extension.extract_slice({part}, {start}, {shape}, {steps})")
 

@@ -7,7 +7,7 @@ import os
 
 
 def library_folders() -> list[str]:
-    """Returns the folders of the functions that kernels call, but that users did not write."""
+    """Returns the folders of the library functions that kernels call: Triton's and Piton's own."""
     import triton
 
     return [os.path.dirname(file) + os.sep for file in (triton.__file__, __file__)]
@@ -15,18 +15,19 @@ def library_folders() -> list[str]:
 
 @functools.cache
 def install() -> None:
-    from piton.compat import triton_private
+    from piton.compat.triton import front_end, jit
 
-    triton_private.check_version()
+    jit.check_version()
 
     from piton import runtime
     from piton.frontends.triton import backend, kernel, language, limits, modules, semantic, timing
 
-    triton_private.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
-    triton_private.extend_cache_key(runtime.current().settings_stack.current)
-    triton_private.use_semantic(semantic.AscendSemantic)
-    triton_private.carry_every_assigned_variable()
-    triton_private.accept_carried_grids()
+    jit.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
+    settings = runtime.current().settings_stack
+    jit.extend_cache_key(lambda: settings.current().compile_key)
+    front_end.use_semantic(semantic.AscendSemantic)
+    front_end.carry_every_assigned_variable()
+    jit.accept_grid_keyword()
     language.install()
     limits.install()
     modules.install()

@@ -1,4 +1,4 @@
-"""From the arguments of a launch to the core's parameters, and to a profile's `args`."""
+"""Converts a launch's arguments to the core's flat parameters, and to a profile's `args`."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import Any
 
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from piton.compat import triton_private
+from piton.compat.triton import front_end, jit
 from piton.runtime.arguments import plain
 
 
 class Arguments:
+    """The mapping for one compiled kernel. `for_core(args)` returns the flat parameters."""
+
     def __init__(self, source: Any) -> None:
         self._names = source.fn.arg_names
-        self._paths = triton_private.flat_arg_paths(source)
-        is_flat = all(len(path) == 1 for path in self._paths) and "tensordesc" not in str(
-            source.signature
-        )
+        self._paths = jit.flat_arg_paths(source)
+        has_tuples = any(len(path) > 1 for path in self._paths)
+        is_flat = not has_tuples and "tensordesc" not in str(source.signature)
         self.for_core: Callable[[Sequence[Any]], Sequence[Any]] = (
             operator.itemgetter(*(path[0] for path in self._paths))
             if is_flat and len(self._paths) > 1
@@ -35,7 +36,8 @@ class Arguments:
         flat = []
         for _, arg in self._named(args):
             if isinstance(arg, TensorDescriptor):
-                # The importer's parts, then the extents and strides that Triton adds.
+                # The fields that the importer expects come first, then Triton's extents and
+                # strides.
                 layout = [*arg.shape, *arg.strides]
                 flat += [arg.base, arg.padding == "nan", *layout, *[0] * len(arg.shape), *layout]
             else:
@@ -43,6 +45,7 @@ class Arguments:
         return flat
 
     def describe(self, args: Sequence[Any]) -> list[dict[str, Any]]:
+        """Returns each argument's name, dtype, shape and strides, and a scalar's value."""
         described = []
         for name, given in self._named(args):
             arg = given.base if isinstance(given, TensorDescriptor) else given
@@ -54,7 +57,7 @@ class Arguments:
                     "dtype": type(arg).__name__,
                     "shape": [],
                     "strides": [],
-                    "value": plain(triton_private.unwrap(arg)),
+                    "value": plain(front_end.unwrap(arg)),
                 }
             described.append({"name": name, **facts})
         return described

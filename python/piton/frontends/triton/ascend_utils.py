@@ -1,4 +1,4 @@
-"""`triton.backends.ascend.utils`: the helpers in it that have nothing to do with the SDK."""
+"""This module stands in for `triton.backends.ascend.utils`, less the helpers that need the SDK."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Triton's backend and driver interfaces, answered as Triton-Ascend answers them."""
+"""Implements Triton's backend and driver interfaces, with the answers that Triton-Ascend gives."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from piton.frontends.triton.options import LaunchOptions
 
 
 def codegen_hooks(ignored: list[str]) -> dict[str, Any]:
-    """What the front end asks of a backend. It lists unmodelled hints in `ignored`."""
+    """Returns the callbacks for Triton's front end, which lists unmodelled hints in `ignored`."""
     return {"min_dot_size": lambda lhs, rhs: (1, 1, 1), "ignored": ignored}
 
 
@@ -45,7 +45,7 @@ class Backend(BaseBackend):
         """Piton reads Triton's own dialects, and adds none."""
 
     def get_codegen_implementation(self, options: LaunchOptions) -> dict[str, Any]:
-        """PyTorch runs the front end itself, to learn which tensors a kernel writes."""
+        """Serves PyTorch, which runs the front end to learn which tensors a kernel writes."""
         return codegen_hooks([])
 
     def get_module_map(self) -> dict[str, Any]:

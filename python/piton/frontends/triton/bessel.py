@@ -1,4 +1,4 @@
-"""Bessel's I0. Triton-Ascend has no instruction for it: it sums two series in the tile's type."""
+"""Implements the Bessel function I0 as Triton-Ascend does: by two series in the tile's type."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.polynomial import chebyshev
 
 
 def _coefficients(function: Callable[[torch.Tensor], torch.Tensor], count: int) -> Any:
-    """Of `function`'s Chebyshev series on [-1, 1], in the order that `_clenshaw` takes them."""
+    """Returns the Chebyshev coefficients of `function` on [-1, 1], in `_clenshaw`'s order."""
     nodes = chebyshev.chebpts1(count)
     series = chebyshev.chebfit(nodes, function(torch.from_numpy(nodes)).numpy(), count - 1)
     return tl.constexpr((*series[:0:-1].tolist(), 2 * float(series[0])))
@@ -24,7 +24,7 @@ _BEYOND_8 = _coefficients(lambda t: torch.special.i0e(16 / (t + 1)) * (16 / (t +
 
 @triton.jit
 def _clenshaw(twice_t: tl.tensor, series: tl.constexpr) -> tl.tensor:
-    """Twice the sum of the series."""
+    """Returns twice the sum of a Chebyshev series, by Clenshaw's recurrence."""
     before, last = tl.zeros_like(twice_t), tl.full(twice_t.shape, series[0], twice_t.dtype)
     for term in tl.static_range(1, len(series)):
         oldest, before = before, last

@@ -1,4 +1,4 @@
-"""Compiling a Triton kernel for `--check` (docs/how-to/check.md)."""
+"""Compiles the extra programs with which `--check` runs a Triton kernel (docs/how-to/check.md)."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from piton.npu import uninitialised
 from piton.runtime.arguments import overlapping, span_of, tensors_among
 from piton.runtime.checking import Runs, Spans, run_checked
 
-_UNKNOWN_ORIGIN = -1  # of an address that the kernel loads, or chooses at run time
+_UNKNOWN_ORIGIN = -1  # stands for an address that the kernel loads, or chooses at run time
 
 
 class CheckedKernel:
-    """Checks the launches of `binary`, which `options` made of `tile_ir`.
+    """Checks the launches of `binary`, which was compiled from `tile_ir` with `options()`.
 
-    `options` gives a new object each time. The other programs are compiled when first needed.
+    `options` returns a new object each time. The checker's own programs are compiled on first use.
     """
 
     def __init__(
@@ -39,13 +39,13 @@ class CheckedKernel:
         self._tracked: dict[object, _core.TrackedKernel | None] = {}
 
     def run(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
-        """Computes the launch's values, and raises the first thing that is wrong with it."""
+        """Computes the launch's values, and raises the first fault that the checker finds."""
         tensors = tensors_among(args)
         with_gaps = uninitialised.with_gaps()
         unwritten = {index for index, tensor in tensors.items() if uninitialised.has_gaps(tensor)}
         if with_gaps:
             unwritten.add(_UNKNOWN_ORIGIN)
-        # Not the launch's own aliases: its shadow tiles can give a Cube kernel Vector work too.
+        # The launch's own aliases are not enough: shadow tiles can give a Cube kernel Vector work.
         aliases = overlapping(args) if self._has_dot else {}
         tracked = self._tracked_for(aliases, unwritten)
         runs = Runs(
@@ -62,7 +62,9 @@ class CheckedKernel:
     def _tracked_for(
         self, aliases: dict[int, int], unwritten: set[int]
     ) -> _core.TrackedKernel | None:
-        """Compiles once for each set of arguments that are not all written, since most are."""
+        """Returns the kernel that tracks unwritten data, cached by the set of unwritten
+        arguments.
+        """
         key = (frozenset(unwritten), *aliases.items())
         if key not in self._tracked:
             options = self._options()
@@ -74,7 +76,7 @@ class CheckedKernel:
 
 
 def _spans(tensors: dict[int, torch.Tensor], aliases: dict[int, int]) -> Spans:
-    """The first of a group of aliases stands for all of them."""
+    """Returns each tensor's address and length. The first of a group of aliases covers them all."""
     spans = {index: span_of(tensor) for index, tensor in tensors.items()}
     for index, first in aliases.items():
         (begin, end), (other_begin, other_end) = spans[index], spans[first]

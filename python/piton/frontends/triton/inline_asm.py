@@ -1,4 +1,4 @@
-"""`tl.inline_asm_elementwise`. The Scalar unit runs it once for each element, as it does int64 ops.
+"""Implements `tl.inline_asm_elementwise`, which Scalar runs element by element, like int64 ops.
 
 The instruction set is not published, so only plain 64-bit arithmetic is known here.
 """
@@ -11,7 +11,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.core import builtin
 
-from piton.compat.triton_private import unwrap
+from piton.compat.triton.front_end import unwrap
 from piton.frontends.triton.extension.cores import refuse
 
 _OPS = {"ADD.s64": "add", "SUB.s64": "sub", "MUL.s64": "mul", "MIN.s64": "min", "MAX.s64": "max"}
@@ -31,6 +31,7 @@ def inline_asm_elementwise(
     has_several = isinstance(unwrap(dtype), (tuple, list, tl.tuple))
     results = [unwrap(each) for each in (unwrap(dtype) if has_several else [dtype])]
     inputs = [_semantic.to_tensor(arg) for arg in args]
+    # The first round broadcasts input 0 to the common shape, and the second all the others.
     for _ in range(2):
         for i in range(1, len(inputs)):
             inputs[0], inputs[i] = _semantic.broadcast_impl_value(inputs[0], inputs[i])

@@ -1,4 +1,4 @@
-"""Compiling a Triton kernel, and the object that Triton then launches."""
+"""Compiles a Triton kernel into the object that Triton then launches."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import triton
 
 from piton import _core, runtime
 from piton.chips import Chip
-from piton.compat import triton_private
+from piton.compat.triton import front_end, jit
 from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
 from piton.frontends.triton import checking, library_folders, limits, overflow
 from piton.frontends.triton.arguments import Arguments
@@ -27,7 +27,7 @@ from piton.runtime.settings import Settings
 
 
 class _Translation(NamedTuple):
-    """What Triton's front end makes of a kernel."""
+    """The output of Triton's front end for a kernel, and the tile IR imported from it."""
 
     ttir: str
     tile_ir: _core.Function
@@ -35,12 +35,12 @@ class _Translation(NamedTuple):
 
 
 _TRANSLATIONS: dict[object, _Translation] = {}
-_MOST_TRANSLATIONS = 512
+_MAX_TRANSLATIONS = 512
 
 
 def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
-    """The front end takes most of a compile, so kernels that differ only in options share it."""
-    # A kernel can ask for the chip's name and for its Vector cores to an AI Core.
+    """Runs the front end, which takes most of a compile. The cache ignores launch options."""
+    # A kernel can query the chip's name and its number of Vector cores per AI Core.
     target = (chip.name, chip.vector_cores // chip.cube_cores)
     key = (source.fn, source.hash(), repr(source.constants), options.debug, target)
     if (known := _TRANSLATIONS.get(key)) is not None:
@@ -48,7 +48,7 @@ def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
     hints: list[str] = []
     try:
         with limits.translating(), runtime.current().on_chip(chip):
-            text = triton_private.to_generic_ir(source, options, codegen_hooks(hints), module_map())
+            text = front_end.to_generic_ir(source, options, codegen_hooks(hints), module_map())
     except triton.CompilationError as error:
         # Triton wraps whatever a builtin raises.
         cause: BaseException | None = error
@@ -59,7 +59,7 @@ def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
         raise cause from None
     tile_ir = _core.import_triton(text, library_folders(), warn_of_semantics)
     translation = _Translation(text, tile_ir, hints)
-    if len(_TRANSLATIONS) >= _MOST_TRANSLATIONS:
+    if len(_TRANSLATIONS) >= _MAX_TRANSLATIONS:
         _TRANSLATIONS.clear()
     _TRANSLATIONS[key] = translation
     return translation
@@ -89,7 +89,7 @@ class CompiledKernel:
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core
         self.constants = {
-            param.name: plain(triton_private.unwrap(source.constants[(param.num,)]))
+            param.name: plain(front_end.unwrap(source.constants[(param.num,)]))
             for param in source.fn.params
             if param.is_constexpr and (param.num,) in source.constants
         }
@@ -108,7 +108,10 @@ class CompiledKernel:
     def variant(
         self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
     ) -> CompiledKernel:
-        """The kernel for these arguments on `chip`. Changed `options` allow no overflow."""
+        """Returns this kernel compiled for `args` on `chip`, with some launch options changed.
+
+        If any option is changed, the variant must fit on chip even under `allow_overflow`.
+        """
         changes = dict(options)
         settings = dataclasses.replace(
             self.settings,
@@ -121,7 +124,10 @@ class CompiledKernel:
         return self._recompiled(settings, changes, self._aliases)._for_arguments(args)
 
     def _for_arguments(self, args: Sequence[Any]) -> CompiledKernel:
-        """One core keeps program order, but several must know when two arguments are one tensor."""
+        """Returns the variant that knows which arguments overlap.
+
+        One core keeps program order, but a mixed kernel must order such accesses between its cores.
+        """
         if not self._is_mixed:
             return self
         return self._recompiled(self.settings, {}, overlapping(self.core_args(args)))
@@ -167,10 +173,9 @@ class CompiledKernel:
             raise
 
     def _explained(self, error: CapacityError) -> overflow.CapacityError:
-        # A warning is worded at once, and should not cost the runs that check a size.
-        launch = (
-            None if self.settings.allow_overflow else triton_private.launch_in_progress(self.src.fn)
-        )
+        """Wraps an overflow in the error that Triton code expects, which can suggest a fix."""
+        # A warning's text is built at once, and should not pay for the runs that check a new size.
+        launch = None if self.settings.allow_overflow else jit.launch_in_progress(self.src.fn)
         allowing = dataclasses.replace(self.settings, allow_overflow=True)
         compile_original = functools.partial(self._recompiled, allowing, {}, self._aliases)
         resizer = launch and functools.partial(
@@ -206,7 +211,10 @@ class CompiledKernel:
         return None
 
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
-        """After the grid come a stream, three handles and two hooks, then the arguments."""
+        """Launches the kernel.
+
+        `rest` has a stream, three handles, two hooks, then the arguments.
+        """
         grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
         active = runtime.current()
         kernel, settings = self, active.settings_stack.current()
@@ -222,7 +230,9 @@ class CompiledKernel:
                 args = tuple(
                     None if param.is_constexpr else next(given) for param in self.src.fn.params
                 )
-            self.run(*(*grid, 1, 1)[:3], *[None] * 6, *args)
+            x, y, z = (*grid, 1, 1)[:3]
+            unused = (None,) * 6
+            self.run(x, y, z, *unused, *args)
 
         return launch
 
@@ -230,7 +240,7 @@ class CompiledKernel:
 def compile_kernel(
     src: Any, target: Any = None, options: dict[str, Any] | None = None, **_: Any
 ) -> CompiledKernel:
-    """Takes the place of `triton.compile`."""
+    """Compiles a kernel, in place of `triton.compile`."""
     if not isinstance(src, triton.compiler.ASTSource):
         raise UnsupportedError("Piton compiles kernels from their Python source, not from IR files")
     try:

@@ -1,4 +1,4 @@
-"""The functions of `triton.language` that take other arguments, or other types, on Ascend."""
+"""Replaces the functions of `triton.language` that take other arguments or types on Ascend."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.language.core import builtin
 
-from piton.compat import triton_private
-from piton.compat.triton_private import unwrap
+from piton.compat.triton import front_end, namespaces
+from piton.compat.triton.front_end import unwrap
 from piton.frontends.triton import extension, libdevice
 from piton.frontends.triton.extension import cores, unavailable
 from piton.frontends.triton.inline_asm import inline_asm_elementwise
@@ -55,7 +55,7 @@ def cast(
     overflow_mode: Any = None,
     _semantic: Any = None,
 ) -> Any:
-    """Triton-Ascend takes `overflow_mode` here and ignores it; the extension's `cast` heeds it."""
+    """Casts and, like Triton-Ascend, ignores `overflow_mode`. The extension's `cast` obeys it."""
     return _stock_cast(input, dtype, fp_downcast_rounding, bitcast, _semantic=_semantic)
 
 
@@ -78,7 +78,7 @@ def ceil(x: Any, _semantic: Any = None) -> Any:
 
 @triton.jit
 def _scaled(tile: tl.tensor, exponents: tl.tensor) -> tl.tensor:
-    """Each exponent scales a run of 32 along a row: by 2**e if signed, else by 2**(e - 127)."""
+    """Scales each run of 32 along a row by its exponent: 2**e if signed, else 2**(e - 127)."""
     if exponents is not None:
         biased = exponents.to(tl.int32) + (127 if exponents.dtype == tl.int8 else 0)
         factors = (biased << 23).to(tl.float32, bitcast=True).to(tile.dtype)
@@ -149,7 +149,7 @@ def sum(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> Any:
-    """The sum has the type of the tile. The importer warns of a sum of bool."""
+    """Sums in the tile's own dtype, as Triton-Ascend does. The importer warns of a bool sum."""
     input = _semantic.to_tensor(input)
     own, wanted = input.dtype, unwrap(dtype)
     if wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
@@ -211,7 +211,7 @@ def min(
 
 def install() -> None:
     for name in _HALF_PRECISION.split():
-        triton_private.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
+        namespaces.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
     for function in (
         load,
         cast,
@@ -225,13 +225,15 @@ def install() -> None:
         min,
         inline_asm_elementwise,
     ):
-        triton_private.replace_in_language(function.__name__, function)
-    tl.tensor.to = cast
-    tl.tanh, tl.math.cdiv, tl.index_select = libdevice.tanh, cdiv, unavailable.index_select
-    for name in _OLD_MATH.split():
-        setattr(tl.math, name, getattr(libdevice, name))
+        namespaces.replace_in_language(function.__name__, function)
+    namespaces.replace_tensor_to(cast)
+    namespaces.add_to_language(
+        {"tanh": libdevice.tanh, "index_select": unavailable.index_select}
+        | {name: getattr(extension, name) for name in _OLD_NAMES.split()}
+    )
+    namespaces.add_to_math(
+        {"cdiv": cdiv} | {name: getattr(libdevice, name) for name in _OLD_MATH.split()}
+    )
     for name in ("atan2", "finitef", "isfinited"):
         setattr(extension, name, getattr(libdevice, name))
-    for name in _OLD_NAMES.split():
-        setattr(tl, name, getattr(extension, name))
-    triton_private.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)
+    front_end.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)

@@ -1,4 +1,4 @@
-"""`triton.language.extra.cann.libdevice`: the core's float ops by name, and a few built on them."""
+"""This module is `triton.language.extra.cann.libdevice`: the core's float ops, and a few more."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from piton.frontends.triton.extension import scatter_ub_to_out as scatter_ub_to_
 
 
 def _float_op(name: str, symbol: str) -> Any:
+    """Returns the builtin `name`, which casts its operands to one float type and emits `symbol`."""
+
     def call(*args: Any, _semantic: Any = None) -> Any:
         operands = [_semantic.to_tensor(arg) for arg in args]
         tiles = [arg for arg in args if isinstance(arg, tl.tensor)] or operands
@@ -55,6 +57,8 @@ def reciprocal(x: tl.tensor) -> tl.tensor:
 
 
 def _of_floats(test: Any) -> Any:
+    """Wraps a jit function in a builtin that refuses an integer argument."""
+
     def call(x: Any, _semantic: Any = None, _generator: Any = None) -> Any:
         x = _semantic.to_tensor(x)
         if not x.dtype.is_floating():
@@ -98,13 +102,13 @@ def signbit(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """The quotient with its fraction dropped."""
+    """Returns the quotient, rounded towards zero."""
     return trunc(x / y).to(x.dtype)
 
 
 @triton.jit
-def _whole_pow(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """By squaring. Past 127, only the exponent's parity can still matter."""
+def _integer_pow(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """Computes an integer power by squaring. Past 127, only the exponent's parity matters."""
     bits = tl.minimum(tl.abs(exponent), 126 + (exponent & 1))
     result = (base * 0 + 1 + bits * 0).to(base.dtype)
     square = base
@@ -118,30 +122,30 @@ def _whole_pow(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
 def pow(x: Any, y: Any, _semantic: Any = None, _generator: Any = None) -> Any:
     operands = [_semantic.to_tensor(arg) for arg in (x, y)]
     if all(operand.dtype.is_int() for operand in operands):
-        return _generator.call_JitFunction(_whole_pow, operands, {})
+        return _generator.call_JitFunction(_integer_pow, operands, {})
     return _float_pow(x, y, _semantic=_semantic)
 
 
 @triton.jit
 def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """In three steps, since the factor alone may not fit fp32."""
-    whole = tl.minimum(tl.maximum(exponent.to(tl.int32), -300), 300)
-    third = tl.exp2((whole // 3).to(tl.float32))
-    return (x * tl.exp2((whole % 3 + whole // 3).to(tl.float32)) * third * third).to(x.dtype)
+    """Multiplies by 2**exponent in three steps, since that factor alone may not fit fp32."""
+    integer = tl.minimum(tl.maximum(exponent.to(tl.int32), -300), 300)
+    third = tl.exp2((integer // 3).to(tl.float32))
+    return (x * tl.exp2((integer % 3 + integer // 3).to(tl.float32)) * third * third).to(x.dtype)
 
 
 @triton.jit
 def ilogb(x: tl.tensor) -> tl.tensor:
-    size = tl.abs(x).to(tl.float32)
-    guess = tl.floor(tl.log2(size))
-    return tl.where(tl.exp2(guess) > size, guess - 1, guess).to(x.dtype)
+    magnitude = tl.abs(x).to(tl.float32)
+    guess = tl.floor(tl.log2(magnitude))
+    return tl.where(tl.exp2(guess) > magnitude, guess - 1, guess).to(x.dtype)
 
 
 @triton.jit
 def nextafter(x: tl.tensor, towards: tl.tensor) -> tl.tensor:
-    whole: tl.constexpr = tl.int32 if x.dtype == tl.float32 else tl.int16
-    bits = x.to(whole, bitcast=True)
+    integer: tl.constexpr = tl.int32 if x.dtype == tl.float32 else tl.int16
+    bits = x.to(integer, bitcast=True)
     stepped = tl.where((towards > x) == (x > 0), bits + 1, bits - 1).to(x.dtype, bitcast=True)
-    smallest = tl.full(x.shape, 1, whole).to(x.dtype, bitcast=True)
+    smallest = tl.full(x.shape, 1, integer).to(x.dtype, bitcast=True)
     moved = tl.where(x == 0, tl.where(towards > 0, smallest, -smallest), stepped)
     return tl.where(x == towards, towards, tl.where(isnan(x) | isnan(towards), x + towards, moved))

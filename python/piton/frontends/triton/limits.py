@@ -11,23 +11,22 @@ from collections.abc import Iterator
 from typing import Any
 
 import triton
-import triton.language as tl
 
 from piton import _core
-from piton.compat import triton_private
+from piton.compat.triton import front_end
 from piton.errors import Error, LimitError
 from piton.frontends.triton import library_folders
 from piton.support.locks import Lock
 
-MOST_STATEMENTS = 1 << 15
-MOST_TILE_ELEMENTS = 1 << 20
+MAX_STATEMENTS = 1 << 15
+MAX_TILE_ELEMENTS = 1 << 20
 
 # The front end changes the filters of `warnings` and Triton's knobs, which all threads share.
-_TURNS = Lock()
+_FRONT_END_LOCK = Lock()
 
 
 class TileLimitError(LimitError, triton.CompilationError):
-    """Triton has the same limit, so code that catches its error catches this."""
+    """A tile is too large. Triton has the same limit, so code that catches its error gets this."""
 
     src = node = None
 
@@ -37,40 +36,45 @@ class TileLimitError(LimitError, triton.CompilationError):
 
 @dataclasses.dataclass
 class _Statement:
+    """A statement that is being translated."""
+
     node: ast.stmt
     file: str
     line: int
-    times: int  # that it is translated, as far as the loops directly around it tell
+    times: int  # how often it is translated, judging by the loops directly around it
     trips: int = 2  # the body of a run-time loop is translated once more, to find its variables
 
 
 class _Translation:
+    """Counts the statements that one run of the front end translates."""
+
     def __init__(self) -> None:
-        self.open: list[_Statement] = []
+        self.stack: list[_Statement] = []
         self._count = 0
         self._stopper = _core.Stopper("compile")
         self._library = tuple(library_folders())
 
     def enter(self, node: ast.stmt, file: str, line: int) -> None:
-        """Loops are judged by their trip counts, so that a refusal does not wait for the work."""
+        """Counts a statement. Trip counts are checked up front, so that a refusal is quick."""
         times = 1
-        if self.open and isinstance(loop := self.open[-1].node, ast.For | ast.While):
-            times = self.open[-1].times * self.open[-1].trips
+        if self.stack and isinstance(loop := self.stack[-1].node, ast.For | ast.While):
+            times = self.stack[-1].times * self.stack[-1].trips
             self._require(times * len(loop.body))
-        self.open.append(_Statement(node, file, line, times))
+        self.stack.append(_Statement(node, file, line, times))
         self._count += 1
         self._require(self._count)
-        self._stopper.check(*self.place())
+        self._stopper.check(*self.location())
 
-    def place(self) -> tuple[str, int]:
-        own = (each for each in reversed(self.open) if not each.file.startswith(self._library))
-        statement = next(own, self.open[0])
+    def location(self) -> tuple[str, int]:
+        """Returns the file and line of the innermost statement that the user wrote."""
+        own = (each for each in reversed(self.stack) if not each.file.startswith(self._library))
+        statement = next(own, self.stack[0])
         return statement.file, statement.line
 
     def _require(self, statements: int) -> None:
-        if statements > MOST_STATEMENTS:
-            message = f"the kernel has more than {MOST_STATEMENTS} statements once it is unrolled"
-            error = LimitError(message, None, *self.place())
+        if statements > MAX_STATEMENTS:
+            message = f"the kernel has more than {MAX_STATEMENTS} statements once it is unrolled"
+            error = LimitError(message, None, *self.location())
             error.fix = "Use range in place of tl.static_range, or nest fewer loops."
             raise error
 
@@ -84,8 +88,8 @@ _thread = _ThreadState()
 
 @contextlib.contextmanager
 def translating() -> Iterator[None]:
-    """For one run of the front end."""
-    with _TURNS:
+    """Holds the front end's lock, and applies the limits, for one run of the front end."""
+    with _FRONT_END_LOCK:
         before, _thread.translation = _thread.translation, _Translation()
         try:
             yield
@@ -101,32 +105,29 @@ def _statement(node: ast.stmt, file: str, line: int) -> Iterator[None]:
     try:
         translation.enter(node, file, line)
     except Error as error:
-        # Triton would keep only the text of any other class.
+        # Triton would keep only the text of an exception of any other class.
         raise triton.CompilationError(None, node) from error
     try:
         yield
     finally:
-        translation.open.pop()
+        translation.stack.pop()
 
 
 def _check_tile(shape: list[int]) -> None:
     elements = math.prod(extent for extent in shape if isinstance(extent, int))
-    if elements > MOST_TILE_ELEMENTS and (translation := _thread.translation) and translation.open:
-        message = f"numel ({elements}) exceeds triton maximum tensor numel ({MOST_TILE_ELEMENTS})"
-        error = TileLimitError(message, None, *translation.place())
+    if elements > MAX_TILE_ELEMENTS and (translation := _thread.translation) and translation.stack:
+        message = f"numel ({elements}) exceeds triton maximum tensor numel ({MAX_TILE_ELEMENTS})"
+        error = TileLimitError(message, None, *translation.location())
         error.fix = "Use smaller tiles, and loop over them."
         raise error
 
 
+def _note_trips(trips: int) -> None:
+    if (translation := _thread.translation) and translation.stack:
+        translation.stack[-1].trips = trips
+
+
 def install() -> None:
-    start_range = tl.static_range.__init__
-
-    def note_trips(self: Any, *args: Any, **kwargs: Any) -> None:
-        start_range(self, *args, **kwargs)
-        start, end, step = map(triton_private.unwrap, (self.start, self.end, self.step))
-        if (translation := _thread.translation) and translation.open and step:
-            translation.open[-1].trips = -((start - end) // step)
-
-    tl.static_range.__init__ = note_trips
-    triton_private.around_statements(_statement)
-    triton_private.before_tiles(_check_tile)
+    front_end.on_static_range(_note_trips)
+    front_end.around_statements(_statement)
+    front_end.on_tile_shape(_check_tile)

@@ -1,4 +1,4 @@
-"""Triton-Ascend's launch options, and what each means to Piton's compiler.
+"""Validates Triton-Ascend's launch options, and converts them to those of Piton's compiler.
 
 See docs/reference/options.md.
 """
@@ -85,7 +85,7 @@ _DEFAULTS = _MODELLED | _NOT_MODELLED | _REFUSED | _INERT
 
 
 class LaunchOptions(types.SimpleNamespace):
-    """Has an attribute for each option. None stands for the default, as in Triton-Ascend."""
+    """A launch's options, one attribute each. None selects the default, as in Triton-Ascend."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__(
@@ -94,7 +94,8 @@ class LaunchOptions(types.SimpleNamespace):
                 for name, default in _DEFAULTS.items()
             }
         )
-        for name in self._changed(_REFUSED):
+        if refused := self._changed(_REFUSED):
+            name = refused[0]
             raise UnsupportedError(
                 f"{name}={getattr(self, name)!r} is for the Ascend 950, which Piton does not model"
             )
@@ -114,22 +115,22 @@ class LaunchOptions(types.SimpleNamespace):
         return value
 
     def for_profile(self) -> dict[str, Any]:
+        """Returns `multibuffer` and the options that differ from their defaults."""
         changed = self._changed(_MODELLED | _NOT_MODELLED)
         return {"multibuffer": bool(self.multibuffer)} | {
             name: getattr(self, name) for name in changed
         }
 
     def ignored(self) -> list[str]:
+        """Returns the options that are set but not modelled, as a profile lists them."""
         return [f"option {name}" for name in self._changed(_NOT_MODELLED)]
 
     def without_effect(self) -> list[str]:
-        """Those that shape a Cube/Vector pipeline, where none is asked for."""
+        """Returns the Cube/Vector pipelining options that are set although pipelining is off."""
+        if self._pipelines():
+            return []
         shaping = ("set_workspace_multibuffer", "tile_mix_vector_loop", "tile_mix_cube_loop")
-        return (
-            []
-            if self._pipelines()
-            else [name for name in shaping if name in self._changed(_MODELLED)]
-        )
+        return [name for name in shaping if name in self._changed(_MODELLED)]
 
     def _pipelines(self) -> bool:
         return bool(self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer)

@@ -9,7 +9,7 @@ from typing import Any
 import triton
 
 from piton import errors
-from piton.compat.triton_private import CarriedGrid
+from piton.compat.triton.jit import GridOverride
 from piton.frontends.triton import resizing
 from piton.frontends.triton.resizing import Budget, Resized, Resizer, Unchecked, Unsafe
 
@@ -66,7 +66,7 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
         found = self._outcome(resizing.FOR_SUGGESTION)
         if not isinstance(found, Resized):
             return None
-        return {**found.arguments, **({"grid": CarriedGrid(found.grid)} if found.grid else {})}
+        return {**found.arguments, **({"grid": GridOverride(found.grid)} if found.grid else {})}
 
     @functools.cached_property
     def fix(self) -> str:  # type: ignore[override]

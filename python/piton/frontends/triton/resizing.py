@@ -1,4 +1,4 @@
-"""Looks for sizes with which a launch that overflows would fit, and give the same result."""
+"""Searches for block sizes with which a launch that overflows fits and gives the same result."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from piton import runtime
-from piton.compat import triton_private
+from piton.compat.triton import front_end, jit
 from piton.errors import CapacityError, CapacityWarning, Error, TimeLimitError
 from piton.frontends.triton.autotune.counts import Counts
 from piton.frontends.triton.autotune.roles import Roles, read_roles
@@ -22,13 +22,13 @@ from piton.runtime.arguments import tensors_among
 from piton.runtime.settings import Settings
 
 _SIZE_NAME = re.compile("block|tile|sub|^b.$", re.IGNORECASE)
-_MOST_SIZES_TRIED = 4
+_MAX_SIZES_TRIED = 4
 
 Sizes = dict[str, int]
 
 
 class Budget(NamedTuple):
-    """Launches that take longer to check, or have larger tensors, are left to `piton tune`."""
+    """The limits of a search. A slower or larger launch is left to `piton tune`."""
 
     seconds: float
     tensor_bytes: int
@@ -40,6 +40,8 @@ FOR_SUGGESTION = Budget(20, 1 << 30)
 
 @dataclasses.dataclass(frozen=True)
 class Resized:
+    """Sizes that fit, and that have been checked to give the same result."""
+
     arguments: Sizes  # the sizes, and any counts of tiles that follow from them
     grid: tuple[int, ...] | None  # None if the launch's own grid will do
     grid_formula: str = ""
@@ -47,10 +49,10 @@ class Resized:
 
 @dataclasses.dataclass(frozen=True)
 class Unsafe:
-    """Each size that fits changes the result."""
+    """The outcome when every size that fits changes the result."""
 
     sizes: list[str]
-    needs_loop: bool  # one tile spans an axis, or else something outside the kernel must follow
+    needs_loop: bool  # one tile spans an axis; if false, the host code must change too
     why: str
     file: str
     line: int
@@ -58,6 +60,8 @@ class Unsafe:
 
 @dataclasses.dataclass(frozen=True)
 class Unchecked:
+    """The outcome when no size could be checked."""
+
     why: str
 
 
@@ -65,11 +69,14 @@ TOO_SLOW = Unchecked("that would take too long here; `piton tune` finds and chec
 
 
 class Resizer:
-    """`compile_original` gives the launch's kernel, though it overflows."""
+    """Searches for smaller sizes for one launch that overflows.
+
+    `compile_original` returns the launch's kernel, compiled with the overflow allowed.
+    """
 
     def __init__(
         self,
-        launch: triton_private.JitLaunch,
+        launch: jit.JitLaunch,
         settings: Settings,
         overflow: CapacityError,
         compile_original: Callable[[], Any],
@@ -79,14 +86,14 @@ class Resizer:
         self._compile_original, self._budget = compile_original, budget
 
     def search(self) -> Resized | Unsafe | Unchecked | None:
-        """None if no size was found that fits."""
+        """Returns the outcome of the search, or None if no size was found that fits."""
         started = time.monotonic()
         try:
             with time_allowed(self._budget.seconds), self._compiling():
                 found = self._search()
         except TimeLimitError:
             found = None
-        except Exception as error:  # It may come from the user's grid function.
+        except Exception as error:  # The user's grid function may raise anything.
             reason = error.reason if isinstance(error, Error) else repr(error)
             return Unchecked(
                 f"the launch with {self._describe_sizes()} has no result to compare with: {reason}"
@@ -98,13 +105,13 @@ class Resizer:
 
     def _search(self) -> Resized | Unsafe | Unchecked | None:
         wrong: list[Unsafe] = []
-        for ladder in self._ladders():
-            fitting = next((sizes for sizes in ladder if self._call(sizes) is not None), None)
+        for candidates in self._candidate_lists():
+            fitting = next((sizes for sizes in candidates if self._call(sizes) is not None), None)
             if fitting is None:
                 continue
             if self._tensor_bytes > self._budget.tensor_bytes:
                 return TOO_SLOW
-            verdict = self._judge(self._fewest_changes(fitting))
+            verdict = self._verify(self._fewest_changes(fitting))
             if isinstance(verdict, Resized):
                 return verdict
             wrong.append(verdict)
@@ -118,16 +125,16 @@ class Resizer:
                 sizes = others
         return sizes
 
-    def _judge(self, sizes: Sizes) -> Resized | Unsafe:
+    def _verify(self, sizes: Sizes) -> Resized | Unsafe:
         reference, arguments = self._reference, self._arguments
         largest = self._overflow.tiles[0]
-        needs_loop = not any(self._roles.of[name].is_walked for name in sizes)
+        needs_loop = not any(self._roles.of[name].is_stepped for name in sizes)
         verdict = Unsafe(list(sizes), needs_loop, "changes the result", largest.file, largest.line)
-        if self._roles.cut_short(arguments, arguments | sizes):
+        if self._roles.too_short_size(arguments, arguments | sizes):
             return dataclasses.replace(verdict, why="may not span a length that is in a tensor")
-        if self._roles.may_overrun(arguments, arguments | sizes):
+        if self._roles.overrunning_size(arguments, arguments | sizes):
             return dataclasses.replace(verdict, why="may not divide a length that is in a tensor")
-        for resized in self._followers(sizes):
+        for resized in self._adjusted_launches(sizes):
             if (call := self._call(resized.arguments, resized.grid)) is None:
                 continue
             try:
@@ -135,8 +142,8 @@ class Resizer:
             except TimeLimitError:
                 raise
             except UncoveredDataError as error:
-                fate = "unread" if error.access == "load" else "unwritten"
-                why = f"leaves part of {error.tensor} {fate}"
+                state = "unread" if error.access == "load" else "unwritten"
+                why = f"leaves part of {error.tensor} {state}"
                 verdict = Unsafe(list(sizes), needs_loop, why, error.file or "", error.line or 0)
             except Error:
                 continue
@@ -144,15 +151,15 @@ class Resizer:
                 return resized
         return verdict
 
-    def _followers(self, sizes: Sizes) -> Iterator[Resized]:
-        """The sizes alone, and then with the grid and the counts that seem to follow them."""
+    def _adjusted_launches(self, sizes: Sizes) -> Iterator[Resized]:
+        """Yields the sizes alone, then with the counts and the grid that seem to depend on them."""
         yield Resized(sizes, None)
         arguments, grid = self._arguments, self._grid
         shapes = [tensor.shape for tensor in tensors_among(list(arguments.values())).values()]
         counts = Counts(self._roles, arguments, shapes, list(sizes))
-        followers = counts.of_arguments([*sizes, *self._launch.heuristics])
-        changed = sizes | {k: count.value(arguments | sizes) for k, count in followers.items()}
-        if followers:
+        dependent = counts.of_arguments([*sizes, *self._launch.heuristics])
+        changed = sizes | {k: count.value(arguments | sizes) for k, count in dependent.items()}
+        if dependent:
             yield Resized(changed, None)
         axes = [counts.of_axis(axis, programs) for axis, programs in enumerate(grid)]
         if any(axes):
@@ -161,29 +168,29 @@ class Resizer:
             formula = ", ".join(str(count or n) for count, n in pairs)
             yield Resized(changed, extents, f"({formula}{',' if len(pairs) == 1 else ''})")
 
-    def _ladders(self) -> Iterator[list[Sizes]]:
-        """Each is a list of ever smaller tiles, of which the first that fits is judged."""
+    def _candidate_lists(self) -> Iterator[list[Sizes]]:
+        """Yields lists of ever smaller sizes. The first in each list that fits gets checked."""
         sizes, overflow = self._sizes, self._overflow
         first = max(1, (overflow.needed // overflow.available).bit_length() - 1)
-        walked = [name for name in sizes if self._roles.of[name].is_walked]
-        for name in walked[:_MOST_SIZES_TRIED]:
+        stepped = [name for name in sizes if self._roles.of[name].is_stepped]
+        for name in stepped[:_MAX_SIZES_TRIED]:
             yield [{name: _halved(sizes[name], times)} for times in range(first, first + 3)]
-        # A size that nothing advances by is safe only as far as it is longer than its axis.
-        snug = {name: self._snug(name) for name in sizes if name not in walked}
-        snug = {name: size for name, size in snug.items() if size < sizes[name]}
-        for name in [name for name in sizes if name not in walked][:_MOST_SIZES_TRIED]:
+        # A size that nothing steps by may shrink only as long as it still covers its axis.
+        covering = {name: self._smallest_covering(name) for name in sizes if name not in stepped}
+        covering = {name: size for name, size in covering.items() if size < sizes[name]}
+        for name in [name for name in sizes if name not in stepped][:_MAX_SIZES_TRIED]:
             halves = [_halved(sizes[name], times) for times in range(first, first + 3)]
-            spanning = [size for size in halves if size >= snug.get(name, 0)]
-            yield [{name: size} for size in [*spanning, snug.get(name), *halves] if size]
-        for together in dict.fromkeys((tuple(walked), tuple(sizes))):
-            if len(together) + len(snug) > 1:
+            spanning = [size for size in halves if size >= covering.get(name, 0)]
+            yield [{name: size} for size in [*spanning, covering.get(name), *halves] if size]
+        for together in dict.fromkeys((tuple(stepped), tuple(sizes))):
+            if len(together) + len(covering) > 1:
                 yield [
-                    {name: _halved(sizes[name], times) for name in together} | snug
+                    {name: _halved(sizes[name], times) for name in together} | covering
                     for times in range(1, first + 8)
                 ]
 
-    def _snug(self, name: str) -> int:
-        """The length that the size is masked against, rounded up; or else the size itself."""
+    def _smallest_covering(self, name: str) -> int:
+        """Returns the length that a size is masked against, rounded up, or else the size itself."""
         lengths = [self._arguments.get(extent) for extent in self._roles.of[name].extents]
         longest = max((n for n in lengths if type(n) is int and n > 0), default=None)
         return self._sizes[name] if longest is None else -(-longest // 64) * 64
@@ -213,8 +220,8 @@ class Resizer:
 
     @functools.cached_property
     def _arguments(self) -> dict[str, Any]:
-        """With plain values in place of `tl.constexpr`."""
-        return {name: triton_private.unwrap(arg) for name, arg in self._launch.arguments.items()}
+        """The launch's arguments, with plain values in place of `tl.constexpr`."""
+        return {name: front_end.unwrap(arg) for name, arg in self._launch.arguments.items()}
 
     @functools.cached_property
     def _grid(self) -> tuple[int, ...]:
@@ -239,7 +246,7 @@ class Resizer:
         return Reference.quick(self._original)
 
     def _call(self, changes: Sizes, grid: tuple[int, ...] | None = None) -> runtime.Call | None:
-        """The launch with those changes, if it compiles."""
+        """Returns the launch with these changes, or None if it does not compile."""
         launch = self._launch
         given = launch.options | launch.arguments | changes
         try:
@@ -255,7 +262,7 @@ class Resizer:
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
-        """With the launch's settings, and unseen by `piton compile`."""
+        """Applies the launch's settings, and hides the trial compiles from `piton compile`."""
         active, settings = runtime.current(), self._settings
         with (
             active.thread.set(hides_compiles=True),
@@ -267,4 +274,5 @@ class Resizer:
 
 
 def _halved(size: int, times: int) -> int:
+    """Rounds `size` up to a power of two, and halves that `times` times, down to 1."""
     return 1 << max((size - 1).bit_length() - times, 0)

@@ -1,4 +1,4 @@
-"""The ops to which Triton-Ascend gives another meaning (docs/reference/triton.md)."""
+"""Overrides the ops to which Triton-Ascend gives another meaning (docs/reference/triton.md)."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import warnings
 from typing import Any
 
 import triton.language as tl
-from triton.language.semantic import TritonSemantic
 
-from piton.compat import triton_private
+from piton.compat.triton import bases, front_end
 from piton.errors import SemanticsWarning
 
-# The registry of `warnings`, so that a line warns once however often it is compiled.
+# This is the registry for `warnings`, so that a line warns once however often it is compiled.
 _WARNED: dict[Any, Any] = {}
 
 
@@ -20,12 +19,15 @@ def warn_of_semantics(message: str, file: str | None, line: int | None) -> None:
 
 
 def is_loaded_bool(value: Any) -> bool:
+    """Whether `value` was loaded from a bool tensor, which Triton-Ascend reads as int8."""
     return getattr(value, "was_bool_to_int8", False)
 
 
-class AscendSemantic(TritonSemantic):
+class AscendSemantic(bases.Semantic):
+    """Builds the IR for each op of `triton.language`, as Triton-Ascend defines it."""
+
     def external(self, symbol: str, args: list[Any], result: Any) -> Any:
-        """An op that Triton lacks. `symbol` is its name, then any constants after colons."""
+        """Emits an op that Triton lacks. `symbol` is its name, then any constants after colons."""
         handles = [arg.handle for arg in args]
         handle = self.builder.create_extern_elementwise(
             "", "", symbol, handles, result.to_ir(self.builder), True
@@ -35,13 +37,13 @@ class AscendSemantic(TritonSemantic):
     def undefined(self, of_type: Any) -> Any:
         return tl.tensor(self.builder.create_poison(of_type.to_ir(self.builder)), of_type)
 
-    def leave_out(self, what: str) -> None:
-        """Names, under a launch's `uncalibrated`, a wish of the author's that is not modelled."""
+    def note_unmodelled(self, what: str) -> None:
+        """Lists a hint or feature that Piton does not model under the launch's `uncalibrated`."""
         self.builder.codegen_fns["ignored"].append(what)
 
     def warn(self, message: str) -> None:
         """Tells the author that the line being translated does not do what stock Triton says."""
-        warn_of_semantics(message, *triton_private.current_line(self))
+        warn_of_semantics(message, *front_end.current_line(self))
 
     def arange(self, start: int, end: int, *, ret_ty: Any = None) -> Any:
         if not isinstance(start, int) or not isinstance(end, int) or not 0 <= start < end < 2**31:
@@ -76,7 +78,7 @@ class AscendSemantic(TritonSemantic):
         return super().store(ptr, val, self.as_bool(mask), *rest)
 
     def atom_red_typechecking_impl(self, ptr: Any, val: Any, mask: Any, op: str) -> Any:
-        """Atomics take elements of any width."""
+        """Checks and broadcasts an atomic's operands. Ascend accepts elements of any width."""
         if not ptr.type.scalar.is_ptr():
             return super().atom_red_typechecking_impl(ptr, val, mask, op)
         if ptr.type.scalar.const:
@@ -93,7 +95,7 @@ class AscendSemantic(TritonSemantic):
     ) -> Any:
         ptr, val, mask = self.atom_red_typechecking_impl(ptr, val, mask, name)
         kind = getattr(
-            triton_private.libtriton_ir().ATOMIC_OP,
+            front_end.libtriton_ir().ATOMIC_OP,
             f"U{name}" if val.dtype.is_int_unsigned() else name,
         )
         handle = self.builder.create_atomic_rmw(
@@ -101,8 +103,7 @@ class AscendSemantic(TritonSemantic):
             ptr.handle,
             val.handle,
             mask.handle,
-            self._str_to_sem(sem),
-            self._str_to_scope(scope),
+            *self.ordering_and_scope(sem, scope),
         )
         return tl.tensor(handle, val.type)
 
@@ -117,19 +118,14 @@ class AscendSemantic(TritonSemantic):
             self.atom_red_typechecking_impl(ptr, value, None, "cas")[1] for value in (cmp, val)
         )
         handle = self.builder.create_atomic_cas(
-            ptr.handle, cmp.handle, val.handle, self._str_to_sem(sem), self._str_to_scope(scope)
+            ptr.handle, cmp.handle, val.handle, *self.ordering_and_scope(sem, scope)
         )
         return tl.tensor(handle, val.type)
 
     def dot(
         self, lhs: Any, rhs: Any, acc: Any, precision: Any, imprecise: Any, out_dtype: Any
     ) -> Any:
-        """An accumulator needs no `out_dtype` to match it."""
+        """Emits a dot, whose result has the accumulator's dtype whatever `out_dtype` says."""
         return super().dot(
             lhs, rhs, acc, precision, imprecise, out_dtype if acc is None else acc.dtype
         )
-
-    def _str_to_dot_input_precision(self, input_precision: str) -> Any:
-        if input_precision.lower() in ("hf32", "tf32"):
-            return triton_private.libtriton_ir().INPUT_PRECISION.TF32
-        return super()._str_to_dot_input_precision(input_precision)

@@ -1,14 +1,12 @@
-"""Triton's timing helpers. Simulated time repeats exactly, so one timed call is enough."""
+"""Replaces Triton's timing helpers. Simulated time is exact, so one timed call is enough."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import triton.testing
-
 from piton import runtime
-from piton.compat import triton_private
+from piton.compat.triton import jit, namespaces
 
 
 def _time_ms(
@@ -16,10 +14,10 @@ def _time_ms(
     flush: Literal["by writing", "by reading"] | None,
     grad_to_none: Sequence[Any] | None = None,
 ) -> float:
-    """A flush that writes leaves L2 full of dirty lines, which each miss must write back."""
+    """Times one call. A flush by writing leaves dirty lines in L2, which misses write back."""
     active = runtime.current()
     with active.clock.running():
-        # The first call takes any autotuning, and warms L2. An autotuner's own trial needs neither.
+        # The first call does any autotuning, and warms L2. An autotuner's own trial needs neither.
         if not (active.in_trial and flush):
             function()
         for tensor in grad_to_none or ():
@@ -39,10 +37,8 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
-    """The simulated milliseconds of one call, from a cold L2."""
-    return triton_private.summarize_times(
-        [_time_ms(fn, "by writing", grad_to_none)], quantiles, return_mode
-    )
+    """Returns the simulated milliseconds of one call, from a cold L2."""
+    return jit.summarize_times([_time_ms(fn, "by writing", grad_to_none)], quantiles, return_mode)
 
 
 def do_bench_npu(
@@ -53,7 +49,7 @@ def do_bench_npu(
     prof_dir: str | None = None,
     keep_res: bool = False,
 ) -> float | list[float]:
-    """The simulated milliseconds of each function, with L2 as its previous call left it.
+    """Returns the simulated milliseconds of each function, with L2 as its previous call left it.
 
     With `clear_l2_cache` L2 is empty, since Triton-Ascend flushes it by summing a buffer.
     """
@@ -65,5 +61,5 @@ def do_bench_npu(
 
 
 def install() -> None:
-    triton.testing.do_bench = do_bench
-    triton_private.around_autotune_trials(lambda: runtime.current().autotune_trial())
+    namespaces.replace_benchmarks(do_bench, do_bench_npu)
+    jit.around_autotune_trials(lambda: runtime.current().autotune_trial())

@@ -1,4 +1,4 @@
-"""Piton's stand-in for Huawei's `torch_npu`. It has that name only after `piton.install()`."""
+"""This is Piton's stand-in for Huawei's `torch_npu`, importable after `piton.install()`."""
 
 from typing import NoReturn
 
@@ -9,7 +9,7 @@ __all__ = ["_C", "_inductor", "contrib", "npu", "profiler", "utils"]
 __all__ += ops.__all__
 __version__ = "2.10.0+piton"
 
-# Types that only the vendor's ops take, as opaque numbers. Projects name them on import.
+# These numbers are dtypes that only the vendor's ops take. Projects refer to them on import.
 int4, hifloat8, float8_e8m0fnu, float4_e2m1fn_x2, float4_e1m2fn_x2 = 285, 290, 293, 296, 297
 
 

@@ -1,4 +1,4 @@
-"""The vendor profiler's interface. It writes the same files, with simulated times."""
+"""Implements `torch_npu.profiler`. It writes the vendor's files, with simulated times."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def tensorboard_trace_handler(
 
 
 class profile:
-    """Records the steps that its schedule makes active, and hands each stretch of them over."""
+    """Records the steps that its schedule makes active, and calls `on_trace_ready` per cycle."""
 
     def __init__(
         self,
@@ -92,10 +92,10 @@ class profile:
         self._schedule = schedule
         self._on_trace_ready = on_trace_ready
         self._session = contextlib.ExitStack()
-        self._stretch = contextlib.ExitStack()
+        self._cycle = contextlib.ExitStack()
         self._is_started = self._is_recording = False
         self._recorded: piton.Profile | None = None
-        self._steps: list[int] = []  # one for each launch of the stretch, trials included
+        self._steps: list[int] = []  # the step of each launch in the cycle, trials included
 
     @property
     def current_action(self) -> ProfilerAction:
@@ -109,7 +109,7 @@ class profile:
         self.stop()
 
     def start(self) -> None:
-        # This takes no launch. It lets the steps that are not recorded warm L2.
+        # This profile matches no kernel. It is open so that steps that are not recorded warm L2.
         self._session.enter_context(piton.profile(kernel=""))
         self._is_started = True
         self._begin_step()
@@ -127,7 +127,7 @@ class profile:
     def _begin_step(self) -> None:
         is_active = self.current_action in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
         if self._is_started and is_active and not self._is_recording:
-            self._recorded = self._stretch.enter_context(piton.profile())
+            self._recorded = self._cycle.enter_context(piton.profile())
             self._is_recording, self._steps = True, []
 
     def _end_step(self, is_last: bool) -> None:
@@ -136,12 +136,12 @@ class profile:
         self._steps += [self.step_num] * (len(self._recorded.launches) - len(self._steps))
         if is_last:
             self._is_recording = False
-            self._stretch.close()
+            self._cycle.close()
             if self._on_trace_ready is not None:
                 self._on_trace_ready(self)
 
     def write(self, folder: Path) -> None:
-        """Writes the latest stretch as torch_npu does, beside Piton's own files."""
+        """Writes the latest cycle in torch_npu's formats, beside Piton's own files."""
         recorded = self._latest()
         if recorded.host_ops:
             warnings.warn(

@@ -1,4 +1,4 @@
-"""Helpers about the vendor's SDK and its threads, neither of which exists here."""
+"""These functions concern the vendor's SDK and its threads, neither of which exists here."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def get_cann_version(module: str = "CANN") -> str:
-    """Empty, as on a machine where the version cannot be found."""
+    """Returns an empty string, as torch_npu does when it cannot find the version."""
     return ""
 
 

@@ -1,4 +1,4 @@
-"""`triton.autotune` as Triton-Ascend extends it, choosing by simulated time.
+"""Implements `triton.autotune` with Triton-Ascend's extensions, choosing by simulated time.
 
 See docs/how-to/tune.md.
 """
@@ -16,6 +16,8 @@ import numpy as np
 import triton
 
 from piton import runtime
+from piton.compat.torch import dispatcher
+from piton.compat.triton import bases
 from piton.errors import (
     CapacityError,
     InvalidInputError,
@@ -33,18 +35,19 @@ from piton.profiling.model import Profile
 from piton.profiling.recorder import describe
 from piton.runtime.arguments import tensor_of
 
+# These errors mean that a generated config does not suit the kernel.
 _UNSUITED = (MemoryFault, LimitError, UnsupportedError, triton.CompilationError)
 
 
 def innermost(kernel: Any) -> Any:
-    """The jit function below any decorators."""
+    """Returns the jit function below any decorators."""
     while not isinstance(kernel, triton.JITFunction):
         kernel = kernel.fn
     return kernel
 
 
-class AutoTilingTuner(triton.runtime.Autotuner):
-    """It has the name of Triton-Ascend's class. Triton's own runs the hooks and the pruning."""
+class AutoTilingTuner(bases.Autotuner):
+    """The autotuner, named as in Triton-Ascend. Its base class runs the hooks and the pruning."""
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         self._hints = Hints.checked(key, hints or {})
         names = list(key.values() if isinstance(key, dict) else key)
         super().__init__(fn, arg_names, configs, names, *args, **kwargs)
-        # A trial is quicker than Triton's cache on disk, which would outlive a change of the model.
+        # A trial is quicker than Triton's disk cache, which would go stale if the model changed.
         self.cache_results = False
         self.user_configs = list(configs or ())
         self.gen_configs: list[Any] = []
@@ -69,28 +72,28 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         self._caches: dict[object, dict[Any, Any]] = {}
         self._generated = Generated([], {}, [])
         self._candidates: list[Any] = []
-        self._timings: dict[Any, Any] = {}  # of the search that the current call has made
-        self._versions: dict[str, int | None] = {}  # of the tensors, as that search began
+        self._timings: dict[Any, Any] = {}  # by config, if the current call has made a search
+        self._versions: dict[str, int | None] = {}  # each tensor's version when that search began
         if self.auto_gen_config:
             self.configs = [triton.Config({})] * 2  # Triton tunes only where it sees a choice.
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        # Triton keeps a call's arguments on the tuner, so threads take turns.
+        # Triton keeps a call's arguments on the tuner, so only one thread may run it at a time.
         with runtime.current().launch_lock:
             self.cache = self._caches.setdefault(self._cache_key(args, kwargs), {})
             self._timings = {}
             compiled = super().run(*args, **kwargs)
             if self._timings:
-                self._review(args, kwargs | self.best_config.all_kwargs())
+                self._after_search(args, kwargs | self.best_config.all_kwargs())
             return compiled
 
     def _cache_key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> object:
-        """Generated sizes may be right for one length alone, whether or not `key` names it."""
+        """Adds the lengths that generated sizes depend on, whether or not `key` names them."""
         settings = runtime.current().settings.compile_key
-        if not self._generated.binding:
+        if not self._generated.keyed_lengths:
             return settings
         named = dict(zip(self.arg_names, args, strict=False)) | kwargs
-        return settings, *((name, named.get(name)) for name in self._generated.binding)
+        return settings, *((name, named.get(name)) for name in self._generated.keyed_lengths)
 
     def prune_configs(self, kwargs: dict[str, Any]) -> Any:
         if self.auto_gen_config:
@@ -110,14 +113,14 @@ class AutoTilingTuner(triton.runtime.Autotuner):
 
     @property
     def do_bench(self) -> Any:
-        if self._do_bench is not None:
-            return self._do_bench
+        if self.custom_do_bench is not None:
+            return self.custom_do_bench
         if os.environ.get("TRITON_BENCH_METHOD", "").lower() == "npu":
             return lambda call, quantiles: [timing.do_bench_npu(call)] * len(quantiles)
         return timing.do_bench
 
-    def _bench(self, *args: Any, config: Any, **meta: Any) -> Any:
-        """Triton asks for one config at a time, but only the fastest are worth checking."""
+    def time_config(self, *args: Any, config: Any, **meta: Any) -> Any:
+        """Returns a config's time. The first call times all, so only the fastest need checking."""
         if not self._timings:
             self._versions = {k: _version_of(arg) for k, arg in (self.nargs | meta).items()}
             self._timings = {each: self._time(args, each, meta) for each in self._candidates}
@@ -126,23 +129,23 @@ class AutoTilingTuner(triton.runtime.Autotuner):
         return self._timings[config]
 
     def _time(self, args: tuple[Any, ...], config: Any, meta: dict[str, Any]) -> Any:
-        # A hook that follows the launch may look at what it wrote.
+        # Values need not be computed, unless a hook after the launch may look at what it wrote.
         skipped = None if self.user_defined_post_hook else innermost(self.fn).__name__
         try:
             with runtime.current().autotune_trial(without_values=skipped):
-                return super()._bench(*args, config=config, **meta)
+                return self.run_benchmark(*args, config=config, **meta)
         except TimeLimitError as error:
             message = f"in kernel {error.kernel}: autotuning skips {config.kwargs}: {error.reason}"
             warnings.warn_explicit(message, TimeLimitWarning, error.file or "", error.line or 0)
             return [math.inf] * 3
         except _UNSUITED:
-            # Sizes that we made up need not suit the kernel. The user's own must.
+            # A generated config may fail, and is then skipped. A failure of the user's is an error.
             if config in self.user_configs:
                 raise
             return [math.inf] * 3
 
     def _drop_wrong_configs(self, args: tuple[Any, ...], meta: dict[str, Any]) -> None:
-        """Gives generated configs an infinite time, from the fastest on, until one is right."""
+        """Checks configs from the fastest on until one is right. Wrong ones get infinite time."""
         active = runtime.current()
 
         def call_of(config: Any) -> runtime.Call | None:
@@ -167,7 +170,8 @@ class AutoTilingTuner(triton.runtime.Autotuner):
                 innermost(self.fn).__name__,
             )
 
-    def _review(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _after_search(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Warns if the chosen config updates tensors in place, and saves its profile if asked."""
         active = runtime.current()
         with active.collecting() as calls:
             self.fn.run(*args, **kwargs)
@@ -178,7 +182,7 @@ class AutoTilingTuner(triton.runtime.Autotuner):
                 Profile(active.chip.name, [describe(run)]).save(self.auto_profile_dir)
 
     def _restored(self, named: dict[str, Any]) -> set[int]:
-        """The addresses of the storages that hooks have written, or may have."""
+        """Returns the addresses of the storages that hooks have written, or may have written."""
         has_hook = self.user_defined_pre_hook or self.best_config.pre_hook
         return {
             tensor.untyped_storage().data_ptr()
@@ -191,12 +195,13 @@ class AutoTilingTuner(triton.runtime.Autotuner):
 
 
 def _version_of(arg: Any) -> int | None:
-    """PyTorch counts its own writes to a tensor, but not a kernel's."""
+    """Returns a tensor's version, which counts PyTorch's writes to it but not a kernel's."""
     tensor = tensor_of(arg)
-    return None if tensor is None or tensor.is_inference() else tensor._version
+    return None if tensor is None or tensor.is_inference() else dispatcher.version_of(tensor)
 
 
 def _layers(kernel: Any) -> list[Any]:
+    """Returns the decorators' wrappers around the jit function, outermost first."""
     return [] if isinstance(kernel, triton.JITFunction) else [kernel, *_layers(kernel.fn)]
 
 
@@ -217,7 +222,7 @@ def autotune(
     auto_prof_dir: str | None = None,
     hints: dict[str, Any] | None = None,
 ) -> Callable[[Any], AutoTilingTuner]:
-    """Simulated time repeats exactly, so the arguments that shape a measurement change nothing."""
+    """Replaces `triton.autotune`. `warmup` and `rep` are ignored, as simulated time is exact."""
     return lambda fn: AutoTilingTuner(
         fn,
         fn.arg_names,

@@ -1,6 +1,6 @@
-"""Works out how a number of programs or of tiles, given as a plain number, follows the block sizes.
+"""Infers the formula behind a number of programs or tiles that a launch gives as a plain number.
 
-A wrong guess costs a config and no more: one that leaves work undone fails the check of results.
+A wrong guess only loses a config, because one that leaves work undone fails the equivalence check.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ _COUNT_NAME = re.compile(r"(^|_)(n|num|total)_?\w*(block|tile|task|chunk)|(block
 
 @dataclasses.dataclass(frozen=True)
 class TileCount:
-    """A product of tile counts and a number. A length is an argument's name, or a number."""
+    """A product of `cdiv(length, size)` terms and a constant factor.
+
+    Each length is an argument's name or a number, and each size is an argument's name.
+    """
 
     terms: tuple[tuple[str | int, str], ...]  # each a length and a size
     factor: int = 1
@@ -35,7 +38,10 @@ class TileCount:
 
 
 class Counts:
-    """`sizes` are those of the launch's arguments that will change; `shapes` are its tensors'."""
+    """Finds `TileCount` formulas for one launch.
+
+    `sizes` names the arguments that will be varied, and `shapes` holds the shapes of the tensors.
+    """
 
     def __init__(
         self,
@@ -51,27 +57,28 @@ class Counts:
         self._lengths += dict.fromkeys(extents)
 
     def of_axis(self, axis: int, programs: int) -> TileCount | None:
-        """None if that axis of the grid need not change."""
+        """Returns the formula for an axis of the grid, or None if that axis need not change."""
         roles = self._roles
         splits = [name for name in self._sizes if axis in roles.of[name].splits]
         if axis in roles.strided_axes or not splits:
             return None
-        # Where no length is known, the programs go on covering as much as they did.
+        # If no length explains the count, the programs must cover as many elements as before.
         name = next((name for name in splits if roles.of[name].is_tile), splits[0])
         return self._explain(programs, splits) or TileCount(((programs * self._args[name], name),))
 
     def of_arguments(self, fixed: Collection[str]) -> dict[str, TileCount]:
-        """For the arguments that are named like a number of tiles, apart from the `fixed` ones."""
-        walked = [name for name in self._sizes if self._roles.of[name].is_walked]
+        """Returns formulas for the arguments whose names suggest a tile count, except `fixed`."""
+        stepped = [name for name in self._sizes if self._roles.of[name].is_stepped]
         counts = {}
         for name, value in self._numbers.items():
             if name not in fixed and _COUNT_NAME.search(name):
-                count = self._explain(value, walked)
+                count = self._explain(value, stepped)
                 if count and all(length != name for length, _ in count.terms):
                     counts[name] = count
         return counts
 
     def _explain(self, total: int, sizes: list[str]) -> TileCount | None:
+        """Returns the simplest formula over up to three of `sizes` whose value is `total`."""
         found = []
         for count in range(1, min(len(sizes), 3) + 1):
             for chosen in itertools.combinations(sizes, count):

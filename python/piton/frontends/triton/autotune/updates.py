@@ -1,4 +1,4 @@
-"""Kernels that update a tensor in place. On a chip, each of an autotuner's trials does so again."""
+"""Detects autotuned kernels that update a tensor in place, which a chip repeats in each trial."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from piton.runtime.memory_use import memory_of
 
 
 def updated_tensors(call: Call) -> dict[str, torch.Tensor]:
-    """The arguments whose storage the launch both reads and writes."""
+    """Returns the arguments whose storage the launch both reads and writes."""
     memory = memory_of(call)
     kernel: Any = call.kernel
     return {
@@ -29,9 +29,10 @@ def updated_tensors(call: Call) -> dict[str, torch.Tensor]:
 
 
 def report_updates(call: Call, restored: set[int]) -> None:
-    """Trials leave tensors alone here, which would hide a fault that a chip shows.
+    """Warns of tensors that trials would corrupt on a chip, or raises under `--check`.
 
-    The launch has just run. `restored` has the addresses of the storages that hooks reset.
+    Piton's trials leave tensors unchanged, which would hide that fault. The launch has just run,
+    and `restored` holds the addresses of the storages that hooks reset.
     """
     updated = {
         name: tensor

@@ -1,6 +1,6 @@
-"""Checks generated configs before one is picked, since nobody has vouched for their sizes.
+"""Checks generated configs before one is picked, since their sizes may not suit the kernel.
 
-The reference is a config of the user's. Without one, it is the generated tiling that is least
+The reference is one of the user's configs. Without one, it is the generated tiling that is least
 likely to be wrong, provided that another tiling gives the same result.
 """
 
@@ -22,7 +22,10 @@ from piton.runtime.arguments import tensors_among
 
 
 class Verifier:
-    """`call_of` gives a config's launch, or None if it does not compile."""
+    """Compares generated configs with a reference config.
+
+    `call_of` returns a config's launch, or None if the config does not compile.
+    """
 
     def __init__(
         self, generated: Generated, user_configs: list[Any], call_of: Callable[[Any], Call | None]
@@ -31,7 +34,7 @@ class Verifier:
         self._call_of = functools.cache(call_of)
 
     def fault_of(self, config: Any) -> Error | None:
-        """Raises if there is no reference to go by."""
+        """Returns what is wrong with a config, or None. Raises if no reference can be found."""
         trusted, reference = self._reference
         return None if config is trusted else self._compare(reference, config)
 
@@ -71,7 +74,7 @@ class Verifier:
         raise InvalidInputError(message, call.kernel.name, call.kernel.file, call.kernel.line)
 
     def _tilings(self) -> Iterator[tuple[tuple[int, ...], Any, Call]]:
-        """One config of each that runs, after the measures of how likely it is to be right."""
+        """Yields one runnable config per tiling, after a key for how likely it is to be right."""
         seen = set()
         for config in self._generated.configs:
             sizes = self._generated.sizes_of(config)
@@ -85,14 +88,14 @@ class Verifier:
 
 
 def _coverage(call: Call) -> tuple[bool, int]:
-    """Whether the launch stays inside its tensors, and how many of their bytes it touches."""
+    """Returns whether the launch stays in bounds, and how many bytes of its tensors it touches."""
     sandbox = Sandbox(call)
     footprint = sandbox.footprint(call, sandbox.contents)
     tensors = tensors_among(call.kernel.core_args(call.args)).values()
     touched = 0
     for storage in {region.storage for region in footprint.regions}:
         bits = union(region for region in footprint.regions if region.storage == storage)
-        # What it touches beyond the views that it is given does not count.
+        # Bytes outside the views that the launch was given do not count.
         given = sum(tensor.nbytes for tensor in tensors if sandbox.index_of(tensor) == storage)
         touched += min(count_bits(bits), given)
     return footprint.stray is None, touched

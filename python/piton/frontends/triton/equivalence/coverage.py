@@ -1,4 +1,4 @@
-"""Judges whether a config reads and writes all the data that the original does."""
+"""Checks that a config reads and writes all the data that the original does."""
 
 from __future__ import annotations
 
@@ -12,21 +12,25 @@ from piton.frontends.triton.equivalence.elements import Array
 from piton.frontends.triton.equivalence.footprints import Footprint, Region, element_mask
 from piton.frontends.triton.equivalence.runs import Run
 
-_LARGE = 100.0  # beside the made-up inputs, which are near 1
+_LARGE = 100.0  # large compared with the generated inputs, which are near 1
 
 
 class Coverage:
-    """`original` runs on made-up inputs if `can_probe`; zeros could hide what depends on what."""
+    """Compares the footprint of configs with that of the original run.
+
+    `can_probe` says that `original` runs on generated inputs. The user's may be all zeros, which
+    would hide which outputs depend on which inputs.
+    """
 
     def __init__(self, original: Run, can_probe: bool) -> None:
         self._original, self._can_probe = original, can_probe
-        self._steering = original.sandbox.steering(original.call)
+        self._address_inputs = original.sandbox.address_inputs(original.call)
         self._influences: dict[tuple[Region, bytes], bool] = {}
 
-    def left_out(self, config: Footprint) -> tuple[Region, Array] | None:
-        """One of the original's regions, and the bytes of it that the config fails to touch."""
+    def uncovered(self, config: Footprint) -> tuple[Region, Array] | None:
+        """Returns a region of the original with the bytes of it that the config misses, or None."""
         own = self._original.footprint
-        # What is both read and written shows in the values.
+        # Bytes that are both read and written are covered by the comparison of values.
         for region in own.of("store"):
             missed = config.outside(region, "store", "atomic", among=own.outside(region, "load"))
             if missed.any():
@@ -41,10 +45,10 @@ class Coverage:
     def _is_padding(self, region: Region, bits: Array) -> bool:
         """Whether the original loads these bytes only to discard them, as past a sequence's end.
 
-        Other values there must leave its outputs alone, though the same values change them when
-        they are put in all that it loads.
+        That is so if extreme values in these bytes leave the outputs unchanged, while the same
+        values in the whole region change them.
         """
-        is_index = region.storage in self._steering and elements.size_of(region.dtype) > 1
+        is_index = region.storage in self._address_inputs and elements.size_of(region.dtype) > 1
         if not self._can_probe or not (is_index or elements.is_float(region.dtype)):
             return False
         return not self._has_influence(region, bits) and self._has_influence(region, region.bits)
@@ -58,7 +62,7 @@ class Coverage:
         return self._influences[key]
 
     def _extremes(self, region: Region) -> Array:
-        """Two words to probe with. An index must stay within the range of the others."""
+        """Returns two values to probe with. For indices they stay within the range in use."""
         if elements.is_float(region.dtype):
             return elements.encode(np.array([_LARGE, -_LARGE]), region.dtype)
         contents = self._original.inputs[region.storage]
@@ -72,8 +76,8 @@ class Coverage:
         changed = inputs[region.storage] = inputs[region.storage].copy()
         elements.words(changed, region.dtype)[element_mask(bits, region.dtype, changed)] = word
         try:
-            with original.limiting_variants():
-                left = original.on(inputs).left
+            with original.time_limit_for_variants():
+                final = original.on(inputs).final
         except Error:
             return True
-        return any(output.deviation(left).count for output in original.outputs)
+        return any(output.deviation(final).count for output in original.outputs)

@@ -1,4 +1,4 @@
-"""The element types of tensors, over raw bytes. They have the names that the tile IR gives them."""
+"""Reads and writes tensor elements in raw bytes. The dtypes have the tile IR's names."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ def size_of(dtype: str) -> int:
 
 
 def words(storage: Array, dtype: str) -> Array:
-    """A view of the storage's bytes with a signed integer for each element."""
+    """Views a storage's bytes as words: one signed integer of the dtype's size for each element."""
     size = _BYTES[dtype]
     return storage[: len(storage) // size * size].view(f"i{size}")
 
 
 def decode(elements: Array, dtype: str) -> Array:
-    """The values of some words: floats as float32, and integers as they are."""
+    """Converts words to values: floats become float32, and integers stay as they are."""
     if dtype == "bf16":
         return (elements.astype(np.int32) << 16).view(np.float32)
     return elements.view(f"f{_BYTES[dtype]}").astype(np.float32) if is_float(dtype) else elements
 
 
 def encode(values: Array, dtype: str) -> Array:
-    """The words for some floats. It truncates to bf16, which is enough for made-up inputs."""
+    """Converts floats to words. It truncates to bf16, which is good enough for generated inputs."""
     size = _BYTES[dtype]
     if dtype == "bf16":
         return (values.astype(np.float32).view(np.int32) >> 16).astype(np.int16)

@@ -1,4 +1,4 @@
-"""The bytes of each storage that a launch loads, stores and updates."""
+"""A footprint records the bytes of each storage that a launch loads, stores and updates."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class Region:
     access: str  # load, store or atomic
     dtype: str
     moved_bytes: int  # repeats included
-    file: str  # with `line`, the access that moves the most
+    file: str  # with `line`, the location of the access that moves the most bytes
     line: int
-    bits: Array  # one for each byte of the storage
+    bits: Array  # a bitmap with one bit for each byte of the storage
 
     @functools.cached_property
     def distinct_bytes(self) -> int:
@@ -32,15 +32,17 @@ class Region:
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
+    """All the memory that one launch touches."""
+
     regions: list[Region]
-    work_checksum: int  # equal for two launches whose programs each move as much
-    stray: str | None  # the first load outside a tensor
+    work_checksum: int  # equal for two launches whose programs move the same amounts
+    stray: str | None  # the description of the first out-of-bounds load
 
     def of(self, *accesses: str) -> list[Region]:
         return [region for region in self.regions if region.access in accesses]
 
     def outside(self, region: Region, *accesses: str, among: Array | None = None) -> Array:
-        """The region's bits, or else `among`, that none of this footprint's accesses touches."""
+        """Returns the bits of the region, or of `among`, that no access of these kinds touches."""
         bits = region.bits if among is None else among
         for other in self.of(*accesses):
             if other.storage == region.storage:
@@ -57,7 +59,7 @@ def count_bits(bits: Array) -> int:
 
 
 def element_mask(bits: Array, dtype: str, storage: Array) -> Array:
-    """For each element of the storage, whether its first byte is among the bits."""
+    """Returns, for each element of the storage, whether its first byte is set in `bits`."""
     size = elements.size_of(dtype)
     each_byte = np.unpackbits(bits, count=len(storage) // size * size, bitorder="little")
     return np.ascontiguousarray(each_byte[::size]).view(np.bool_)

@@ -1,8 +1,8 @@
-"""Measures how far one output of a launch lies from the same output of another.
+"""Measures the error of one launch's output against the same output of another launch.
 
-An error is relative to the element's own size plus the output's median size. So an element that
-happens to be near zero is not held to a tighter limit than its neighbours, and a few huge values,
-such as a mask's, do not excuse the rest.
+An error is relative to the element's magnitude plus the output's median magnitude. So an element
+that happens to be near zero is not held to a tighter limit than its neighbours, and a few huge
+values, such as a mask's, do not loosen the limit for the rest.
 """
 
 from __future__ import annotations
@@ -26,35 +26,39 @@ from piton.frontends.triton.equivalence.footprints import (
 from piton.frontends.triton.equivalence.sandbox import Contents
 
 _CHUNK = 1 << 18  # elements; temporaries of this size stay in cache
-# Noise leaves out this share of the elements, where a perturbation may have tipped a comparison.
+# The noise estimate ignores this share of the elements, in which a perturbation may have flipped a
+# comparison.
 _OUTLIERS = 0.001
 
 
 @dataclasses.dataclass(frozen=True)
 class Deviation:
-    """For integers, the three measures are the share of the elements that differ."""
+    """The difference between two versions of an output.
 
-    count: int = 0  # of the elements that differ
-    worst: int = 0  # the index of the one that is furthest off
-    error: float = 0.0  # that element's
-    excess: float = 0.0  # the largest error that is left after one unit in the last place
+    For integers, `error`, `excess` and `bulk` are the share of the elements that differ.
+    """
+
+    count: int = 0  # the number of elements that differ
+    worst: int = 0  # the index of the element with the largest error
+    error: float = 0.0  # the error of that element
+    excess: float = 0.0  # the largest error, after allowing one unit in the last place
     bulk: float = 0.0  # the same without outliers
 
 
 class Output:
-    """The elements that a launch writes through one argument, with the values that it leaves."""
+    """The elements that a launch writes through one argument, with their final values."""
 
-    def __init__(self, footprint: Footprint, key: tuple[int, str, str], left: Contents) -> None:
+    def __init__(self, footprint: Footprint, key: tuple[int, str, str], final: Contents) -> None:
         self.key = self.storage, self.name, self.dtype = key
         regions = [r for r in footprint.of("store", "atomic") if _key_of(r) == key]
         self.bits = union(regions)
         self.count = max(count_bits(self.bits) // elements.size_of(self.dtype), 1)
-        self._storage = left[self.storage]
+        self._storage = final[self.storage]
 
     @classmethod
-    def all_of(cls, footprint: Footprint, left: Contents) -> list[Output]:
+    def all_of(cls, footprint: Footprint, final: Contents) -> list[Output]:
         keys = dict.fromkeys(map(_key_of, footprint.of("store", "atomic")))
-        return [cls(footprint, key, left) for key in keys]
+        return [cls(footprint, key, final) for key in keys]
 
     def value_at(self, index: int, storage: Array | None = None) -> float:
         words = elements.words(self._storage if storage is None else storage, self.dtype)
@@ -69,7 +73,7 @@ class Output:
         )
 
     def deviation(self, actual: Contents, expected: Contents | None = None) -> Deviation:
-        """From the output's own values, unless others are expected."""
+        """Compares `actual` with `expected`, which defaults to the output's own values."""
         wanted = self._storage if expected is None else expected[self.storage]
         count, worst, error, excesses = 0, 0, 0.0, []
         for start, mask, (before, after) in self._chunks(wanted, actual[self.storage]):
@@ -90,8 +94,11 @@ class Output:
         return Deviation(count, int(worst), float(error), float(ordered.max()), float(bulk))
 
     def _errors(self, before: Array, after: Array) -> tuple[Array, Array]:
+        """Returns each element's error, and that error after allowing one unit in the
+        last place.
+        """
         if not elements.is_float(self.dtype):
-            # Only a quantised value may be off by one, where rounding has tipped it.
+            # Only a quantised int8 value may be off by one, where rounding went the other way.
             is_near = (np.abs(before - after) == 1) & (self.dtype == "i8")
             errors = np.where(is_near, 1.0, np.inf)
             return errors, errors
@@ -100,14 +107,14 @@ class Output:
             gap, size = np.abs(got - wanted), np.abs(wanted)
             smallest = elements.SMALLEST_NORMAL[self.dtype]
             last_place = np.maximum(size, smallest) * elements.EPSILON[self.dtype]
-            scale = np.maximum(size + self._median_size, smallest)
+            scale = np.maximum(size + self._median_magnitude, smallest)
             measures = np.stack([gap, gap - last_place]) / scale
         measures[np.isnan(measures)] = np.inf
         measures[:, np.isnan(wanted) & np.isnan(got)] = 0
         return measures[0], measures[1]
 
     def _chunks(self, *storages: Array) -> Iterator[tuple[int, Array, list[Array]]]:
-        """The index of each chunk's first element, its part of the mask, and its words."""
+        """Yields, for each chunk, the index of its first element, its mask, and its words."""
         size = elements.size_of(self.dtype)
         for start in range(0, len(self._storage) // size, _CHUNK):
             bits = self.bits[start * size // 8 : (start + _CHUNK) * size // 8]
@@ -117,7 +124,7 @@ class Output:
                 yield start, mask, [elements.words(part, self.dtype) for part in parts]
 
     @functools.cached_property
-    def _median_size(self) -> float:
+    def _median_magnitude(self) -> float:
         step = self.count // _CHUNK | 1
         chunks = self._chunks(self._storage)
         sample = np.concatenate([words[mask][::step] for _, mask, (words,) in chunks])

@@ -1,4 +1,4 @@
-"""One launch on one set of inputs. Each fact about it is found when it is first needed."""
+"""A run is one launch on one set of inputs. Its footprint and outputs are computed lazily."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from piton.frontends.triton.equivalence.outputs import Output
 from piton.frontends.triton.equivalence.sandbox import Contents, Sandbox, time_allowed
 from piton.runtime import Call
 
-# Other values or other rounding can make a loop endless, so such runs have a limit: so many times
-# as long as the plain run took, plus a margin.
-_MOST_SLOWDOWN = 100
+# Other values or other rounding can make a loop endless. So such a run may take only this many
+# times as long as the plain run, plus a margin.
+_MAX_SLOWDOWN = 100
 _MARGIN_S = 10
 # The error of a sum of n atomic updates, in units of sqrt(n) times the dtype's epsilon.
 _ATOMIC_NOISE = 0.3
@@ -32,7 +32,7 @@ class Run:
         self._noises: list[dict[object, float]] = []
 
     def on(self, inputs: Contents) -> Run:
-        """The same launch on other inputs."""
+        """Returns a run of the same launch on other inputs."""
         return Run(self.sandbox, self.call, inputs)
 
     @functools.cached_property
@@ -40,26 +40,26 @@ class Run:
         return self.sandbox.footprint(self.call, self.inputs)
 
     @functools.cached_property
-    def left(self) -> Contents:
-        """The contents of the storages afterwards."""
+    def final(self) -> Contents:
+        """The contents of the storages after the launch."""
         started = time.monotonic()
-        left = self.sandbox.run(self.call, self.inputs)
+        final = self.sandbox.run(self.call, self.inputs)
         self._seconds = time.monotonic() - started
-        return left
+        return final
 
     @functools.cached_property
     def outputs(self) -> list[Output]:
-        return Output.all_of(self.footprint, self.left)
+        return Output.all_of(self.footprint, self.final)
 
-    def limiting_variants(self) -> contextlib.AbstractContextManager[None]:
-        """A time limit for a run that should take about as long as this one."""
-        _ = self.left
-        return time_allowed(_MOST_SLOWDOWN * self._seconds + _MARGIN_S)
+    def time_limit_for_variants(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a time limit for a run that should take about as long as this one."""
+        _ = self.final
+        return time_allowed(_MAX_SLOWDOWN * self._seconds + _MARGIN_S)
 
     def noise(self, output: Output, outputs: list[Output]) -> Iterator[float]:
-        """Estimates of how far rounding moves one of the outputs, from ever more samples.
+        """Yields growing estimates of an output's rounding noise, each from one more sample.
 
-        Each sample costs a compile and a run, and few checks need any.
+        Each sample costs a compile and a run with perturbed rounding, and few checks need any.
         """
         atomic = self._noise_of_atomics(output)
         samples = (
@@ -71,15 +71,17 @@ class Run:
         if number == len(self._noises):
             noises: dict[object, float] = {}
             # A kernel that fails when it rounds differently gets no allowance for noise.
-            with contextlib.suppress(Error), self.limiting_variants():
-                left = self.sandbox.run_perturbed(self.call, self.inputs, number)
-                found = ((each.key, each.deviation(left, self.left).bulk) for each in outputs)
+            with contextlib.suppress(Error), self.time_limit_for_variants():
+                final = self.sandbox.run_perturbed(self.call, self.inputs, number)
+                found = ((each.key, each.deviation(final, self.final).bulk) for each in outputs)
                 noises = {key: noise for key, noise in found if math.isfinite(noise)}
             self._noises.append(noises)
         return self._noises[number]
 
     def _noise_of_atomics(self, output: Output) -> float:
-        """Memory rounds their running sums, where no perturbation reaches."""
+        """Estimates the noise of atomic sums, which are rounded in memory and cannot be
+        perturbed.
+        """
         updates = [
             region.moved_bytes / region.distinct_bytes
             for region in self.footprint.of("atomic")

@@ -1,4 +1,4 @@
-"""Runs launches on other contents than their tensors have. No tensor, clock or profile changes."""
+"""Runs launches on substitute memory contents, without changing any tensor, clock or profile."""
 
 from __future__ import annotations
 
@@ -22,19 +22,19 @@ from piton.runtime.memory_use import memory_of
 
 # The bytes of each of a launch's storages. An array is never changed once it is in such a list.
 Contents = list[Array]
-# What would go wrong on a chip alone: a race, or a masked-off lane outside a tensor.
+# A hazard is a fault that only a chip would show: a race, or a masked-off lane out of bounds.
 Hazard = RaceError | MemoryFault
 
 
 def storages_of(call: Call) -> list[torch.UntypedStorage]:
-    """Each once, in the order of the arguments."""
+    """Returns the launch's distinct storages, in the order of the arguments."""
     tensors = tensors_among(call.kernel.core_args(call.args)).values()
     return list({id(s): s for s in (tensor.untyped_storage() for tensor in tensors)}.values())
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Array:
-    """A view, for reading only. It must not outlive the storage."""
-    from piton.npu.storage import host_storage  # which needs Piton to be installed
+    """Returns a read-only view of a storage's bytes, which must not outlive the storage."""
+    from piton.npu.storage import host_storage  # This import needs the npu device.
 
     on_host = host_storage(storage, writes=False) if storage.device.type == "npu" else storage
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(on_host).numpy()
@@ -42,8 +42,9 @@ def bytes_of(storage: torch.UntypedStorage) -> Array:
 
 @contextlib.contextmanager
 def time_allowed(seconds: float) -> Iterator[None]:
-    """Past that time, this thread's compiles and launches raise `TimeLimitError`."""
-    outer = _core.set_deadline(deadline := time.monotonic() + seconds)
+    """Makes this thread's compiles and launches raise `TimeLimitError` after `seconds`."""
+    deadline = time.monotonic() + seconds
+    outer = _core.set_deadline(deadline)
     _core.set_deadline(min(outer, deadline))
     try:
         yield
@@ -52,7 +53,7 @@ def time_allowed(seconds: float) -> Iterator[None]:
 
 
 class Sandbox:
-    """It serves any launch with the tensors of the one that it is made for."""
+    """Runs any launch that uses the same tensors as `call`, on contents of the caller's choice."""
 
     def __init__(self, call: Call) -> None:
         self._storages = storages_of(call)
@@ -63,50 +64,53 @@ class Sandbox:
         return [bytes_of(storage) for storage in self._storages]
 
     def index_of(self, tensor: torch.Tensor) -> int:
-        """That of the tensor's storage."""
+        """Returns the index of the tensor's storage in `contents`."""
         return self._indices({tensor.untyped_storage().data_ptr()}).pop()
 
-    def steering(self, call: Call) -> set[int]:
-        """The storages that feed the launch's addresses, masks and branches."""
+    def address_inputs(self, call: Call) -> set[int]:
+        """Returns the storages that the launch's addresses, masks and branches depend on."""
         memory = memory_of(call)
         return (
             self._indices(memory.address_inputs) if memory.is_known else set(self._index.values())
         )
 
     def run(self, call: Call, inputs: Contents, binary: _core.Kernel | None = None) -> Contents:
-        """Returns the contents that the launch leaves. `binary` takes the place of its own."""
+        """Returns the contents after the launch. `binary`, if given, replaces its kernel."""
         memory = self._with_outputs_copied(call, inputs)
         device, launch = self._prepare(call, memory)
         device.run(binary or call.kernel.binary, *launch)
         return memory
 
     def run_perturbed(self, call: Call, inputs: Contents, sample: int) -> Contents:
-        """The same, with a kernel that rounds differently."""
+        """Like `run`, with a version of the kernel that rounds differently."""
         kernel: Any = call.kernel
         function = _core.perturb_rounding(kernel.tile_ir, kernel.chip.core, sample)
         return self.run(call, inputs, _core.compile(function, kernel.chip.core, _options(call)))
 
     def footprint(self, call: Call, inputs: Contents) -> Footprint:
+        """Returns the bytes that the launch touches, found by a dry run."""
         used = memory_of(call)
-        steers_itself = used.address_inputs & used.writes or not used.is_known
-        memory = self._with_outputs_copied(call, inputs) if steers_itself else inputs
+        writes_its_address_inputs = used.address_inputs & used.writes or not used.is_known
+        memory = self._with_outputs_copied(call, inputs) if writes_its_address_inputs else inputs
         device, launch = self._prepare(call, memory)
         recorded = _core.Footprint()
         output = device.dry_run(call.kernel.binary, *launch, recorded, values=False)
         index = {array.ctypes.data: at for at, array in enumerate(memory)}
-        regions = [
-            Region(index[address], name or "a tensor", access, dtype, moved, file, line, bitmap)
-            for address, name, access, dtype, moved, file, line, bits in recorded.regions()
-            if address in index
-            for bitmap in [np.frombuffer(bits, np.uint8)]
-        ]
+        regions = []
+        for address, name, access, dtype, nbytes, file, line, bits in recorded.regions():
+            if address in index:
+                name, bitmap = name or "a tensor", np.frombuffer(bits, np.uint8)
+                regions.append(
+                    Region(index[address], name, access, dtype, nbytes, file, line, bitmap)
+                )
         stray = output.out_of_bounds[0].description if output and output.out_of_bounds else None
         return Footprint(regions, recorded.work_checksum, stray)
 
     def run_checked(self, call: Call, inputs: Contents) -> tuple[list[Hazard], Contents | None]:
         """Returns the launch's hazards, and the contents that `run` would give.
 
-        There are no contents if the real compiler's lowering, which is what runs, is not Piton's.
+        The check runs the vendor compiler's lowering. Where that differs from Piton's, the contents
+        are None.
         """
         kernel: Any = call.kernel
         vendor = _core.compile_as_vendor(kernel.tile_ir, kernel.binary, _options(call, False))
@@ -139,12 +143,12 @@ class Sandbox:
     def _prepare(
         self, call: Call, memory: Contents
     ) -> tuple[_core.Device, tuple[tuple[int, int, int], list[Any], int]]:
-        """A device with that memory, and the launch's grid, arguments and threads."""
+        """Returns a device with `memory` attached, and the launch's grid, arguments and threads."""
         device = _core.Device()
         for array in filter(len, memory):
             device.attach(array.ctypes.data, len(array))
 
-        def moved(arg: Any) -> Any:
+        def relocated(arg: Any) -> Any:
             if (tensor := tensor_of(arg)) is None:
                 return arg
             if tensor.numel() == 0:
@@ -152,7 +156,7 @@ class Sandbox:
             offset = tensor.storage_offset() * tensor.element_size()
             return memory[self.index_of(tensor)].ctypes.data + offset
 
-        args = [moved(arg) for arg in call.kernel.core_args(call.args)]
+        args = [relocated(arg) for arg in call.kernel.core_args(call.args)]
         return device, (call.grid, args, torch.get_num_threads())
 
 

@@ -1,4 +1,4 @@
-"""`triton.language.extra.cann.extension`: Ascend's additions to the language."""
+"""This package is `triton.language.extra.cann.extension`, Ascend's additions to the language."""
 
 from piton.frontends.triton.extension.buffers import address_space as ascend_address_space
 from piton.frontends.triton.extension.cores import (

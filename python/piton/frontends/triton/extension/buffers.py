@@ -1,4 +1,4 @@
-"""`triton.extension.buffer.language`: explicit on-chip buffers.
+"""This module is `triton.extension.buffer.language`, which gives explicit on-chip buffers.
 
 On an A2 or A3 chip only `bind_buffer` writes to one. So a buffer is the tile that was last bound to
 it, and the compiler places that tile like any other.
@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import triton.language as tl
-from triton.language.core import base_type, base_value, builtin
+from triton.language.core import builtin
 
-from piton.compat import triton_private
-from piton.compat.triton_private import unwrap
+from piton.compat.triton import bases, front_end
+from piton.compat.triton.front_end import unwrap
 from piton.frontends.triton.extension.cores import refuse
 from piton.frontends.triton.extension.tiles import extract_slice, insert_slice, numbers
 
@@ -32,7 +32,7 @@ class _Allocation:
 
 
 @dataclasses.dataclass(frozen=True)
-class buffer_type(base_type):  # noqa: N801
+class buffer_type(bases.TupleBackedType):  # noqa: N801
     allocation: _Allocation
     values: Any  # the types of the whole tile and of each view's offsets
     views: tuple[tuple[list[int], list[int]], ...]  # sizes and strides
@@ -40,16 +40,12 @@ class buffer_type(base_type):  # noqa: N801
     def mangle(self) -> str:
         return f"B{id(self.allocation)}{self.values.mangle()}{self.views}"
 
-    def _flatten_ir_types(self, builder: Any, out: list[Any]) -> None:
-        self.values._flatten_ir_types(builder, out)
-
-    def _unflatten_ir(self, handles: list[Any], cursor: int) -> tuple[buffer, int]:
-        values, cursor = self.values._unflatten_ir(handles, cursor)
-        return buffer(self.allocation, list(values), self.views), cursor
+    def from_values(self, values: list[Any]) -> buffer:
+        return buffer(self.allocation, values, self.views)
 
 
-class buffer(base_value):  # noqa: N801
-    """Holds its allocation's whole tile, so that Triton carries it through loops and branches."""
+class buffer(bases.TupleBackedValue):  # noqa: N801
+    """A view of a buffer. It holds the whole tile, so that Triton carries that through loops."""
 
     def __init__(self, allocation: _Allocation, values: Sequence[Any], views: Any = ()) -> None:
         self.values = tl.tuple(values)
@@ -57,10 +53,8 @@ class buffer(base_value):  # noqa: N801
         self.dtype, self.space = values[0].dtype, allocation.space
         self.shape = views[-1][0] if views else numbers(values[0].shape)
 
-    def _flatten_ir(self, handles: list[Any]) -> None:
-        self.values._flatten_ir(handles)
-
-    def _places(self) -> list[tuple[Any, list[int], list[int]]]:
+    def _slices(self) -> list[tuple[Any, list[int], list[int]]]:
+        """Returns the offsets, sizes and strides of each nested view, outermost first."""
         return [(at, *view) for at, view in zip(self.values[1:], self.type.views, strict=True)]
 
     @builtin
@@ -76,8 +70,8 @@ class buffer(base_value):  # noqa: N801
         if unwrap(target_shape) is not None:
             refuse("reading a buffer in another layout", _semantic)
         tile = self.values[0]
-        for place in self._places():
-            tile = extract_slice(tile, *place, _semantic=_semantic)
+        for view in self._slices():
+            tile = extract_slice(tile, *view, _semantic=_semantic)
         return tile
 
 
@@ -93,17 +87,18 @@ def alloc(
     if unwrap(etype) == tl.int1:
         raise TypeError("a buffer cannot hold int1")
     if unwrap(is_mem_unique):
-        _semantic.leave_out("hint mem_unique")
+        _semantic.note_unmodelled("hint mem_unique")
     tile = _semantic.undefined(tl.block_type(unwrap(etype), numbers(shape)))
     return to_buffer(tile, _address_space, _semantic=_semantic, _generator=_generator)
 
 
-def _replaced(whole: Any, places: Sequence[Any], part: Any, semantic: Any) -> Any:
-    if not places:
+def _replaced(whole: Any, slices: Sequence[Any], part: Any, semantic: Any) -> Any:
+    """Returns `whole` with `part` written at the innermost of the nested `slices`."""
+    if not slices:
         return part
-    inner = extract_slice(whole, *places[0], _semantic=semantic)
-    changed = _replaced(inner, places[1:], part, semantic)
-    return insert_slice(whole, changed, *places[0], _semantic=semantic)
+    inner = extract_slice(whole, *slices[0], _semantic=semantic)
+    changed = _replaced(inner, slices[1:], part, semantic)
+    return insert_slice(whole, changed, *slices[0], _semantic=semantic)
 
 
 @builtin
@@ -119,21 +114,21 @@ def to_buffer(
     space, target = unwrap(space), unwrap(bind_buffer)
     if target is None:
         if space not in (None, address_space.UB):
-            _semantic.leave_out(f"address space {space.name}")
+            _semantic.note_unmodelled(f"address space {space.name}")
         return buffer(_Allocation(_generator, space), [tensor])
     if (tensor.dtype, numbers(tensor.shape)) != (target.dtype, target.shape):
         raise TypeError(f"cannot bind {tensor.type} to a buffer of {target.dtype}{target.shape}")
     allocation = target.type.allocation
     if allocation.function is not _generator:
         refuse("binding to a buffer that another function made", _semantic)
-    whole = _replaced(target.values[0], target._places(), tensor, _semantic)
+    whole = _replaced(target.values[0], target._slices(), tensor, _semantic)
 
     def rebound(value: Any) -> Any:
         if not isinstance(value, buffer) or value.type.allocation is not allocation:
             return value
         return buffer(allocation, [whole, *value.values[1:]], value.type.views)
 
-    triton_private.update_variables(_generator, rebound)
+    front_end.update_variables(_generator, rebound)
     return rebound(target)  # type: ignore[no-any-return]
 
 

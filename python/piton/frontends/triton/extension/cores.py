@@ -1,4 +1,4 @@
-"""Loops, hints and flags: what an author says about how the cores should run a kernel."""
+"""Implements the loops, hints and flags by which a kernel controls how the cores run it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from piton import runtime
-from piton.compat import triton_private
-from piton.compat.triton_private import unwrap
+from piton.compat.triton import front_end
+from piton.compat.triton.front_end import unwrap
 from piton.errors import UnsupportedError
 
 INDEPENDENT_ITERATIONS = -1  # as a loop's `num_stages`; the importer knows it too
@@ -21,7 +21,8 @@ class parallel(tl.range):  # noqa: N801
 
 
 def refuse(what: str, semantic: Any) -> NoReturn:
-    raise UnsupportedError(f"{what} is not supported", None, *triton_private.current_line(semantic))
+    """Raises `UnsupportedError` at the source line that is being translated."""
+    raise UnsupportedError(f"{what} is not supported", None, *front_end.current_line(semantic))
 
 
 @builtin
@@ -29,7 +30,7 @@ def compile_hint(ptr: Any, hint_name: Any, hint_val: Any = None, _semantic: Any 
     name = unwrap(hint_name)
     if name == "bitwise_mask" or (name == "overflow_mode" and unwrap(hint_val) == "saturate"):
         refuse(f"the hint {name}, which changes values,", _semantic)
-    _semantic.leave_out(f"hint {name}")
+    _semantic.note_unmodelled(f"hint {name}")
 
 
 @builtin
@@ -102,7 +103,7 @@ def sync_block_wait(
     receiver_pipe: Any = None,
     _semantic: Any = None,
 ) -> None:
-    """A wait for another core stops Scalar, and so every pipe."""
+    """Waits for another core's flag. The wait blocks Scalar, and therefore every pipe."""
     _flag("wait_flag", sender, receiver, event_id, sender_pipe, _semantic)
 
 
@@ -113,7 +114,7 @@ _MEETINGS = ("all_cube", "all_vector", "all", "all_sub_vector")  # in the core's
 def sync_block_all(mode: Any, event_id: Any, _semantic: Any = None) -> None:
     if unwrap(mode) not in _MEETINGS or unwrap(event_id) not in _FLAG_IDS:
         raise ValueError(f"sync_block_all takes one of {_MEETINGS}, and an id from 0 to 15")
-    _semantic.leave_out("sync_block_all")
+    _semantic.note_unmodelled("sync_block_all")
     _semantic.external(f"meet:{_MEETINGS.index(unwrap(mode))}", [], tl.int32)
 
 
@@ -126,7 +127,7 @@ class scope:  # noqa: N801
         if unwrap(core_mode) not in (None, "cube", "vector"):
             raise ValueError(f"core_mode is 'cube' or 'vector', not {unwrap(core_mode)!r}")
         for name in hints:
-            _semantic.leave_out(f"hint {name}")
+            _semantic.note_unmodelled(f"hint {name}")
 
     def __enter__(self) -> scope:
         return self

@@ -1,4 +1,4 @@
-"""Gathers and scatters between GM and UB, as the loads and stores that they stand for."""
+"""Implements Ascend's gathers and scatters between GM and UB as plain loads and stores."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 from triton.language.core import builtin
 
-from piton.compat.triton_private import unwrap
+from piton.compat.triton.front_end import unwrap
 
 
 class _Lanes:
-    """The addresses and the mask of a tile, put together axis by axis."""
+    """Builds the addresses and the mask of a tile, axis by axis."""
 
     def __init__(self, base: Any, shape: Sequence[Any], semantic: Any) -> None:
         self.shape = [int(unwrap(extent)) for extent in shape]
@@ -22,7 +22,7 @@ class _Lanes:
         self._semantic = semantic
 
     def along(self, axis: int, row: Any = None) -> Any:
-        """A row, or else 0, 1, 2, ..., turned to lie along an axis."""
+        """Reshapes a vector, by default 0, 1, 2, ..., so that it lies along one axis."""
         row = self._semantic.arange(0, self.shape[axis]) if row is None else row
         return self._semantic.reshape(
             row, [n if i == axis else 1 for i, n in enumerate(self.shape)], False
@@ -92,6 +92,7 @@ def _by_element(
     starts: Any,
     semantic: Any,
 ) -> _Lanes:
+    """Returns the lanes of a gather or scatter whose `index` has one entry for each element."""
     lanes = _Lanes(base, index.shape, semantic)
     for axis in range(len(lanes.shape)):
         position = lanes.plus(lanes.along(axis), starts[axis])

@@ -1,4 +1,4 @@
-"""Slices, sorts and casts of tiles."""
+"""Implements Ascend's slices, sorts and casts of tiles."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import triton.language as tl
 from triton.language.core import builtin
 
-from piton.compat.triton_private import unwrap
+from piton.compat.triton.front_end import unwrap
 
 
 def numbers(values: Sequence[Any]) -> list[int]:
@@ -65,9 +65,11 @@ def sort(ptr: Any, dim: Any = -1, descending: Any = False, _semantic: Any = None
     last = len(ptr.shape) - 1
     if unwrap(dim) not in (-1, last):
         raise ValueError("sort takes the last axis only")
-    order = ("max" if unwrap(descending) else "min") + (
-        "num" if ptr.dtype.is_floating() else "u" if ptr.dtype.is_int_unsigned() else ""
-    )
+    order = "max" if unwrap(descending) else "min"
+    if ptr.dtype.is_floating():
+        order += "num"
+    elif ptr.dtype.is_int_unsigned():
+        order += "u"
     return _semantic.external(f"sort_{order}:{last}", [ptr], ptr.type)
 
 

@@ -1,4 +1,4 @@
-"""Extensions that Piton refuses. Their names exist, so that a module that has them imports."""
+"""These extensions raise when a kernel calls them. They exist so that modules can import them."""
 
 from __future__ import annotations
 

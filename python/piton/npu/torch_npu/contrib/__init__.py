@@ -1,1 +1,1 @@
-"""Opt-in extras. Importing `transfer_to_npu` from here redirects CUDA calls to the NPU."""
+"""This package holds opt-in extras. Importing its `transfer_to_npu` redirects CUDA to the NPU."""

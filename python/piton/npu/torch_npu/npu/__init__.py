@@ -1,4 +1,4 @@
-"""`torch.npu`, also known as `torch_npu.npu`."""
+"""This package is `torch.npu`, also known as `torch_npu.npu`."""
 
 from . import amp, graphs, memory, random, streams, utils
 from .amp import get_amp_supported_dtype

@@ -1,4 +1,4 @@
-"""Mixed precision under its per-device names."""
+"""Provides PyTorch's mixed precision under its per-device names, as `torch.npu.amp`."""
 
 from __future__ import annotations
 

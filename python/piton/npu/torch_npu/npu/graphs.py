@@ -1,4 +1,4 @@
-"""Graph capture, which the device lacks. Projects name these on import, and use them on request."""
+"""The device has no graph capture. These names can be imported, and raise when they are used."""
 
 from __future__ import annotations
 

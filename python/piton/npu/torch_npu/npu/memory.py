@@ -1,4 +1,4 @@
-"""Memory statistics. Nothing is cached or rounded, so reserved bytes equal allocated bytes."""
+"""Reports memory statistics. Nothing is cached or rounded, so reserved equals allocated."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ __all__ = [
 
 
 def empty_cache() -> None:
-    """Memory goes back to the host as soon as it is freed."""
+    """Does nothing, because memory goes back to the host as soon as it is freed."""
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
@@ -41,17 +41,17 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
-    """Free and total bytes."""
+    """Returns the free and the total bytes."""
     total = runtime.active.hbm_bytes
     return total - memory_allocated(device), total
 
 
 def memory_stats(device: DeviceLike = None) -> dict[str, int]:
-    figures = {"current": memory_allocated(device), "peak": max_memory_allocated(device)}
+    totals = {"current": memory_allocated(device), "peak": max_memory_allocated(device)}
     return {
         f"{kind}_bytes.all.{moment}": nbytes
         for kind in ("active", "allocated", "requested", "reserved")
-        for moment, nbytes in figures.items()
+        for moment, nbytes in totals.items()
     }
 
 

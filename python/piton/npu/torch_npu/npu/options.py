@@ -1,4 +1,4 @@
-"""Switches of the vendor's operator library. They are remembered, and change no result here."""
+"""Stores the switches of the vendor's operator library. None of them changes a result here."""
 
 from __future__ import annotations
 

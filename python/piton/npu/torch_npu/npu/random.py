@@ -1,4 +1,4 @@
-"""Seeding the device's default generator."""
+"""Seeds the device's default generator, and saves and restores its state."""
 
 from __future__ import annotations
 

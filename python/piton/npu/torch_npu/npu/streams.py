@@ -1,4 +1,4 @@
-"""Streams and events. Work runs in the order it is issued, on one timeline, whatever its stream."""
+"""Provides streams and events. All work runs in issue order on one timeline, in any stream."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from piton.compat import torch_private
+from piton.compat.torch import registration
 from piton.npu import runtime
 from piton.npu.storage import NPU
 
@@ -47,7 +47,7 @@ class Event:
             self._mark = runtime.active.mark()
 
     def elapsed_time(self, end_event: Event) -> float:
-        """Simulated milliseconds on the device."""
+        """Returns the simulated milliseconds between the two events."""
         if not (self._timed and end_event._timed):
             raise RuntimeError("Both events must be created with enable_timing=True")
         if not (self._recorded and end_event._recorded):
@@ -65,7 +65,7 @@ class Event:
 
 
 class Stream(torch.Stream):
-    """A torch.Stream, so that Tensor.record_stream takes it."""
+    """A stream of the npu. It derives from torch.Stream so that Tensor.record_stream takes it."""
 
     npu_stream: int
     priority: int
@@ -74,7 +74,7 @@ class Stream(torch.Stream):
         check_device(device)
         handle = next(_handles)
         self = super().__new__(
-            cls, stream_id=handle, device_index=0, device_type=torch_private.NPU_DEVICE_TYPE
+            cls, stream_id=handle, device_index=0, device_type=registration.NPU_DEVICE_TYPE
         )
         self.npu_stream = handle
         self.priority = priority

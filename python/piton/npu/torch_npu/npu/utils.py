@@ -1,4 +1,4 @@
-"""Finding, choosing and describing the one device."""
+"""Finds, selects and describes the single npu device."""
 
 from __future__ import annotations
 
@@ -152,7 +152,10 @@ def get_device_capability(device: DeviceLike = None) -> None:
 
 
 def get_soc_version() -> int:
-    """Projects choose their kernels by this number, so there is no default for it."""
+    """Returns the vendor's number for the chip.
+
+    There is no default, as projects pick kernels by it.
+    """
     name = runtime.active.chip_name.partition("@")[0]  # without the release of the toolchain
     if name not in _SOC_VERSIONS:
         raise UnsupportedError(

@@ -1,4 +1,4 @@
-"""The vendor's fused ops in plain PyTorch, for scripts that check a kernel against them."""
+"""These are the vendor's fused ops in plain PyTorch, for scripts that check a kernel with them."""
 
 from .activation import npu_fast_gelu, npu_gelu, npu_silu, npu_swiglu
 from .attention import npu_fusion_attention

@@ -1,4 +1,4 @@
-"""Activations. Like the chip, they compute in fp32 and round once."""
+"""Implements the vendor's activations. Like the chip, they compute in fp32 and round once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`npu_fusion_attention`: softmax((Q Kᵀ + pse) * scale, masked) V, one sequence at a time."""
+"""Implements `npu_fusion_attention`: softmax((Q Kᵀ + pse) * scale, masked) V, per sequence."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _SCORES_PER_STEP = 1 << 22  # Bounds the memory that a long sequence takes.
 
 
 class _Mode(enum.IntEnum):
+    """The values of `sparse_mode`."""
+
     DEFAULT = 0
     FULL_MASK = 1
     LEFT_UP_CAUSAL = 2
@@ -41,7 +43,10 @@ _PATTERN_SHAPES = {
 
 @functools.cache
 def _pattern(rows: int, columns: int) -> torch.Tensor:
-    """A square that hides what is above its diagonal. Any rows below it hide their right half."""
+    """Returns the mask that the chip expects: a square that hides what is above its diagonal.
+
+    Any rows below the square hide their right half.
+    """
     pattern = torch.ones(rows, columns, dtype=torch.bool, device="cpu").triu_(1)
     pattern[columns:, columns // 2 :] = True
     return pattern
@@ -60,6 +65,8 @@ def _require_pattern(mask: torch.Tensor, mode: _Mode) -> None:
 
 @dataclass(frozen=True)
 class _Masking:
+    """The arguments that decide which keys each query sees."""
+
     mask: torch.Tensor | None
     mode: _Mode
     before: int
@@ -81,7 +88,7 @@ class _Masking:
             _require_pattern(self.mask, self.mode)
 
     def hidden(self, batch: int, rows: slice, queries: int, keys: int) -> torch.Tensor | None:
-        """True where one of the query `rows` must not see a key."""
+        """Returns a mask that is true where one of the query `rows` must not see a key."""
         if self.mask is None:  # The vendor's op then ignores the mode too.
             return None
         columns = torch.arange(keys, device=self.mask.device)
@@ -113,7 +120,7 @@ class _Masking:
 
 
 def _require_hidden(outside: torch.Tensor, hidden: torch.Tensor, region: str) -> None:
-    """The chip skips whole tiles outside the region, whatever the mask says of them."""
+    """Raises unless the mask hides all keys outside the region, since the chip skips such tiles."""
     if (outside & ~hidden).any():
         raise UnsupportedError(
             f"npu_fusion_attention: atten_mask shows keys outside {region}, for which the chip's "
@@ -153,7 +160,7 @@ def _attend(
     scale: float,
     keep_prob: float,
 ) -> list[torch.Tensor]:
-    """The output, row maxima and row sums of one sequence, whose operands are NSD."""
+    """Returns the output, row maxima and row sums of one sequence, whose operands are NSD."""
     query, key, value = (operand.float() for operand in operands)
     heads, queries, keys = len(query), query.shape[1], key.shape[1]
     if heads % len(key):
@@ -188,7 +195,7 @@ def _pad_tokens(tensor: torch.Tensor, tokens: int) -> torch.Tensor:
 
 
 def _pack_statistic(parts: Sequence[torch.Tensor], tokens: int, layout: str) -> torch.Tensor:
-    # By default the shape is TN1, yet each sequence's values lie head by head.
+    # By default the shape is TN1, but the values of each sequence are stored head by head.
     packed = [p.transpose(0, 1) if layout == "TND" else p.reshape(-1, len(p), 1) for p in parts]
     return _pad_tokens(torch.cat(packed), tokens)
 

@@ -1,4 +1,4 @@
-"""Changes of dtype and of storage format."""
+"""Implements the vendor's ops that change a tensor's dtype or storage format."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def npu_dynamic_quant(
     quant_mode: str = "pertoken",
     dst_type_max: float = 0.0,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Symmetric int8 values, and one fp32 scale for each row."""
+    """Returns symmetrically quantised int8 values, and one fp32 scale for each row."""
     refuse_options("npu_dynamic_quant", dst_type_max=dst_type_max)
     if dst_type not in (None, torch.int8) or quant_mode != "pertoken":
         raise UnsupportedError(

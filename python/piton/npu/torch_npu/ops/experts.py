@@ -1,4 +1,4 @@
-"""Routing tokens to experts, and back."""
+"""Implements the vendor's ops that route tokens to experts and back."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .fused import fused
 def npu_moe_gating_top_k_softmax(
     x: torch.Tensor, finished: torch.Tensor | None = None, k: int = 1
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The best `k` probabilities, their experts, and each choice's number in column order."""
+    """Returns the top `k` probabilities, their experts, and each choice's column-major index."""
     best, experts = x.float().softmax(-1).sort(stable=True, dim=-1, descending=True)
     best, experts = best[..., :k], experts[..., :k]
     if finished is not None:
@@ -30,7 +30,7 @@ def npu_moe_token_permute(
     num_out_tokens: int | None = None,
     padded_mode: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """A copy of each token for each of its experts, by expert; and the row that each copy got."""
+    """Returns a copy of each token for each of its experts, sorted by expert, and their rows."""
     if padded_mode:
         raise UnsupportedError("npu_moe_token_permute: padded_mode is not supported")
     order = indices.flatten().argsort(stable=True)
@@ -46,7 +46,7 @@ def npu_moe_token_unpermute(
     padded_mode: bool = False,
     restore_shape: object = None,
 ) -> torch.Tensor:
-    """`restore_shape` is only for `padded_mode`, also on the chip."""
+    """Undoes the permutation. As on the chip, `restore_shape` matters only in `padded_mode`."""
     if padded_mode:
         raise UnsupportedError("npu_moe_token_unpermute: padded_mode is not supported")
     if len(permuted_tokens) < sorted_indices.numel():

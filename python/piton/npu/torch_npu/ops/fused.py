@@ -1,4 +1,4 @@
-"""Makes a function of several PyTorch ops count as one op of the vendor's."""
+"""These decorators report a function of several PyTorch ops as one of the vendor's fused ops."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def refuse_options(op: str, **options: Any) -> None:
 
 
 def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]:
-    """For a function that returns its result and the flops of its matrix products."""
+    """Like `fused`, for a function that also returns the flops of its matrix products."""
     name = f"npu::{function.__name__}"
 
     @functools.wraps(function)
@@ -49,6 +49,8 @@ def fused_counting_flops(function: Callable[P, tuple[R, int]]) -> Callable[P, R]
 
 
 def fused(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes `function` take only npu tensors, and reports each call as one op."""
+
     @functools.wraps(function)
     def without_flops(*args: P.args, **kwargs: P.kwargs) -> tuple[R, int]:
         return function(*args, **kwargs), 0

@@ -1,4 +1,4 @@
-"""Scattering into a cache, and cutting logits."""
+"""Implements the vendor's ops that scatter into a cache and filter logits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .fused import fused
 def npu_scatter_nd_update_(
     input: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor
 ) -> torch.Tensor:
-    """The last axis of `indices` names a place. A negative one, as for padding, is skipped."""
+    """Scatters in place. Rows of `indices` with a negative coordinate are padding, and skipped."""
     shape = (*indices.shape[:-1], *input.shape[indices.shape[-1] :])
     if updates.shape != shape:
         raise ValueError(f"updates must have the shape {shape}, not {tuple(updates.shape)}")
@@ -34,12 +34,12 @@ def npu_top_k_top_p(
     logits: torch.Tensor, p: torch.Tensor | None = None, k: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Keeps each row's best `k`, then the fewest of those whose probability reaches `p`."""
-    rising, order = logits.sort(stable=True, dim=-1)
+    ascending, order = logits.sort(stable=True, dim=-1)
     if k is not None:
-        least = rising.gather(-1, rising.shape[-1] - k.long()[:, None])
-        rising = rising.masked_fill(rising < least, -math.inf)
+        least = ascending.gather(-1, ascending.shape[-1] - k.long()[:, None])
+        ascending = ascending.masked_fill(ascending < least, -math.inf)
     if p is not None:
-        dropped = rising.float().softmax(-1).cumsum(-1) <= 1 - p.float()[:, None]
+        dropped = ascending.float().softmax(-1).cumsum(-1) <= 1 - p.float()[:, None]
         dropped[:, -1] = False
-        rising = rising.masked_fill(dropped, -math.inf)
-    return torch.empty_like(logits).scatter_(-1, order, rising)
+        ascending = ascending.masked_fill(dropped, -math.inf)
+    return torch.empty_like(logits).scatter_(-1, order, ascending)

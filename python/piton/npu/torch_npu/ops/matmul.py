@@ -1,4 +1,4 @@
-"""Quantized and grouped matrix products."""
+"""Implements the vendor's quantised and grouped matrix products."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def npu_quant_matmul(
     output_dtype: torch.dtype | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, int]:
-    """An int32 bias is added before the scales, and a float one after them."""
+    """Multiplies int8 matrices. An int32 bias is added before scaling, and a float one after."""
     refuse_options("npu_quant_matmul", **others)
     output_dtype = output_dtype or torch.int8
     if output_dtype not in _QUANTIZED_RESULTS:
@@ -77,7 +77,7 @@ def npu_grouped_matmul(
     output_dtype: torch.dtype | None = None,
     **others: Any,
 ) -> tuple[list[torch.Tensor], int]:
-    """Groups of rows. `group_list` holds where each ends or, with type 1, how long it is."""
+    """Multiplies groups of rows. `group_list` holds their ends or, with type 1, their lengths."""
     refuse_options("npu_grouped_matmul", **others)
     is_float = all(matrix.is_floating_point() for matrix in (*x, *weight))
     if group_type not in (None, -1, 0) or group_list_type not in (None, 0, 1) or not is_float:

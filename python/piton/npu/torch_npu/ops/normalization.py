@@ -1,4 +1,4 @@
-"""RMS normalisation over the trailing axes that `gamma` spans. `rstd` is 1 / RMS, in fp32."""
+"""Implements RMS normalisation over the last axes that `gamma` spans. `rstd` is 1 / RMS in fp32."""
 
 from __future__ import annotations
 
@@ -36,6 +36,6 @@ def npu_gemma_rms_norm(
 def npu_add_rms_norm(
     x1: torch.Tensor, x2: torch.Tensor, gamma: torch.Tensor, epsilon: float = 1e-6
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The normalised sum, `rstd`, and the sum itself."""
+    """Returns the normalised sum, `rstd`, and the sum itself."""
     total = x1 + x2
     return (*_normalize(total, gamma, epsilon), total)

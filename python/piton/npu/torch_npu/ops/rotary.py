@@ -1,4 +1,4 @@
-"""Rotary position embedding."""
+"""Implements the vendor's rotary position embeddings."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ def npu_rotary_mul(
     x = input.float()
     if rotary_mode == "half":
         first, second = x.chunk(2, -1)
-        turned = torch.cat((-second, first), -1)
+        rotated = torch.cat((-second, first), -1)
     elif rotary_mode == "interleave":
-        turned = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
+        rotated = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2)
     else:
         raise UnsupportedError(f"npu_rotary_mul: rotary_mode={rotary_mode!r} is not supported")
-    return (x * r1 + turned * r2).to(input.dtype)
+    return (x * r1 + rotated * r2).to(input.dtype)
 
 
 @fused
 def npu_interleave_rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    """Pairs are neighbours in `x`, and half a row apart in the result."""
+    """Rotates pairs that are adjacent in `x`, and half a row apart in the result."""
     return npu_rotary_mul(torch.cat((x[..., ::2], x[..., 1::2]), -1), cos, sin)
 
 
@@ -45,7 +45,7 @@ def npu_apply_rotary_pos_emb(
     layout: str = "BSND",
     rotary_mode: str = "half",
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """In place. `cos` and `sin` have one head, so they broadcast in any layout."""
+    """Rotates in place. `cos` and `sin` have one head, so they broadcast in any layout."""
     for tensor in (query, key):
         tensor.copy_(npu_rotary_mul(tensor, cos, sin, rotary_mode))
     return query, key

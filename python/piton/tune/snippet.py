@@ -1,4 +1,4 @@
-"""The configs as code to paste, with the grid that each needs.
+"""Generates the Python that users paste along with the configs, to give each its grid.
 
 A `triton.Config` has no place for a grid, so the code has a grid function, and a `pre_hook` that
 refuses a launch with any other grid. It is plain Triton, and works on a chip too.
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from piton.capture import Capture, formulas
 from piton.frontends.triton.autotune.roles import Roles, read_roles
-from piton.tune.grids import GRID_KNOBS
+from piton.tune.grids import GRID_PARAMETERS
 from piton.tune.other_lengths import suit_other_lengths
 from piton.tune.sizes import SWIZZLE_NAME
 from piton.tune.space import Config, Space
@@ -24,14 +24,15 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """The launches for which the configs hold."""
+    """The range of launches for which the configs are known to be right."""
 
-    # Integer arguments and tensors' shapes that must stay. Without any, all sizes may change.
+    # These integer arguments and tensor shapes must not change. If both are empty, any size will
+    # do.
     sizes: dict[str, int]
     shapes: dict[str, list[int]]
-    has_grid_formula: bool  # which holds at any size; or else each config has a grid of its own
-    takes_own_grid_function: bool  # the launch's own follows the sizes, so it will do as well
-    keeps_grid: bool = False  # no config has any bearing on it
+    has_grid_formula: bool  # one formula holds at any size; if not, each config has its own grid
+    takes_own_grid_function: bool  # the launch's grid function follows the sizes, so it works too
+    keeps_grid: bool = False  # no config changes the grid
 
     @property
     def is_pinned(self) -> bool:
@@ -39,7 +40,7 @@ class Scope:
 
 
 def scope_of(configs: list[Config], capture: Capture, space: Space, bench: Bench) -> Scope:
-    """Other sizes are allowed only where the source suggests it, and a check confirms it."""
+    """Returns the configs' scope. Other lengths need both masks in the source and a check."""
     scope = _scope_in_source(capture, bench.function, space, trusts_masks=True)
     if not configs or (scope.is_pinned and not scope.takes_own_grid_function):
         return scope
@@ -49,36 +50,43 @@ def scope_of(configs: list[Config], capture: Capture, space: Space, bench: Bench
 
 
 def _scope_in_source(capture: Capture, function: Any, space: Space, trusts_masks: bool) -> Scope:
-    """Other sizes need a source that masks each tile and explains the grid."""
+    """Returns the scope that the source suggests.
+
+    Other lengths are in scope only if each tile is masked and the source explains the grid.
+    """
     roles = read_roles(function)
-    varied = [name for name in space.knobs if name in capture.args]
-    stale = {k: v for k, v in space.derived.items() if k not in capture.derived}
-    suits_any_size = trusts_masks and set(stale.values()) <= set(GRID_KNOBS)
+    varied = [name for name in space.parameters if name in capture.args]
+    inferred = {k: v for k, v in space.derived.items() if k not in capture.derived}
+    suits_any_size = trusts_masks and set(inferred.values()) <= set(GRID_PARAMETERS)
     suits_any_size &= all(
-        (roles.of[name].is_masked and roles.of[name].is_walked)
+        (roles.of[name].is_masked and roles.of[name].is_stepped)
         or (SWIZZLE_NAME.search(name) and not roles.of[name].is_tile)
         for name in varied
     )
-    takes_own = suits_any_size and not stale and space.grid == capture.grid_formulas
-    moves_programs = any(roles.of[name].splits for name in varied) or bool(stale)
+    takes_own = suits_any_size and not inferred and space.grid == capture.grid_formulas
+    moves_programs = any(roles.of[name].splits for name in varied) or bool(inferred)
     if suits_any_size and not moves_programs and space.grid == list(map(str, capture.grid)):
         return Scope({}, {}, False, takes_own, keeps_grid=True)
     # Another launch may have an axis that this one leaves out.
     suits_any_size &= roles.grid_rank <= len(space.grid)
     if suits_any_size and all(_counts_tiles(n, f, roles) for n, f in enumerate(space.grid)):
-        return Scope({}, {}, not stale, takes_own)
+        return Scope({}, {}, not inferred, takes_own)
     if suits_any_size and all(_is_strided(n, f, roles) for n, f in enumerate(space.grid)):
         return Scope({}, {}, False, takes_own)
     names = {extent for name in varied for extent in roles.of[name].extents}
-    names = names.union(*map(formulas.names_in, [*space.grid, *stale.values()]))
+    names = names.union(*map(formulas.names_in, [*space.grid, *inferred.values()]))
     # An autotuner's hooks see neither defaults nor what heuristics add.
-    unseen = {param.name for param in function.params if param.has_default} | space.derived.keys()
+    hidden_from_hooks = {
+        param.name for param in function.params if param.has_default
+    } | space.derived.keys()
     sizes = {
         name: value
         for name, value in capture.args.items()
-        if name in names - unseen and name not in varied and type(value) is int
+        if name in names - hidden_from_hooks and name not in varied and type(value) is int
     }
-    shapes = {name: shape for name, shape in capture.shapes.items() if name not in unseen}
+    shapes = {
+        name: shape for name, shape in capture.shapes.items() if name not in hidden_from_hooks
+    }
     return Scope(sizes, shapes, False, takes_own)
 
 
@@ -92,10 +100,11 @@ def _counts_tiles(axis: int, formula: str, roles: Roles) -> bool:
 
 
 def _is_strided(axis: int, formula: str, roles: Roles) -> bool:
-    return axis in roles.strided_axes and formula == GRID_KNOBS[axis]
+    return axis in roles.strided_axes and formula == GRID_PARAMETERS[axis]
 
 
 def needs_guard(tuning: Tuning) -> bool:
+    """Whether the configs need a `pre_hook`, to check the grid or to call the user's own hook."""
     return not tuning.scope.keeps_grid or tuning.config_hook is not None
 
 
@@ -104,12 +113,12 @@ def grid_of(tuning: Tuning, trial: Trial) -> tuple[int, ...]:
 
 
 def key_of(tuning: Tuning, trial: Trial) -> tuple[Any, ...]:
-    """What a grid function can see of a config."""
+    """Returns the part of a config that a grid function can see."""
     return tuple(tuning.keywords(trial)[name] for name in _key_names(tuning))
 
 
 def grids_by_key(tuning: Tuning) -> dict[tuple[Any, ...], tuple[int, ...]]:
-    """Where configs differ only in grid or options, the fastest decides."""
+    """Returns the grid for each key. If several configs have one key, the fastest decides."""
     grids: dict[tuple[Any, ...], tuple[int, ...]] = {}
     for trial in tuning.best:
         grids.setdefault(key_of(tuning, trial), grid_of(tuning, trial))
@@ -117,11 +126,11 @@ def grids_by_key(tuning: Tuning) -> dict[tuple[Any, ...], tuple[int, ...]]:
 
 
 def guard(tuning: Tuning) -> list[str]:
-    """The lines of the grid function and of the hook."""
+    """Returns the source lines of the grid function and of the hook."""
     name, hook = tuning.kernel, tuning.config_hook
     checks = [] if tuning.scope.keeps_grid else _grid_check(tuning)
     if hook is not None:
-        # One without a name that can be called is left undefined, so that it cannot be forgotten.
+        # A hook that has no name gets an undefined one, so that the user cannot overlook it.
         called = hook if hook.isidentifier() else "own_pre_hook"
         checks.append(f"    {called}(args)  # the pre_hook of the config that was tuned")
     grid = [] if tuning.scope.keeps_grid else _grid_function(tuning)
@@ -169,6 +178,8 @@ def _key_names(tuning: Tuning) -> list[str]:
 
 
 def _over_meta(formula: str) -> str:
+    """Rewrites a formula to read its variables from a grid function's `meta`."""
+
     class Lookups(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             text = f"triton.{node.id}" if node.id == "cdiv" else f"meta[{node.id!r}]"

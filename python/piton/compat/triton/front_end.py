@@ -1,0 +1,166 @@
+"""Runs and extends Triton's front end, which translates a kernel's Python into Triton IR."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import importlib
+import re
+import urllib.parse
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+def libtriton_ir() -> Any:
+    return importlib.import_module("triton._C.libtriton").ir
+
+
+def unwrap(value: Any) -> Any:
+    """Returns the value of a `tl.constexpr`. Any other value is returned as it is."""
+    return tl.core._unwrap_if_constexpr(value)
+
+
+def use_semantic(semantic: type) -> None:
+    """Makes Triton's front end build ops through `semantic`, and accept tiles of any size."""
+    # The code generator imports from `triton.language`, and must get the stock names.
+    importlib.import_module("triton.compiler.code_generator")
+    tl.semantic.TritonSemantic = semantic
+    # Ascend's tiles have any size, which MLIR's verifier would refuse. Piton verifies them itself.
+    triton._utils.is_power_of_two = lambda extent: True
+    ir = libtriton_ir()
+    ir.module.verify = ir.OpState.verify = lambda self: True
+
+
+def to_generic_ir(
+    source: Any, options: Any, codegen: dict[str, Any], modules: dict[str, Any]
+) -> str:
+    """Runs Triton's front end, and prints its module in MLIR's generic form, with locations."""
+    ir = libtriton_ir()
+    # Reading the key records the globals that the kernel uses, so that Triton detects changes.
+    _ = source.fn.cache_key
+    context = ir.context()
+    ir.load_dialects(context)
+    with triton.knobs.compilation.scope(), warnings.catch_warnings():
+        triton.knobs.compilation.disable_line_info = False
+        # Triton-Ascend accepts `and` and `or` on tiles without a warning.
+        warnings.filterwarnings("ignore", "Logical operators 'and' and 'or'")
+        try:
+            module = source.make_ir(None, options, codegen, modules, context)
+        except Exception as error:
+            triton.compiler.compiler.filter_traceback(error)
+            raise
+    # MLIR prints an invalid module in generic form. An attribute with no dialect makes it invalid.
+    module.set_attr("generic", ir.builder(context).get_unit_attr())
+    return str(module)
+
+
+def current_line(semantic: Any) -> tuple[str | None, int | None]:
+    """Returns the file and line that the front end is translating."""
+    found = re.search(r'"([^"]*)":(\d+):\d+', str(semantic.builder.get_loc()))
+    if not found:
+        return None, None
+    # MLIR writes a quote, and each byte that is not ASCII, as a backslash and two hex digits.
+    escapes = r"\\(\\|[0-9A-F]{2})"
+    quoted = re.sub(escapes, lambda m: "%" + m[1].replace("\\", "5C"), found[1].replace("%", "%25"))
+    return urllib.parse.unquote(quoted), int(found[2])
+
+
+def loop_like_range(iterator: type, stages_marker: int) -> None:
+    """Lets a kernel loop over `iterator` as over `tl.range`, and marks such loops in the IR."""
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    visit_for = generator.visit_For
+
+    def visit(self: Any, node: ast.For) -> Any:
+        call = node.iter
+        if any(keyword.arg == "loop_unroll_factor" for keyword in getattr(call, "keywords", ())):
+            self.builder.codegen_fns["ignored"].append("hint loop_unroll_factor")
+        if isinstance(call, ast.Call) and self.visit(call.func) is iterator:
+            self.gscope["__range"] = tl.range
+            kept = [k for k in call.keywords if k.arg not in ("bind_sub_block", "num_stages")]
+            marker = ast.keyword("num_stages", ast.Constant(stages_marker))
+            node = copy.copy(node)
+            node.iter = ast.Call(ast.Name("__range", ast.Load()), call.args, [*kept, marker])
+        return visit_for(self, node)
+
+    generator.visit_For = visit
+
+
+def around_statements(context: Callable[[ast.stmt, str, int], Any]) -> None:
+    """Makes the front end translate each statement inside `context(statement, file, line)`."""
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    visit_block = generator.visit_compound_statement
+
+    def visit(self: Any, block: Any) -> None:
+        for statement in block if isinstance(block, list | tuple) else [block]:
+            with context(statement, self.file_name, self.begin_line + statement.lineno):
+                visit_block(self, [statement])
+            if isinstance(statement, ast.Return):
+                break
+
+    generator.visit_compound_statement = visit
+
+
+def on_static_range(callback: Callable[[int], None]) -> None:
+    """Calls `callback` with the trip count of each `tl.static_range` that a kernel creates."""
+    construct = tl.static_range.__init__
+
+    def construct_and_report(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        start, end, step = map(unwrap, (self.start, self.end, self.step))
+        if step:
+            callback(-((start - end) // step))
+
+    tl.static_range.__init__ = construct_and_report
+
+
+def on_tile_shape(check: Callable[[list[int]], None]) -> None:
+    """Calls `check` with the shape of each tile, before Triton validates that shape."""
+    validate = tl.core.validate_block_shape
+
+    def validate_both(shape: list[int]) -> Any:
+        check(shape)
+        return validate(shape)
+
+    tl.core.validate_block_shape = validate_both
+
+
+def update_variables(generator: Any, change: Callable[[Any], Any]) -> None:
+    """Rebinds each variable of the function being translated to `change(value)`."""
+    for name, value in list(generator.lscope.items()):
+        if (changed := change(value)) is not value:
+            generator.set_value(name, changed)
+
+
+def carry_every_assigned_variable() -> None:
+    """Makes every variable that a loop assigns a loop-carried value.
+
+    Triton treats a variable as unchanged if the loop assigns it an alias of its initial value. So
+    each such variable first gets a distinct SSA value, through a select that always picks it.
+    """
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    find_carries = generator._find_carries
+
+    def with_aliases_apart(
+        self: Any, node: ast.AST, liveins: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        assigned = {
+            n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        }
+        handles = Counter(
+            value.handle.id() for value in liveins.values() if isinstance(value, tl.tensor)
+        )
+        for name in sorted(assigned & liveins.keys()):
+            value = liveins[name]
+            if isinstance(value, tl.tensor) and handles[value.handle.id()] > 1:
+                same = self.builder.create_select(
+                    self.builder.get_int1(True), value.handle, value.handle
+                )
+                liveins[name] = self.lscope[name] = tl.tensor(same, value.type)
+        return find_carries(self, node, liveins, *args, **kwargs)
+
+    generator._find_carries = with_aliases_apart

@@ -1,0 +1,149 @@
+"""Hooks into how Triton compiles, caches, autotunes and launches a jit function."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import linecache
+import os
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import triton
+
+from piton.compat import environment
+from piton.errors import UnsupportedError
+
+
+def check_version() -> None:
+    """Raises unless the installed Triton is the supported version, with its interpreter off."""
+    environment.check()
+    if triton.knobs.runtime.interpret:
+        raise UnsupportedError("TRITON_INTERPRET=1 would make kernels bypass Piton: unset it")
+
+
+def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any]) -> None:
+    """Makes Piton the active Triton backend, and `compile_kernel` the way that Triton compiles.
+
+    This bypasses Triton's disk cache: compiling in memory is quicker than a look-up there.
+    """
+    triton.backends.backends["ascend"] = triton.backends.Backend(backend, driver)
+    triton.runtime.driver.set_active(driver())
+    triton.runtime.driver._default = triton.runtime.driver.active
+    pack_args = triton.JITFunction._pack_args
+
+    def without_stream(self: Any, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
+        """Drops Triton-Ascend's `stream` keyword, which has no effect since work runs in order."""
+        return pack_args(self, backend, {k: v for k, v in kwargs.items() if k != "stream"}, *rest)
+
+    triton.JITFunction._pack_args = without_stream
+    triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = compile_kernel
+    generator: Any = importlib.import_module("triton.compiler.code_generator")
+    generator.get_jit_fn_file_line = _file_and_line
+
+
+def _file_and_line(function: Any) -> tuple[str, int]:
+    """Returns where a jit function is defined, with undecodable bytes of its path escaped.
+
+    MLIR accepts only Unicode, and a path from an archive made on Windows is often in GBK.
+    """
+    file, line = importlib.import_module("triton.runtime.jit").get_jit_fn_file_line(function)
+    shown = os.fsencode(file).decode(errors="backslashreplace")
+    if shown != file:
+        linecache.cache[shown] = (0, None, linecache.getlines(file), shown)
+    return shown, line
+
+
+def extend_cache_key(suffix: Callable[[], str]) -> None:
+    """Appends `suffix()` to the key under which a jit function keeps each compiled kernel."""
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    compute = jit.compute_cache_key
+    jit.compute_cache_key = lambda cache, specialization, options: (
+        compute(cache, specialization, options) + suffix()
+    )
+
+
+def clear_compiled_kernels(function: Any) -> None:
+    """Empties a jit function's cache of compiled kernels."""
+    function.device_caches.clear()
+
+
+def flat_arg_paths(source: Any) -> list[tuple[int, ...]]:
+    """Returns the index path of each kernel parameter in a launch's nested arguments."""
+    types = [source.signature.get(name, "constexpr") for name in source.fn.arg_names]
+    paths = triton._utils.find_paths_if(types, lambda _, kind: kind != "constexpr")
+    return [path for path in paths if path not in source.constants]
+
+
+def around_autotune_trials(context: Callable[[], Any]) -> None:
+    """Makes Triton's autotuner time each config inside `context()`."""
+    autotuner = triton.runtime.Autotuner
+    bench = autotuner._bench
+
+    def trial(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with context():
+            return bench(self, *args, **kwargs)
+
+    autotuner._bench = trial
+
+
+class JitLaunch(NamedTuple):
+    """A launch of a jit function, with the arguments that the user and any decorators gave it."""
+
+    function: Any
+    arguments: dict[str, Any]  # all, in the order of the parameters
+    options: dict[str, Any]
+    grid: Any
+    heuristics: dict[str, Callable[[dict[str, Any]], Any]]
+
+
+def launch_in_progress(function: Any) -> JitLaunch | None:
+    """Returns the launch that is compiling `function` in this thread, or None.
+
+    The launch is read from Triton's stack frames, so that successful launches pay nothing for it.
+    """
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    heuristics = importlib.import_module("triton.runtime.autotuner").Heuristics
+    launch = None
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name != "run" or not frame.f_globals.get("__name__", "").startswith(
+            "triton.runtime."
+        ):
+            continue
+        names = frame.f_locals
+        owner = names.get("self")
+        if launch is None and frame.f_globals is vars(jit):
+            if owner is not function or names["warmup"]:
+                return None
+            arguments = dict(names["bound_args"])
+            options = {k: v for k, v in names["kwargs"].items() if k not in arguments}
+            launch = JitLaunch(function, arguments, options, names["grid"], {})
+        elif launch and isinstance(owner, heuristics) and owner.arg_names is function.arg_names:
+            launch = launch._replace(heuristics=owner.values | launch.heuristics)
+    return launch
+
+
+class GridOverride(tuple[int, ...]):
+    """A grid that is passed as a launch's `grid` keyword, and overrides the one in brackets."""
+
+    __slots__ = ()
+
+
+def accept_grid_keyword() -> None:
+    """Patches `kernel[grid](...)` so that a `GridOverride` among the keywords takes effect."""
+
+    def with_grid(kernel: Any, grid: Any) -> Callable[..., Any]:
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            if type(kwargs.get("grid")) is GridOverride:
+                return kernel.run(*args, warmup=False, **kwargs)
+            return kernel.run(*args, grid=grid, warmup=False, **kwargs)
+
+        return launch
+
+    triton.runtime.KernelInterface.__getitem__ = with_grid
+
+
+def summarize_times(times: list[float], quantiles: Any, return_mode: str) -> Any:
+    """Returns the quantiles or the statistic of `times` that `triton.testing.do_bench` would."""
+    return triton.testing._summarize_statistics(times, quantiles, return_mode)
