@@ -57,15 +57,7 @@ docs/how-to/tune.md
 docs/reference/chips.md
 
 CONTRIBUTING.md
-docs/hisa/README.md
-docs/hisa/gpu.md
-docs/internals/accuracy.md
 docs/internals/architecture.md
-docs/internals/speed.md
-docs/reference/compatibility.md
-docs/reference/diagnostics.md
-docs/reference/limits.md
-docs/reference/npu-device.md
 """.split()  # noqa: SIM905
 
 # A synopsis, such as `piton run [OPTIONS] SCRIPT`, has brackets or a word in capitals.
