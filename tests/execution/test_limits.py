@@ -130,7 +130,7 @@ def test_swft_ops(monkeypatch):
         for _ in range(10**12):
             move_to_ub(x)
 
-    monkeypatch.setattr(trace, "MOST_OPS", 1000)
+    monkeypatch.setattr(trace, "MAX_OPS", 1000)
     error = refusal(endless, Tensor(np.zeros(16, np.float16)))
     assert (error.kernel, error.line) == ("endless", endless.function.__code__.co_firstlineno + 3)
     assert "dynamic_loop" in str(error)

@@ -1,1 +1,1 @@
-"""The kernel languages that Piton accepts: Triton, `torch.compile` and SWFT."""
+"""These packages implement the kernel languages: Triton, `torch.compile` and SWFT."""

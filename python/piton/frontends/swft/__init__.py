@@ -1,4 +1,4 @@
-"""SWFT, the kernel language of the Ascend 310P, under its own import paths.
+"""Implements SWFT, the kernel language of the Ascend 310P, under SWFT's own import paths.
 
 See docs/how-to/swft.md.
 """
@@ -20,7 +20,7 @@ _MINDSPORE = ("jit", "aot", "compile_ms_cell", "compile_ms_func")
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Gives `swft.x` the public names of this package's module `x`, on first import."""
+    """An import hook that gives `swft.x` the public names of this package's module `x`."""
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         if name not in _MODULES:

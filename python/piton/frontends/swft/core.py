@@ -1,4 +1,4 @@
-"""`swft.core`: values, kernels and control flow."""
+"""This module is `swft.core`, which has SWFT's values, kernel decorators and control flow."""
 
 from piton.frontends.swft.host import compile_kernel as compile_kernel
 from piton.frontends.swft.host import get_context as get_context

@@ -1,4 +1,4 @@
-"""SWFT's element types, memory scopes and formats."""
+"""Defines SWFT's element types, memory scopes and formats."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from piton.frontends.swft.errors import wrong
+from piton.frontends.swft.errors import rule_error
 
 
 class DType(NamedTuple):
     bits: int
-    fractal_columns: int  # c0: an NZ tensor [..., R, C] lies as [..., C / c0, R, c0]
+    fractal_columns: int  # c0: an NZ tensor [..., R, C] is stored as [..., C / c0, R, c0]
     numpy: str | None
 
 
@@ -31,7 +31,7 @@ FLOATS = ("FP16", "FP32")
 SCALARS = ("BOOL", "INT16", "INT32", "FP16", "FP32")  # in C's order of promotion
 _CUBE_INPUTS = ("FP16", "INT8", "UINT8", "INT4")
 
-# What each scope holds.
+# This maps each scope to the dtypes that it can hold.
 SCOPES: dict[str, Collection[str]] = {
     "GM": [name for name in DTYPES if name != "BOOL"],
     "UB": DTYPES,
@@ -48,11 +48,12 @@ def bytes_of(dtype: str, dims: Sequence[int]) -> int:
 
 
 def either(names: Collection[str]) -> str:
+    """Joins names for a message, as in "a, b or c"."""
     *others, last = names
     return f"{', '.join(others)} or {last}" if others else last
 
 
 def one_of(kind: str, given: object, known: Collection[str]) -> str:
     if not isinstance(given, str) or given not in known:
-        raise wrong(kind, f"{given!r} is not allowed here", f"Use {either(known)}.")
+        raise rule_error(kind, f"{given!r} is not allowed here", f"Use {either(known)}.")
     return given

@@ -1,4 +1,4 @@
-"""Errors in a SWFT kernel. Each is on the user's own line, and says what to change."""
+"""Builds the errors of SWFT kernels. Each points at the user's line, and says what to change."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SPLIT_BY_HAND = "Set multi_core=False, and slice it by get_block_idx()."
 E = TypeVar("E", bound=Error)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int
 
@@ -26,28 +26,29 @@ class RuleError(InvalidInputError, TypeError):
 
 
 def user_frame() -> FrameType:
-    """The innermost frame that is not Piton's."""
+    """Returns the innermost stack frame outside this package."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_FOLDER) and frame.f_back is not None:
         frame = frame.f_back
     return frame
 
 
-def user_place() -> Place:
+def user_location() -> Location:
     frame = user_frame()
-    return Place(frame.f_code.co_filename, frame.f_lineno)
+    return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
-def placed(error: E, kind: str, fix: str, place: Place | None = None) -> E:
-    error.file, error.line = place or user_place()
+def located(error: E, kind: str, fix: str, location: Location | None = None) -> E:
+    """Sets an error's kind, its fix and its location, which defaults to the user's line."""
+    error.file, error.line = location or user_location()
     error.kind, error.fix = kind, fix
     return error
 
 
-def wrong(kind: str, message: str, fix: str, place: Place | None = None) -> RuleError:
-    """`kind` is scope, dtype, shape, format, argument or control-flow."""
-    return placed(RuleError(message), kind, fix, place)
+def rule_error(kind: str, message: str, fix: str, location: Location | None = None) -> RuleError:
+    """Returns a `RuleError`. `kind` is scope, dtype, shape, format, argument or control-flow."""
+    return located(RuleError(message), kind, fix, location)
 
 
 def unsupported(message: str, fix: str) -> UnsupportedError:
-    return placed(UnsupportedError(message), "unsupported", fix)
+    return located(UnsupportedError(message), "unsupported", fix)

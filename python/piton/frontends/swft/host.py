@@ -1,4 +1,4 @@
-"""The host's part: the context, `compile_kernel`, and `exec_kernel` with its files."""
+"""Implements SWFT's host API: the context, `compile_kernel`, and `exec_kernel` with its files."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import numpy as np
 from piton import runtime
 from piton.frontends.swft import trace
 from piton.frontends.swft.dtypes import DTYPES, either
-from piton.frontends.swft.errors import unsupported, user_place, wrong
+from piton.frontends.swft.errors import rule_error, unsupported, user_location
 from piton.frontends.swft.launch import CompiledStage
 from piton.frontends.swft.memory import DeviceArray
 from piton.frontends.swft.scalar import Scalar
@@ -44,10 +44,10 @@ def get_context() -> str:
 
 
 def sync_cores(sync: Tensor) -> None:
-    """Each stage is a launch of its own, so all cores have met before the next starts."""
+    """Does nothing: each stage is its own launch, so there is a grid barrier between any two."""
     require_tensor("sync_cores", sync)
     if trace.tracer.stage is not None:
-        raise wrong(
+        raise rule_error(
             "control-flow",
             "sync_cores is called inside a kernel",
             "Split the kernel in two, and call sync_cores between them on the host.",
@@ -60,10 +60,10 @@ def compile_kernel(
     hard_sync: bool = False,
     idx: int = -1,
 ) -> None:
-    """Takes the stages that were traced since its last call, or with `idx` only that one."""
+    """Compiles the stages traced since the last call, or only number `idx` among them."""
     stages, trace.tracer.finished = trace.tracer.finished, []
     if not stages or not -1 <= idx < len(stages):
-        raise wrong(
+        raise rule_error(
             "argument",
             f"there is no stage to compile: {len(stages)} are traced, and idx is {idx}",
             "Call a @sub_kernel function first.",
@@ -81,7 +81,7 @@ def _program_at(path: Path) -> list[CompiledStage]:
     for compiled, program in reversed(_programs.items()):
         if compiled.resolve() == path.resolve():
             return program
-    raise wrong(
+    raise rule_error(
         "argument",
         f"this process has compiled no kernel to {path}",
         f'Call compile_kernel("{path}") first.',
@@ -89,11 +89,11 @@ def _program_at(path: Path) -> list[CompiledStage]:
 
 
 class _Launch:
-    """The arguments of one `exec_kernel`. Tensors start as zeros."""
+    """Holds the memory and the scalar values of one `exec_kernel`. Tensors start as zeros."""
 
     def __init__(self, program: list[CompiledStage], names: Mapping[str, Any]) -> None:
         self._names = names
-        self.short: dict[DeviceArray, ShortInput] = {}
+        self.short_inputs: dict[DeviceArray, ShortInput] = {}
         self._arguments = {
             id(param.argument): param.argument
             for stage in program
@@ -111,7 +111,7 @@ class _Launch:
             return self._arguments[id(self._names[name])]
         known = {each.get_name(): each for each in self._arguments.values() if each.get_name()}
         if name not in known:
-            raise wrong(
+            raise rule_error(
                 "argument",
                 f"{name!r} is not a tensor or a run-time Scalar that the kernel was called with",
                 f"Use the name of the host's variable{': ' + either(known) if known else ''}.",
@@ -123,30 +123,33 @@ class _Launch:
         return isinstance(found, Scalar) and found.has_value()
 
     def read(self, name: str, path: Path) -> None:
-        """A file may be shorter than its tensor."""
+        """Reads an argument from its file, which may be shorter than the tensor."""
         if self._is_constant(name):
             return
         argument = self._argument(name)
         if isinstance(argument, Tensor):
             array = self._held[id(argument)]
             if short := _read_into(array.bytes, path, argument):
-                self.short[array] = short
+                self.short_inputs[array] = short
             return
         number = np.zeros(1, DTYPES[argument.dtype].numpy or "bool")
         if short := _read_into(number.view(np.uint8), path, argument):
-            short.report_read(None, *user_place())
+            short.report_read(None, *user_location())
         self._held[id(argument)] = number.item()
 
     def output(self, name: str) -> memoryview:
         argument = self._argument(name)
         if not isinstance(argument, Tensor):
-            raise wrong("argument", f"{name!r} is a Scalar, not an output", "Store it in a tensor.")
+            raise rule_error(
+                "argument", f"{name!r} is a Scalar, not an output", "Store it in a tensor."
+            )
         return memoryview(self._held[id(argument)].bytes)
 
     def actual(self, argument: Argument) -> Any:
+        """Returns the memory of a tensor argument, or the value of a scalar one."""
         if id(argument) not in self._held:
             name = argument.get_name()
-            raise wrong(
+            raise rule_error(
                 "argument",
                 f"the Scalar `{name}` is given no value",
                 f"Write {name}.bin beside the other inputs, and add {name!r} to `inputs`.",
@@ -155,18 +158,18 @@ class _Launch:
 
 
 def _read_into(target: np.ndarray[Any, Any], path: Path, argument: Argument) -> ShortInput | None:
-    """Warns of a file that does not fill `target`, and returns it."""
+    """Reads a file into `target`. If it is too short, warns and returns its description."""
     fix = "Write it with ndarray.tofile, in the dtype and the shape that were declared."
     try:
         size = path.stat().st_size
         if not 0 < size <= target.size:
-            raise wrong(
+            raise rule_error(
                 "input", f"{path} has {size} bytes, but {argument} takes {target.size}", fix
             )
         with path.open("rb") as file:
             file.readinto(target.data)
     except OSError as error:
-        raise wrong("input", f"cannot read {path}: {error.strerror}", fix) from None
+        raise rule_error("input", f"cannot read {path}: {error.strerror}", fix) from None
     if size == target.size:
         return None
     short = ShortInput(path, size, str(argument), target.size)
@@ -203,7 +206,7 @@ def exec_kernel(
     with clock.running() if profiling > 0 else contextlib.nullcontext():
         for stage in program:
             held = stage.arguments(launch.actual)
-            check_stage(stage, held, launch.short)
+            check_stage(stage, held, launch.short_inputs)
             stage.launch(held)
     if profiling > 0:
         print(
@@ -215,7 +218,10 @@ def exec_kernel(
 
 
 def _write_outputs(folder: Path, results: dict[str, memoryview]) -> None:
-    """Raw bytes do not show who wrote them, so a hidden file lists the checksums of Piton's own."""
+    """Writes the outputs, and keeps aside any existing file that Piton did not write.
+
+    Raw bytes do not show who wrote them, so a hidden manifest lists the checksums of Piton's files.
+    """
     manifest = folder / _MANIFEST
     checksums = {}
     with contextlib.suppress(FileNotFoundError, ValueError):
@@ -229,7 +235,7 @@ def _write_outputs(folder: Path, results: dict[str, memoryview]) -> None:
 
 
 class NPUSession:
-    """What `native_jit` launches on. Launches have finished when they return."""
+    """SWFT's device session for `native_jit`. Launches have finished when they return."""
 
     _instance: ClassVar[NPUSession | None] = None
     stream = 0

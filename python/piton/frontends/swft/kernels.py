@@ -1,4 +1,4 @@
-"""The decorators that make a Python function a kernel."""
+"""Defines the decorators that make a Python function a SWFT kernel."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from piton import runtime
 from piton.frontends.swft import trace
-from piton.frontends.swft.errors import Place, wrong
+from piton.frontends.swft.errors import Location, rule_error
 from piton.frontends.swft.extents import integer
 from piton.frontends.swft.launch import CompiledStage
 from piton.frontends.swft.scalar import Scalar
@@ -19,16 +19,17 @@ from piton.frontends.swft.tensor import Tensor
 
 Decorator = Callable[[Callable[..., Any]], "Kernel"]
 
-_TOLD_BY_REPR = (Tensor, Scalar, Number, str, NoneType, FunctionType)
+# The repr of these types says all that a compiled kernel depends on.
+_CACHEABLE_TYPES = (Tensor, Scalar, Number, str, NoneType, FunctionType)
 
 
 class Kernel:
-    """Each call traces one more stage of the program that `compile_kernel` then takes."""
+    """A `@sub_kernel` function. Each call traces one more stage for `compile_kernel`."""
 
     def __init__(self, function: Callable[..., Any], core_num: int) -> None:
         blocks = integer(core_num)
         if not isinstance(blocks, int) or blocks < 1:
-            raise wrong("argument", f"core_num is {core_num!r}", "Give a positive integer.")
+            raise rule_error("argument", f"core_num is {core_num!r}", "Give a positive integer.")
         self.function, self.blocks = function, blocks
         functools.update_wrapper(self, function)
 
@@ -37,11 +38,13 @@ class Kernel:
             return inspect.signature(self.function).bind(*args, **kwargs)
         except TypeError as error:
             name = self.function.__name__
-            raise wrong("argument", f"{name}: {error}", "Pass each parameter once.") from None
+            raise rule_error("argument", f"{name}: {error}", "Pass each parameter once.") from None
 
     def _trace(self, given: inspect.BoundArguments) -> trace.Stage:
         code = self.function.__code__
-        stage = trace.Stage(code.co_name, Place(code.co_filename, code.co_firstlineno), self.blocks)
+        stage = trace.Stage(
+            code.co_name, Location(code.co_filename, code.co_firstlineno), self.blocks
+        )
         with trace.tracing(stage):
             for name, arg in given.arguments.items():
                 if isinstance(arg, Tensor) or (isinstance(arg, Scalar) and not arg.has_value()):
@@ -59,7 +62,7 @@ class Kernel:
 
 
 class JitKernel(Kernel):
-    """Each call launches at once, on the tensors' own memory."""
+    """A `@native_jit` function. Each call launches at once, on the tensors' own memory."""
 
     def __init__(self, function: Callable[..., Any], core_num: int) -> None:
         super().__init__(function, core_num)
@@ -70,11 +73,11 @@ class JitKernel(Kernel):
         actual = list(_leaves(given.arguments))
         # A tensor that is passed twice is one parameter.
         first: dict[int, int] = {}
-        places = [first.setdefault(id(arg), at) for at, arg in enumerate(actual)]
-        key = (runtime.current().settings.compile_key, repr(given.arguments), *places)
+        first_uses = [first.setdefault(id(arg), at) for at, arg in enumerate(actual)]
+        key = (runtime.current().settings.compile_key, repr(given.arguments), *first_uses)
         stage, traced = self._compiled.get(key) or (CompiledStage(self._trace(given)), actual)
-        # The text of any other object does not say what it holds.
-        if all(isinstance(arg, _TOLD_BY_REPR) for arg in actual):
+        # Any other object's repr may not show its contents, so it cannot be part of a cache key.
+        if all(isinstance(arg, _CACHEABLE_TYPES) for arg in actual):
             self._compiled[key] = stage, traced
         now = {id(before): arg for before, arg in zip(traced, actual, strict=True)}
         stage.launch(stage.arguments(lambda given: _on_device(now.get(id(given), given))))
@@ -94,12 +97,12 @@ def _on_device(argument: Tensor | Scalar) -> Any:
 
 def _decorator(name: str, kind: type[Kernel], core_num: int) -> Decorator:
     if callable(core_num):
-        raise wrong("argument", f"{name} must be called", f"Write @{name}(core_num=8).")
+        raise rule_error("argument", f"{name} must be called", f"Write @{name}(core_num=8).")
     return lambda function: kind(function, core_num)
 
 
 def sub_kernel(core_num: int = 1) -> Decorator:
-    """`core_num` counts blocks; the chip's cores share them."""
+    """Makes a function a kernel with `core_num` blocks, which the chip's cores share."""
     return _decorator("sub_kernel", Kernel, core_num)
 
 
@@ -108,5 +111,5 @@ def native_jit(core_num: int = 1) -> Decorator:
 
 
 def sync_kernel() -> Decorator:
-    """A stage of one block between two barriers, which every stage has here."""
+    """Makes a function a one-block stage. Every stage has a grid barrier on both sides here."""
     return sub_kernel(1)

@@ -1,4 +1,4 @@
-"""Compiling a traced stage for the chip, and launching it."""
+"""Compiles a traced SWFT stage for the chip, and launches it."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ from piton.runtime.arguments import plain
 from piton.runtime.checking import Runs, run_checked
 
 DEFAULT_CHIP = "310P3"
-_MOST_TILES_SHOWN = 8
+_MAX_TILES_SHOWN = 8
 
 
 def target_chip() -> chips.Chip:
-    """The chip in use if Cube and Vector share its core, as SWFT needs, or else the 310P3."""
+    """Returns the current chip if its Cube and Vector share a core, and otherwise the 310P3."""
     chip = runtime.current().chip
     return chip if "routes.L0C.UB.pipe" in chip.figures else chips.load(DEFAULT_CHIP)
 
 
 class CompiledStage:
-    """One stage as the runtime launches it."""
+    """One compiled stage, with the interface that the runtime expects of a kernel."""
 
     def __init__(self, stage: trace.Stage) -> None:
         self.name = stage.name
-        self.file, self.line = stage.place
+        self.file, self.line = stage.location
         self.blocks = stage.blocks
         self.params = stage.params
         self.constants = {name: plain(value) for name, value in stage.constants.items()}
@@ -54,7 +54,7 @@ class CompiledStage:
             error.kernel = self.name
             raise
         finally:
-            self._show()
+            self._announce()
 
     def _core_options(self, **changes: bool) -> _core.Options:
         options = _core.Options()
@@ -66,7 +66,7 @@ class CompiledStage:
         return self._traced.compile(self.chip.core, self._core_options(**changes))
 
     def _compile_to_fit(self) -> None:
-        """Buffers are doubled where there is room for that."""
+        """Compiles with double buffering if that fits on chip, and otherwise without it."""
         for multibuffer in (True, False):
             self.options: dict[str, Any] = {"multibuffer": multibuffer}
             try:
@@ -86,7 +86,7 @@ class CompiledStage:
         self.ignored.append(f"{overflow.memory} overflow")
         self.binary = self._compile(allow_overflow=True)
 
-    def _show(self) -> None:
+    def _announce(self) -> None:
         dump = functools.partial(self._traced.dump_after, self.chip.core, self._core_options())
         runtime.current().announce_compile(self.name, dump)
 
@@ -105,7 +105,7 @@ class CompiledStage:
 
     @functools.cached_property
     def _unlooped(self) -> _core.Kernel:
-        """Each block runs on its own, so that a race between any two shows."""
+        """The kernel with one program per block, so that the checker sees races between any two."""
         return self._compile(loop_over_grid=False, multibuffer=False, allow_overflow=True)
 
     def run_checked(self, grid: runtime.Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
@@ -117,7 +117,10 @@ class CompiledStage:
         return run_checked(Runs((self.binary, spans), (self._unlooped, spans)), grid, args)
 
     def arguments(self, actual: Callable[[Tensor | Scalar], Any]) -> list[Any]:
-        """`actual` gives a tensor's DeviceArray, and a scalar's number."""
+        """Returns the launch's arguments.
+
+        `actual` maps a tensor to memory, a scalar to a number.
+        """
         return [
             self._scratch[param.value] if param.argument is None else actual(param.argument)
             for param in self.params
@@ -143,7 +146,8 @@ def _describe(param: trace.Param, arg: Any) -> dict[str, Any]:
 
 
 def _explain(error: CapacityError) -> None:
-    shown, rest = error.tiles[:_MOST_TILES_SHOWN], error.tiles[_MOST_TILES_SHOWN:]
+    """Adds the live tensors and a fix to an overflow's message."""
+    shown, rest = error.tiles[:_MAX_TILES_SHOWN], error.tiles[_MAX_TILES_SHOWN:]
     live = [f"{tile.what} ({tile.bytes} B, line {tile.line})" for tile in shown]
     if rest:
         live.append(f"{len(rest)} smaller tensors ({sum(tile.bytes for tile in rest)} B)")

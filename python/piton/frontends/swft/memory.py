@@ -1,4 +1,4 @@
-"""GM for SWFT's tensors."""
+"""Allocates GM for SWFT's tensors."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ import numpy as np
 
 from piton import runtime
 from piton.errors import LimitError
-from piton.frontends.swft.errors import placed
+from piton.frontends.swft.errors import located
 
-# Kernels run past their tensors' ends. Through a pointer that may lie in any tensor, that must not
-# land in the next one.
+# Kernels run past their tensors' ends. This gap keeps such an access from landing in the next
+# tensor, where it would pass as valid if its pointer may refer to any tensor.
 _GAP_BYTES = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
 
 
 class DeviceArray:
-    """Zeroed bytes that kernels can reach."""
+    """Zero-filled host memory that is attached to the device, so that kernels can access it."""
 
     def __init__(self, nbytes: int) -> None:
         try:
             pages = mmap.mmap(-1, nbytes + _GAP_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             error = LimitError(f"this machine has no room for a tensor of {nbytes} bytes")
-            raise placed(error, "limit", "Use smaller tensors.") from None
+            raise located(error, "limit", "Use smaller tensors.") from None
         if nbytes >= _HUGE_PAGE_BYTES:
             with contextlib.suppress(OSError):
                 pages.madvise(mmap.MADV_HUGEPAGE)

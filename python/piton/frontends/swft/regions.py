@@ -1,4 +1,7 @@
-"""Run-time loops and branches. Each body is traced once; variables.py carries names across."""
+"""Traces run-time loops and branches. Each body is traced once.
+
+`variables` handles the Python variables that a body assigns.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from piton.frontends.swft import trace
-from piton.frontends.swft.errors import RuleError, user_frame, user_place, wrong
+from piton.frontends.swft.errors import RuleError, rule_error, user_frame, user_location
 from piton.frontends.swft.extents import integer
 from piton.frontends.swft.scalar import Scalar, apply, as_scalar
 from piton.frontends.swft.trace import Op, Value
@@ -17,24 +20,30 @@ from piton.frontends.swft.variables import Variables, assignment
 
 
 class Region:
-    """With no frame, it carries nothing but what `load` overwrites."""
+    """An open run-time loop or branch.
+
+    `frame` is the Python frame whose variables it tracks. Without one, only `load` changes values.
+    """
 
     repeats = False
 
     def __init__(self, frame: FrameType | None) -> None:
         self._stage = trace.current()
         self._frame = frame
-        self.place = user_place()
-        self.variables = Variables(frame, self.place, self.repeats)
+        self.location = user_location()
+        self.variables = Variables(frame, self.location, self.repeats)
+        # a guard is the branch that skips the rest of an iteration after `continue`
         self.is_guard = False
-        self.continued: Loop | None = None  # the loop that a `continue` inside it goes on with
+        # the loop that a `continue` inside this region belongs to
+        self.continued: Loop | None = None
         self._stage.regions.append(self)
 
     def close_guards(self) -> None:
+        """Closes the guards inside this region, and raises if any other region is still open."""
         regions = self._stage.regions
         while regions[-1] is not self:
             if not regions[-1].is_guard:
-                raise regions[-1].left_early()
+                raise regions[-1].early_exit_error()
             regions[-1].close()
 
     def end_arm(self) -> None:
@@ -45,12 +54,13 @@ class Region:
         self._stage.regions.pop()
         self.variables.finish()
 
-    def left_early(self) -> RuleError:
-        return wrong(
+    def early_exit_error(self) -> RuleError:
+        """Returns the error for a jump out of this region."""
+        return rule_error(
             "control-flow",
             f"`break`, `continue` or `return` leaves this run-time {type(self).__name__.lower()}",
             "Only `continue` in a run-time loop can do that. Put the rest of the body under `if`.",
-            self.place,
+            self.location,
         )
 
 
@@ -64,21 +74,21 @@ class Branch(Region):
     def otherwise(self) -> None:
         self.end_arm()
         self.variables.rewind()
-        self._stage.ops.append(Op("else", (), self.place))
+        self._stage.ops.append(Op("else", (), self.location))
 
     def close(self) -> None:
         self.end_arm()
         if len(self._stage.ops) == self._start + 1:
             self._stage.ops.pop()
         else:
-            self._stage.ops.append(Op("end_if", (), self.place))
+            self._stage.ops.append(Op("end_if", (), self.location))
         super().close()
         if self.continued is not None and not self.is_guard:
             self.continued.guard_the_rest()
 
 
 class Loop(Region):
-    """Runs if `condition` holds (or always, for None), and again while `again` does."""
+    """A do-while loop, entered if `condition` holds or is None. `repeat_if` closes it."""
 
     repeats = True
 
@@ -88,31 +98,34 @@ class Loop(Region):
         if condition is not None:
             trace.emit("if", condition.as_condition())
         trace.emit("loop", attrs=[0])
-        self._top = self._stage.gap()
-        self._goes_on: Scalar | None = None
+        self._top = self._stage.insertion_point()
+        self._keep_going: Scalar | None = None
 
     def skip_the_rest(self) -> None:
-        """`continue` clears a flag, which guards all that follows in this trip."""
-        if self._goes_on is None:
-            self._goes_on = Scalar.holding(Value("BOOL"))
-            self._top.append(assignment(self._goes_on.use(), Value("BOOL", constant=1), self.place))
-        self._goes_on.load(False)
+        """Traces `continue`: clears a flag that guards the rest of the iteration."""
+        if self._keep_going is None:
+            self._keep_going = Scalar.of_register(Value("BOOL"))
+            self._top.append(
+                assignment(self._keep_going.use(), Value("BOOL", constant=1), self.location)
+            )
+        self._keep_going.load(False)
         for region in self._stage.regions[self._stage.regions.index(self) + 1 :]:
             region.continued = self
         self.guard_the_rest()
 
     def guard_the_rest(self) -> None:
-        assert self._goes_on is not None
-        Branch(self._goes_on, self._frame).is_guard = True
+        assert self._keep_going is not None
+        Branch(self._keep_going, self._frame).is_guard = True
 
     def repeat_if(self, again: Scalar) -> None:
-        self._stage.ops.append(Op("end_loop", (again.as_condition(),), self.place))
+        self._stage.ops.append(Op("end_loop", (again.as_condition(),), self.location))
         if self._may_be_skipped:
-            self._stage.ops.append(Op("end_if", (), self.place))
+            self._stage.ops.append(Op("end_if", (), self.location))
         self.close()
 
 
-def counted(trips: Any, frame: FrameType | None) -> Iterator[Scalar]:
+def counted_loop(trips: Any, frame: FrameType | None) -> Iterator[Scalar]:
+    """Traces a counted loop, by yielding its index once to the Python `for` that is its body."""
     count = integer(trips)
     limit = count.astype("INT32") if isinstance(count, Scalar) else Scalar("INT32", count)
     index = Scalar("INT32", 0).copy()
@@ -124,8 +137,8 @@ def counted(trips: Any, frame: FrameType | None) -> Iterator[Scalar]:
 
 
 def dynamic_loop(loop_size: int | Scalar) -> Iterator[Scalar]:
-    """A run-time loop from 0 to `loop_size` - 1. Its body is traced once."""
-    return counted(loop_size, user_frame())
+    """Makes a run-time loop from 0 to `loop_size` - 1. Its body is traced once."""
+    return counted_loop(loop_size, user_frame())
 
 
 def is_run_time(test: Any) -> bool:
@@ -133,7 +146,7 @@ def is_run_time(test: Any) -> bool:
 
 
 def _logical(symbol: str, tests: tuple[Any, ...]) -> Scalar:
-    result, *others = (Scalar.holding(as_scalar(t, "BOOL").as_condition()) for t in tests)
+    result, *others = (Scalar.of_register(as_scalar(t, "BOOL").as_condition()) for t in tests)
     for other in others:
         result = apply(symbol, result, other)
     return result
@@ -157,14 +170,14 @@ def custom_not(test: Any) -> Any:
 
 @contextlib.contextmanager
 def code_block_context(name: str, cond: Scalar | None = None) -> Iterator[None]:
-    """`with code_block_context("IF", test):` and then, optionally, `("ELSE")`."""
+    """Traces a branch: `with code_block_context("IF", test):`, then optionally `("ELSE")`."""
     stage = trace.current()
     if name == "ELSE" and stage.last_condition is not None:
         condition = custom_not(stage.last_condition)
     elif name == "IF" and isinstance(cond, Scalar):
         condition = cond.copy()
     else:
-        raise wrong(
+        raise rule_error(
             "control-flow",
             f'a code block is ("IF", a Scalar), or "ELSE" after one; this is {name!r}',
             "Write `if` and `while`, and pass the kernel through compile_func.",

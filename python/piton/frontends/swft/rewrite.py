@@ -1,6 +1,6 @@
-"""`compile_func`: rewrites a kernel's source so that `if`, `while` and `continue` can be traced.
+"""Implements `compile_func`, which rewrites a kernel's AST to trace `if`, `while` and `continue`.
 
-A test that turns out to be a Python value or a constant stays Python. Lines keep their numbers.
+A test that turns out to be a Python value or a constant runs in Python. Lines keep their numbers.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from piton.frontends.swft import trace
-from piton.frontends.swft.errors import unsupported, user_frame, wrong
+from piton.frontends.swft.errors import rule_error, unsupported, user_frame
 from piton.frontends.swft.kernels import Kernel
 from piton.frontends.swft.regions import (
     Branch,
@@ -29,7 +29,7 @@ _HELPERS = "__swft__"
 
 
 class _Statement:
-    """A `with` around an `if` or a `while`, which notices a jump out of its run-time region."""
+    """A context around an `if` or a `while`, which detects a jump out of its run-time region."""
 
     region: Region | None = None
 
@@ -38,10 +38,12 @@ class _Statement:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error is None and self.region is not None:
-            raise self.region.left_early()
+            raise self.region.early_exit_error()
 
 
 class If(_Statement):
+    """The state of one rewritten `if`. With a run-time test, both arms are traced."""
+
     region: Branch | None
 
     def __init__(self, test: Any) -> None:
@@ -65,10 +67,12 @@ class If(_Statement):
 
 
 class While(_Statement):
+    """The state of one rewritten `while`."""
+
     region: Loop | None
 
     def holds(self, test: Any) -> bool:
-        """A run-time test is traced before the body, and once more after it."""
+        """Whether to run the body. A run-time test is traced before the body, and once after it."""
         if self.region is None:
             if is_run_time(test):
                 self.region = Loop(test, user_frame())
@@ -95,13 +99,13 @@ def continue_dynamic_loop() -> None:
 
 
 def _called(node: ast.AST) -> str:
-    """The name of the function or method that a node calls, if it is a call."""
+    """Returns the name of the function or method that a node calls, or "" if it is not a call."""
     callee = node.func if isinstance(node, ast.Call) else None
     return getattr(callee, "id", "") or getattr(callee, "attr", "")
 
 
 def _parsed(template: str, at: ast.AST, **parts: ast.expr | list[ast.stmt]) -> Any:
-    """The template's statement, on the line of `at`, with its upper-case names replaced."""
+    """Parses a one-statement template at the line of `at`, and substitutes `parts` by name."""
 
     class Filler(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:
@@ -180,7 +184,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> Any:
-        """A name that is first given a new Scalar is a run-time variable from then on."""
+        """Makes a name that is assigned a new Scalar a run-time variable from then on."""
         self.generic_visit(node)
         target, value = node.targets[0], node.value
         if len(node.targets) > 1 or not isinstance(target, ast.Name):
@@ -200,35 +204,38 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def assigned(value: Any, name: str) -> Any:
-    """What a scalar variable holds after an assignment. It keeps its dtype and its tile."""
+    """Returns a scalar variable's value after an assignment, which keeps its dtype and tile."""
     before = user_frame().f_locals.get(name)
     if isinstance(before, Scalar) and isinstance(value, Scalar | int | float):
-        return Scalar.holding(as_scalar(value, before.dtype).converted(before.dtype), before.tile)
+        return Scalar.of_register(
+            as_scalar(value, before.dtype).converted(before.dtype), before.tile
+        )
     return value.copy() if isinstance(value, Scalar) else value
 
 
-# What rewritten code calls.
+# Rewritten code calls these.
 _CALLED = (If, While, assigned, continue_dynamic_loop, custom_and, custom_not, custom_or)
 _NAMESPACE = SimpleNamespace(**{each.__name__: each for each in _CALLED})
 
 
 def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[..., Any]:
+    """Returns the rewritten function, compiled with `names` as its globals."""
     try:
         lines, first_line = inspect.getsourcelines(function)
-        # Under a header, a nested function parses with its indentation as it is.
-        is_nested = lines[0][0].isspace()
-        top = ast.parse("if 1:" * is_nested + "\n" + "".join(lines)).body[0]
+        # A header lets a nested function parse with its indentation unchanged.
+        header = "if 1:" if lines[0][0].isspace() else ""
+        top = ast.parse(header + "\n" + "".join(lines)).body[0]
         definition = top.body[0] if isinstance(top, ast.If) else top
     except (OSError, TypeError, SyntaxError):
         definition = None
     if not isinstance(definition, ast.FunctionDef):
-        raise wrong(
+        raise rule_error(
             "argument",
             f"compile_func cannot read the source of {function!r}",
             "Pass a function that is defined with `def` in a file.",
         )
     ast.increment_lineno(definition, first_line - 2)
-    # The original has evaluated these already, in a scope that may be gone.
+    # The original function has already evaluated these, in a scope that may be gone.
     definition.decorator_list, definition.returns, definition.args.defaults = [], None, []
     definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
     for arg in ast.walk(definition.args):
@@ -251,7 +258,7 @@ def _rewritten(function: Callable[..., Any], names: dict[str, Any]) -> Callable[
 def compile_func(
     func: Callable[..., Any], globalv: dict[str, Any], dynamic_dims: object = None
 ) -> Callable[..., Any]:
-    """The same kernel or helper, with run-time `if`, `while`, `continue` and scalar variables."""
+    """Returns the kernel or helper with run-time `if`, `while`, `continue` and variables."""
     if dynamic_dims:
         raise unsupported(
             "dynamic_dims belongs to the MindSpore bridge", "Pass the extents as Scalar arguments."

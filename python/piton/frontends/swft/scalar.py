@@ -1,4 +1,4 @@
-"""`Scalar`: a constant, or a register. Constants fold, and static bounds follow the arithmetic."""
+"""Defines `Scalar`, a constant or a register, with constant folding and static bounds."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from piton.frontends.swft import trace
 from piton.frontends.swft.dtypes import DTYPES, FLOATS, SCALARS, one_of
-from piton.frontends.swft.errors import wrong
+from piton.frontends.swft.errors import rule_error
 from piton.frontends.swft.traced import Traced
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _binary(symbol: str, reflected: bool = False) -> Callable[[Scalar, Any], Any
         if not isinstance(other, Scalar | numbers.Real):
             if symbol in ("==", "!="):
                 return NotImplemented
-            raise wrong(
+            raise rule_error(
                 "argument",
                 f"`{symbol}` takes Scalars and numbers, not a {type(other).__name__}",
                 "For a tensor, use vadds, vmuls and the like, or move_to_scalar.",
@@ -62,9 +62,10 @@ def _binary(symbol: str, reflected: bool = False) -> Callable[[Scalar, Any], Any
 
 
 class Scalar(Traced):
-    """With a value it is a constant; without, an argument that the launch gives, or a variable.
+    """A scalar: a constant if it has a value, else a launch argument or a variable.
 
-    `tile` is a static bound, with which a run-time value can be the extent of an on-chip tensor.
+    `tile` is SWFT's term for a static upper bound, which lets a run-time value be the extent of an
+    on-chip tensor.
     """
 
     type = "Scalar"
@@ -88,7 +89,8 @@ class Scalar(Traced):
             self._take_name_from_source()
 
     @classmethod
-    def holding(cls, value: trace.Value, tile: float | None = None) -> Scalar:
+    def of_register(cls, value: trace.Value, tile: float | None = None) -> Scalar:
+        """Returns a run-time Scalar that stands for the register `value`."""
         scalar = cls(value.dtype, 0)
         scalar._constant, scalar._tile, scalar._value = None, tile, value
         return scalar
@@ -99,7 +101,7 @@ class Scalar(Traced):
     @property
     def value(self) -> Any:
         if self._constant is None:
-            raise wrong(
+            raise rule_error(
                 "control-flow",
                 "this Scalar has no value until the kernel runs",
                 "Use dynamic_loop in place of range, and compile_func for `if` and `while`.",
@@ -120,22 +122,22 @@ class Scalar(Traced):
     def astype(self, dtype: str) -> Scalar:
         if self.has_value():
             return Scalar(dtype, self.value)
-        return Scalar.holding(self.converted(one_of("dtype", dtype, SCALARS)), self._tile)
+        return Scalar.of_register(self.converted(one_of("dtype", dtype, SCALARS)), self._tile)
 
     def converted(self, dtype: str) -> trace.Value:
-        """A new register with its value."""
+        """Returns a new register that holds the value, converted to `dtype`."""
         return _converted(self.use(), dtype)
 
     def as_condition(self) -> trace.Value:
         return self.use() if self.dtype == "BOOL" else self.converted("BOOL")
 
     def copy(self) -> Scalar:
-        """A run-time variable, which `load` can overwrite."""
-        return Scalar.holding(self.converted(self.dtype), self._tile)
+        """Returns a run-time variable with this value, which `load` can overwrite."""
+        return Scalar.of_register(self.converted(self.dtype), self._tile)
 
     def load(self, scalar: Scalar | Tensor | float, attr: object = None) -> None:
         if self.has_value():
-            raise wrong(
+            raise rule_error(
                 "control-flow",
                 "a constant Scalar cannot be overwritten",
                 "Make it a variable with .copy(), or pass the kernel through compile_func.",
@@ -151,11 +153,11 @@ class Scalar(Traced):
             return Scalar(self.dtype, math.sqrt(self.value) if self.value >= 0 else math.nan)
         root = _computed("sqrt", "FP32", self.converted("FP32"))
         tile = math.sqrt(self._tile) if self._tile is not None and self._tile >= 0 else None
-        return Scalar.holding(_converted(root, self.dtype), tile)
+        return Scalar.of_register(_converted(root, self.dtype), tile)
 
     def __bool__(self) -> bool:
         if not self.has_value():
-            raise wrong(
+            raise rule_error(
                 "control-flow",
                 "Python cannot branch on a Scalar whose value is known only when the kernel runs",
                 "Call compile_func(kernel, globals()) and test it with `if` or `while` in the "
@@ -186,13 +188,13 @@ class Scalar(Traced):
 
 
 def _number(value: Any, dtype: str) -> float:
-    """An integer wraps, so that 0xf0f0 is an INT16."""
+    """Converts a number to `dtype`. An integer wraps, so that 0xf0f0 is a valid INT16."""
     value = value.value if isinstance(value, Scalar) else value
     is_number = isinstance(value, numbers.Real) and not (
         isinstance(value, int) and abs(value) > sys.float_info.max
     )
     if not is_number or not (dtype in FLOATS or math.isfinite(value)):
-        raise wrong("argument", f"{value!r} is not a value of type {dtype}", "Give a number.")
+        raise rule_error("argument", f"{value!r} is not a value of type {dtype}", "Give a number.")
     if dtype in FLOATS:
         return float(value)
     if dtype == "BOOL":
@@ -202,7 +204,7 @@ def _number(value: Any, dtype: str) -> float:
 
 
 def as_scalar(value: Any, dtype: str) -> Scalar:
-    """A number takes the dtype; a Scalar keeps its own."""
+    """Wraps a number as a Scalar of `dtype`. A Scalar is returned as it is."""
     return value if isinstance(value, Scalar) else Scalar(dtype, value)
 
 
@@ -213,33 +215,37 @@ def _computed(op: str, dtype: str, *operands: trace.Value) -> trace.Value:
 
 
 def _converted(value: trace.Value, dtype: str) -> trace.Value:
-    """As in C: a float is cut towards zero, and whatever is not zero is true."""
+    """Converts as C does: a float is truncated, and any nonzero value is true."""
     if dtype == "BOOL" and value.dtype != "BOOL":
         return _computed("ne", dtype, value, trace.Value(value.dtype, constant=0))
-    return _computed("castu" if value.dtype == "BOOL" != dtype else "cast", dtype, value)
+    is_from_bool = value.dtype == "BOOL" and dtype != "BOOL"
+    return _computed("castu" if is_from_bool else "cast", dtype, value)
 
 
 def apply(symbol: str, left: Scalar, right: Scalar) -> Scalar:
-    """The result has the left operand's dtype."""
-    about = _OPERATORS[symbol]
-    dtype = "BOOL" if about.compares else left.dtype
+    """Applies a binary operator. The result is BOOL, or has the left operand's dtype."""
+    spec = _OPERATORS[symbol]
+    dtype = "BOOL" if spec.compares else left.dtype
     if symbol in ("/", "//", "%") and right.has_value() and right.value == 0:
-        raise wrong("argument", "division by zero", "Give a divisor that is not zero.")
+        raise rule_error("argument", "division by zero", "Give a divisor that is not zero.")
     if left.has_value() and right.has_value():
-        return Scalar(dtype, about.fold(left.value, right.value))
+        return Scalar(dtype, spec.fold(left.value, right.value))
     common = max(left.dtype, right.dtype, key=SCALARS.index)
     operands = [(each if each.dtype == common else each.astype(common)) for each in (left, right)]
-    op = about.on_floats if common in FLOATS else about.on_integers
-    result = _computed(op, "BOOL" if about.compares else common, *(each.use() for each in operands))
+    op = spec.on_floats if common in FLOATS else spec.on_integers
+    result = _computed(op, "BOOL" if spec.compares else common, *(each.use() for each in operands))
     if symbol == "//" and common in FLOATS:
         result = _computed("floor", common, result)
     if result.dtype != dtype:
         result = _converted(result, dtype)
-    return Scalar.holding(result, None if about.compares else _bound(symbol, left, right))
+    return Scalar.of_register(result, None if spec.compares else _bound(symbol, left, right))
 
 
 def _bound(symbol: str, left: Scalar, right: Scalar) -> float | None:
-    """SWFT applies the operator to the tiles. A minimum needs only one of them."""
+    """Returns the result's static bound, by applying the operator to the bounds as SWFT does.
+
+    A minimum needs a bound on only one operand.
+    """
     tiles = [each.tile for each in (left, right) if each.tile is not None]
     if symbol == "min" and tiles:
         return min(tiles)

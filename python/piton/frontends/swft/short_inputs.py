@@ -1,4 +1,4 @@
-"""Input files that are shorter than their tensors. SWFT accepts them, and leaves the rest unset."""
+"""Handles input files shorter than their tensors, which SWFT accepts, leaving the rest unset."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 
 from piton import _core, runtime
 from piton.errors import MemoryFault, ShortInputWarning, StrayLoadWarning
-from piton.frontends.swft.errors import user_place
+from piton.frontends.swft.errors import user_location
 from piton.frontends.swft.launch import CompiledStage
 from piton.frontends.swft.memory import DeviceArray
 
@@ -30,10 +30,10 @@ class ShortInput(NamedTuple):
 
     def warn(self) -> None:
         message = f"{self}. Was it saved in the dtype and the shape that were declared?"
-        warnings.warn_explicit(message, ShortInputWarning, *user_place())
+        warnings.warn_explicit(message, ShortInputWarning, *user_location())
 
     def report_read(self, kernel: str | None, file: str, line: int) -> None:
-        """Reading the missing part is a stray load: an error under `--check`, else a warning."""
+        """Reports a read of the missing part: as an error under `--check`, else as a warning."""
         what = f"it reads past the end of its input: {self}"
         if runtime.current().settings.check:
             raise MemoryFault(what, kernel, file, line)
@@ -47,10 +47,12 @@ def check_stage(
 ) -> None:
     """Reports the lines of a stage that read the missing part of an input.
 
-    If the stage stores to that part, the tensor leaves `short`, since later stages may read it.
+    If the stage stores to that part, it is removed from `short`, so later stages may read it.
     """
     for array in [each for each in short if each in held]:
-        accesses = _strays(stage, held, {array: short[array]}) - _strays(stage, held, {})
+        accesses = _out_of_bounds(stage, held, {array: short[array]}) - _out_of_bounds(
+            stage, held, {}
+        )
         for file, line, is_store in sorted(accesses):
             if not is_store:
                 short[array].report_read(stage.name, file, line)
@@ -58,10 +60,12 @@ def check_stage(
             del short[array]
 
 
-def _strays(
+def _out_of_bounds(
     stage: CompiledStage, held: Sequence[Any], short: dict[DeviceArray, ShortInput]
 ) -> set[tuple[str, int, bool]]:
-    """The loads and stores out of range in a dry run, if tensors end where their files do."""
+    """Returns a dry run's out-of-bounds accesses, with each short tensor ending at its
+    file's end.
+    """
     device = _core.Device()
     for array in {each for each in held if isinstance(each, DeviceArray)}:
         device.attach(
@@ -75,5 +79,5 @@ def _strays(
         _core.L2Start.carry,
         _core.LaunchMode.dry_run,
     )
-    strays = output.out_of_bounds if output else []
-    return {(stray.file, stray.line, stray.is_store) for stray in strays}
+    accesses = output.out_of_bounds if output else []
+    return {(access.file, access.line, access.is_store) for access in accesses}

@@ -1,4 +1,4 @@
-"""`Tensor`, its views, and the one routine that moves data between any two scopes."""
+"""Defines `Tensor` and its views, and moves data between any two scopes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from piton.frontends.swft import trace
 from piton.frontends.swft.dtypes import DTYPES, FORMATS, SCALARS, SCOPES, bytes_of, either, one_of
-from piton.frontends.swft.errors import SPLIT_BY_HAND, unsupported, wrong
+from piton.frontends.swft.errors import SPLIT_BY_HAND, rule_error, unsupported
 from piton.frontends.swft.extents import (
     Extent,
     as_operand,
@@ -25,7 +25,7 @@ from piton.frontends.swft.memory import DeviceArray
 from piton.frontends.swft.scalar import Scalar, as_scalar
 from piton.frontends.swft.traced import Traced
 
-# To each scope, from which.
+# This maps each scope to the scopes from which data can move into it.
 _ROUTES = {
     "GM": ("UB",),
     "UB": ("GM", "L1", "L0C", "UB"),
@@ -35,19 +35,23 @@ _ROUTES = {
     "L0C": ("UB",),
 }
 
-# Attributes of `load` that SWFT's own functions pass, and that would move elements about.
+# SWFT's own functions pass these attributes to `load`. They would rearrange elements.
 _REARRANGING = {"transpose", "c_in", "k_w", "k_h"}
 
 
 class _Layout(NamedTuple):
-    """How the tensor that a GM view is part of lies in memory."""
+    """The memory layout of the whole GM tensor of which a view is part."""
 
     dims: tuple[int, ...]
-    fractal_columns: int  # 0 if it lies by rows
+    fractal_columns: int  # 0 if it is row-major
 
 
 class Tensor(Traced):
-    """`Tensor(scope, dtype, shape, format="ND", multi_core=False)`, or `Tensor(ndarray)`."""
+    """A tensor: `Tensor(scope, dtype, shape, format="ND", multi_core=False)` or `Tensor(array)`.
+
+    `extents` is its shape, which may hold run-time Scalars. `bounds` is the static shape, and
+    `dims` is the part of that which one block holds.
+    """
 
     type = "Tensor"
 
@@ -57,11 +61,11 @@ class Tensor(Traced):
         self.memory: DeviceArray | None = None
         if len(args) == 1 and isinstance(args[0], np.ndarray):
             self._host_copy = np.array(args[0], args[0].dtype.newbyteorder("="), order="C", ndmin=1)
-            names = {about.numpy: name for name, about in DTYPES.items() if about.numpy}
+            names = {info.numpy: name for name, info in DTYPES.items() if info.numpy}
             dtype = names[one_of("dtype", self._host_copy.dtype.name, list(names))]
             args = ("GM", dtype, self._host_copy.shape)
         if not 3 <= len(args) <= 5:
-            raise wrong(
+            raise rule_error(
                 "argument",
                 f"Tensor takes 3 to 5 arguments or one NumPy array, not {len(args)} arguments",
                 'Write Tensor("GM", "FP16", [rows, columns], format="ND", multi_core=False).',
@@ -83,12 +87,12 @@ class Tensor(Traced):
         self.format = one_of("format", format, FORMATS)
         self.multi_core = bool(multi_core)
         self.extents = extents_of(shape)
-        # The static shape, in which a run-time extent counts as its tile.
+        # In the static shape, a run-time extent is replaced by its bound.
         self.bounds = tuple(
             n if isinstance(n, int) else max(int(n.tile or 1), 1) for n in self.extents
         )
         if dtype not in SCOPES[scope]:
-            raise wrong(
+            raise rule_error(
                 "dtype",
                 f"{scope} holds {either(SCOPES[scope])}, not {dtype}",
                 "Convert the tensor with vconv while it is in UB.",
@@ -99,11 +103,14 @@ class Tensor(Traced):
     def derived(
         cls,
         like: Tensor,
-        viewed: trace.Value | None = None,
+        base: trace.Value | None = None,
         swaps_rows: bool = False,
         **changes: Any,
     ) -> Tensor:
-        """A new tensor of the current stage, described as another is but for `changes`."""
+        """Returns a new tensor of the current stage, described as `like` except for `changes`.
+
+        With `base`, it is a view of that value.
+        """
         tensor = cls.__new__(cls)
         Traced.__init__(tensor)
         tensor.memory = tensor._host_copy = None
@@ -112,17 +119,17 @@ class Tensor(Traced):
             **described | {"format": like.format, "multi_core": like.multi_core} | changes
         )
         tensor._value = tensor._new_value(swaps_rows)
-        tensor._value.viewed = viewed
+        tensor._value.base = base
         return tensor
 
     def _new_value(self, swaps_rows: bool = False) -> trace.Value:
         if self.mem_type != "GM":
             self.require_bounds()
         if self.mem_type.startswith("L0") and len(self.dims) < 2:
-            raise wrong("shape", f"{self} is not a matrix", "Add an axis with change_view.")
+            raise rule_error("shape", f"{self} is not a matrix", "Add an axis with change_view.")
         packed_axis = -2 if swaps_rows or self.mem_type == "L0B" else -1
         if self.dtype == "INT4" and self.dims[packed_axis] % 2:
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{self} has rows that are not whole bytes",
                 "Give INT4 tensors an even last extent.",
@@ -131,7 +138,7 @@ class Tensor(Traced):
 
     def _as_param(self, name: str) -> trace.Param:
         if self.mem_type != "GM":
-            raise wrong(
+            raise rule_error(
                 "scope",
                 f"argument {name} is {self}, but the host can only pass tensors in GM",
                 'Make it with Tensor("GM", ...), and move it on chip inside the kernel.',
@@ -147,7 +154,7 @@ class Tensor(Traced):
                 "Give GM tensors their largest shape, and pass the true extent as a Scalar.",
             )
         if columns and self.bounds[-1] % columns:
-            raise wrong(
+            raise rule_error(
                 "format",
                 f"{self} is not made of whole fractals, which are {columns} columns wide",
                 f"Pad its last extent to a multiple of {columns}.",
@@ -168,7 +175,7 @@ class Tensor(Traced):
 
     @property
     def dims(self) -> tuple[int, ...]:
-        """What one block holds: `multi_core` divides the first axis among the blocks."""
+        """The shape that one block holds: `multi_core` divides the first axis among the blocks."""
         if not self.is_split:
             return self.bounds
         return (-(-self.bounds[0] // trace.current().blocks), *self.bounds[1:])
@@ -183,21 +190,21 @@ class Tensor(Traced):
 
     @property
     def fractal_columns(self) -> int:
-        """c0 if its bytes lie otherwise than by rows, else 0."""
+        """The fractal width c0, or 0 if the tensor's bytes are in row-major order."""
         columns, bounds = DTYPES[self.dtype].fractal_columns, self.bounds
         is_by_rows = len(bounds) < 2 or bounds[-2] == 1 or bounds[-1] <= columns
         return columns if self.format == "NZ" and not is_by_rows else 0
 
     def require_bounds(self) -> None:
         if any(isinstance(n, Scalar) and (n.tile or 0) < 1 for n in self.extents):
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{self} has a run-time extent with no bound to size its buffer by",
                 'Start from a constant, as in n = Scalar("INT32", 256), and n.load(...) it later.',
             )
 
     def box(self, starts: Sequence[Extent], extents: Sequence[Extent]) -> Tensor:
-        """A view. As in SWFT, a start is ignored on an axis that the box covers whole."""
+        """Returns a slice as a view. As in SWFT, the start on a fully covered axis is ignored."""
         starts = [
             0 if isinstance(size, int) and same_extent(size, whole) else start
             for start, size, whole in zip(starts, extents, self.extents, strict=True)
@@ -211,7 +218,7 @@ class Tensor(Traced):
         require_multiple(starts[-1], unit, f"a slice of {self} must start")
         if isinstance(extents[-1], Scalar):
             require_multiple(extents[-1], unit, f"a run-time slice of {self} must end")
-        # A variable may change while the view lives.
+        # Run-time extents are copied, since their variables may change while the view is live.
         frozen = [size.copy() if isinstance(size, Scalar) else size for size in extents]
         view = Tensor.derived(self, self.use(), shape=frozen)
         if self.mem_type == "GM":
@@ -225,21 +232,21 @@ class Tensor(Traced):
         for axis, (start, size, whole) in enumerate(zip(starts, view.dims, self.dims, strict=True)):
             first = start if isinstance(start, int) else 0
             if first < 0 or first + size > whole:
-                raise wrong(
+                raise rule_error(
                     "shape",
                     f"the slice takes elements {first} to {first + size - 1} of axis {axis} "
                     f"of {self}",
                     "Keep slices of on-chip tensors inside them.",
                 )
 
-    def relabelled(self, **changes: Any) -> Tensor:
-        """A view of the same bytes as Piton holds them, which on chip is by rows."""
+    def reinterpreted(self, **changes: Any) -> Tensor:
+        """Returns a view of the same bytes with another description. On chip they are row-major."""
         view = Tensor.derived(self, self.use(), **changes)
         trace.emit("relabel", view.use(), self.use())
         return view
 
     def flat(self) -> Tensor:
-        return self.relabelled(shape=[self.size], multi_core=False)
+        return self.reinterpreted(shape=[self.size], multi_core=False)
 
     def permuted(self, order: Sequence[int]) -> Tensor:
         if self.is_split and order[0] != 0:
@@ -259,9 +266,9 @@ class Tensor(Traced):
         return result
 
     def write(self, source: Tensor, *, relu: bool = False, in_place: bool = True) -> None:
-        """Fills this tensor from one of its shape. Unless `in_place`, they cannot share memory."""
+        """Copies a tensor of the same shape into this one. `in_place` lets them share memory."""
         target = self.use()
-        is_whole = all(value.viewed is None for value in target.lineage())
+        is_whole = all(value.base is None for value in target.aliased_values())
         if self.mem_type == "GM":
             trace.emit("store", target, source.use(), *self._ends(source))
         elif source.mem_type == "GM" and self.mem_type in ("L0A", "L0B"):
@@ -274,89 +281,102 @@ class Tensor(Traced):
             trace.emit("copy", target, source.use(), attrs=[is_whole and in_place, relu])
 
     def _ends(self, tile: Tensor) -> list[trace.Value]:
-        """How far a transfer between this GM tensor and the tile goes along each axis."""
+        """Returns the length, on each axis, of a transfer between this GM tensor and `tile`."""
         ends: list[Extent] = []
-        for own, other, most in zip(self.extents, tile.extents, tile.dims, strict=True):
-            end = own if isinstance(own, Scalar) else other if isinstance(other, Scalar) else most
+        for own, other, bound in zip(self.extents, tile.extents, tile.dims, strict=True):
+            if isinstance(own, Scalar):
+                end: Extent = own
+            elif isinstance(other, Scalar):
+                end = other
+            else:
+                end = bound
             if isinstance(end, Scalar):
-                text = f"a run-time extent is above {most}, the bound that sizes its buffer"
-                trace.emit("assert", (end <= most).use(), text=text)
+                text = f"a run-time extent is above {bound}, the bound that sizes its buffer"
+                trace.emit("assert", (end <= bound).use(), text=text)
             ends.append(end)
         if self.is_split and self.bounds[0] % trace.current().blocks:
             ends[0] = self.bounds[0] - get_block_idx() * self.dims[0]
         return [as_operand(end) for end in ends]
 
     def fill(self, value: trace.Value) -> None:
-        is_whole = self.use().viewed is None
+        is_whole = self.use().base is None
         trace.emit("copy", self.use(), value, attrs=(is_whole, 0))
 
     def element(self) -> Scalar:
+        """Reads the only element of this tensor into a Scalar."""
         if self.mem_type not in ("UB", "GM"):
-            raise wrong("scope", f"Scalar cannot read {self}", "Use move_to_ub first.")
+            raise rule_error("scope", f"Scalar cannot read {self}", "Use move_to_ub first.")
         if self.size != 1:
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{self} is more than one element",
                 "Index it first, as in t[i] or t[i, j].",
             )
         if self.dtype not in SCALARS:
-            raise wrong("dtype", f"there is no Scalar of {self.dtype}", "Convert it with vconv.")
+            raise rule_error(
+                "dtype", f"there is no Scalar of {self.dtype}", "Convert it with vconv."
+            )
         result = trace.Value(self.dtype)
         if self.mem_type == "GM":
             trace.emit("load", result, self.use(), attrs=[0])
         else:
             trace.emit("copy", result, self.use(), attrs=(1, 0))
-        return Scalar.holding(result)
+        return Scalar.of_register(result)
 
     def load(self, tensor: Tensor, attr: dict[str, Any] | None = None) -> None:
-        """Overwrites this tensor. From GM to GM it moves no data: it points this one at that."""
+        """Overwrites this tensor. Between GM tensors it moves no data, and makes this an alias."""
         source = require_tensor("load", tensor)
         if not isinstance(attr, dict | None) or (attr or {}).keys() & _REARRANGING:
             raise unsupported(
                 f"load cannot follow attr={attr!r}", "Use transpose, or move_to_l0A and the like."
             )
-        points = self.mem_type == source.mem_type == "GM"
-        if not points:
+        is_alias = self.mem_type == source.mem_type == "GM"
+        if not is_alias:
             _check_route(source, self.mem_type)
         converts = "L0C" in (self.mem_type, source.mem_type)
         if not converts:
             require_same("dtype", "load", self, source)
         if self.mem_type not in (source.mem_type, "L0C"):
             require_same("format", "load", self, source)
-        if points:
+        if is_alias:
             return self._point_at(source)
         if (self.mem_type, self.dtype) == ("L0B", "INT4"):
             raise unsupported("the Cube needs INT4 packed along K", "Use the transposing load.")
         if self.mem_type == "L0C" and source.size == source.dims[-1] == self.dims[-1]:
             return self.write(source.flat())
         if self.is_split != source.is_split or self.size != source.size:
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{source} cannot fill {self}",
                 "Give both the same shape and multi_core, or use slice_to_ub or insert_to_gm.",
             )
         target = self
         if self.dims != source.dims and source.mem_type == "GM":
-            target = self.relabelled(shape=source.extents)
+            target = self.reinterpreted(shape=source.extents)
         elif self.dims != source.dims:
-            source = source.relabelled(shape=self.extents)
+            source = source.reinterpreted(shape=self.extents)
         target.write(source, relu="relu" in (attr or {}))
 
     def _point_at(self, source: Tensor) -> None:
         trace.current().drop_if_unused(self.use().resolved())
         if self.layout != source.layout and len(self.extents) > 1:
-            source = source.relabelled(shape=self.layout.dims, format=self.format)
+            source = source.reinterpreted(shape=self.layout.dims, format=self.format)
         elif len(self.extents) != len(source.extents):
             source = source.flat()
         trace.emit("copy", self.use(), source.use(), attrs=(1, 0))
 
     def __getitem__(self, index: Any) -> Tensor:
-        """Keeps the rank. One index gives a view; several give a copy, where UB can make one."""
+        """Indexes without dropping axes.
+
+        The result is a view, or a copy for several indices in UB.
+        """
         indices = index if isinstance(index, tuple) else (index,)
         if self.mem_type not in ("GM", "UB", "L1"):
-            raise wrong("scope", f"{self} cannot be indexed", "Index it in GM, UB or L1.")
+            raise rule_error("scope", f"{self} cannot be indexed", "Index it in GM, UB or L1.")
         if len(indices) > len(self.extents):
-            raise wrong("shape", f"{self} is given {len(indices)} indices", "Give one an axis.")
+            raise rule_error(
+                "shape", f"{self} is given {len(indices)} indices", "Give one an axis."
+            )
         starts: list[Extent] = [0] * len(self.extents)
         sizes = list(self.extents)
         for axis, each in enumerate(indices):
@@ -378,10 +398,10 @@ class Tensor(Traced):
         )
 
     def __iter__(self) -> NoReturn:
-        raise wrong("argument", f"{self} is not a list", "Loop over its indices instead.")
+        raise rule_error("argument", f"{self} is not a list", "Loop over its indices instead.")
 
     def as_numpy(self) -> np.ndarray[Any, Any]:
-        """The host's copy. `sync_device_to_host` brings it up to date."""
+        """Returns the host's copy, which `sync_device_to_host` brings up to date."""
         if self._host_copy is None:
             numpy = DTYPES[self.dtype].numpy
             self._host_copy = np.zeros(self.bounds if numpy else self.nbytes, numpy or "uint8")
@@ -399,14 +419,16 @@ class Tensor(Traced):
 
     def __repr__(self) -> str:
         shape = ", ".join(str(n) if isinstance(n, int) else "?" for n in self.extents)
-        notes = f" {self.format}" * (self.format != "ND") + " multi_core" * self.multi_core
+        notes = "" if self.format == "ND" else f" {self.format}"
+        if self.multi_core:
+            notes += " multi_core"
         return f"{self.dtype}[{shape}]{notes} in {self.mem_type}"
 
 
 def _position(given: Any) -> Extent:
     position = integer(given)
     if isinstance(position, int) and position < 0:
-        raise wrong(
+        raise rule_error(
             "shape", f"the index {position} is negative", "Count from the start of the axis."
         )
     return position
@@ -414,7 +436,7 @@ def _position(given: Any) -> Extent:
 
 def require_tensor(op: str, given: Any) -> Tensor:
     if not isinstance(given, Tensor):
-        raise wrong(
+        raise rule_error(
             "argument",
             f"{op} takes a Tensor, not {given!r}",
             "For a Scalar or a number, use the op that ends in s, or vector_dup.",
@@ -431,14 +453,14 @@ _FIXES = {
 def require_same(field: str, op: str, first: Tensor, *others: Tensor) -> None:
     for other in others:
         if getattr(first, field) != getattr(other, field):
-            raise wrong(
+            raise rule_error(
                 field, f"{op} needs one {field}, but has {first} and {other}", _FIXES[field]
             )
 
 
 def _check_route(source: Tensor, scope: str) -> None:
     if source.mem_type not in _ROUTES[scope]:
-        raise wrong(
+        raise rule_error(
             "scope",
             f"{source} cannot move to {scope}",
             f"Bring it to {either(_ROUTES[scope])} first.",

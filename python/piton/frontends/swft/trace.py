@@ -1,4 +1,4 @@
-"""What a kernel records when it is called: one stage, of the ops that the core lowers."""
+"""Records a kernel's call as a stage: a list of the ops that the core then lowers."""
 
 from __future__ import annotations
 
@@ -12,98 +12,107 @@ from typing import TYPE_CHECKING, NamedTuple
 from piton import _core
 from piton.errors import Error, LimitError
 from piton.frontends.swft.dtypes import bytes_of
-from piton.frontends.swft.errors import Place, placed, user_place, wrong
+from piton.frontends.swft.errors import Location, located, rule_error, user_location
 
 if TYPE_CHECKING:
     from piton.frontends.swft.regions import Region
     from piton.frontends.swft.scalar import Scalar
     from piton.frontends.swft.tensor import Tensor
 
-MOST_OPS = 1 << 17
+MAX_OPS = 1 << 17
 
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    """A register, a buffer or a view. `dims` are static, and what one block sees."""
+    """A register, a buffer or a view. `dims` is the static shape that one block sees."""
 
     dtype: str
     scope: str = ""  # empty for a scalar
     dims: tuple[int, ...] = ()
     format: str = "ND"
     constant: float | None = None
-    viewed: Value | None = None
-    same_as: Value | None = None  # a name's stand-in, until a region is found to assign the name
+    base: Value | None = None  # the value of which this is a view
+    # set on a variable's placeholder until a region assigns the variable
+    alias_of: Value | None = None
 
     @property
     def nbytes(self) -> int:
         return bytes_of(self.dtype, self.dims)
 
     def blank(self) -> Value:
+        """Returns a new value of the same type."""
         return Value(self.dtype, self.scope, self.dims, self.format)
 
     def resolved(self) -> Value:
         value = self
-        while value.same_as is not None:
-            value = value.same_as
+        while value.alias_of is not None:
+            value = value.alias_of
         return value
 
-    def lineage(self) -> Iterator[Value]:
-        """Itself, and all whose memory it shares."""
+    def aliased_values(self) -> Iterator[Value]:
+        """Yields this value, and each value whose memory it shares."""
         value: Value | None = self
         while value is not None:
             yield value
-            value = value.same_as or value.viewed
+            value = value.alias_of or value.base
 
 
 class Op(NamedTuple):
     name: str
     values: Sequence[Value]
-    place: Place
+    location: Location
     attrs: Sequence[int] = ()
     text: str = ""
-    only_if_read: bool = False  # it is dropped unless something reads its first value
+    only_if_read: bool = False  # the op is dead unless something reads its first value
 
 
 class Param(NamedTuple):
+    """A parameter of a stage."""
+
     name: str
-    argument: Tensor | Scalar | None  # None is GM that the kernel made for itself
+    argument: Tensor | Scalar | None  # None for scratch GM that the kernel allocates itself
     value: Value
     is_split: bool = False
 
 
 @dataclasses.dataclass(eq=False)
 class Stage:
+    """The trace of one call of a kernel, which becomes one launch."""
+
     name: str
-    place: Place
+    location: Location
     blocks: int
     params: list[Param] = dataclasses.field(default_factory=list)
     constants: dict[str, object] = dataclasses.field(default_factory=dict)
-    regions: list[Region] = dataclasses.field(default_factory=list)  # the open ones
+    # the open regions, outermost first
+    regions: list[Region] = dataclasses.field(default_factory=list)
     prologue: list[Op] = dataclasses.field(default_factory=list)
-    # A list is a gap that a region fills once it knows its variables.
+    # A nested list is an insertion point, which a region fills once it knows its variables.
     ops: list[Op | list[Op]] = dataclasses.field(default_factory=list)
-    outlive_loops: set[Value] = dataclasses.field(default_factory=set)  # declared before them all
+    # the values that are declared outside all loops
+    outlive_loops: set[Value] = dataclasses.field(default_factory=set)
     last_condition: Scalar | None = None
 
-    def gap(self) -> list[Op]:
-        gap: list[Op] = []
-        self.ops.append(gap)
-        return gap
+    def insertion_point(self) -> list[Op]:
+        """Appends an insertion point to the ops, and returns it."""
+        insertion_point: list[Op] = []
+        self.ops.append(insertion_point)
+        return insertion_point
 
     def ops_from(self, start: int) -> list[Op]:
         parts = self.ops[start:]
         return [op for each in parts for op in (each if isinstance(each, list) else [each])]
 
     def drop_if_unused(self, scratch: Value) -> None:
-        """GM that a kernel makes only to point it at other GM needs no memory of its own."""
+        """Removes an unused scratch parameter, which a kernel made only to alias other GM."""
         others = [p for p in self.params if p.argument is not None or p.value is not scratch]
         used = (value.resolved() for op in self.ops_from(0) for value in op.values)
         if len(others) < len(self.params) and scratch not in used:
             self.params = others
-            self.prologue.append(Op("declare", [scratch], self.place))
+            self.prologue.append(Op("declare", [scratch], self.location))
 
     def to_core(self) -> _core.SwftStage:
-        core = _core.SwftStage(self.name, *self.place, self.blocks)
+        core = _core.SwftStage(self.name, *self.location, self.blocks)
         ids: dict[Value, int] = {}
 
         def id_of(value: Value) -> int:
@@ -117,11 +126,12 @@ class Stage:
         for param in self.params:
             core.add_param(param.name, id_of(param.value), param.is_split)
         for op in _without_unread_variables(self.prologue + self.ops_from(0)):
-            core.add_op(op.name, [id_of(v) for v in op.values], op.attrs, op.text, *op.place)
+            core.add_op(op.name, [id_of(v) for v in op.values], op.attrs, op.text, *op.location)
         return core
 
 
 def _without_unread_variables(ops: list[Op]) -> Iterable[Op]:
+    """Removes the `only_if_read` ops whose results are dead."""
     sources: dict[Value, list[Value]] = defaultdict(list)
     work: list[Value] = []
     for op in ops:
@@ -139,7 +149,7 @@ def _without_unread_variables(ops: list[Op]) -> Iterable[Op]:
 
 class _Tracer(threading.local):
     stage: Stage | None = None
-    stopper: _core.Stopper  # of that stage
+    stopper: _core.Stopper  # enforces that stage's time limit
 
     def __init__(self) -> None:
         self.finished: list[Stage] = []  # until `compile_kernel` takes them
@@ -150,7 +160,7 @@ tracer = _Tracer()
 
 def current() -> Stage:
     if tracer.stage is None:
-        raise wrong(
+        raise rule_error(
             "control-flow",
             "this runs on the chip, but no kernel is being called",
             "Move it into a function that is decorated with @sub_kernel.",
@@ -161,7 +171,7 @@ def current() -> Stage:
 @contextlib.contextmanager
 def tracing(stage: Stage) -> Iterator[None]:
     if tracer.stage is not None:
-        raise wrong(
+        raise rule_error(
             "control-flow",
             f"kernel {stage.name} is called from inside another kernel",
             "Call kernels one after another on the host, or take @sub_kernel off the helper.",
@@ -170,7 +180,7 @@ def tracing(stage: Stage) -> Iterator[None]:
     try:
         yield
         if stage.regions:
-            raise stage.regions[-1].left_early()
+            raise stage.regions[-1].early_exit_error()
     except Error as error:
         error.kernel = stage.name
         raise
@@ -179,9 +189,10 @@ def tracing(stage: Stage) -> Iterator[None]:
 
 
 def emit(name: str, *values: Value, attrs: Sequence[int] = (), text: str = "") -> None:
-    ops, place = current().ops, user_place()
-    if len(ops) >= MOST_OPS:
-        error = LimitError(f"the kernel has more than {MOST_OPS} ops once it is unrolled")
-        raise placed(error, "limit", "Use dynamic_loop in place of range.", place)
-    tracer.stopper.check(*place)
-    ops.append(Op(name, values, place, attrs, text, name == "relabel"))
+    """Appends an op to the current stage, at the user's source line."""
+    ops, location = current().ops, user_location()
+    if len(ops) >= MAX_OPS:
+        error = LimitError(f"the kernel has more than {MAX_OPS} ops once it is unrolled")
+        raise located(error, "limit", "Use dynamic_loop in place of range.", location)
+    tracer.stopper.check(*location)
+    ops.append(Op(name, values, location, attrs, text, name == "relabel"))

@@ -1,4 +1,4 @@
-"""What tensors and scalars share: a name, and the value that stands for them in a stage."""
+"""Defines the base class of tensors and scalars, which ties each to its value in a stage."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from typing import Any, Self, TypeVar
 
 from piton.frontends.swft import trace
-from piton.frontends.swft.errors import user_place, wrong
+from piton.frontends.swft.errors import rule_error, user_location
 
 _ASSIGNMENT = re.compile(r"\s*(\w+)\s*(?::[^=]*)?=(?!=)")
 
@@ -16,10 +16,10 @@ F = TypeVar("F")
 
 
 class Traced:
-    """One that the host made has no stage, and becomes a parameter of each stage that uses it."""
+    """A tensor or a scalar. One made on the host becomes a parameter of each stage that uses it."""
 
     dtype: str
-    _lost_in = ""  # the list or dict in which a branch that has ended put it
+    _stored_in = ""  # the list or dict in which a finished branch stored it, if any
 
     def __init__(self) -> None:
         self._stage = trace.tracer.stage
@@ -27,8 +27,8 @@ class Traced:
         self._name = ""
 
     def _take_name_from_source(self) -> None:
-        """A launch finds its files by the variable that the constructor's line assigns."""
-        found = _ASSIGNMENT.match(linecache.getline(*user_place()))
+        """Takes the name of the variable being assigned, by which a launch finds input files."""
+        found = _ASSIGNMENT.match(linecache.getline(*user_location()))
         self._name = found[1] if found else ""
 
     def get_name(self) -> str:
@@ -41,17 +41,18 @@ class Traced:
         raise NotImplementedError
 
     def as_argument(self, name: str) -> Self:
-        """The host's object as the current stage sees it."""
+        """Returns a copy of this host object that stands for a parameter of the current stage."""
         stage = trace.current()
         if self._stage is not None:
-            raise wrong(
+            raise rule_error(
                 "scope",
                 f"this {type(self).__name__} belongs to the call of kernel {self._stage.name}",
                 "Pass data from one kernel to the next through a GM tensor that the host made.",
             )
         param = next((each for each in stage.params if each.argument is self), None)
         if param is None:
-            stage.params.append(param := self._as_param(name))
+            param = self._as_param(name)
+            stage.params.append(param)
         return self.with_value(param.value)
 
     def with_value(self, value: trace.Value) -> Self:
@@ -59,17 +60,18 @@ class Traced:
         other._stage, other._value = trace.current(), value
         return other
 
-    def left_by_branch(self, container: str) -> Self:
+    def invalidated(self, container: str) -> Self:
+        """Returns a copy that raises when it is used, since a branch stored it in `container`."""
         other = copy.copy(self)
-        other._lost_in = container
+        other._stored_in = container
         return other
 
     def use(self) -> trace.Value:
-        """The value, as an operand of the current stage."""
-        if self._lost_in:
-            raise wrong(
+        """Returns the value that stands for this object as an operand in the current stage."""
+        if self._stored_in:
+            raise rule_error(
                 "control-flow",
-                f"a run-time branch replaced this item of `{self._lost_in}`, but SWFT carries "
+                f"a run-time branch replaced this item of `{self._stored_in}`, but SWFT carries "
                 "only plain variables out of a branch",
                 "Give each item a variable of its own.",
             )
@@ -82,5 +84,5 @@ class Traced:
 
 
 def name_tensor(function: F) -> F:
-    """SWFT's helpers wear this to name their results. Piton reads the names from the frame."""
+    """Does nothing. SWFT's decorator names a helper's result, and Piton reads names from frames."""
     return function

@@ -1,9 +1,9 @@
-"""The Python variables that a run-time loop or branch assigns.
+"""Tracks the Python variables that a run-time loop or branch assigns.
 
-SWFT carries a value out of a region, or round it, by the variable's name. So on entry each local is
-replaced by a stand-in for itself. Where the body is then found to rebind the name, the stand-in
-becomes storage, which is set before the region and at the end of the body. The shared passes merge
-those copies away.
+SWFT carries a value out of a region, or into the next iteration, by its variable's name. So on
+entry each local is replaced by a placeholder that aliases it. If the body rebinds the name, the
+placeholder becomes storage, which is set before the region and at the end of the body. The shared
+passes coalesce those copies.
 
     acc = zeros                          acc = copy zeros
     for i in dynamic_loop(n):      =>    loop
@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from piton.frontends.swft import trace
-from piton.frontends.swft.errors import Place, unsupported, wrong
+from piton.frontends.swft.errors import Location, rule_error, unsupported
 from piton.frontends.swft.extents import Extent, same_extent
 from piton.frontends.swft.scalar import Scalar
 from piton.frontends.swft.tensor import Tensor
@@ -29,12 +29,12 @@ Local = Tensor | Scalar
 Container = list[Any] | dict[Any, Any]
 
 
-def assignment(to: Value, value: Value, place: Place) -> Op:
-    return Op("copy", (to, value), place, (1, 0), only_if_read=True)
+def assignment(to: Value, value: Value, location: Location) -> Op:
+    return Op("copy", (to, value), location, (1, 0), only_if_read=True)
 
 
 def _kind_of(local: Local) -> Hashable:
-    """Only values of one kind can share storage; SWFT reuses names freely."""
+    """Returns a key that values must share to share storage, since SWFT reuses names freely."""
     if isinstance(local, Scalar):
         return local.dtype
     if local.mem_type == "UB" and not local.fractal_columns:
@@ -46,15 +46,17 @@ def _items_of(container: Container) -> dict[Any, Any]:
     return dict(container if isinstance(container, dict) else enumerate(container))
 
 
-def _stand_in_for(local: Local) -> Local:
+def _placeholder_for(local: Local) -> Local:
     if isinstance(local, Scalar) and local.has_value():
         return Scalar(local.dtype, local._constant, local.tile)
     value = local.use().blank()
-    value.same_as = local.use()
+    value.alias_of = local.use()
     return local.with_value(value)
 
 
-class _ExtentByPath(Scalar):
+class _BranchDependentExtent(Scalar):
+    """An extent that differs between the arms of a branch. Using it is an error."""
+
     def use(self) -> NoReturn:
         raise unsupported(
             "this tensor's run-time extent depends on which branch made it",
@@ -63,18 +65,22 @@ class _ExtentByPath(Scalar):
 
 
 class Variables:
-    def __init__(self, frame: FrameType | None, place: Place, repeats: bool) -> None:
+    """The variables of one region, in the Python frame that contains the region."""
+
+    def __init__(self, frame: FrameType | None, location: Location, repeats: bool) -> None:
         self._stage = trace.current()
-        self._frame, self._place, self._repeats = frame, place, repeats
-        self.entry = self._stage.gap()
+        self._frame, self._location, self._repeats = frame, location, repeats
+        self.entry = self._stage.insertion_point()
         self._start = len(self._stage.ops)
         self._originals = self._locals()
         self._items = {name: (each, _items_of(each)) for name, each in self._containers().items()}
-        self._stand_ins = {name: _stand_in_for(each) for name, each in self._originals.items()}
-        self._seen = dict(self._stand_ins)  # what each name held when the arm began
+        self._placeholders = {
+            name: _placeholder_for(each) for name, each in self._originals.items()
+        }
+        self._seen = dict(self._placeholders)  # what each name held when the arm began
         self._storage: dict[tuple[str, Hashable], Local] = {}
         self._assigned: dict[str, list[Local]] = {}  # what each arm left under each name
-        self._bind(self._stand_ins)
+        self._bind(self._placeholders)
 
     def _is_ours(self, item: object) -> bool:
         return isinstance(item, Tensor | Scalar) and item._stage is self._stage
@@ -103,61 +109,65 @@ class Variables:
         if isinstance(seen, Scalar) and isinstance(local, Scalar):
             return seen._constant is None or seen._constant != local._constant
         is_constant = isinstance(local, Scalar) and local.has_value()
-        lasts = is_constant or local.use() in self._stage.outlive_loops
-        return not (self._repeats and lasts and seen is None)
+        outlives_loop = is_constant or local.use() in self._stage.outlive_loops
+        return not (self._repeats and outlives_loop and seen is None)
 
     def _storage_for(self, name: str, local: Local) -> Local:
         key = (name, _kind_of(local))
         if key not in self._storage:
-            before = self._stand_ins.get(name)
+            before = self._placeholders.get(name)
             is_carried = before is not None and _kind_of(before) == key[1]
             self._storage[key] = self._carried(name) if is_carried else self._new(name, local)
         return self._storage[key]
 
     def _carried(self, name: str) -> Local:
-        stand_in = self._stand_ins[name]
-        if isinstance(stand_in, Scalar) and stand_in.has_value():
-            if self._repeats and stand_in.was_read:
-                raise wrong(
+        """Turns a variable's placeholder into storage that starts with the variable's value."""
+        placeholder = self._placeholders[name]
+        if isinstance(placeholder, Scalar) and placeholder.has_value():
+            if self._repeats and placeholder.was_read:
+                raise rule_error(
                     "control-flow",
                     f"the loop reads the constant `{name}` and then assigns to it",
                     f"Make `{name}` a variable with .copy(), or use compile_func.",
-                    self._place,
+                    self._location,
                 )
-            stand_in = Scalar.holding(Value(stand_in.dtype), stand_in.tile)
-        stand_in.use().same_as = None
-        self.entry.append(assignment(stand_in.use(), self._originals[name].use(), self._place))
-        return stand_in
+            placeholder = Scalar.of_register(Value(placeholder.dtype), placeholder.tile)
+        placeholder.use().alias_of = None
+        self.entry.append(
+            assignment(placeholder.use(), self._originals[name].use(), self._location)
+        )
+        return placeholder
 
     def _new(self, name: str, local: Local) -> Local:
+        """Declares storage for a variable that had no value of this kind before the region."""
         if self._repeats and isinstance(local, Tensor):
             self._refuse_growth(name, local)
         value = local.use().blank()
-        # One arm may read what the other left on an earlier trip of a loop around them.
+        # One arm may read what the other arm stored in an earlier iteration of an outer loop.
         before = self if self._repeats else self._stage.regions[0].variables
-        before.entry.append(Op("declare", (value,), self._place, only_if_read=True))
+        before.entry.append(Op("declare", (value,), self._location, only_if_read=True))
         if not self._repeats:
             self._stage.outlive_loops.add(value)
         if isinstance(local, Scalar):
-            return Scalar.holding(value, local.tile)
+            return Scalar.of_register(value, local.tile)
         return local.with_value(value)
 
     def _refuse_growth(self, name: str, local: Tensor) -> None:
-        """A sum that starts smaller than its terms would lose all of them but the last."""
-        before = self._stand_ins.get(name)
+        """Raises if an accumulator starts smaller than its terms, which would lose all but one."""
+        before = self._placeholders.get(name)
         if not isinstance(before, Tensor) or before.size >= local.size:
             return
         for op in self._stage.ops_from(self._start):
             if op.name == "math" and op.values[0] is local.use() and before.use() in op.values:
-                raise wrong(
+                raise rule_error(
                     "shape",
                     f"`{name}` enters the loop as {before} and comes round as {local}",
                     f"Give `{name}` its full shape before the loop.",
-                    op.place,
+                    op.location,
                 )
 
     def _refuse_carried_items(self) -> None:
-        """SWFT carries only plain variables, so it loses an item that a region replaces."""
+        """Guards against a region replacing an item of a list or dict, which SWFT would lose."""
         for name, container in self._containers().items():
             original, before = self._items.get(name, (None, {}))
             for key, new in _items_of(container).items():
@@ -167,21 +177,21 @@ class Variables:
                 if self._repeats:
                     self._refuse_reading(name, before[key])
                 elif container is original and self._is_ours(new):
-                    container[key] = before[key] = new.left_by_branch(name)
+                    container[key] = before[key] = new.invalidated(name)
 
     def _refuse_reading(self, name: str, replaced: Local) -> None:
         for op in self._stage.ops_from(self._start):
             if replaced._value in op.values:
-                raise wrong(
+                raise rule_error(
                     "control-flow",
                     f"the loop reads an item of `{name}` and then replaces it, but "
                     "SWFT carries only plain variables round a loop",
                     "Give each item a variable of its own.",
-                    op.place,
+                    op.location,
                 )
 
     def assign(self) -> None:
-        """At the end of an arm, sets the storage of each name that it rebound, all at once."""
+        """Ends an arm: stores each rebound variable, as one parallel copy."""
         self._refuse_carried_items()
         moves: dict[Value, Value] = {}
         for name, local in self._locals().items():
@@ -190,22 +200,22 @@ class Variables:
             storage = self._storage_for(name, local)
             self._assigned.setdefault(name, []).append(local)
             if isinstance(local, Tensor) and local.dims != storage.use().dims:
-                local = local.relabelled(shape=storage.use().dims, multi_core=False)
+                local = local.reinterpreted(shape=storage.use().dims, multi_core=False)
             moves[storage.use()] = local.use()
         for to, value in moves.items():
-            if any(shared in moves for shared in value.lineage()):
+            if any(shared in moves for shared in value.aliased_values()):
                 moves[to] = value.blank()
-                self._stage.ops.append(assignment(moves[to], value, self._place))
-        self._stage.ops += [assignment(to, value, self._place) for to, value in moves.items()]
+                self._stage.ops.append(assignment(moves[to], value, self._location))
+        self._stage.ops += [assignment(to, value, self._location) for to, value in moves.items()]
 
     def rewind(self) -> None:
-        """Before an `else`. A name that the first arm brought in stays, as it does in SWFT."""
-        new = self._assigned.keys() - self._stand_ins.keys()
-        self._seen = self._stand_ins | {name: self._result(name) for name in sorted(new)}
+        """Restores the variables before an `else`. As in SWFT, those new in the first arm stay."""
+        new = self._assigned.keys() - self._placeholders.keys()
+        self._seen = self._placeholders | {name: self._result(name) for name in sorted(new)}
         self._bind(self._seen)
 
     def _result(self, name: str) -> Local:
-        """The name's storage, described as what was last put there."""
+        """Returns a variable's storage, with the description of the last value stored in it."""
         last = self._assigned[name][-1]
         storage = self._storage[name, _kind_of(last)]
         if not isinstance(last, Tensor) or not isinstance(storage, Tensor):
@@ -216,20 +226,20 @@ class Variables:
             if isinstance(other, Tensor) and other.dims == last.dims:
                 for axis, bound in enumerate(last.bounds):
                     if not same_extent(other.extents[axis], last.extents[axis]):
-                        extents[axis] = _ExtentByPath.holding(Value("INT32"), bound)
+                        extents[axis] = _BranchDependentExtent.of_register(Value("INT32"), bound)
         if last.dims != storage.dims:
-            storage = storage.relabelled(shape=last.dims, multi_core=False)
+            storage = storage.reinterpreted(shape=last.dims, multi_core=False)
         result = last.with_value(storage.use())
         result.extents = tuple(extents)
         return result
 
     def finish(self) -> None:
-        """After the region, each name holds its storage, or else what it held before."""
+        """Ends the region: binds each name to its storage, or else to what it held before."""
         names = {}
-        for name, stand_in in self._stand_ins.items():
+        for name, placeholder in self._placeholders.items():
             original = self._originals[name]
-            if isinstance(stand_in, Scalar) and isinstance(original, Scalar):
-                original.was_read |= stand_in.was_read
-            if self._frame is not None and self._frame.f_locals.get(name) is stand_in:
+            if isinstance(placeholder, Scalar) and isinstance(original, Scalar):
+                original.was_read |= placeholder.was_read
+            if self._frame is not None and self._frame.f_locals.get(name) is placeholder:
                 names[name] = original
         self._bind(names | {name: self._result(name) for name in self._assigned})

@@ -1,4 +1,4 @@
-"""`swft.api`: the operations that a kernel is made of."""
+"""This package is `swft.api`, the operations that a kernel is made of."""
 
 from piton.frontends.swft.api.cube import *  # noqa: F403
 from piton.frontends.swft.api.layout import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""Formats, transposes and views."""
+"""Implements SWFT's format conversions, transposes and views."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from piton.frontends.swft.api.checks import operand
-from piton.frontends.swft.api.moves import Indices, store_checked
+from piton.frontends.swft.api.moves import Indices, check_store
 from piton.frontends.swft.dtypes import DTYPES
-from piton.frontends.swft.errors import unsupported, wrong
+from piton.frontends.swft.errors import rule_error, unsupported
 from piton.frontends.swft.tensor import Tensor, require_tensor
 
 __all__ = [
@@ -26,9 +26,11 @@ __all__ = [
 def _reformatted(op: str, src: Tensor, before: str, after: str) -> Tensor:
     source = operand(op, src)
     if source.format != before:
-        raise wrong("format", f"{op} takes the {before} format, not {source}", "Drop this call.")
+        raise rule_error(
+            "format", f"{op} takes the {before} format, not {source}", "Drop this call."
+        )
     result = Tensor.derived(source, format=after)
-    # Piton holds both by rows, but the chip has to move the data, and needs room for it.
+    # Piton keeps both formats row-major, but the chip must move the data and needs room for it.
     result.write(source, in_place=not (source.fractal_columns or result.fractal_columns))
     return result
 
@@ -47,7 +49,7 @@ def transpose(src: Tensor, permute_axis: Sequence[int]) -> Tensor:
     given = permute_axis if isinstance(permute_axis, list | tuple) else []
     order = [axis % rank for axis in given if isinstance(axis, int) and -rank <= axis < rank]
     if len(given) != rank or len(set(order)) != rank:
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{permute_axis!r} is not an order of the axes of {source}",
             f"Name each of the axes 0 to {rank - 1} once.",
@@ -58,13 +60,13 @@ def transpose(src: Tensor, permute_axis: Sequence[int]) -> Tensor:
 
 
 def transpose_to_gm(dst: Tensor, src: Tensor, permute_axis: Sequence[int]) -> Tensor:
-    store_checked("transpose_to_gm", dst, src)
+    check_store("transpose_to_gm", dst, src)
     dst.load(transpose(src, permute_axis))
     return dst
 
 
 def _check_split(source: Tensor, view: Tensor) -> Tensor:
-    """Under `multi_core`, each block must keep the bytes that it has."""
+    """Returns `view`, or raises if `multi_core` would give a block other bytes than before."""
     shares = [each.dims[0] / each.bounds[0] for each in (source, view)]
     if shares[0] != shares[1]:
         raise unsupported(
@@ -76,9 +78,9 @@ def _check_split(source: Tensor, view: Tensor) -> Tensor:
 
 def reshape(src: Tensor, new_shape: Indices | None) -> Tensor:
     source = operand("reshape", src)
-    view = source.relabelled(shape=source.extents if new_shape is None else new_shape)
+    view = source.reinterpreted(shape=source.extents if new_shape is None else new_shape)
     if math.prod(view.bounds) != math.prod(source.bounds):
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{source} cannot be reshaped to {list(view.bounds)}",
             "Keep the number of elements.",
@@ -87,7 +89,7 @@ def reshape(src: Tensor, new_shape: Indices | None) -> Tensor:
 
 
 def _byte_order(tensor: Tensor) -> tuple[int, ...]:
-    """Equal for two tensors if the same bytes in the chip's order are the same bytes by rows."""
+    """Returns a key that is equal for tensors whose bytes the chip permutes in the same way."""
     if not tensor.fractal_columns:
         return ()
     bits = DTYPES[tensor.dtype].bits
@@ -95,7 +97,7 @@ def _byte_order(tensor: Tensor) -> tuple[int, ...]:
 
 
 def _swap_fractal_order(source: Tensor, tensor: Tensor, to_rows: bool) -> Tensor:
-    """Reorders the bytes of `source`, between rows and the fractals that `tensor` is made of."""
+    """Reorders the bytes of `source` between row-major order and the fractal order of `tensor`."""
     *batch, rows, columns = tensor.dims
     width = tensor.fractal_columns
     if tensor.mem_type != "UB" or columns % width:
@@ -105,7 +107,7 @@ def _swap_fractal_order(source: Tensor, tensor: Tensor, to_rows: bool) -> Tensor
         )
     middle = [columns // width, rows] if to_rows else [rows, columns // width]
     shape = [math.prod(batch), *middle, width]
-    blocks = source.relabelled(shape=shape, dtype=tensor.dtype, format="ND", multi_core=False)
+    blocks = source.reinterpreted(shape=shape, dtype=tensor.dtype, format="ND", multi_core=False)
     return blocks.permuted([0, 2, 1, 3]).moved_to("UB")
 
 
@@ -115,7 +117,7 @@ def change_view(
     new_format: str | None = None,
     new_dtype: str | None = None,
 ) -> Tensor:
-    """The same bytes under another description. As in SWFT, the sizes need not agree."""
+    """Reinterprets a tensor's bytes. As in SWFT, the old and new sizes need not agree."""
     source = require_tensor("change_view", src)
     changes: dict[str, Any] = {
         "shape": source.extents if new_shape is None else new_shape,
@@ -132,7 +134,7 @@ def change_view(
             source = _swap_fractal_order(source, source, to_rows=False)
         if view.fractal_columns:
             source = _swap_fractal_order(source, view, to_rows=True)
-    return source.relabelled(**changes)
+    return source.reinterpreted(**changes)
 
 
 def nchw_to_nc1hwc0(src: Tensor) -> NoReturn:

@@ -1,4 +1,7 @@
-"""Moving, slicing, splitting and joining. Alignment needs no care, so `no_autopad` does nothing."""
+"""Implements SWFT's operations that move, slice, split and concatenate tensors.
+
+Piton handles alignment itself, so the `no_autopad` arguments have no effect.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 
 from piton.frontends.swft import trace
 from piton.frontends.swft.api.checks import axis_of, constant_extent, operand
-from piton.frontends.swft.errors import unsupported, wrong
+from piton.frontends.swft.errors import rule_error, unsupported
 from piton.frontends.swft.extents import Extent, extents_of, integer
 from piton.frontends.swft.scalar import Scalar, as_scalar
 from piton.frontends.swft.tensor import Tensor, require_same, require_tensor
@@ -45,7 +48,7 @@ Indices = Sequence[Extent]
 def _box(op: str, tensor: Tensor, begin: Indices, sizes: Indices) -> Tensor:
     rank = len(require_tensor(op, tensor).extents)
     if any(not isinstance(each, list | tuple) or len(each) != rank for each in (begin, sizes)):
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{op} of {tensor} has begin={begin!r} and slicesize={sizes!r}",
             f"Give two lists, each with {rank} {'entry' if rank == 1 else 'entries'}.",
@@ -79,13 +82,15 @@ def _move_to_l0(scope: str, src: Tensor, transpose: bool, load3d: bool) -> Tenso
 def move_to_ub(
     src: Tensor, dtype: str | None = None, relu: bool = False, no_autopad: bool = False
 ) -> Tensor:
-    """Only on the way from L0C can it convert, or apply ReLU."""
+    """Copies a tensor to UB. Only a copy from L0C can convert the dtype or apply ReLU."""
     source = require_tensor("move_to_ub", src)
     if relu and source.mem_type != "L0C":
-        raise wrong("scope", f"relu applies on the way from L0C, not to {source}", "Use vrelu.")
+        raise rule_error(
+            "scope", f"relu applies on the way from L0C, not to {source}", "Use vrelu."
+        )
     narrows = (source.mem_type, source.dtype, dtype) == ("L0C", "FP32", "FP16")
     if dtype not in (None, source.dtype) and not narrows:
-        raise wrong(
+        raise rule_error(
             "dtype",
             f"move_to_ub converts only FP32 in L0C to FP16, not {source} to {dtype}",
             "Move it as it is, and use vconv.",
@@ -110,14 +115,14 @@ def move_to_l0B(  # noqa: N802
 
 
 def move_to_l0C(src: Tensor, out_shape: Indices, multi_core: bool = True) -> Tensor:  # noqa: N802
-    """Repeats a bias row down an accumulator."""
+    """Returns an accumulator in which every row is the bias `src`."""
     bias = operand("move_to_l0C", src, ("FP16", "FP32", "INT32"))
     dtype = "INT32" if bias.dtype == "INT32" else "FP32"
     result = Tensor.derived(
         bias, scope="L0C", dtype=dtype, shape=out_shape, format="NZ", multi_core=multi_core
     )
     if not bias.size == bias.dims[-1] == result.dims[-1]:
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{bias} is not one row of {result}",
             f"Give a bias of shape [{result.dims[-1]}].",
@@ -127,7 +132,7 @@ def move_to_l0C(src: Tensor, out_shape: Indices, multi_core: bool = True) -> Ten
 
 
 def move_to_gm(src: Tensor, no_autopad: bool = False) -> Tensor:
-    """Into GM of the block's own."""
+    """Copies a tensor to scratch GM that is private to the block."""
     source = operand("move_to_gm", src)
     result = Tensor("GM", source.dtype, source.bounds, source.format, source.multi_core)
     result.load(source)
@@ -139,11 +144,11 @@ def move_to_scalar(src: Tensor) -> Scalar:
 
 
 def move_scalar_to_ub(src_s: Scalar | float, src_ub: Tensor, index: Extent) -> Tensor:
-    """Sets one element in place."""
+    """Sets one element of a tensor in UB, in place."""
     tensor = operand("move_scalar_to_ub", src_ub)
     value = as_scalar(src_s, tensor.dtype)
     if value.dtype != tensor.dtype:
-        raise wrong(
+        raise rule_error(
             "dtype",
             f"a Scalar of {value.dtype} cannot be put into {tensor}",
             f'Convert it with .astype("{tensor.dtype}").',
@@ -155,7 +160,7 @@ def move_scalar_to_ub(src_s: Scalar | float, src_ub: Tensor, index: Extent) -> T
 
 
 def slice(src: Tensor, begin: Indices, slicesize: Indices) -> Tensor:
-    """A view of GM."""
+    """Returns a view of part of a GM tensor."""
     return _box("slice", operand("slice", src, scope="GM"), begin, slicesize)
 
 
@@ -189,12 +194,12 @@ def _along(tensor: Tensor, axis: int, start: int, size: int) -> Tensor:
 
 
 def _pieces(op: str, src: Tensor, ends: Sequence[int], split_axis: int) -> list[Tensor]:
-    """`ends` are where the pieces end, not their lengths."""
+    """Splits a tensor into views. `ends` holds where the pieces end, not their lengths."""
     axis = axis_of(op, require_tensor(op, src), split_axis)
     is_list = isinstance(ends, list | tuple)
     bounds = [0, *(int(integer(end)) for end in ends)] if is_list else [0, 0]
     if bounds != sorted(set(bounds)) or bounds[-1] > constant_extent(op, src, axis):
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{ends!r} does not cut axis {axis} of {src}",
             "Give the end of each piece, in rising order, and not its length.",
@@ -209,7 +214,7 @@ def split_to_ub(
     relu: bool = False,
     no_autopad: bool = False,
 ) -> list[Tensor]:
-    """As in SWFT, `relu` does nothing."""
+    """Splits a tensor into UB. As in SWFT, `relu` has no effect."""
     return [piece.moved_to("UB") for piece in _pieces("split_to_ub", src, split_size, split_axis)]
 
 
@@ -231,36 +236,35 @@ def split_to_l0B(  # noqa: N802
     return [_to_l0(piece, "L0B", transpose) for piece in pieces]
 
 
-def store_checked(op: str, dst: Tensor, src: Tensor) -> None:
+def check_store(op: str, dst: Tensor, src: Tensor) -> None:
     operand(op, dst, scope="GM")
     operand(op, src)
     require_same("dtype", op, dst, src)
     require_same("format", op, dst, src)
     if dst.multi_core != src.multi_core:
-        raise wrong("shape", f"{op} has {dst} and {src}", "Give both the same multi_core.")
+        raise rule_error("shape", f"{op} has {dst} and {src}", "Give both the same multi_core.")
 
 
 def insert_to_gm(
     dst: Tensor, src: Tensor, begin: Indices, slicesize: Indices, no_autopad: bool = False
 ) -> Tensor:
-    """Stores the leading box of `src`, or all of it under another shape."""
-    store_checked("insert_to_gm", dst, src)
+    """Stores into a slice of `dst` the leading part of `src`, or all of it reshaped."""
+    check_store("insert_to_gm", dst, src)
     target = _box("insert_to_gm", dst, begin, slicesize)
     sizes = target.extents
+    is_static = all(isinstance(n, int) for n in sizes)
     if len(sizes) == len(src.extents) and all(
-        isinstance(size, Scalar) or size <= most
-        for size, most in zip(sizes, src.bounds, strict=True)
+        isinstance(size, Scalar) or size <= bound
+        for size, bound in zip(sizes, src.bounds, strict=True)
     ):
         kept = [
-            n if isinstance(n, int) else most for n, most in zip(sizes, src.bounds, strict=True)
+            n if isinstance(n, int) else bound for n, bound in zip(sizes, src.bounds, strict=True)
         ]
         source = src.box([0] * len(kept), kept)
-    elif all(isinstance(n, int) for n in sizes) and math.prod(target.bounds) == math.prod(
-        src.bounds
-    ):
-        source = src.relabelled(shape=sizes)
+    elif is_static and math.prod(target.bounds) == math.prod(src.bounds):
+        source = src.reinterpreted(shape=sizes)
     else:
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{src} cannot fill a slice {target}",
             "Make slicesize the source's shape, or smaller along some axes.",
@@ -270,13 +274,13 @@ def insert_to_gm(
 
 
 def pad_to_ub(src: Tensor, shape: Indices) -> Tensor:
-    """Adds rows of zeros."""
+    """Copies a tensor to UB, and pads it with rows of zeros."""
     source = require_tensor("pad_to_ub", src)
     source = source if source.mem_type == "UB" else source.moved_to("UB")
     result = Tensor.derived(source, shape=shape)
     old, new = source.bounds, result.bounds
     if len(old) != len(new) or old[-1] != new[-1] or any(map(int.__gt__, old, new)):
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{source} cannot be padded to {list(new)}",
             "Keep the rank and the last extent, and let the others grow.",
@@ -286,10 +290,10 @@ def pad_to_ub(src: Tensor, shape: Indices) -> Tensor:
     return result
 
 
-def _joined(op: str, parts: Any, concat_axis: int) -> tuple[int, list[int]]:
-    """The axis, and the shape of the whole."""
+def _concat_shape(op: str, parts: Any, concat_axis: int) -> tuple[int, list[int]]:
+    """Validates a concatenation, and returns its axis and the shape of its result."""
     if not isinstance(parts, list | tuple) or not parts:
-        raise wrong("argument", f"{op} takes a list of tensors", f"Write {op}([a, b], axis).")
+        raise rule_error("argument", f"{op} takes a list of tensors", f"Write {op}([a, b], axis).")
     first = require_tensor(op, parts[0])
     axis = axis_of(op, first, concat_axis)
     for part in parts:
@@ -297,7 +301,7 @@ def _joined(op: str, parts: Any, concat_axis: int) -> tuple[int, list[int]]:
         require_same("format", op, first, part)
         others = [each.dims[:axis] + each.dims[axis + 1 :] for each in (first, part)]
         if len(part.dims) != len(first.dims) or others[0] != others[1]:
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{op} cannot join {first} and {part} along axis {axis}",
                 "Give them the same extents on every other axis.",
@@ -316,7 +320,7 @@ def _fill_with(whole: Tensor, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _concat(op: str, parts: Sequence[Tensor], concat_axis: int, scope: str) -> Tensor:
-    axis, shape = _joined(op, parts, concat_axis)
+    axis, shape = _concat_shape(op, parts, concat_axis)
     result = Tensor.derived(parts[0], scope=scope, shape=shape)
     trace.emit("declare", result.use())
     return _fill_with(result, parts, axis)
@@ -331,9 +335,11 @@ def concat_to_l1(src_lst: Sequence[Tensor], concat_axis: int) -> Tensor:
 
 
 def concat_to_gm(dst: Tensor, src_lst: Sequence[Tensor], concat_axis: int) -> Tensor:
-    axis, shape = _joined("concat_to_gm", src_lst, concat_axis)
+    axis, shape = _concat_shape("concat_to_gm", src_lst, concat_axis)
     for part in src_lst:
-        store_checked("concat_to_gm", dst, part)
+        check_store("concat_to_gm", dst, part)
     if list(dst.bounds) != shape:
-        raise wrong("shape", f"the parts make {shape}, not {dst}", "Pass a slice of that shape.")
+        raise rule_error(
+            "shape", f"the parts make {shape}, not {dst}", "Pass a slice of that shape."
+        )
     return _fill_with(dst, src_lst, axis)

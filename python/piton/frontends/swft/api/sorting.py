@@ -1,4 +1,7 @@
-"""Sorting, on records of 8 floats: a key in slot 4 and a payload in slot 5. Largest key first."""
+"""Implements SWFT's sorting operations, which sort in descending order.
+
+They work on records of 8 floats, with the key in slot 4 and a payload in slot 5.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,9 @@ from piton.frontends.swft.api.checks import constant_extent, operand
 from piton.frontends.swft.api.moves import insert_to_gm, slice_to_ub
 from piton.frontends.swft.api.vector import vcadd, vcmpvs, vector_dup, where
 from piton.frontends.swft.dtypes import FLOATS
-from piton.frontends.swft.errors import wrong
+from piton.frontends.swft.errors import rule_error
 from piton.frontends.swft.extents import Extent, integer
-from piton.frontends.swft.regions import counted
+from piton.frontends.swft.regions import counted_loop
 from piton.frontends.swft.scalar import Scalar, as_scalar
 from piton.frontends.swft.tensor import Tensor, require_same
 
@@ -26,7 +29,7 @@ def _records(op: str, given: Tensor, multiple: int = 1) -> Tensor:
     tensor = operand(op, given, FLOATS)
     constant_extent(op, tensor, -1)
     if tensor.dims[-1] % (multiple * _RECORD):
-        raise wrong(
+        raise rule_error(
             "shape",
             f"{op} takes a multiple of {multiple * _RECORD} elements, not {tensor}",
             f"Make the records with vconcat, from a multiple of {_RUN} keys.",
@@ -36,14 +39,16 @@ def _records(op: str, given: Tensor, multiple: int = 1) -> Tensor:
 
 def _slot(records: Tensor, slot: int) -> Tensor:
     count = records.size // _RECORD
-    table = records.relabelled(shape=[count, _RECORD], multi_core=False)
+    table = records.reinterpreted(shape=[count, _RECORD], multi_core=False)
     return table.box([0, slot], [count, 1])
 
 
 def _field(records: Tensor, slot: int) -> Tensor:
     shape = [*records.extents[:-1], records.bounds[-1] // _RECORD]
     return (
-        _slot(records, slot).moved_to("UB").relabelled(shape=shape, multi_core=records.multi_core)
+        _slot(records, slot)
+        .moved_to("UB")
+        .reinterpreted(shape=shape, multi_core=records.multi_core)
     )
 
 
@@ -52,11 +57,13 @@ def vconcat(src0: Tensor, src1: Tensor | None = None) -> Tensor:
     fields = [keys] if src1 is None else [keys, operand("vconcat", src1, FLOATS)]
     require_same("dtype", "vconcat", *fields)
     if fields[-1].size != keys.size:
-        raise wrong("shape", f"vconcat has {keys} and {src1}", "Give one payload for each key.")
+        raise rule_error(
+            "shape", f"vconcat has {keys} and {src1}", "Give one payload for each key."
+        )
     result = Tensor.derived(keys, shape=[*keys.extents[:-1], keys.bounds[-1] * _RECORD])
     result.fill(trace.Value(keys.dtype, constant=0))
     for slot, field in enumerate(fields, _KEY):
-        _slot(result, slot).write(field.relabelled(shape=[keys.size, 1], multi_core=False))
+        _slot(result, slot).write(field.reinterpreted(shape=[keys.size, 1], multi_core=False))
     return result
 
 
@@ -83,9 +90,9 @@ def vmrgsort4(
     rep: int = 1,
     all_local: bool = True,
 ) -> Tensor:
-    """Merges sorted lists of so many records. Unless `all_local`, it stops when one runs out."""
+    """Merges sorted lists of `len0`... records. Unless `all_local`, it stops when one runs out."""
     if not isinstance(rep, int) or rep < 1:
-        raise wrong("argument", f"rep is {rep!r}", "Give a positive integer.")
+        raise rule_error("argument", f"rep is {rep!r}", "Give a positive integer.")
     operand("vmrgsort4", src0, FLOATS)
     operands: list[trace.Value] = []
     total = 0
@@ -98,7 +105,7 @@ def vmrgsort4(
         if given.size != given.bounds[-1] or (
             isinstance(count, int) and not 0 <= count * rep <= held
         ):
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{given} is not one list of {rep} x {count} records",
                 f"Give one row, and count records of {_RECORD} elements.",
@@ -113,7 +120,7 @@ def vmrgsort4(
 def mgr_sort(
     x_in: Tensor, index_in: Tensor, x_out: Tensor, index_out: Tensor, len: Extent, tiling: Extent
 ) -> None:
-    """Merges, from GM to GM, up to four sorted runs of `tiling / 4` keys: `len` keys in all."""
+    """Merges up to four sorted runs of `tiling / 4` keys from GM to GM, with `len` keys in all."""
     tensors = [operand("mgr_sort", t, FLOATS, "GM") for t in (x_in, index_in, x_out, index_out)]
     require_same("dtype", "mgr_sort", *tensors)
     dtype = x_in.dtype
@@ -121,8 +128,9 @@ def mgr_sort(
     cursors = [total.min(run * way) for way in range(_WAYS)]
     ends = [total.min(run * (way + 1)) for way in range(_WAYS)]
     one, zero = (vector_dup(Scalar(dtype, value), [_RUN], False) for value in (1, 0))
-    # The best of all lie among the best of each run. A tag on each record tells which were taken.
-    for step in counted((total + _CHUNK - 1) // _CHUNK, None):
+    # The largest keys overall are among the first of each run. A tag on each record names its run,
+    # so that each run's cursor can advance by the number of records taken from it.
+    for step in counted_loop((total + _CHUNK - 1) // _CHUNK, None):
         heads, lengths = [], []
         for tag, (cursor, end) in enumerate(zip(cursors, ends, strict=True), 1):
             lengths.append(Scalar("INT32", (end - cursor).min(_CHUNK), tile=_CHUNK))

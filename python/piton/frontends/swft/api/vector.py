@@ -1,4 +1,4 @@
-"""What the Vector unit computes, on tensors in UB."""
+"""Implements SWFT's Vector operations, which work on tensors in UB."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from piton.frontends.swft import trace
 from piton.frontends.swft.api.checks import axis_of, constant_extent, operand
 from piton.frontends.swft.api.moves import Indices, concat
 from piton.frontends.swft.dtypes import DTYPES, FLOATS, one_of
-from piton.frontends.swft.errors import unsupported, wrong
+from piton.frontends.swft.errors import rule_error, unsupported
 from piton.frontends.swft.extents import Extent, integer
 from piton.frontends.swft.scalar import Scalar, as_scalar
 from piton.frontends.swft.tensor import Tensor, require_same
@@ -56,7 +56,7 @@ __all__ = [
 _NUMBERS = (*FLOATS, "INT32", "INT16")
 _BITS = ("INT16", "UINT16")
 _COMPARISONS = ("EQ", "NE", "LT", "GT", "GE", "LE")
-_ROUNDINGS = ("r", "a", "f", "c", "z", "o")  # as program::Rounding numbers them
+_ROUNDINGS = ("r", "a", "f", "c", "z", "o")  # in the order of the core's Rounding enum
 
 Factor = Scalar | float
 
@@ -67,7 +67,10 @@ def _computed(math: str, result: Tensor, *operands: Tensor | Scalar) -> Tensor:
 
 
 def _broadcast(op: str, a: Tensor, b: Tensor, **changes: Any) -> Tensor:
-    """Axes align from the right, and the shorter of two repeats if it divides the longer."""
+    """Returns the result tensor of a binary op.
+
+    Axes align from the right, and a shorter extent repeats if it divides the longer.
+    """
     extents: list[Extent] = []
     for pair in itertools.zip_longest(*(reversed(_axes(each)) for each in (a, b))):
         extents.insert(0, max(filter(None, pair), key=lambda axis: axis[0])[1])
@@ -75,7 +78,7 @@ def _broadcast(op: str, a: Tensor, b: Tensor, **changes: Any) -> Tensor:
     for each in (a, b):
         divides = all(n % m == 0 for n, m in zip(result.dims[::-1], each.dims[::-1], strict=False))
         if not divides or (each.is_split and each.dims[0] != result.dims[-len(each.dims)]):
-            raise wrong(
+            raise rule_error(
                 "shape",
                 f"{op} cannot combine {a} and {b}",
                 "Counting axes from the last, one extent must divide the other. A tensor of "
@@ -90,10 +93,12 @@ def _axes(tensor: Tensor) -> list[tuple[int, Extent]]:
 
 def _factor(op: str, tensor: Tensor, given: Factor) -> Scalar:
     if isinstance(given, Tensor):
-        raise wrong("argument", f"{op} takes a Scalar or a number, not {given}", f"Use {op[:-1]}.")
+        raise rule_error(
+            "argument", f"{op} takes a Scalar or a number, not {given}", f"Use {op[:-1]}."
+        )
     factor = as_scalar(given, tensor.dtype)
     if factor.dtype != tensor.dtype:
-        raise wrong(
+        raise rule_error(
             "dtype",
             f"{op} has {tensor} and a Scalar of {factor.dtype}",
             f'Convert the Scalar with .astype("{tensor.dtype}").',
@@ -110,7 +115,7 @@ def _binary(op: str, math: str, dtypes: Collection[str]) -> Callable[[Tensor, Te
     def function(src0: Tensor, src1: Tensor) -> Tensor:
         a, b = operand(op, src0, dtypes), operand(op, src1, dtypes)
         require_same("dtype", op, a, b)
-        if a.format == "ND" or b.format == "NZ":  # but an ND bias can be added to NZ
+        if a.format == "ND" or b.format == "NZ":  # An ND bias may be added to an NZ tensor.
             require_same("format", op, a, b)
         name = "divs" if math == "div" and a.dtype not in FLOATS else math
         return _computed(name, _broadcast(op, a, b), a, b)
@@ -176,34 +181,44 @@ vcmin = _reduction("vcmin", "min")
 
 
 def vrec(src: Tensor) -> Tensor:
-    """Exact here; the chip's keeps about 8 bits."""
+    """Returns the reciprocal. It is exact here, whereas the chip keeps about 8 bits."""
     tensor = operand("vrec", src, FLOATS)
     return _computed("div", Tensor.derived(tensor), Scalar(tensor.dtype, 1), tensor)
 
 
 def vnot(src: Tensor) -> Tensor:
-    """-1 - x, which is one instruction too."""
+    """Returns the bitwise complement as -1 - x, which is also one instruction."""
     tensor = operand("vnot", src, _BITS)
     return _computed("sub", Tensor.derived(tensor), Scalar("INT16", -1), tensor)
 
 
 def tanh(src: Tensor) -> Tensor:
-    """(e^2x - 1) / (e^2x + 1), so large inputs give NaN, as they do in SWFT."""
+    """Computes (e^2x - 1) / (e^2x + 1), so large inputs give NaN, as they do in SWFT."""
     power = vexp(vmuls(operand("tanh", src, FLOATS), 2))
     return vdiv(vsubs(power, 1), vadds(power, 1))
 
 
 def vconv(src: Tensor, dtype: str, type: str | None = None) -> Tensor:
-    """`type` rounds to even (r), away (a), down (f), up (c), to zero (z) or to odd (o)."""
+    """Converts the dtype.
+
+    `type` is the rounding: to even (r), away from zero (a), down (f), up (c), towards zero (z) or
+    to odd (o).
+    """
     convertible = [name for name in DTYPES if name != "BOOL"]
     tensor = operand("vconv", src, convertible)
     if one_of("dtype", dtype, convertible) == tensor.dtype:
-        raise wrong("dtype", f"{tensor} is {dtype} already", "Drop this vconv.")
+        raise rule_error("dtype", f"{tensor} is {dtype} already", "Drop this vconv.")
     pair = (tensor.dtype, dtype)
     if "INT4" in pair and "FP16" not in pair:
-        raise wrong("dtype", f"vconv cannot make {dtype} of {tensor}", "Go through FP16.")
+        raise rule_error("dtype", f"vconv cannot make {dtype} of {tensor}", "Go through FP16.")
+    modes: tuple[str, ...]
     rounds = tensor.dtype in FLOATS and dtype not in FLOATS
-    modes = _ROUNDINGS[:-1] if rounds else ("r", "o") if pair == ("FP32", "FP16") else _ROUNDINGS
+    if rounds:
+        modes = _ROUNDINGS[:-1]
+    elif pair == ("FP32", "FP16"):
+        modes = ("r", "o")
+    else:
+        modes = _ROUNDINGS
     rounding = _ROUNDINGS.index(one_of("argument", type or "r", modes))
     result = Tensor.derived(tensor, dtype=dtype)
     matters = rounds or pair == ("FP32", "FP16")
@@ -221,7 +236,8 @@ def vconv_s42f16(src: Tensor) -> Tensor:
     for shift in (12, 8, 4, 0):
         nibble = _computed("and", Tensor.derived(words), words, Scalar("INT16", 15 << shift))
         if shift < 12:
-            # What is above 8 borrows from the bits above it, which gives its sign.
+            # For a nibble above 8, the subtraction borrows from the higher bits, which
+            # sign-extends.
             borrow = _computed("sub", Tensor.derived(words), Scalar("INT16", 8 << shift), nibble)
             sign = _computed("and", Tensor.derived(words), borrow, Scalar("INT16", -16 << shift))
             nibble = vor(nibble, sign)
@@ -238,7 +254,7 @@ def vbrcb(src: Tensor, broadcast_axis: int, broad_size: Extent) -> Tensor:
     tensor = operand("vbrcb", src)
     axis = axis_of("vbrcb", tensor, broadcast_axis)
     if tensor.bounds[axis] != 1:
-        raise wrong(
+        raise rule_error(
             "shape",
             f"axis {axis} of {tensor} does not have the extent 1",
             "Add such an axis with change_view.",
@@ -251,7 +267,7 @@ def vbrcb(src: Tensor, broadcast_axis: int, broad_size: Extent) -> Tensor:
 
 def vector_dup(factor: Scalar, size: Indices, multi_core: bool, no_autopad: bool = False) -> Tensor:
     if not isinstance(factor, Scalar):
-        raise wrong(
+        raise rule_error(
             "argument",
             f"vector_dup takes a Scalar, not {factor!r}",
             'Give the value a dtype, as in Scalar("FP16", 0).',
@@ -276,9 +292,9 @@ def vcmpvs(src: Tensor, factor: Factor, opType: str) -> Tensor:
 
 
 def where(src0: Tensor, src1: Tensor, condition: Tensor) -> Tensor:
-    """`src0` where the condition holds. A source with fewer elements repeats."""
+    """Selects `src0` where the condition holds, else `src1`. A smaller source repeats."""
     if not isinstance(condition, Tensor) or condition.dtype != "BOOL":
-        raise wrong(
+        raise rule_error(
             "dtype",
             f"the last argument of where is {condition!r}, not a BOOL tensor",
             "Write where(if_true, if_false, mask), with a mask from vcmpv or vcmpvs.",
@@ -288,18 +304,18 @@ def where(src0: Tensor, src1: Tensor, condition: Tensor) -> Tensor:
     require_same("dtype", "where", a, b)
     sizes: Sequence[int] = sorted((a.size, b.size))
     if mask.size % sizes[1] or sizes[1] % sizes[0]:
-        raise wrong(
+        raise rule_error(
             "shape",
             f"where cannot choose between {a} and {b} by {mask}",
             "Give each source as many elements as the mask, or a divisor of that.",
         )
     result = Tensor.derived(a, shape=[mask.size], multi_core=False)
     _computed("select", result, mask.flat(), a.flat(), b.flat())
-    return result.relabelled(shape=mask.extents, multi_core=mask.multi_core)
+    return result.reinterpreted(shape=mask.extents, multi_core=mask.multi_core)
 
 
 def vgather(src: Tensor, indices: Tensor, axis: int = 0, batchdims: int = 0) -> Tensor:
-    """`src[indices]`; or for a matrix, with `axis=1, batchdims=1`, each row by its own indices."""
+    """Returns `src[indices]`. With `axis=1, batchdims=1`, each row has its own indices."""
     table = operand("vgather", src, (*_NUMBERS, "UINT16", "UINT32"))
     picks = operand("vgather", indices, ("INT32", "UINT32", "INT16"))
     by_rows = (len(table.dims), axis, batchdims) == (2, 1, 1)
@@ -310,7 +326,9 @@ def vgather(src: Tensor, indices: Tensor, axis: int = 0, batchdims: int = 0) -> 
         )
     axis_of("vgather", table, axis)
     if by_rows and (len(picks.dims) != 2 or picks.dims[0] != table.dims[0]):
-        raise wrong("shape", f"{picks} lacks a row for each of {table}", "Give it as many rows.")
+        raise rule_error(
+            "shape", f"{picks} lacks a row for each of {table}", "Give it as many rows."
+        )
     result = Tensor.derived(table, shape=picks.extents, multi_core=picks.multi_core)
     index = picks if by_rows else picks.flat()
     trace.emit("gather", result.use(), table.use(), index.use(), attrs=[axis])
@@ -322,7 +340,7 @@ def arange(start: int, stop: int | None = None, step: int = 1, dtype: str = "INT
     is_known = all(isinstance(n, int) for n in (start, stop, step)) and step != 0
     count = len(range(*map(integer, (start, stop, step)))) if is_known else 0
     if count == 0:
-        raise wrong(
+        raise rule_error(
             "argument",
             f"arange({start!r}, {stop!r}, {step!r}) has no elements that are known now",
             "Give Python ints, and add a run-time start with vadds.",
