@@ -103,7 +103,7 @@ def test_one_tile_takes_a_window_up_to_the_limit(monkeypatch, limit, tile):
 
 def test_stored_scores_are_taken_in_slabs(monkeypatch):
     monkeypatch.setenv("HISA_USE_FUSED_TOPK", "0")
-    monkeypatch.setattr(hisa.triton_backend, "_MOST_STORED_SCORES", 3 * 32)
+    monkeypatch.setattr(hisa.triton_backend, "_MAX_STORED_SCORES", 3 * 32)
     inputs = inputs_at_the_end(8, 64, 2, 16)
     result = hisa.hisa_select(*(each.npu() for each in inputs), **sizes(8, 4, 16))
     hisa.check_selection(result, *inputs, **sizes(8, 4, 16))

@@ -1,4 +1,4 @@
-"""HISA: picks the tokens that sparse attention reads. docs/hisa/README.md has the contract.
+"""HISA selects the tokens that sparse attention reads. docs/hisa/README.md has the contract.
 
 This package needs only PyTorch. Triton and Piton's core are imported when a back end uses them.
 """

@@ -1,3 +1,5 @@
+"""Runs the demo, for `python -m piton.hisa`."""
+
 import sys
 
 from piton.hisa.demo import main

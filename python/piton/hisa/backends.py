@@ -25,17 +25,18 @@ _last_name: str | None = None
 
 
 def available_backends(device: torch.device | str) -> list[str]:
-    """The values of `backend` that this installation can run on `device`, the preferred first."""
+    """Returns the back ends that this installation can run on `device`, the preferred first."""
     names = (*_BY_DEVICE.get(torch.device(device).type, ()), "reference")
     return [name for name in names if _BACKENDS[name].missing() is None]
 
 
 def last_backend() -> str | None:
-    """The name of the back end that served this process's latest call."""
+    """Returns the name of the back end that served this process's latest call."""
     return _last_name
 
 
 def _choose(name: str | None, keys: Keys, blocks: Blocks, request: Request | None) -> Backend:
+    """Returns the first back end that can serve the call, or raises with each one's reason."""
     global _last_name
     device = keys.data.device.type
     names = _BY_DEVICE.get(device, ())

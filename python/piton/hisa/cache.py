@@ -1,4 +1,4 @@
-"""Views of a paged key cache, as inference servers lay it out."""
+"""Defines views of a paged key cache, in the layout that inference servers use."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ _SCALE_BYTES = 4
 
 
 class PagedKeyCache:
-    """Views of a cache: `keys` [pages, page_size, D] and, if any, `scales` [pages, page_size].
+    """A view of a cache's `keys` [pages, page_size, D] and optional `scales` [pages, page_size].
 
-    Nothing is copied, so each page must be contiguous. Pages may lie any distance apart.
+    Nothing is copied, so each page must be contiguous. Pages may be any distance apart.
     """
 
     def __init__(self, keys: Tensor, scales: Tensor | None = None) -> None:
@@ -59,9 +59,9 @@ class PagedKeyCache:
         return self.keys.shape[1]
 
     def write(self, slots: Tensor, keys: Tensor, scales: Tensor | None = None) -> None:
-        """Stores `keys` [N, D] and `scales` [N] at `slots` [N], each page * page_size + place.
+        """Stores `keys` [N, D] and `scales` [N] at `slots` [N], each page * page_size + offset.
 
-        It waits for the device, to check the slots.
+        This synchronises with the device, to check the slots.
         """
         slots = checks.tensor("slots", slots, ("N",), checks.INDICES, self.keys).long()
         shape = (slots.shape[0], self.keys.shape[2])
@@ -73,8 +73,8 @@ class PagedKeyCache:
         capacity = self.keys.shape[0] * self.page_size
         if ((slots < 0) | (slots >= capacity)).any():
             raise InvalidInputError(f"slots must lie in 0..{capacity - 1}")
-        place = (slots // self.page_size, slots % self.page_size)
-        # As bytes, since not every device can index fp8.
-        self.keys.view(torch.uint8)[place] = keys.contiguous().view(torch.uint8)
+        index = (slots // self.page_size, slots % self.page_size)
+        # The keys are copied as bytes, since not every device can index fp8.
+        self.keys.view(torch.uint8)[index] = keys.contiguous().view(torch.uint8)
         if self.scales is not None and scales is not None:
-            self.scales[place] = scales
+            self.scales[index] = scales

@@ -1,4 +1,4 @@
-"""Checks of the arguments that all forms share. None of them reads a tensor's values."""
+"""Validates the arguments of HISA's public functions, without reading any tensor's values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 FP8 = torch.float8_e4m3fn
 OPERANDS = (*FLOATS, FP8)
 INDICES = (torch.int32, torch.int64)
-# Leaves room for a tile or a block past the end in 32-bit token arithmetic.
+# This leaves room for a tile or a block past the end in 32-bit token arithmetic.
 MAX_TOKENS = 2**30
 
 
@@ -29,9 +29,12 @@ def tensor(
     value: object,
     shape: Sequence[int | str],
     dtypes: Sequence[torch.dtype],
-    beside: Tensor | None = None,
+    same_device_as: Tensor | None = None,
 ) -> Tensor:
-    """Returns `value` if it fits. A letter in `shape` is any extent; `beside` gives the device."""
+    """Returns `value` if it is a tensor of this shape, dtype and device, and otherwise raises.
+
+    A string in `shape` matches any extent.
+    """
     if not isinstance(value, Tensor):
         raise InvalidInputError(f"{name} must be a tensor, not {type(value).__name__}")
     if value.layout != torch.strided:
@@ -45,30 +48,32 @@ def tensor(
     if value.dtype not in dtypes:
         wanted = " or ".join(map(_name, dtypes))
         raise InvalidInputError(f"{name} must be {wanted}, not {_name(value.dtype)}")
-    if beside is not None and value.device != beside.device:
-        raise InvalidInputError(f"{name} is on {value.device}, but the keys are on {beside.device}")
+    if same_device_as is not None and value.device != same_device_as.device:
+        raise InvalidInputError(
+            f"{name} is on {value.device}, but the keys are on {same_device_as.device}"
+        )
     return value.detach() if value.requires_grad else value
 
 
-def indices(name: str, value: object, shape: Sequence[int | str], beside: Tensor) -> Tensor:
-    """As `tensor`, but gives contiguous int32. Wider values saturate."""
-    checked = tensor(name, value, shape, INDICES, beside)
+def indices(name: str, value: object, shape: Sequence[int | str], same_device_as: Tensor) -> Tensor:
+    """Like `tensor`, but returns contiguous int32. Values beyond its range saturate."""
+    checked = tensor(name, value, shape, INDICES, same_device_as)
     if checked.dtype != torch.int32:
         checked = checked.clamp(-1, 2**31 - 1).to(torch.int32)
     return checked.contiguous()
 
 
-def count(name: str, value: object, least: int) -> int:
+def count(name: str, value: object, minimum: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | Integral):
         raise InvalidInputError(f"{name} must be an integer, not {type(value).__name__}")
     number = int(value)
-    if number < least:
-        raise InvalidInputError(f"{name} must be at least {least}, not {number}")
+    if number < minimum:
+        raise InvalidInputError(f"{name} must be at least {minimum}, not {number}")
     return number
 
 
-def tokens(name: str, value: object, least: int) -> int:
-    number = count(name, value, least)
+def tokens(name: str, value: object, minimum: int) -> int:
+    number = count(name, value, minimum)
     if number > MAX_TOKENS:
         raise LimitError(f"{name} is {number}, but HISA takes at most {MAX_TOKENS}")
     return number
@@ -109,19 +114,21 @@ def request(
 ) -> Request:
     queries = queries_for(keys, queries)
     weights = tensor("weights", weights, queries.shape[:2], FLOATS, keys.data).contiguous()
-    seen = None
+    checked_positions = None
     if positions is not None:
-        seen = tensor("query_positions", positions, queries.shape[:1], INDICES, keys.data)
-        seen = seen.contiguous()
-    most_blocks = max(2, -(-keys.max_length // blocks.size))
+        checked_positions = tensor(
+            "query_positions", positions, queries.shape[:1], INDICES, keys.data
+        )
+        checked_positions = checked_positions.contiguous()
+    max_blocks = max(2, -(-keys.max_length // blocks.size))
     return Request(
         queries,
         weights,
         keys,
         blocks,
-        min(count("top_m", top_m, 2), most_blocks),
+        min(count("top_m", top_m, 2), max_blocks),
         tokens("top_k", top_k, 1),
-        seen,
+        checked_positions,
         query_sequences,
         means,
         bool(sorted),
@@ -139,7 +146,7 @@ def plain_request(
     block_size: object,
     **choice: Any,
 ) -> Request:
-    """The request for one sequence. `choice` is `top_m`, `top_k` and `sorted`."""
+    """Returns the request for one sequence. `choice` holds `top_m`, `top_k` and `sorted`."""
     flat = flat_keys(keys, key_scales)
     blocks = Blocks.evenly(flat, tokens("block_size", block_size, 1))
     return request(queries, flat, weights, positions, blocks, **choice)

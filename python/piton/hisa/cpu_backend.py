@@ -1,4 +1,4 @@
-"""The C++ operator in src/hisa, as PyTorch custom ops that `torch.compile` can trace through."""
+"""The CPU back end wraps the C++ in src/hisa as custom ops that `torch.compile` can trace."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _new_result(queries: Tensor, top_k: int, *_: object) -> Tensor:
 def _register(
     name: str, kernel: Callable[..., object], fake: Callable[..., object], *mutates: str
 ) -> None:
-    """`torch.library.custom_op` would do, but its first call takes seconds to import Dynamo."""
+    """Defines a custom op. `torch.library.custom_op` would spend seconds importing Dynamo."""
     torch.library.define(name, torch.library.infer_schema(kernel, mutates_args=mutates))
     torch.library.impl(name, "cpu", kernel)
     torch.library.register_fake(name, fake)

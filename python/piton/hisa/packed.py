@@ -1,4 +1,4 @@
-"""Selection among sequences that lie end to end."""
+"""Implements selection for packed sequences, which are stored end to end."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from piton.hisa import backends, checks
 from piton.hisa.request import Blocks, Keys
 
 
-def _boundaries(name: str, value: Tensor, total: int, beside: Tensor) -> Tensor:
-    bounds = checks.indices(name, value, ("S + 1",), beside)
+def _boundaries(name: str, value: Tensor, total: int, same_device_as: Tensor) -> Tensor:
+    bounds = checks.indices(name, value, ("S + 1",), same_device_as)
     if bounds.shape[0] == 0:
         raise InvalidInputError(f"{name} must have at least one entry")
-    # On a device this check would wait for it, so there the values are only made safe.
+    # On a device this check would synchronise, so there the values are clamped instead.
     if bounds.device.type == "cpu" and not torch.compiler.is_compiling():
         if bounds[0] < 0 or bounds[-1] > total or (bounds.diff() < 0).any():
             raise InvalidInputError(f"{name} must rise within 0..{total}")
@@ -39,7 +39,7 @@ def hisa_select_packed(
     sorted: bool = False,
     backend: str | None = None,
 ) -> Tensor:
-    """As `hisa_select`, for S sequences. It never waits for the device.
+    """Like `hisa_select`, for S packed sequences. It never synchronises with the device.
 
     Sequence s has queries `cu_seqlens_q[s]:cu_seqlens_q[s + 1]`, and its keys likewise. Positions
     count within the sequence; without them, its queries are its last tokens, each seeing itself
@@ -66,7 +66,7 @@ def hisa_select_packed(
         Keys(flat.data, min(longest, total), flat.scales, lengths, starts),
         weights,
         query_positions,
-        # The full blocks of sequences that do not overlap get distinct rows this way.
+        # This gives distinct rows to the full blocks of sequences that do not overlap.
         Blocks(size, total // size, starts // size),
         top_m=top_m,
         top_k=top_k,
@@ -92,10 +92,10 @@ def hisa_select_windows(
     sorted: bool = False,
     backend: str | None = None,
 ) -> Tensor:
-    """As `hisa_select_packed`, but query q sees `keys[key_starts[q]:key_ends[q]]`.
+    """Like `hisa_select_packed`, but query q sees `keys[key_starts[q]:key_ends[q]]`.
 
-    Windows are cut to `keys`, and may overlap. Each distinct start is a sequence with blocks of
-    its own. Finding them reads the windows on the host, which waits for the device.
+    Windows are clamped to `keys`, and may overlap. Each distinct start is a sequence with blocks of
+    its own. Finding them reads the windows on the host, which synchronises with the device.
     """
     flat = checks.flat_keys(keys, key_scales)
     shape = checks.queries_for(flat, queries).shape[:1]
@@ -111,21 +111,21 @@ def hisa_select_windows(
     lengths = torch.zeros_like(starts).scatter_reduce(0, owners, last - first, "amax")
     full_blocks = lengths // size
 
-    def moved(values: Tensor) -> Tensor:
+    def to_device(values: Tensor) -> Tensor:
         return values.to(torch.int32).to(flat.data.device)
 
     longest = int(lengths.max()) if shape[0] else 0
     rows = checks.tokens("the number of blocks in all windows", int(full_blocks.sum()), 0)
     request = checks.request(
         queries,
-        Keys(flat.data, longest, flat.scales, moved(lengths), moved(starts)),
+        Keys(flat.data, longest, flat.scales, to_device(lengths), to_device(starts)),
         weights,
-        moved(last - first - 1),
-        Blocks(size, rows, moved(full_blocks.cumsum(0) - full_blocks)),
+        to_device(last - first - 1),
+        Blocks(size, rows, to_device(full_blocks.cumsum(0) - full_blocks)),
         top_m=top_m,
         top_k=top_k,
         sorted=sorted,
-        query_sequences=moved(owners),
+        query_sequences=to_device(owners),
         packed_indices=packed_indices,
     )
     return backends.select(request, backend)

@@ -1,4 +1,4 @@
-"""Selection from a paged key cache, and the block means that decoding keeps."""
+"""Implements selection from a paged key cache, and the block means that decoding keeps."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def _paged_keys(cache: PagedKeyCache, page_table: Tensor, lengths: Tensor) -> Ke
 
 
 def _owners(queries: Tensor, keys: Keys, query_sequences: Tensor | None) -> Tensor | None:
+    """Returns each query's sequence, or None if the queries divide evenly among sequences."""
     count = checks.queries_for(keys, queries).shape[0]
     if query_sequences is not None:
         return checks.indices("query_sequences", query_sequences, (count,), keys.data)
@@ -46,7 +47,7 @@ def hisa_select_paged(
     sorted: bool = False,
     backend: str | None = None,
 ) -> Tensor:
-    """As `hisa_select`, for S sequences in a cache. It never waits for the device.
+    """Like `hisa_select`, for S sequences in a cache. It never synchronises with the device.
 
     `page_table` is [S, pages] and `lengths` [S]; a length is cut to what the table covers. Each
     sequence has Q / S queries in a row, unless `query_sequences` [Q] names each one's sequence.
@@ -118,7 +119,7 @@ class DecodeState:
         _overwrite("lengths", self._lengths, value)
 
     def update(self, new_tokens: int | None = None) -> None:
-        """Call it after writing the cache and `lengths` yourself.
+        """Recomputes block means. Call it after writing the cache and `lengths` yourself.
 
         Only the last `new_tokens` of each sequence may have changed; by default any may have.
         To drop rejected draft tokens, just lower `lengths`.
@@ -130,7 +131,7 @@ class DecodeState:
     def append(self, keys: Tensor, scales: Tensor | None = None) -> None:
         """Adds `keys` [S, N, D] and `scales` [S, N] to the sequences' ends.
 
-        It waits for the device, to check that the page table has room.
+        This synchronises with the device, to check that the page table has room.
         """
         held = self.cache.keys
         shape = (self._keys.sequences, "N", self._keys.depth)
@@ -138,15 +139,15 @@ class DecodeState:
         if scales is not None:
             scales = checks.tensor("scales", scales, keys.shape[:2], (torch.float32,)).flatten()
         added, page_size = keys.shape[1], self.cache.page_size
-        places = self.lengths.cpu().long()[:, None] + torch.arange(added, device="cpu")
-        if ((places < 0) | (places >= self._keys.max_length)).any():
+        positions = self.lengths.cpu().long()[:, None] + torch.arange(added, device="cpu")
+        if ((positions < 0) | (positions >= self._keys.max_length)).any():
             raise InvalidInputError(
                 f"no room for {added} more tokens: page_table covers {self._keys.max_length}"
             )
-        pages = self.page_table.cpu().long().gather(1, places // page_size)
+        pages = self.page_table.cpu().long().gather(1, positions // page_size)
         if ((pages < 0) | (pages >= held.shape[0])).any():
             raise InvalidInputError(f"page_table must name pages in 0..{held.shape[0] - 1}")
-        slots = pages * page_size + places % page_size
+        slots = pages * page_size + positions % page_size
         self.cache.write(slots.flatten().to(held.device), keys.flatten(0, 1), scales)
         self.lengths += added
         self.update(added)
@@ -162,7 +163,7 @@ class DecodeState:
         query_sequences: Tensor | None = None,
         sorted: bool = False,
     ) -> Tensor:
-        """As `hisa_select_paged`, with the means that are kept."""
+        """Like `hisa_select_paged`, but with the block means that this state keeps."""
         request = checks.request(
             queries,
             self._keys,

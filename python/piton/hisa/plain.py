@@ -1,4 +1,4 @@
-"""Selection within one sequence."""
+"""Implements selection within one sequence."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from piton.hisa import backends, checks
 
-# Dense DSA keeps every block, so this decides only how its work is cut.
+# Dense DSA keeps every block, so this only decides how its work is divided.
 _DENSE_BLOCK_SIZE = 128
 
 
@@ -23,7 +23,7 @@ def hisa_select(
     sorted: bool = False,
     backend: str | None = None,
 ) -> Tensor:
-    """For each query, the `top_k` best tokens of its `top_m` best blocks, as int32 [Q, top_k].
+    """Returns each query's `top_k` best tokens in its `top_m` best blocks, as int32 [Q, top_k].
 
     `queries` is [Q, H, D], `keys` [L, D] and `weights` [Q, H]. A token scores
     `sum(weights * relu(queries @ key))`, and a block scores as the mean of its keys. A query at
@@ -51,7 +51,7 @@ def dsa_select(
     sorted: bool = False,
     backend: str | None = None,
 ) -> Tensor:
-    """Dense DSA: as `hisa_select`, and by the same code, but every visible token is scored."""
+    """Runs dense DSA, which is `hisa_select` with every visible token scored."""
     return hisa_select(
         queries,
         keys,

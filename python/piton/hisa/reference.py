@@ -1,4 +1,4 @@
-"""DSA and HISA in plain PyTorch, written to be read. Rows come in order of descending score."""
+"""Defines DSA and HISA in plain, readable PyTorch. Rows come in order of descending score."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from piton.hisa.request import Request
 
 
 def score(query: Tensor, keys: Tensor, weights: Tensor) -> Tensor:
-    """The scores [N] of `keys` [N, D], for one query [H, D] and its weights [H]."""
+    """Returns the scores [N] of `keys` [N, D], for one query [H, D] and its weights [H]."""
     with torch.autocast(keys.device.type, enabled=False):
         return (torch.relu(keys @ query.T) * weights).sum(1)
 
 
 def best(scores: Tensor, count: int) -> Tensor:
-    """The places of the `count` best scores. Ties go to the lower place, and NaN ranks last."""
+    """Returns the indices of the `count` best scores. Lower indices win ties, and NaN is last."""
     is_nan = scores.isnan()
     numbers = (~is_nan).nonzero()[:, 0]
     # Adding zero turns -0 into +0, which some devices' sorts tell apart.
@@ -29,7 +29,7 @@ def widen(keys: Tensor, scales: Tensor | None) -> Tensor:
 
 
 def block_means(keys: Tensor, block_size: int) -> Tensor:
-    """The means of the full blocks of `keys` [L, D]."""
+    """Returns the means of the full blocks of `keys` [L, D]."""
     full = keys.shape[0] // block_size
     return keys[: full * block_size].view(full, block_size, keys.shape[1]).mean(1)
 
@@ -37,7 +37,7 @@ def block_means(keys: Tensor, block_size: int) -> Tensor:
 def select_one(
     query: Tensor, seen: Tensor, weights: Tensor, means: Tensor, size: int, top_m: int, top_k: int
 ) -> Tensor:
-    """The best tokens of `seen` [N, D], the keys that one query sees."""
+    """Returns one query's best tokens. `seen` [N, D] holds the keys that the query sees."""
     tokens = torch.arange(seen.shape[0], device=seen.device)
     last = (seen.shape[0] - 1) // size
     if last >= top_m:
@@ -49,7 +49,7 @@ def select_one(
 
 
 def visible_tokens(request: Request, lengths: list[int]) -> list[int]:
-    """How many tokens each query sees, given the length of each query's sequence."""
+    """Returns how many tokens each query sees, given the length of each query's sequence."""
     if request.positions is None:
         return lengths
     positions = request.positions.tolist()
@@ -67,7 +67,7 @@ def hisa_reference(
     top_k: int,
     key_scales: Tensor | None = None,
 ) -> Tensor:
-    """What `hisa_select(..., sorted=True)` must return, one query at a time."""
+    """Computes what `hisa_select(..., sorted=True)` must return, one query at a time."""
     given = (queries, keys, weights, query_positions, key_scales)
     request = checks.plain_request(
         *given, block_size=block_size, top_m=top_m, top_k=top_k, sorted=True
@@ -91,7 +91,7 @@ def dsa_reference(
     top_k: int,
     key_scales: Tensor | None = None,
 ) -> Tensor:
-    """Dense DSA: the best of all visible tokens, which is HISA with a single block."""
+    """Computes dense DSA, the best of all visible tokens, as HISA with a single block."""
     return hisa_reference(
         queries,
         keys,

@@ -1,4 +1,4 @@
-"""The reference as a back end, so that it serves packed and paged keys too."""
+"""Wraps the reference as a back end, so that it serves packed and paged keys too."""
 
 from __future__ import annotations
 
@@ -25,18 +25,18 @@ def _lengths(keys: Keys) -> list[int]:
 
 
 def _sequence(keys: Keys, s: int, length: int) -> Tensor:
-    """The keys of sequence `s`, as fp32 [length, D]."""
+    """Returns the keys of sequence `s`, as fp32 [length, D]."""
     tokens = torch.arange(length, device=keys.data.device)
-    place: tuple[Tensor, ...] = (tokens if keys.starts is None else tokens + keys.starts[s],)
+    index: tuple[Tensor, ...] = (tokens if keys.starts is None else tokens + keys.starts[s],)
     if keys.page_table is not None:
         pages, page_size = keys.data.shape[:2]
         table = keys.page_table[s].long().clamp(0, pages - 1)
-        place = (table[tokens // page_size], tokens % page_size)
-    # As bytes, since not every device can index fp8.
+        index = (table[tokens // page_size], tokens % page_size)
+    # The keys are read as bytes, since not every device can index fp8.
     data = (
-        keys.data.view(torch.uint8)[place].view(FP8) if keys.data.dtype == FP8 else keys.data[place]
+        keys.data.view(torch.uint8)[index].view(FP8) if keys.data.dtype == FP8 else keys.data[index]
     )
-    return reference.widen(data, None if keys.scales is None else keys.scales[place])
+    return reference.widen(data, None if keys.scales is None else keys.scales[index])
 
 
 def _first_row(keys: Keys, blocks: Blocks, s: int) -> int:

@@ -1,7 +1,7 @@
-"""What every public form is reduced to, and what a back end implements.
+"""Defines the request to which every public function reduces, and the back ends' interface.
 
-Shapes, dtypes and devices have been checked. Values have not, since that would wait for the
-device: a back end cuts them as the fields say, and never reads out of bounds.
+Shapes, dtypes and devices have been checked. Values have not, since that would synchronise with the
+device. So a back end clamps them as the fields say, and never reads out of bounds.
 """
 
 from __future__ import annotations
@@ -24,15 +24,15 @@ class Keys:
 
     # Contiguous, except that pages may have any stride. Offsets can pass 2**32 bytes.
     data: Tensor
-    # No sequence is longer: a greater length is cut to it. Known on the host, so it sizes grids.
+    # Greater lengths are clamped to this. It is known on the host, so it can size grids.
     max_length: int
     # fp32, shaped and laid out like `data` without D. A key is data * scale, and scale >= 0.
     scales: Tensor | None = None
-    # [S], each cut to 0..max_length. None for plain keys, whose length is `max_length`.
+    # [S], each clamped to 0..max_length. None for plain keys, whose length is `max_length`.
     lengths: Tensor | None = None
     # [S], packed only. Each sequence lies inside `data`; they may overlap.
     starts: Tensor | None = None
-    # [S, max_length / page_size], paged only. An entry is cut to 0..pages - 1.
+    # [S, max_length / page_size], paged only. An entry is clamped to 0..pages - 1.
     page_table: Tensor | None = None
 
     @property
@@ -46,9 +46,10 @@ class Keys:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Where the block means lie: block b of sequence s is row `first_row(s) + b` of [rows, D] fp32.
+    """The layout of the block means: block b of sequence s is row `first_row(s) + b` of [rows, D].
 
-    Only full blocks have a mean. The others are never scored, as the last visible block is forced.
+    The means are fp32, and only full blocks have one. A partial block is never scored, since the
+    last visible block is always kept.
     """
 
     size: int
@@ -79,7 +80,7 @@ class Request:
     positions: Tensor | None = None
     # [Q]. A query whose sequence is outside 0..S - 1 sees nothing. None: q // (Q // S).
     query_sequences: Tensor | None = None
-    # Means that are up to date. None: the back end pools the keys, if it needs to.
+    # Block means that are up to date. If this is None, the back end computes any that it needs.
     means: Tensor | None = None
     # Descending score, ties by ascending index. Otherwise any order, but the same on every run.
     sorted: bool = False
@@ -93,13 +94,13 @@ class Request:
 
 
 class Backend(Protocol):
-    """A module with these functions. `backends.py` lists them for each device."""
+    """A back end is a module with these functions. `backends.py` lists each device's back ends."""
 
     def missing(self) -> str | None:
-        """Why this installation cannot run the back end at all, or None."""
+        """Returns why this installation cannot run the back end at all, or None."""
 
     def refusal(self, keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
-        """Why it cannot serve `request`, or pool `keys` if there is no request; None if it can."""
+        """Returns why it cannot serve `request`, or pool `keys` if that is None; else None."""
 
     def pool(self, keys: Keys, blocks: Blocks, means: Tensor, last_tokens: int) -> None:
         """Writes the mean of each full block that holds one of its sequence's `last_tokens`."""

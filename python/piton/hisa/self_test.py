@@ -1,4 +1,4 @@
-"""Checks every form and path on one device, for a board that has no pytest."""
+"""Checks each public function and kernel path on one device, for a board that has no pytest."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _environment(**variables: str) -> Iterator[None]:
 def random_inputs(
     count: int, heads: int, depth: int, length: int, dtype: torch.dtype, seed: int
 ) -> Inputs:
-    """Queries, keys, weights and positions on the CPU. The queries are the last tokens."""
+    """Returns queries, keys, weights and positions on the CPU. The queries are the last tokens."""
     generator = torch.Generator().manual_seed(seed)
     queries = torch.randn(count, heads, depth, generator=generator).to(dtype)
     keys = torch.randn(length, depth, generator=generator).to(dtype)

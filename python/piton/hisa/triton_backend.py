@@ -1,4 +1,4 @@
-"""Launches the Triton kernels, on an Ascend or a GPU. It runs no PyTorch op that computes."""
+"""This back end launches the Triton kernels on an Ascend or a GPU, and no computing PyTorch op."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from piton.hisa.checks import FP8
 from piton.hisa.request import Blocks, Keys, Request
 from piton.hisa.tiling import Stage
 
-# Unfused stages take the queries in slabs, so that their scores need no more than this.
-_MOST_STORED_SCORES = 2**25
-# Lets the Cube run ahead of Vector through the workspace.
+# Unfused stages take the queries in batches, so that they store at most this many scores.
+_MAX_STORED_SCORES = 2**25
+# These options let the Cube run ahead of Vector through the workspace.
 _ASCEND_PIPELINE = {
     "limit_auto_multi_buffer_only_for_local_buffer": False,
     "set_workspace_multibuffer": tiling.PIPELINE_DEPTH,
@@ -25,7 +25,7 @@ _ASCEND_PIPELINE = {
 
 
 class _Device(NamedTuple):
-    """How many programs run at once, of kernels with a dot and without, and their options."""
+    """The programs that run at once and the launch options, for kernels with and without a dot."""
 
     cube_cores: int
     vector_cores: int
@@ -38,11 +38,13 @@ def _launching_on(device: torch.device) -> Iterator[_Device]:
     import triton
 
     with getattr(torch, device.type).device(device.index):
-        about = triton.runtime.driver.active.utils.get_device_properties(device.index)
+        properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
         if device.type == "npu":
-            yield _Device(about["num_aicore"], about["num_vectorcore"], _ASCEND_PIPELINE, {})
+            yield _Device(
+                properties["num_aicore"], properties["num_vectorcore"], _ASCEND_PIPELINE, {}
+            )
         else:
-            programs = 2 * about["multiprocessor_count"]
+            programs = 2 * properties["multiprocessor_count"]
             yield _Device(programs, programs, {"num_warps": 8, "num_stages": 2}, {"num_warps": 8})
 
 
@@ -67,8 +69,8 @@ def refusal(keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
     sizes = (blocks.size, _page_size(keys))
     if keys.max_length > tiling.EXACT_IN_FP32 and any(size & (size - 1) for size in sizes):
         return f"past {tiling.EXACT_IN_FP32} tokens, blocks and pages must be powers of two"
-    if request and request.sorted and min(request.top_k, _window(request)) > tiling.MOST_ORDERED:
-        return f"sorted=True takes a top_k of at most {tiling.MOST_ORDERED}"
+    if request and request.sorted and min(request.top_k, _window(request)) > tiling.MAX_ORDERED:
+        return f"sorted=True takes a top_k of at most {tiling.MAX_ORDERED}"
     return None
 
 
@@ -108,7 +110,7 @@ def pool(keys: Keys, blocks: Blocks, means: Tensor, last_tokens: int) -> None:
 
 
 class _Selection:
-    """The launches of one request."""
+    """Launches the kernels of one request."""
 
     def __init__(self, request: Request, device: _Device) -> None:
         self.request = request
@@ -116,8 +118,8 @@ class _Selection:
         self.count, heads, depth = request.queries.shape
         self.shape = (heads, depth)
         keys = request.keys
-        # What every kernel needs to find a query's window, and what the scoring ones need too.
-        self.view = {
+        # Every kernel needs the first set of arguments. The scoring kernels also need the second.
+        self.window_args = {
             "positions": request.positions,
             "owners": request.query_sequences,
             "lengths": keys.lengths,
@@ -127,7 +129,7 @@ class _Selection:
             "top_m": request.top_m,
             "BLOCK": request.blocks.size,
         }
-        self.query = {
+        self.query_args = {
             "queries": request.queries,
             "weights": request.weights,
             "H": heads,
@@ -149,19 +151,19 @@ class _Selection:
         """Launches the first kernel, which is fused, or else the other two."""
         select, score, top = kernels
         cubes, vectors, cube_options, vector_options = self.device
-        shared = self.view | shared
-        scoring = self.query | scoring | stage.scoring_tiles | cube_options
+        shared = self.window_args | shared
+        scoring = self.query_args | scoring | stage.scoring_tiles | cube_options
         if stage.is_fused:
-            tiles = stage.fused_tiles(output.get("result_grades") is not None)
+            tiles = stage.fused_tiles(output.get("result_scores") is not None)
             select[(min(self.count, cubes),)](
                 begin=0, end=self.count, **shared, **scoring, **output, **tiles
             )
             return
         pitch = -(-stage.window // stage.tile) * stage.tile
-        slab = min(max(_MOST_STORED_SCORES // pitch, 1), self.count)
-        shared |= {"scores": self._new(slab, pitch, torch.float32), "pitch": pitch}
-        for begin in range(0, self.count, slab):
-            count = min(slab, self.count - begin)
+        batch = min(max(_MAX_STORED_SCORES // pitch, 1), self.count)
+        shared |= {"scores": self._new(batch, pitch, torch.float32), "pitch": pitch}
+        for begin in range(0, self.count, batch):
+            count = min(batch, self.count - begin)
             shared |= {"begin": begin, "end": begin + count}
             parts = stage.scoring_parts(count, cubes)
             score[(min(count * parts, cubes),)](parts=parts, **shared, **scoring, **unfused_scoring)
@@ -200,7 +202,7 @@ class _Selection:
             _key_arguments(request.keys) | {"IN_RUNS": stage.in_runs},
             {
                 "result": result,
-                "result_grades": scores,
+                "result_scores": scores,
                 "shifts": request.keys.starts if request.packed_indices else None,
                 "KEPT": 0 if kept is None else tiling.kept_tile(request.top_m),
             },

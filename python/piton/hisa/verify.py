@@ -1,4 +1,4 @@
-"""Judges a selection in fp64. Only scores within rounding of a cut may fall on either side."""
+"""Checks a selection in fp64. Only scores within rounding of the threshold may go either way."""
 
 from __future__ import annotations
 
@@ -9,34 +9,39 @@ from torch import Tensor
 
 from piton.hisa import checks, reference
 
-# A few roundings of fp32, as a share of the sum of a score's terms' magnitudes.
+# This is a few fp32 roundings, relative to the sum of the magnitudes of a score's terms.
 FP32_ROUNDING = 2.0**-21
 
 
 class _Range(NamedTuple):
-    """The least and the most that each score may come out as."""
+    """The lowest and the highest value that rounding may give each score."""
 
     low: Tensor
     high: Tensor
 
 
-def _ranges(query: Tensor, keys: Tensor, sizes: Tensor, weights: Tensor, rounding: float) -> _Range:
-    # Any finite fp32 lies between these stand-ins, so NaN ranks below -inf.
+def _ranges(
+    query: Tensor, keys: Tensor, magnitudes: Tensor, weights: Tensor, rounding: float
+) -> _Range:
+    # Every finite fp32 lies between these substitutes, and NaN ranks below -inf.
     scores = reference.score(query, keys, weights).nan_to_num(-1e301, 1e300, -1e300)
-    slack = (rounding * sizes @ (weights.abs() @ query.abs())).nan_to_num(0.0, 0.0)
+    slack = (rounding * magnitudes @ (weights.abs() @ query.abs())).nan_to_num(0.0, 0.0)
     return _Range(scores - slack, scores + slack)
 
 
-def _sure_blocks(between: _Range, places: int, used: Tensor) -> Tensor:
-    """Which blocks between the forced two were surely kept. `used` gave tokens to the result."""
+def _sure_blocks(between: _Range, slots: int, used: Tensor) -> Tensor:
+    """Returns which of the middle blocks must have been kept, or raises if `used` is impossible.
+
+    `used` marks the blocks that gave tokens to the result.
+    """
     # The fewest and the most blocks that may rank above each block.
     count = len(used)
     fewest = count - torch.searchsorted(between.low.sort().values, between.high, right=True)
     most = count - 1 - torch.searchsorted(between.high.sort().values, between.low)
-    if (wrong := used & (fewest >= places)).any():
+    if (wrong := used & (fewest >= slots)).any():
         raise AssertionError(f"block {int(wrong.nonzero()[0]) + 1} is not among the best")
-    kept = used | (most < places)
-    if kept.sum() > places:
+    kept = used | (most < slots)
+    if kept.sum() > slots:
         raise AssertionError("its tokens come from more than top_m blocks")
     return kept
 
@@ -78,7 +83,9 @@ def check_selection(
     if selected.shape != (len(queries), top_k) or selected.dtype != torch.int32:
         raise AssertionError(f"the result is {selected.dtype} {list(selected.shape)}")
     wide = reference.widen(request.keys.data, request.keys.scales).double()
-    means, mean_sizes = (reference.block_means(each, block_size) for each in (wide, wide.abs()))
+    means, mean_magnitudes = (
+        reference.block_means(each, block_size) for each in (wide, wide.abs())
+    )
 
     def check_row(row: Tensor, query: Tensor, its_weights: Tensor, seen: int) -> None:
         last = (seen - 1) // block_size
@@ -88,16 +95,16 @@ def check_selection(
         if dropped:
             kept = torch.zeros(last + 1, dtype=torch.bool, device="cpu")
             kept[0] = kept[last] = kept[chosen // block_size] = True
-            between = _ranges(query, means[1:last], mean_sizes[1:last], its_weights, rounding)
+            between = _ranges(query, means[1:last], mean_magnitudes[1:last], its_weights, rounding)
             kept[1:last] = _sure_blocks(between, top_m - 2, kept[1:last])
             tokens = tokens[kept[tokens // block_size]]
         if seen == 0:
             return
         low, high = _ranges(query, wide[tokens], wide[tokens].abs(), its_weights, rounding)
-        places = torch.searchsorted(tokens, chosen)
-        if (better := low.index_fill(0, places, -torch.inf) > high[places].min()).any():
+        slots = torch.searchsorted(tokens, chosen)
+        if (better := low.index_fill(0, slots, -torch.inf) > high[slots].min()).any():
             raise AssertionError(f"it lacks token {int(tokens[better][0])}")
-        if sorted and (low[places][1:] > high[places].cummin(0).values[:-1]).any():
+        if sorted and (low[slots][1:] > high[slots].cummin(0).values[:-1]).any():
             raise AssertionError("it is not in order of descending score")
 
     rows = selected.cpu().long()

@@ -1,4 +1,4 @@
-"""The back end for Hopper GPUs. docs/hisa/gpu.md describes its kernels, in src/hisa/cuda."""
+"""This is the back end for Hopper GPUs. Its kernels are in src/hisa/cuda (docs/hisa/gpu.md)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _Result = TypeVar("_Result")
 
 
 def _untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """`torch.compile` cannot trace addresses. Disabling it at once would import it, in seconds."""
+    """Hides a function that uses raw addresses from `torch.compile`, which cannot trace them.
+
+    It calls `torch.compiler.disable` only while compiling, since that takes seconds to import
+    Dynamo.
+    """
 
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         chosen = function

@@ -1,4 +1,4 @@
-"""Hands tensors to the kernels."""
+"""Converts a request's tensors to the CUDA library's structures, and launches its kernels."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _address(tensor: Tensor | None) -> int | None:
 
 
 def _padded(rows: Tensor, depth: int) -> Tensor:
-    """`rows` with zeros up to `depth`, and aligned. It is copied only if that changes anything."""
+    """Returns `rows` aligned and zero-padded to `depth`. It copies only if that is necessary."""
     if rows.shape[-1] == depth and limits.is_aligned(rows):
         return rows
     as_bytes = rows.view(torch.uint8)
@@ -112,5 +112,5 @@ def select(request: Request) -> Tensor:
         _kernels().select(described)
     if ranks is None:
         return indices
-    # Indices ascend and padding has the lowest rank, so a stable sort settles both.
+    # Indices ascend and padding ranks lowest, so a stable sort breaks ties and puts padding last.
     return indices.gather(1, ranks.sort(descending=True, stable=True).indices)

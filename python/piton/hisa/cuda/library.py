@@ -46,7 +46,7 @@ class Request(ctypes.Structure):
 
 
 class Library:
-    """Its functions work on the current device and stream, and do not wait for them."""
+    """The loaded library. Its functions use the current device and stream, asynchronously."""
 
     def __init__(self, path: Path) -> None:
         self._functions = ctypes.CDLL(str(path))
@@ -60,7 +60,7 @@ class Library:
             function.argtypes, function.restype = arguments, c_char_p
 
     def fault(self) -> str | None:
-        """Why it cannot run here, such as a driver that is older than its CUDA runtime."""
+        """Returns why the library cannot run here, such as a driver that is too old, or None."""
         text: bytes | None = self._functions.piton_hisa_probe()
         return None if text is None else text.decode()
 

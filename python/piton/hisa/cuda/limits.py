@@ -1,4 +1,4 @@
-"""What the kernels can run. The rest is left to the next back end."""
+"""States the limits of the CUDA kernels. Calls beyond them go to the next back end."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def _capability(device: torch.device) -> tuple[int, int]:
 
 
 def is_aligned(data: Tensor) -> bool:
-    """Whether all rows of a tensor, contiguous but for its first stride, start at an alignment."""
+    """Whether every row is aligned, in a tensor that is contiguous except for its first stride."""
     steps = data.shape[-1] | (data.stride(0) if len(data) > 1 else 0)
     return (data.data_ptr() | steps * data.itemsize) % ALIGNMENT == 0
 
 
 def block_size_and_top_m(request: Request) -> tuple[int, int]:
-    """Where all blocks are kept their size does not matter, so it is the one that runs best."""
+    """Returns the block size and `top_m` to launch with. Dense calls get the fastest size."""
     if not request.keeps_all_blocks:
         return request.blocks.size, request.top_m
     return _DENSE_BLOCK_SIZE, -(-request.keys.max_length // _DENSE_BLOCK_SIZE)
@@ -61,7 +61,7 @@ def refusal(keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
         return "it takes fp8, fp16 and bf16, not fp32"
     amounts = [("D", keys.depth, _MAX_DEPTH), ("the length", keys.max_length, _MAX_LENGTH)]
     if keys.page_table is not None:
-        # Other keys are padded, but a cache is too large to copy at each step.
+        # Unpaged keys are padded to the alignment, but a cache is too large to copy at each step.
         if not is_aligned(data):
             return f"each key in a cache must start at a multiple of {ALIGNMENT} bytes"
         for pages in (data, keys.scales):
@@ -76,7 +76,7 @@ def refusal(keys: Keys, blocks: Blocks, request: Request | None) -> str | None:
             ("the number of kept blocks", top_m, _MAX_KEPT_BLOCKS),
             ("top_m * block_size", top_m * size, _MAX_CANDIDATES),
         ]
-    for name, amount, most in amounts:
-        if amount > most:
-            return f"{name} is {amount}, but it takes at most {most}"
+    for name, amount, limit in amounts:
+        if amount > limit:
+            return f"{name} is {amount}, but it takes at most {limit}"
     return None

@@ -1,4 +1,4 @@
-"""The first stage: each query's kept blocks, in ascending order, as a row of `top_m`."""
+"""The first stage selects each query's `top_m` blocks, and stores them in ascending order."""
 
 import triton
 import triton.language as tl
@@ -10,6 +10,7 @@ from piton.hisa.kernels.windows import SIZES, blocks_between, first_mean, locate
 
 @triton.jit
 def _store_forced(row: Ptr, seen: int, top_m: int, BLOCK: tl.constexpr) -> None:
+    """Stores the first and the last visible block, which are always kept."""
     blocks = tl.maximum(tl.cdiv(seen, BLOCK), 2)
     tl.store(row, 0)
     tl.store(row + tl.minimum(blocks, top_m) - 1, blocks - 1)
@@ -24,6 +25,7 @@ def select_blocks(
     HEADS: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr,
     GROUP: tl.constexpr, SPAN: tl.constexpr, BEST: tl.constexpr, CARRY: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Scores and selects blocks in one fused kernel."""
     for q in range(begin + tl.program_id(0), end, tl.num_programs(0)):
         sequence, seen = locate(q, positions, owners, lengths, per_sequence, sequences, max_length)
         count = blocks_between(seen, BLOCK)
@@ -47,6 +49,7 @@ def score_blocks(
     parts: int, pitch: int, H: tl.constexpr, D: tl.constexpr, BLOCK: tl.constexpr,
     HEADS: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Writes the blocks' scores to GM, as the first half of the unfused path."""
     for job in range(tl.program_id(0), (end - begin) * parts, tl.num_programs(0)):
         q = begin + job // parts
         sequence, seen = locate(q, positions, owners, lengths, per_sequence, sequences, max_length)
@@ -65,6 +68,7 @@ def top_blocks(
     begin: int, end: int, per_sequence: int, sequences: int, max_length: int, top_m: int,
     parts: int, pitch: int, BLOCK: tl.constexpr, SPAN: tl.constexpr, BEST: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Selects blocks from the stored scores, as the second half of the unfused path."""
     for job in range(tl.program_id(0), (end - begin) * parts, tl.num_programs(0)):
         q = begin + job // parts
         _, seen = locate(q, positions, owners, lengths, per_sequence, sequences, max_length)

@@ -1,4 +1,4 @@
-"""Block means."""
+"""This kernel computes the mean key of each full block."""
 
 import triton
 import triton.language as tl
@@ -14,7 +14,7 @@ def pool_blocks(
     D: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr, KEY_PITCH: tl.constexpr,
     SCALE_PITCH: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr, IN_RUNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Pools the full blocks that hold one of a sequence's `last_tokens`, in `parts` jobs each."""
+    """Pools the blocks that hold one of a sequence's `last_tokens`, in `parts` jobs each."""
     for job in range(tl.program_id(0), sequences * parts, tl.num_programs(0)):
         sequence = job // parts
         length = length_of(sequence, lengths, max_length)

@@ -1,4 +1,4 @@
-"""The three Ascend extensions that the kernels use, each beside its form in stock Triton."""
+"""Wraps the Ascend extensions that the kernels use, with a fallback in stock Triton for each."""
 
 from typing import TypeAlias
 
@@ -8,7 +8,7 @@ import triton.language as tl
 try:
     import triton.language.extra.cann.extension as ascend
 except ImportError:
-    ascend = tl  # where version 3.2.0 has them
+    ascend = tl  # Triton-Ascend 3.2.0 has them here.
 
 # Triton reads annotations, and takes a name with "int" in it for an integer type.
 Ptr: TypeAlias = tl.tensor
@@ -18,7 +18,7 @@ if hasattr(ascend, "insert_slice"):
 
     @triton.jit
     def insert_rows(whole: Tile, part: Tile, row: int) -> Tile:
-        """`whole` with `part` from `row` on, which is a multiple of the part's rows."""
+        """Returns `whole` with `part` written at `row`, a multiple of the part's height."""
         return ascend.insert_slice(whole, part, [row, 0], [part.shape[0], part.shape[1]], [1, 1])
 
     @triton.jit
@@ -27,7 +27,7 @@ if hasattr(ascend, "insert_slice"):
 
     @triton.jit
     def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
-        """Masked lanes hold anything. A fill would also derail the vendor's pipelining pass."""
+        """Loads with undefined masked lanes. A fill would defeat the vendor's pipelining pass."""
         return tl.load(pointers, mask, care_padding=False)
 
 else:
@@ -50,6 +50,6 @@ else:
 
 
 @triton.jit
-def gather_integers(source: Tile, places: Tile) -> Tile:
-    """A2 gathers only floats, but it moves their bits untouched."""
-    return tl.gather(source.to(tl.float32, bitcast=True), places, 0).to(tl.int32, bitcast=True)
+def gather_integers(source: Tile, indices: Tile) -> Tile:
+    """Gathers integers as floats, the only type that A2 gathers. Their bits are unchanged."""
+    return tl.gather(source.to(tl.float32, bitcast=True), indices, 0).to(tl.int32, bitcast=True)

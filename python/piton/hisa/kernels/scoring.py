@@ -1,4 +1,4 @@
-"""Scores of one tile of candidates: the products on the Cube, the sum over heads on Vector."""
+"""Scores one tile of candidates, with the products on the Cube and the sum over heads on Vector."""
 
 import triton
 import triton.language as tl
@@ -8,7 +8,7 @@ from piton.hisa.kernels.portable import Ptr, Tile, load_unpadded
 
 @triton.jit
 def _operand(tile: Tile, queries: Ptr, keys: Ptr) -> Tile:
-    """Widens exactly. fp8 always is, as a GPU sums its products with fewer bits than fp32 has."""
+    """Widens a dot's operand exactly. fp8 always widens, as a GPU sums it with less than fp32."""
     if keys.dtype.element_ty == tl.float32:
         tile = tile.to(tl.float32)
     elif queries.dtype.element_ty.is_fp8():
@@ -41,7 +41,7 @@ def _load_keys(
 ) -> Tile:
     columns = d + tl.arange(0, DEPTH)[None, :]
     if D % DEPTH == 0:
-        # A row past the end spoils only its own score.
+        # An undefined row past the end affects only its own score, which is discarded.
         tile = load_unpadded(keys + at[:, None] + columns, inside[:, None])
     else:
         tile = tl.load(keys + at[:, None] + columns, inside[:, None] & (columns < D), other=0.0)
@@ -50,12 +50,15 @@ def _load_keys(
 
 @triton.jit
 def _sum_heads(products: Tile, weights: Tile, h: int, H: tl.constexpr) -> Tile:
-    """Heads lie down the tile, since Vector adds whole rows far faster than it reduces one."""
+    """Returns the weighted sum of ReLUs over heads.
+
+    The heads are the tile's rows, since Vector adds whole rows far faster than it reduces one.
+    """
     HEADS: tl.constexpr = weights.shape[0]
-    # FixPipe applies this form of relu for nothing.
+    # FixPipe applies this form of ReLU at no cost.
     terms = tl.maximum(products, 0.0, propagate_nan=tl.PropagateNan.ALL) * weights[:, None]
     if H % HEADS != 0:
-        # A head of padding is zero, but zero times an infinite key is not.
+        # A padding head is zero, but zero times an infinite key is NaN.
         terms = tl.where(h + tl.arange(0, HEADS)[:, None] < H, terms, 0.0)
     return tl.sum(terms, 0)
 
@@ -65,7 +68,11 @@ def score_tile(
     heads: Tile, head_weights: Tile, query: Ptr, weights: Ptr, keys: Ptr, scales: Ptr,
     at: Tile, scales_at: Tile, inside: Tile, H: tl.constexpr, D: tl.constexpr,
 ) -> Tile:  # fmt: skip
-    """`heads` and `head_weights` are the query's first tile, which is usually all of it."""
+    """Returns the scores of the keys at offsets `at`.
+
+    `heads` and `head_weights` are the query's first tile, already loaded, which is usually all of
+    it.
+    """
     HEADS: tl.constexpr = heads.shape[0]
     DEPTH: tl.constexpr = heads.shape[1]
     TILE: tl.constexpr = at.shape[0]

@@ -1,8 +1,8 @@
-"""What a query sees, and where it lies.
+"""Finds the tokens that a query sees, and their addresses.
 
 A window is the list of candidates that one stage ranks, in ascending order: the blocks between the
-two forced ones, or the visible tokens of the kept blocks. So a lower place is a lower index, and
-only a window's last tile can be ragged.
+first and the last, or the visible tokens of the kept blocks. So the order of indices into a window
+is the order of tokens, and only a window's last tile can be ragged.
 """
 
 import triton
@@ -10,7 +10,7 @@ import triton.language as tl
 
 from piton.hisa.kernels.portable import Ptr, Tile, gather_integers
 
-# Arguments that change from call to call, and must not cause a new compile.
+# These arguments change from call to call, and must not cause a new compile.
 SIZES = ["begin", "end", "per_sequence", "sequences", "max_length", "top_m"]
 
 
@@ -27,7 +27,7 @@ def locate(
     q: int, positions: Ptr, owners: Ptr, lengths: Ptr,
     per_sequence: int, sequences: int, max_length: int,
 ) -> tuple[int, int]:  # fmt: skip
-    """The sequence of query q, and how many of its tokens the query sees."""
+    """Returns the sequence of query q, and how many of its tokens the query sees."""
     owner = q // per_sequence if owners is None else tl.load(owners + q)
     sequence = tl.minimum(tl.maximum(owner, 0), sequences - 1)
     seen = tl.where(sequence == owner, length_of(sequence, lengths, max_length), 0)
@@ -39,16 +39,19 @@ def locate(
 
 @triton.jit
 def blocks_between(seen: int, BLOCK: tl.constexpr) -> int:
+    """Returns the number of visible blocks between the first and the last."""
     return tl.maximum(tl.cdiv(seen, BLOCK) - 2, 0)
 
 
 @triton.jit
 def kept_tokens(seen: int, top_m: int, BLOCK: tl.constexpr) -> int:
+    """Returns the number of visible tokens in the `top_m` kept blocks."""
     return seen - tl.maximum(tl.cdiv(seen, BLOCK) - top_m, 0) * BLOCK
 
 
 @triton.jit
 def first_mean(sequence: int, first_rows: Ptr, max_length: int, BLOCK: tl.constexpr) -> Tile:
+    """Returns the row at which a sequence's block means begin."""
     if first_rows is None:
         row = sequence.to(tl.int64) * (max_length // BLOCK)
     else:
@@ -58,7 +61,7 @@ def first_mean(sequence: int, first_rows: Ptr, max_length: int, BLOCK: tl.conste
 
 @triton.jit
 def origin_of(sequence: int, starts: Ptr, max_length: int, PAGE: tl.constexpr) -> Tile:
-    """Where a sequence begins: in the page table if PAGE is not 0, else among the keys."""
+    """Returns where a sequence begins: in the page table if PAGE is not 0, else in the keys."""
     if starts is not None:
         origin = tl.load(starts + sequence).to(tl.int64)
     elif PAGE:
@@ -70,7 +73,7 @@ def origin_of(sequence: int, starts: Ptr, max_length: int, PAGE: tl.constexpr) -
 
 @triton.jit
 def _divide(numbers: Tile, DIVISOR: tl.constexpr) -> tuple[Tile, Tile]:
-    """On A2, `%` on a tile is a scalar loop, and `//` is exact only below 2**24."""
+    """Returns quotients and remainders. A2's `%` is a scalar loop, and `//` is exact to 2**24."""
     if DIVISOR & (DIVISOR - 1) == 0:
         quotients = numbers >> (DIVISOR - 1).value.bit_length()
     else:
@@ -84,7 +87,7 @@ def offsets_of(
     D: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr, KEY_PITCH: tl.constexpr,
     SCALE_PITCH: tl.constexpr, TILE: tl.constexpr, IN_RUNS: tl.constexpr,
 ) -> tuple[Tile, Tile]:  # fmt: skip
-    """The offsets of the keys and of the scales of TILE candidates, from place `first` on.
+    """Returns the offsets of the keys and scales of TILE candidates, from index `first` on.
 
     IN_RUNS says that no tile crosses a block or a page. Then the look-ups are scalar, and the keys
     come in one transfer. Otherwise each row is fetched by itself.
@@ -109,15 +112,17 @@ def offsets_of(
 
 
 @triton.jit
-def tokens_at(places: Tile, count: int, kept: Ptr, BLOCK: tl.constexpr, KEPT: tl.constexpr) -> Tile:
-    """The tokens at `places` of a window. KEPT is a tile that holds the kept blocks, or 0."""
+def tokens_at(
+    indices: Tile, count: int, kept: Ptr, BLOCK: tl.constexpr, KEPT: tl.constexpr
+) -> Tile:
+    """Maps a window's `indices` to tokens. KEPT is a tile size for the kept blocks, or 0."""
     if kept is not None:
-        slots, within = _divide(tl.minimum(places, tl.maximum(count - 1, 0)), BLOCK)
+        slots, within = _divide(tl.minimum(indices, tl.maximum(count - 1, 0)), BLOCK)
         if KEPT:
             lanes = tl.arange(0, KEPT)
             listed = tl.load(kept + lanes, lanes < tl.cdiv(count, BLOCK), other=0)
             blocks = gather_integers(listed, slots)
         else:
             blocks = tl.load(kept + slots)
-        places = blocks * BLOCK + within
-    return places
+        indices = blocks * BLOCK + within
+    return indices
