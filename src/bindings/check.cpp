@@ -1,61 +1,16 @@
+// This file binds the checker, and the variants of a kernel that it runs.
 #include "bindings/bindings.h"
 #include "bindings/stopper.h"
 #include "check/checker.h"
-#include "passes/pipeline.h"
-#include "runtime/device.h"
+#include "check/variants.h"
 
 namespace piton::bindings {
 namespace {
 
 using check::Checker;
+using check::TrackedKernel;
 using check::WrittenBytes;
 using namespace nb::literals;
-
-// A kernel that follows its undefined values.
-struct TrackedKernel {
-  std::shared_ptr<runtime::Kernel> binary;
-  check::Sites sites;
-};
-
-// The kernels that only the checker runs have a block for each program, however many there are.
-std::shared_ptr<runtime::Kernel> for_checker(buffer::Program program, const Chip& chip) {
-  auto unlimited = std::make_shared<Chip>(chip);
-  unlimited->max_blocks = INT32_MAX;
-  return std::make_shared<runtime::Kernel>(std::move(program), unlimited, simd::default_kernels());
-}
-
-// It is never timed, so it is compiled plainly, and with room for the shadows.
-std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
-                                             const passes::Options& asked,
-                                             const std::set<int>& unwritten) {
-  check::Tracked tracked = check::track_undefined(function, unwritten);
-  if (tracked.sites.sinks.empty()) return std::nullopt;
-  const passes::Options options{.multibuffer = false,
-                                .subtile = false,
-                                .order_gm_between_cores = asked.order_gm_between_cores,
-                                .aliases = asked.aliases,
-                                .allow_overflow = true};
-  return TrackedKernel{for_checker(passes::compile(tracked.function, chip, options), chip),
-                       std::move(tracked.sites)};
-}
-
-// The program with the real compiler's unsafe choices, or null if `plain` is that program already.
-std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& function,
-                                                   const runtime::Kernel& plain,
-                                                   passes::Options options) {
-  options.as_vendor = true;
-  options.loop_over_grid = false;
-  options.aliases.clear();
-  buffer::Program program;
-  try {
-    program = passes::compile(function, *plain.chip, options);
-  } catch (const Overflow&) {
-    options.allow_overflow = true;
-    program = passes::compile(function, *plain.chip, options);
-  }
-  if (print(program) == print(plain.program)) return nullptr;
-  return for_checker(std::move(program), *plain.chip);
-}
 
 }  // namespace
 
@@ -73,8 +28,8 @@ void bind_check(nb::module_& module) {
       .def("mark_view", &WrittenBytes::mark_view);
 
   nb::class_<TrackedKernel>(module, "TrackedKernel").def_ro("binary", &TrackedKernel::binary);
-  module.def("compile_tracked", compile_tracked, nb::call_guard<Compiling>());
-  module.def("compile_as_vendor", compile_as_vendor, nb::call_guard<Compiling>());
+  module.def("compile_tracked", check::compile_tracked, nb::call_guard<Compiling>());
+  module.def("compile_as_vendor", check::compile_as_vendor, nb::call_guard<Compiling>());
 
   using Records = std::vector<std::shared_ptr<WrittenBytes>>;
   const nb::class_<execute::Watcher> watcher(module, "Watcher");

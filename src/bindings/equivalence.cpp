@@ -1,3 +1,4 @@
+// This file binds the tools with which the tuner compares two configs of a kernel.
 #include <algorithm>
 
 #include "bindings/stopper.h"

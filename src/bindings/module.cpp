@@ -1,3 +1,4 @@
+// This is the entry point of the Python module `piton._core`. Each topic has a file of its own.
 #include "bindings/bindings.h"
 #include "bindings/stopper.h"
 

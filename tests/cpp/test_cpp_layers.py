@@ -22,10 +22,10 @@ LAYERS = [
     ("execute/simd", "piton::simd", ["ir"]),
     ("execute", "piton::execute", ["ir/buffer", "execute/simd"]),
     ("simulate", "piton::simulate", ["ir/buffer"]),
-    ("check", "piton::check", ["ir/tile", "execute"]),
     ("equivalence", "piton::equivalence", ["ir/tile", "execute"]),
     ("hisa", "piton::hisa", ["execute/simd"]),
     ("runtime", "piton::runtime", ["execute", "simulate"]),
+    ("check", "piton::check", ["passes", "runtime"]),
     (
         "bindings",
         "piton::bindings",
