@@ -11,7 +11,7 @@ TEST(Hisa, SelectsTheSameOnAnyThreads) {
   constexpr int64_t kDepth = 16;
   constexpr int64_t kBlock = 64;
   constexpr int64_t kTokens = 10 * kBlock;
-  constexpr int64_t kQueries = 7;  // four threads take one query each, and share the other three
+  constexpr int64_t kQueries = 67;  // four threads divide 64 among them, and share the other three
   std::vector<float> keys(kTokens * kDepth);
   for (int64_t t = 0; t < kTokens; ++t)
     keys[t * kDepth] = static_cast<float>(t / kBlock == 5 ? 1000 + t : t);

@@ -2,8 +2,14 @@
 // threads, so that the sanitizers see the whole core at work.
 #include <gtest/gtest.h>
 
+#include <atomic>
+#include <bit>
+#include <chrono>
+#include <thread>
+
 #include "check/checker.h"
 #include "check/hazards.h"
+#include "equivalence/footprint.h"
 #include "frontend/swft/lower.h"
 #include "frontend/triton/import.h"
 #include "inputs.h"
@@ -42,6 +48,53 @@ std::vector<T> filled(int64_t count, const std::function<int64_t(int64_t)>& elem
   }
   return values;
 }
+
+// This watcher makes sure that a launch really runs blocks on two threads at once, however quick it
+// is: it stalls the first thread until another has finished a block. It passes every call on to
+// `inner`, if there is one. Its atomics are relaxed, so that it hides no race from TSan.
+class ForcedOverlap final : public execute::Watcher {
+ public:
+  explicit ForcedOverlap(execute::Watcher* inner = nullptr) : inner_(inner) {}
+
+  bool has_overlapped() const { return has_second_thread_.load(std::memory_order_relaxed); }
+
+  void finish(int64_t block) override {
+    using namespace std::chrono_literals;
+    if (inner_ != nullptr) inner_->finish(block);
+    const std::thread::id self = std::this_thread::get_id();
+    std::thread::id first;
+    if (first_thread_.compare_exchange_strong(first, self, std::memory_order_relaxed)) {
+      std::this_thread::sleep_for(1ms);  // outlasts the time for which the caller works alone
+    } else if (first != self) {
+      has_second_thread_.store(true, std::memory_order_relaxed);
+    } else {
+      while (!has_overlapped() && std::chrono::steady_clock::now() < created_ + 60s)
+        std::this_thread::sleep_for(1ms);
+    }
+  }
+
+  void begin(execute::LaunchState& launch, int64_t blocks) override {
+    if (inner_ != nullptr) inner_->begin(launch, blocks);
+  }
+  std::unique_ptr<execute::TransferWatch> open(const execute::Machine& machine,
+                                               const buffer::Instr& transfer) override {
+    return inner_ != nullptr ? inner_->open(machine, transfer) : nullptr;
+  }
+  bool follows_flags() const override { return inner_ != nullptr && inner_->follows_flags(); }
+  void follow(const execute::Machine& machine, const buffer::Instr& instr) override {
+    inner_->follow(machine, instr);
+  }
+  void watch(const execute::Machine& machine, const buffer::Instr& instr, std::byte* out,
+             std::span<const std::byte* const> ins) override {
+    inner_->watch(machine, instr, out, ins);
+  }
+
+ private:
+  execute::Watcher* inner_;
+  const std::chrono::steady_clock::time_point created_ = std::chrono::steady_clock::now();
+  std::atomic<std::thread::id> first_thread_;
+  std::atomic<bool> has_second_thread_ = false;
+};
 
 class Pipeline : public testing::Test {
  protected:
@@ -160,7 +213,62 @@ TEST_F(VectorKernel, PassesTheCheckerAndWritesAllOfItsOutput) {
   EXPECT_TRUE(written->is_complete());
 }
 
-TEST_F(Pipeline, ChecksForRacesAndUndefinedValues) {
+TEST_F(VectorKernel, SimulatesWhileThreadsOverlap) {
+  const Kernel kernel = compiled(function);
+  ForcedOverlap overlap;
+  const execute::Launch launch{
+      .grid = {kBlocks, 1, 1}, .args = args, .threads = kThreads, .watcher = &overlap};
+  const double cycles = device.simulate(kernel, launch, L2Start::Cold).second->cycles;
+  EXPECT_TRUE(overlap.has_overlapped());
+  EXPECT_EQ(out, expected);
+  EXPECT_EQ(cycles, time(kernel, kBlocks, 1).cycles);
+}
+
+TEST_F(VectorKernel, ChecksWhileThreadsOverlap) {
+  const Kernel kernel = compiled(function);
+  const auto written = std::make_shared<check::WrittenBytes>(args[2], 4 * kLength);
+  check::Checker checker(kernel.program, {}, {.uninitialised = {written}});
+  ForcedOverlap overlap(&checker);
+  run(kernel, kBlocks, &overlap);
+  EXPECT_TRUE(overlap.has_overlapped());
+  EXPECT_NO_THROW(checker.throw_finding());
+  EXPECT_TRUE(written->is_complete());
+}
+
+TEST_F(VectorKernel, RecordsItsFootprintWhileThreadsOverlap) {
+  const Kernel kernel = compiled(function);
+  equivalence::Footprint footprint;
+  ForcedOverlap overlap(&footprint);
+  run(kernel, kBlocks, &overlap);
+  EXPECT_TRUE(overlap.has_overlapped());
+  ASSERT_EQ(footprint.regions().size(), 3U);
+  for (const equivalence::Region& region : footprint.regions()) {
+    int64_t bytes = 0;
+    for (const uint64_t word : region.bits) bytes += std::popcount(word);
+    EXPECT_EQ(bytes, 4 * kLength) << region.name;
+  }
+}
+
+// Only the checker's locks keep this kernel's own race from being a data race on the host too.
+TEST_F(VectorKernel, FindsARaceWhileThreadsOverlap) {
+  const Kernel kernel = compiled(function);
+  args[0] = args[2] + 4 * 50;  // each program loads what the next one stores
+  args[3] = kLength - 50;
+  std::ranges::fill(y, 1);
+  check::Checker checker(kernel.program, {}, {});
+  ForcedOverlap overlap(&checker);
+  run(kernel, kBlocks, &overlap);
+  EXPECT_TRUE(overlap.has_overlapped());
+  try {
+    checker.throw_finding();
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.fault, Fault::Race);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "race on out[50]", error.what());
+  }
+}
+
+TEST_F(Pipeline, ChecksForUndefinedValues) {
   constexpr int64_t kBlocks = 200;
   const tile::Function function = imported("careless");
   std::vector<float> x(8, 1);
