@@ -1,4 +1,4 @@
-"""Each case is a kernel's launch, and the same job in PyTorch on the CPU."""
+"""Defines the cases of speed.py. Each is a kernel's launch, and the same job in PyTorch."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ import torch.nn.functional as F  # noqa: N812
 import kernels
 
 TILES = (1024, 2048, 4096)
-MEGABYTES = (16, 100)  # of all a case's tensors together
+MEGABYTES = (16, 100)  # the total size of a case's tensors
 
 
 @dataclasses.dataclass
@@ -85,9 +85,9 @@ def interleave(device: str, n: int = 2**20) -> Case:
 
 
 def scatter(device: str, n: int = 2**20) -> Case:
-    x, places = torch.randn(n), torch.randperm(n)
-    args = x.to(device), places.to(device), torch.empty_like(x, device=device)
-    eager = functools.partial(torch.empty(n).index_copy_, 0, places, x)
+    x, indices = torch.randn(n), torch.randperm(n)
+    args = x.to(device), indices.to(device), torch.empty_like(x, device=device)
+    eager = functools.partial(torch.empty(n).index_copy_, 0, indices, x)
     return Case(lambda: kernels.scatter[(n // 2048,)](*args, 2048), args[-1], eager)
 
 

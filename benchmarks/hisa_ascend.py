@@ -1,4 +1,4 @@
-"""HISA's Triton kernels in simulated time, beside dense DSA. Results are checked first."""
+"""Compares HISA's Triton kernels with dense DSA in simulated time, after checking results."""
 
 import os
 from unittest import mock
@@ -46,7 +46,7 @@ def plain(count, length, sizes, path, heads=HEADS, depth=DEPTH):
 
 
 def paged(sequences, each, length, sizes, path, dtype=torch.bfloat16):
-    """`each` queries at the end of every sequence. HISA updates its means for one new token."""
+    """Profiles a decoding step with `each` queries per sequence, and one new token to pool."""
     queries, keys, weights, _ = random_inputs(
         sequences * each, HEADS, DEPTH, sequences * length, dtype, seed=0
     )

@@ -1,4 +1,4 @@
-"""HISA's CPU operator beside PyTorch, in one run. Every result is checked before it is timed."""
+"""Times HISA's CPU operator against PyTorch in one run. Every result is checked first."""
 
 import re
 import subprocess
@@ -21,8 +21,8 @@ CHUNKS = (1, 2, 4, 8, 16)
 ROUNDS = 7
 
 
-def weigh(queries, keys, weights, products=None):
-    """Scores [Q, N] of keys [Q, N, D], or of keys [N, D] that all queries share."""
+def score_keys(queries, keys, weights, products=None):
+    """Returns the scores [Q, N] of keys [Q, N, D], or of keys [N, D] that all queries share."""
     if keys.dim() == 2:
         flat = None if products is None else products.flatten(0, 1)
         products = torch.mm(queries.flatten(0, 1), keys.T, out=flat).unflatten(0, weights.shape)
@@ -33,7 +33,7 @@ def weigh(queries, keys, weights, products=None):
 
 def torch_hisa(queries, keys, weights, positions, chunk, reuses_buffers):
     blocks = keys.view(-1, BLOCK, DEPTH)
-    scores = weigh(queries, blocks.mean(1), weights)
+    scores = score_keys(queries, blocks.mean(1), weights)
     last = positions[:, None] // BLOCK
     numbers = torch.arange(len(blocks))
     scores.masked_fill_(numbers > last, -torch.inf)
@@ -50,7 +50,9 @@ def torch_hisa(queries, keys, weights, positions, chunk, reuses_buffers):
     ):
         candidates = torch.index_select(blocks, 0, b.flatten(), out=gathered).view(chunk, -1, DEPTH)
         tokens = (b[..., None] * BLOCK + torch.arange(BLOCK)).flatten(1)
-        scores = weigh(q, candidates, w, products).masked_fill_(tokens > p[:, None], -torch.inf)
+        scores = score_keys(q, candidates, w, products).masked_fill_(
+            tokens > p[:, None], -torch.inf
+        )
         rows.append(tokens.gather(1, scores.topk(TOP_K, sorted=False).indices))
     return torch.cat(rows).int()
 
@@ -59,7 +61,7 @@ def torch_dsa(queries, keys, weights, positions, chunk):
     products, tokens = keys.new_empty(chunk, HEADS, LENGTH), torch.arange(LENGTH)
     rows = []
     for q, w, p in zip(*(x.split(chunk) for x in (queries, weights, positions)), strict=True):
-        scores = weigh(q, keys, w, products).masked_fill_(tokens > p[:, None], -torch.inf)
+        scores = score_keys(q, keys, w, products).masked_fill_(tokens > p[:, None], -torch.inf)
         rows.append(scores.topk(TOP_K, sorted=False).indices)
     return torch.cat(rows).int()
 
@@ -88,7 +90,7 @@ def peak_megabytes():
 
 
 def print_extra_memory():
-    """Runs in a new process, where the inputs are made in place and so leave no earlier peak."""
+    """Prints the growth of peak memory. It runs in a new process, with inputs made in place."""
     queries = torch.empty(MANY_QUERIES, HEADS, DEPTH, dtype=torch.bfloat16).normal_()
     keys = torch.empty(LENGTH, DEPTH, dtype=torch.bfloat16).normal_()
     inputs = (queries, keys, torch.randn(MANY_QUERIES, HEADS), torch.arange(LENGTH)[-MANY_QUERIES:])
@@ -101,7 +103,7 @@ def print_extra_memory():
 
 
 def report():
-    """The lines of a Markdown table, and a note under it."""
+    """Yields the lines of a Markdown table, and a note under it."""
     # fp32 is PyTorch's fastest type on a CPU with no 16-bit products. The values fit bf16.
     narrow = random_inputs(QUERIES, HEADS, DEPTH, LENGTH, torch.bfloat16, seed=0)
     inputs = (narrow[0].float(), narrow[1].float(), *narrow[2:])
@@ -120,12 +122,12 @@ def report():
     square, product = torch.randn(2, MATMUL_SIDE, MATMUL_SIDE)
     peers["matmul"] = lambda: torch.mm(square, square, out=product)
 
-    # They take turns, so that they share any noise.
+    # The contenders are interleaved, so that any noise affects them alike.
     rounds = [[seconds(function) for function in peers.values()] for _ in range(ROUNDS)]
     took = dict(zip(peers, map(min, zip(*rounds, strict=True)), strict=True))
     took[dense] *= QUERIES / DENSE_QUERIES
     matmul_rate = 2 * MATMUL_SIDE**3 / took.pop("matmul")
-    # What each query must score: the blocks between the forced two, and the visible candidates.
+    # Each query must score the blocks between the first and the last, and the visible candidates.
     seen = inputs[3].long() + 1
     blocks = -(-seen // BLOCK)
     scored = blocks - 2 + seen - (blocks - TOP_M) * BLOCK
@@ -147,4 +149,7 @@ def report():
 
 
 if __name__ == "__main__":
-    print_extra_memory() if sys.argv[1:] == ["--memory"] else print(*report(), sep="\n")
+    if sys.argv[1:] == ["--memory"]:
+        print_extra_memory()
+    else:
+        print(*report(), sep="\n")

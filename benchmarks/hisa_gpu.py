@@ -33,18 +33,18 @@ class Layer:
 
 
 def _runs(count: int, run: int, *shape: int) -> torch.Tensor:
-    """Random rows, each repeated `run` times."""
+    """Returns random rows, each repeated `run` times."""
     return torch.randn(-(-count // run), *shape, device="cuda").repeat_interleave(run, 0)[:count]
 
 
 def make_keys(count: int, kind: str):
-    """With locality, each 320 tokens share a topic as strong as their own noise."""
+    """Returns fp8 keys. If `kind` is "local", each 320 share a topic as strong as their noise."""
     keys = _runs(count, 1, DEPTH)
     return peers.to_fp8(keys + _runs(count, 320, DEPTH) if kind == "local" else keys)
 
 
 def make_queries(count: int, kind: str):
-    """With locality, each 48 queries differ only by noise of a third of their size."""
+    """Returns queries and weights. If `kind` is "local", each 48 differ only by a little noise."""
 
     def rows(*shape: int) -> torch.Tensor:
         noise = _runs(count, 1, *shape)
@@ -54,7 +54,7 @@ def make_queries(count: int, kind: str):
 
 
 def _check_form(result, seen) -> None:
-    """Every row holds as many distinct visible tokens as it should."""
+    """Checks that every row holds the right number of distinct visible tokens."""
     rows = result.sort().values
     taken = rows >= 0
     assert (taken.sum(1) == seen.clamp(max=TOP_K)).all() and (rows < seen[:, None]).all()
@@ -147,20 +147,22 @@ def replay_us(graph: torch.cuda.CUDAGraph, times: int) -> float:
 
 
 def steady_us(graph: torch.cuda.CUDAGraph) -> float:
-    """The card sets its clock by its power draw, so each contender first runs untimed as long."""
+    """Times a graph after an equally long warm-up, since the card's clock follows its
+    power draw.
+    """
     times = max(round(WINDOW_US / replay_us(graph, 1)), 2)
     replay_us(graph, times)
     return replay_us(graph, times)
 
 
 def measure(layers: list[Layer], apart: bool = False) -> dict[str, float]:
-    """Each contender's median µs for one layer. They take turns, each as one CUDA graph.
+    """Returns each contender's median µs for one layer, from interleaved CUDA graph replays.
 
-    If `apart`, a tiny kernel of PyTorch's, whose own time is taken off, keeps the launches of one
-    layer from overlapping those of the one before.
+    With `apart`, a tiny PyTorch kernel keeps the launches of one layer from overlapping those of
+    the previous one. Its own time is subtracted.
     """
     counter = torch.zeros(1, device="cuda")
-    before = [lambda: counter.add_(1)] * apart
+    before = [lambda: counter.add_(1)] if apart else []
     graphs = {}
     for name in layers[0].contenders:
         calls = [call for layer in layers for call in (*before, layer.contenders[name])]
@@ -175,7 +177,7 @@ def measure(layers: list[Layer], apart: bool = False) -> dict[str, float]:
 
 
 def ceilings() -> tuple[float, float]:
-    """This card's FLOP/µs in cuBLAS's fp8 matmul, and bytes/µs in a copy."""
+    """Returns this card's FLOP/µs in cuBLAS's fp8 matmul, and its bytes/µs in a copy."""
     size = 8192
     a, b = (torch.randn(size, size, device="cuda").to(FP8) for _ in range(2))
     one = torch.ones((), device="cuda")
@@ -190,16 +192,18 @@ def ceilings() -> tuple[float, float]:
 
 
 def prefill_flop(length: int) -> int:
-    """Each candidate and each block that must be scored, counted once."""
+    """Returns the useful FLOPs: each candidate and block that must be scored counts once."""
     seen = torch.arange(length - PREFILL_QUERIES, length) + 1
     blocks = -(-seen // BLOCK)
     dropped = (blocks - TOP_M).clamp(min=0)
-    scores = (seen - dropped * BLOCK) * (seen > TOP_K) + (blocks - 2) * (dropped > 0)
+    token_scores = torch.where(seen > TOP_K, seen - dropped * BLOCK, 0)
+    block_scores = torch.where(dropped > 0, blocks - 2, 0)
+    scores = token_scores + block_scores
     return int(scores.sum()) * FLOP_PER_SCORE
 
 
 def decode_bytes(length: int) -> int:
-    """One query, its candidates, the block means and the result."""
+    """Returns the bytes of one query, its candidates, the block means and the result."""
     means = length // BLOCK * DEPTH * 4 if length > TOP_M * BLOCK else 0
     return HEADS * (DEPTH + 4) + min(length, TOP_M * BLOCK) * (DEPTH + 4) + means + TOP_K * 4
 
@@ -215,7 +219,7 @@ def _print_head(*names: str) -> None:
 
 
 def _against(times: dict[str, float], kind: str) -> list[str]:
-    """The best time of that kind of peer, and how many times ours it is."""
+    """Returns the best time among that kind of peer, and its ratio to Piton's."""
     found = sorted((time, name) for name, time in times.items() if name.startswith(kind))
     if not found:
         return ["", ""]

@@ -1,4 +1,4 @@
-"""What hisa_gpu.py compares with. Each peer is used if it can be imported.
+"""Wraps the peers that hisa_gpu.py compares with. Each peer is used if it can be imported.
 
 Work that a server does once for all layers (schedules, plans, block counts) is not timed. Nor is
 the authors' pooling.
@@ -41,7 +41,7 @@ def _sglang(lengths, count):
 
 
 def _top_ks(lengths) -> dict[str, Callable]:
-    """Functions of the scores, of which each row has `lengths` valid ones."""
+    """Returns each available top-k function, for rows that have `lengths` valid scores."""
     found = {}
     if sglang_top_k:
         found["SGLang"] = _sglang(lengths, TOP_K)
@@ -54,13 +54,13 @@ def _top_ks(lengths) -> dict[str, Callable]:
 
 
 def to_fp8(values):
-    """Rows in fp8, and their scales."""
+    """Returns the rows in fp8, and their scales."""
     scales = values.abs().amax(-1).clamp(min=1e-10) / 448
     return (values / scales[..., None]).to(FP8), scales
 
 
 def to_pages(keys, scales):
-    """Tokens [..., D] as the pages of vLLM's and SGLang's cache."""
+    """Lays out tokens [..., D] as the pages of vLLM's and SGLang's cache."""
     parts = (keys.reshape(-1, PAGE * keys.shape[-1]), scales.reshape(-1, PAGE))
     return torch.cat([part.view(torch.uint8) for part in parts], 1)
 
@@ -70,7 +70,7 @@ def _fp8_means(keys, scales):
 
 
 def _has_authors(lengths) -> bool:
-    # They need a further pass for queries that have fewer blocks than top-m.
+    # The authors' kernels would need another pass for queries that have fewer blocks than top-m.
     return bool(authors and sglang_top_k and lengths.min() > TOP_M * BLOCK)
 
 
@@ -102,7 +102,7 @@ def prefill(queries, keys, scales, weights, positions) -> dict[str, Select]:
 
 
 def decode(queries, keys, scales, weights, pages, table, lengths) -> dict[str, Select]:
-    """`keys` and `scales` are the sequences end to end; `pages` and `table` hold the same."""
+    """Returns the decoding peers. `keys` and `scales` are packed, and `pages` holds the same."""
     if not deep_gemm:
         return {}
     queries = queries[:, None]

@@ -1,4 +1,4 @@
-"""The benchmarks' kernels, written as most people write them: one program for each tile."""
+"""These are the benchmarks' kernels, written in the usual way with one program for each tile."""
 
 import triton
 import triton.language as tl
@@ -69,19 +69,19 @@ def attention(q, k, v, out, n, scale, D: tl.constexpr, BM: tl.constexpr, BN: tl.
     head = tl.program_id(0) * n * D + tl.arange(0, D)[None, :]
     rows = tl.program_id(1) * BM + tl.arange(0, BM)[:, None]
     queries = tl.load(q + head + rows * D)
-    top = tl.full((BM,), -float("inf"), tl.float32)
-    total = tl.zeros((BM,), tl.float32)
+    running_max = tl.full((BM,), -float("inf"), tl.float32)
+    running_sum = tl.zeros((BM,), tl.float32)
     mixed = tl.zeros((BM, D), tl.float32)
     for start in range(0, n, BN):
         at = head + (start + tl.arange(0, BN)[:, None]) * D
         scores = tl.dot(queries, tl.trans(tl.load(k + at))) * scale
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        weights = tl.exp(scores - new_top[:, None])
-        decay = tl.exp(top - new_top)
-        total = total * decay + tl.sum(weights, 1)
-        mixed = tl.dot(weights.to(tl.float16), tl.load(v + at), mixed * decay[:, None])
-        top = new_top
-    tl.store(out + head + rows * D, (mixed / total[:, None]).to(tl.float16))
+        new_max = tl.maximum(running_max, tl.max(scores, 1))
+        weights = tl.exp(scores - new_max[:, None])
+        rescale = tl.exp(running_max - new_max)
+        running_sum = running_sum * rescale + tl.sum(weights, 1)
+        mixed = tl.dot(weights.to(tl.float16), tl.load(v + at), mixed * rescale[:, None])
+        running_max = new_max
+    tl.store(out + head + rows * D, (mixed / running_sum[:, None]).to(tl.float16))
 
 
 @triton.jit
@@ -92,9 +92,9 @@ def interleave(x, y, out, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def scatter(x, places, out, BLOCK: tl.constexpr):
+def scatter(x, indices, out, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + tl.load(places + at), tl.load(x + at))
+    tl.store(out + tl.load(indices + at), tl.load(x + at))
 
 
 @triton.jit

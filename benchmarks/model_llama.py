@@ -1,4 +1,4 @@
-"""Times a Llama 7B layer without values, and sets its kernels beside the vendor's own operators.
+"""Times a Llama 7B layer without values, and compares its kernels with the vendor's own operators.
 
 python benchmarks/model_llama.py [CHIP]
 """
@@ -56,11 +56,12 @@ def main(chip: str) -> None:
         return torch.empty(shape, dtype=torch.bfloat16, device="npu")
 
     def alone(function: object, *args: object, **kwargs: object) -> float:
-        """The vendor's were timed in a loop, so with L2 as the call before left it."""
+        """Times the second of two calls, since the vendor's operators were timed in a loop."""
         torch.compiler.reset()
         compiled = torch.compile(lambda *args: function(*args, **kwargs))
         with piton.profile(timing_only=True, detail="times") as profile:
-            compiled(*args), compiled(*args)
+            compiled(*args)
+            compiled(*args)
         _, second = profile.launches
         return second.duration_us
 

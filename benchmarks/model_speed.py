@@ -1,4 +1,4 @@
-"""What torch.compile costs on the host: distilgpt2 on 128 tokens, against PyTorch eager.
+"""Measures torch.compile's host time against PyTorch eager, for distilgpt2 on 128 tokens.
 
 python benchmarks/model_speed.py    # needs `pip install transformers`
 """
@@ -18,7 +18,7 @@ import figures
 import piton
 
 ROUNDS = 9
-SLOWEST_PROFILE = 5  # times eager
+SLOWEST_PROFILE = 5  # the largest acceptable ratio to eager
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -30,7 +30,8 @@ def seconds(function: Callable[[], object]) -> float:
 @torch.no_grad()
 def main() -> None:
     piton.install()
-    # In place of this folder, whose kernels.py would hide a package that transformers imports.
+    # This replaces the script's folder, whose kernels.py would hide a package that transformers
+    # imports.
     sys.path[0] = str(Path(__file__).parents[1] / "examples" / "models")
     import pretrained
 

@@ -1,4 +1,4 @@
-"""What a compile and a cached launch cost, and the memory that a launch takes beyond its tensors.
+"""Measures the time of a compile and of a cached launch, and a launch's memory overhead.
 
 python benchmarks/overheads.py
 """

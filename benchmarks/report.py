@@ -1,4 +1,4 @@
-"""What each level of a profile costs against a plain run, and a profile of 10,000 launches.
+"""Measures the cost of each level of profiling, and of a profile of 10,000 launches.
 
 Run it from the repository's root: ./dev python benchmarks/report.py
 """
@@ -34,7 +34,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def best(launch: Callable[[], object], detail: str | None, is_first: bool) -> float:
-    """The first launch of its kind also gets a timeline and what-ifs."""
+    """Returns a launch's best time. The first of its kind also gets a timeline and what-ifs."""
     times = []
     for _ in range(3):
         with piton.profile(detail=detail, l2="warm") if detail else contextlib.nullcontext():

@@ -1,4 +1,4 @@
-"""How CPU time and peak memory grow when one size of a job grows tenfold. Linux only.
+"""Measures how CPU time and peak memory grow when one size of a job grows tenfold. Linux only.
 
 python benchmarks/scaling.py [WORD]    runs the rows whose names hold WORD
 
@@ -23,7 +23,7 @@ import piton
 
 GROWTH = 10
 WORST_RATIO = 15  # caches can make linear work look somewhat worse; quadratic work gives 100
-LEAST_MB = 8  # below this, the allocator's own steps decide a ratio
+MIN_MB = 8  # below this, the allocator's granularity would decide a ratio
 
 
 @triton.jit
@@ -99,8 +99,8 @@ def perform(work: Callable[[], object], profiles: bool) -> None:
 
 
 def measure(row: int, size: int, profiles: bool) -> tuple[float, float]:
-    """CPU seconds and megabytes."""
-    perform(scaled(8192, 8, 512)[0], profiles)  # a forked process first touches much of its code
+    """Returns the CPU seconds and the extra megabytes of one job."""
+    perform(scaled(8192, 8, 512)[0], profiles)  # This faults in the forked process's code.
     work, is_right = ROWS[row][2](size)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = resident_mb("VmRSS"), time.process_time()
@@ -117,17 +117,19 @@ def main(word: str = "") -> int:
     worst = 0.0
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for row, (name, size, _) in enumerate(ROWS):
-            for command in ("run", "profile") if word in name else ():
+            if word not in name:
+                continue
+            for command in ("run", "profile"):
                 (seconds, mb), (more_seconds, more_mb) = (
                     pool.apply(measure, (row, each, command == "profile"))
                     for each in (size, size * GROWTH)
                 )
-                worst = max(worst, more_seconds / seconds, more_mb / max(mb, LEAST_MB))
+                worst = max(worst, more_seconds / seconds, more_mb / max(mb, MIN_MB))
                 cells = [name, f"{size:,}", f"`{command}`", f"{seconds:.3f}", f"{more_seconds:.3f}"]
                 cells += [f"{more_seconds / seconds:.1f}", f"{mb:.0f}", f"{more_mb:.0f}"]
                 print(" | ".join(cells), flush=True)
                 figures.add_row("growth", *cells)
-    return int(worst > WORST_RATIO)
+    return 1 if worst > WORST_RATIO else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How fast Piton runs, profiles and checks kernels, beside PyTorch and Triton's interpreter.
+"""Measures how fast Piton runs, profiles and checks kernels, against PyTorch and the interpreter.
 
 python benchmarks/speed.py [--no-interpreter] [NAME...]
 """
@@ -51,7 +51,7 @@ def check(case: Case) -> None:
 
 
 def interpreted(names: list[str]) -> dict[str, float]:
-    """The interpreter replaces `triton.jit`, so it needs a process of its own."""
+    """Times the cases in Triton's interpreter, which replaces `triton.jit` in its own process."""
     command = [sys.executable, __file__, "--as-interpreter", *names]
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     return json.loads(
@@ -60,7 +60,7 @@ def interpreted(names: list[str]) -> dict[str, float]:
 
 
 def measure(case: Case) -> dict[str, float]:
-    """Medians over rounds in which they all take turns, so that they share any noise."""
+    """Returns the median time of each mode. They are interleaved, so noise affects them alike."""
     import piton
 
     def profiled(detail: str) -> None:
@@ -80,7 +80,7 @@ def measure(case: Case) -> dict[str, float]:
     for _ in range(ROUNDS):
         for name, function in peers.items():
             piton.install(check=name == "check")
-            function()  # each finds its own data in the cache, as far as it fits
+            function()  # This warms the cache with the mode's own data.
             times[name].append(seconds(function))
     piton.install(check=False)
     return {name: statistics.median(samples) for name, samples in times.items()}

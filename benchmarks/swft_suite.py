@@ -24,7 +24,8 @@ def limit_memory(gigabytes):
 
 def run(script, options):
     """Returns the verdict, and all that the script printed."""
-    command = [sys.executable, "-m", "piton", "run", *["--check"] * options.check, str(script)]
+    flags = ["--check"] if options.check else []
+    command = [sys.executable, "-m", "piton", "run", *flags, str(script)]
     # The scripts call `python3` for their checks.
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     with (
@@ -69,8 +70,8 @@ def main():
         start = time.perf_counter()
         verdict, output = run(script, options)
         verdicts.append(verdict.split()[0])
-        strays = " strays" * ("StrayLoadWarning" in output)
-        print(f"{name:58} {verdict:10} {time.perf_counter() - start:6.1f} s{strays}", flush=True)
+        note = " out-of-bounds loads" if "StrayLoadWarning" in output else ""
+        print(f"{name:58} {verdict:10} {time.perf_counter() - start:6.1f} s{note}", flush=True)
         if verdict.startswith("FAIL"):
             print(*(f"    {line}" for line in output.splitlines()[-6:]), sep="\n", flush=True)
     print(f"{verdicts.count('pass')} of {len(verdicts)} pass")

@@ -30,7 +30,7 @@ def with_matmul(inputs):
 
 
 def through_files(job, inputs):
-    """What the example's host code does with files, for NumPy."""
+    """Runs a NumPy job with the same file traffic as the example's host code."""
     with tempfile.TemporaryDirectory() as folder:
         read = {}
         for name, array in inputs.items():

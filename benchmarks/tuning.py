@@ -1,4 +1,4 @@
-"""How good and how quick `piton tune` is (docs/how-to/tune.md).
+"""Measures how good and how quick `piton tune` is (docs/how-to/tune.md).
 
 python benchmarks/tuning.py quality    the default search against an exhaustive one
 python benchmarks/tuning.py speed      configs a second, and timing-only against a full run
@@ -29,9 +29,9 @@ from piton import runtime, validation  # noqa: E402
 from piton.capture.watch import Watcher  # noqa: E402
 from piton.tune import SearchSpec, Settings, tune  # noqa: E402
 
-MOST_GAP = 0.02
-LEAST_CONFIGS_A_SECOND = 15
-LEAST_SPEEDUP = 20
+MAX_GAP = 0.02
+MIN_CONFIGS_PER_SECOND = 15
+MIN_SPEEDUP = 20
 
 
 @triton.jit
@@ -90,25 +90,27 @@ def quality(names, seeds, l2, folder):
         capture = captured(POOR_STARTS[name])
         # The searches share results through the journal, which changes none of their choices.
         journal, settings = Path(folder, name), Settings(top=1, l2=l2)
-        whole = tune(capture, settings=dataclasses.replace(settings, trials=10**6), journal=journal)
-        assert whole.method == "exhaustive"
+        exhaustive = tune(
+            capture, settings=dataclasses.replace(settings, trials=10**6), journal=journal
+        )
+        assert exhaustive.method == "exhaustive"
         found = [
             tune(capture, settings=dataclasses.replace(settings, seed=seed), journal=journal)
             for seed in range(seeds)
         ]
-        best_us = whole.best[0].duration_us
+        best_us = exhaustive.best[0].duration_us
         gaps = [each.best[0].duration_us / best_us - 1 for each in found]
         worst = max(worst, *gaps)
         print(
-            f"{name:10} {whole.original.duration_us:9.1f} {len(whole.trials):8} {best_us:8.2f} "
+            f"{name:10} {exhaustive.original.duration_us:9.1f} {len(exhaustive.trials):8} {best_us:8.2f} "
             f"{len(found[0].trials):7}  {' '.join(f'{gap:.1%}' for gap in gaps)}",
             flush=True,
         )
-        start_us, configs = whole.original.duration_us, len(whole.trials)
+        start_us, configs = exhaustive.original.duration_us, len(exhaustive.trials)
         figures.add_row(
             "searches", name, f"{start_us:.0f}", configs, f"{best_us:.1f}", f"{max(gaps):.0%}"
         )
-    return worst <= MOST_GAP
+    return worst <= MAX_GAP
 
 
 def seconds(work, *args):
@@ -151,11 +153,11 @@ def speed():
         speedup_range=f"{min(ratios):.0f} to {max(ratios):.0f}",
         speedup_median=f"{statistics.median(ratios):.0f}",
     )
-    return rate >= LEAST_CONFIGS_A_SECOND and full_s / quick_s >= LEAST_SPEEDUP
+    return rate >= MIN_CONFIGS_PER_SECOND and full_s / quick_s >= MIN_SPEEDUP
 
 
 def silicon():
-    """Simulated times come from `piton validate`'s results, which the same timing path gives."""
+    """Scores the tuner's picks on measured configs, with simulated times from `piton validate`."""
     groups = collections.defaultdict(list)
     for result in validation.results():
         groups[result.measurement.pair].append(result)
@@ -227,4 +229,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(0 if main() else 1)

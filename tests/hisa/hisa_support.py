@@ -1,4 +1,4 @@
-"""The back ends under test, and inputs for them."""
+"""Lists the HISA back ends under test, and makes inputs for them."""
 
 import dataclasses
 
@@ -36,14 +36,14 @@ class Target:
         return torch.bfloat16 if self.device == "npu" else FP8
 
     def rounding(self, dtype):
-        """Hopper sums products of fp8 with about 13 bits."""
+        """Returns the rounding tolerance. Hopper sums products of fp8 with about 13 bits."""
         return 2.0**-13 if (self.backend, dtype) == ("cuda", FP8) else hisa.verify.FP32_ROUNDING
 
     def put(self, value):
         return value.to(self.device) if isinstance(value, torch.Tensor) else value
 
     def served(self, call):
-        """The CUDA kernels leave some shapes to Triton. Every other back end must take them all."""
+        """Makes a call, and skips the test if CUDA refuses it. No other back end may refuse."""
         try:
             return call()
         except piton.UnsupportedError as error:
@@ -81,7 +81,7 @@ def sizes(block_size, top_m, top_k):
 
 
 def as_sets(rows):
-    """Each row's indices in ascending order, then its -1s, which must already come last."""
+    """Returns each row's indices in ascending order, and checks that its -1s come last."""
     rows = rows.tolist()
     assert all(set(row[len(row) - row.count(-1) :]) <= {-1} for row in rows)
     return [sorted(row, key=lambda index: (index < 0, index)) for row in rows]
@@ -97,14 +97,14 @@ def random_inputs(count, heads, depth, length, dtype, seed=0):
 
 
 def whole_inputs(count, heads, depth, length, dtype, seed=0):
-    """Small integers. With blocks of a power of two all scores are exact, and many are tied."""
+    """Returns small integers. With power-of-two blocks all scores are exact, and many tie."""
     inputs = random_inputs(count, heads, depth, length, torch.float32, seed)
     queries, keys, weights = (each.round() for each in inputs)
     return queries.to(dtype), keys.to(dtype), weights
 
 
 def paged(target, keys, scales=None):
-    """A cache of `keys` [pages, page_size, D] on the target, laid out as vLLM does it."""
+    """Returns a cache of `keys` [pages, page_size, D] on the target, in vLLM's layout."""
     if scales is None:
         return hisa.PagedKeyCache(target.put(keys))
     buffer = torch.cat([keys.flatten(1).view(torch.uint8), scales.view(torch.uint8)], 1)

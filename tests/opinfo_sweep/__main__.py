@@ -14,11 +14,11 @@ from opinfo_sweep import compare, ops, samples
 
 LONG_AXIS = 5000  # past 2048, where a count in fp16 stops growing
 SLOW_OPS_AXIS = 60
-MOST_ENLARGED = 8  # of an op's samples, of which some have over a thousand
+MAX_ENLARGED = 8  # per op, since some ops have over a thousand samples
 
 
 def checks_for(info, is_enlarged):
-    """Each check, with the form of the op that it takes."""
+    """Yields each check, with the variant of the op that it runs."""
     name = info.full_name
     yield compare.check_values, info.op
     if not is_enlarged:
@@ -34,16 +34,16 @@ def checks_for(info, is_enlarged):
 
 
 def samples_for(info, dtype, options):
-    """Each sample, and whether it has been enlarged."""
+    """Yields each sample, and whether it has been enlarged."""
     name = info.full_name
     tests = [test for op, test, _ in ops.SAMPLES_LEFT_OUT if ops.is_among(name, op)]
     long_axis = SLOW_OPS_AXIS if ops.is_among(name, ops.SLOW) else LONG_AXIS
-    most = 0 if ops.is_among(name, ops.NOT_ENLARGED) else options.enlargements
+    limit = 0 if ops.is_among(name, ops.NOT_ENLARGED) else options.enlargements
     originals = samples.originals(info, dtype, tests)
     for sample in samples.spread(originals, options.samples):
         yield sample, False
-    for sample in samples.spread(originals, min(options.samples or MOST_ENLARGED, MOST_ENLARGED)):
-        for larger in itertools.islice(samples.enlargements(info.op, sample, long_axis), most):
+    for sample in samples.spread(originals, min(options.samples or MAX_ENLARGED, MAX_ENLARGED)):
+        for larger in itertools.islice(samples.enlargements(info.op, sample, long_axis), limit):
             if not any(excludes(*larger) for excludes in tests):
                 yield larger, True
 
@@ -72,7 +72,8 @@ def sweep(info, dtypes, options):
                         )
                 else:
                     counts[f"passed {check.__name__}"] += 1
-                    counts["of those enlarged"] += is_enlarged
+                    if is_enlarged:
+                        counts["of those enlarged"] += 1
     return counts
 
 

@@ -4,7 +4,7 @@ import torch
 
 from .samples import converted, on_npu, tensors_of
 
-MOST_ROUNDINGS = 32
+MAX_ROUNDINGS = 32
 
 
 class InvalidError(Exception):
@@ -21,7 +21,7 @@ def call(function, sample):
 
 
 def reference(function, sample, dtype, is_random):
-    """A random op draws other numbers on the CPU, so its reference is the device in fp32."""
+    """Runs the op in fp32. A random op runs on the device, since the CPU draws other numbers."""
     wide = converted(sample, dtype, torch.float32)
     wide = on_npu(wide) if is_random else wide
     try:
@@ -55,14 +55,14 @@ def require_rounded_once(got, wanted):
 
 
 def check_values(function, sample, dtype, is_random):
-    """The operands are compared too, since an op may change them."""
+    """Compares the results, and also the operands, since an op may change them."""
     wide, wanted = reference(function, sample, dtype, is_random)
     moved, got = on_device(function, sample, dtype)
     require_rounded_once([as_tensors(got), moved], [as_tensors(wanted), wide])
 
 
 def check_dtypes(function, sample, dtype, is_random):
-    """Where the CPU has the op in 16 bits, the results have the types that they have there."""
+    """Compares the results' dtypes with the CPU's, if the CPU has the op in 16 bits."""
     try:
         wanted = call(function, converted(sample, dtype, dtype))
     except Exception as error:
@@ -73,7 +73,7 @@ def check_dtypes(function, sample, dtype, is_random):
 
 
 def check_out(function, sample, dtype, is_random):
-    """The outputs start with one element, so most of them must grow."""
+    """Checks the `out=` variant, with one-element outputs that mostly have to grow."""
     _, in_fp32 = reference(function, sample, dtype, is_random)
     _, wanted = reference(_into(function, in_fp32), sample, dtype, is_random)
     _, in_16_bits = on_device(function, sample, dtype)
@@ -108,7 +108,7 @@ def check_gradients(function, sample, dtype, is_random):
 
 
 def check_gradients_roughly(function, sample, dtype, is_random):
-    """Errors are counted in roundings of the gradient's largest element."""
+    """Compares gradients within `MAX_ROUNDINGS` roundings of the gradient's largest element."""
     run = _gradients(function, dtype)
     _, wanted = reference(run, sample, dtype, is_random)
     _, got = on_device(run, sample, dtype)
@@ -120,4 +120,4 @@ def check_gradients_roughly(function, sample, dtype, is_random):
             rounding = right[right.isfinite()].abs().max().clamp(min=info.tiny) * info.eps / 2
             errors = (mine - right)[differs].abs().nan_to_num(torch.inf, torch.inf)
             worst = float(errors.max() / rounding)
-            assert worst <= MOST_ROUNDINGS, f"a gradient is {worst:.0f} roundings off"
+            assert worst <= MAX_ROUNDINGS, f"a gradient is {worst:.0f} roundings off"

@@ -1,4 +1,4 @@
-"""How the sweep treats particular ops, and why. Names are OpInfo's, and may be globs."""
+"""Lists the ops that the sweep treats specially, and why. Names are OpInfo's, and may be globs."""
 
 from fnmatch import fnmatchcase
 
@@ -57,17 +57,17 @@ SAMPLES_LEFT_OUT = [
     ),
 ]
 
-# Their reference is the device itself in fp32, which draws the same numbers.
+# The reference for these ops is the device itself in fp32, which draws the same numbers.
 RANDOM = "*dropout* multinomial nn.functional.rrelu nn.functional.scaled_dot_product_attention"
-# Their time grows faster than their tensors do.
+# These ops' time grows faster than their tensors do.
 SLOW = (
     "cholesky* combinations geqrf grid_sampler_3d linalg.* nn.functional.ctc_loss "
     "nn.functional.multilabel_margin_loss nn.functional.pdist qr triangular_solve unbind*"
 )
-# They trust lengths that would no longer add up, and the CPU's kernel then overruns its buffers.
+# Enlarging would break these ops' lengths, and the CPU kernel would overrun its buffers.
 NOT_ENLARGED = "_segment_reduce.*"
 
-# PyTorch splits these above the device. Their gradients must be rounded once too.
+# PyTorch decomposes these ops above the device. Their gradients must be rounded once too.
 SPLIT = (
     "*.batch_norm *.bilinear *.cosine_embedding_loss *.cosine_similarity *.cross_entropy "
     "*.ctc_loss *.gaussian_nll_loss *.group_norm *.hinge_embedding_loss *.instance_norm *.kl_div "

@@ -1,11 +1,11 @@
-"""OpInfo's samples as plain (args, kwargs), and larger ones made from them."""
+"""Converts OpInfo's samples to plain (args, kwargs), and makes larger ones from them."""
 
 import math
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-MOST_ELEMENTS = 60_000
+MAX_ELEMENTS = 60_000
 
 
 def tensors_of(tree):
@@ -13,7 +13,7 @@ def tensors_of(tree):
 
 
 def converted(sample, old, new):
-    """The sample with tensors and dtype arguments of type `old` in type `new`."""
+    """Returns the sample with its tensors and dtype arguments converted from `old` to `new`."""
 
     def convert(leaf):
         if isinstance(leaf, torch.Tensor):
@@ -38,7 +38,7 @@ def _is_size(value):
 
 
 def originals(info, dtype, exclusions):
-    """Some samples can be made only in fp32, as those that need a factorisation."""
+    """Returns an op's samples. Some, such as factorisations, must be made in fp32 and converted."""
     for made_in in (dtype, torch.float32):
         torch.manual_seed(0)
         try:
@@ -53,12 +53,12 @@ def originals(info, dtype, exclusions):
 
 
 def spread(samples, limit):
-    """At most `limit` of them. It starts at the end, as the first are often empty or scalar."""
+    """Picks at most `limit` samples, from the end, as the first are often empty or scalar."""
     return samples[:: -max(1, math.ceil(len(samples) / limit))] if limit else samples
 
 
 def enlargements(function, sample, long_axis):
-    """For each extent in the sample, samples in which axes of that extent are long."""
+    """Yields, for each extent in the sample, samples in which axes of that extent are long."""
     tensors = tensors_of(sample)
     for extent in sorted({n for tensor in tensors for n in tensor.shape if n}, reverse=True):
         matching = {t.shape: [i for i, n in enumerate(t.shape) if n == extent] for t in tensors}
@@ -72,7 +72,7 @@ def enlargements(function, sample, long_axis):
 
 
 def _largest_factor(function, sample, axes, extent, long_axis):
-    """Doubling the axes shows whether the op takes them, and how fast its tensors grow."""
+    """Returns how far the axes can grow, judging by whether and how the op grows when doubled."""
     sizes = []
     for factor in (1, 2):
         tiled = converted(_tiled(sample, axes, extent, factor), torch.float16, torch.float32)
@@ -85,12 +85,12 @@ def _largest_factor(function, sample, axes, extent, long_axis):
     factors = [long_axis // extent]
     for small, large in zip(*sizes, strict=False):
         if large > small:
-            factors.append(int((MOST_ELEMENTS / small) ** (1 / max(1, math.log2(large / small)))))
+            factors.append(int((MAX_ELEMENTS / small) ** (1 / max(1, math.log2(large / small)))))
     return min(factors)
 
 
 def _tiled(sample, axes, extent, factor):
-    """Index tensors repeat their entries, so that scatters add many values to one place."""
+    """Repeats the sample along `axes`. Repeated indices make scatters add to one element."""
     shapes = {
         tuple(shape[i:]) for shape, chosen in axes.items() if chosen for i in range(len(shape))
     }

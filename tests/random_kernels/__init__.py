@@ -1,1 +1,1 @@
-"""Random Triton kernels, run on Piton and compared with an evaluation in NumPy."""
+"""This package runs random Triton kernels on Piton, and compares them with a NumPy model."""

@@ -22,7 +22,7 @@ def describe(error):
 
 
 def try_seed(seed, values_only):
-    """How many configurations there were, how many did not fit, and the failure if any."""
+    """Returns the number of configurations, how many did not fit, and any failure."""
     signal.alarm(SECONDS_FOR_A_SEED)
     case = generate(seed)
     try:
@@ -32,7 +32,7 @@ def try_seed(seed, values_only):
 
 
 def campaign(seeds, values_only):
-    """Seeds run in a child process, so that a crash or a hang loses only one."""
+    """Checks seeds in a child process, so that a crash or a hang loses only one."""
     began, worker = time.perf_counter(), None
     total = skipped = failed = 0
     for seed in seeds:

@@ -6,7 +6,7 @@ from random_kernels.tiles import INTEGERS
 
 
 def along(axis, shape, vector=None):
-    """A vector, by default the lane numbers, laid along one axis of `shape`."""
+    """Returns the source that lays a vector, by default the lane numbers, along one axis."""
     vector = vector or f"tl.arange(0, {shape[axis]})"
     key = ", ".join(":" if each == axis else "None" for each in range(len(shape)))
     return vector if len(shape) == 1 else f"{vector}[{key}]"
@@ -17,17 +17,21 @@ def listed(items):
 
 
 class Accesses:
-    """Inputs are never written. Of an output, each program has a stretch to itself."""
+    """Generates memory accesses.
+
+    Inputs are only read, and each program has its own output range.
+    """
 
     def __init__(self, draft, values):
         self.draft, self.values = draft, values
-        self._outputs = {}  # to the name of the argument that holds the stretch's length
+        # maps each output to the argument that holds the length of a program's range
+        self._outputs = {}
 
     def _is_irregular(self):
         return self.draft.chance(self.draft.irregularity)
 
     def _layout(self, shape, may_overlap):
-        """Strides, the offset of the first lane, and the length that holds every lane."""
+        """Returns random strides, the first lane's offset, and a length that holds every lane."""
         d = self.draft
         order = list(reversed(range(len(shape))))
         if d.chance(0.25):
@@ -78,13 +82,13 @@ class Accesses:
         d = self.draft
         known = [name for name in self._outputs if d.tensors[name][0] == dtype]
         tensor = d.pick(*known) if known and d.chance(reuse) else d.tensor("y", dtype)
-        stretch = self._outputs.setdefault(tensor, f"{tensor}_length")
+        length_name = self._outputs.setdefault(tensor, f"{tensor}_length")
         strides, first, length = self._layout(shape, may_overlap=False)
-        base = f"{tensor} + pid * {stretch} + {first}"
+        base = f"{tensor} + pid * {length_name} + {first}"
         if d.depth and d.chance(0.7):
             base += f" + {self.values.count()} % 4 * {length}"
             length *= 4
-        d.scalars[stretch] = max(d.scalars.get(stretch, 0), length)
+        d.scalars[length_name] = max(d.scalars.get(length_name, 0), length)
         return base, strides
 
     def input_pointers(self, shape, dtype):

@@ -1,4 +1,4 @@
-"""One kernel with its grid and its arguments."""
+"""A case is one kernel with its grid and its arguments."""
 
 import dataclasses
 import functools

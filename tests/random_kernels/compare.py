@@ -31,7 +31,9 @@ def _to_host(array, dtype):
 
 
 class _Arguments:
-    """Tensors that hold just what the reference touched, so that any other access is stray."""
+    """A case's tensors, cut to what the reference touched so that any other access is out of
+    bounds.
+    """
 
     def __init__(self, case):
         self._memories = case.expected
@@ -56,7 +58,7 @@ class _Arguments:
 
 
 def _check_configuration(kernel, grid, arguments, options, values_only):
-    """Compiles from the tile IR, since Triton's front end would take most of the time."""
+    """Checks one set of options. It compiles from the tile IR, to skip Triton's slow front end."""
     device, kernel = runtime.current(), copy.copy(kernel)
 
     def launch():
@@ -78,7 +80,11 @@ def _check_configuration(kernel, grid, arguments, options, values_only):
 
 
 def _check_under_checker(kernel, grid, arguments):
-    """These kernels lean on zero padding and reach before their views. Their source has no race."""
+    """Runs the checker, which may report undefined values and out-of-bounds accesses.
+
+    These kernels rely on zero padding and read before their views' starts, but their source has no
+    race.
+    """
     arguments.reset()
     try:
         kernel.run_checked(grid, arguments.values)
@@ -93,7 +99,8 @@ def _check_under_checker(kernel, grid, arguments):
 
 
 def configurations(case, values_only=False):
-    return OPTIONS + DOT_OPTIONS * ("tl.dot" in case.function and not values_only)
+    has_dot = "tl.dot" in case.function
+    return OPTIONS + DOT_OPTIONS if has_dot and not values_only else OPTIONS
 
 
 def check(case, only=None, values_only=False):

@@ -1,4 +1,4 @@
-"""A kernel being written: its lines, its arguments and the variables in scope."""
+"""A draft is a kernel being generated: its lines, its arguments and the variables in scope."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ class Draft:
         self.extents = [rng.choice(self.extents) for _ in range(3)]
         self.largest = self.pick(512, 2048, 4096, 6144)
         self.shapes = [self.new_shape() for _ in range(2)]
-        # Some kernels keep to what a DMA can do alone, which is where the fast paths are.
+        # Some kernels use only plain DMA patterns, which exercise the fast paths.
         self.irregularity = self.pick(0.0, 0.15, 0.4)
 
         _, y, z = self.grid
@@ -49,7 +49,7 @@ class Draft:
         return self.rng.choices(list(weights), list(weights.values()))[0]
 
     def extent(self, beside=()):
-        """An extent for a new axis, which keeps a tile of shape `beside` within bounds."""
+        """Returns an extent for a new axis, which keeps a tile of shape `beside` within bounds."""
         fitting = [n for n in self.extents if n * math.prod(beside) <= self.largest]
         return self.rng.choice(fitting or [self.pick(1, 2)])
 
@@ -76,7 +76,7 @@ class Draft:
         return name
 
     def number(self, value):
-        """A literal, or an argument whose value is known only at run time."""
+        """Returns a literal, or a new argument that has this value at run time."""
         if self.chance(0.7):
             return str(value)
         name = self.name("n")
@@ -93,7 +93,7 @@ class Draft:
         return variable
 
     def find(self, *kinds, **wanted):
-        """A variable in scope with these properties, or None."""
+        """Returns a variable in scope with these properties, or None."""
         found = [
             variable
             for variable in self.variables

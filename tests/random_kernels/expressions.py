@@ -7,7 +7,7 @@ from random_kernels.tiles import FLOATS, INTEGERS
 
 
 def distinct(value, dtype="int32"):
-    """Triton's front end fails to carry a variable that a loop sets to an alias of its start."""
+    """Returns a copy of `value`. Stock Triton does not carry a loop variable that is an alias."""
     return f"({value} | {value})" if dtype == "int1" else f"({value} * 1)"
 
 
@@ -23,7 +23,7 @@ def cast(value, source, dtype):
 
 
 class Expressions:
-    """Each private method with a shape, a dtype and a depth gives one form of expression."""
+    """Generates expressions. Each private method of (shape, dtype, depth) makes one form."""
 
     def __init__(self, draft):
         self.draft = draft
@@ -44,7 +44,7 @@ class Expressions:
         return f"{self.count()} {test}"
 
     def tile(self, shape, dtype, depth):
-        """The name of a variable, old or new."""
+        """Returns the name of an existing or new variable of this shape and dtype."""
         d = self.draft
         known = d.find("tile", shape=shape, dtype=dtype)
         if known and d.chance(0.6 if depth <= 0 else 0.3):
@@ -60,17 +60,17 @@ class Expressions:
             self._arithmetic: 8,
             self._cast: 4,
             self._where: 2,
-            self._reduction: (3 if rank else 12) * (rank < 3 and is_number),
-            self._element: 3 * (rank == 0),
-            self._broadcast: 2 * (rank > 0),
-            self._normalized: 2 * (rank > 1 and is_number),
-            self._permutation: 2 * (rank > 1),
-            self._reshape: rank > 0,
-            self._scan: rank > 0 and is_number,
-            self._shuffle: rank > 0 and is_number,
-            self._extract: rank > 0,
-            self._insert: rank > 0,
-            self._product: 16 * (rank > 1 and is_number and self.draft.has_dots),
+            self._reduction: (3 if rank else 12) if rank < 3 and is_number else 0,
+            self._element: 3 if rank == 0 else 0,
+            self._broadcast: 2 if rank > 0 else 0,
+            self._normalized: 2 if rank > 1 and is_number else 0,
+            self._permutation: 2 if rank > 1 else 0,
+            self._reshape: 1 if rank > 0 else 0,
+            self._scan: 1 if rank > 0 and is_number else 0,
+            self._shuffle: 1 if rank > 0 and is_number else 0,
+            self._extract: 1 if rank > 0 else 0,
+            self._insert: 1 if rank > 0 else 0,
+            self._product: 16 if rank > 1 and is_number and self.draft.has_dots else 0,
         }
         return self.draft.weighted(forms)(shape, dtype, depth - 1)
 
@@ -87,7 +87,7 @@ class Expressions:
         return cast(f"({self.count()} + {' + '.join(terms)})", "int32", dtype)
 
     def operand(self, shape, dtype, depth):
-        """A variable that broadcasts to `shape`."""
+        """Returns a variable that broadcasts to `shape`."""
         if self.draft.chance(0.25):
             shape = self.draft.pick((), *[tuple(self.draft.pick(1, n) for n in shape)] * 3)
         return self.tile(shape, dtype, depth)
@@ -157,7 +157,8 @@ class Expressions:
         axis = self.draft.rng.randrange(len(shape))
         source = self.tile(shape[:axis] + shape[axis + 1 :], dtype, depth)
         key = ", ".join("None" if each == axis else ":" for each in range(len(shape)))
-        return f"tl.broadcast_to({source}{f'[{key}]' * (len(shape) > 1)}, {shape})"
+        expanded = f"{source}[{key}]" if len(shape) > 1 else source
+        return f"tl.broadcast_to({expanded}, {shape})"
 
     def _permutation(self, shape, dtype, depth):
         order = list(range(len(shape)))
@@ -214,7 +215,7 @@ class Expressions:
         return self.inserted(self.tile(shape, dtype, depth), shape, dtype, depth)
 
     def factors(self, shape, dtype, depth):
-        """The two operands of a dot whose result is int32 or float32."""
+        """Returns the source of the two operands of a dot whose result is int32 or float32."""
         d = self.draft
         *batch, m, n = shape
         k = d.extent((*batch, max(m, n)))

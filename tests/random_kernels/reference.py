@@ -39,12 +39,12 @@ def _lanes_of(value, dtype, active):
 
 def _atomic(function):
     def atomic(pointer, value, mask=True):
-        memory, active, places = _active_lanes(pointer, mask)
+        memory, active, indices = _active_lanes(pointer, mask)
         old = np.zeros(active.shape, memory.data.dtype)
-        old[active] = memory.data[places]
-        function.at(memory.data, places, _lanes_of(value, memory.dtype, active)[active])
+        old[active] = memory.data[indices]
+        function.at(memory.data, indices, _lanes_of(value, memory.dtype, active)[active])
         if function is np.add:
-            _require_exact(np.abs(memory.data[places].astype(float)) * 4, memory.dtype)
+            _require_exact(np.abs(memory.data[indices].astype(float)) * 4, memory.dtype)
         return Tile(old, memory.dtype)
 
     return staticmethod(atomic)
@@ -72,7 +72,7 @@ def _window(offsets, sizes, strides):
 
 
 class Language:
-    """Stands for both `tl` and the extension module, in one program."""
+    """A NumPy implementation of `tl` and the extension module, for one program of the grid."""
 
     def __init__(self, program):
         vars(self).update({dtype: dtype for dtype in DTYPES})
@@ -152,17 +152,17 @@ class Language:
         return Tile(a @ b + acc, dtype)
 
     def load(self, pointer, mask=True, other=0, boundary_check=(), padding_option="zero"):
-        memory, active, places = _active_lanes(pointer, mask, boundary_check)
+        memory, active, indices = _active_lanes(pointer, mask, boundary_check)
         dtype = "int8" if memory.dtype == "int1" else memory.dtype
         result = _lanes_of(other, dtype, active).copy()
-        result[active] = memory.data[places]
+        result[active] = memory.data[indices]
         return Tile(result, dtype)
 
     def store(self, pointer, value, mask=True, boundary_check=()):
-        memory, active, places = _active_lanes(pointer, mask, boundary_check)
+        memory, active, indices = _active_lanes(pointer, mask, boundary_check)
         values = _lanes_of(value, memory.dtype, active)[active]
-        memory.data[places] = values
-        require(memory.data[places] == values, "lanes that store different values to one place")
+        memory.data[indices] = values
+        require(memory.data[indices] == values, "lanes that store different values to one place")
 
     def advance(self, pointer, steps):
         offsets = tuple(
@@ -183,7 +183,7 @@ def _range(*bounds):
 
 
 def evaluate(case):
-    """Each tensor's `Memory` once every program has run."""
+    """Runs every program of the case, and returns each tensor's `Memory`."""
     memories = {name: Memory(*contents) for name, contents in case.tensors.items()}
     pointers = [Pointer(memory, np.int64(0)) for memory in memories.values()]
     names = {"range": _range, "add": np.add}

@@ -28,11 +28,12 @@ def _plain_load(name, dtype, shape):
     terms = [
         f" + {along(axis, shape)} * {101 ** (len(shape) - 1 - axis)}" for axis in range(len(shape))
     ]
-    return f"{name} = tl.load(x_{dtype}{''.join(terms)})" + " != 0" * (dtype == "int1")
+    load = f"{name} = tl.load(x_{dtype}{''.join(terms)})"
+    return f"{load} != 0" if dtype == "int1" else load
 
 
 def _simpler(case, at):
-    """Cases in which the statement at line `at` is gone, or plainer."""
+    """Yields cases in which the statement at line `at` is removed or simplified."""
     line, end = case.body[at], at + 1
     while end < len(case.body) and _indent(case.body[end]) > _indent(line):
         end += 1
@@ -63,7 +64,7 @@ def _without_unused_arguments(case):
 
 
 def shrink(case):
-    """A smaller case that fails in the same way, and its error."""
+    """Returns a smaller case that fails in the same way, and its error."""
     error = _failure(case, None)
     if error is None:
         return case, None

@@ -37,15 +37,15 @@ class Statements:
         nests = (6, 1.5, 0.7, 0)[d.depth]
         forms = {
             self._define: 1,
-            self._update: 6 * (d.depth > 0),
-            self._step: 2 * (d.depth > 0),
-            self._swap: d.depth > 0,
+            self._update: 6 if d.depth > 0 else 0,
+            self._step: 2 if d.depth > 0 else 0,
+            self._swap: 1 if d.depth > 0 else 0,
             self._store: 3,
             self._atomic: 0.7,
             self._for: nests,
             self._while: nests / 4,
             self._if: nests / 2,
-            self._return: d.depth == 0,
+            self._return: 1 if d.depth == 0 else 0,
         }
         d.weighted(forms)()
 
@@ -163,7 +163,7 @@ class Statements:
 
 
 def generate(seed):
-    """The first kernel of this seed that has one right result."""
+    """Returns the first kernel from this seed whose result is well defined."""
     for attempt in itertools.count():
         case = Statements(Draft(random.Random(f"{seed}/{attempt}"))).kernel()
         try:

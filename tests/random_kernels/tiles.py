@@ -1,4 +1,4 @@
-"""Tiles, pointers and memory in NumPy, with Triton's arithmetic."""
+"""Models tiles, pointers and memory in NumPy, with Triton's arithmetic."""
 
 import dataclasses
 import operator
@@ -115,7 +115,7 @@ class Memory:
         return self._pattern[np.arange(self.start, self.stop) % len(self._pattern)]
 
     def reach(self, offsets):
-        """Where in `data` these offsets lie."""
+        """Grows the tensor to cover these offsets, and returns their indices in `data`."""
         start, stop = int(offsets.min(initial=0)), int(offsets.max(initial=0)) + 1
         if start < self.start or stop > self.stop:
             before, old = self.start, self.data
@@ -145,7 +145,7 @@ class BlockPointer:
     order: tuple
 
     def lanes(self, checked):
-        """Its tile of pointers, and which of them are inside the shape."""
+        """Returns the tile of pointers, and the mask of those inside the shape."""
         pointer, inside = self.base, np.ones(self.block_shape, bool)
         for axis, index in enumerate(np.indices(self.block_shape)):
             position = index + int(self.offsets[axis])

@@ -1,1 +1,1 @@
-"""Random PyTorch programs, compiled for the npu and compared with eager mode on the CPU."""
+"""This package compiles random PyTorch programs for the npu, and compares them with eager mode."""

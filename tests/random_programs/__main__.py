@@ -25,7 +25,7 @@ SEEDS_FOR_A_PROCESS = 250  # PyTorch keeps some memory from each compile
 
 
 def judge(program):
-    """The disagreement with eager mode, if any, and whether stock Inductor shares it."""
+    """Returns the disagreement with eager mode, if any, and whether stock Inductor shares it."""
     expected, outcome = compare.run_eagerly(program), compare.run_compiled(program, "npu")
     failure = compare.disagreement(program, outcome, expected)
     return failure, failure and compare.is_shared_by_stock_inductor(program, outcome, expected)
@@ -45,14 +45,14 @@ def try_seed(seed, check):
     if failure is None:
         return "agree", None
     if is_shared is None:
-        # Stock Inductor stumbles over something else, which a smaller program may not have.
+        # Stock Inductor fails for another reason, which a smaller program may avoid.
         smaller, its_failure = shrink(program)
         is_shared = judge(smaller) == (its_failure, True)
     return "shared" if is_shared else "failed", failure
 
 
 def campaign(seeds, check):
-    """Seeds run in a child process, so that a crash or a hang loses only one."""
+    """Checks seeds in a child process, so that a crash or a hang loses only one."""
     began, worker, counts = time.perf_counter(), None, collections.Counter()
     for number, seed in enumerate(seeds, 1):
         worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))

@@ -28,7 +28,7 @@ def run_eagerly(program):
 
 
 def run_compiled(program, device):
-    """On the CPU, this is stock Inductor with its C++ back end."""
+    """Runs the program compiled. On the CPU, that uses stock Inductor's C++ back end."""
     torch.compiler.reset()
     if program.has_far_inputs:
         gc.collect()  # or earlier programs' storages would fill the chip's HBM
@@ -79,12 +79,12 @@ def _summary(error):
 
 
 def _words(error):
-    """What stays the same in an error's message from one device or run to another."""
+    """Returns the words of an error's message, which are the same on any device and run."""
     return set(re.findall(r"[A-Za-z_]+", _summary(error).replace("npu", "cpu")))
 
 
 def disagreement(program, outcome, expected):
-    """How a compiled program's outcome differs from eager mode's, or None if it does not."""
+    """Describes how a compiled program's outcome differs from eager mode's, or returns None."""
     if outcome.error:
         return _summary(outcome.error)
     differences = _differences(program, outcome.results, expected)
@@ -95,7 +95,7 @@ def disagreement(program, outcome, expected):
 def is_shared_by_stock_inductor(program, outcome, expected):
     """Whether Inductor on the CPU raises the same error, or gives the same wrong values.
 
-    It is None if Inductor raises some other error, which hides the answer.
+    The result is None if Inductor raises some other error, which hides the answer.
     """
     stock = run_compiled(program, "cpu")
     if stock.error:
@@ -110,5 +110,5 @@ def is_shared_by_stock_inductor(program, outcome, expected):
 
 
 def check(program):
-    """The disagreement between the npu and eager mode, or None."""
+    """Returns the disagreement between the npu and eager mode, or None."""
     return disagreement(program, run_compiled(program, "npu"), run_eagerly(program))

@@ -1,4 +1,4 @@
-"""Statements that combine many elements: reductions, scans, products, attention and windows."""
+"""Generates reductions, scans, matrix products, attention, convolutions and pooling."""
 
 import math
 
@@ -18,7 +18,7 @@ def _dims(draft, x):
 
 
 def _float_input(draft, dtype, *sizes):
-    """Each size is a number, or has one for each call."""
+    """Adds an input. Each size is a number, or a tuple with a number for each call."""
     sizes = [(size,) * draft.calls if isinstance(size, int) else size for size in sizes]
     return draft.input(dtype, tuple(zip(*sizes, strict=True)), draft.choice("normal", "eighths"))
 
@@ -54,7 +54,7 @@ def float_reduction(draft):
             )
         case "var":
             expression = f"{x}.var({dims}, correction=0, keepdim={keep})"
-            return draft.let(expression, rounds=True, gain=4 * x.peak + 1)
+            return draft.let(expression, rounds=True, gain=4 * x.max_abs + 1)
         case "softmax":
             name = draft.choice("softmax", "log_softmax")
             return draft.let(f"{x}.{name}({dim})", rounds=True, gain=2)
@@ -82,7 +82,7 @@ def product(draft):
         x = draft.pick(lambda x: x.dtype == torch.int8 and x.rank == 2, dtype=torch.int8)
         y = draft.input(torch.int8, tuple(zip(_sizes(x, 1), draft.size(), strict=True)))
         # The CPU's kernel saturates on some hosts, and trusts the strides.
-        require(max(x.peak, y.peak) <= 60 and not x.may_overlap)
+        require(max(x.max_abs, y.max_abs) <= 60 and not x.may_overlap)
         return draft.let(f"torch._int_mm({x}, {y})")
     x = draft.pick(is_moderate, exact=False, dtype=draft.choice(*FLOATS))
     require(x.rank > 0)
@@ -99,7 +99,7 @@ def product(draft):
         case "gram":
             require(max(math.prod(shape) ** 2 // max(shape[-1], 1) for shape in x.shapes) < 2**24)
             expression = f"{x} @ {x}.transpose(-1, -2)"
-    gain = 2 * max(1, *(each.peak for each in draft.operands(expression)))
+    gain = 2 * max(1, *(each.max_abs for each in draft.operands(expression)))
     return draft.let(expression, rounds=True, gain=gain, terms=_count(x, [-1]))
 
 
@@ -125,7 +125,7 @@ def attention(draft):
 
 
 def _image(draft, suits, dtype):
-    """A batch of images of one or two dimensions."""
+    """Returns a batch of images of one or two dimensions."""
     if draft.chance(0.5):
         sizes = [draft.size((5, 8, 9, 12)) for _ in range(draft.choice(1, 2, 2))]
         return _float_input(draft, dtype, draft.size((2, 3)), draft.choice(2, 3, 4, 20), *sizes)
@@ -149,7 +149,7 @@ def convolution(draft):
     return draft.let(
         f"F.{name}({x}, {weight}, {bias}, {options})",
         rounds=True,
-        gain=max(x.peak, weight.peak, 1),
+        gain=max(x.max_abs, weight.max_abs, 1),
         terms=channels * math.prod(taps),
     )
 

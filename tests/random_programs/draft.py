@@ -1,4 +1,4 @@
-"""A program under construction. Each statement runs eagerly as it is added, once for each call.
+"""A draft is a program being generated. Each statement runs eagerly as it is added, once for each call.
 
 So the generator knows every shape and value, and drops a statement that PyTorch refuses. It also
 tracks how far rounding may move each variable. Only exact variables reach a discontinuous op, such
@@ -17,12 +17,12 @@ from random_programs.program import FAR, HEADER, Input
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 HALVES = FLOATS[1:]
-# The error of one op, as a share of the largest value in it. fp32 has room for long sums.
+# This is one op's error, relative to its largest value. The fp32 one allows for long sums.
 ROUNDING = {torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 
-_MOST_ELEMENTS = 400_000
-_MOST_STORAGE_BYTES = 9 * 2**30
-_MOST_FAR_ROWS = 40
+_MAX_ELEMENTS = 400_000
+_MAX_STORAGE_BYTES = 9 * 2**30
+_MAX_FAR_ROWS = 40
 _SIZES = (2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 16, 17, 24, 33, 64, 70)
 _LONG_SIZES = (130, 300, 1000, 4099, 20_011, 70_000, 140_000)
 
@@ -66,11 +66,11 @@ class Variable:
         return self.dtype in INTEGERS
 
     @property
-    def peak(self):
+    def max_abs(self):
         """The largest absolute value, which is infinite if there is a NaN."""
         sizes = [tensor.detach().double().abs() for tensor in self.tensors if tensor.numel()]
-        peaks = [size.nan_to_num(math.inf, math.inf).max().item() for size in sizes]
-        return max(peaks, default=0.0)
+        maxima = [size.nan_to_num(math.inf, math.inf).max().item() for size in sizes]
+        return max(maxima, default=0.0)
 
     @property
     def is_far(self):
@@ -114,7 +114,7 @@ class Draft:
         return self.random.choice(options)
 
     def size(self, options=_SIZES):
-        """A size for each call."""
+        """Returns a random size for each call."""
         if self.chance(0.04):
             return (1,) * self.calls
         return tuple(self.choice(*options) for _ in range(self.calls))
@@ -135,7 +135,7 @@ class Draft:
         if shapes is None:
             sizes = self.random.sample(self.sizes, self.choice(1, 2, 2, 3))
             shapes = tuple(zip(*sizes, strict=True))
-        require(all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes))
+        require(all(math.prod(shape) <= _MAX_ELEMENTS for shape in shapes))
         kinds = ["small", "eighths", "normal", "normal"]
         if not (self.has_gradients and dtype.is_floating_point):
             kinds.append("extreme")
@@ -156,14 +156,18 @@ class Draft:
         return self.variables[name]
 
     def _strides(self, dtype, shapes):
-        """Dense or with gaps, in any order. A far input's rows reach past 2^31 or 2^32 elements."""
+        """Returns dense or gapped strides in any order.
+
+        A "far" input spans 2^31 or 2^32 elements.
+        """
         inner_first = list(reversed(range(len(shapes[0]))))
         if self.chance(0.3):
             self.random.shuffle(inner_first)
         step, gap = self.choice(1, 1, 1, 1, 1, 2), self.choice(0, 0, 0, 0, 5)
-        spans = [s for s in (2**31, 2**32) if s * dtype.itemsize < _MOST_STORAGE_BYTES]
+        spans = [s for s in (2**31, 2**32) if s * dtype.itemsize < _MAX_STORAGE_BYTES]
         span = self.choice(*spans) if spans and self.has_far_inputs and self.chance(0.7) else 0
-        # With dynamic shapes, the first call is often near, and its kernels must not be reused.
+        # With dynamic shapes, the first call often has small strides. Its kernels must not be
+        # reused.
         first_far_call = self.random.randrange(self.calls)
         strides = []
         for call, shape in enumerate(shapes):
@@ -173,13 +177,13 @@ class Draft:
                 stride = stride * max(shape[dim], 1) + gap
             if span and shape and call >= first_far_call:
                 outer = inner_first[-1]
-                if 1 < shape[outer] <= _MOST_FAR_ROWS:
+                if 1 < shape[outer] <= _MAX_FAR_ROWS:
                     each[outer] += span // (shape[outer] - 1) + 1
             strides.append(tuple(each))
         return tuple(strides)
 
     def pick(self, suits=lambda x: True, *, exact=True, dtype=None):
-        """A variable, most often a recent one, or else a new input."""
+        """Returns a variable, most often a recent one, or else a new input."""
         found = [x for x in self.variables.values() if not (exact and x.error) and suits(x)]
         if found and self.chance(0.9):
             return self.choice(*found, *found[-3:] * 2, *found[-1:] * 4)
@@ -188,7 +192,7 @@ class Draft:
         return x
 
     def partner(self, x, suits=lambda y: True, *, exact=True, dtype=None):
-        """A variable that broadcasts with `x`."""
+        """Returns a variable that broadcasts with `x`."""
         found = [
             y
             for y in self.variables.values()
@@ -208,32 +212,34 @@ class Draft:
     # Statements.
 
     def operands(self, text):
-        """The variables whose values the text reads."""
+        """Returns the variables whose values the text reads."""
         names = dict.fromkeys(re.findall(r"\b[xv]\d+\b(?!\.shape|\.device|\.numel)", text))
         return [self.variables[name] for name in names]
 
     def let(self, expression, *, rounds=False, gain=1.0, terms=1):
-        """Adds `v = expression`.
+        """Adds the statement `v = expression`, and bounds the error of `v`.
 
-        If it `rounds`, another right implementation may round differently. It may multiply its
-        operands' errors by `gain`, and each of its elements is a sum of so many `terms`.
+        `rounds` says that another correct implementation may round differently. The op may multiply
+        its operands' errors by `gain`, and each element of its result is a sum of `terms` values.
         """
         try:
             tensors = [eval(expression, scope) for scope in self._scopes]
         except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
             raise UnsuitableError from error
-        require(all(each.numel() <= _MOST_ELEMENTS and each.dim() <= 5 for each in tensors))
+        require(all(each.numel() <= _MAX_ELEMENTS and each.dim() <= 5 for each in tensors))
         require(all(each.numel() for each in tensors) or self.chance(0.1))
         result = Variable(f"v{len(self.body)}", tensors)
         require(result.dtype != torch.float64)
         operands = self.operands(expression)
         inherited = gain * sum(operand.error for operand in operands)
         if result.is_float and (rounds or inherited):
-            peak = max(result.peak, gain * max(operand.peak for operand in operands), 2**-6)
+            max_abs = max(
+                result.max_abs, gain * max(operand.max_abs for operand in operands), 2**-6
+            )
             # Overflow is a discontinuity too.
-            require(peak < 2e4 if result.dtype in HALVES else peak < 1e12)
+            require(max_abs < 2e4 if result.dtype in HALVES else max_abs < 1e12)
             coarsest = max(ROUNDING.get(each.dtype, 0) for each in (result, *operands))
-            result.error = inherited * terms + coarsest * peak * math.sqrt(terms)
+            result.error = inherited * terms + coarsest * max_abs * math.sqrt(terms)
         for scope, tensor in zip(self._scopes, tensors, strict=True):
             scope[result.name] = tensor
         self.body.append(f"{result} = {expression}")
@@ -241,7 +247,7 @@ class Draft:
         return result
 
     def mutate(self, target, statement):
-        """Adds a statement that writes exact values into `target`, which it calls `{}`."""
+        """Adds a statement that writes exact values into `target`, for which it has `{}`."""
         require(not target.error and not target.may_overlap)
         try:
             # A dry run on a copy comes first, so that a refusal leaves nothing half written.

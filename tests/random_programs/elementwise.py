@@ -1,4 +1,4 @@
-"""Statements that make indices, and that compute element by element."""
+"""Generates statements that make indices, and elementwise statements."""
 
 import torch
 
@@ -20,11 +20,11 @@ def is_fp32(x):
 
 
 def is_moderate(x):
-    return x.is_float and x.peak <= 50
+    return x.is_float and x.max_abs <= 50
 
 
 def integer(draft, dtype):
-    """A literal that `dtype` holds. It is never 0 or -1, by which a division may trap."""
+    """Returns a literal that fits `dtype`. It is never 0 or -1, by which a division may trap."""
     limits = torch.iinfo(dtype)
     options = draft.choice(_SMALL, _SMALL, _LARGE, _LARGE, _HUGE)
     number = draft.choice(*([n for n in options if n <= limits.max] or _SMALL))
@@ -40,7 +40,7 @@ def arange(draft, x, dim, dtype=torch.int64):
 
 
 def positions(draft):
-    """An `arange` that lies along one axis of a variable."""
+    """Adds an `arange` along one axis of a variable."""
     x = draft.pick(exact=False)
     dim, dtype = draft.dim(x), draft.choice(*[torch.int64] * 5, torch.int32, torch.int32)
     if draft.chance(0.7):
@@ -106,7 +106,7 @@ def integer_arithmetic(draft, x=None):
 
 
 def index_arithmetic(draft):
-    """A chain of integer ops on an `arange`, which the compiler treats symbolically."""
+    """Adds a chain of integer ops on an `arange`, which the compiler treats symbolically."""
     index = positions(draft)
     for _ in range(draft.random.randint(1, 5)):
         index = integer_arithmetic(draft, index)
@@ -151,12 +151,12 @@ def cast(draft):
         top = min(torch.iinfo(dtype).max, 2**30)
         x = draft.let(f"{x}.float().nan_to_num().clamp({-top if dtype.is_signed else 0}, {top})")
     elif x.is_integer and dtype in HALVES:
-        require(x.peak <= 2**24)  # or else it is rounded twice on some hosts
+        require(x.max_abs <= 2**24)  # or else it is rounded twice on some hosts
     return draft.let(f"{x}.to({dtype})")
 
 
 def exact_float_arithmetic(draft):
-    """IEEE 754 fixes each bit of these in fp32."""
+    """Adds an fp32 op whose result IEEE 754 specifies to the bit."""
     x = draft.pick(is_fp32, dtype=torch.float32)
     y = fraction(draft)
     if draft.chance(0.5):
@@ -165,9 +165,9 @@ def exact_float_arithmetic(draft):
         case "ring":
             return draft.let(f"{x} {draft.choice(*'+-*')} {y}")
         case "divide":
-            require(x.peak < 1e6)
+            require(x.max_abs < 1e6)
             if not isinstance(y, str):
-                require(y.peak < 1e6)
+                require(y.max_abs < 1e6)
                 y = draft.let(f"torch.where({y}.float().abs() < 0.01, 0.7, {y}.float())")
             forms = ("{} / {}", "({} / {}).floor()", "{} % {}", "torch.fmod({}, {})")
             modes = [f"torch.div({{}}, {{}}, rounding_mode='{m}')" for m in ("floor", "trunc")]
@@ -186,9 +186,9 @@ def smooth_float_arithmetic(draft):
         forms = ("{}.tanh()", "{}.sigmoid()", "{}.sin()", "{}.erf()", "F.gelu({})", "F.silu({})")
         forms += ("F.softplus({})", "({}.square() + 1).rsqrt()", "{}.float()", "{} / 3")
         return draft.let(draft.choice(*forms).format(x), rounds=True, gain=2)
-    y = draft.partner(x, lambda y: y.peak <= 50, exact=False)
+    y = draft.partner(x, lambda y: y.max_abs <= 50, exact=False)
     operator = draft.choice(*"+-*")
-    gain = max(x.peak, y.peak, 1) if operator == "*" else 1
+    gain = max(x.max_abs, y.max_abs, 1) if operator == "*" else 1
     return draft.let(f"{x} {operator} {y}", rounds=True, gain=gain)
 
 

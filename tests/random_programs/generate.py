@@ -1,4 +1,4 @@
-"""The program for a seed."""
+"""Generates the program for a seed."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,7 @@ from random_programs import contractions, elementwise, movement
 from random_programs.draft import ROUNDING, Draft, UnsuitableError
 from random_programs.program import Program
 
-# How often each kind of statement is drawn.
+# These are the relative frequencies of the kinds of statement.
 _WEIGHTS = {
     elementwise.index_arithmetic: 10,
     elementwise.integer_arithmetic: 8,
@@ -60,7 +60,7 @@ def generate(seed):
 
 
 def _with_gradients(draft, program):
-    """The program as it is, if autograd refuses it or a gradient is not finite."""
+    """Makes the program check gradients, unless autograd refuses it or one is not finite."""
     dtypes = [x.dtype for x in draft.variables.values() if x.tensors[0].requires_grad]
     rounding = max(ROUNDING[dtype] for dtype in [torch.float32, *dtypes])
     differentiated = dataclasses.replace(program, gradient_tolerance=max(8 * rounding, 3e-4))

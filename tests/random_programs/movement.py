@@ -1,4 +1,4 @@
-"""Statements that move elements: views, copies, gathers, scatters and writes in place."""
+"""Generates statements that move elements: views, copies, gathers, scatters and in-place writes."""
 
 import torch
 
@@ -40,7 +40,7 @@ def view(draft, x=None):
 
 
 def reinterpretation(draft):
-    x = draft.pick(lambda x: x.dtype != torch.bool and x.peak < 1e30)
+    x = draft.pick(lambda x: x.dtype != torch.bool and x.max_abs < 1e30)
     # The sign of a zero that `maximum` or `%` gives depends on the host's CPU.
     require(x.is_integer or x.name in draft.inputs)
     dtype = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int32}[x.dtype.itemsize]
@@ -69,7 +69,7 @@ def rearrangement(draft):
 
 
 def view_of_padding(draft):
-    """Its loads are masked by tests that involve several axes, or data."""
+    """Adds a view of a padded tensor, whose loads have masks over several axes or on data."""
     x = draft.pick(lambda x: x.rank > 0, exact=False)
     padded = draft.let(f"F.pad({x}, {[draft.choice(0, 1, 3) for _ in range(2 * x.rank)]})")
     return draft.choice(view, view, gather)(draft, padded)
@@ -86,7 +86,7 @@ def concatenation(draft):
 
 
 def _indices(draft, x, dim, *, may_be_negative=False):
-    """A vector of positions along `dim`, from data or from arithmetic on an `arange`."""
+    """Adds a vector of positions along `dim`, from data or from arithmetic on an `arange`."""
     require(x.shortest(dim) > 0)
     if draft.chance(0.5):
         source = index_arithmetic(draft)
@@ -101,7 +101,7 @@ def _indices(draft, x, dim, *, may_be_negative=False):
 
 
 def _distinct_indices(draft, x, dim):
-    """Which of two writes to one place wins is not defined."""
+    """Adds indices with no repeats, since the order of two writes to one element is undefined."""
     index, size = arange(draft, x, dim), f"{x}.shape[{dim}]"
     if draft.chance(0.4):
         keys = draft.input(torch.int64, index.shapes)
@@ -111,7 +111,7 @@ def _distinct_indices(draft, x, dim):
 
 
 def _source(draft, x, dim, index):
-    """Values for the slices of `x` that `index` picks."""
+    """Returns values for the slices of `x` that `index` picks."""
     shapes = tuple(
         (*shape[:dim], length, *shape[dim + 1 :])
         for shape, (length,) in zip(x.shapes, index.shapes, strict=True)
@@ -124,7 +124,7 @@ def _source(draft, x, dim, index):
 
 
 def _spread(draft, index, dim, like):
-    """The index vector in the form that `gather` and `scatter` take."""
+    """Expands an index vector to the form that `gather` and `scatter` take."""
     shape = [-1 if each == dim else 1 for each in range(like.rank)]
     sizes = ", ".join("-1" if each == dim else f"{like}.shape[{each}]" for each in range(like.rank))
     return draft.let(f"{index}.reshape({shape}).expand({sizes})")
@@ -184,7 +184,7 @@ def write_in_place(draft):
             draft.mutate(x, f"{{}}.masked_fill_({mask_for(draft, x)}, 1)")
         case "copy":
             y = draft.partner(x, lambda y: x.is_float or not y.is_float)
-            require(x.dtype not in HALVES or not y.is_integer or y.peak <= 2**24)
+            require(x.dtype not in HALVES or not y.is_integer or y.max_abs <= 2**24)
             draft.mutate(x, f"{{}}.copy_({y}.clone())")
         case "put":
             index = _distinct_indices(draft, x, dim)

@@ -1,4 +1,4 @@
-"""One PyTorch function, with the inputs for each call of it."""
+"""A program is one PyTorch function, with the inputs for each call of it."""
 
 import dataclasses
 import math
@@ -7,7 +7,7 @@ import re
 import torch
 
 HEADER = "import torch\nimport torch.nn.functional as F\n\n\n"
-FAR = 2**23  # only the strides that are meant to reach past int32 are longer than this
+FAR = 2**23  # only strides that are meant to overflow int32 offsets ("far" ones) exceed this
 _SPECIAL_FLOATS = (0.0, math.inf, -math.inf, math.nan, 1e30, -1e-30, 70000.0)
 
 
@@ -45,7 +45,7 @@ class Input:
         return values.to(dtype)
 
     def tensor(self, call, device):
-        """Only the elements are written, so a storage of gigabytes takes a few pages of memory.
+        """Makes the tensor. Only its elements are written, so a huge storage takes few pages.
 
         With no device, it is for the reference. Some of the CPU's libraries hold strides in int32,
         so there a far stride is shortened, keeping its gap and its alignment.
@@ -91,7 +91,7 @@ class Program:
         return namespace["program"]
 
     def results(self, function, call, device):
-        """The outputs, the arguments after the call, and any gradients, by name."""
+        """Makes one call, and returns its outputs, its arguments and any gradients, by name."""
         args = {name: each.tensor(call, device) for name, each in self.inputs.items()}
         leaves = {}
         if self.gradient_tolerance is not None:

@@ -18,7 +18,7 @@ def _kind(failure):
 
 
 def _without_line(program, at):
-    """If the line defines an output, its operands take that output's place."""
+    """Removes a line. If it defines an output, its operands become outputs instead."""
     target, _, expression = program.body[at].partition(" = ")
     outputs = dict(program.outputs)
     if (error := outputs.pop(target, None)) is not None:
@@ -28,7 +28,7 @@ def _without_line(program, at):
 
 
 def shrink(program):
-    """A smaller program that fails in the same way, and its failure."""
+    """Returns a smaller program that fails in the same way, and its failure."""
     failure = _failure(program)
     if failure is None:
         return program, None

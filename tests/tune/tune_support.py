@@ -1,4 +1,4 @@
-"""What the tests of the tuner share."""
+"""These helpers are shared by the tuner's tests."""
 
 import torch
 
@@ -27,6 +27,6 @@ def ints(values):
 
 
 def tuned(launch, grid=None, journal=None, tolerance=None, **values):
-    """A search in which every config is checked."""
+    """Runs a search in which every config is checked."""
     settings = Settings(jobs=1, top=99, tolerance=tolerance)
     return tune(captured(launch), SearchSpec(values, grid), settings, journal=journal)

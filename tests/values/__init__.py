@@ -1,1 +1,1 @@
-"""What each op of the language computes, against PyTorch, NumPy and worked examples."""
+"""These tests check what each op computes, against PyTorch, NumPy and worked examples."""

@@ -11,7 +11,7 @@ def pytest_make_parametrize_id(val):
 
 @pytest.fixture
 def at_each_simd_level(monkeypatch):
-    """Yields a function that calls its argument once a level, and lists the results."""
+    """Yields a function that calls its argument once per SIMD level, and lists the results."""
 
     def run(compute):
         results = []

@@ -1,4 +1,4 @@
-"""Inputs with edge values, poisoned outputs, and exact comparison."""
+"""Provides inputs with edge values, poisoned outputs, and exact comparison."""
 
 import math
 
@@ -20,19 +20,19 @@ def npu(values, dtype=None):
 
 
 def poisoned(shape, dtype=torch.float32):
-    """Every byte is 0x5A: a NaN would pass wherever NaN is the right result."""
+    """Returns a tensor of 0x5A bytes. A NaN fill would pass wherever NaN is the right result."""
     shape = (shape,) if isinstance(shape, int) else tuple(shape)
     raw = torch.full((math.prod(shape) * dtype.itemsize,), 0x5A, dtype=torch.uint8)
     return raw.to("npu").view(dtype).view(shape)
 
 
 def small(shape, dtype):
-    """Whole numbers whose sums are exact."""
-    return torch.randint(-3 * dtype.is_signed, 4, shape).to(dtype)
+    """Returns small whole numbers, whose sums are exact."""
+    return torch.randint(-3 if dtype.is_signed else 0, 4, shape).to(dtype)
 
 
 def wrapped(numbers, dtype):
-    """Python integers of any size, cut to the width of `dtype`."""
+    """Returns a tensor of Python integers of any size, wrapped to the width of `dtype`."""
     return torch.from_numpy(np.array([n % 2**64 for n in numbers], np.uint64)).to(dtype)
 
 
@@ -58,7 +58,7 @@ def every_pattern(dtype):
 
 
 def assert_same(actual, expected, *inputs, signed_zeros=False):
-    """Equal element by element, any NaN being equal to any other."""
+    """Asserts elementwise equality, with any NaN equal to any other."""
     actual = actual.cpu()
     expected = torch.as_tensor(expected, dtype=actual.dtype).cpu()
     assert actual.shape == expected.shape
@@ -82,7 +82,7 @@ def _map(inputs, outputs, n, FUNCTION: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def elementwise(function, inputs, dtypes, block=251):
-    """The results of a jit function, one for each of `dtypes`. A block of 1 works on scalars."""
+    """Maps a jit function over inputs, with a result for each of `dtypes`. Block 1 uses scalars."""
     n = len(inputs[0])
     outputs = tuple(poisoned(n, dtype) for dtype in dtypes)
     _map[(triton.cdiv(n, block),)](tuple(map(npu, inputs)), outputs, n, function, block)
@@ -107,7 +107,7 @@ def _whole(inputs, outputs, constants, FUNCTION: tl.constexpr, SHAPE: tl.constex
 
 
 def assert_tiles(function, inputs, expected, *constants):
-    """A jit function of whole tiles of one shape, then of `constants`, gives these results."""
+    """Asserts that a jit function gives `expected` on whole tiles, followed by `constants`."""
     outputs = tuple(poisoned(each.shape, each.dtype) for each in expected)
     tiles = tuple(npu(each.contiguous()) for each in inputs)
     _whole[(1,)](
@@ -122,6 +122,6 @@ def assert_tiles(function, inputs, expected, *constants):
 
 
 def forget_compiled_kernels():
-    """The SIMD level is chosen when a kernel compiles."""
+    """Clears the harness's kernel caches, since the SIMD level is fixed at compile time."""
     _map.device_caches.clear()
     _whole.device_caches.clear()

@@ -8,7 +8,7 @@ TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def _results(function, args, device, with_gradients):
-    """Its outputs, its arguments after the call, and their gradients."""
+    """Returns the function's outputs, its arguments after the call, and their gradients."""
     args = [torch.empty_like(arg, device=device).copy_(arg.detach()) for arg in args]
     if device == "cpu":
         args = [arg.float() if arg.dtype in TOLERANCES else arg for arg in args]
@@ -18,8 +18,10 @@ def _results(function, args, device, with_gradients):
     if not with_gradients:
         return outputs + args
     seeded = torch.Generator().manual_seed(1)
-    pulls = [torch.randn(out.shape, generator=seeded).to(out.dtype).to(device) for out in outputs]
-    return outputs + args + list(torch.autograd.grad(outputs, inputs, pulls))
+    output_grads = [
+        torch.randn(out.shape, generator=seeded).to(out.dtype).to(device) for out in outputs
+    ]
+    return outputs + args + list(torch.autograd.grad(outputs, inputs, output_grads))
 
 
 def check(function, *args, gradients=False, on_host=(), tolerance=1e-4, compiled=None):
@@ -29,7 +31,7 @@ def check(function, *args, gradients=False, on_host=(), tolerance=1e-4, compiled
     with piton.profile(detail="times") as profile:
         actual = _results(compiled, args, "npu", gradients)
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        allowed = TOLERANCES.get(ours.dtype, tolerance) * ours.is_floating_point()
+        allowed = TOLERANCES.get(ours.dtype, tolerance) if ours.is_floating_point() else 0
         torch.testing.assert_close(
             ours.cpu().float() if ours.dtype in TOLERANCES else ours.cpu(),
             theirs,
@@ -43,5 +45,5 @@ def check(function, *args, gradients=False, on_host=(), tolerance=1e-4, compiled
 
 
 def scalar_share(launch):
-    """High if the launch moves or computes its elements one at a time."""
+    """Returns Scalar's busy share, which is high if the launch works one element at a time."""
     return launch.pipes["aiv.scalar"]["busy"]

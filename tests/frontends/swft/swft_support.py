@@ -9,7 +9,7 @@ from piton import runtime
 
 
 def gm(array, dtype=None, shape=None, format="ND", multi_core=False):
-    """A tensor with the array's bytes, under another description if one is given."""
+    """Returns a GM tensor with the array's bytes, and another dtype and shape if they are given."""
     if dtype is None:
         return Tensor(array, format=format, multi_core=multi_core)
     tensor = Tensor("GM", dtype, shape, format, multi_core)
@@ -19,7 +19,7 @@ def gm(array, dtype=None, shape=None, format="ND", multi_core=False):
 
 
 def run(function, *args, blocks=1, rewrite=True):
-    """Returns what the last argument holds afterwards."""
+    """Runs a kernel, and returns the contents of its last argument."""
     kernel = native_jit(blocks)(function)
     kernel = compile_func(kernel, function.__globals__) if rewrite else kernel
     tensors = [gm(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
