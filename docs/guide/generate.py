@@ -29,7 +29,7 @@ def _code(file: str, *names: str) -> str:
     }
     chosen = (functions[name] for name in names)
     parts = ("\n".join(lines[f.lineno - 1 - len(f.decorator_list) : f.end_lineno]) for f in chosen)
-    return "```python\n" + "\n\n\n".join(parts) + "\n```"
+    return f"```python excerpt=examples/{file}\n" + "\n\n\n".join(parts) + "\n```"
 
 
 def files() -> dict[Path, str]:
