@@ -38,21 +38,6 @@ from doc_pages import PAGES, ROOT, blocks_of, commands_of, matches, refreshed
 
 # The pages whose blocks do not follow these conventions yet.
 PENDING = """
-README.md
-examples/README.md
-docs/guide/README.md
-docs/guide/attention.md
-docs/guide/block-pointers.md
-docs/guide/cube.md
-docs/guide/fusion.md
-docs/guide/reading.md
-docs/guide/vector.md
-docs/how-to/check.md
-docs/how-to/profile.md
-docs/how-to/read-a-report.md
-docs/how-to/swft.md
-docs/how-to/torch-compile.md
-docs/how-to/tune.md
 
 docs/reference/chips.md
 
