@@ -143,7 +143,7 @@ def small_case():
 
 
 def vendor():
-    # Sequences, queries in each, keys, top-k and dtype; then LightningIndexer's published time.
+    # Each case has (sequences, queries each, keys, top-k, dtype), and LightningIndexer's time.
     cases = {
         "16 x 5 queries, 3072 keys, top 2048": ((16, 5, 3072, 2048, torch.float16), 75.86),
         "256 queries, 2048 keys, top 512": ((1, 256, 2048, 512, torch.bfloat16), 102.59),

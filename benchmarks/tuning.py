@@ -101,12 +101,12 @@ def quality(names, seeds, l2, folder):
         best_us = exhaustive.best[0].duration_us
         gaps = [each.best[0].duration_us / best_us - 1 for each in found]
         worst = max(worst, *gaps)
+        start_us, configs = exhaustive.original.duration_us, len(exhaustive.trials)
         print(
-            f"{name:10} {exhaustive.original.duration_us:9.1f} {len(exhaustive.trials):8} {best_us:8.2f} "
+            f"{name:10} {start_us:9.1f} {configs:8} {best_us:8.2f} "
             f"{len(found[0].trials):7}  {' '.join(f'{gap:.1%}' for gap in gaps)}",
             flush=True,
         )
-        start_us, configs = exhaustive.original.duration_us, len(exhaustive.trials)
         figures.add_row(
             "searches", name, f"{start_us:.0f}", configs, f"{best_us:.1f}", f"{max(gaps):.0%}"
         )

@@ -1,4 +1,4 @@
-"""A draft is a program being generated. Each statement runs eagerly as it is added, once for each call.
+"""A draft is a program being generated. Each statement runs eagerly, for each call, when added.
 
 So the generator knows every shape and value, and drops a statement that PyTorch refuses. It also
 tracks how far rounding may move each variable. Only exact variables reach a discontinuous op, such
