@@ -146,7 +146,7 @@ def add_figures(times: Times) -> None:
     analysis_ms = [(took["profile"] - took["times"]) * 1e3 for took in times.values()]
     figures.add_values(
         mean_without_large_norms=f"{fair['run'] / fair['eager']:.2f}",
-        analysis_ms=f"{min(analysis_ms):.0f} to {max(analysis_ms):.0f}",
+        analysis_ms=f"up to {max(analysis_ms):.0f}",
     )
 
 
