@@ -1,4 +1,4 @@
-"""`--check`: each faulty kernel is reported on its line, and its correct twin is not."""
+"""Tests `--check`: each faulty kernel is reported on its line, and its corrected version is not."""
 
 import re
 
@@ -48,19 +48,19 @@ def copy(x, y, to_load, to_store, BLOCK: tl.constexpr = 8):
 
 
 class TestBounds:
-    def test_load(self):
+    def test_an_out_of_bounds_load_is_reported(self):
         said = reported(
             piton.MemoryFault, copy, (2,), counting(11), counting(16), 12, 16, at="tl.load"
         )
         assert said.startswith("program (1, 0, 0) loads x[11]")
 
-    def test_store_into_the_rest_of_its_storage(self):
+    def test_a_store_into_the_rest_of_the_storage_is_reported(self):
         mine, neighbour = torch.zeros(16, device="npu").split([11, 5])
         said = reported(piton.MemoryFault, copy, (2,), counting(16), mine, 16, 12, at="tl.store")
         assert said.startswith("program (1, 0, 0) stores to y[11]")
         assert neighbour.tolist() == [0] * 5
 
-    def test_before_a_view(self):
+    def test_an_access_before_a_view_is_reported(self):
         @triton.jit
         def previous(x, y):
             tl.store(y, tl.load(x - 1))
@@ -68,7 +68,7 @@ class TestBounds:
         said = reported(piton.MemoryFault, previous, (1,), counting(8)[4:], npu(0), at="tl.load")
         assert "x[-1]" in said
 
-    def test_a_view_may_reach_all_that_it_spans(self):
+    def test_a_view_may_access_its_whole_span(self):
         @triton.jit
         def add_100(t, stride):
             at = t + tl.arange(0, 2)[:, None] * stride + tl.arange(0, 2)
@@ -78,7 +78,7 @@ class TestBounds:
         add_100[(1,)](t[:, 2:4], 6)
         assert t.tolist() == [[0, 1, 102, 103, 4, 5], [6, 7, 108, 109, 10, 11]]
 
-    def test_every_line_with_a_stray_load_is_named(self):
+    def test_every_line_with_an_out_of_bounds_load_is_named(self):
         @triton.jit
         def two_strays(x, y):
             before = tl.load(x - 1)
@@ -99,7 +99,7 @@ def fill(y, step, stride, per_program, BLOCK: tl.constexpr):
 class TestRaces:
     @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.int64])
     @pytest.mark.parametrize("block", [3, 200, 9000])
-    def test_overlapping_stores(self, dtype, block):
+    def test_overlapping_stores_race(self, dtype, block):
         y = torch.zeros(3 * block, dtype=dtype, device="npu")
         said = reported(piton.RaceError, fill, (3,), y, block - 1, 1, 1, BLOCK=block, at="tl.store")
         assert said.startswith(f"race on y[{block - 1}]: program (0, 0, 0) stores to it")
@@ -116,7 +116,7 @@ class TestRaces:
         assert y.tolist() == [7] * 300
 
     @pytest.mark.parametrize("shift", [-1, 1])
-    def test_reading_what_a_neighbour_writes(self, shift):
+    def test_reading_what_another_program_writes_races(self, shift):
         @triton.jit
         def shifted(x, y, shift):
             i = 1 + tl.program_id(0) * 4 + tl.arange(0, 4)
@@ -129,7 +129,7 @@ class TestRaces:
         assert f"y[{4 if shift < 0 else 5}]" in said
         assert f"loads it on line {line_of(shifted, 'tl.load')}" in said
 
-    def test_a_write_after_two_reads(self):
+    def test_a_write_after_two_reads_races(self):
         @triton.jit
         def last_resets(x, y, writer):
             pid = tl.program_id(0)
@@ -140,7 +140,7 @@ class TestRaces:
         for writer in (0, 2):
             reported(piton.RaceError, last_resets, (3,), npu(1), counting(3), writer, at="(x, 0")
 
-    def test_duplicate_scatter_indices(self):
+    def test_duplicate_scatter_indices_race(self):
         @triton.jit
         def scatter(y, indices):
             i = tl.program_id(1) * 2 + tl.arange(0, 2)
@@ -166,7 +166,7 @@ class TestRaces:
         assert y.tolist() == [14] * 50
 
     @pytest.mark.parametrize("reader", [0, 3])
-    def test_a_program_that_only_reads_such_a_table(self, reader):
+    def test_a_program_that_reads_a_table_without_filling_it(self, reader):
         @triton.jit
         def shared_table(table, y, reader):
             i = tl.arange(0, 4)
@@ -188,7 +188,7 @@ class TestRaces:
         assert y.item() == 64
         assert "y[0]" in reported(piton.RaceError, total, (2,), y, True, at="atomic_add")
 
-    def test_resetting_a_counter_that_hands_out_tickets(self):
+    def test_resetting_an_atomic_counter_in_the_same_launch(self):
         @triton.jit
         def tickets(count, y, FIRST: tl.constexpr):
             if FIRST and tl.program_id(0) == 0:
@@ -217,7 +217,7 @@ class TestRaces:
             piton.RaceError, running, (2,), best, counting(2), 3, atomic, at="ATOMIC(best"
         )
 
-    def test_a_load_in_a_while_loop_is_not_taken_for_a_spin(self):
+    def test_a_load_in_a_while_loop_is_not_mistaken_for_a_spin_wait(self):
         @triton.jit
         def neighbours(x, n):
             trip = 0
@@ -241,7 +241,7 @@ class TestRaces:
         assert y.tolist() == [50, 50, 0]
         reported(piton.RaceError, locked_add, (100,), locks, y, 2, 3, at="tl.store")
 
-    def test_a_chain_of_flags_orders_its_ends(self):
+    def test_ordering_by_flags_is_transitive(self):
         @triton.jit
         def relay(flags, x):
             me = tl.program_id(0)
@@ -301,7 +301,7 @@ class TestRaces:
         assert y.tolist() == [100] * 4
         reported(piton.RaceError, locked_add, (2,), lock, y, False, unlock, at="tl.store(at")
 
-    def test_the_last_program_may_read_what_was_stored_before_the_count(self):
+    def test_the_last_program_may_read_what_was_stored_before_an_atomic_count(self):
         @triton.jit
         def two_stage(count, parts, y, EARLY: tl.constexpr):
             pid = tl.program_id(0)
@@ -332,7 +332,7 @@ class TestRaces:
         assert torch.equal(y.cpu(), torch.arange(70_000, dtype=torch.int32))
         assert "(40, 0, 0)" in reported(piton.RaceError, wraps, (41,), y, 40, at="tl.store")
 
-    def test_through_a_loaded_pointer(self):
+    def test_a_race_through_a_loaded_pointer(self):
         @triton.jit
         def through(table):
             pid = tl.program_id(0)
@@ -478,7 +478,7 @@ class TestMaskedLanes:
         ],
         ids=name_of,
     )
-    def test_ops_that_mix_lanes(self, op):
+    def test_undefined_lanes_propagate_through_ops_that_mix_lanes(self, op):
         x, y = counting(8), counting(8)
         through_op[(1,)](x, y, 5, op, 0)
         through_op[(1,)](x, y, 8, op, None)
@@ -505,7 +505,7 @@ class TestMaskedLanes:
         ],
         ids=name_of,
     )
-    def test_ops_that_discard_them(self, op):
+    def test_ops_that_discard_undefined_lanes_are_not_reported(self, op):
         with_other, without = counting(8), counting(8)
         through_op[(1,)](counting(8), with_other, 5, op, 3)
         through_op[(1,)](counting(8), without, 5, op, None)
@@ -518,7 +518,7 @@ class TestMaskedLanes:
         matmul[(1,)](a, b, c, 5, 7, 20, 0)
         reported(piton.UndefinedValueError, matmul, (1,), a, b, c, 5, 7, 20, None, at="left =")
 
-    def test_names_the_first_program_and_its_element(self):
+    def test_the_report_names_the_first_program_and_its_element(self):
         @triton.jit
         def padded(x, y, columns):
             at = (tl.program_id(0) * 2 + tl.arange(0, 2))[:, None] * 8 + tl.arange(0, 8)
@@ -528,7 +528,7 @@ class TestMaskedLanes:
         said = reported(piton.UndefinedValueError, padded, (3,), x, y, 27, at="tl.load")
         assert said.startswith("program (1, 0, 0) stores to y[27]")
 
-    def test_block_pointer(self):
+    def test_undefined_padding_of_a_block_pointer(self):
         @triton.jit
         def total(x, y, PAD: tl.constexpr):
             window = tl.make_block_ptr(x, (5,), (1,), (0,), (8,), (0,))
@@ -550,7 +550,7 @@ class TestMaskedLanes:
             ("while", "branches or loops"),
         ],
     )
-    def test_other_uses(self, use, words):
+    def test_other_uses_of_undefined_values(self, use, words):
         @triton.jit
         def uses(x, y, n, USE: tl.constexpr):
             i = tl.arange(0, 4)
@@ -590,7 +590,7 @@ class TestMaskedLanes:
         said = reported(piton.UndefinedValueError, ratio, (1,), x, y, 4, at="12 //")
         assert "y[3]" in said and "division by zero" in said
 
-    def test_more_sources_than_a_byte_can_number(self):
+    def test_more_sources_of_undefined_values_than_fit_a_byte(self):
         @triton.jit
         def many(x, y, n):
             i = tl.arange(0, 4)
@@ -613,7 +613,7 @@ class TestUnwrittenMemory:
             lambda: torch.empty_strided((16,), (1,), device="npu"),
         ],
     )
-    def test_a_kernel_fills_only_part(self, make):
+    def test_a_kernel_fills_only_part_of_an_empty_tensor(self, make):
         scratch, y = make(), counting(16)
         copy[(2,)](counting(16), scratch, 16, 13)
         copy[(2,)](scratch, y, 13, 16)
@@ -669,7 +669,7 @@ class TestUnwrittenMemory:
         flag = torch.empty(1, dtype=torch.int32, device="npu")
         reported(piton.UndefinedValueError, wait, (2,), flag, at="tl.load")
 
-    def test_following_it_does_not_update_a_tensor_twice(self):
+    def test_tracking_undefined_values_does_not_update_a_tensor_twice(self):
         @triton.jit
         def add_one(x):
             at = x + tl.program_id(0) * 2 + tl.arange(0, 2)

@@ -1,8 +1,7 @@
-"""Faults that only the real compiler's lowering has. A plain run gives the source's values, and
-`--check` reports them.
+"""Tests the faults that only the real compiler's lowering has.
 
-Which masks are boxes follows Triton-Ascend's mask analysis, and which kernels are split follows
-AscendNPU-IR 1.1.0.
+A plain run gives the source's values, and `--check` reports the faults. Which masks are boxes
+follows Triton-Ascend's mask analysis, and which kernels are split follows AscendNPU-IR 1.1.0.
 """
 
 import warnings
@@ -82,7 +81,7 @@ def difference(i, n):
 
 
 class TestMaskedOffLanes:
-    def test_a_load_under_a_mask_of_data(self):
+    def test_a_load_under_a_data_dependent_mask(self):
         x, y = torch.tensor([10.0, 20, 30, 40]).npu(), torch.zeros(4).npu()
         pick[(1,)](x, indices(3, -(2**30), 0, -1), y)
         assert y.tolist() == [40, -1, 10, -1]
@@ -100,7 +99,7 @@ class TestMaskedOffLanes:
         x, y = torch.ones(5).npu(), torch.zeros(8).npu()
         assert "x[5]" in found(piton.MemoryFault, lambda: prefix[(1,)](x, indices(5), y)).reason
 
-    def test_they_may_lie_in_the_rest_of_the_storage(self):
+    def test_masked_off_lanes_may_be_in_the_rest_of_the_storage(self):
         x, y = torch.arange(5.0).npu(), torch.zeros(4).npu()
         with checking():
             pick[(1,)](x[1:], indices(3, -1, 0, -1), y)
@@ -112,7 +111,7 @@ class TestMaskedOffLanes:
         [less, constant_first, through_where, box_and_more, greater, difference],
         ids=lambda f: f.__name__,
     )
-    def test_only_a_box_keeps_an_access_inside(self, mask, access):
+    def test_only_a_box_mask_keeps_an_access_in_bounds(self, mask, access):
         def launch():
             x, y = torch.ones(5).npu(), torch.zeros(8).npu()
             masked[(1,)](x, y, 5, mask, access)
@@ -169,7 +168,7 @@ class TestMaskedScalarLoads:
         previous[(3,)](torch.tensor([5.0, 6, 7]).npu(), y, how)
         return y.tolist()
 
-    def test_a_chip_loads_it_whatever_the_mask_is(self):
+    def test_a_chip_loads_a_scalar_whatever_its_mask(self):
         assert self.launch("masked") == [0, 5, 6]
         error = found(piton.MemoryFault, lambda: self.launch("masked"))
         assert error.line == line_of(previous, "before = tl.load(x + at - 1, at > 0")
@@ -177,7 +176,7 @@ class TestMaskedScalarLoads:
         assert "under an `if`" in error.reason
 
     @pytest.mark.parametrize("how", ["clamped", "tile", "branch"])
-    def test_ways_to_avoid_that(self, how):
+    def test_ways_to_avoid_a_masked_scalar_load(self, how):
         with checking():
             assert self.launch(how) == [0, 5, 6]
 
@@ -246,7 +245,7 @@ class TestRowGathers:
         monkeypatch.setattr(runtime.current(), "warn_once", WarnOnce())
 
     def check(self, index, width, block, how="gathered", spare=0):
-        """The warnings about a gather from four rows. The fourth index is masked off."""
+        """Returns the warnings about a gather from four rows. The fourth index is masked off."""
         table = torch.randn(4 * width + spare)
         y = torch.zeros(3, width).npu()
         with warnings.catch_warnings(record=True) as caught, checking():
@@ -273,7 +272,7 @@ class TestRowGathers:
             ((1, 2, 3, 0), 10, 16, "split"),
         ],
     )
-    def test_gathers_that_stay_inside(self, index, width, block, how):
+    def test_gathers_that_stay_in_bounds(self, index, width, block, how):
         assert not self.check(index, width, block, how)
 
 
@@ -312,7 +311,7 @@ class TestMergedStores:
             assert self.launch(enable_sync_block_lock=True) == [1, 2] * 4
 
     @pytest.mark.parametrize("second", ["scalar", "masked"])
-    def test_but_not_with_another(self, second):
+    def test_the_lock_does_not_order_two_different_stores(self, second):
         found(piton.RaceError, lambda: self.launch(SECOND=second, enable_sync_block_lock=True))
 
 
@@ -345,12 +344,13 @@ def sliding(a, out, rows, step, trips, HOW: tl.constexpr):
 
 
 def slide(how, step, **options):
-    """The kernel's result, and the source's."""
+    """Returns the kernel's result, and the result that its source specifies."""
     a, out = whole_numbers(16, 16), torch.zeros(64, 16).npu()
     expected = torch.zeros(64, 16)
     for t in range(4):
         window = expected[t * step : t * step + 16]
-        window[:] = 1 if how == "same" else window * 2 * (how == "updated") + a @ a + t
+        previous = window * 2 if how == "updated" else 0
+        window[:] = 1 if how == "same" else previous + a @ a + t
     rows = (torch.arange(4)[:, None] * step + torch.arange(16)).int().npu()
     if how == "pipelined":
         options |= {"limit_auto_multi_buffer_only_for_local_buffer": False}
@@ -372,13 +372,13 @@ SPLIT = ["loop", "unrolled", "updated", "pipelined"]
 class TestVectorCores:
     @pytest.mark.parametrize("how", [*SPLIT, "scattered"])
     @pytest.mark.parametrize("step", [3, 8])
-    def test_the_last_trip_wins_in_a_plain_run(self, how, step):
+    def test_the_last_iteration_wins_in_a_plain_run(self, how, step):
         assert torch.equal(*slide(how, step))
         with piton.profile():
             assert torch.equal(*slide(how, step))
 
     @pytest.mark.parametrize("how", SPLIT)
-    def test_trips_that_overlap_in_part_race_on_a_chip(self, how):
+    def test_iterations_that_overlap_in_part_race_on_a_chip(self, how):
         error = found(piton.RaceError, lambda: slide(how, 8))
         assert error.reason.startswith("race on out[128] within program (0, 0, 0)")
         assert "real compiler's lowering" in error.reason
@@ -387,18 +387,18 @@ class TestVectorCores:
 
     @pytest.mark.parametrize("how", SPLIT)
     @pytest.mark.parametrize("step", [0, 16])
-    def test_trips_that_are_apart_or_identical_do_not(self, how, step):
+    def test_disjoint_or_identical_iterations_do_not_race(self, how, step):
         with checking():
             assert torch.equal(*slide(how, step))
 
 
-def test_a_kernel_that_the_real_compiler_leaves_whole_has_no_such_race():
+def test_a_kernel_that_the_real_compiler_does_not_split_has_no_race():
     with checking():
         assert torch.equal(*slide("scattered", 8))
 
 
 @pytest.mark.parametrize("how", ["transposed", "total"])
-def test_nor_has_one_that_transposes_through_gm_or_totals_a_product(how):
+def test_a_transpose_through_gm_or_a_summed_product_has_no_race(how):
     @triton.jit
     def kernel(a, state, out, HOW: tl.constexpr):
         product = tl.dot(tl.load(a + square(16)), tl.load(a + square(16))) + 1
@@ -421,7 +421,7 @@ def test_vector_cores_may_store_the_same_value():
         assert torch.equal(*slide("same", 8))
 
 
-def test_a_kernel_that_piton_leaves_whole_is_judged_as_split():
+def test_a_kernel_that_only_the_real_compiler_splits_is_checked_as_split():
     a, state, out = whole_numbers(16, 16).npu(), torch.ones(16).npu(), torch.zeros(16, 16).npu()
     error = found(piton.RaceError, lambda: update_beside_a_dot[(1,)](a, state, out))
     assert "race on state[" in error.reason
@@ -452,20 +452,20 @@ def write_then_read(written, read, out, DOT: tl.constexpr, BARRIER: tl.constexpr
 
 class TestOneTensorGivenTwice:
     @pytest.mark.parametrize("dot", [False, True])
-    def test_nothing_orders_the_two_arguments(self, dot):
+    def test_accesses_through_two_aliased_arguments_are_unordered(self, dot):
         x, out = torch.zeros(16, 16).npu(), torch.zeros(2, 16, 16).npu()
         write_then_read[(1,)](x, x, out, dot)
         assert out[1].unique().tolist() == [16 if dot else 1]
         error = found(piton.RaceError, lambda: write_then_read[(1,)](x.zero_(), x, out, dot))
         assert "takes arguments to be apart" in error.reason
 
-    def test_a_barrier_does(self):
+    def test_a_barrier_orders_accesses_through_aliased_arguments(self):
         x, out = torch.zeros(16, 16).npu(), torch.zeros(2, 16, 16).npu()
         with checking():
             write_then_read[(1,)](x, x, out, False, True)
 
     @pytest.mark.parametrize("dot", [False, True])
-    def test_a_result_may_replace_what_it_was_made_from(self, dot):
+    def test_a_result_may_overwrite_its_own_input(self, dot):
         @triton.jit
         def in_place(x, y, tiles, DOT: tl.constexpr):
             for i in range(tiles):
@@ -480,7 +480,7 @@ class TestOneTensorGivenTwice:
 
 
 class TestPromisesOfTheAuthor:
-    def test_a_parallel_loop_whose_trips_meet(self):
+    def test_a_parallel_loop_whose_iterations_overlap(self):
         @triton.jit
         def shift(x, trips, distance):
             for i in al.parallel(0, trips):

@@ -1,4 +1,4 @@
-"""Clashes with other packages, which small fakes stand for. Importing a fake is an error."""
+"""Tests conflicts with other packages, using small fakes that raise if they are imported."""
 
 import os
 import subprocess
@@ -27,7 +27,7 @@ def fake(folder, name, package, version):
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     def run(**modules):
-        """As in a process that has imported none of the three yet."""
+        """Runs the check as in a process that has imported none of the three packages yet."""
         with monkeypatch.context() as patch:
             patch.syspath_prepend(tmp_path)
             for name in ("torch", "triton", "torch_npu"):
@@ -53,7 +53,7 @@ def check(tmp_path, monkeypatch):
         (("torch_npu", "torch_npu", "2.10.0"), f"torch_npu 2.10.0 .* {AUTOLOAD}=0"),
     ],
 )
-def test_a_clash_names_the_package_and_the_way_out(check, tmp_path, installed, complaint):
+def test_a_conflict_names_the_package_and_the_fix(check, tmp_path, installed, complaint):
     fake(tmp_path, *installed)
     with pytest.raises(piton.UnsupportedError, match=complaint):
         check()

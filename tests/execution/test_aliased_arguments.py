@@ -1,3 +1,5 @@
+"""Tests kernels whose arguments refer to the same memory."""
+
 import torch
 import triton
 import triton.language as tl

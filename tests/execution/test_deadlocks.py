@@ -1,4 +1,4 @@
-"""A wait that cannot end is an error that gives each waiting line."""
+"""Tests that a wait that cannot end is an error that names each waiting line."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""What users see when a kernel or a launch is wrong."""
+"""Tests the errors that users see when a kernel or a launch is wrong."""
 
 import pickle
 
@@ -119,7 +119,7 @@ def test_no_pointer_reaches_the_host_or_a_freed_tensor():
     assert not host.any()
 
 
-def test_too_many_programs_are_refused_with_the_way_out(monkeypatch):
+def test_too_many_programs_are_refused_with_a_fix(monkeypatch):
     x = ones(70000)
     with pytest.raises(piton.LimitError, match="TRITON_ALL_BLOCKS_PARALLEL=1"):
         add[(70000,)](x, x, 70000, BLOCK=1)

@@ -1,4 +1,4 @@
-"""Past each limit comes a LimitError with a line and a way out, in little memory."""
+"""Tests that exceeding a limit raises a LimitError with a line and a fix, in little memory."""
 
 import contextlib
 import importlib.util
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap reads /
 
 @contextlib.contextmanager
 def memory_cap(megabytes):
-    """Lets the process take so much more."""
+    """Limits the additional memory that the process may allocate."""
     used = int(re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
     before = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (used + (megabytes << 20), before[1]))
@@ -104,7 +104,7 @@ def test_statements_add_up(monkeypatch):
 
 
 def kernel_of(body, path):
-    """The body starts on line 4."""
+    """Builds a kernel whose body starts on line 4."""
     path.write_text(f"import triton\n@triton.jit\ndef nested(n):\n{body}")
     spec = importlib.util.spec_from_file_location("nested", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
@@ -138,7 +138,7 @@ def test_swft_ops(monkeypatch):
 
 @triton.jit
 def uneven(x, trips):
-    """The programs get equal turns, but the time of the first passes far more slowly."""
+    """The programs are scheduled equally, but simulated time passes far slower in the first."""
     at = tl.arange(0, 64)
     for _ in range(trips):
         if tl.program_id(0) == 0:
@@ -163,7 +163,7 @@ def take_ticket(x):
 
 
 def test_a_launch_that_the_host_has_no_memory_for():
-    """To time it, the core must keep a copy of the tensor that steers it."""
+    """To time the launch, the core must copy the tensor that its addresses depend on."""
     x = torch.empty(1 << 28, device="npu")
     x[:8] = 0
     with runtime.current().collecting() as calls:

@@ -1,4 +1,4 @@
-"""The compiler's flags order every reuse of a buffer, and programs can wait for each other."""
+"""Tests that flags order every reuse of a buffer, and that programs can wait for each other."""
 
 import contextlib
 
@@ -32,7 +32,7 @@ def through_memory(x, out, rows, n, BLOCK: tl.constexpr):
 
 @triton.jit
 def crowded(x, out, rows, n, BLOCK: tl.constexpr):
-    """Its tiles do not fit side by side, so buffers of different pipes share addresses."""
+    """The tiles do not all fit at once, so buffers of different pipes share addresses."""
     at = tl.arange(0, 20000)
     for _ in range(rows):
         for part in tl.static_range(3):
@@ -202,7 +202,7 @@ def test_both_vector_cores_read_a_state_before_either_overwrites_it(given_twice)
     assert torch.equal(state.cpu(), start + 1)
 
 
-def test_an_option_that_cannot_act_is_pointed_out():
+def test_an_option_without_effect_is_pointed_out():
     x, out = torch.ones(2, 2048).npu()
     launch = profiled(lambda: two_dots[(1,)](x, out, 2, 32, 32, set_workspace_multibuffer=4))
     assert launch.findings[0]["id"] == "option-without-effect"
@@ -210,7 +210,7 @@ def test_an_option_that_cannot_act_is_pointed_out():
 
 @triton.jit
 def after_the_last(flags, x, trips, TILE: tl.constexpr):
-    """Program 0 works only once program 3 has, and sees that in a tile or by a plain load."""
+    """Program 0 waits for program 3, by polling with either a tile or a scalar load."""
     me = tl.program_id(0)
     if me == 0:
         if TILE:

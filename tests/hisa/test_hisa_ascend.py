@@ -1,4 +1,4 @@
-"""The Triton kernels on the simulated chip: size, memory, paths and time."""
+"""Tests HISA's Triton kernels on the simulated chip: their size, memory, paths and time."""
 
 import pytest
 import torch
@@ -101,7 +101,7 @@ def test_one_tile_takes_a_window_up_to_the_limit(monkeypatch, limit, tile):
     assert (launch.kernel, launch.constants["TILE"]) == ("select_tokens", tile)
 
 
-def test_stored_scores_are_taken_in_slabs(monkeypatch):
+def test_stored_scores_are_processed_in_batches(monkeypatch):
     monkeypatch.setenv("HISA_USE_FUSED_TOPK", "0")
     monkeypatch.setattr(hisa.triton_backend, "_MAX_STORED_SCORES", 3 * 32)
     inputs = inputs_at_the_end(8, 64, 2, 16)

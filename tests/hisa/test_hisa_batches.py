@@ -1,4 +1,4 @@
-"""Packed, paged and decode forms, against the plain reference on each sequence."""
+"""Tests the packed, paged and decode forms against the plain reference on each sequence."""
 
 import itertools
 
@@ -39,7 +39,7 @@ def test_packed_queries_are_the_last_tokens_of_their_sequences(target):
         assert as_sets(result) == as_sets(expected)
 
 
-def test_windows_may_overlap_and_are_cut_to_the_keys(target):
+def test_windows_may_overlap_and_are_clamped_to_the_keys(target):
     windows = [(0, 600), (7, 500), (7, 300), (130, 9999), (-5, 90), (50, 20), (600, 700)]
     queries, keys, weights = whole_inputs(len(windows), 4, 32, 600, BF16)
     options = sizes(32, 4, 40)
@@ -108,7 +108,7 @@ def test_decoding_with_rejected_drafts(target):
         )
     )
     held, fresh = [[], []], iter(range(4000))
-    # Tokens to add to both sequences, then how many of its last ones each rejects.
+    # Each step has the tokens to add to both sequences, and how many of them each rejects.
     for added, rejected in [(190, (0, 61)), (1, (0, 0)), (3, (4, 0)), (70, (0, 9)), (130, (0, 0))]:
         new = torch.tensor([[next(fresh) for _ in range(added)] for _ in held])
         state.append(target.put(stream.float()[new].to(stream.dtype)), target.put(all_scales[new]))

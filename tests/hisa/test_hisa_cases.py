@@ -1,4 +1,4 @@
-"""Faults reported against other indexers, each cut down to an input worked out by hand."""
+"""Tests faults reported against other indexers, each reduced to an input worked out by hand."""
 
 import math
 
@@ -14,14 +14,14 @@ NAN, INF = math.nan, math.inf
 
 
 def rows_of(values, dtype=torch.bfloat16):
-    """Each number or short list as a row of DEPTH, padded with zeros."""
+    """Returns each number or short list as a row of DEPTH, padded with zeros."""
     table = torch.as_tensor(values, dtype=torch.float32)
     table = table[:, None] if table.dim() == 1 else table
     return pad(table, (0, DEPTH - table.shape[1])).to(dtype)
 
 
 def unit_queries(count, dtype=torch.bfloat16):
-    """Queries and weights under which a token scores relu(key)."""
+    """Returns queries and weights under which a token scores relu(key)."""
     return rows_of([1] * count, dtype)[:, None], torch.ones(count, 1)
 
 
@@ -118,7 +118,7 @@ def test_page_boundary(target):
 
 
 def test_offsets_past_32_bits(target):
-    # Pages of 8448 bytes. The host gives memory only to those that are touched.
+    # A page has 8448 bytes. The host allocates only the pages that are touched.
     dtype, table = target.narrowest, [0, 254_201, 508_401]
     depth = DEPTH // dtype.itemsize
     buffer = torch.empty((508_402, 8448), dtype=torch.uint8, device=target.device)

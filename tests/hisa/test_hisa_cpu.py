@@ -1,4 +1,4 @@
-"""What only the CPU operator has: SIMD levels, threads, and its place among PyTorch's ops."""
+"""Tests what only the CPU operator has: SIMD levels, threads, and its PyTorch custom ops."""
 
 import pytest
 import torch
@@ -32,7 +32,7 @@ def test_threads_change_nothing():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_torch_compile_takes_it_whole(dynamic):
+def test_torch_compile_traces_it_without_a_graph_break(dynamic):
     def attend(queries, keys, weights):
         return hisa.hisa_select(queries * 2, keys, weights, **sizes(8, 4, 10)) + 1
 

@@ -1,4 +1,4 @@
-"""`piton demo hisa`, and the same with neither the simulator nor the C++ core."""
+"""Tests `piton demo hisa`, and the same demo with neither the simulator nor the C++ core."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Bad arguments get a clear error, and the checker that the other tests lean on catches faults."""
+"""Tests that bad arguments get a clear error, and that `check_selection` catches faults."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Seeded random inputs against the reference."""
+"""Tests HISA on seeded random inputs against the reference."""
 
 import os
 import random
@@ -36,7 +36,7 @@ SHAPES = [
 
 
 def positions_for(count, length):
-    """The last query sees everything."""
+    """Returns query positions, of which the last sees every token."""
     positions = torch.randint(-2, length + 3, (count,), generator=torch.Generator().manual_seed(1))
     positions[-1] = length - 1
     return positions

@@ -1,4 +1,4 @@
-"""A server's own PyTorch settings, and its ways of updating a state, change no result."""
+"""Tests that a server's PyTorch settings, and its ways of updating a state, change no result."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The parts of the CUDA back end that need no GPU."""
+"""Tests the parts of the CUDA back end that need no GPU."""
 
 import ctypes
 import subprocess

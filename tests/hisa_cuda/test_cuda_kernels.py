@@ -1,4 +1,4 @@
-"""What tests/hisa does not reach in the CUDA kernels: both schedules, at sizes that fill them.
+"""Tests both schedules of the CUDA kernels at sizes that fill them, which tests/hisa does not.
 
 On a Hopper GPU: pytest --confcutdir tests/hisa_cuda tests/hisa_cuda
 """
@@ -12,7 +12,7 @@ FP8, FP16, BF16 = torch.float8_e4m3fn, torch.float16, torch.bfloat16
 HAS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
 pytestmark = pytest.mark.skipif(not HAS_HOPPER, reason="needs a Hopper GPU")
 
-# Clusters of 16, of a few and of one thread block; then groups of queries.
+# These counts give clusters of 16, of a few and of one thread block, and then groups of queries.
 COUNTS = [1, 20, 100, 700]
 PRODUCTION = {"block_size": 128, "top_m": 64, "top_k": 2048}
 
@@ -23,7 +23,7 @@ def _seeded():
 
 
 def whole(*shape, dtype=torch.float32):
-    """Small integers, whose sums are exact even in the fp8 accumulator. Many scores tie."""
+    """Returns small integers, whose sums are exact even in the fp8 accumulator. Many scores tie."""
     return torch.randint(-2, 3, shape, device="cuda").float().to(dtype)
 
 
@@ -86,7 +86,7 @@ def test_production_size(count, dtype):
     assert hisa.last_backend() == "cuda"
     assert torch.equal(result, hisa.hisa_select(*inputs, **options))
 
-    # Rounding can swap a whole block at the cut, which is 1 in 64 of a row.
+    # Rounding can swap a whole block at the threshold, which is 1 in 64 of a row.
     expected = hisa.hisa_select(*inputs, **options, backend="reference")
     assert (torch.cat([result, expected], 1).sort().values.diff() == 0).sum() > 0.99 * count * 2048
     queries, keys, weights, positions = inputs

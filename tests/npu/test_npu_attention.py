@@ -1,3 +1,5 @@
+"""Tests `npu_fusion_attention` against PyTorch's attention."""
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -9,7 +11,7 @@ BATCH, HEADS, QUERIES, KEYS, WIDTH = 2, 4, 5, 7, 8
 
 @pytest.fixture
 def qkv():
-    """BNSD operands on the CPU, with two query heads to each key head."""
+    """Returns BNSD operands on the CPU, with two query heads for each key head."""
     torch.manual_seed(0)
     key, value = torch.randn(2, BATCH, HEADS // 2, KEYS, WIDTH)
     return torch.randn(BATCH, HEADS, QUERIES, WIDTH), key, value

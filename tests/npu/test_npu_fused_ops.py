@@ -1,3 +1,5 @@
+"""Tests the stand-ins for torch_npu's fused ops."""
+
 import math
 
 import pytest

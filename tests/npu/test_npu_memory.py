@@ -1,3 +1,5 @@
+"""Tests the allocation and the accounting of npu memory."""
+
 import copy
 import ctypes
 import gc

@@ -1,3 +1,5 @@
+"""Tests how PyTorch's ops run on the npu device, and how they are reported to the runtime."""
+
 import concurrent.futures
 import copy
 

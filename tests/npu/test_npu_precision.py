@@ -1,4 +1,7 @@
-"""An op on 16-bit tensors gives the fp32 result, rounded once. `opinfo_sweep` tries every op."""
+"""Tests that an op on 16-bit tensors gives the fp32 result, rounded once.
+
+`opinfo_sweep` tries every op.
+"""
 
 import gc
 import weakref
@@ -40,7 +43,7 @@ def operands(dtype):
 
 
 def evaluate(expression, values, device, dtype):
-    """The result, and the gradients of x and y."""
+    """Returns the result, and the gradients of x and y."""
     names = {n: t.to(device, dtype if t.is_floating_point() else None) for n, t in values.items()}
     leaves = [names["x"].requires_grad_(), names["y"].requires_grad_()]
     result = eval(expression, {"torch": torch, "F": functional, **names})
@@ -98,7 +101,7 @@ def test_a_fused_optimisers_step(optimiser, dtype):
     assert_rounded_once([got], [expected], dtype)
 
 
-def test_what_the_dtype_defines_stays_in_that_dtype():
+def test_ops_defined_by_the_dtype_are_not_widened():
     x = torch.tensor([0.1, torch.inf]).half().npu()
     assert (x == 0.1).tolist() == [True, False]
     assert x.nan_to_num()[1].item() == 65504

@@ -1,3 +1,5 @@
+"""Tests the stand-in for the `torch_npu` package: its modules, devices, streams and events."""
+
 import importlib
 import importlib.util
 import os

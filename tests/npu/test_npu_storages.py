@@ -1,4 +1,4 @@
-"""Storages resize and cross processes as the CPU's do, which is the reference here."""
+"""Tests that npu storages resize and cross processes as CPU storages do."""
 
 import io
 import os

@@ -1,3 +1,5 @@
+"""Tests training, autograd and autocast on the npu device."""
+
 import copy
 
 import pytest

@@ -1,4 +1,6 @@
-"""Each simulated effect on Cube and mixed kernels, against a calculation from the chip file."""
+"""Tests each simulated effect on Cube and mixed kernels against a calculation from the
+chip file.
+"""
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from piton import chips
 from stage3_fusion import linear_fused, linear_two_kernels
 from support import profiled
 
-# The 910B3, from its chip file.
+# These are the 910B3's parameters, from its chip file.
 CORES = 20
 MHZ = 1800
 L1_BYTES = 512 * 1024
@@ -40,7 +42,7 @@ def matmul_kernel(
     ROUNDS: tl.constexpr,
     BAND: tl.constexpr,
 ):
-    """Takes the tiles in bands of BAND rows, and each band column by column."""
+    """Visits the tiles in bands of BAND rows, and each band column by column."""
     across = N // BN
     for tile in range(tl.program_id(0), M // BM * across, tl.num_programs(0)):
         m = (tile // (BAND * across) * BAND + tile % BAND) * BM + tl.arange(0, BM)[:, None]
@@ -92,7 +94,7 @@ def matmul(
     l2="warm",
     **options,
 ):
-    """The record of one matmul, whose result then goes through `exps` exponentials."""
+    """Returns the profile of one matmul, whose result then goes through `exps` exponentials."""
     a, b, c = zeros(M, K, dtype=dtype), zeros(K, N, dtype=dtype), zeros(M, N, dtype=result)
     args = (a, b, zeros(N, dtype=torch.float32), c, M, N, K, *tiles, epilogue, exps, band)
     return profiled(lambda: matmul_kernel[(programs,)](*args, **options), chip=chip, l2=l2)
@@ -111,7 +113,9 @@ def busy(launch, pipe):
 
 
 def waits(launch, side, for_side):
-    """The largest share of its time that a pipe of one kind of core waits for the other kind."""
+    """Returns the largest share of time that a pipe of one kind of core waits for the
+    other kind.
+    """
     return max(
         sum(share for cause, share in use["waits"].items() if cause.startswith(for_side))
         for pipe, use in launch.pipes.items()
@@ -221,7 +225,7 @@ def test_each_dtype_runs_at_its_rate(dtype, result, macs_per_cycle):
     [("910B1", 24, 1850), ("910B2", 24, 1800), ("910B3", 20, 1800), ("910B4", 20, 1650)],
 )
 def test_chips_differ_as_their_cores_and_clocks_do(chip, cores, mhz):
-    # 120 tiles share out evenly on 20 cores and on 24, and in fp32 the Cube sets the pace.
+    # 120 tiles divide evenly among 20 cores and among 24, and in fp32 the Cube is the bottleneck.
     M, N, K = 12 * 128, 10 * 128, 1024
     launch = matmul(M, N, K, (128, 128, 128), programs=cores, dtype=torch.float32, chip=chip)
     assert launch.cores == cores
@@ -248,7 +252,7 @@ TILES = 32
 
 
 def mixed(K, exps, **options):
-    """One AI Core takes 32 tiles of 128 x 128, so each Vector core has 64 x 128 at a time."""
+    """Runs 32 tiles of 128 x 128 on one AI Core, so each Vector core has 64 x 128 at a time."""
     return matmul(TILES * 128, 128, K, (128, 128, 128), programs=1, exps=exps, **options)
 
 
@@ -285,7 +289,7 @@ def test_the_two_vector_cores_share_the_work():
 
 @triton.jit
 def round_trip_kernel(a, b, c, steps, ROUNDS: tl.constexpr):
-    """Cube, Vector and Cube again at every step, as in attention."""
+    """Goes from the Cube to Vector and back at every step, as attention does."""
     square = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
     right = tl.load(b + square)
     for step in range(steps):
@@ -303,7 +307,7 @@ def test_workspace_multibuffering_overlaps_cube_and_vector():
 
     in_turns = round_trips()
     two, four = (round_trips(**PIPELINED, set_workspace_multibuffer=depth) for depth in (2, 4))
-    # Taking turns, a step pays for both dots, FixPipe, the exponentials and two cross-core flags.
+    # Without overlap, a step pays for both dots, FixPipe, the exponentials and two flags.
     vector = 4 * exp_cycles(64 * 128)
     step = 2 * cube_cycles(128, 128, 128) + 4 * 128 * 128 / 80 + vector + 2 * 650
     assert in_turns.cycles > TILES * step

@@ -1,4 +1,6 @@
-"""What the modelled compiler's lowering does to time and UB, against hand calculations."""
+"""Tests the effect of the modelled compiler's lowering on time and UB, against hand
+calculations.
+"""
 
 import pytest
 import torch
@@ -29,7 +31,7 @@ def copy_lane(x, y, first, second, third):
 
 @pytest.mark.parametrize(("third", "lines"), [(3, 1), (1 << 40, 2)], ids=["64 B", "68 B"])
 def test_a_block_starts_once_it_has_each_line_of_its_arguments(third, lines):
-    # 36 B from the launcher, two pointers, two int32, and an int32 or an int64.
+    # The arguments are 36 B from the launcher, two pointers, two int32, and an int32 or int64.
     x, y = zeros(80_000), zeros(80_000)
     launch = profiled(lambda: copy_lane[(10_000,)](x, y, 2, 2, third), l2="warm")
     assert launch.duration_us == pytest.approx(1e4 * lines * figure("launch.dispatch_us"), rel=0.01)
@@ -83,7 +85,7 @@ def test_a_stride_of_two_moves_whole_rows_but_other_strides_move_elements():
     assert apart.traffic["l2"] == 20 * 1024 * (128 + 4)
 
 
-def test_short_rows_in_one_request_are_served_in_turn():
+def test_short_rows_in_one_request_are_served_serially():
     launch = tiles("copy", 20, step=4, tile=1024)
     waits = 20 * 1024 * (1 - 16 / 128) * figure("l2.same_request_cycles")
     assert launch.cycles == pytest.approx(waits, rel=0.05)

@@ -1,4 +1,4 @@
-"""Each simulated effect on Vector kernels, against a calculation from the chip file."""
+"""Tests each simulated effect on Vector kernels against a calculation from the chip file."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ import piton
 from piton import chips
 from support import profiled
 
-# The 910B3, from its chip file.
+# These are the 910B3's parameters, from its chip file.
 CORES = 40
 MHZ = 1800
 HBM_GB_PER_S = 1550
@@ -79,7 +79,7 @@ def busy(launch):
 
 @pytest.fixture
 def small_l2(tmp_path):
-    """A 910B3 with 8 MiB of L2."""
+    """Returns a 910B3 with 8 MiB of L2."""
     path = tmp_path / "small_l2.toml"
     path.write_text(f'format = 1\nextends = "910B3"\nl2.bytes = {8 * MIB}\n')
     return path
@@ -93,7 +93,7 @@ def test_bytes_are_those_of_the_transfers_that_ran(n, read, written):
     assert launch.bytes == {"gm_read": read, "gm_write": written, "workspace": 0}
 
 
-def test_one_buffer_makes_the_pipes_take_turns():
+def test_with_one_buffer_the_pipes_do_not_overlap():
     tiles = 200
     x, out = zeros(tiles * TILE_BYTES), zeros(tiles * TILE_BYTES)
     launch = profiled(exp(x, out, programs=1, multibuffer=False), l2="warm")
@@ -188,7 +188,7 @@ def test_a_launch_finds_what_the_last_one_wrote():
 
 @pytest.mark.parametrize(("mib", "missed_mib"), [(6, 0), (16, 16)])
 def test_a_working_set_beyond_l2_misses_again(small_l2, mib, missed_mib):
-    # The oldest lines leave first, and those are the ones that a second pass wants next.
+    # The oldest lines are evicted first, and those are the ones that a second pass needs next.
     launch = read(zeros(mib * MIB))
     _, again = in_a_row(launch, launch, chip=small_l2)
     assert again.traffic["hbm_read"] == missed_mib * MIB

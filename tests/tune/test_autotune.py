@@ -1,4 +1,4 @@
-"""`triton.autotune` picks by simulated time, and has what Triton-Ascend adds to it."""
+"""Tests that `triton.autotune` picks by simulated time, and has Triton-Ascend's extensions."""
 
 import json
 import warnings
@@ -131,7 +131,7 @@ def test_a_generated_tile_divides_a_share_that_the_launch_fixes(x):
     assert 6144 % best["SUB"] == 0
 
 
-def test_a_generated_tile_spans_an_axis_that_no_loop_walks():
+def test_a_generated_tile_spans_an_axis_that_has_no_loop():
     x, out = torch.randn(300, 70).npu(), torch.zeros(300).npu()
     tuned = triton.autotune([], ["rows", "columns"])(row_sums)
     tuned[lambda meta: (triton.cdiv(300, meta["ROWS"]),)](x, out, 300, 70, multibuffer=True)
@@ -147,7 +147,7 @@ def test_what_cannot_be_generated_is_named(x):
 
 @triton.jit
 def row_means(x, out, n, BLOCK: tl.constexpr):
-    """It is right only where BLOCK divides n, though its load has a mask."""
+    """This kernel is right only if BLOCK divides n, although its load has a mask."""
     total = 0.0
     for start in range(0, n, BLOCK):
         at = start + tl.arange(0, BLOCK)

@@ -1,4 +1,4 @@
-"""The tuner times each config from the L2 that a profile of the same program gives that launch."""
+"""Tests that the tuner times each config from the L2 contents that a profile gives that launch."""
 
 import pytest
 import triton

@@ -1,4 +1,4 @@
-"""`CapacityError` names a size only if the launch gives the same result with it."""
+"""Tests that `CapacityError` suggests a size only if the launch gives the same result with it."""
 
 import pickle
 import re
@@ -141,7 +141,7 @@ def test_a_size_that_cannot_be_checked_is_not_named():
         assert "piton tune" in error.fix
 
 
-def test_the_suggestion_is_found_where_the_message_could_not_wait():
+def test_the_suggestion_is_found_even_if_the_message_timed_out():
     with mock.patch.object(resizing, "FOR_MESSAGE", resizing.Budget(0, 0)):
         hurried, patient = (
             overflow_of(double[by_block], randn(N), zeros(N), N, BLOCK=65_536) for _ in range(2)

@@ -1,4 +1,4 @@
-"""The check of results lets right configs pass, whatever order they add in."""
+"""Tests that the equivalence check passes right configs, whatever order they add in."""
 
 import pytest
 import torch
@@ -134,7 +134,7 @@ def dropout(x, out, seed, n, BLOCK: tl.constexpr):
     tl.store(out + at, tl.where(keep, tl.load(x + at, at < n) / 0.7, 0), at < n)
 
 
-def test_random_numbers_that_go_by_the_element():
+def test_random_numbers_that_depend_only_on_the_element():
     x, out = randn(3000), zeros(3000)
     assert_all_pass(tuned(lambda: dropout[(6,)](x, out, ints([7]), 3000, 512), BLOCK=[128, 1024]))
 
@@ -180,7 +180,7 @@ def test_starts_and_lengths_that_belong_together():
 
 @triton.jit
 def paged_mean(cache, table, lengths, out, BLOCK: tl.constexpr):
-    """It loads whole tiles, and drops what lies past the length."""
+    """This kernel loads whole tiles, and discards what is past the length."""
     length, total = tl.load(lengths + tl.program_id(0)), 0.0
     for start in range(0, length, BLOCK):
         at = start + tl.arange(0, BLOCK)
@@ -221,7 +221,7 @@ def quantise(x, out, n: tl.constexpr, BLOCK: tl.constexpr):
         tl.store(out + at, tl.floor(tl.load(x + at) * scale + 0.5).to(tl.int8))
 
 
-def test_a_quantised_value_may_be_tipped_by_rounding():
+def test_a_quantised_value_may_round_the_other_way():
     x, out = randn(500, 2048), zeros(500, 2048, dtype=torch.int8)
     tuning = tuned(lambda: quantise[(500,)](x, out, 2048, 2048), BLOCK=[256])
     assert_all_pass(tuning)

@@ -1,4 +1,4 @@
-"""The search: its space, its check of outputs, its records and its journal."""
+"""Tests the search: its space, its check of outputs, its records and its journal."""
 
 import csv
 import dataclasses
@@ -85,7 +85,7 @@ def test_each_trial_is_what_a_profile_of_that_launch_gives():
     assert tuning.trials[3].message == "UB overflow: 262144 bytes needed, 196608 available"
 
 
-def test_a_flattened_grid_is_worked_out_from_its_one_number():
+def test_a_flattened_grid_gets_a_formula():
     tuning = tune(multiplying(), SearchSpec({"BM": [64], "BN": [48, 128], "BK": [64]}), HERE)
     assert tuning.grid == ["cdiv(M, BM) * cdiv(N, BN)"]
     assert sorted(trial.grid[0] for trial in tuning.best) == [4 * 3, 4 * 7]
@@ -153,14 +153,14 @@ def test_a_faster_config_that_breaks_the_kernel_does_not_win():
     assert f"never loads {40 * (5000 - 64)} of the {40 * 5000} elements of x" in broken[0].message
 
 
-def test_an_output_that_already_holds_the_answer_excuses_nothing():
+def test_an_output_that_already_holds_the_answer_hides_no_fault():
     x = randn(4096)
     capture = captured(lambda: double[(8,)](x, x * 2, 4096, 512))
     tuning = tune(capture, SearchSpec({"BLOCK": [256, 1024]}, grid="8"), HERE)
     assert [trial.reason for trial in tuning.trials] == [None, "wrong-output", None]
 
 
-def test_faults_are_reasons_and_not_errors():
+def test_faults_reject_a_config_without_stopping_the_search():
     capture = captured(lambda: unmasked[(96,)](randn(6144), randn(6144), 64))
     tuning = tune(capture, SearchSpec({"BLOCK": [0, 1000, "wide"]}, grid="cdiv(6144, BLOCK)"), HERE)
     assert [trial.reason for trial in tuning.trials] == [None, "error", "out-of-bounds", "error"]
@@ -176,7 +176,7 @@ def test_a_start_that_a_chip_would_refuse_can_be_tuned():
     assert tuning.best[0].checked
 
 
-def test_an_endless_loop_is_given_up():
+def test_an_endless_loop_times_out():
     capture = captured(lambda: strided[(1,)](randn(64), randn(64), 64, 1, 1, 64))
     settings = dataclasses.replace(HERE, timeout_s=0.3)
     tuning = tune(capture, SearchSpec({"num_blocks": [2**30]}), settings)
@@ -201,7 +201,7 @@ def test_a_large_space_gets_close_to_the_best_and_resumes_to_the_same_record(tmp
     assert sampled.best[0].duration_us < 1.02 * whole.best[0].duration_us
 
 
-def test_a_journal_of_another_launch_is_not_believed(tmp_path):
+def test_a_journal_of_another_launch_is_not_used(tmp_path):
     seen, spec = [], SearchSpec({"BLOCK": [512]})
     for n, l2, resumed in (
         (9000, "cold", 0),

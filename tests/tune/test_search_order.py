@@ -1,4 +1,4 @@
-"""What a search tries depends on the launch alone."""
+"""Tests that what a search tries depends on the launch alone."""
 
 import dataclasses
 import os

@@ -1,4 +1,4 @@
-"""What `piton tune` prints gives the right result wherever it is pasted, or else an error."""
+"""Tests that the code that `piton tune` prints gives the right result, or else an error."""
 
 import pytest
 import torch
@@ -41,7 +41,7 @@ def batched(x, out, n, BLOCK: tl.constexpr):
 
 
 def pasted(kernel, grid, *args, shape=(N,), **values):
-    """The printed configs and grid function, after a search over `values`."""
+    """Returns the printed configs and grid function, after a search over `values`."""
     tuning = tuned(lambda: kernel[grid](randn(*shape), zeros(*shape), shape[-1], *args), **values)
     scope = {"triton": triton}
     exec(summary.as_python(tuning), scope)
@@ -166,7 +166,7 @@ def test_a_flag_that_the_host_derives_from_the_size_holds_for_that_length_alone(
         assert_doubles(flagged[grid], 64, EVEN=True, BLOCK=2504)
 
 
-def test_a_launch_of_one_tile_says_nothing_of_several():
+def test_a_launch_of_one_tile_does_not_validate_several():
     @triton.jit
     def scan_tiles(x, out, n, BLOCK: tl.constexpr):
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -220,7 +220,7 @@ def clear_out(args):
 
 
 @pytest.mark.parametrize("hook", [clear_out, lambda args: clear_out(args)])
-def test_it_keeps_what_the_kernels_own_config_gave_and_a_grid_that_no_config_bears_on(hook):
+def test_it_keeps_the_kernels_own_config_values_and_an_unaffected_grid(hook):
     own = triton.autotune([triton.Config({"BLOCK": 64, "SCALE": 2}, pre_hook=hook)], [])(add_rows)
     tuning = tuned(lambda: own[(3,)](randn(3, 500), randn(3, 500), 500), BLOCK=[512])
     scope = {"triton": triton, "clear_out": clear_out}

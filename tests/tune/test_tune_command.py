@@ -1,4 +1,4 @@
-"""`piton tune` and `--capture` as users run them: killed and resumed, and on a Ray cluster."""
+"""Tests `piton tune` and `--capture` as users run them: killed and resumed, and on Ray."""
 
 import contextlib
 import json
@@ -78,7 +78,7 @@ def busy_worker(process, *nodes):
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    """A folder with the script, its capture, and the records of a search in `local`."""
+    """Returns a folder with the script, its capture, and the records of a search in `local`."""
     folder = tmp_path_factory.mktemp("tune")
     (folder / "script.py").write_text(SCRIPT)
     words = ["tune", "-o", "local", "--capture", "launch.piton", *SPACE, "script.py"]
@@ -111,7 +111,7 @@ def test_a_killed_search_resumes(tuned):
     assert records(folder / "killed") == records(folder / "local")
 
 
-def test_a_capture_stands_for_its_script(tuned, monkeypatch, turn_on_check):
+def test_a_capture_can_be_tuned_in_place_of_its_script(tuned, monkeypatch, turn_on_check):
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
     turn_on_check()
@@ -122,7 +122,7 @@ def test_a_capture_stands_for_its_script(tuned, monkeypatch, turn_on_check):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """Two nodes of one core each, on loopback."""
+    """Starts two Ray nodes of one core each, on loopback."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or it binds the host's address
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     cluster_utils = pytest.importorskip("ray.cluster_utils")

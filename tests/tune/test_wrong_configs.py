@@ -1,4 +1,4 @@
-"""No config that changes the result is offered, even where the launch's own inputs hide that."""
+"""Tests that no config that changes the result is offered, even if the launch's inputs hide it."""
 
 from unittest import mock
 
@@ -17,7 +17,7 @@ from support import line_of
 
 
 def outcomes(tuning, name="BLOCK"):
-    """For each size but the original, why it was rejected, or None."""
+    """Returns, for each size but the original, why it was rejected, or None."""
     assert all(trial.checked or trial.reason for trial in tuning.trials)
     return {trial.config[name]: trial.message for trial in tuning.trials[1:]}
 
@@ -79,7 +79,7 @@ def reducing(x, what, out=torch.float32):
         ("count", torch.int32),
     ],
 )
-def test_zeros_do_not_excuse_reading_part_of_a_row(what, dtype):
+def test_zero_inputs_do_not_hide_reading_only_part_of_a_row(what, dtype):
     found = outcomes(tuned(reducing(zeros(4, 8192, dtype=dtype), what), BLOCK=[256]))
     assert "never loads" in found[256]
 
@@ -146,7 +146,7 @@ def test_tiles_that_overlap_under_a_mask_that_is_all_false():
     assert [trial.reason for trial in tuning.trials] == [None, None, "wrong-output"]
 
 
-def test_random_numbers_that_go_by_the_tile():
+def test_random_numbers_that_depend_on_the_tile():
     @triton.jit
     def dropout(x, out, BLOCK: tl.constexpr):
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

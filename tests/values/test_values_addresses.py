@@ -1,4 +1,4 @@
-"""Masks, views, block pointers, descriptors and accesses out of bounds."""
+"""Tests masks, views, block pointers, descriptors and out-of-bounds accesses."""
 
 import inspect
 from unittest import mock
@@ -80,7 +80,7 @@ def _copy(x, out, source_step, target_step):
 
 
 @pytest.mark.parametrize(("step", "expected"), [(2, [1, 3, 0, 0]), (-1, [1, 0, 0, 0])])
-def test_a_stray_load_warns_and_reads_zero(step, expected):
+def test_an_out_of_bounds_load_warns_and_reads_zero(step, expected):
     out = poisoned(4)
     # A line warns only once in a process.
     with mock.patch.object(runtime.current(), "warn_once", WarnOnce()):  # noqa: SIM117
@@ -90,7 +90,7 @@ def test_a_stray_load_warns_and_reads_zero(step, expected):
     assert out.tolist() == expected
 
 
-def test_each_line_with_a_stray_load_warns():
+def test_each_line_with_an_out_of_bounds_load_warns():
     @triton.jit
     def two_strays(x, out):
         before = tl.load(x - 1)
@@ -105,7 +105,7 @@ def test_each_line_with_a_stray_load_warns():
 
 
 @pytest.mark.parametrize("step", [2, -1, 2**28])
-def test_a_stray_store_is_a_fault(step):
+def test_an_out_of_bounds_store_is_a_fault(step):
     with pytest.raises(piton.MemoryFault) as raised:
         _copy[(1,)](npu([1.0, 2, 3, 4]), poisoned(4), 1, step)
     assert raised.value.line == _line_of(_copy, "tl.store")

@@ -1,4 +1,4 @@
-"""Operators on every pair of edge values, as tiles and as scalars."""
+"""Tests the operators on every pair of edge values, as tiles and as scalars."""
 
 import operator
 

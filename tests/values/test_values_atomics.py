@@ -1,4 +1,4 @@
-"""Every atomic, on every dtype that it takes."""
+"""Tests every atomic, on every dtype that it takes."""
 
 import numpy as np
 import pytest
@@ -76,7 +76,7 @@ def test_duplicates_add_up_and_masked_lanes_touch_nothing(programs, dtype):
     assert out.tolist() == [5 * programs, 7 * programs, 0, 10 * programs]
 
 
-def test_a_stray_atomic_is_a_fault():
+def test_an_out_of_bounds_atomic_is_a_fault():
     with pytest.raises(piton.MemoryFault):
         _scatter_add[(1,)](npu([0.0] * 4), npu([2**20] * 8), npu([1.0] * 8))
 

@@ -1,4 +1,4 @@
-"""Conversions between every two dtypes."""
+"""Tests the conversions between every two dtypes."""
 
 import math
 
@@ -52,7 +52,7 @@ def test_edge_values(dtype, block):
 
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_16_bit_pattern(dtype, at_each_simd_level):
-    """Even where a value is undefined, it is the same at each level."""
+    """Even where a value is undefined, it is the same at each SIMD level."""
     x = every_pattern(dtype)
     first, *others = at_each_simd_level(lambda: elementwise(_to_each, [x], [*NUMBERS, torch.bool]))
     for index, result in enumerate(first):

@@ -1,4 +1,4 @@
-"""Empty grids, tiles that do not fit, and what autotuning leaves behind."""
+"""Tests empty grids, tiles that do not fit, and the side effects of autotuning."""
 
 import contextlib
 
@@ -31,7 +31,7 @@ def _double(x, out, BLOCK: tl.constexpr):
     tl.store(out + i, tl.load(x + i) * 2)
 
 
-def test_an_overflow_gives_its_place_and_sizes():
+def test_an_overflow_gives_its_location_and_sizes():
     with pytest.raises(piton.CapacityError) as raised:
         _double[(1,)](npu(torch.ones(65536)), poisoned(65536), 65536)
     error = raised.value

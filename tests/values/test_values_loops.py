@@ -1,4 +1,4 @@
-"""Loop bounds that are known only at run time."""
+"""Tests loop bounds that are known only at run time."""
 
 import pytest
 import torch
@@ -21,7 +21,7 @@ def _count(out, n, FLATTEN: tl.constexpr):
 
 @pytest.mark.parametrize("flatten", [False, True])
 @pytest.mark.parametrize(("n", "expected"), [(2, 7), (4, 7), (6, 13), (-(2**31), 7)])
-def test_no_trips_leave_carried_values_alone(n, expected, flatten):
+def test_zero_iterations_leave_carried_values_unchanged(n, expected, flatten):
     out = poisoned(3, torch.int32)
     _count[(1,)](out, n, flatten)
     assert out.tolist() == [expected] * 3
@@ -94,7 +94,7 @@ def _two_products(a, b, out, times, HOW: tl.constexpr):
 
 @pytest.mark.parametrize("times", [0, 3])
 @pytest.mark.parametrize("how", ["swap", "choose", "rotate"])
-def test_accumulators_may_change_places(how, times):
+def test_accumulators_may_be_swapped(how, times):
     a, b = torch.randint(-3, 4, (2, 16, 16)).float()
     one, other = a @ b, b @ a
     if how == "swap" and times:

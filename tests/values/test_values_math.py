@@ -1,4 +1,4 @@
-"""`tl.math` and libdevice against PyTorch in fp64, in units of the last place."""
+"""Tests `tl.math` and libdevice against PyTorch in fp64, in units in the last place (ulps)."""
 
 import math
 
@@ -19,7 +19,7 @@ def _gamma(x):
     return torch.where((x < 0) & (x == x.floor()), math.nan, value)
 
 
-# For each function: the reference, and the most ulps allowed in fp32. In 16 bits, 1 is the most.
+# Each function has its reference, and its largest error in fp32 ulps. In 16 bits, the limit is 1.
 UNARY = {
     **{name: (getattr(torch, name), 0) for name in ("floor", "ceil", "trunc", "relu")},
     **{name: (getattr(torch, name), 0.5) for name in ("sqrt", "reciprocal")},

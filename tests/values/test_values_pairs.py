@@ -1,4 +1,4 @@
-"""`tl.reduce` of (value, index) pairs, which Triton-Ascend recognises by its comparisons alone."""
+"""Tests `tl.reduce` of (value, index) pairs, which Triton-Ascend recognises by the comparisons."""
 
 import linecache
 import math
@@ -50,7 +50,7 @@ def first_min_by_minimum(v, i, w, j):
 
 @triton.jit
 def min_with_nan(v, i, w, j):
-    """As Inductor writes it, with a value that is computed only for its type."""
+    """This combiner is Inductor's, with a value that is computed only for its type."""
     first = (v < w) | ((v == w) & (i < j))
     if (v + tl.zeros((1,), tl.int1)).dtype.is_floating():
         first |= (v != v) & ~(w != w)
@@ -123,7 +123,7 @@ def _name(value):
     ],
     ids=_name,
 )
-def test_forms_that_the_front_end_reads_rightly(combiner, position, dtype):
+def test_combiners_that_triton_ascend_recognises_correctly(combiner, position, dtype):
     _assert_best(ROW.to(dtype), combiner, position)
 
 
@@ -149,12 +149,12 @@ def test_the_result_is_the_position_and_the_author_is_told(combiner, position):
     ],
     ids=_name,
 )
-def test_forms_that_it_misreads_are_refused(combiner, taken_for):
+def test_combiners_that_triton_ascend_misreads_are_refused(combiner, taken_for):
     with pytest.raises(piton.UnsupportedError, match=taken_for) as raised:
         _assert_best(ROW.float(), combiner, 0)
     assert "tl.reduce" in linecache.getline(raised.value.file, raised.value.line)
 
 
-def test_a_form_that_it_refuses_runs_as_written():
+def test_a_combiner_that_triton_ascend_does_not_match_runs_as_written():
     with pytest.warns(piton.SemanticsWarning, match="would not compile"):
         _assert_best(ROW.float(), not_strict, 1)

@@ -1,4 +1,4 @@
-"""Triton's random numbers against Philox 4x32-10 in NumPy."""
+"""Tests Triton's random numbers against Philox 4x32-10 in NumPy."""
 
 import numpy as np
 import pytest

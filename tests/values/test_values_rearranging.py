@@ -1,4 +1,4 @@
-"""Ops that move lanes about, or count them."""
+"""Tests the ops that rearrange or count lanes."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Reductions and scans, with built-in and custom combiners."""
+"""Tests reductions and scans, with built-in and custom combiners."""
 
 import math
 
@@ -112,7 +112,7 @@ def _positives(x):
 
 
 def test_a_sum_of_bool_is_0_or_1_and_the_author_is_told():
-    """AscendNPU-IR lowers it to a maximum."""
+    """AscendNPU-IR lowers a sum of bool to a maximum."""
     x = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 0]])
     with pytest.warns(piton.SemanticsWarning, match="not a count") as told:
         assert_tiles(_positives, [x], [torch.tensor([1, 0, 1]), torch.tensor([2, 0, 3])])

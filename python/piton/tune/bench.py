@@ -89,11 +89,11 @@ class Bench:
         try:
             with self._deadline():
                 call = self._compile(point)
-                stray, timing = self._simulate(call)
+                out_of_bounds, timing = self._simulate(call)
         except Exception as error:  # Triton's front end raises all kinds.
             return _rejection(error)
-        if stray is not None and not self._original_is_out_of_bounds:
-            return {"reason": "out-of-bounds", "message": stray}
+        if out_of_bounds is not None and not self._original_is_out_of_bounds:
+            return {"reason": "out-of-bounds", "message": out_of_bounds}
         if timing is None:
             return {"reason": "empty-grid", "message": "the grid has no programs"}
         return measures_of(call, timing, self.chip)

@@ -1,4 +1,4 @@
-"""Inductor's cache on disk."""
+"""Tests the use of Inductor's disk cache."""
 
 import torch
 import triton
@@ -7,10 +7,10 @@ import triton.language as tl
 import piton
 
 
-def test_a_damaged_cache_is_mended(tmp_path, monkeypatch):
+def test_a_damaged_cache_is_repaired(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     x = torch.arange(64.0).npu()
-    # A fresh cache; then its code cut short; then its graphs too.
+    # The runs see a fresh cache, then one with truncated code, then with truncated graphs too.
     for damaged in ("*.py", "*", None):
         torch.compiler.reset()
         assert torch.compile(lambda x: x * 2 + 1)(x).tolist() == list(range(1, 129, 2))
@@ -22,7 +22,7 @@ def test_a_damaged_cache_is_mended(tmp_path, monkeypatch):
 
 
 def compiled_anew(function, **options):
-    """As a later run of the script would find it: on disk, if anywhere."""
+    """Compiles as a later run of the script would, with only the disk cache to draw on."""
     torch.compiler.reset()
     return torch.compile(function, **options)
 
@@ -52,7 +52,7 @@ def test_a_time_does_not_depend_on_what_was_compiled_before():
             compiled(torch.ones(length, device="npu"))
         return profile.cycles
 
-    length = 40 * 48 * 128  # which either chip's cores would share evenly
+    length = 40 * 48 * 128  # divisible among either chip's cores
     with torch._inductor.config.patch(fx_graph_cache=False):
         expected = time_of(compiled_anew(total, dynamic=True), length)
     time_of(compiled_anew(total, dynamic=True), 10)

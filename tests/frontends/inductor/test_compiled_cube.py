@@ -1,3 +1,5 @@
+"""Tests compiled matrix products, attention and convolutions against eager mode."""
+
 import pytest
 import torch
 from against_eager import check
@@ -36,7 +38,7 @@ def test_bias_relu_and_cast_need_no_vector_core():
 
 
 def test_an_epilogue_runs_in_strips_of_the_cubes_tile(tmp_path):
-    chip = tmp_path / "one_core.toml"  # which takes the largest tiles
+    chip = tmp_path / "one_core.toml"  # one core gets the largest tiles
     chip.write_text('format = 1\nextends = "910B3"\nai_cores = 1\n')
     args = randn(250, 1030).half(), randn(1030, 500).half() / 32, randn(250, 500).half()
     with piton.profile(chip, detail="times"):
@@ -44,7 +46,7 @@ def test_an_epilogue_runs_in_strips_of_the_cubes_tile(tmp_path):
     assert launch.kind == "mix" and launch.constants["STRIP"] < launch.constants["BLOCK_M"]
 
 
-def test_fusing_an_epilogue_wins():
+def test_fusing_an_epilogue_is_faster():
     def gated(x, weight, residual):
         return functional.gelu(x @ weight) * residual[0] + residual
 
@@ -92,7 +94,7 @@ def test_gradients_of_attention_with_shared_keys_and_dynamic_sizes():
     check(attend, *args, gradients=True, compiled=torch.compile(attend, dynamic=True))
 
 
-def test_a_convolution_writes_no_matrix_of_patches():
+def test_a_convolution_writes_no_im2col_matrix():
     x, weight = randn(2, 32, 20, 21).half(), randn(24, 32, 3, 3).half() / 16
     profile = check(lambda *args: functional.conv2d(*args, padding=1), x, weight, randn(24).half())
     assert profile.bytes["gm_write"] < 4 * x.nbytes

@@ -1,4 +1,4 @@
-"""Integer arithmetic, which the compiler narrows to int32 or treats symbolically where it can."""
+"""Tests integer arithmetic, which the compiler narrows to int32 or treats symbolically."""
 
 import pytest
 import torch
@@ -81,7 +81,7 @@ def test_dynamic_sizes_that_outgrow_int32_compile_again():
         check(hashes, torch.ones(length, dtype=torch.uint8), compiled=compiled)
 
 
-def test_sizes_that_data_decides():
+def test_data_dependent_sizes():
     def hashes(length):
         count = length.item()
         torch._check(count >= 0)
@@ -112,11 +112,11 @@ def test_an_affine_index_is_a_strided_access():
     assert gathered.cycles == sliced.cycles
 
 
-# Tensors of gigabytes. Only the few pages that a test touches take memory.
+# The tensors below take gigabytes, but only the few pages that a test touches are allocated.
 
 
 def far_apart(values, dim, span):
-    """A copy on the npu whose last slice along `dim` lies over `span` elements from its first."""
+    """Returns an npu copy whose last slice along `dim` is over `span` elements from its first."""
     strides = list(values.stride())
     strides[dim] += span // (values.shape[dim] - 1) + 1
     options = {"dtype": values.dtype, "device": "npu"}
@@ -162,7 +162,7 @@ def test_strides_past_int32_in_each_kind_of_kernel():
         torch.testing.assert_close(ours.cpu().float(), theirs, atol=4e-3, rtol=4e-3)
 
 
-def test_a_gradient_compiled_for_near_rows_is_not_used_for_far_ones():
+def test_a_gradient_compiled_for_small_strides_is_not_used_for_huge_ones():
     compiled = torch.compile(lambda x, y: (x * y).sum(), dynamic=True)
     y = torch.randint(-9, 9, (5, 7)).half()
     for span in (100, 2**31):

@@ -1,3 +1,5 @@
+"""Tests whole compiled models, and the attribution of their kernels to modules and lines."""
+
 import inspect
 import io
 from pathlib import Path
@@ -89,7 +91,7 @@ def test_launches_know_their_module_and_line():
     assert len(model.by_module(profile, fold_layers=False)) == 4
     lines = model.by_line(profile)
     assert sum(part.duration_us for part in lines) == pytest.approx(profile.duration_us)
-    # Cold, each weight and the input come from HBM once.
+    # With a cold L2, each weight and the input are read from HBM once.
     assert sum(part.hbm_bytes for part in lines) >= 2 * 32 * 32 * 4 + x.nbytes
 
     assert profile.not_modelled == [{"op": "aten::sort", "calls": 1}]

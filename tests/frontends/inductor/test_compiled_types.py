@@ -1,4 +1,4 @@
-"""Ops whose result depends on the type that a tensor is stored or viewed as."""
+"""Tests compiled ops whose result depends on the dtype that a tensor is stored or viewed as."""
 
 import pytest
 import torch
@@ -30,7 +30,7 @@ def test_a_product_reads_its_operands_as_they_are_viewed():
     check(product, *(torch.randn(shape).view(torch.int32) for shape in ((8, 16), (16, 24), (24,))))
 
 
-def test_a_product_on_a_chip_that_has_none_is_refused():
+def test_a_product_on_a_chip_without_fixpipe_is_refused():
     x = torch.ones(16, 16, device="npu")
     with piton.profile("310P3"), pytest.raises(piton.UnsupportedError, match="310P3"):
         torch.compile(lambda x: x @ x)(x)

@@ -1,3 +1,5 @@
+"""Tests compiled pointwise ops, reductions, scans and scatters against eager mode."""
+
 import math
 
 import pytest
@@ -53,7 +55,7 @@ def test_views_and_broadcasts_stay_strided():
         )
 
     profile = check(views, randn(256, 768).half(), randn(768, 256).half(), randn(768).half())
-    # An element at a time, each of these would take over 100 us.
+    # Moved one element at a time, each of these would take over 100 us.
     assert all(launch.duration_us < 15 for launch in profile.launches)
 
 
@@ -267,7 +269,7 @@ def test_dynamic_shapes_compile_once():
             check(block, randn(batch, length, width), randn(width, 19), compiled=compiled)
 
 
-def test_dropout_keeps_its_share_and_its_mask():
+def test_dropout_keeps_its_rate_and_its_mask():
     x = torch.ones(4000, device="npu", requires_grad=True)
     y = torch.compile(lambda x: functional.dropout(x, 0.25))(x)
     y.backward(torch.ones_like(y))

@@ -1,4 +1,4 @@
-"""Arguments and containers that could give a kernel other data than its author meant."""
+"""Tests arguments and containers that could give a kernel other data than its author meant."""
 
 import types
 
@@ -67,7 +67,7 @@ def test_a_loop_cannot_carry_an_item_of_a_dict():
         run(kernel, floats(64), zeros(16))
 
 
-def test_an_item_that_a_branch_replaces_serves_only_inside_it():
+def test_an_item_that_a_branch_replaces_is_usable_only_inside_it():
     def kernel(x, flag, after, out):
         tiles = [move_to_ub(x)]
         if move_to_scalar(flag) > 0:

@@ -1,4 +1,4 @@
-"""Loops, branches and variables mean what they mean in Python."""
+"""Tests that SWFT's loops, branches and variables mean what they mean in Python."""
 
 import random
 import types
@@ -16,7 +16,7 @@ SCALARS, TENSORS = "abc", "xyz"
 
 
 class RandomKernel:
-    """Its text runs as SWFT, and as plain Python on ints and arrays."""
+    """A random kernel whose source runs both as SWFT and as plain Python on ints and arrays."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -33,7 +33,11 @@ class RandomKernel:
     def statement(self, known, depth, in_loop):
         s, t = self.random.sample(SCALARS, 2)
         u, v = self.random.sample(TENSORS, 2)
-        kinds = ["plain"] * 4 + ["if", "else", "for", "while"] * (depth < 3) + ["skip"] * in_loop
+        kinds = ["plain"] * 4
+        if depth < 3:
+            kinds += ["if", "else", "for", "while"]
+        if in_loop:
+            kinds.append("skip")
         kind = self.random.choice(kinds)
         self.names += 1
         index = f"i{self.names}"
@@ -115,7 +119,7 @@ def test_a_plain_kernel_carries_tensors_and_scalars(trips):
     equal(out, [now] * 7 + [sum(range(trips))])
 
 
-def test_one_arm_reads_what_the_other_left_on_an_earlier_trip():
+def test_one_arm_reads_what_the_other_stored_in_an_earlier_iteration():
     def kernel(x, out):
         for row in dynamic_loop(5):
             if row == 0:  # noqa: SIM108
@@ -128,7 +132,7 @@ def test_one_arm_reads_what_the_other_left_on_an_earlier_trip():
     equal(run(kernel, x, 0 * x[0]), x.sum(0))
 
 
-def test_the_same_on_the_cube():
+def test_an_arm_reads_an_accumulator_from_an_earlier_iteration():
     def kernel(x, out):
         tile = api.move_to_l1(api.nd_to_nz(move_to_ub(x)))
         for k in dynamic_loop(3):
@@ -144,7 +148,7 @@ def test_the_same_on_the_cube():
     equal(run(kernel, x, zeros(16, 16, dtype=np.float32)), x @ x.T)
 
 
-def test_a_name_may_come_back_with_another_shape_or_name_another_gm_tensor():
+def test_a_name_may_be_rebound_to_another_shape_or_another_gm_tensor():
     def kernel(a, b, out):
         tile = move_to_ub(a)
         for i in dynamic_loop(2):
@@ -219,7 +223,7 @@ def test_scalar_arithmetic(expression, expected):
     equal(run(kernel, *args, rewrite=False), [expected])
 
 
-def test_a_sum_may_change_its_description_on_the_way_round():
+def test_a_sum_may_change_its_shape_between_iterations():
     def kernel(x, out):
         total = vector_dup(Scalar("INT32", 0), [8], False)
         for row in dynamic_loop(5):

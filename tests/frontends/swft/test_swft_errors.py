@@ -1,4 +1,4 @@
-"""A wrong kernel gets an error on its own line, with a kind and a fix."""
+"""Tests that a wrong SWFT kernel gets an error on its own line, with a kind and a fix."""
 
 import inspect
 import warnings

@@ -1,4 +1,4 @@
-"""The host flow with its files, the 310P, and the example."""
+"""Tests SWFT's host flow with its files, the 310P, and the example."""
 
 import os
 import subprocess
@@ -30,7 +30,7 @@ def add_up(scratch, out):
 
 @pytest.fixture
 def folder(tmp_path):
-    """Holds the inputs of a program of two stages, which has been compiled."""
+    """Returns a folder with the inputs of a compiled program of two stages."""
     x = Tensor("GM", "FP32", [20, 8], "ND", False)
     factor = Scalar("FP32")
     scratch, total = Tensor("GM", "FP32", [20, 8]), Tensor("GM", "FP32", [8])
@@ -63,7 +63,7 @@ def test_stages_run_in_order_on_the_310p(folder, capsys):
     assert f"{first.duration_us + second.duration_us:.2f} us (simulated; no measurement" in printed
 
 
-def test_reading_what_a_short_file_lacks_is_out_of_range(folder, turn_on_check):
+def test_reading_past_a_short_file_is_out_of_bounds(folder, turn_on_check):
     np.ones(160, np.float16).tofile(folder[0] / "input" / "x.bin")
     sizes = "x.bin has 320 bytes, but FP32.20, 8. in GM takes 640"
     with (
@@ -77,7 +77,7 @@ def test_reading_what_a_short_file_lacks_is_out_of_range(folder, turn_on_check):
     assert e.value.line == scale.function.__code__.co_firstlineno + 2
 
 
-def test_a_short_scalar_is_out_of_range(folder, turn_on_check):
+def test_a_short_scalar_file_is_out_of_bounds(folder, turn_on_check):
     np.float16(0.5).tofile(folder[0] / "input" / "factor.bin")
     turn_on_check()
     with pytest.warns(piton.ShortInputWarning), pytest.raises(piton.MemoryFault, match="2 bytes"):
@@ -125,7 +125,7 @@ def test_a_bad_input_file_leaves_no_output(folder, size, words):
     assert not (folder[0] / "output").exists()
 
 
-def test_what_the_host_gets_wrong(folder):
+def test_mistakes_in_host_code_are_reported(folder):
     with pytest.raises(piton.Error, match="'y' is not a tensor"):
         execute(folder, ["y"])
     with pytest.raises(piton.Error, match="`factor` is given no value"):

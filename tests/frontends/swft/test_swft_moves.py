@@ -1,4 +1,4 @@
-"""Slices, formats, views, the automatic split, and the matmul path."""
+"""Tests SWFT's slices, formats, views, the `multi_core` split, and the matmul path."""
 
 import numpy as np
 import pytest
@@ -66,7 +66,7 @@ def test_indexing_splitting_and_joining():
     equal(run(kernel, x, floats(5, 12, seed=1)), expected)
 
 
-def test_transposes_and_the_ways_through_l1_and_gm():
+def test_transposes_and_moves_through_l1_and_gm():
     def kernel(x, out):
         halves = api.split_to_ub(x, [1, 2], 0)
         tile = move_to_ub(api.move_to_gm(move_to_ub(api.concat_to_l1(halves, 0))))

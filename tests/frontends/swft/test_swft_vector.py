@@ -1,4 +1,4 @@
-"""Each vector op gives NumPy's values."""
+"""Tests that each SWFT vector op gives NumPy's values."""
 
 import numpy as np
 import pytest
@@ -92,7 +92,7 @@ def test_reductions(name, reference, axis):
 
 
 @pytest.mark.parametrize("name", ["EQ", "NE", "LT", "LE", "GT", "GE"])
-def test_compare_and_choose(name):
+def test_compare_and_select(name):
     a, b = (integers(4, 16, low=0, high=3, seed=seed).astype(np.float16) for seed in (0, 1))
     holds = getattr(a, f"__{name.lower()}__")
     check(

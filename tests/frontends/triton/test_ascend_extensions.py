@@ -1,4 +1,4 @@
-"""Ascend's additions to the language, and the options that change what fits."""
+"""Tests Ascend's additions to the language, and the options that change what fits on chip."""
 
 import pytest
 import torch
@@ -71,7 +71,7 @@ def wide_epilogue(a, b, out, tiles, M: tl.constexpr, N: tl.constexpr):
         (512, "L0C", {"tile_mix_vector_loop": 4, "tile_mix_cube_loop": 2}),
     ],
 )
-def test_cutting_a_pipelined_stage_makes_it_fit(M, memory, options):
+def test_splitting_a_pipelined_stage_makes_it_fit(M, memory, options):
     a, b = torch.randint(-3, 4, (4 * M, 16)).half(), torch.randint(-3, 4, (16, 128)).half()
     out = torch.empty(4 * M, 128, device="npu")
 
@@ -246,7 +246,7 @@ def passed_round(x, rounds, MODE: tl.constexpr, DOT: tl.constexpr):
 @pytest.mark.parametrize(
     ("mode", "dot"), [("all_vector", False), ("all", False), ("all", True), ("all_cube", True)]
 )
-def test_all_programs_meet_at_a_barrier(mode, dot, check):
+def test_all_programs_synchronise_at_a_barrier(mode, dot, check):
     x = torch.randint(100, (20, 256)).float()
     ours = x.npu()
     piton.install(check=check)
@@ -264,7 +264,7 @@ def test_a_barrier_among_more_programs_than_cores_is_a_deadlock():
         passed_round[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
 
 
-def test_the_two_vector_cores_meet():
+def test_the_two_vector_cores_synchronise_at_a_barrier():
     @triton.jit
     def swapped(x, slots, out):
         tile = tl.load(x + square(16))

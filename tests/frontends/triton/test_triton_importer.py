@@ -1,4 +1,4 @@
-"""What the importer takes from Triton's IR, beyond the ops."""
+"""Tests what the importer takes from Triton's IR besides the ops."""
 
 import torch
 import triton

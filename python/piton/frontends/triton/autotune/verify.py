@@ -98,4 +98,4 @@ def _coverage(call: Call) -> tuple[bool, int]:
         # Bytes outside the views that the launch was given do not count.
         given = sum(tensor.nbytes for tensor in tensors if sandbox.index_of(tensor) == storage)
         touched += min(count_bits(bits), given)
-    return footprint.stray is None, touched
+    return footprint.out_of_bounds is None, touched

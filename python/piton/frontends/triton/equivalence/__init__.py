@@ -59,7 +59,7 @@ class Reference:
     ) -> None:
         self._sandbox, self._tolerance = Sandbox(original), tolerance
         self.footprint = self._sandbox.footprint(original, self._sandbox.contents)
-        if self.footprint.stray and not memory_of(original).is_known:
+        if self.footprint.out_of_bounds and not memory_of(original).is_known:
             raise UnsupportedError("the launch reads memory that is not among its arguments")
         given = Run(self._sandbox, original, poisoned(self._sandbox.contents, self.footprint))
         given.footprint = self.footprint
@@ -137,8 +137,8 @@ class Reference:
         return set(map(type, self._sandbox.run_checked(first.call, first.inputs)[0]))
 
     def _check_accesses(self, original: Footprint, config: Footprint) -> None:
-        if config.stray and not original.stray:
-            raise MemoryFault(config.stray)
+        if config.out_of_bounds and not original.out_of_bounds:
+            raise MemoryFault(config.out_of_bounds)
         if (uncovered := self._coverage.uncovered(config)) is None:
             return
         region, missed = uncovered

@@ -36,7 +36,7 @@ class Footprint:
 
     regions: list[Region]
     work_checksum: int  # equal for two launches whose programs move the same amounts
-    stray: str | None  # the description of the first out-of-bounds load
+    out_of_bounds: str | None  # the description of the first out-of-bounds load
 
     def of(self, *accesses: str) -> list[Region]:
         return [region for region in self.regions if region.access in accesses]

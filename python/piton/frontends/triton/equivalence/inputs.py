@@ -135,7 +135,9 @@ class _InputGenerator:
                     after.work_checksum == before.work_checksum
                     and after.overwritten_bytes <= before.overwritten_bytes
                 )
-                if (before.stray or not after.stray) and (does_the_same_work or not is_table):
+                if (before.out_of_bounds or not after.out_of_bounds) and (
+                    does_the_same_work or not is_table
+                ):
                     return run
         return None
 

@@ -103,8 +103,9 @@ class Sandbox:
                 regions.append(
                     Region(index[address], name, access, dtype, nbytes, file, line, bitmap)
                 )
-        stray = output.out_of_bounds[0].description if output and output.out_of_bounds else None
-        return Footprint(regions, recorded.work_checksum, stray)
+        out_of_bounds = output.out_of_bounds if output else []
+        description = out_of_bounds[0].description if out_of_bounds else None
+        return Footprint(regions, recorded.work_checksum, description)
 
     def run_checked(self, call: Call, inputs: Contents) -> tuple[list[Hazard], Contents | None]:
         """Returns the launch's hazards, and the contents that `run` would give.
@@ -120,9 +121,11 @@ class Sandbox:
         checker = _core.Checker(binary, {}, [])
         output = device.run(binary, *launch, checker)
         found: list[Hazard] = [
-            MemoryFault(f"{stray.description}, in a masked-off lane", None, stray.file, stray.line)
-            for stray in (output.out_of_bounds if output else ())
-            if stray.kind is not _core.OutOfBoundsKind.unmasked
+            MemoryFault(
+                f"{access.description}, in a masked-off lane", None, access.file, access.line
+            )
+            for access in (output.out_of_bounds if output else ())
+            if access.kind is not _core.OutOfBoundsKind.unmasked
         ]
         try:
             checker.raise_finding()
