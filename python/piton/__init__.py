@@ -27,7 +27,8 @@ from piton.errors import (
     UndefinedValueError,
     UnsupportedError,
 )
-from piton.profiling.model import Launch, Profile
+from piton.profiling.rows import Launch
+from piton.report.profile import Profile
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, overload
 
 # The cause of an out-of-bounds access. Except for `unmasked`, the source masks the lane off, but
 # the real compiler's lowering still touches it.
@@ -57,7 +57,7 @@ class Function:
     line: int
 
 class Kernel:
-    kind: str
+    kind: Literal["vector", "cube", "mix"]
     memory: dict[str, int]
     flag_count: int
     def without_flag(self, flag: int, /) -> Kernel: ...

@@ -1,4 +1,4 @@
-"""The two entry points. They import PyTorch, Triton and the core only when they are called."""
+"""`piton.install` and `piton.profile`. They import PyTorch and Triton only when called."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 
 from piton.compat import environment
 from piton.errors import InvalidInputError
-from piton.profiling.model import TIMELINE_EVENTS, Profile
+from piton.profiling.model import TIMELINE_EVENTS
+from piton.report.profile import Profile
 from piton.support import inheritance
 
 DEFAULT_CHIP = "910B3"
@@ -29,8 +30,9 @@ def install(
 
     `chip` is a name that `piton chips` lists, or a chip file; the default is the 910B3. With
     `allow_overflow`, a kernel that overflows an on-chip memory warns and still gives its values.
-    With `check`, a launch raises on stray accesses, races and undefined values. `time_limit` is the
-    seconds on this machine's clock that one compile or one launch may take; `math.inf` lifts it.
+    With `check`, a launch raises on out-of-bounds accesses, races and undefined values.
+    `time_limit` is the seconds on this machine's clock that one compile or one launch may take;
+    `math.inf` lifts it.
     """
     environment.check()
     seconds = _seconds(time_limit)
@@ -67,7 +69,7 @@ def install(
 
 
 def _seconds(time_limit: float | None) -> float | None:
-    """The limit that the argument gives, or else the environment."""
+    """Returns the time limit from the argument, or else from the environment, or None."""
     given = (os.environ.get(inheritance.TIME_LIMIT) or None) if time_limit is None else time_limit
     if given is None:
         return None
@@ -106,7 +108,7 @@ def profile(
     from piton import chips, runtime
     from piton.profiling import profiler
     from piton.profiling.progress import progress_bar
-    from piton.profiling.recorder import ProfileOptions
+    from piton.profiling.recording import ProfileOptions
 
     options = ProfileOptions(
         chips.absolute(chip) if chip else None,
@@ -123,15 +125,16 @@ def profile(
     with contextlib.ExitStack() as stack:
         if chip:
             stack.enter_context(active.settings_stack.override(chip=chips.load(chip)))
-        recording = stack.enter_context(profiler.current().recording(options))
+        recorded = Profile(active.chip.name)
+        recording = stack.enter_context(profiler.current().recording(recorded, options))
         if progress:
             stack.enter_context(progress_bar(recording))
         if timing_only:
-            skipped = active.deferred.count
+            deferred_before = active.deferred.count
 
             @stack.callback
-            def count_skipped() -> None:
-                recording.profile.outputs_not_computed = max(active.deferred.count - skipped, 0)
+            def count_deferred() -> None:
+                recorded.outputs_not_computed = max(active.deferred.count - deferred_before, 0)
 
             stack.enter_context(active.settings_stack.override(timing_only=True))
-        yield recording.profile
+        yield recorded

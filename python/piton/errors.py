@@ -98,22 +98,27 @@ class CapacityError(Error):
 
 
 class PitonWarning(RuntimeWarning):
-    """Base of all Piton's warnings. The fields are those of `Error`, and None where unknown.
+    """Base of all Piton's warnings. A warning about a kernel has the same fields as an `Error`."""
 
-    Python adds the file and the line when it prints a warning, so the text has neither.
-    """
-
-    reason: str | None = None
-    kernel: str | None = None
-    file: str | None = None
-    line: int | None = None
+    def __init__(
+        self,
+        text: str = "",
+        reason: str | None = None,
+        kernel: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(text)
+        self.reason = reason or text  # the text without the kernel's name and location
+        self.kernel = kernel
+        self.file = file
+        self.line = line
 
     @classmethod
     def issue(cls, reason: str, kernel: str | None, file: str, line: int) -> None:
-        """Warns about a line of a kernel."""
-        warning = cls(f"in kernel {kernel}: {reason}" if kernel else reason)
-        warning.reason, warning.kernel, warning.file, warning.line = reason, kernel, file, line
-        warnings.warn_explicit(warning, cls, file, line)
+        """Warns about a line of a kernel. Python prints the file and the line before the text."""
+        text = f"in kernel {kernel}: {reason}" if kernel else reason
+        warnings.warn_explicit(cls(text, reason, kernel, file, line), cls, file, line)
 
 
 class CapacityWarning(PitonWarning):

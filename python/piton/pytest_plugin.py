@@ -35,7 +35,9 @@ def piton_profile(request: pytest.FixtureRequest) -> Iterator[piton.Profile]:
     """The test's launches so far, with their totals: `cycles`, `duration_us`, `bytes`, `memory`."""
     settings: dict[str, Any] = {}
     for marker in reversed(list(request.node.iter_markers("piton"))):
-        settings.update(dict(zip(["chip"], marker.args, strict=False)), **marker.kwargs)
+        if marker.args:
+            settings["chip"] = marker.args[0]
+        settings.update(marker.kwargs)
     with piton.profile(**settings) as recorded:
         request.node.stash[_PROFILE] = recorded
         yield recorded
@@ -45,7 +47,7 @@ def piton_profile(request: pytest.FixtureRequest) -> Iterator[piton.Profile]:
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """A test that fails shows its profile, which is where the cause of a slowdown is."""
+    """Adds the profile's summary to a failed test's report, to show the cause of a slowdown."""
     report = yield
     if report.failed and _PROFILE in item.stash:
         from rich.console import Console

@@ -1,4 +1,4 @@
-"""Quantities and names as people read them."""
+"""Formats quantities and names for people to read."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ def size(nbytes: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+    """Returns "1 launch", "2 launches" and so on."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}es" if noun.endswith("ch") else f"{number} {noun}s"
 
 
 def printable(text: str) -> str:
-    """Spells out what a terminal would obey, or UTF-8 cannot hold."""
+    """Escapes control characters, which a terminal would act on, and lone surrogates."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

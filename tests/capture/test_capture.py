@@ -189,8 +189,8 @@ def test_it_refuses_a_table_of_addresses(tmp_path):
     [
         ({"format": 2}, "format is 2"),
         ({"storages": [10**9]}, "not a capture"),
-        ({"grid": "wide"}, "grid is .wide."),
-        ({"functions": []}, "needs a function"),
+        ({"grid": "wide"}, r"got `str` - at `\$.grid`"),
+        ({"functions": []}, r"length >= 1 - at `\$.functions`"),
         ({"args": {"x": {"library": ["os", "system"]}}}, "damaged"),
         (None, "not a capture"),
     ],

@@ -103,7 +103,7 @@ def test_a_profile_may_have_a_mark_and_crlf_but_its_keys_keep_their_case(saved):
     text = (fuzz_readers.STORED / "profile.json").read_text()
     assert piton.Profile.load(saved(text.replace("\n", "\r\n\r\n"), "utf-8-sig")).cycles == 6311
     for old, new, complaint in (
-        ('"cycles"', '"Cycles"', "launches[0] lacks 'cycles' (it has 'Cycles')"),
+        ('"cycles"', '"Cycles"', "missing required field `cycles` - at `$.launches[0]"),
         ('"launch":1', '"launch":2', "details[1] refers to something"),
     ):
         with pytest.raises(piton.InvalidInputError, match=re.escape(complaint)):

@@ -190,7 +190,7 @@ def test_only_a_profile_needs_a_temporary_directory(tmp_path):
 
 
 def test_a_busy_child_without_the_device_is_not_waited_for_forever(monkeypatch):
-    monkeypatch.setattr(leftovers, "_MOST_SECONDS_WITHOUT_DEVICE", 0.3)
+    monkeypatch.setattr(leftovers, "_MAX_SECONDS_WITHOUT_DEVICE", 0.3)
     with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as monitor:
         monkeypatch.setattr(leftovers, "_descendants", lambda: [psutil.Process(monitor.pid)])
         try:

@@ -42,6 +42,6 @@ def hostile(tmp_path_factory):
         for _ in range(2):
             module.plain[(1,)](faults.empty(8), HOSTILE)
     # Front ends can give a kernel any name.
-    vars(profile.launches[1]).update(kernel=HOSTILE, uncalibrated=[HOSTILE])
+    profile.launches[1].kernel, profile.launches[1].uncalibrated = HOSTILE, [HOSTILE]
     profile.host_ops[HOSTILE] = 1
     return profile, profile.save(folder).parent, HOSTILE

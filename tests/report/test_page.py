@@ -1,8 +1,8 @@
 """report.html in a real browser."""
 
-import dataclasses
 import shutil
 
+import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -127,8 +127,8 @@ def test_a_notebook_shows_the_page_in_a_frame(page, hostile):
 
 
 def test_ten_thousand_launches_make_few_rows(page, three_kinds, tmp_path):
-    launch = dataclasses.replace(three_kinds[0].launches[2], stalls=[], critical_path=[])
-    launches = [dataclasses.replace(launch, kernel=f"k{at}") for at in range(10_000)]
+    launch = msgspec.structs.replace(three_kinds[0].launches[2], stalls=[], critical_path=[])
+    launches = [msgspec.structs.replace(launch, kernel=f"k{at}") for at in range(10_000)]
     (tmp_path / "report.html").write_text(to_page(piton.Profile("910B3", launches)))
     visit(page, tmp_path)
     rows = page.locator("#launches tbody tr")

@@ -122,14 +122,14 @@ def test_an_interrupted_run_showed_a_bar_and_leaves_a_whole_profile(tmp_path, nu
             while b"2 launches; count: 0/60000 programs" not in shown:
                 shown += os.read(ours, 4096)
             process.send_signal(number)
-            with contextlib.suppress(OSError):  # which is how a closed terminal ends
+            with contextlib.suppress(OSError):  # Reading a closed terminal raises this.
                 while more := os.read(ours, 4096):
                     shown += more
             assert (process.wait(60), process.stdout.read()) == (status, b"three are done\n")
         finally:
             process.kill()
             os.close(ours)
-    assert b"2 launches, " in shown.rpartition(b"\r\x1b[K")[2]
+    assert b"2 launches, " in shown.rpartition(b"\x1b[2K")[2]
     profile = piton.Profile.load(tmp_path / "out")
     assert [launch.args[1]["value"] for launch in profile.launches] == [3, 4]
     assert profile.exit_status == status

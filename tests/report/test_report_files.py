@@ -197,26 +197,27 @@ def test_a_profile_from_before_the_added_fields_still_opens(three_kinds, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("spoil", "complaint"),
+    ("damage", "complaint"),
     [
         (lambda text: text[: len(text) // 2], "is not a profile"),
-        (lambda text: "[]", "not a JSON object"),
+        (lambda text: "[]", "Expected `object`, got `array`"),
         (lambda text: "[" * 100_000, "is not a profile"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "format is 2"),
-        (lambda text: text.replace('"kernel":', '"name":'), "launches[0] lacks 'kernel'"),
+        (lambda text: text.replace('"kernel":', '"name":'), "field `kernel` - at `$.launches[0]`"),
         (
             lambda text: re.sub('"cycles":\\d+', '"cycles":"9"', text, count=1),
-            "launches[0].cycles is '9'",
+            "got `str` - at `$.launches[0].cycles`",
         ),
         (
             lambda text: re.sub('"duration_us":[\\d.]+', '"duration_us":NaN', text),
-            "duration_us is nan",
+            "at `$.launches[0].duration_us`",
         ),
-        (lambda text: text.replace('"busy":', '"use":'), "lacks 'busy'"),
+        (lambda text: text.replace('"busy":', '"use":'), "missing required field `busy`"),
+        (lambda text: text.replace('"constants":{', '"constants":{"x":1e999,'), "Out of range"),
     ],
 )
-def test_a_spoilt_profile_is_a_clear_error(three_kinds, tmp_path, spoil, complaint):
-    (tmp_path / "profile.json").write_text(spoil((three_kinds[1] / "profile.json").read_text()))
+def test_a_damaged_profile_is_a_clear_error(three_kinds, tmp_path, damage, complaint):
+    (tmp_path / "profile.json").write_text(damage((three_kinds[1] / "profile.json").read_text()))
     with pytest.raises(piton.InvalidInputError, match=re.escape(complaint)):
         piton.Profile.load(tmp_path)
 
@@ -240,10 +241,10 @@ def test_a_bad_setting_is_named(settings):
 def test_only_the_costliest_groups_keep_a_detail():
     x = faults.empty(1 << 20)
     with piton.profile(detail="stalls") as profile:
-        for tiles in [*range(1, 3 * details.MOST_GROUPS), 1000]:
+        for tiles in [*range(1, 3 * details.MAX_GROUPS), 1000]:
             part = x[: 64 * tiles]
             faults.add_kernel[(1,)](part, part, part, len(part), 64)
-    assert len(profile.details) == details.MOST_GROUPS
+    assert len(profile.details) == details.MAX_GROUPS
     assert len(profile.launches) - 1 in profile.details
     assert all(launch.critical_path for launch in profile.launches)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import xml.etree.ElementTree as ET
 
+import msgspec
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -101,7 +102,7 @@ def test_stored_numbers_are_called_stored_and_a_changed_model_is_pointed_out(mon
 def test_kernel_details_with_a_name_that_the_toolchain_cut(tmp_path):
     name = "a_kernel_whose_name_is_longer_than_the_runtime_allows_it_to_be"
     profile = launches("910B3")
-    profile.launches = [dataclasses.replace(profile.launches[0], kernel=name)]
+    profile.launches = [msgspec.structs.replace(profile.launches[0], kernel=name)]
     profile.details.clear()
     profile.save(tmp_path)
     row = f"{name[-49:]},20.5,{2 * profile.duration_us},32"

@@ -1,5 +1,4 @@
-"""One launch with its kernel and its inputs, apart from the program that made it.
-See docs/how-to/tune.md.
+"""A capture: a file that holds one launch with its kernel and inputs (docs/how-to/tune.md).
 
 Importing this package imports neither PyTorch nor NumPy.
 """
@@ -14,13 +13,15 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+
+import msgspec
 
 from piton.errors import InvalidInputError
 from piton.support import ownership
 from piton.support.files import write_whole
 from piton.support.reading import MIB
-from piton.support.schema import COUNT, FLAG, INTEGER, SOME, TEXT, OrNull, between, check_stored
+from piton.support.stored import Count, Integer, PositiveCount, parse_versioned_json, validate
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,61 +34,83 @@ SUFFIX = ".piton"
 _MANIFEST = "capture.json"
 # A zip file has the name of its first member at byte 30.
 SIGNATURE = rb"PK.{28}capture\.json"
+# Decoding a damaged capture runs its source, so it can raise any of these.
 _MALFORMED = (
     *(AssertionError, AttributeError, LookupError, NameError, RuntimeError, SyntaxError),
     *(TypeError, ValueError, EOFError, ImportError, ArithmeticError),
 )
-_MOST_MANIFEST_BYTES = 64 * MIB
+_MAX_MANIFEST_BYTES = 64 * MIB
 _NOT_TRACKED = (
     "piton: this capture was made without --check, so it does not say which bytes were unwritten. "
     "To find reads of torch.empty too, capture the launch under --check"
 )
-_PICTURE = {
-    "kernel": TEXT,
-    "chip": TEXT,
-    "functions": [{"source": TEXT, "file": TEXT, "line": between(1, 1 << 22), "globals": {}}],
-    "args": {},
-    "options": {},
-    "loops_over_grid": FLAG,
-    "grid": [INTEGER],
-    "grid_formulas": OrNull([TEXT]),
-    "derived": {str: TEXT},
-    "configs": [{}],
-    "storages": [COUNT],
-    "config_hook?": OrNull(TEXT),
-    "written?": OrNull([COUNT]),
-    "l2?": [(between(-2, 1 << 20), COUNT, SOME, FLAG)],
-}
+
+
+class _Function(msgspec.Struct):
+    """The fields of a stored jit function that `load` checks. `values.Encoder` writes others."""
+
+    source: str
+    file: str
+    line: Annotated[int, msgspec.Meta(ge=1, le=1 << 22)]
+    globals: dict[str, Any]
+
+
+# A storage's index (negative for data of other tensors), an offset, a length and a dirty flag.
+_L2Run = tuple[Annotated[int, msgspec.Meta(ge=-2, le=1 << 20)], Count, PositiveCount, bool]
+
+
+class _Manifest(msgspec.Struct):
+    """The schema of `capture.json`. The fields are those of `Capture`, except as noted."""
+
+    format: int
+    kernel: str
+    chip: str
+    functions: Annotated[list[_Function], msgspec.Meta(min_length=1)]
+    args: dict[str, Any]
+    options: dict[str, Any]
+    loops_over_grid: bool
+    grid: Annotated[list[Integer], msgspec.Meta(min_length=1, max_length=3)]
+    grid_formulas: list[str] | None
+    derived: dict[str, str]
+    configs: list[dict[str, Any]]
+    storages: list[Count]  # the size of each member `storages/N` of the zip file
+    config_hook: str | None = None
+    l2: list[_L2Run] = []
+    written: list[Count] | None = None  # the storages that have a member `written/N`
 
 
 @dataclasses.dataclass
 class Capture:
-    """All but `storages` and `written` is JSON, in the form that `values.Encoder` gives."""
+    """A saved launch. All fields but `storages` and `written` are JSON, from `values.Encoder`."""
 
     kernel: str
-    chip: str  # the one that the program ran on
-    functions: list[dict[str, Any]]  # the kernel comes first
+    chip: str  # the chip that the program ran on
+    functions: list[dict[str, Any]]  # the kernel, and then the jit functions that it calls
     args: dict[str, Any]
     options: dict[str, Any]
     loops_over_grid: bool
     grid: list[int]
-    grid_formulas: list[str] | None  # if the program gave a function
-    derived: dict[str, str]  # the formulas of the arguments that heuristics give
-    configs: list[dict[str, Any]]  # an autotuner's
-    storages: list[Storage]  # as they were before the launch
+    grid_formulas: list[str] | None  # None unless the program gave the grid as a function
+    derived: dict[str, str]  # the formula of each argument that `triton.heuristics` computes
+    configs: list[dict[str, Any]]  # those of the kernel's autotuner
+    storages: list[Storage]  # the tensors' bytes before the launch
     config_hook: str | None = None  # the name of the `pre_hook` of the autotuner's config
-    # What L2 held then, as `src/runtime/l2_contents.h` describes it. With nothing, it was empty.
+    # The contents of L2 before the launch, as `src/runtime/l2_contents.h` describes them.
     l2: list[list[int]] = dataclasses.field(default_factory=list)
-    # For each storage that was partly unwritten, a bit for each byte. Only `--check` keeps track.
+    # For each storage that was partly unwritten, a bit for each byte. It is None unless the launch
+    # ran under `--check`, which is what tracks this.
     written: dict[int, bytes] | None = None
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        """Those of the arguments that are tensors."""
+        """The shape of each tensor argument, by name."""
         return {k: v["shape"] for k, v in self.args.items() if isinstance(v, dict) and "shape" in v}
 
     def rebuild(self, storage: Callable[[int], torch.Tensor]) -> tuple[Any, dict[str, Any]]:
-        """The jit function, and its arguments and options by name."""
+        """Returns the jit function, and its arguments and options by name.
+
+        `storage` gives the tensor of bytes for a storage's index.
+        """
         from piton.capture.values import Decoder
 
         decoder = Decoder(self.functions, storage)
@@ -101,7 +124,7 @@ class Capture:
             raise InvalidInputError(f"the capture of {self.kernel} is damaged: {error}") from None
 
     def replay(self) -> dict[str, Any]:
-        """Launches it on the `npu` device, from its own L2, and returns its arguments."""
+        """Launches it on the `npu` device, with L2 as it was, and returns its arguments."""
         import torch
 
         from piton import runtime
@@ -141,20 +164,18 @@ class Capture:
     def load(cls, path: str | os.PathLike[str]) -> Capture:
         try:
             with zipfile.ZipFile(path) as archive:
-                if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
-                    raise ValueError(f"{_MANIFEST} is over {_MOST_MANIFEST_BYTES // MIB} MiB")
-                manifest = json.loads(archive.read(_MANIFEST))
-                check_stored(path, manifest, FORMAT, _PICTURE)
-                if not (manifest["functions"] and 1 <= len(manifest["grid"]) <= 3):
-                    raise ValueError("it needs a function, and a grid of one to three axes")
-                manifest["storages"] = _read_storages(archive, manifest["storages"])
-                if manifest.get("written") is not None:
-                    manifest["written"] = {
-                        index: _read_bits(archive, index, len(manifest["storages"][index]))
-                        for index in manifest["written"]
+                if archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
+                    raise ValueError(f"{_MANIFEST} is over {_MAX_MANIFEST_BYTES // MIB} MiB")
+                fields = parse_versioned_json(path, archive.read(_MANIFEST), FORMAT)
+                manifest = validate(fields, _Manifest)
+                fields["storages"] = _read_storages(archive, manifest.storages)
+                if manifest.written is not None:
+                    fields["written"] = {
+                        index: _read_bits(archive, index, manifest.storages[index])
+                        for index in manifest.written
                     }
                 names = (field.name for field in dataclasses.fields(cls))
-                return cls(**{name: manifest[name] for name in names if name in manifest})
+                return cls(**{name: fields[name] for name in names if name in fields})
         except InvalidInputError:
             raise
         except (*_MALFORMED, OSError, zipfile.BadZipFile, zlib.error) as error:
@@ -177,13 +198,13 @@ def _read_storages(archive: zipfile.ZipFile, sizes: list[int]) -> list[Storage]:
 
 def _read_bits(archive: zipfile.ZipFile, index: int, storage_bytes: int) -> bytes:
     member = archive.getinfo(f"written/{index}")
-    if member.file_size != -(-storage_bytes // 8):
+    if member.file_size != (storage_bytes + 7) // 8:
         raise ValueError(f"{member.filename} does not have a bit for each byte of its storage")
     return archive.read(member)
 
 
 def is_capture(path: str) -> bool:
-    """By its suffix, or by its first bytes."""
+    """Recognises a capture by its suffix, or by its first bytes."""
     if not os.path.isfile(path):
         return False
     return path.endswith(SUFFIX) or ownership.has_signature(Path(path), SIGNATURE)

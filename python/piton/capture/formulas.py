@@ -1,4 +1,4 @@
-"""Formulas over a launch's arguments, such as `cdiv(n, BLOCK)`: how a grid follows the block sizes.
+"""Formulas over a launch's arguments, such as `cdiv(n, BLOCK)`, which give a grid for any config.
 
 They are text, so they can be stored, shown to the user and given on the command line.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from piton.errors import InvalidInputError
-from piton.support.reading import suggestion
+from piton.support.spelling import suggestion
 
 OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -36,16 +36,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "next_power_of_2": lambda number: 1 << max(number - 1, 0).bit_length(),
 }
-_MOST_CHARACTERS = 2000
-_DEEPEST = 100
-# Formulas may use each other's values, which could otherwise square at each step.
-_MOST_BITS = 128
+_MAX_CHARACTERS = 2000
+_MAX_DEPTH = 100
+# A formula can use another's result, so without a limit a chain of them could grow without end.
+_MAX_BITS = 128
 
 
 @functools.lru_cache(maxsize=256)
 def _parsed(formula: str) -> ast.expr:
-    if len(formula) > _MOST_CHARACTERS:
-        raise InvalidInputError(f"a formula has at most {_MOST_CHARACTERS} characters")
+    if len(formula) > _MAX_CHARACTERS:
+        raise InvalidInputError(f"a formula has at most {_MAX_CHARACTERS} characters")
     # A Chinese keyboard gives full-width commas and brackets.
     text = unicodedata.normalize("NFKC", formula).strip().replace(";", ",")
     try:
@@ -53,15 +53,15 @@ def _parsed(formula: str) -> ast.expr:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InvalidInputError(f"{formula!r} is not a formula, such as cdiv(n, BLOCK)") from None
     level: list[ast.AST] = [tree]
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
-        raise InvalidInputError(f"a formula nests at most {_DEEPEST} deep")
+        raise InvalidInputError(f"a formula nests at most {_MAX_DEPTH} deep")
     return tree
 
 
 def split(formulas: str) -> list[str]:
-    """The parts of `a, b`."""
+    """Splits a list such as `a, b` into its formulas."""
     node = _parsed(formulas)
     parts = node.elts if isinstance(node, (ast.Tuple, ast.List)) else [node]
     try:
@@ -104,6 +104,6 @@ def evaluate(formula: str, values: Mapping[str, Any]) -> Any:
         value = value_of(_parsed(formula))
     except (TypeError, ZeroDivisionError) as error:
         raise InvalidInputError(f"in {formula!r}: {error}") from None
-    if value.bit_length() > _MOST_BITS:
-        raise InvalidInputError(f"in {formula!r}: the value has over {_MOST_BITS} bits")
+    if value.bit_length() > _MAX_BITS:
+        raise InvalidInputError(f"in {formula!r}: the value has over {_MAX_BITS} bits")
     return value

@@ -12,7 +12,7 @@ from piton.capture.formulas import FUNCTIONS, OPERATORS, evaluate
 
 
 class _Symbol:
-    """Stands for an integer, and writes down what is done to it. It cannot be branched on."""
+    """A symbolic integer, which builds an expression from the operations applied to it."""
 
     def __init__(self, node: ast.expr) -> None:
         self.node = node
@@ -40,6 +40,7 @@ def _applied(op: Any, left: Any, right: Any) -> _Symbol:
     first, second = _node_of(left), _node_of(right)
     if isinstance(op, ast.cmpop):
         return _Symbol(ast.Compare(first, [op], [second]))
+    # Recognise `(whole + part - 1) // part` as `cdiv(whole, part)`.
     match first, op:
         case ast.BinOp(
             ast.BinOp(whole, ast.Add(), part), ast.Sub(), ast.Constant(1)
@@ -62,7 +63,7 @@ _give_symbols_operators()
 def trace(
     function: Callable[[Any], Any], args: Mapping[str, Any], constants: Collection[str]
 ) -> list[str] | None:
-    """What a grid or a heuristic computes from `args`, or None if no formula says it."""
+    """Returns formulas for what a grid function or a heuristic computes, or None if it cannot."""
 
     def symbolic(name: str) -> Callable[..., Any]:
         def call(*given: Any) -> Any:
@@ -81,13 +82,13 @@ def trace(
             function.__code__, scope, None, function.__defaults__, function.__closure__
         )
     integers = [name for name, value in args.items() if type(value) is int]
-    # Each round leaves more arguments as the numbers that they are, for code that branches on them.
+    # A branch on a symbol raises. So the second attempt makes only the constexprs symbolic.
     for unknown in (integers, [name for name in integers if name in constants]):
         try:
             result = traced({**args, **{name: _Symbol(ast.Name(name)) for name in unknown}})
             formulas = [ast.unparse(_node_of(part)) for part in as_list(result)]
             if [evaluate(formula, args) for formula in formulas] == as_list(function(dict(args))):
                 return formulas
-        except Exception:  # It is the user's code, given what it does not expect.
+        except Exception:  # The user's function may fail in any way when it is given symbols.
             continue
     return None

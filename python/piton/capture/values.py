@@ -1,4 +1,4 @@
-"""A kernel and its arguments as JSON, and back. A jit function is kept as its source."""
+"""Encodes a kernel and its arguments as JSON, and back. A jit function is stored as source."""
 
 from __future__ import annotations
 import __future__
@@ -23,7 +23,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from piton.compat.triton import jit_calls
 from piton.errors import InvalidInputError, UnsupportedError
 
-# What every machine with Piton has. Anything else that a kernel uses goes into the capture.
+# Every machine with Piton has these packages, so a capture refers to their members by name.
+# Anything else that a kernel uses is copied into the capture.
 _LIBRARIES = ("triton", "torch", "math", "builtins")
 _LATE_ANNOTATIONS = __future__.annotations.compiler_flag
 
@@ -33,7 +34,10 @@ def _is_library(module: str) -> bool:
 
 
 def _library_names() -> dict[int, tuple[str, str]]:
-    """By identity, since Piton's additions to Triton are known by Triton's names."""
+    """Maps the `id` of each library object to a module and a name that lead to it.
+
+    `__module__` would not do, since the functions that Piton adds to Triton name Piton there.
+    """
     names: dict[int, tuple[str, str]] = {}
     modules = [name for name in sys.modules if name.startswith("triton") or name in _LIBRARIES]
     for module in sorted(
@@ -47,6 +51,8 @@ def _library_names() -> dict[int, tuple[str, str]]:
 
 
 class Encoder:
+    """Encodes values. Jit functions and storages go into lists, and the JSON has their indices."""
+
     def __init__(self) -> None:
         self.functions: list[dict[str, Any]] = []
         self.storages: list[torch.UntypedStorage] = []
@@ -54,7 +60,10 @@ class Encoder:
         self._library = _library_names()
 
     def encode(self, value: Any, name: str, attributes: frozenset[str] = frozenset()) -> Any:
-        """`attributes` are those that may be looked up, if the value is a module of the user's."""
+        """Returns a value as JSON. `name` describes the value in an error.
+
+        Of a user's module, only the members that `attributes` names are stored.
+        """
         value = value.item() if isinstance(value, np.generic) else value
         if value is None or type(value) in (bool, int, str):
             return value
@@ -129,7 +138,7 @@ class Encoder:
 
 
 class Decoder:
-    """`storage` gives a tensor of bytes for each index, on whichever device the caller wants."""
+    """Rebuilds values. `storage` returns a storage's bytes as a tensor, on any device."""
 
     def __init__(
         self, functions: Sequence[dict[str, Any]], storage: Callable[[int], torch.Tensor]
@@ -184,6 +193,7 @@ class Decoder:
         (definition,) = tree.body
         assert isinstance(definition, ast.FunctionDef)
         definition.args.defaults = []
+        # Globals that hold jit functions are decoded last, since they may refer back to this one.
         calls = {name for name, value in entry["globals"].items() if "function" in str(value)}
         scope = {"__name__": "captured"} | self._decode_all(
             {name: value for name, value in entry["globals"].items() if name not in calls}
@@ -207,7 +217,7 @@ class Decoder:
 
 
 def _merged(known: list[str], lines: list[str], first: int) -> list[str]:
-    """What messages and reports show of a file: its captured lines, among any others it has."""
+    """Overlays a file's known lines with the captured ones, for messages and reports to quote."""
     if list(map(str.strip, known[first : len(lines)])) == list(map(str.strip, lines[first:])):
         return known
     return [*(known + lines[len(known) :])[:first], *lines[first:], *known[len(lines) :]]

@@ -15,7 +15,7 @@ from piton.chips.figures import FORMAT as FORMAT
 from piton.chips.figures import HEADER, read_figures
 from piton.chips.figures import Figure as Figure
 from piton.errors import InvalidInputError
-from piton.support.reading import suggestion
+from piton.support.spelling import suggestion
 
 # Releases of AscendNPU-IR, by how they differ from the chip files, which describe 1.1.
 RELEASES: dict[str, dict[str, float]] = {

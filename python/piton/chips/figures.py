@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from piton.errors import InvalidInputError
-from piton.support.reading import MIB, check_format, read_text
+from piton.support.reading import MIB, read_text
+from piton.support.stored import check_format
 
 FORMAT = 1
 BASES = ("documented", "measured", "inferred", "fitted", "vendor-model", "assumed")

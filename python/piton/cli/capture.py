@@ -1,4 +1,4 @@
-"""`--capture`, which several commands have."""
+"""The options `--capture` and `--launch`, which several commands share."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def capturing(file: Path | None, kernels: str, number: int | None) -> Iterator[N
 
 
 def writable(file: Path) -> Path:
-    """Fails before a long program runs, not after. The program may change directory."""
+    """Checks that a capture can be written, so that a long program fails at its start.
+
+    Returns an absolute path, since the program may change its working directory.
+    """
     if file.is_dir() or not file.absolute().parent.is_dir():
         raise InvalidInputError(f"cannot write a capture to {file}")
     if has_content(file) and not has_signature(file, SIGNATURE):
@@ -66,8 +69,8 @@ def save_longest(watcher: Watcher, file: Path) -> None:
     if isinstance(kept.capture, Error):
         raise kept.capture
     kept.capture.save(file)
-    which = f"launch {kept.number}, of {kept.capture.kernel}" + ", which fails" * math.isinf(
-        kept.cycles
-    )
+    which = f"launch {kept.number}, of {kept.capture.kernel}"
+    if math.isinf(kept.cycles):
+        which += ", which fails"
     sys.stdout.flush()
     print(f"piton: captured {which}: {file}", file=sys.stderr)

@@ -53,7 +53,8 @@ def main() -> None:
     try:
         app(prog_name="piton")
     except (Error, OSError) as error:
-        # Python puts the number of a system's error before its words.
-        has_own_words = isinstance(error, OSError) and error.strerror and not error.filename
-        print(f"piton: {error.args[1] if has_own_words else error}", file=sys.stderr)
+        # `str` would put "[Errno N]" before an OSError's message. One that has no file name is
+        # Piton's own, and its message is complete without that.
+        is_own_os_error = isinstance(error, OSError) and error.strerror and not error.filename
+        print(f"piton: {error.args[1] if is_own_os_error else error}", file=sys.stderr)
         sys.exit(_USAGE_ERROR)

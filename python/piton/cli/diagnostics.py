@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import gc
-import inspect
 import json
 import os
-import re
 import sys
 import sysconfig
 import traceback
@@ -20,6 +17,7 @@ import typer
 
 import piton
 from piton.cli.script import Script
+from piton.errors import PitonWarning
 
 FORMAT = 1
 
@@ -30,7 +28,7 @@ JsonOption = Annotated[
 _IN_BOUNDS = "Keep the access inside its tensor: mask it, or make the last slice shorter."
 _CORRECT_THE_LINE = "Correct the line as the message says."
 _END_THE_LOOP = "Make sure that each loop ends, or do less work, or raise --time-limit."
-# By the nearest class's name: the kind, and the fix for an error that brings none of its own.
+# Maps the name of an exception's class, or of its nearest base, to its kind and its default fix.
 _KINDS = {
     "CapacityError": ("overflow", "Use smaller tiles, and loop over them."),
     "CapacityWarning": ("overflow", "Use smaller tiles, and loop over them."),
@@ -55,14 +53,12 @@ _KINDS = {
     "KeyboardInterrupt": ("interrupted", "Run it again."),
     "BaseException": ("python", _CORRECT_THE_LINE),
 }
-_WHERE = re.compile(
-    r"(?:^|(?<=this kernel\. ))(?:(?!.*this kernel\. )(?P<file>.+?):(?P<line>\d+): )?"
-    r"in kernel (?P<kernel>\w+): "
-)
 
 
 @dataclasses.dataclass
 class Diagnostic:
+    """One error or warning. The fields are those of the JSON, so they must keep their names."""
+
     severity: str
     kind: str
     file: str | None
@@ -77,6 +73,7 @@ def _kind_of(cls: type) -> tuple[str, str]:
 
 
 def _is_users(file: str) -> bool:
+    """Returns whether a file is the user's own code, and not that of a library or of Piton."""
     libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     folders = [folder + os.sep for folder in (*libraries, os.path.dirname(piton.__file__))]
     return not file.startswith(("<", *folders))
@@ -90,20 +87,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _place_in_kernel(error: BaseException) -> tuple[str, int, str] | None:
-    """Triton's front end knows a function's text, and a line in it; the innermost one counts."""
-    import triton
+def _location_in_kernel(error: BaseException) -> tuple[str, int, str] | None:
+    """Locates an error from Triton's front end, in the innermost function that is the user's."""
+    if "triton" not in sys.modules:
+        return None
+    from piton.compat.triton import jit_calls
 
-    kernels = [each for each in gc.get_objects() if issubclass(type(each), triton.JITFunction)]
     for cause in reversed(list(_causes(error))):
-        if not isinstance(cause, triton.CompilationError) or not hasattr(cause.node, "lineno"):
-            continue
-        for kernel in kernels:
-            file = kernel.fn.__code__.co_filename
-            if kernel.src == cause.src and _is_users(file):
-                lines, first = inspect.getsourcelines(kernel.fn)
-                header = next(i for i, line in enumerate(lines) if line.lstrip().startswith("def"))
-                return file, first + header + cause.node.lineno - 1, kernel.fn.__name__
+        location = jit_calls.location_of(cause)
+        if location is not None and _is_users(location[0]):
+            return location
     return None
 
 
@@ -112,7 +105,7 @@ def _message_of(error: BaseException) -> str:
         return str(getattr(error, "message", error.reason))
     if _kind_of(type(error))[0] != "compile":
         return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
-    # The outer ones only quote the source.
+    # Triton wraps an error once for each enclosing function, and the wrappers only quote source.
     *_, root = _causes(error)
     return str(getattr(root, "error_message", None) or root)
 
@@ -125,8 +118,8 @@ def of_error(error: BaseException) -> Diagnostic:
         found.kind, found.fix = error.kind or kind, error.fix or fix
     elif isinstance(error, SyntaxError):
         found.file, found.line = error.filename, error.lineno
-    if found.file is None and (place := _place_in_kernel(error)):
-        found.file, found.line, found.kernel = place
+    if found.file is None and (location := _location_in_kernel(error)):
+        found.file, found.line, found.kernel = location
     if found.file is None:
         for frame in traceback.extract_tb(error.__traceback__):
             if _is_users(frame.filename):
@@ -134,16 +127,17 @@ def of_error(error: BaseException) -> Diagnostic:
     return found
 
 
-def of_warning(text: str, category: type, file: str, line: int) -> Diagnostic:
-    kind, fix = _kind_of(category)
-    if not (where := _WHERE.search(text)):
-        return Diagnostic("warning", kind, file, line, None, text, fix)
-    file, line = where["file"] or file, int(where["line"] or line)
-    message = text[: where.start()] + text[where.end() :]
-    return Diagnostic("warning", kind, file, line, where["kernel"], message, fix)
+def of_warning(warning: PitonWarning, file: str, line: int) -> Diagnostic:
+    """`file` and `line` are Python's location for the warning, for one that has none of its own."""
+    kind, fix = _kind_of(type(warning))
+    if warning.file:
+        file, line = warning.file, warning.line or line
+    return Diagnostic("warning", kind, file, line, warning.kernel, warning.reason, fix)
 
 
 class Report:
+    """The outcome of a command. With `collects`, errors and warnings are kept and not printed."""
+
     def __init__(self, collects: bool) -> None:
         self._collects = collects
         self.diagnostics: list[Diagnostic] = []
@@ -154,7 +148,7 @@ class Report:
         self.diagnostics.append(of_error(error))
 
     def run(self, script: Script, *, to_exit: bool = False) -> None:
-        """Piton's warnings go into the report; any other is shown as usual."""
+        """Runs the script. Piton's warnings go into the report, and others are shown as usual."""
         if not self._collects:
             self.status = script.run(to_exit=to_exit)
             return
@@ -163,9 +157,10 @@ class Report:
         def collect(
             message: Warning | str, category: type[Warning], filename: str, lineno: int, *rest: Any
         ) -> None:
-            if category.__module__ != "piton.errors":
-                return show(message, category, filename, lineno, *rest)
-            self.diagnostics.append(of_warning(str(message), category, filename, lineno))
+            if isinstance(message, PitonWarning):
+                self.diagnostics.append(of_warning(message, filename, lineno))
+            else:
+                show(message, category, filename, lineno, *rest)
 
         warnings.showwarning = collect  # type: ignore[assignment]
         try:
@@ -176,7 +171,7 @@ class Report:
 
 @contextlib.contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """That of child processes too, which `contextlib.redirect_stdout` leaves alone."""
+    """Redirects file descriptor 1 to standard error, so that child processes follow too."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -190,7 +185,10 @@ def output_to_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reporting(stream: TextIO | None) -> Iterator[Report]:
-    """Ends the command. Given a stream, it writes the report there, even if no script started."""
+    """Wraps a command, and exits with the report's status.
+
+    Given a stream, it writes the report there as JSON, even if the script never started.
+    """
     report = Report(collects=stream is not None)
     if stream is None:
         yield report
@@ -203,6 +201,7 @@ def reporting(stream: TextIO | None) -> Iterator[Report]:
     diagnostics = [dataclasses.asdict(each) for each in report.diagnostics]
     document = {"format": FORMAT, "status": report.status, "diagnostics": diagnostics}
     sys.stdout.flush()
-    # The script may have left a line open on standard error.
-    print("\n" * (stream is sys.stderr) + json.dumps(document | report.extra), file=stream)
+    if stream is sys.stderr:
+        print(file=stream)  # The script's last output there may lack a line end.
+    print(json.dumps(document | report.extra), file=stream)
     raise typer.Exit(report.status)

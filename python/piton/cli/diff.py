@@ -9,8 +9,8 @@ import typer
 from rich.console import Console
 
 from piton.errors import InvalidInputError
-from piton.profiling.model import Profile
 from piton.report.diff import changes_between, print_diff
+from piton.report.profile import Profile
 from piton.units import printable
 
 _REGRESSED = 1
@@ -41,7 +41,7 @@ def diff(
     print_diff(*profiles, console, limit or 0)
     if limit is None:
         return
-    # A run that broke off would otherwise pass for a faster one.
+    # A run that stopped early must not be mistaken for a faster one.
     for path, profile in zip((before, after), profiles, strict=True):
         if profile.exit_status != 0:
             raise InvalidInputError(f"{path}: its script ended with status {profile.exit_status}")

@@ -16,11 +16,12 @@ from piton import _core
 from piton.support import inheritance
 
 _POLL_SECONDS = 0.1
-# Processes that use so little CPU time in so long are taken to be waiting for the script's exit.
+# Processes that use less than _IDLE_CPU_SECONDS of CPU time in _IDLE_SECONDS are assumed to be
+# waiting for the script to exit.
 _IDLE_SECONDS = 5
 _IDLE_CPU_SECONDS = 0.1
-# A busy process without the device may be importing it, or may be a monitor that never ends.
-_MOST_SECONDS_WITHOUT_DEVICE = 30
+# A busy process that has not loaded Piton may be about to, or may be a monitor that never ends.
+_MAX_SECONDS_WITHOUT_DEVICE = 30
 _NOTICE_SECONDS = 2
 _STILL_RUNNING = "child processes were still running at the end ({})"
 # These helpers of `multiprocessing` and PyTorch always outlive the script, and launch nothing.
@@ -30,10 +31,12 @@ _HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "t
 def shut_down_like_python() -> None:
     """Joins threads and runs exit handlers, as the interpreter does when it exits.
 
-    Both can launch kernels. Afterwards, no thread pool or process pool accepts work.
+    Threads and exit handlers can launch kernels, so this must happen before a profile closes.
+    Afterwards, no thread pool or process pool accepts work.
     """
     threading._shutdown()  # type: ignore[attr-defined]
-    # Python would now stop daemon threads. Here they go on, and fail as PyTorch is dismantled.
+    # Python would now stop daemon threads. Here they keep running, and would print errors while
+    # PyTorch's exit handlers run.
     threading.excepthook = lambda failure: None
     atexit._run_exitfuncs()
 
@@ -45,7 +48,7 @@ def wait_for_descendants() -> str | None:
     """
     started = last_busy = last_with_device = time.monotonic()
     used: dict[psutil.Process, float] = {}
-    has_told = False
+    has_shown_notice = False
     while running := _descendants():
         now = time.monotonic()
         with_device = list(filter(_has_piton, running))
@@ -56,10 +59,10 @@ def wait_for_descendants() -> str | None:
             return _STILL_RUNNING.format(_pids(with_device)) if with_device else None
         if with_device:
             last_with_device = now
-        elif now - last_with_device > _MOST_SECONDS_WITHOUT_DEVICE:
+        elif now - last_with_device > _MAX_SECONDS_WITHOUT_DEVICE:
             return _STILL_RUNNING.format(_pids(running))
-        if now - started > _NOTICE_SECONDS and not has_told:
-            has_told = True
+        if now - started > _NOTICE_SECONDS and not has_shown_notice:
+            has_shown_notice = True
             notice = f"piton: waiting for child processes ({_pids(running)}); Ctrl-C stops"
             print(notice, file=sys.stderr)
         time.sleep(_POLL_SECONDS)
@@ -71,7 +74,7 @@ def _pids(processes: list[psutil.Process]) -> str:
 
 
 def _descendants() -> list[psutil.Process]:
-    """An orphan has another parent by now, but its environment still names our folder."""
+    """Finds descendants, including orphans, whose environment still names our profile folder."""
     ours, folder = psutil.Process().children(recursive=True), inheritance.profile_folders()[-1]
     found = []
     for process in psutil.process_iter(["environ", "cmdline", "status"]):

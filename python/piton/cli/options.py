@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ TimeLimitOption = Annotated[
         "--time-limit", metavar="SECONDS", help="Stop a compile or a launch that takes longer."
     ),
 ]
-# Typer puts the outer brackets on. The usage line says all that there is to say of these.
+# The script and its arguments. The brackets look unbalanced because Typer adds the outer pair.
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="SCRIPT | -m MODULE] [ARGS", hidden=True)
 ]

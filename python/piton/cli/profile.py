@@ -36,14 +36,14 @@ class Detail(enum.StrEnum):
 
 
 @contextlib.contextmanager
-def _unwinding_on(*signals: signal.Signals) -> Iterator[None]:
-    """A job that is cancelled, or loses its terminal, still leaves its profile."""
+def _exiting_cleanly_on(*signals: signal.Signals) -> Iterator[None]:
+    """Turns fatal signals into SystemExit, so that a cancelled job still saves its profile."""
     fatal = [each for each in signals if signal.getsignal(each) is signal.SIG_DFL]
     process = os.getpid()
 
     def unwind(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        if os.getpid() != process:  # a forked child dies as it would have
+        if os.getpid() != process:  # A forked child keeps the default action.
             signal.raise_signal(number)
         raise SystemExit(128 + number)
 
@@ -65,7 +65,7 @@ def _timing_only_notice(deferred: int) -> str:
 
 
 def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
-    """`settings` are those of `piton.profile`. Returns the script's exit status."""
+    """Profiles a script with the keywords of `piton.profile`, and returns its exit status."""
     from piton.cli.leftovers import wait_for_descendants
     from piton.report import files
 
@@ -73,24 +73,24 @@ def profile_script(script: Script, output: Path | None, **settings: Any) -> int:
     with piton.profile(progress=True, **settings) as recorded:
         if output is not None:
             files.prepare(output, recorded.is_op_level)
-        with _unwinding_on(signal.SIGTERM, signal.SIGHUP):
+        with _exiting_cleanly_on(signal.SIGTERM, signal.SIGHUP):
             recorded.exit_status = script.run(to_exit=True)
             if os.getpid() == process and recorded.exit_status == 0:
                 try:
                     recorded.incomplete = wait_for_descendants() or recorded.incomplete
                 except (KeyboardInterrupt, SystemExit):
                     recorded.incomplete = "the wait for child processes was interrupted"
-    if os.getpid() != process:  # the script forked, and this is its child
+    if os.getpid() != process:  # The script forked, and this is its child.
         return recorded.exit_status
     console = stderr_console()
     try:
         if output is not None:
             recorded.save(output)
-    finally:  # the summary is all that is left of a profile that cannot be saved
+    finally:  # The summary is printed even if the profile cannot be saved.
         sys.stdout.flush()
         print_summary(recorded, console)
-        if (skipped := recorded.outputs_not_computed) is not None:
-            console.print(_timing_only_notice(skipped), style="bold yellow")
+        if (deferred := recorded.outputs_not_computed) is not None:
+            console.print(_timing_only_notice(deferred), style="bold yellow")
     if output is not None:
         beside = "beside profile.json, trace.json and msprof's files"
         console.print(f"Wrote {output / 'report.html'}, {beside}", soft_wrap=True)
@@ -138,7 +138,7 @@ def profile(
     with capturing(capture, kernel or "*", launch):
         status = profile_script(
             script,
-            output.absolute(),  # the script may change the working directory
+            output.absolute(),  # The script may change the working directory.
             kernel=kernel,
             launch_skip=launch_skip,
             launch_count=launch_count,

@@ -18,7 +18,8 @@ def run(
     words: Words = None,
     chip: ChipOption = DEFAULT_CHIP,
     check: Annotated[
-        bool, typer.Option("--check", help="Stop at stray accesses, races and undefined values.")
+        bool,
+        typer.Option("--check", help="Stop at out-of-bounds accesses, races and undefined values."),
     ] = False,
     allow_overflow: OverflowOption = False,
     capture: CaptureOption = None,

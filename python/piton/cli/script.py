@@ -1,4 +1,4 @@
-"""Running the user's script or module as `python` would."""
+"""Runs the user's script or module as `python` would."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _TERMINATED = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
 def install_for_children_too(
     chip: str, allow_overflow: bool, check: bool = False, time_limit: float | None = None
 ) -> None:
-    """A command starts from its own options, whatever a parent process has chosen."""
+    """Installs Piton here and in child processes. The options override any from a parent."""
     piton.install(chip, allow_overflow=allow_overflow, check=check, time_limit=time_limit)
     from piton.profiling import profiler
 
@@ -42,11 +42,13 @@ class Script:
 
     @classmethod
     def from_words(cls, words: list[str]) -> Script:
-        """`SCRIPT ARGS...` or `-m MODULE ARGS...`; all that follows is the script's own."""
+        """Parses `SCRIPT ARGS...` or `-m MODULE ARGS...`."""
         is_module = words[:1] == ["-m"]
-        if len(words) <= is_module:
+        if is_module:
+            words = words[1:]
+        if not words:
             raise InvalidInputError("give a script to run, or -m and a module")
-        target, *args = words[is_module:]
+        target, *args = words
         if not is_module and not os.path.exists(target):
             raise InvalidInputError(
                 f"no such {'option' if target.startswith('-') else 'script'}: {target}"
@@ -56,7 +58,7 @@ class Script:
     def run(
         self, on_failure: Callable[[BaseException], None] | None = None, *, to_exit: bool = False
     ) -> int:
-        """Returns the exit status. An error that ends the script is printed, unless it is taken.
+        """Returns the exit status. An uncaught error goes to `on_failure`, or else is printed.
 
         With `to_exit`, it also waits for the script's threads and runs its exit handlers. A script
         that was told to terminate is not waited for, since a kill may follow.
@@ -77,7 +79,7 @@ class Script:
         sys.path[0] = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
         if self.is_module and importlib.util.find_spec(self.target.partition(".")[0]) is None:
             raise InvalidInputError(f"no such module: {self.target}")
-        # A capture stands for the program that made it.
+        # A capture file can be given in place of a script, and is replayed.
         capture = (
             None if self.is_module or not is_capture(self.target) else Capture.load(self.target)
         )
@@ -110,9 +112,12 @@ def _status_of(work: Callable[[], None], on_failure: Callable[[BaseException], N
 
 
 def _run_source(path: str) -> None:
-    """`python` gives an absolute `__file__`, and runpy does not. Messages keep the typed path."""
+    """Runs a `.py` file with an absolute `__file__`, as `python` does and `runpy` does not.
+
+    Messages still show the path as it was typed.
+    """
     code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
-    # Kernels are read from here, even after the script changes directory or is edited.
+    # Triton reads kernels' source from this cache, so it survives a `chdir` or an edit of the file.
     linecache.cache[path] = (0, None, linecache.updatecache(path), path)
     module = types.ModuleType("__main__")
     vars(module).update(__file__=os.path.abspath(path), __cached__=None)
@@ -121,7 +126,7 @@ def _run_source(path: str) -> None:
 
 
 def _print_failure(error: BaseException) -> None:
-    """A traceback from the user's first frame on; for Piton's own errors, only their frames."""
+    """Prints a traceback from the script's first frame. Piton's errors hide library frames too."""
     report = traceback.TracebackException.from_exception(error)
     frames = list(report.stack)
     while frames and (frames[0].filename == __file__ or "runpy" in frames[0].filename):

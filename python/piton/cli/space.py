@@ -1,24 +1,26 @@
-"""`--space` and `--derive`, as people type them."""
+"""Parses the values of `piton tune --space` and `--derive`."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from piton.errors import InvalidInputError
 
-# A word, quoted or not, and what ends it. A Chinese keyboard gives the wide marks.
-_VALUE = re.compile(
-    r"""\s*("[^"]*"\s*|'[^']*'\s*|[^,;\uff0c\uff1b\u3001]*)([,;\uff0c\uff1b\u3001]|$)"""
-)
-_FLAGS = {"true": True, "false": False}
+# A separator is a comma or a semicolon, in ASCII or from a Chinese keyboard. Quotes protect one.
+_SEPARATORS = ",;\uff0c\uff1b\u3001"
+_WORD = re.compile(rf"""\s*("[^"]*"\s*|'[^']*'\s*|[^{_SEPARATORS}]*)(?:[{_SEPARATORS}]|$)""")
+_BOOLS = {"true": True, "false": False}
+_NUMBER_PARSERS: tuple[Callable[[str], float], ...] = (int, functools.partial(int, base=0), float)
 
 
 def assignments(option: str, given: list[str] | None) -> dict[str, str]:
+    """Splits each `NAME=TEXT` of a repeated option."""
     found: dict[str, str] = {}
     for each in given or ():
         name, _, text = (part.strip() for part in each.lstrip("\ufeff").partition("="))
@@ -29,41 +31,46 @@ def assignments(option: str, given: list[str] | None) -> dict[str, str]:
 
 
 def parse_space(given: list[str] | None) -> dict[str, list[Any]]:
-    return {name: _values(name, text) for name, text in assignments("--space", given).items()}
-
-
-def _values(name: str, text: str) -> list[Any]:
-    text = text.strip("[](){}").strip()
-    words = [found[1].strip() for found in _VALUE.finditer(text) if found[0]]
-    return [_value(name, word) for word in words or [""]]
+    space = {}
+    for name, text in assignments("--space", given).items():
+        *words, _ = _WORD.findall(text.strip("[](){}").strip(" ").rstrip(_SEPARATORS) + ",")
+        space[name] = [_value(name, word.strip()) for word in words]
+    return space
 
 
 def _value(name: str, word: str) -> Any:
+    """Reads a word as quoted text, a bool or a number. Any other word is text."""
     if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
         return word[1:-1]
+    invalid = InvalidInputError(f"--space {name}: {word!r:.60} is not a number, a bool or text")
+    if word in ("", "None"):
+        raise invalid
     plain = unicodedata.normalize("NFKC", word).lower()
-    if plain in _FLAGS:
-        return _FLAGS[plain]
-    for base in (10, 0):
-        with contextlib.suppress(ValueError):
-            if (number := int(plain, base)).bit_length() <= 64:
-                return number
-            plain = ""
-    with contextlib.suppress(ValueError):
-        if math.isfinite(real := float(plain)):
-            return real
-        plain = "" if any(map(str.isdigit, plain)) else plain
-    if not plain or word == "None":
-        raise InvalidInputError(f"--space {name}: {word!r:.60} is not a number, a bool or text")
-    return word
+    number = _number(plain)
+    if number is None:
+        return _BOOLS.get(plain, word)
+    fits = number.bit_length() <= 64 if isinstance(number, int) else math.isfinite(number)
+    if not fits:
+        raise invalid
+    return number
+
+
+def _number(word: str) -> float | None:
+    # `float` would also accept "inf" and "nan", which are text here.
+    if any(map(str.isdigit, word)):
+        for parse in _NUMBER_PARSERS:
+            with contextlib.suppress(ValueError):
+                return parse(word)
+    return None
 
 
 def check_kinds(values: Mapping[str, Sequence[Any]], originals: Mapping[str, Any]) -> None:
-    """Text in place of a number is a slip, such as `64 128`, and would only fail its trial."""
+    """Refuses text for a numeric parameter, which is a typing mistake such as `64 128`."""
     for name, given in values.items():
-        if isinstance(originals.get(name), int | float):
-            for word in (value for value in given if isinstance(value, str)):
-                wanted = "true or false" if isinstance(originals[name], bool) else "a number"
-                raise InvalidInputError(
-                    f"--space {name}: {word!r:.60} is not {wanted}. Put commas between values"
-                )
+        original = originals.get(name)
+        texts = [value for value in given if isinstance(value, str)]
+        if texts and isinstance(original, int | float):
+            wanted = "true or false" if isinstance(original, bool) else "a number"
+            raise InvalidInputError(
+                f"--space {name}: {texts[0]!r:.60} is not {wanted}. Put commas between values"
+            )

@@ -16,11 +16,12 @@ import typer
 
 from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, save_longest, writable
-from piton.cli.options import ChipOption, TimeLimitOption, Words, stderr_console
+from piton.cli.options import ChipOption, TimeLimitOption, Words
 from piton.cli.script import Script, install_for_children_too
 from piton.cli.space import assignments, check_kinds, parse_space
 from piton.errors import Error, InvalidInputError
-from piton.support.reading import suggestion
+from piton.support.progress import ProgressBar
+from piton.support.spelling import suggestion
 from piton.units import count
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def tune(
     if not math.isfinite(timeout + (tolerance or 0)):
         raise InvalidInputError("--tolerance and --timeout must be finite")
     values = parse_space(space)
-    # A start that overflows is a good reason to tune, and still has outputs to reproduce.
+    # The original config may overflow, and its outputs are still needed as the reference.
     install_for_children_too(chip, allow_overflow=True, time_limit=time_limit)
     from piton.capture import formulas
     from piton.tune import SearchSpec, Settings, cluster, prepare
@@ -115,7 +116,7 @@ def _say(text: str) -> None:
 def _launches_of(
     script: Script, kernels: str, number: int | None, file: Path | None
 ) -> tuple[int, list[Capture | Error]]:
-    """The script's exit status, and a launch of each kernel, longest first."""
+    """Runs the script. Returns its exit status, and a launch of each kernel, longest first."""
     from piton import runtime
     from piton.capture import Capture, is_capture
     from piton.capture.watch import Watcher
@@ -141,13 +142,14 @@ def _launches_of(
 
 
 def _matching_spec(captures: list[Capture | Error], spec: SearchSpec) -> list[Capture | Error]:
-    """Where the user names parameters, the kernels that have any of them."""
+    """Keeps the kernels that have any of the parameters that the user named, if any were."""
     from piton.tune.space import LAUNCH_PARAMETERS
 
     named = (spec.values.keys() - LAUNCH_PARAMETERS.keys()) | spec.derived.keys()
     usable = [each for each in captures if not isinstance(each, Error)]
     known = {name for each in usable for name in each.args}
-    for name in sorted(named - known) if usable else ():
+    if usable and (unknown := named - known):
+        name = min(unknown)
         kernels = ", ".join(each.kernel for each in usable)
         hint = suggestion(name, (known | LAUNCH_PARAMETERS.keys()) - {name})
         raise InvalidInputError(
@@ -161,7 +163,7 @@ def _matching_spec(captures: list[Capture | Error], spec: SearchSpec) -> list[Ca
 def _tune_all(
     captures: list[Capture | Error], spec: SearchSpec, settings: Settings, output: Path
 ) -> bool:
-    """Returns whether each kernel has a winner."""
+    """Tunes each kernel, and returns whether all of them got a best config."""
     from piton.tune import save, summary
 
     tunings: list[Tuning] = []
@@ -185,18 +187,19 @@ def _tune_all(
 def _tune_one(capture: Capture, spec: SearchSpec, settings: Settings, output: Path) -> Tuning:
     from piton.tune import tune
 
-    console, started, tally = stderr_console(), time.monotonic(), ""
+    bar, started, tally = ProgressBar(sys.stderr), time.monotonic(), ""
 
     def show(trials: Trials) -> None:
         nonlocal tally
         fresh = trials.finished - trials.resumed
-        notes = [f"{trials.resumed} from an earlier search"] if trials.resumed else []
-        notes += [f"{fresh / trials.timing_s:.1f} a second"] if fresh and trials.timing_s else []
+        notes = []
+        if trials.resumed:
+            notes.append(f"{trials.resumed} from an earlier search")
+        if fresh and trials.timing_s:
+            notes.append(f"{fresh / trials.timing_s:.1f} a second")
         tally = f"{count(trials.finished, 'trial')} ({', '.join(notes)})"
         tally += f" and {count(trials.checks, 'check')}"
-        # No thread may draw this, since the workers fork.
-        if console.is_terminal:
-            print(f"\r\x1b[Kpiton: {capture.kernel}: {tally}", end="", file=sys.stderr, flush=True)
+        bar.show(f"{capture.kernel}: {tally}")
 
     journal = output / f"journal-{_NOT_IN_A_NAME.sub('_', capture.kernel):.200}.jsonl"
     try:
@@ -205,6 +208,6 @@ def _tune_one(capture: Capture, spec: SearchSpec, settings: Settings, output: Pa
         error.kernel = capture.kernel
         raise
     finally:
-        print("\r\x1b[K" * console.is_terminal, end="", file=sys.stderr)
+        bar.hide()
     _say(f"{capture.kernel}: {tally} in {time.monotonic() - started:.1f} s")
     return tuning

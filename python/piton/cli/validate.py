@@ -12,7 +12,7 @@ from rich.table import Column, Table
 
 from piton.compat import environment
 from piton.errors import InvalidInputError
-from piton.profiling.model import Profile
+from piton.report.profile import Profile
 from piton.support import ownership
 from piton.support.files import write_whole
 from piton.units import printable

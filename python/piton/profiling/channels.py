@@ -1,4 +1,4 @@
-"""How the launches of child processes reach the profiles that their parents have open.
+"""Carries the launches of child processes to the profiles that their parents have open.
 
 Each process has a private folder in the temporary directory, whose path its descendants inherit.
 While a profile is open, it has a channel there: a file to which the descendants append messages.
@@ -19,25 +19,41 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from piton.support.files import write_whole
+import msgspec
 
-Message = dict[str, Any]
+from piton.profiling.rows import Detail, Launch, Limits
+from piton.support.files import write_whole
 
 _MESSAGES = ".jsonl"
 _COUNTER = ".count"
 
 
+class LaunchMessage(msgspec.Struct, tag=True):
+    launch: Launch
+    limits: Limits | None
+    detail: Detail | None
+    sources: dict[str, dict[str, str]]  # empty if no source line is new since the last message
+
+
+class HostOpMessage(msgspec.Struct, tag=True):
+    name: str
+
+
+Message = LaunchMessage | HostOpMessage
+
+
 def new_folder_name() -> str:
-    """The folder itself exists only while it holds a channel."""
+    """Chooses the path of this process's folder, which exists only while it holds a channel."""
     try:
         temporary = tempfile.gettempdir()
-    except FileNotFoundError:  # None can be written, which matters only once a profile opens.
+    except FileNotFoundError:
+        # No temporary directory is writable. That is reported only if a profile is opened.
         temporary = "/tmp"
     return os.path.join(temporary, f"piton-{secrets.token_hex(16)}")
 
 
 def open_channels(folder: str) -> list[str]:
-    """The paths of the channels in a parent's folder, oldest first."""
+    """Returns the paths of the channels in a parent's folder, oldest first."""
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
@@ -46,25 +62,26 @@ def open_channels(folder: str) -> list[str]:
 
 
 class Channel:
-    """One end of a channel. Its first line holds `options`, which say what the parent wants."""
+    """One end of a channel. The file's first line holds the `options` of the parent's profile."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
         self.folder = os.path.dirname(path)
-        # Another thread may still be using the channel when its profile ends.
+        # The files stay open until this object is collected, since another thread may still be
+        # using the channel when its profile ends.
         files = contextlib.ExitStack()
         weakref.finalize(self, files.close).atexit = False
         self._reader = files.enter_context(self._path.open("rb"))
         # The temporary directory is shared, so another user could have made the folder.
         if os.fstat(self._reader.fileno()).st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, f"{path} belongs to another user")
-        self.options: Message = json.loads(self._reader.readline())
+        self.options: dict[str, Any] = json.loads(self._reader.readline())
         self._position = self._reader.tell()
         self._writer = files.enter_context(_open_to_append(self._path))
         self._counter = files.enter_context(_open_to_append(self._path.with_suffix(_COUNTER)))
 
     @classmethod
-    def create(cls, folder: str, options: Message) -> Channel:
+    def create(cls, folder: str, options: dict[str, Any]) -> Channel:
         try:
             Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -80,7 +97,10 @@ class Channel:
         return cls(str(path))
 
     def count_launch(self) -> int:
-        """Gives a launch its number among those of all processes, from 0. Each adds one byte."""
+        """Returns a launch's number among those of all processes, from 0.
+
+        The counter is the length of a file, to which each launch appends one byte.
+        """
         self._counter.write(b".")
         return self._counter.tell() - 1
 
@@ -89,23 +109,23 @@ class Channel:
         return os.fstat(self._counter.fileno()).st_size
 
     def send(self, message: Message) -> None:
-        """One write to a file in append mode is never interleaved with another's."""
-        line = json.dumps(message).encode() + b"\n"
+        """Appends a message in one write, which the system never interleaves with another."""
+        line = json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
         if self._writer.write(line) != len(line):
             raise OSError(errno.ENOSPC, f"cannot write {self._path}: the disk is full")
 
-    def receive(self) -> list[Message]:
-        """The whole messages that have arrived since the last call."""
+    def receive(self) -> list[Message | None]:
+        """Returns the messages that have arrived since the last call. A damaged one is None."""
         size = os.fstat(self._reader.fileno()).st_size
-        messages = []
+        messages: list[Message | None] = []
         if size > self._position:
             self._reader.seek(self._position)
             while self._position < size and (line := self._reader.readline()).endswith(b"\n"):
                 self._position += len(line)
                 try:
-                    messages.append(json.loads(line))
-                except ValueError:
-                    messages.append({"lost": True})
+                    messages.append(msgspec.convert(json.loads(line), Message))
+                except (msgspec.ValidationError, ValueError):
+                    messages.append(None)
         return messages
 
     @property
@@ -114,13 +134,13 @@ class Channel:
         return os.pread(self._reader.fileno(), 1, size - 1) != b"\n"
 
     def remove(self) -> None:
-        """Tells the children that the profile has ended."""
+        """Deletes the channel's files, which tells the children that the profile has ended."""
         self._path.unlink(missing_ok=True)
         self._path.with_suffix(_COUNTER).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # it may hold other channels
+        with contextlib.suppress(OSError):  # The folder may hold other channels.
             self._path.parent.rmdir()
 
 
 def _open_to_append(path: Path) -> io.FileIO:
-    """It does not create the file, which the parent may just have removed."""
+    """Opens a file without creating it, since the parent may just have removed it."""
     return open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab", buffering=0)

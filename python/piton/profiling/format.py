@@ -1,106 +1,70 @@
-"""What a `profile.json` must hold for the reports to rely on it (docs/how-to/profile.md)."""
+"""Reads and writes `profile.json` (docs/reference/formats.md)."""
 
 from __future__ import annotations
 
 import json
-import re
-import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from piton.errors import InvalidInputError
+from piton.profiling.rows import Detail, HostOpCount, Launch, Limits
 from piton.support.reading import MIB, read_text
-from piton.support.schema import (
-    COUNT,
-    FLAG,
-    INTEGER,
-    POSITIVE,
-    REAL,
-    SOME,
-    TEXT,
-    OrNull,
-    Rule,
-    check,
-    check_stored,
-    one_of,
-)
+from piton.support.stored import Count, Integer, parse_versioned_json, validate
 
 FORMAT = 1
-_MOST_BYTES = 1024 * MIB
+NOTICE = "All times are simulated. None was measured on a chip, and host time is not included."
+_MAX_BYTES = 1024 * MIB
 
-_SHARE = Rule("a share", lambda x: REAL.holds(x) and abs(x) < 2)
-_RATE = Rule("a rate", lambda x: type(x) in (int, float) and 0 <= x <= sys.float_info.max)
-_PLACE = {"line": INTEGER, "file?": TEXT}
-_ORIGIN = {
-    "module": TEXT,
-    "module_type": OrNull(TEXT),
-    "file": OrNull(TEXT),
-    "line": OrNull(INTEGER),
-    "ops": [TEXT],
-    "backward": FLAG,
-}
-_LAUNCH = {
-    **dict.fromkeys(["kernel", "file", "basis", "l2"], TEXT),
-    "line": INTEGER,
-    "kind": one_of("vector", "cube", "mix"),
-    "grid": (COUNT, COUNT, COUNT),
-    "cores": SOME,
-    "args": [{"name": TEXT, "dtype": TEXT, "shape": [COUNT]}],
-    "constants": {},
-    "options": {},
-    "cycles": SOME,
-    "duration_us": POSITIVE,
-    "uncalibrated": [TEXT],
-    "bytes": dict.fromkeys(["gm_read", "gm_write", "workspace", str], REAL),
-    "traffic": dict.fromkeys(["hbm_read", "hbm_write", str], REAL),
-    "flops": dict.fromkeys(["cube", "vector"], REAL),
-    "memory": {str: REAL},
-    "pipes": {str: {"busy": _SHARE, "waits": {str: REAL}}},
-    "findings": [{"id": TEXT, "file": TEXT, "line": INTEGER, "message": TEXT}],
-    "autotune_trial": FLAG,
-    "origin?": OrNull(_ORIGIN),
-    "chip?": TEXT,
-    "blocks?": COUNT,
-    "block_cycles?": COUNT,
-    "inputs?": [TEXT],
-    "outputs?": [TEXT],
-    "l2_hit_rate?": OrNull(REAL),
-    "critical_path?": [{"pipe": OrNull(TEXT), "activity": TEXT, "cycles": REAL}],
-    "stalls?": [{}],
-}
-_CORE = {
-    "kind": TEXT,
-    **dict.fromkeys(["core", "instance", "programs"], COUNT),
-    **dict.fromkeys(["start", "end"], REAL),
-    "cycles": POSITIVE,
-    **{name: {str: REAL} for name in ("busy", "instructions", "scalar_waits", "paths")},
-}
-_TIMELINE = {
-    "labels": [{**_PLACE, "name?": TEXT, "waits_for?": TEXT}],
-    "lanes": [{"core": TEXT, "pipe": TEXT, "spans": [(REAL, REAL, COUNT)]}],
-    "flags": [(COUNT, REAL, COUNT, REAL)],
-}
-_LIMITS_OF_DETAILS = {"clock_mhz": POSITIVE, "route_bytes_per_cycle": {str: _RATE}}
-_PROFILE = {
-    "chip": TEXT,
-    "launches": [_LAUNCH],
-    "not_modelled": [{"op": TEXT, "calls": COUNT}],
-    "exit_status?": INTEGER,
-    "outputs_not_computed?": OrNull(COUNT),
-    "incomplete?": OrNull(TEXT),
-    "op_level?": FLAG,
-    "limits?": {"ai_cores?": SOME, "vector_cores?": SOME},
-    "details?": [{"launch": COUNT, "lines": [_PLACE], "cores": [_CORE], "timeline": _TIMELINE}],
-    "sources?": {str: {str: TEXT}},
-}
+_LineNumber = Annotated[str, msgspec.Meta(pattern=r"\A(0|[1-9][0-9]{0,9})\Z")]
 
 
-def read_profile(path: Path) -> dict[str, Any]:
-    text = read_text(path, _MOST_BYTES)
+class ProfileFile(msgspec.Struct, kw_only=True):
+    """The top level of `profile.json`. `ProfileData` documents the fields."""
+
+    format: int
+    chip: str
+    notice: str = NOTICE
+    exit_status: Integer = 0
+    incomplete: str | None = None
+    outputs_not_computed: Count | None = None
+    op_level: bool = False
+    limits: Limits | None = None  # the file has `{}` for None
+    launches: list[Launch]
+    not_modelled: list[HostOpCount]
+    details: list[Detail] = []
+    sources: dict[str, dict[_LineNumber, str]] = {}
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = msgspec.to_builtins(self)
+        document["limits"] = document["limits"] or {}
+        return document
+
+    def to_json(self) -> str:
+        """Puts each row on a line of its own, so that a long profile is easy to search and diff."""
+        dump = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
+
+        def lay_out(value: Any) -> str:
+            if isinstance(value, list) and value:
+                return "[\n" + ",\n".join(dump(msgspec.to_builtins(row)) for row in value) + "\n]"
+            return dump(msgspec.to_builtins(value))
+
+        fields: dict[str, Any] = msgspec.structs.asdict(self) | {"limits": self.limits or {}}
+        lines = (f'"{name}": {lay_out(value)}' for name, value in fields.items())
+        return "{" + ",\n".join(lines) + "}\n"
+
+
+def read_profile(path: Path) -> ProfileFile:
+    text = read_text(path, _MAX_BYTES)
     try:
-        saved: dict[str, Any] = json.loads(text)
-        check_stored(path, saved, FORMAT, _PROFILE)
-        _check_references(saved)
+        document = parse_versioned_json(path, text, FORMAT)
+        if isinstance(document, dict) and document.get("limits") == {}:
+            del document["limits"]
+        saved = validate(document, ProfileFile)
+        for index, detail in enumerate(saved.details):
+            if saved.limits is None or not _references_are_valid(detail, len(saved.launches)):
+                raise ValueError(f"details[{index}] refers to something that the file lacks")
     except InvalidInputError:
         raise
     except (ValueError, RecursionError) as error:
@@ -108,18 +72,12 @@ def read_profile(path: Path) -> dict[str, Any]:
     return saved
 
 
-def _check_references(saved: dict[str, Any]) -> None:
-    for at, detail in enumerate(saved.get("details", [])):
-        check({"limits": saved.get("limits")}, {"limits": _LIMITS_OF_DETAILS})
-        labels, lanes, flags = (detail["timeline"][key] for key in ("labels", "lanes", "flags"))
-        if not (
-            detail["launch"] < len(saved["launches"])
-            and all("name" in label or "waits_for" in label for label in labels)
-            and all(label < len(labels) for lane in lanes for *_, label in lane["spans"])
-            and all(max(flag[0], flag[2]) < len(lanes) for flag in flags)
-            and all(path.count("->") == 1 for core in detail["cores"] for path in core["paths"])
-        ):
-            raise ValueError(f"details[{at}] refers to something that the file lacks")
-    for file, lines in saved.get("sources", {}).items():
-        if not all(re.fullmatch("0|[1-9][0-9]{0,9}", number) for number in lines):
-            raise ValueError(f"the sources of {file} are not by line number")
+def _references_are_valid(detail: Detail, launches: int) -> bool:
+    labels, lanes = detail.timeline.labels, detail.timeline.lanes
+    return (
+        detail.launch < launches
+        and all(label.name is not None or label.waits_for is not None for label in labels)
+        and all(span.label < len(labels) for lane in lanes for span in lane.spans)
+        and all(max(flag.from_lane, flag.to_lane) < len(lanes) for flag in detail.timeline.flags)
+        and all(path.count("->") == 1 for core in detail.cores for path in core.paths)
+    )

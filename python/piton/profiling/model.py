@@ -1,125 +1,79 @@
-"""A profile: the simulated launches of a run, as `profile.json` holds them.
-
-See docs/how-to/profile.md.
-"""
+"""The contents of a profile: the simulated launches of a run (docs/how-to/profile.md)."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-import json
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 from piton.errors import InvalidInputError
-from piton.profiling.format import FORMAT, read_profile
+from piton.profiling.format import FORMAT, ProfileFile, read_profile
+from piton.profiling.rows import Detail, HostOpCount, Launch, Limits
+from piton.units import count
 
-NOTICE = "All times are simulated. None was measured on a chip, and host time is not included."
-TIMELINE_EVENTS = 6000  # of each core, by default
+TIMELINE_EVENTS = 6000  # the default limit on the events that a timeline keeps for each core
+MAX_OP_LEVEL_LAUNCHES = 16  # the number of launches that get msprof's files for each core
 
-Row = dict[str, Any]
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Launch(Mapping[str, Any]):
-    """One launch. Its fields read as attributes or as keys, under their names in the JSON."""
+class _Refreshed(Generic[T]):
+    """A field that child processes add to. Reading it first collects what they have sent."""
 
-    kernel: str
-    file: str
-    line: int
-    kind: str
-    grid: list[int]
-    cores: int
-    args: list[Row]
-    constants: dict[str, Any]
-    options: dict[str, Any]
-    cycles: int
-    duration_us: float
-    basis: str
-    uncalibrated: list[str]
-    bytes: dict[str, int]
-    traffic: dict[str, int]
-    flops: dict[str, int]
-    memory: dict[str, int]
-    pipes: dict[str, dict[str, Any]]
-    findings: list[Row]
-    l2: str
-    autotune_trial: bool
-    # Older files lack the rest.
-    origin: dict[str, Any] | None = None  # where in a model torch.compile found this work
-    chip: str = ""
-    blocks: int = 0
-    block_cycles: int = 0
-    inputs: list[str] = dataclasses.field(default_factory=list)
-    outputs: list[str] = dataclasses.field(default_factory=list)
-    l2_hit_rate: float | None = None
-    critical_path: list[Row] = dataclasses.field(default_factory=list)
-    stalls: list[Row] = dataclasses.field(default_factory=list, repr=False)
-
-    def __getitem__(self, field: str) -> Any:
-        return vars(self)[field]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
-
-
-class _Live(Generic[T]):
-    """A field of a profile that child processes add to, so it is brought up to date when read."""
-
-    def __init__(self, make: Callable[[Any], T]) -> None:
-        self._make = make
+    def __init__(self, convert: Callable[[Any], T]) -> None:
+        self._convert = convert
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, profile: Profile | None, owner: type) -> T:
-        if profile is None:  # `dataclass` asks for the field's default
+    def __get__(self, profile: ProfileData | None, owner: type) -> T:
+        if profile is None:  # `dataclass` is asking for the field's default.
             return cast(T, ())
         if (before_read := profile.before_read) is not None:
             before_read()
         return cast(T, vars(profile)[self._name])
 
-    def __set__(self, profile: Profile, value: Iterable[Any]) -> None:
-        vars(profile)[self._name] = self._make(value)
+    def __set__(self, profile: ProfileData, value: Iterable[Any]) -> None:
+        vars(profile)[self._name] = self._convert(value)
 
 
 @dataclasses.dataclass(repr=False)
-class Profile:
-    """The launches in the order that they ran, and the PyTorch ops that have no time."""
+class ProfileData:
+    """The launches in the order that they ran, and the PyTorch ops that have no time.
+
+    Users get the subclass `piton.Profile`, which can also write the reports.
+    """
 
     chip: str
-    launches: _Live[list[Launch]] = _Live(list)
-    host_ops: _Live[Counter[str]] = _Live(Counter)
-    limits: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the first launch's chip
-    details: dict[int, Row] = dataclasses.field(default_factory=dict)  # of some launches, by index
+    launches: _Refreshed[list[Launch]] = _Refreshed(list)
+    host_ops: _Refreshed[Counter[str]] = _Refreshed(Counter)  # the calls of each PyTorch op
+    limits: Limits | None = None  # those of the first launch's chip
+    details: dict[int, Detail] = dataclasses.field(default_factory=dict)  # by the launch's index
     sources: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by file and line
-    is_op_level: bool = False  # the user chose kernels, so msprof's files for each core are wanted
-    exit_status: int = 0  # of the script
-    outputs_not_computed: int | None = None  # so many launches, if only times were asked for
-    incomplete: str | None = None  # why launches may be missing
-    # While the profile is open, this takes in what child processes have sent.
+    is_op_level: bool = False  # whether the user chose kernels, and so wants files for each core
+    exit_status: int = 0  # that of the script
+    outputs_not_computed: int | None = None  # under `timing_only`, the launches without values
+    incomplete: str | None = None  # the reason why launches may be missing
+    # While the profile is open, this function collects what child processes have sent.
     before_read: Callable[[], None] | None = dataclasses.field(
         default=None, init=False, compare=False
     )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy of an open profile is a snapshot."""
+        """Makes a copy or a pickle of an open profile a snapshot, which no longer grows."""
         return vars(self) | {"launches": self.launches, "before_read": None}
 
     @property
-    def not_modelled(self) -> list[Row]:
-        return [{"op": op, "calls": calls} for op, calls in self.host_ops.most_common()]
+    def not_modelled(self) -> list[HostOpCount]:
+        return [HostOpCount(op, calls) for op, calls in self.host_ops.most_common()]
 
     @property
     def caution(self) -> str | None:
+        """A warning to show beside the times, if there is a reason not to trust them."""
         notes = []
         if self.incomplete:
             notes.append(f"Launches may be missing: {self.incomplete}.")
@@ -128,7 +82,7 @@ class Profile:
             notes.append(
                 f"The launches ran on several chips. Peaks and sizes are the {chips[0]}'s."
             )
-        if not self.limits.get("has_measured_costs", True):
+        if self.limits is not None and not self.limits.has_measured_costs:
             notes.append(
                 f"No cost of the {(chips or [self.chip])[0]} is backed by a measurement: compare "
                 "kernels by these times, but do not quote them."
@@ -142,91 +96,75 @@ class Profile:
 
     @property
     def cycles(self) -> int:
-        return sum(launch.cycles for launch in self._some())
+        return sum(launch.cycles for launch in self._require_counted())
 
     @property
     def duration_us(self) -> float:
-        return math.fsum(launch.duration_us for launch in self._some())
+        return math.fsum(launch.duration_us for launch in self._require_counted())
 
     @property
     def bytes(self) -> dict[str, int]:
-        """The sums over the launches."""
-        launches = self._some()
-        return {way: sum(each.bytes[way] for each in launches) for way in launches[0].bytes}
+        """The sums of the launches' `bytes`."""
+        total = Counter[str]()
+        for launch in self._require_counted():
+            total.update(launch.bytes)
+        return dict(total)
 
     @property
     def memory(self) -> dict[str, int]:
-        """The peaks over the launches."""
-        launches = self._some()
+        """The peak use of each on-chip memory, over all launches."""
+        launches = self._require_counted()
         return {name: max(each.memory[name] for each in launches) for name in launches[0].memory}
 
-    def _some(self) -> list[Launch]:
-        # A total of zero would pass every test of the form `cycles < limit`.
+    def _require_counted(self) -> list[Launch]:
+        # An empty profile is an error, since a total of 0 would pass any test of `cycles < limit`.
         if not (launches := self.counted):
             raise InvalidInputError("the profile holds no launch, so it has no totals")
         return launches
 
-    def _fields(self) -> dict[str, Any]:
-        launches = [vars(launch) for launch in self.launches]
-        return {
-            "format": FORMAT,
-            "chip": self.chip,
-            "notice": NOTICE,
-            "exit_status": self.exit_status,
-            "incomplete": self.incomplete,
-            "outputs_not_computed": self.outputs_not_computed,
-            "op_level": self.is_op_level,
-            "limits": self.limits,
-            "launches": launches,
-            "not_modelled": self.not_modelled,
-            "details": [{"launch": at, **self.details[at]} for at in sorted(self.details)],
-            "sources": self.sources,
-        }
+    def _as_file(self) -> ProfileFile:
+        launches = self.launches  # This collects children's launches, which may add to the rest.
+        return ProfileFile(
+            format=FORMAT,
+            chip=self.chip,
+            exit_status=self.exit_status,
+            incomplete=self.incomplete,
+            outputs_not_computed=self.outputs_not_computed,
+            op_level=self.is_op_level,
+            limits=self.limits,
+            launches=launches,
+            not_modelled=self.not_modelled,
+            details=[self.details[index] for index in sorted(self.details)],
+            sources=self.sources,
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._fields())
+        """Returns what `profile.json` holds, as plain dicts and lists."""
+        return self._as_file().to_dict()
 
     def to_json(self) -> str:
-        """A line for each launch keeps a long profile easy to search and to compare."""
-        dump = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
-
-        def show(value: Any) -> str:
-            is_table = isinstance(value, list) and value
-            return "[\n" + ",\n".join(map(dump, value)) + "\n]" if is_table else dump(value)
-
-        fields = (f'"{name}": {show(value)}' for name, value in self._fields().items())
-        return "{" + ",\n".join(fields) + "}\n"
-
-    def save(self, directory: str | os.PathLike[str]) -> Path:
-        """Writes `profile.json`, the report, the trace and the CSV files. Returns the first."""
-        from piton.report.files import write_all
-
-        return write_all(self, Path(directory))
+        return self._as_file().to_json()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Profile:
+    def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads a saved profile, given its directory or its `profile.json`."""
-        file = Path(path) / "profile.json" if os.path.isdir(path) else Path(path)
-        saved = read_profile(file)
-        known = [field.name for field in dataclasses.fields(Launch)]
-        rows = ({"chip": saved["chip"], **row} for row in saved["launches"])
-        launches = (Launch(**{name: row[name] for name in known if name in row}) for row in rows)
-        profile = cls(saved["chip"], launches, is_op_level=saved.get("op_level", False))
-        profile.host_ops.update({each["op"]: each["calls"] for each in saved["not_modelled"]})
-        profile.limits = saved.get("limits", {})
-        profile.details = {detail.pop("launch"): detail for detail in saved.get("details", [])}
-        profile.sources = saved.get("sources", {})
-        profile.exit_status = saved.get("exit_status", 0)
-        profile.incomplete = saved.get("incomplete")
-        profile.outputs_not_computed = saved.get("outputs_not_computed")
-        return profile
+        saved = read_profile(Path(path) / "profile.json" if os.path.isdir(path) else Path(path))
+        for launch in saved.launches:
+            launch.chip = launch.chip or saved.chip  # Older files have only the profile's chip.
+        return cls(
+            saved.chip,
+            saved.launches,
+            Counter({each.op: each.calls for each in saved.not_modelled}),
+            limits=saved.limits,
+            details={detail.launch: detail for detail in saved.details},
+            sources=saved.sources,
+            is_op_level=saved.op_level,
+            exit_status=saved.exit_status,
+            outputs_not_computed=saved.outputs_not_computed,
+            incomplete=saved.incomplete,
+        )
 
     def __repr__(self) -> str:
         total = math.fsum(launch.duration_us for launch in self.counted)
-        launches = f"{len(self.counted)} launch" + "es" * (len(self.counted) != 1)
+        launches = count(len(self.counted), "launch")
         return f"<Profile: {launches}, {total:.2f} us simulated on {self.chip}>"
-
-    def _repr_html_(self) -> str:
-        from piton.report.page import as_frame
-
-        return as_frame(self)

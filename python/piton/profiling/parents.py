@@ -6,8 +6,9 @@ import contextlib
 from typing import Any
 
 from piton import chips
-from piton.profiling.channels import Channel, open_channels
-from piton.profiling.recorder import ProfileOptions, Recording
+from piton.profiling.channels import Channel, HostOpMessage, LaunchMessage, open_channels
+from piton.profiling.model import ProfileData
+from piton.profiling.recording import ProfileOptions, Recording
 from piton.support.locks import Lock
 
 
@@ -15,32 +16,27 @@ class ParentRecording(Recording):
     """A profile that is open in a parent process. What it records is sent there."""
 
     def __init__(self, channel: Channel) -> None:
-        super().__init__(ProfileOptions(**channel.options), channel, "")
+        super().__init__(ProfileOptions(**channel.options), channel, ProfileData(""))
         self.chip = chips.load(self.options.chip) if self.options.chip else None
         self._source_lines_sent = 0
 
     def finish_launch(self, index: int) -> None:
         profile = self.profile
         source_lines = sum(map(len, profile.sources.values()))
-        self.channel.send(
-            {
-                "launch": vars(self._launches[index]),
-                "limits": profile.limits,
-                "detail": profile.details.get(index),
-                "sources": profile.sources if source_lines > self._source_lines_sent else {},
-            }
-        )
+        sources = profile.sources if source_lines > self._source_lines_sent else {}
+        launch, detail = self._launches[index], profile.details.get(index)
+        self.channel.send(LaunchMessage(launch, profile.limits, detail, sources))
         self._source_lines_sent = source_lines
 
     def add_host_op(self, name: str) -> None:
-        self.channel.send({"host_op": name})
+        self.channel.send(HostOpMessage(name))
 
     def collect(self) -> None:
-        """The messages in the channel are for the parent."""
+        """Does nothing, since the messages in the channel are for the parent."""
 
 
 class ParentProfiles:
-    """Follows the profiles that parent processes open and close."""
+    """Keeps track of the profiles that parent processes open and close."""
 
     def __init__(self, folders: list[str]) -> None:
         self.folders = folders
@@ -60,16 +56,17 @@ class ParentProfiles:
             return []
         with self._lock:
             found = {}
-            for path in (path for folder in self.folders for path in open_channels(folder)):
-                with contextlib.suppress(FileNotFoundError):  # the profile has just ended
-                    found[path] = self._open.get(path) or ParentRecording(Channel(path))
+            for folder in self.folders:
+                for path in open_channels(folder):
+                    with contextlib.suppress(FileNotFoundError):  # The profile has just ended.
+                        found[path] = self._open.get(path) or ParentRecording(Channel(path))
             self._open = found
         return list(found.values())
 
     def settings(self) -> dict[str, Any]:
-        """What the parents' profiles name. The one that was opened last wins."""
+        """Returns the settings that the parents' profiles override. The newest profile wins."""
         settings = {}
-        for each in self.recordings() if self.folders else ():
+        for each in self.recordings():
             if each.chip is not None and each.channel.folder not in self._without_chip:
                 settings["chip"] = each.chip
         return settings

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 from piton import runtime
 from piton.profiling import channels
+from piton.profiling.model import ProfileData
 from piton.profiling.parents import ParentProfiles
-from piton.profiling.recorder import LaunchRecorder, ProfileOptions, Recording
+from piton.profiling.recorder import LaunchRecorder
+from piton.profiling.recording import ProfileOptions, Recording
 from piton.runtime.events import HostOpEvent, LaunchEvent, Listener
 from piton.support import inheritance
 from piton.support.locks import Lock
@@ -55,13 +57,13 @@ class Profiler(Listener):
         self._parents.ignore_chips()
 
     @contextlib.contextmanager
-    def recording(self, options: ProfileOptions) -> Iterator[Recording]:
-        """Opens a profile, which takes the launches of this process and its descendants."""
+    def recording(self, profile: ProfileData, options: ProfileOptions) -> Iterator[Recording]:
+        """Adds the launches of this process and its descendants to `profile` during a block."""
         active = self._runtime
         with active.launch_lock:
             with self._folder_lock:
                 channel = channels.Channel.create(self._folder, vars(options))
-            recording = Recording(options, channel, active.chip.name)
+            recording = Recording(options, channel, profile)
             if not self._recordings:
                 active.device.flush_l2()
             with self._recordings_lock:

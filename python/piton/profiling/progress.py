@@ -1,4 +1,4 @@
-"""A progress bar for long runs. It draws only on a terminal, and gives way to other output."""
+"""Shows a profile's progress while its script runs, without garbling the script's own output."""
 
 from __future__ import annotations
 
@@ -6,85 +6,71 @@ import contextlib
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from rich.cells import set_cell_size
-
 from piton import _core
-from piton.profiling.recorder import Recording
-from piton.units import count, printable
+from piton.profiling.recording import Recording
+from piton.support.progress import ProgressBar, can_show_progress
+from piton.units import count
 
 DELAY_SECONDS = 2.0
 _PERIOD_SECONDS = 0.2
-_WIDTH = 20
-_ERASE = "\r\x1b[K"
 
 
-class _Bar:
+class _SharedTerminal:
+    """A terminal that the progress bar shares with the script."""
+
     def __init__(self, recording: Recording, terminal: TextIO) -> None:
-        self._recording, self._terminal = recording, terminal
+        self._recording = recording
         self._progress = recording.progress = _core.Progress()
-        self._start = time.monotonic()
+        self._bar = ProgressBar(terminal)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._is_shown = False
-        self._is_mid_line = False
+        self._is_mid_line = False  # whether the script's last output lacked a line end
 
-    def run(self, stop: threading.Event) -> None:
+    def draw_until(self, stop: threading.Event) -> None:
         pause = DELAY_SECONDS
         while not stop.wait(pause):
             pause = _PERIOD_SECONDS
             with self._lock, contextlib.suppress(OSError, ValueError):
-                # Before the first launch, the time is the script's own.
+                # There is no bar before the first launch, since Piton is not the cause of the wait.
                 if self._recording.latest_kernel and not self._is_mid_line:
-                    columns = os.get_terminal_size(self._terminal.fileno()).columns or 80
-                    self._show(set_cell_size(self._line(), columns - 1).rstrip())
+                    self._draw()
 
-    def _line(self) -> str:
-        recording, seconds = self._recording, time.monotonic() - self._start
+    def _draw(self) -> None:
+        recording, options = self._recording, self._recording.options
         finished, blocks, _ = self._progress.read()
-        done: float | None
-        if (wanted := recording.options.launch_count) is not None:
-            last = recording.options.launch_skip + wanted
-            done = min(recording.channel.launches_counted / last, 1)
-        else:
-            done = finished / blocks if 0 < finished < blocks else None
-        if done is None:  # nothing says how much is left, so a mark goes round
-            at = int(seconds / _PERIOD_SECONDS) % _WIDTH
-            bar = "." * at + "#" + "." * (_WIDTH - 1 - at)
-        else:
-            bar = ("#" * round(done * _WIDTH)).ljust(_WIDTH, ".")
-        return (
-            f"piton [{bar}] {seconds:.0f} s, {count(len(recording.profile.launches), 'launch')}; "
-            f"{printable(recording.latest_kernel)}: {finished}/{blocks} programs"
-        )
-
-    def _show(self, line: str) -> None:
-        self._terminal.write(_ERASE + line + "\r" * bool(line))
-        self._terminal.flush()
-        self._is_shown = bool(line)
+        fraction = None
+        if options.launch_count is not None:
+            last = options.launch_skip + options.launch_count
+            fraction = min(recording.channel.launches_counted / last, 1)
+        elif 0 < finished < blocks:
+            fraction = finished / blocks
+        launches = count(len(recording.profile.launches), "launch")
+        status = f"{launches}; {recording.latest_kernel}: {finished}/{blocks} programs"
+        self._bar.show(status, fraction)
 
     def write(self, stream: TextIO, text: str) -> int:
-        if os.getpid() != self._process:  # a fork may have copied the lock while it was held
+        """Erases the bar, and then writes the script's text."""
+        # A forked child has no bar, and its copy of the lock may be held forever.
+        if os.getpid() != self._process:
             return stream.write(text)
         with self._lock:
-            if self._is_shown:
-                self._show("")
+            self._bar.hide()
             if text:
                 self._is_mid_line = not text.endswith("\n")
             return stream.write(text)
 
 
 class _SharedStream:
-    """Erases the bar before the script writes to the same terminal."""
+    """Stands in for the script's standard output or error while that is the bar's terminal."""
 
-    def __init__(self, stream: TextIO, bar: _Bar) -> None:
-        self._stream, self._bar = stream, bar
+    def __init__(self, stream: TextIO, terminal: _SharedTerminal) -> None:
+        self._stream, self._terminal = stream, terminal
 
     def write(self, text: str) -> int:
-        return self._bar.write(self._stream, text)
+        return self._terminal.write(self._stream, text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -92,21 +78,23 @@ class _SharedStream:
 
 @contextlib.contextmanager
 def progress_bar(recording: Recording) -> Iterator[None]:
-    terminal = sys.stderr
-    if not terminal.isatty() or os.environ.get("TERM") == "dumb":
+    stderr = sys.stderr
+    if not can_show_progress(stderr):
         yield
         return
-    bar, stop = _Bar(recording, terminal), threading.Event()
-    thread = threading.Thread(target=bar.run, args=[stop], name="piton-progress", daemon=True)
+    terminal, stop = _SharedTerminal(recording, stderr), threading.Event()
+    thread = threading.Thread(
+        target=terminal.draw_until, args=[stop], name="piton-progress", daemon=True
+    )
     shared: Any = _SharedStream
     with contextlib.ExitStack() as stack:
-        stack.enter_context(contextlib.redirect_stderr(shared(terminal, bar)))
+        stack.enter_context(contextlib.redirect_stderr(shared(stderr, terminal)))
         if sys.stdout.isatty():
-            stack.enter_context(contextlib.redirect_stdout(shared(sys.stdout, bar)))
+            stack.enter_context(contextlib.redirect_stdout(shared(sys.stdout, terminal)))
         thread.start()
         try:
             yield
         finally:
             stop.set()
             thread.join()
-            bar.write(terminal, "")
+            terminal.write(stderr, "")

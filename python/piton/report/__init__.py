@@ -1,1 +1,1 @@
-"""Presenting profiles."""
+"""Displays profiles: in the terminal, as an HTML page, as a trace, and as msprof's CSV files."""

@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text."""
+"""Writes CSV in which a spreadsheet cannot take a user's text for a formula."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from typing import Any
 
 from piton.units import printable
 
-_FORMULA_STARTS = tuple("=+-@")  # to a spreadsheet
+_FORMULA_STARTS = tuple("=+-@")
 
 
 def as_csv(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    lines = (map(_guarded, row) for row in itertools.chain([columns], rows))
+    lines = (map(_escaped, row) for row in itertools.chain([columns], rows))
     csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue()
 
 
-def _guarded(cell: Any) -> Any:
+def _escaped(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
-    return "'" * cell.lstrip().startswith(_FORMULA_STARTS) + printable(cell)
+    if cell.lstrip().startswith(_FORMULA_STARTS):
+        return "'" + printable(cell)
+    return printable(cell)

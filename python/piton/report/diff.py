@@ -1,4 +1,4 @@
-"""Comparing two profiles."""
+"""Compares two profiles, for `piton diff`."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiling.model import Launch, Profile
+from piton.profiling.model import ProfileData
+from piton.profiling.rows import Launch
 from piton.report.groups import grid_of, tensors_of
 from piton.report.model import print_model_diff
 from piton.units import count, printable, size
 
-_MOST_ROWS = 30
-_MOST_IN_DETAIL = 5
+_MAX_ROWS = 30
+_MAX_IN_DETAIL = 5
 _NOTABLE_BUSY = 0.05
 
 
@@ -25,7 +26,7 @@ _NOTABLE_BUSY = 0.05
 class Change:
     """The launches of one kernel on tensors of the same shapes, before and after.
 
-    Constants, options and the grid are what people tune, so they need not match.
+    Constants, options and the grid need not match, because those are what people tune.
     """
 
     kernel: str
@@ -43,15 +44,15 @@ class Change:
 
     @property
     def percent(self) -> float | None:
-        """By how much the total time grew, if both profiles have such launches."""
+        """The growth of the total time, or None unless both profiles have such launches."""
         return 100 * (self.after_us / self.before_us - 1) if self.before and self.after else None
 
     def exceeds(self, threshold: float) -> bool:
         return self.percent is not None and self.percent > threshold + 1e-9
 
 
-def changes_between(before: Profile, after: Profile) -> list[Change]:
-    """The largest change in time comes first, and the total comes last."""
+def changes_between(before: ProfileData, after: ProfileData) -> list[Change]:
+    """Pairs the profiles' launches. The largest change comes first, and the total comes last."""
     found: dict[tuple[str, str], Change] = {}
     for side, profile in (("before", before), ("after", after)):
         for launch in profile.counted:
@@ -61,6 +62,17 @@ def changes_between(before: Profile, after: Profile) -> list[Change]:
     return [*changes, Change("total", "", before.counted, after.counted)]
 
 
+def _verdict(change: Change, threshold: float) -> Text:
+    if change.percent is None:
+        if change.after:
+            return Text("new")
+        return Text("gone" if change.before else "")
+    text = f"{change.percent:+.1f}%"
+    if change.exceeds(threshold):
+        return Text(text, "red")
+    return Text(text, "green" if change.percent < 0 else "")
+
+
 def _table(changes: list[Change], threshold: float) -> Table:
     table = Table(box=None, header_style="bold", pad_edge=False)
     table.add_column("kernel", overflow="fold")
@@ -68,19 +80,16 @@ def _table(changes: list[Change], threshold: float) -> Table:
     for heading in ("calls", "before us", "after us", "change"):
         table.add_column(heading, justify="right", no_wrap=True)
     for change in changes:
-        calls, percent = dict.fromkeys((len(change.before), len(change.after))), change.percent
-        if percent is None:
-            verdict = Text("new" if change.after else "gone" if change.before else "")
-        else:
-            style = "red" if change.exceeds(threshold) else "green" if percent < 0 else ""
-            verdict = Text(f"{percent:+.1f}%", style)
+        calls = str(len(change.before))
+        if len(change.after) != len(change.before):
+            calls += f" > {len(change.after)}"
         table.add_row(
             Text(printable(change.kernel)),
             Text(printable(change.tensors)),
-            " > ".join(map(str, calls)),
+            calls,
             f"{change.before_us:.2f}" if change.before else "",
             f"{change.after_us:.2f}" if change.after else "",
-            verdict,
+            _verdict(change, threshold),
         )
     return table
 
@@ -90,33 +99,35 @@ def _facts(launch: Launch) -> dict[str, str]:
         "grid": grid_of(launch),
         **{name: str(value) for name, value in (launch.constants | launch.options).items()},
         "L2 at the start": launch.l2,
-        **{way: size(nbytes) for way, nbytes in launch.bytes.items()},
+        **{way: size(nbytes) for way, nbytes in launch["bytes"].items()},
         **{memory: size(nbytes) for memory, nbytes in launch.memory.items()},
-        "findings": ", ".join(finding["id"] for finding in launch.findings) or "none",
+        "findings": ", ".join(finding.id for finding in launch.findings) or "none",
     }
 
 
 def _differences(change: Change) -> Iterator[str]:
-    """Between the longest launches of either side."""
+    """Lists what differs between the longest launch before and the longest launch after."""
     old, new = (max(side, key=lambda each: each.cycles) for side in (change.before, change.after))
     was, now = _facts(old), _facts(new)
     for name in was | now:
         if was.get(name) != now.get(name):
             yield f"{name}: {was.get(name, 'default')} > {now.get(name, 'default')}"
     for pipe in sorted(old.pipes.keys() & new.pipes.keys()):
-        before, after = old.pipes[pipe]["busy"], new.pipes[pipe]["busy"]
+        before, after = old.pipes[pipe].busy, new.pipes[pipe].busy
         if abs(after - before) >= _NOTABLE_BUSY:
             yield f"{pipe} busy: {before:.0%} > {after:.0%}"
 
 
-def print_diff(before: Profile, after: Profile, console: Console, threshold: float = 0) -> None:
+def print_diff(
+    before: ProfileData, after: ProfileData, console: Console, threshold: float = 0
+) -> None:
     *kernels, total = changes_between(before, after)
     chips = " and then a ".join(dict.fromkeys((before.chip, after.chip)))
     console.print(Text(printable(f"Simulated time on a {chips}"), "bold"))
-    console.print(_table([*kernels[:_MOST_ROWS], total], threshold))
-    if rest := kernels[_MOST_ROWS:]:
+    console.print(_table([*kernels[:_MAX_ROWS], total], threshold))
+    if rest := kernels[_MAX_ROWS:]:
         console.print(Text(f"Not listed: {count(len(rest), 'smaller change')}."))
-    for change in [each for each in kernels if each.percent][:_MOST_IN_DETAIL]:
+    for change in [each for each in kernels if each.percent][:_MAX_IN_DETAIL]:
         if lines := "\n".join(map(printable, _differences(change))):
             console.print()
             console.print(Text(printable(f"{change.kernel} {change.tensors}"), "bold"))

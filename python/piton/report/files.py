@@ -1,4 +1,4 @@
-"""The files of a profile's directory."""
+"""Writes the files of a profile's directory."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from piton.profiling.details import MOST_OP_LEVEL_LAUNCHES
-from piton.profiling.model import Profile
+from piton.profiling.model import MAX_OP_LEVEL_LAUNCHES, ProfileData
 from piton.report import msprof, msprof_op, page, trace
 from piton.support import ownership
 from piton.support.files import prepare_folder, write_together
 
 _OP_LEVEL_FILES = ("OpBasicInfo.csv", "PipeUtilization.csv", "Memory.csv")
-_OP_LEVEL_FOLDERS = (".", *(f"launches/{n}" for n in range(1, MOST_OP_LEVEL_LAUNCHES)))
+_OP_LEVEL_FOLDERS = (".", *(f"launches/{n}" for n in range(1, MAX_OP_LEVEL_LAUNCHES)))
 _SIGNATURES = {
     "profile.json": rb'\s*\{.*"All times are simulated\.',
     "report.html": rb"<!doctype html>.*<title>Piton profile</title>",
@@ -24,7 +23,7 @@ _SIGNATURES = {
 
 
 def prepare(directory: Path, is_op_level: bool) -> None:
-    """Fails before a long run, and not after it, if the profile could not be written."""
+    """Checks that a profile can be written there, so that a long run fails at its start."""
     _require_replaceable(directory, len(_OP_LEVEL_FOLDERS) if is_op_level else 0)
     prepare_folder(directory)
 
@@ -36,23 +35,23 @@ def _require_replaceable(directory: Path, op_level_folders: int) -> None:
             ownership.require_replaceable(directory / folder / name, msprof.SIGNATURE)
 
 
-def write_all(profile: Profile, directory: Path) -> Path:
-    """Returns the path of `profile.json`."""
+def write_all(profile: ProfileData, directory: Path) -> Path:
+    """Writes all the files, or none. Returns the path of `profile.json`."""
     detailed = sorted(profile.details)[: len(_OP_LEVEL_FOLDERS)] if profile.is_op_level else []
     _require_replaceable(directory, len(detailed))
 
-    def tidy() -> None:
+    def remove_stale_files() -> None:
         for folder in _OP_LEVEL_FOLDERS[len(detailed) :]:
             _remove_earlier_run(directory / folder)
         for folder in (*_OP_LEVEL_FOLDERS[1:], "launches"):
             with contextlib.suppress(OSError):
                 (directory / folder).rmdir()
 
-    write_together(directory, _files(profile, detailed), then=tidy)
+    write_together(directory, _files(profile, detailed), then=remove_stale_files)
     return directory / "profile.json"
 
 
-def _files(profile: Profile, detailed: list[int]) -> Iterator[tuple[str, str]]:
+def _files(profile: ProfileData, detailed: list[int]) -> Iterator[tuple[str, str]]:
     yield "profile.json", profile.to_json()
     yield "report.html", page.to_page(profile)
     yield "trace.json", trace.to_trace(profile)
@@ -65,7 +64,7 @@ def _files(profile: Profile, detailed: list[int]) -> Iterator[tuple[str, str]]:
 
 
 def _remove_earlier_run(folder: Path) -> None:
-    """A file of such a name may also be a chip's, and then it stays."""
+    """Deletes the op-level files that Piton wrote. Those that msprof wrote on a board stay."""
     for file in (folder / name for name in _OP_LEVEL_FILES):
         if file.is_file() and ownership.has_signature(file, msprof.SIGNATURE):
             file.unlink()

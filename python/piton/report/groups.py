@@ -1,40 +1,41 @@
-"""Launches that are alike, as the terminal and the page list them."""
+"""Groups the launches that are alike, for the terminal summary and the page."""
 
 from __future__ import annotations
 
 import dataclasses
 
-from piton.profiling.model import Launch, Profile
+from piton.profiling.model import ProfileData
+from piton.profiling.rows import Launch
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
     """Launches of one kernel with the same shapes, strides, constants, options and grid."""
 
-    indices: list[int]  # in the profile
+    indices: list[int]  # into the profile's launches
     total_us: float
-    shown: int  # the one that stands for them all
-    typical: Launch
+    shown: int  # the index of `typical`
+    typical: Launch  # the launch nearest the median, preferring those that have a detail
 
     @property
     def mean_us(self) -> float:
         return self.total_us / len(self.indices)
 
 
-def groups_of(profile: Profile) -> list[Group]:
-    """The costliest first, without an autotuner's trials."""
+def groups_of(profile: ProfileData) -> list[Group]:
+    """Returns the groups, costliest first. An autotuner's trials are left out."""
     members: dict[str, list[int]] = {}
     for index, launch in enumerate(profile.launches):
         if launch.autotune_trial:
             continue
-        tensors = [(arg["dtype"], arg["shape"], arg.get("strides")) for arg in launch.args]
+        tensors = [(arg.dtype, arg.shape, arg.strides) for arg in launch.args]
         key = (launch.kernel, launch.file, launch.grid, tensors, launch.constants, launch.options)
         members.setdefault(repr(key), []).append(index)
     groups = (_group(profile, indices) for indices in members.values())
     return sorted(groups, key=lambda group: group.total_us, reverse=True)
 
 
-def _group(profile: Profile, indices: list[int]) -> Group:
+def _group(profile: ProfileData, indices: list[int]) -> Group:
     launches = profile.launches
     median = sorted(launches[index].cycles for index in indices)[(len(indices) - 1) // 2]
     detailed = [index for index in indices if index in profile.details]
@@ -53,5 +54,5 @@ def settings_of(launch: Launch) -> str:
 
 
 def tensors_of(launch: Launch) -> str:
-    tensors = (f"{arg['dtype']}{arg['shape']}" for arg in launch.args if "value" not in arg)
+    tensors = (f"{arg.dtype}{arg.shape}" for arg in launch.args if arg.is_tensor)
     return ", ".join(dict.fromkeys(tensors))

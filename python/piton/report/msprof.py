@@ -1,4 +1,4 @@
-"""msprof's tables, with its own column names. Each ends with columns that say it is simulated."""
+"""Writes msprof's tables. Each has msprof's columns, and then two that say it is simulated."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from piton.profiling.model import Launch, Profile, Row
+from piton.profiling.model import ProfileData
+from piton.profiling.rows import Launch
 from piton.report.csv_text import as_csv
 
-# As in msprof, for what is not modelled or does not apply.
+CsvRow = dict[str, Any]  # the cells, by column name
+
+# msprof writes this where a column does not apply. Piton also uses it for what it does not model.
 _NO_VALUE = "N/A"
 
 _TASK_TYPES = {"vector": "AI_VECTOR_CORE", "cube": "AI_CORE", "mix": "MIX_AIC"}
@@ -36,8 +39,8 @@ _AS_KERNEL_DETAILS = {
     "Task Wait Time(us)": "Wait Time(us)",
 }
 
-_MARKS = ["basis", "uncalibrated"]
-# A table from a board has the same columns, but not those two.
+_SIMULATION_COLUMNS = ["basis", "uncalibrated"]
+# Those two columns tell Piton's tables from a board's, which must never be overwritten.
 SIGNATURE = rb"[^\n]*,basis,uncalibrated[,\r\n]"
 _OP_SUMMARY = """Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,
 Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,
@@ -47,14 +50,14 @@ aic_scalar_ratio,aic_mte1_time(us),aic_mte1_ratio,aic_mte2_time(us),aic_mte2_rat
 aic_fixpipe_time(us),aic_fixpipe_ratio,aic_icache_miss_rate,aiv_time(us),aiv_total_cycles,
 aiv_vec_time(us),aiv_vec_ratio,aiv_scalar_time(us),aiv_scalar_ratio,aiv_mte2_time(us),
 aiv_mte2_ratio,aiv_mte3_time(us),aiv_mte3_ratio,aiv_icache_miss_rate,cube_utilization(%)"""
-# A chip whose Cube and Vector share one core, such as the 310P, has these too.
+# A chip whose Cube and Vector share one core, such as the 310P, has these columns too.
 _SHARED_CORE = "aic_vec_time(us),aic_vec_ratio,aic_mte3_time(us),aic_mte3_ratio"
 _OP_STATISTIC = """Device_id,OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),
 Max Time(us),Ratio(%)"""
 
 
 def columns_of(names: str) -> list[str]:
-    return [*names.replace("\n", "").split(","), *_MARKS]
+    return [*names.replace("\n", "").split(","), *_SIMULATION_COLUMNS]
 
 
 def has_shared_core(launch: Launch) -> bool:
@@ -65,45 +68,48 @@ def _task_type(launch: Launch) -> str:
     return _TASK_TYPES["cube" if has_shared_core(launch) else launch.kind]
 
 
-def _summary_columns(profile: Profile) -> list[str]:
+def _summary_columns(profile: ProfileData) -> list[str]:
     is_shared = any(map(has_shared_core, profile.counted))
     return columns_of(f"{_OP_SUMMARY},{_SHARED_CORE}" if is_shared else _OP_SUMMARY)
 
 
-def table(columns: list[str], rows: Iterable[Row], absent: str = _NO_VALUE) -> str:
+def table(columns: list[str], rows: Iterable[CsvRow], absent: str = _NO_VALUE) -> str:
     def cell(value: Any) -> Any:
         return f"{value:.6f}" if isinstance(value, float) else value
 
     return as_csv(columns, ([cell(row.get(column, absent)) for column in columns] for row in rows))
 
 
-def marks(*launches: Launch) -> Row:
+def simulation_cells(*launches: Launch) -> CsvRow:
     return {
         "basis": ";".join(sorted({launch.basis for launch in launches})),
         "uncalibrated": ";".join(sorted({n for launch in launches for n in launch.uncalibrated})),
     }
 
 
-def _tensors(launch: Launch, way: str, names: list[str]) -> Row:
-    args = [arg for arg in launch.args if arg["name"] in names]
+def _tensors(launch: Launch, way: str, names: list[str]) -> CsvRow:
+    args = [arg for arg in launch.args if arg.name in names]
     if not args:
         return {}
     return {
-        f"{way} Shapes": '"' + ";".join(",".join(map(str, arg["shape"])) for arg in args) + '"',
-        f"{way} Data Types": ";".join(_DTYPES.get(a["dtype"], a["dtype"].upper()) for a in args),
+        f"{way} Shapes": '"' + ";".join(",".join(map(str, arg.shape)) for arg in args) + '"',
+        f"{way} Data Types": ";".join(_DTYPES.get(a.dtype, a.dtype.upper()) for a in args),
         f"{way} Formats": ";".join("ND" for _ in args),
     }
 
 
-def vector_blocks(profile: Profile, launch: Launch) -> int:
-    """Those that the blocks of a mixed kernel bring with them."""
-    each = profile.limits.get("vector_cores", 2) // profile.limits.get("ai_cores", 1)
-    return int(launch.blocks * each) if launch.kind == "mix" and not has_shared_core(launch) else 0
+def vector_blocks(profile: ProfileData, launch: Launch) -> int:
+    """Returns the number of Vector blocks that a mixed kernel starts beside its Cube blocks."""
+    if launch.kind != "mix" or has_shared_core(launch):
+        return 0
+    # A profile without limits does not say how many Vector cores an AI Core has. The 910B has two.
+    limits = profile.limits
+    return launch.blocks * (limits.vector_cores // limits.ai_cores if limits else 2)
 
 
-def _core_times(profile: Profile, launch: Launch) -> Row:
-    """msprof's time of a core is the mean time of a block, times the rounds of blocks."""
-    row: Row = {}
+def _core_times(profile: ProfileData, launch: Launch) -> CsvRow:
+    """Fills in the pipes' times. A core's time is a block's mean time, times the rounds."""
+    row: CsvRow = {}
     if not launch.blocks:
         return row
     rounds = math.ceil(launch.blocks / launch.cores)
@@ -111,22 +117,24 @@ def _core_times(profile: Profile, launch: Launch) -> Row:
     for core, pipes in _SUMMARY_PIPES.items():
         used = f"{core}.scalar" in launch.pipes
         blocks = (core == "aiv" and vector_blocks(profile, launch)) or launch.blocks
-        row["aicore_time(us)" if core == "aic" else "aiv_time(us)"] = time_us * used
-        row[f"{core}_total_cycles"] = launch.block_cycles * blocks // launch.blocks * used
+        row["aicore_time(us)" if core == "aic" else "aiv_time(us)"] = time_us if used else 0.0
+        row[f"{core}_total_cycles"] = launch.block_cycles * blocks // launch.blocks if used else 0
         for pipe, name in pipes.items():
-            busy = float(launch.pipes.get(f"{core}.{pipe}", {"busy": 0})["busy"])
+            use = launch.pipes.get(f"{core}.{pipe}")
+            busy = use.busy if use else 0.0
             row[f"{core}_{name}_time(us)"], row[f"{core}_{name}_ratio"] = busy * time_us, busy
-    if cubes := profile.limits.get("ai_cores"):
+    if profile.limits is not None:
+        cubes = profile.limits.ai_cores
         row["cube_utilization(%)"] = 100 * row["aic_total_cycles"] / cubes / launch.cycles
     return row
 
 
-def _tasks(profile: Profile) -> Iterator[Row]:
+def _tasks(profile: ProfileData) -> Iterator[CsvRow]:
     start_us = 0.0
     for task, launch in enumerate(profile.counted):
         yield {
             "Device_id": 0,
-            "Model ID": 4294967295,  # none
+            "Model ID": 4294967295,  # msprof's value for no model
             "Task ID": task,
             "Stream ID": 0,
             "Op Name": launch.kernel,
@@ -140,17 +148,17 @@ def _tasks(profile: Profile) -> Iterator[Row]:
             **_tensors(launch, "Input", launch.inputs),
             **_tensors(launch, "Output", launch.outputs),
             **_core_times(profile, launch),
-            **marks(launch),
+            **simulation_cells(launch),
         }
         start_us += launch.duration_us
 
 
-def op_summary(profile: Profile) -> str:
+def op_summary(profile: ProfileData) -> str:
     return table(_summary_columns(profile), _tasks(profile))
 
 
-def kernel_details(profile: Profile, steps: list[int] | None = None) -> str:
-    """op_summary as torch_npu's profiler renames it. `steps` has one for each launch."""
+def kernel_details(profile: ProfileData, steps: list[int] | None = None) -> str:
+    """Writes op_summary under torch_npu's column names. `steps` gives each launch's step."""
     columns = [_AS_KERNEL_DETAILS.get(name, name) for name in _summary_columns(profile)]
     rows = [{_AS_KERNEL_DETAILS.get(k, k): v for k, v in row.items()} for row in _tasks(profile)]
     if steps is None:
@@ -159,7 +167,7 @@ def kernel_details(profile: Profile, steps: list[int] | None = None) -> str:
     return table(["Step Id", *columns], stepped)
 
 
-def op_statistic(profile: Profile) -> str:
+def op_statistic(profile: ProfileData) -> str:
     by_type: dict[tuple[str, str], list[Launch]] = {}
     for launch in profile.counted:
         by_type.setdefault((launch.kernel, _task_type(launch)), []).append(launch)
@@ -178,7 +186,7 @@ def op_statistic(profile: Profile) -> str:
                 "Avg Time(us)": sum(times) / len(times),
                 "Max Time(us)": max(times),
                 "Ratio(%)": 100 * sum(times) / total_us,
-                **marks(*launches),
+                **simulation_cells(*launches),
                 "not_modelled": ";".join(sorted(profile.host_ops)),
             }
         )

@@ -1,11 +1,19 @@
-"""The tables of `msprof op`, which describe one launch core by core."""
+"""Writes the tables of `msprof op`, which describe one launch core by core."""
 
 from __future__ import annotations
 
-from piton.profiling.model import Profile, Row
-from piton.report.msprof import columns_of, has_shared_core, marks, table, vector_blocks
+from piton.profiling.model import ProfileData
+from piton.profiling.rows import CoreCost, Limits
+from piton.report.msprof import (
+    CsvRow,
+    columns_of,
+    has_shared_core,
+    simulation_cells,
+    table,
+    vector_blocks,
+)
 
-_NO_CORE_VALUE = "NA"  # as in msprof, for what is not modelled or does not apply
+_NO_CORE_VALUE = "NA"  # for a column that does not apply, or that Piton does not model
 _OP_BASIC_INFO = """Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,Device Id,Pid,
 Current Freq,Rated Freq"""
 _PIPE_UTILIZATION = """block_id,sub_block_id,aic_time(us),aic_total_cycles,aic_cube_time(us),
@@ -30,7 +38,7 @@ GM_to_L1_datas(KB),GM_to_L1_bw_usage_rate(%),L1_to_GM_datas(KB)(estimate),
 L1_to_GM_bw_usage_rate(%)(estimate),L0C_to_L1_datas(KB),L0C_to_L1_bw_usage_rate(%),
 L0C_to_GM_datas(KB),L0C_to_GM_bw_usage_rate(%),GM_to_UB_datas(KB),GM_to_UB_bw_usage_rate(%),
 UB_to_GM_datas(KB),UB_to_GM_bw_usage_rate(%)"""
-# The 310P's columns, for a chip whose Cube and Vector share one core.
+# These are the 310P's columns, which serve for any chip whose Cube and Vector share one core.
 _SHARED_PIPE_UTILIZATION = """block_id,sub_block_id,aic_time(us),aic_total_cycles,
 aic_cube_time(us),aic_cube_ratio,aic_scalar_time(us),aic_scalar_ratio,aic_mte1_time(us),
 aic_mte1_ratio,aic_mte2_time(us),aic_mte2_ratio,aic_mte3_time(us),aic_mte3_ratio,
@@ -42,10 +50,11 @@ aic_mte2_ratio,aic_mte3_instructions,aic_mte3_ratio"""
 _MSPROF_GB = 1 << 30  # what `msprof op` means by a GB
 
 
-def op_level(profile: Profile, index: int) -> dict[str, str]:
-    """The files of `msprof op` for one launch that has its detail, by name."""
+def op_level(profile: ProfileData, index: int) -> dict[str, str]:
+    """Returns the files of `msprof op`, by name, for a launch that has a detail."""
     launch = profile.launches[index]
-    mhz = profile.limits["clock_mhz"]
+    assert profile.limits is not None  # A profile that has a detail also has limits.
+    mhz = profile.limits.clock_mhz
     basics = {
         "Op Name": launch.kernel,
         "Op Type": launch.kind,
@@ -57,24 +66,24 @@ def op_level(profile: Profile, index: int) -> dict[str, str]:
         "Rated Freq": round(mhz),
     }
     cores = [
-        _pipes_of(core, mhz) | _memory_of(core, mhz, profile.limits) | marks(launch)
-        for core in profile.details[index]["cores"]
+        _pipes_of(core, mhz) | _memory_of(core, mhz, profile.limits) | simulation_cells(launch)
+        for core in profile.details[index].cores
     ]
     is_shared = has_shared_core(launch)
     pipes = _SHARED_PIPE_UTILIZATION if is_shared else _PIPE_UTILIZATION
     memory = _SHARED_MEMORY if is_shared else _MEMORY
     return {
         "OpBasicInfo.csv": table(
-            columns_of(_OP_BASIC_INFO), [basics | marks(launch)], _NO_CORE_VALUE
+            columns_of(_OP_BASIC_INFO), [basics | simulation_cells(launch)], _NO_CORE_VALUE
         ),
         "PipeUtilization.csv": table(columns_of(pipes), cores, _NO_CORE_VALUE),
         "Memory.csv": table(columns_of(memory), cores, _NO_CORE_VALUE),
     }
 
 
-def _moved(core: Row, source: str | None = None, target: str | None = None) -> int:
-    """To the chip, the workspace is GM."""
-    ends = ((path.replace("workspace", "GM").split("->"), n) for path, n in core["paths"].items())
+def _moved(core: CoreCost, source: str | None = None, target: str | None = None) -> int:
+    """Sums the bytes that a core moved from `source` to `target`. The workspace counts as GM."""
+    ends = ((path.replace("workspace", "GM").split("->"), n) for path, n in core.paths.items())
     return sum(n for (a, b), n in ends if source in (None, a) and target in (None, b))
 
 
@@ -82,31 +91,31 @@ def _gb_per_s(nbytes: int, cycles: float, mhz: float) -> float:
     return nbytes / cycles * mhz * 1e6 / _MSPROF_GB if cycles else 0.0
 
 
-def _pipes_of(core: Row, mhz: float) -> Row:
-    kind, cycles = core["kind"], core["cycles"]
-    row: Row = {
-        "block_id": core["core"],
-        "sub_block_id": f"{'vector' if kind == 'aiv' else 'cube'}{core['instance']}",
+def _pipes_of(core: CoreCost, mhz: float) -> CsvRow:
+    kind, cycles = core.kind, core.cycles
+    row: CsvRow = {
+        "block_id": core.core,
+        "sub_block_id": f"{'vector' if kind == 'aiv' else 'cube'}{core.instance}",
         f"{kind}_time(us)": cycles / mhz,
         f"{kind}_total_cycles": round(cycles),
     }
-    waits = dict(core["scalar_waits"])
+    waits = dict(core.scalar_waits)
     waits.pop("end-of-program", None)
-    for pipe, busy in core["busy"].items():
+    for pipe, busy in core.busy.items():
         name = f"{kind}_{'vec' if pipe == 'vector' else pipe}"
         moved = _moved(core, source="GM") if pipe == "mte2" else _moved(core, target="GM")
         row |= {
             f"{name}_time(us)": busy / mhz,
             f"{name}_ratio": busy / cycles,
             f"{name}_active_bw(GB/s)": _gb_per_s(moved, busy, mhz),
-            f"{name}_instructions": core["instructions"].get(pipe, 0),
+            f"{name}_instructions": core.instructions.get(pipe, 0),
             f"{kind}_scalar_{pipe}_stall_time(us)": waits.pop(f"{kind}.{pipe}", 0) / mhz,
         }
     return row | {f"{kind}_scalar_wait_time(us)": sum(waits.values()) / mhz}
 
 
-def _memory_of(core: Row, mhz: float, limits: Row) -> Row:
-    kind, cycles = core["kind"], core["cycles"]
+def _memory_of(core: CoreCost, mhz: float, limits: Limits) -> CsvRow:
+    kind, cycles = core.kind, core.cycles
     read, written = _moved(core, source="GM"), _moved(core, target="GM")
     rates = {"main_mem_read": read, "main_mem_write": written}
     rates |= {"gm_to_ub": _moved(core, "GM", "UB"), "ub_to_gm": _moved(core, "UB", "GM")}
@@ -115,12 +124,14 @@ def _memory_of(core: Row, mhz: float, limits: Row) -> Row:
     else:
         rates |= {"l1_read": _moved(core, source="L1"), "l1_write": _moved(core, target="L1")}
         routes = [("GM", "L1"), ("L0C", "L1"), ("L0C", "GM")]
-    row: Row = {f"{kind}_{name}_bw(GB/s)": _gb_per_s(n, cycles, mhz) for name, n in rates.items()}
+    row: CsvRow = {
+        f"{kind}_{name}_bw(GB/s)": _gb_per_s(n, cycles, mhz) for name, n in rates.items()
+    }
     row["read_main_memory_datas(KB)"] = read / 1024
     row["write_main_memory_datas(KB)"] = written / 1024
     for source, target in routes:
         moved = _moved(core, source, target)
         row[f"{source}_to_{target}_datas(KB)"] = moved / 1024
-        if peak := limits["route_bytes_per_cycle"].get(f"{source}->{target}"):
+        if peak := limits.route_bytes_per_cycle.get(f"{source}->{target}"):
             row[f"{source}_to_{target}_bw_usage_rate(%)"] = 100 * moved / cycles / peak
     return row

@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline. Its sources are in `web`."""
+"""Renders `report.html`, a single file that works offline. Its sources are in `web`."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token, is_token_subtype
 
-from piton.profiling.model import NOTICE, Profile, Row
+from piton.profiling.format import NOTICE
+from piton.profiling.model import ProfileData
 from piton.report import model
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 
 _WEB = Path(__file__).parent / "web"
-# The cheaper groups have only their row in the table, which keeps the page small.
-_MOST_RECORDS = 300
+# Only this many of the costliest groups get their whole launch record, to keep the page small.
+_MAX_RECORDS = 300
 _TOKEN_CLASSES = (
     (Token.Comment, "comment"),
     (Token.String, "string"),
@@ -32,8 +34,8 @@ _TOKEN_CLASSES = (
 
 
 def _script_json(value: Any) -> Markup:
-    """JSON with nothing that could end its <script> element."""
-    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    """Encodes a value as JSON with nothing in it that could end its <script> element."""
+    text = json.dumps(value, default=msgspec.to_builtins, separators=(",", ":"), allow_nan=False)
     return Markup(text.replace("<", "\\u003c"))
 
 
@@ -50,7 +52,7 @@ def templates(*folders: Path) -> jinja2.Environment:
 
 
 def _highlighted(lines: dict[str, str]) -> list[tuple[int, list[tuple[str, str]]]]:
-    """Each line's number, and its pieces of text with their classes."""
+    """Returns each line's number, and its pieces of text with their CSS classes."""
     numbers = sorted(map(int, lines))
     result: list[tuple[int, list[tuple[str, str]]]] = [(number, []) for number in numbers]
     text = "".join(lines[str(number)].replace("\n", " ") + "\n" for number in numbers)
@@ -58,7 +60,8 @@ def _highlighted(lines: dict[str, str]) -> list[tuple[int, list[tuple[str, str]]
     for _, token, value in PythonLexer().get_tokens_unprocessed(text):
         name = next((name for kind, name in _TOKEN_CLASSES if is_token_subtype(token, kind)), "")
         for index, piece in enumerate(value.split("\n")):
-            at += index > 0
+            if index > 0:
+                at += 1
             if piece:
                 result[at][1].append((name, piece))
     return [(number, _merged(pieces)) for number, pieces in result]
@@ -69,9 +72,9 @@ def _merged(pieces: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(name, "".join(text for _, text in run)) for name, run in runs]
 
 
-def _row(profile: Profile, group: Group, has_record: bool) -> Row:
+def _row(profile: ProfileData, group: Group, has_record: bool) -> dict[str, Any]:
     launch = group.typical
-    row = {
+    row: dict[str, Any] = {
         "kernel": launch.kernel,
         "kind": launch.kind,
         "grid": grid_of(launch),
@@ -80,22 +83,22 @@ def _row(profile: Profile, group: Group, has_record: bool) -> Row:
         "calls": len(group.indices),
         "total_us": group.total_us,
         "gb_per_s": (launch.bytes["gm_read"] + launch.bytes["gm_write"]) / launch.duration_us / 1e3,
-        "finding": launch.findings[0]["id"] if launch.findings else "",
+        "finding": launch.findings[0].id if launch.findings else "",
         "shown": group.shown,
     }
     if has_record or group.shown in profile.details:
-        row |= {"launch": vars(launch), "detail": profile.details.get(group.shown)}
+        row |= {"launch": launch, "detail": profile.details.get(group.shown)}
     return row
 
 
-def to_page(profile: Profile) -> str:
+def to_page(profile: ProfileData) -> str:
     groups = groups_of(profile)
-    rows = [_row(profile, group, rank < _MOST_RECORDS) for rank, group in enumerate(groups)]
-    files = {row["launch"]["file"] for row in rows if "launch" in row}
-    files |= {line.get("file") for each in profile.details.values() for line in each["lines"]}
+    rows = [_row(profile, group, rank < _MAX_RECORDS) for rank, group in enumerate(groups)]
+    files = {row["launch"].file for row in rows if "launch" in row}
+    files |= {line.file for each in profile.details.values() for line in each.lines}
     data = {
         "chip": profile.chip,
-        "limits": profile.limits,
+        "limits": profile.limits or {},
         "exit_status": profile.exit_status,
         "outputs_not_computed": profile.outputs_not_computed,
         "not_modelled": profile.not_modelled,
@@ -118,8 +121,8 @@ def to_page(profile: Profile) -> str:
     )
 
 
-def as_frame(profile: Profile) -> str:
-    """For a notebook. A frame keeps the page's styles and scripts apart from the notebook's."""
+def as_frame(profile: ProfileData) -> str:
+    """Wraps the page in a frame, which keeps its styles and scripts apart from a notebook's."""
     page = html.escape(to_page(profile))
     style = "width: 100%; height: 720px; border: 0; resize: vertical"
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

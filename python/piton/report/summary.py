@@ -1,9 +1,9 @@
-"""The terminal summary of a profile."""
+"""Prints the terminal summary of a profile."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.console import Console, RenderableType
@@ -11,14 +11,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from piton.profiling.model import Launch, Profile, Row
+from piton.profiling.model import ProfileData
+from piton.profiling.rows import Finding, Launch
 from piton.report.groups import Group, grid_of, groups_of, settings_of, tensors_of
 from piton.report.model import print_model
 from piton.units import count, printable, size
 
-_MOST_GROUPS = 20
-_MOST_GROUPS_IN_DETAIL = 5
-_MOST_HOST_OPS = 8
+_MAX_GROUPS = 20
+_MAX_GROUPS_IN_DETAIL = 5
+_MAX_HOST_OPS = 8
 _BAR_WIDTH = 20
 _WORTH_SHOWING = 0.05
 _NOTHING_TO_FIX = ("at-hardware-limit", "launch-bound")
@@ -26,6 +27,10 @@ _NOTHING_TO_FIX = ("at-hardware-limit", "launch-bound")
 
 def _text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
+
+
+def _largest(amounts: dict[str, float], number: int) -> list[tuple[str, float]]:
+    return sorted(amounts.items(), key=lambda item: item[1], reverse=True)[:number]
 
 
 def _overview(groups: list[Group], total_us: float) -> Table:
@@ -55,24 +60,28 @@ def _pipes(launch: Launch) -> Table:
     table = Table.grid(padding=(0, 1))
     for justify in ("left", "left", "right"):
         table.add_column(justify=justify, no_wrap=True)
-    table.add_column()  # the waits wrap, so that no figure is cut on a narrow terminal
+    table.add_column()  # The waits may wrap, so that no number is cut on a narrow terminal.
     for pipe, use in launch.pipes.items():
         if launch.kind == "vector" and pipe.endswith(("cube", "mte1")):
-            continue  # some chips have these in the same core
-        filled = round(use["busy"] * _BAR_WIDTH)
-        waits = Counter(use["waits"]).most_common(2)
+            continue  # A chip with one core for Cube and Vector lists these idle pipes too.
+        filled = round(use.busy * _BAR_WIDTH)
+        waits = _largest(use.waits, 2)
         shown = ", ".join(f"{cause} {part:.0%}" for cause, part in waits if part >= _WORTH_SHOWING)
         bar = Text("█" * filled, "cyan") + Text("·" * (_BAR_WIDTH - filled), "dim")
-        table.add_row(pipe, bar, f"{use['busy']:.0%}", Text(shown and f"waits for {shown}", "dim"))
+        table.add_row(
+            pipe, bar, f"{use.busy:.0%}", Text(f"waits for {shown}" if shown else "", "dim")
+        )
     return table
 
 
 def _critical_path(launch: Launch) -> str:
-    parts: Counter[str] = Counter()
-    for row in launch.critical_path:
-        starts = row["activity"] in ("launch", "dispatch", "prologue")
-        parts["start-up" if starts else row["pipe"]] += row["cycles"]
-    shares = ((name, cycles / launch.cycles) for name, cycles in parts.most_common(4))
+    parts: dict[str, float] = defaultdict(float)
+    for step in launch.critical_path:
+        if step.pipe is None or step.activity in ("launch", "dispatch", "prologue"):
+            parts["start-up"] += step.cycles
+        else:
+            parts[step.pipe] += step.cycles
+    shares = ((name, cycles / launch.cycles) for name, cycles in _largest(parts, 4))
     return ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _WORTH_SHOWING)
 
 
@@ -96,11 +105,11 @@ def _facts(launch: Launch) -> Iterator[Text]:
         yield _text(f"uncalibrated: {', '.join(launch.uncalibrated)}", "dim")
 
 
-def _finding(finding: Row) -> Iterator[RenderableType]:
-    colour = "green" if finding["id"] in _NOTHING_TO_FIX else "yellow"
-    place = f" at {os.path.basename(finding['file'])}:{finding['line']}"
-    yield _text(finding["id"], f"bold {colour}") + _text(place, f"not bold {colour}")
-    yield Padding(_text(finding["message"]), (0, 0, 0, 2), expand=False)
+def _finding(finding: Finding) -> Iterator[RenderableType]:
+    colour = "green" if finding.id in _NOTHING_TO_FIX else "yellow"
+    place = f" at {os.path.basename(finding.file)}:{finding.line}"
+    yield _text(finding.id, f"bold {colour}") + _text(place, f"not bold {colour}")
+    yield Padding(_text(finding.message), (0, 0, 0, 2), expand=False)
 
 
 def print_launch(launch: Launch, console: Console, label: str = "") -> None:
@@ -113,7 +122,7 @@ def print_launch(launch: Launch, console: Console, label: str = "") -> None:
         console.print(Padding(part, (0, 0, 0, 2), expand=False))
 
 
-def print_summary(profile: Profile, console: Console) -> None:
+def print_summary(profile: ProfileData, console: Console) -> None:
     launches, groups = profile.counted, groups_of(profile)
     total_us = sum(group.total_us for group in groups)
     headline = f"{count(len(launches), 'launch')}, {total_us:.2f} us simulated on a {profile.chip}"
@@ -122,11 +131,11 @@ def print_summary(profile: Profile, console: Console) -> None:
     if profile.caution:
         console.print(_text(profile.caution, "yellow"))
     if groups:
-        console.print(_overview(groups[:_MOST_GROUPS], total_us))
-    if rest := groups[_MOST_GROUPS:]:
+        console.print(_overview(groups[:_MAX_GROUPS], total_us))
+    if rest := groups[_MAX_GROUPS:]:
         share = sum(group.total_us for group in rest) / total_us
         console.print(Text(f"and {len(rest)} more, which take {share:.0%}"))
-    for number, group in enumerate(groups[:_MOST_GROUPS_IN_DETAIL], 1):
+    for number, group in enumerate(groups[:_MAX_GROUPS_IN_DETAIL], 1):
         console.print()
         print_launch(group.typical, console, f"#{number} ")
     console.print()
@@ -134,6 +143,6 @@ def print_summary(profile: Profile, console: Console) -> None:
     if trials := len(profile.launches) - len(launches):
         console.print(Text(f"Left out: {count(trials, 'autotuning trial')}."))
     if ops := profile.host_ops.most_common():
-        listed = ", ".join(f"{op} x{calls}" for op, calls in ops[:_MOST_HOST_OPS])
-        more = f" and {len(ops) - _MOST_HOST_OPS} more" if len(ops) > _MOST_HOST_OPS else ""
+        listed = ", ".join(f"{op} x{calls}" for op, calls in ops[:_MAX_HOST_OPS])
+        more = f" and {len(ops) - _MAX_HOST_OPS} more" if len(ops) > _MAX_HOST_OPS else ""
         console.print(_text(f"Not modelled, so not in the total: {listed}{more}."))

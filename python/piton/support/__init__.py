@@ -1,1 +1,1 @@
-"""General utilities that know nothing of kernels: files, locks and stored formats."""
+"""General utilities that know nothing of kernels: files, locks, stored formats, progress."""

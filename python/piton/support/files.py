@@ -1,4 +1,4 @@
-"""Writing files so that nobody ever sees half of one, or a mix of two runs."""
+"""Writes files atomically, so that no reader sees half of one, or a mix of two runs."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-# A function is given the open file, for what is too large to build in memory.
+# Content that is too large to build in memory is a function, which is given the open file.
 Content = str | bytes | memoryview | Callable[[BinaryIO], None]
 
 
 def prepare_folder(folder: Path) -> None:
-    """Makes it and tries it, so that a long run fails at its start and not at its end."""
-    with _naming(folder):
+    """Creates a folder and checks that it is writable, so that a long run fails at its start."""
+    with _errors_naming(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\0")
@@ -26,7 +26,7 @@ def prepare_folder(folder: Path) -> None:
 
 def write_whole(path: Path, content: Content) -> None:
     """Replaces `path` in one step, or leaves it as it was."""
-    with contextlib.ExitStack() as cleanup, _naming(path):
+    with contextlib.ExitStack() as cleanup, _errors_naming(path):
         os.replace(*_staged(path, content, cleanup))
 
 
@@ -35,22 +35,22 @@ def write_together(
     files: Iterable[tuple[str, Content]],
     then: Callable[[], None] = lambda: None,
 ) -> None:
-    """Replaces all of the named files in `folder`, or none. Processes take turns at that.
+    """Replaces all of the named files in `folder`, or none, under a lock on the folder.
 
-    `then` runs within the same turn, to remove what an earlier set had and this one lacks.
+    `then` runs under the same lock. It can remove the files that only an earlier set had.
     """
-    with _naming(folder):
+    with _errors_naming(folder):
         folder.mkdir(parents=True, exist_ok=True)
         handle = os.open(folder, os.O_RDONLY)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(os.close, handle)
-        _take_turn(handle)
+        _lock_file(handle)
         staged = []
         for name, content in files:
-            with _naming(folder / name):
+            with _errors_naming(folder / name):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 staged.append(_staged(folder / name, content, cleanup))
-        # Unlike a loop, the stack goes on after a Ctrl-C between two steps.
+        # Unlike a loop, an exit stack runs the remaining renames after a Ctrl-C between two.
         with contextlib.ExitStack() as steps:
             steps.callback(then)
             for partial, target in staged:
@@ -58,12 +58,14 @@ def write_together(
 
 
 def append_line(path: Path, line: str) -> None:
-    """Adds all of `line` to the file, or nothing. Processes take turns at that."""
-    with _naming(path), path.open("ab", buffering=0) as file:
-        _take_turn(file.fileno())
+    """Appends all of `line` to the file, or nothing, under a lock on the file."""
+    with _errors_naming(path), path.open("ab", buffering=0) as file:
+        _lock_file(file.fileno())
         size = file.seek(0, os.SEEK_END)
-        # The line feed comes first, in case a kill has cut the last line short.
-        left = b"\n" * (size > 0) + line.encode()
+        left = line.encode()
+        if size > 0:
+            # The line feed comes first, in case a killed process left its last line unfinished.
+            left = b"\n" + left
         try:
             while left:
                 left = left[file.write(left) :]
@@ -73,7 +75,7 @@ def append_line(path: Path, line: str) -> None:
 
 
 def _staged(path: Path, content: Content, cleanup: contextlib.ExitStack) -> tuple[Path, Path]:
-    """A hidden file that holds `content`, and the file that it is to replace."""
+    """Writes `content` to a hidden file. Returns that file, and the one that it will replace."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "it is not a plain file")
@@ -83,7 +85,8 @@ def _staged(path: Path, content: Content, cleanup: contextlib.ExitStack) -> tupl
         if callable(content):
             content(file)
         elif isinstance(content, str):
-            file.write(content.encode(errors="backslashreplace"))  # a path need not be Unicode
+            # The text may quote a path that is not valid Unicode.
+            file.write(content.encode(errors="backslashreplace"))
         else:
             file.write(content)
     return partial, target
@@ -94,15 +97,15 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _take_turn(descriptor: int) -> None:
-    # Some network file systems have no locks. There, each file is still whole.
+def _lock_file(descriptor: int) -> None:
+    # Some network file systems have no locks. Each single file is still atomic there.
     with contextlib.suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """The system's error names a hidden file, or no file at all."""
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Rewords an OSError to name `path`, since the system names a hidden file or none at all."""
     try:
         yield
     except OSError as error:

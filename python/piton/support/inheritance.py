@@ -1,4 +1,4 @@
-"""The environment variables through which a child process learns of its parent's Piton.
+"""The environment variables that pass Piton's settings and profiles on to child processes.
 
 They are read once, when Piton is installed. The process itself takes its settings from
 `SettingsStack`, never from what it has written here.
@@ -20,12 +20,12 @@ def _inherited() -> dict[str, Any]:
 
 
 def settings() -> dict[str, Any]:
-    """The arguments of `piton.install` that parent processes have named."""
+    """Returns the arguments that parent processes have given to `piton.install`."""
     return dict(_inherited().get("settings", {}))
 
 
 def profile_folders() -> list[str]:
-    """The folders of the parent processes' channels, the oldest ancestor's first."""
+    """Returns the folders of the parent processes' channels, the oldest ancestor's first."""
     return list(_inherited().get("folders", []))
 
 

@@ -43,7 +43,7 @@ class Lock:
     def __exit__(self, *failure: object) -> None:
         self._lock.release()
 
-    def _free_unless_ours(self) -> None:
+    def _reset_if_held_by_other_thread(self) -> None:
         if self._lock.acquire(blocking=False):
             self._lock.release()
         else:
@@ -55,7 +55,7 @@ _freed_in_children: weakref.WeakSet[Lock] = weakref.WeakSet()
 
 def _free_locks_of_other_threads() -> None:
     for lock in _freed_in_children:
-        lock._free_unless_ours()
+        lock._reset_if_held_by_other_thread()
 
 
 os.register_at_fork(after_in_child=_free_locks_of_other_threads)

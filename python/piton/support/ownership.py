@@ -45,12 +45,12 @@ def require_all_replaceable(folder: Path, signatures: Mapping[str, bytes]) -> No
 
 
 def with_checksum(text: str) -> str:
-    """Adds a last line, which is a comment in Python and in TOML."""
+    """Appends a line with a checksum of the text. It is a comment in both Python and TOML."""
     return text + _CHECKSUM_LINE.format(zlib.crc32(text.encode(errors="backslashreplace")))
 
 
 def require_unedited(path: Path) -> None:
-    """Refuses a file whose checksum is wrong. One that has none is for `keep_if_unverified`."""
+    """Refuses a file whose checksum is wrong. `keep_if_unverified` handles one with none."""
     content = path.read_bytes() if has_content(path) else b""
     found = _CHECKSUM.search(content)
     if found and int(found[1], 16) != zlib.crc32(_CHECKSUM.sub(b"", content)):
@@ -67,7 +67,7 @@ def keep_if_unverified(path: Path) -> None:
 
 
 def keep_if_foreign(path: Path, signature: bytes) -> None:
-    """Keeps a copy of a user's file, for the vendor's calls that are meant to overwrite it."""
+    """Backs up a file that Piton did not write, before a vendor API overwrites it."""
     if has_content(path) and not has_signature(path, signature):
         keep_beside(path)
 

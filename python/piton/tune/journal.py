@@ -12,15 +12,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from piton.support.files import append_line
-from piton.support.reading import MIB, check_format
-from piton.support.schema import POSITIVE, SOME, TEXT, check
+from piton.support.reading import MIB
+from piton.support.stored import PositiveCount, PositiveReal, check_format, validate
 
 FORMAT = 1
 _LONGEST_LINE = MIB
 _FINGERPRINT_DIGITS = 16
-_REJECTED = {"reason": TEXT, "message": TEXT}
-_TIMED = {"cycles": SOME, "duration_us": POSITIVE, "uncalibrated": [TEXT]}
+
+
+class _Rejected(msgspec.Struct):
+    reason: str
+    message: str
+
+
+class _Timed(msgspec.Struct):
+    cycles: PositiveCount
+    duration_us: PositiveReal
+    uncalibrated: list[str]
 
 
 class Journal:
@@ -78,7 +89,12 @@ def _parsed_lines(path: Path) -> Iterator[Any]:
 def _is_usable(key: str, result: dict[str, Any]) -> bool:
     """Whether a result that has no checksum has the fields that its kind of work needs."""
     try:
-        check(result, _REJECTED if "reason" in result else _TIMED if '["time"' in key else {})
+        if "reason" in result:
+            validate(result, _Rejected)
+        elif '["time"' in key:
+            validate(result, _Timed)
+        else:
+            validate(result, dict)
     except (ValueError, RecursionError):
         return False
     return True

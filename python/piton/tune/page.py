@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from piton.profiling.model import NOTICE
+from piton.profiling.format import NOTICE
 from piton.report.page import templates
 from piton.tune import summary
 from piton.tune.records import Tuning

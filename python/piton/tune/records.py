@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from piton.profiling.model import NOTICE
+from piton.profiling.format import NOTICE
 from piton.report import csv_text
 from piton.tune.grids import GRID_PARAMETERS
 from piton.tune.snippet import Scope, needs_guard

@@ -15,7 +15,8 @@ import numpy as np
 
 from piton import chips
 from piton.errors import InvalidInputError
-from piton.profiling.model import Launch, Profile
+from piton.profiling.rows import Launch
+from piton.report.profile import Profile
 from piton.validation import fitting
 from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result
@@ -62,7 +63,7 @@ Match = tuple[Result, Launch]
 
 def _signature(launch: Launch) -> str:
     """Returns a key that is equal for launches with the same shapes, grid and settings."""
-    shapes = [arg.get("shape") for arg in launch.args]
+    shapes = [arg.shape for arg in launch.args]
     return json.dumps([shapes, launch.grid, launch.constants, launch.options], sort_keys=True)
 
 
@@ -100,7 +101,7 @@ def _compare_medians(chip: str, launches: Sequence[Launch], rows: Sequence[Row])
     time_us = statistics.median(map(_duration, rows))
     name = f"{launch.kernel} {'x'.join(map(str, launch.grid))}"
     measured = Measurement(name, launch.kernel, chip, time_us, ratios, pair=launch.kernel)
-    busy = {pipe: use["busy"] for pipe, use in launch.pipes.items()}
+    busy = {pipe: use.busy for pipe, use in launch.pipes.items()}
     return Result(measured, launch.duration_us, ratios=busy), launch
 
 
@@ -163,7 +164,7 @@ def _part_times_us(launch: Launch) -> list[float]:
     cycles = dict.fromkeys([*_PARTS, _OTHER], 0.0)
     for step in launch.critical_path:
         pipe = str(step.get("pipe")).rpartition(".")[2]
-        cycles[_part_of(step["activity"], pipe)] += step["cycles"]
+        cycles[_part_of(step.activity, pipe)] += step.cycles
     total = sum(cycles.values())
     if total < 1 or min(cycles.values()) < -1:
         raise InvalidInputError(f"the critical path of {launch.kernel} does not add up to its time")

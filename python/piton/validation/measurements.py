@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from piton.errors import InvalidInputError
-from piton.support.reading import check_format
+from piton.support.stored import check_format
 from piton.validation.tables import EMPTY_CELLS, Row, Table, parse_number
 
 if TYPE_CHECKING:

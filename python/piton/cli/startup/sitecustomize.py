@@ -17,6 +17,8 @@ _TRIGGERS = ("torch", "triton", "torch_npu", "swft")
 
 
 class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """An import hook that calls `piton.install()` right after the first trigger is imported."""
+
     def __init__(self) -> None:
         self._real: Any = None
 
@@ -24,8 +26,8 @@ class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # A child that is already installing, as `piton run` does, needs no help.
         if name not in _TRIGGERS or "piton.chips" in sys.modules:
             return None
-        is_ours = name in ("torch_npu", "swft")
-        spec = None if is_ours else importlib.machinery.PathFinder.find_spec(name)
+        is_stand_in = name in ("torch_npu", "swft")
+        spec = None if is_stand_in else importlib.machinery.PathFinder.find_spec(name)
         self._real = spec and spec.loader
         spec = spec or importlib.machinery.ModuleSpec(name, None)
         spec.loader = self
@@ -40,7 +42,8 @@ class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             importlib.import_module("piton").install()
 
 
-def _run_the_hidden_sitecustomize() -> None:
+def _run_shadowed_sitecustomize() -> None:
+    """Runs the `sitecustomize` that Python would have found without this one, if there is one."""
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec is not None and spec.loader is not None:
@@ -49,4 +52,4 @@ def _run_the_hidden_sitecustomize() -> None:
 
 if "PITON_INHERITED" in os.environ:
     sys.meta_path.insert(0, _InstallOnImport())
-_run_the_hidden_sitecustomize()
+_run_shadowed_sitecustomize()

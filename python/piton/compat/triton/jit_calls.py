@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import triton
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITCallable, TensorWrapper
+
+_ERROR_SOURCE = "piton_jit_function"
 
 
 class JitCall(NamedTuple):
@@ -134,6 +137,34 @@ def source_of(function: Any) -> JitSource:
         function.fn,
         function.get_capture_scope(),
     )
+
+
+def note_sources_of_errors() -> None:
+    """Makes each `CompilationError` remember the jit function in whose source it arose.
+
+    The error itself has only that function's text, and a line number within it.
+    """
+    visit_module = CodeGenerator.visit_Module
+
+    def visit(generator: Any, node: Any) -> Any:
+        try:
+            return visit_module(generator, node)
+        except triton.CompilationError as error:
+            if error.src == generator.jit_fn.src:
+                vars(error).setdefault(_ERROR_SOURCE, generator.jit_fn)
+            raise
+
+    CodeGenerator.visit_Module = visit
+
+
+def location_of(error: BaseException) -> tuple[str, int, str] | None:
+    """Returns the file, the line and the jit function's name for a `CompilationError`."""
+    function = getattr(error, _ERROR_SOURCE, None)
+    line = getattr(getattr(error, "node", None), "lineno", None)
+    if function is None or line is None:
+        return None
+    source = source_of(function)
+    return source.file, source.line + line - 1, source.python_function.__name__
 
 
 def jit_keywords(function: Any) -> dict[str, Any] | None:

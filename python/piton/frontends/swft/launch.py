@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -77,9 +76,9 @@ class CompiledStage:
         _explain(overflow)
         if not runtime.current().settings.allow_overflow:
             raise overflow
-        warnings.warn_explicit(
-            f"in kernel {self.name}: a chip would refuse this. {overflow.reason}",
-            CapacityWarning,
+        CapacityWarning.issue(
+            f"a chip would refuse this. {overflow.reason}",
+            self.name,
             overflow.file or self.file,
             overflow.line or self.line,
         )

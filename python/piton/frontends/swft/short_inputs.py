@@ -37,9 +37,8 @@ class ShortInput(NamedTuple):
         what = f"it reads past the end of its input: {self}"
         if runtime.current().settings.check:
             raise MemoryFault(what, kernel, file, line)
-        where = f"in kernel {kernel}: " if kernel else ""
-        message = f"{where}{what}; such lanes read as zero here, but not on a chip"
-        warnings.warn_explicit(message, StrayLoadWarning, file, line)
+        reason = f"{what}; such lanes read as zero here, but not on a chip"
+        StrayLoadWarning.issue(reason, kernel, file, line)
 
 
 def check_stage(

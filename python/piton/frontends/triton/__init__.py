@@ -15,7 +15,7 @@ def library_folders() -> list[str]:
 
 @functools.cache
 def install() -> None:
-    from piton.compat.triton import front_end, jit
+    from piton.compat.triton import front_end, jit, jit_calls
 
     jit.check_version()
 
@@ -28,6 +28,7 @@ def install() -> None:
     front_end.use_semantic(semantic.AscendSemantic)
     front_end.carry_every_assigned_variable()
     jit.accept_grid_keyword()
+    jit_calls.note_sources_of_errors()
     language.install()
     limits.install()
     modules.install()

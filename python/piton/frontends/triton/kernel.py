@@ -15,7 +15,7 @@ import triton
 from piton import _core, runtime
 from piton.chips import Chip
 from piton.compat.triton import front_end, jit
-from piton.errors import CapacityError, CapacityWarning, Error, InvalidInputError, UnsupportedError
+from piton.errors import CapacityError, Error, InvalidInputError, UnsupportedError
 from piton.frontends.triton import checking, library_folders, limits, overflow
 from piton.frontends.triton.arguments import Arguments
 from piton.frontends.triton.backend import codegen_hooks, module_map
@@ -162,9 +162,7 @@ class CompiledKernel:
             explained = self._explained(error)
             if not self.settings.allow_overflow:
                 raise explained from None
-            warnings.warn(
-                f"a chip would refuse this kernel. {explained}", CapacityWarning, stacklevel=1
-            )
+            warnings.warn(explained.as_warning(), stacklevel=1)
             self.ignored.append(f"{error.memory} overflow")
             options.allow_overflow = True
             return _core.compile(self.tile_ir, self.chip.core, options)

@@ -1,8 +1,9 @@
-"""An overflow as Triton code expects to catch it, with a way out that is known to be right."""
+"""The error for a kernel that overflows an on-chip memory, with advice that has been checked."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,9 @@ from piton.compat.triton.jit import GridOverride
 from piton.frontends.triton import resizing
 from piton.frontends.triton.resizing import Budget, Resized, Resizer, Unchecked, Unsafe
 
-# The real compiler's words, which scripts search for.
+# The real compiler's names for the memories. Scripts search its messages for them.
 _REAL_NAMES = {"UB": "ub", "L1": "cbuf", "L0C": "cc"}
-_MOST_TILES_SHOWN = 12
+_MAX_TILES_SHOWN = 12
 
 
 class MLIRCompilationError(triton.TritonError):
@@ -25,9 +26,11 @@ class MLIRCompilationError(triton.TritonError):
 
 
 class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfResources):
-    """Its advice takes compiles and runs, so it is found only when it is asked for.
+    """An overflow that code written for Triton or for Triton-Ascend can catch.
 
-    Without a `resizer` there is no launch on which to check a size, so it names none.
+    Finding a size that fits takes compiles and runs, so it happens only when the message or the
+    `suggestion` is read. Without a `resizer` there is no launch on which to check a size, and the
+    advice names none.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
         self._outcomes: dict[Budget, Resized | Unsafe | Unchecked | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as the base class, since the compiler's callbacks cannot be pickled."""
         names = ("memory", "needed", "available", "tiles", "suggestion")
         state = {name: getattr(self, name) for name in names}
         return errors.CapacityError, (self.message, self.kernel, self.file, self.line), state
@@ -51,8 +55,14 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
     def __str__(self) -> str:
         return str(errors.Error(self.message, self.kernel, self.file, self.line))
 
+    def as_warning(self) -> errors.CapacityWarning:
+        prefix = "a chip would refuse this kernel. "
+        return errors.CapacityWarning(
+            prefix + str(self), prefix + self.message, self.kernel, self.file, self.line
+        )
+
     def _outcome(self, budget: Budget) -> Resized | Unsafe | Unchecked | None:
-        """A search that has finished holds for any budget."""
+        """Searches for sizes that fit. A search that finished in time serves for any budget."""
         for found in self._outcomes.values():
             if found is not resizing.TOO_SLOW:
                 return found
@@ -80,7 +90,7 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
             ways.append("multibuffer=False")
         if ways:
             return f"It would fit with {', or with '.join(ways)}."
-        smaller = f"{-(-self.needed // self.available)} times smaller"
+        smaller = f"{math.ceil(self.needed / self.available)} times smaller"
         advice = f"Make the tiles {smaller}, and loop over them."
         if isinstance(found, Unchecked):
             return f"{advice} No size was checked, since {found.why}."
@@ -100,10 +110,10 @@ class CapacityError(errors.CapacityError, MLIRCompilationError, triton.OutOfReso
             f"{self.memory} overflow: {self.needed} bytes needed, {self.available} available.",
             "Live at the peak:",
         ]
-        for tile in self.tiles[:_MOST_TILES_SHOWN]:
+        for tile in self.tiles[:_MAX_TILES_SHOWN]:
             copies = f" x {tile.copies} copies" if tile.copies > 1 else ""
             lines.append(f"  {tile.bytes:>9} B  {tile.what}{copies}  {tile.file}:{tile.line}")
-        if rest := self.tiles[_MOST_TILES_SHOWN:]:
+        if rest := self.tiles[_MAX_TILES_SHOWN:]:
             lines.append(f"  {sum(tile.bytes for tile in rest):>9} B  {len(rest)} smaller tiles")
         real_name = _REAL_NAMES.get(self.memory, self.memory.lower())
         real_words = (

@@ -1,7 +1,7 @@
-"""What to change in a launch, most important first. docs/reference/findings.md lists the rules.
+"""Advice on a launch, most important first. docs/reference/findings.md lists the rules.
 
-A rule reads the critical path, so it speaks only of what sets the launch's time. Where its advice
-can be simulated, it is, and advice that gains too little is dropped.
+Rules read the critical path, so they only blame work that determines the launch's time. Advice that
+can be simulated is tried in a dry run (a *what-if*), and is dropped if it gains too little.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ import dataclasses
 import math
 from collections.abc import Hashable
 
+import msgspec
+
 from piton import _core
 from piton.profiling.findings import compute, grid, limits, transfers
-from piton.profiling.findings.evidence import Evidence, Finding
-from piton.profiling.findings.what_if import DryRun, Tried, WhatIfs
-from piton.profiling.model import Launch, Row
+from piton.profiling.findings.evidence import Advice, Evidence
+from piton.profiling.findings.what_if import DryRun, WhatIfCache, WhatIfs
+from piton.profiling.rows import Finding, Launch
 from piton.runtime.events import SimulatedLaunch
 
 _RULES = (
@@ -28,39 +30,45 @@ _RULES = (
     compute.cube_waits_on_vector,
     compute.vector_waits_on_cube,
 )
-_ALIKE = math.log(1.05)
+# Launches share their what-ifs if their cycles, blocks and traffic fall into the same 5% buckets.
+_BUCKET_WIDTH = math.log(1.05)
 
 
-def findings_of(evidence: Evidence, what_ifs: WhatIfs) -> list[Row]:
-    found = [finding for rule in _RULES if (finding := rule(evidence, what_ifs))]
-    found.sort(key=lambda finding: finding.share, reverse=True)
-    # Writing less is the one advice that holds even at full speed.
-    if all(finding.id == "write-back-heavy" and not finding.what_if for finding in found):
-        found += filter(None, [limits.at_hardware_limit(evidence)])
-    found += filter(None, [limits.launch_bound(evidence)])
-    return [finding.to_row(evidence.launch) for finding in found]
+def findings_of(evidence: Evidence, what_ifs: WhatIfs) -> list[Finding]:
+    found = [advice for rule in _RULES if (advice := rule(evidence, what_ifs))]
+    found.sort(key=lambda advice: advice.share, reverse=True)
+    # A launch with a fault is not at a hardware limit. The exception is the advice to write less,
+    # which also helps a launch that runs at full speed.
+    has_fault = any(advice.id != "write-back-heavy" or advice.what_if for advice in found)
+    if not has_fault and (at_limit := limits.at_hardware_limit(evidence)):
+        found.append(at_limit)
+    if launch_bound := limits.launch_bound(evidence):
+        found.append(launch_bound)
+    return [advice.to_finding(evidence.launch) for advice in found]
 
 
-def idle_options(launch: Launch, options: list[str]) -> list[Row]:
+def idle_options(launch: Launch, options: list[str]) -> list[Finding]:
+    """Returns a finding if a mixed kernel was given options that have no effect on it."""
     if not options or launch.kind != "mix":
         return []
-    finding = Finding(
+    advice = Advice(
         "option-without-effect",
         0,
         f"{' and '.join(options)} cannot act, since no Cube/Vector pipeline is asked for",
         "Add multibuffer=True and limit_auto_multi_buffer_only_for_local_buffer=False",
     )
-    return [finding.to_row(launch)]
+    return [advice.to_finding(launch)]
 
 
 class Analyst:
-    """Explains the launches of one profile. Repeats share the work, so long runs stay quick."""
+    """Analyses the launches of one profile. It caches results, so that repeats cost little."""
 
     def __init__(self) -> None:
         self._evidence: dict[Hashable, Evidence] = {}
-        self._tried: dict[Hashable, Tried] = {}
+        self._what_ifs: dict[Hashable, WhatIfCache] = {}
 
     def evidence(self, launch: Launch, run: SimulatedLaunch, tables: _core.Tables) -> Evidence:
+        """Returns the launch's evidence. Its `launch` has the stalls and the critical path."""
         key = (
             run.kernel.binary,
             run.grid,
@@ -68,27 +76,30 @@ class Analyst:
             run.timing.block_cycles,
             *launch.bytes.values(),
             *launch.traffic.values(),
-            *(use["busy"] for use in launch.pipes.values()),
+            *(use.busy for use in launch.pipes.values()),
         )
         if key not in self._evidence:
             self._evidence[key] = Evidence.of(launch, run.kernel.chip, tables)
-        same = self._evidence[key]
-        explained = dataclasses.replace(
+        cached = self._evidence[key]
+        explained = msgspec.structs.replace(
             launch,
-            l2_hit_rate=same.launch.l2_hit_rate,
-            critical_path=same.launch.critical_path,
-            stalls=same.launch.stalls,
+            l2_hit_rate=cached.launch.l2_hit_rate,
+            critical_path=cached.launch.critical_path,
+            stalls=cached.launch.stalls,
         )
-        return dataclasses.replace(same, launch=explained)
+        return dataclasses.replace(cached, launch=explained)
 
     def findings(
         self, evidence: Evidence, run: SimulatedLaunch, dry_run: DryRun | None
-    ) -> list[Row]:
+    ) -> list[Finding]:
+        """Applies the rules. Without `dry_run`, no what-if is tried."""
         launch = evidence.launch
-        shapes = repr([arg["shape"] for arg in launch.args])
+        shapes = repr([arg.shape for arg in launch.args])
         if shapes not in evidence.findings:
-            measures = (launch.cycles, launch.blocks, *launch.traffic.values())
-            key = (run.kernel.binary, *(round(math.log1p(each) / _ALIKE) for each in measures))
-            what_ifs = WhatIfs(run, dry_run, self._tried.setdefault(key, Tried()))
-            evidence.findings[shapes] = findings_of(evidence, what_ifs)
+            traffic = launch.traffic
+            sizes = (launch.cycles, launch.blocks)
+            moved = (traffic["l2"], traffic["hbm_read"], traffic["hbm_write"])
+            buckets = (round(math.log1p(each) / _BUCKET_WIDTH) for each in (*sizes, *moved))
+            cache = self._what_ifs.setdefault((run.kernel.binary, *buckets), WhatIfCache())
+            evidence.findings[shapes] = findings_of(evidence, WhatIfs(run, dry_run, cache))
         return evidence.findings[shapes]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from piton.profiling.findings import limits
-from piton.profiling.findings.evidence import Evidence, Finding
+from piton.profiling.findings.evidence import Advice, Evidence
 from piton.profiling.findings.transfers import (
     ASK_THE_TUNER,
     SIGNIFICANT,
@@ -13,8 +13,8 @@ from piton.profiling.findings.transfers import (
     overlap_options,
     subject,
 )
-from piton.profiling.findings.what_if import WORTHWHILE, WhatIf, WhatIfs, best
-from piton.profiling.model import Row
+from piton.profiling.findings.what_if import WORTHWHILE, WhatIfs, best
+from piton.profiling.rows import LineCost, WhatIf
 
 _SHORT_INSTRUCTION_CYCLES = 64
 _OVERLAP = "Let the two sides overlap, which launch options can do"
@@ -23,24 +23,26 @@ _HINTS = {"maxnum": _IF_FINITE.format("tl.maximum"), "minnum": _IF_FINITE.format
 _PIPELINE = "limit_auto_multi_buffer_only_for_local_buffer"
 
 
-def _listed(rows: list[Row]) -> str:
-    return ", ".join(list(dict.fromkeys(name for row in rows for name in row["instructions"]))[:4])
+def _instruction_names(row: LineCost) -> str:
+    return ", ".join(row.instructions[:4])
 
 
-def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
+def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None:
+    """Finds a launch whose time goes to the Scalar unit, and says why."""
     rows = evidence.rows("scalar")
-    share = evidence.critical(rows)
+    share = evidence.critical_share(rows)
     if share < 1.2 * SIGNIFICANT:
         return None
-    row = evidence.heaviest(rows)
+    row = evidence.costliest(rows)
+    names = _instruction_names(row)
     seen, what_if = f"Scalar is {share:.0%} of the critical path. ", None
-    if row["activity"] == "compute":
-        seen += f"It loops over the elements of a tile for {_listed([row])}, which Vector lacks"
+    if row.activity == "compute":
+        seen += f"It loops over the elements of a tile for {names}, which Vector lacks"
         action = "Use a dtype and an op that Vector has: int32 for int64 if the values fit, or fp32"
-    elif row["activity"] not in ("load", "store") or _listed([row]).startswith("atomic"):
+    elif row.activity not in ("load", "store") or names.startswith("atomic"):
         seen += "It goes to loops, branches and addresses, with little work in each trip"
         action = f"Move arithmetic out of the inner loop, and use larger tiles. {ASK_THE_TUNER}"
-    elif row["rows"] == row["runs"]:
+    elif row.rows == row.runs:
         seen += f"{subject(row)} moves one element at a time"
         action = "Load and store whole tiles"
     else:
@@ -49,54 +51,54 @@ def scalar_heavy(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
             "Index with ranges and strides, let each index select a longer row, or move a "
             "contiguous tile and rearrange it inside UB"
         )
-        moves = [each for each in rows if each["activity"] in ("load", "store")]
-        costly = (each for each in moves if each["critical"] >= row["critical"] / 2)
-        what_if = best(what_ifs.contiguous(map(evidence.place, costly)))
-    return evidence.finding("scalar-heavy", rows, share, seen, action, what_if)
+        moves = [each for each in rows if each.activity in ("load", "store")]
+        costly = (each for each in moves if each.critical >= row.critical / 2)
+        what_if = best(what_ifs.contiguous(map(evidence.location, costly)))
+    return evidence.advice("scalar-heavy", rows, share, seen, action, what_if)
 
 
-def _vector_work(evidence: Evidence) -> tuple[Row, str, str]:
-    """Vector's costliest line, what it does, and how to make that cheaper."""
+def _vector_work(evidence: Evidence) -> tuple[LineCost, str, str]:
+    """Returns Vector's costliest row, a sentence on what it does, and how to make it cheaper."""
     launch, rows = evidence.launch, evidence.rows("vector", activity="compute")
-    row, busy = evidence.heaviest(rows), sum(each["busy"] for each in rows)
-    seen = f"This line is {row['busy'] / (busy or 1):.0%} of Vector's work ({_listed([row])})"
-    each_cycles = busy * launch.block_cycles / sum(each["runs"] for each in rows)
-    if launch.kind == "vector" and each_cycles < _SHORT_INSTRUCTION_CYCLES:
-        seen += f", and an instruction takes only {each_cycles:.0f} cycles, most of them start-up"
+    row, busy = evidence.costliest(rows), sum(each.busy for each in rows)
+    seen = f"This line is {row.busy / (busy or 1):.0%} of Vector's work ({_instruction_names(row)})"
+    mean_cycles = busy * launch.block_cycles / sum(each.runs for each in rows)
+    if launch.kind == "vector" and mean_cycles < _SHORT_INSTRUCTION_CYCLES:
+        seen += f", and an instruction takes only {mean_cycles:.0f} cycles, most of them start-up"
         return row, seen, f"Use larger tiles, or several rows to a tile. {ASK_THE_TUNER}"
-    ops = {name.partition(".")[0] for name in row["instructions"]}
+    ops = {name.partition(".")[0] for name in row.instructions}
     hints = "".join(f"; {hint}" for op, hint in _HINTS.items() if op in ops)
     return row, seen, f"Simplify the expression, avoid casts, or accept a narrower dtype{hints}"
 
 
-def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
-    core = evidence.core_with("vector")
-    share = evidence.critical(evidence.rows("vector", activity="compute"))
+def vector_bound(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None:
+    """Finds a Vector kernel whose arithmetic takes much longer than its transfers."""
+    core = evidence.core_prefix("vector")
+    share = evidence.critical_share(evidence.rows("vector", activity="compute"))
     if evidence.launch.kind != "vector" or share < 2 * SIGNIFICANT:
         return None
-    moving = max(evidence.busy(f"{core}mte2"), evidence.busy(f"{core}mte3"))
+    moving = max(evidence.busy_share(f"{core}mte2"), evidence.busy_share(f"{core}mte3"))
     if share - moving < 0.8 * SIGNIFICANT or limits.is_bound_by(evidence, "hbm"):
         return None
     row, work, action = _vector_work(evidence)
     seen = f"Vector is {share:.0%} of the critical path, and transfers need {moving:.0%}. {work}"
-    return Finding("vector-bound", share - moving, seen, action, evidence.place(row))
+    return Advice("vector-bound", share - moving, seen, action, evidence.location(row))
 
 
-def _sides(evidence: Evidence) -> tuple[float, float] | None:
-    """The shares of the critical path that the Cube's and Vector's cores have."""
-    cube, vector = evidence.core_with("cube"), evidence.core_with("vector")
+def _core_shares(evidence: Evidence) -> tuple[float, float] | None:
+    """Returns the Cube side's and the Vector side's shares of a mixed kernel's critical path."""
+    cube, vector = evidence.core_prefix("cube"), evidence.core_prefix("vector")
     if evidence.launch.kind != "mix" or cube is None or vector is None:
         return None
-    if cube == vector:
-        own = evidence.critical(evidence.rows("vector", "mte3"))
-        return evidence.critical(evidence.rows("cube", "mte1", "mte2")), own
-    return evidence.critical(evidence.rows(core=cube)), evidence.critical(
-        evidence.rows(core=vector)
-    )
+    if cube == vector:  # Both units are in one core, as on the 310P.
+        own = evidence.critical_share(evidence.rows("vector", "mte3"))
+        return evidence.critical_share(evidence.rows("cube", "mte1", "mte2")), own
+    cube_rows, vector_rows = evidence.rows(core=cube), evidence.rows(core=vector)
+    return evidence.critical_share(cube_rows), evidence.critical_share(vector_rows)
 
 
 def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
-    """The best of the options that let Cube and Vector work at the same time."""
+    """Tries the options that let Cube and Vector work at the same time, and returns the best."""
     given = evidence.launch.options
     restored: dict[str, Any] = overlap_options(evidence)
     if given.get("enable_auto_bind_sub_block") is False:
@@ -105,7 +107,7 @@ def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
     pipelined = restored
     if given.get(_PIPELINE, True):
         pipelined = restored | {_PIPELINE: False}
-        # A pipeline holds more on chip, which cutting its stages wins back.
+        # A pipeline needs more on-chip memory. If it overflows, cut the Vector stage into pieces.
         for pieces in ({}, {"tile_mix_vector_loop": 2}, {"tile_mix_vector_loop": 4}):
             if fitting := what_ifs.options(pipelined | pieces):
                 pipelined |= pieces
@@ -116,14 +118,15 @@ def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
     return best(*tried)
 
 
-def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
-    cube_side, vector_side = _sides(evidence) or (0, 0)
+def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None:
+    """Finds a mixed kernel in which the Vector side is the bottleneck."""
+    cube_side, vector_side = _core_shares(evidence) or (0, 0)
     computes = evidence.rows("vector", activity="compute")
     if vector_side < max(cube_side, SIGNIFICANT) or not computes:
         return None
-    # Scalar loops, and loads and stores of tensors, have findings of their own.
-    core = evidence.core_with("vector") or ""
-    own = evidence.critical(computes + evidence.rows(activity="hand-over", core=core))
+    # Only arithmetic and hand-overs count here. Other rules cover Scalar, loads and stores.
+    core = evidence.core_prefix("vector") or ""
+    own = evidence.critical_share(computes + evidence.rows(activity="hand-over", core=core))
     what_if = _overlap_sides(evidence, what_ifs)
     if own < SIGNIFICANT and not what_if:
         return None
@@ -132,20 +135,21 @@ def cube_waits_on_vector(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
         action = f"{_OVERLAP}. Then {action[0].lower()}{action[1:]}"
     else:
         action += ". Or move the work to a kernel of its own"
-    busy = evidence.busy(f"{evidence.core_with('cube')}cube")
-    return Finding(
+    busy = evidence.busy_share(f"{evidence.core_prefix('cube')}cube")
+    return Advice(
         "cube-waits-on-vector",
         min(max(own, what_if.gain if what_if else 0), vector_side),
         f"The Vector cores are {vector_side:.0%} of the critical path, and the Cube is busy "
         f"{busy:.0%} of the time. {work}",
         action,
-        evidence.place(row),
+        evidence.location(row),
         what_if,
     )
 
 
-def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Finding | None:
-    cube_side, vector_side = _sides(evidence) or (0, 0)
+def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None:
+    """Finds a mixed kernel in which the Cube side is the bottleneck, but not at its limit."""
+    cube_side, vector_side = _core_shares(evidence) or (0, 0)
     dots = evidence.rows("cube", activity="compute")
     if cube_side <= max(vector_side, SIGNIFICANT) or not dots:
         return None
@@ -164,9 +168,9 @@ def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Finding | Non
             f"Less Vector work would gain little. Rebalance M, N and K for the Cube, which idles "
             f"{spare:.0%} of the time: {fullness}. {ASK_THE_TUNER}"
         )
-    busy = evidence.busy(f"{evidence.core_with('vector')}vector")
-    core = evidence.core_with("cube") or ""
-    return evidence.finding(
+    busy = evidence.busy_share(f"{evidence.core_prefix('vector')}vector")
+    core = evidence.core_prefix("cube") or ""
+    return evidence.advice(
         "vector-waits-on-cube",
         evidence.rows(core=core),
         max(cube_side - max(cube_starvation(evidence), 0), what_if.gain if what_if else 0),

@@ -1,157 +1,173 @@
-"""What the rules read, and what they give."""
+"""The input of the rules, which is a launch's costs by line, and their output, which is advice."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
+import msgspec
 import torch
 
 from piton import _core
 from piton.chips import Chip
-from piton.profiling.findings.what_if import WhatIf
-from piton.profiling.model import Launch, Row
+from piton.profiling.rows import Finding, Launch, LineCost, PathStep, Stall, WhatIf
 
-Place = tuple[str, int]
+Location = tuple[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Finding:
+class Advice:
+    """What a rule returns. `evidence` and `action` are sentences without their full stops."""
+
     id: str
     share: float  # of the launch's time that is at stake
     evidence: str
     action: str
-    place: Place | None = None  # the kernel's own, if none is given
+    location: Location | None = None  # None stands for the kernel's definition
     what_if: WhatIf | None = None
 
-    def to_row(self, launch: Launch) -> Row:
-        file, line = self.place or (launch.file, launch.line)
-        parts = [self.evidence, self.action, *([str(self.what_if)] if self.what_if else [])]
-        return {
-            "id": self.id,
-            "file": file,
-            "line": line,
-            "message": " ".join(f"{part}." for part in parts),
-            "evidence": f"{self.evidence}.",
-            "action": f"{self.action}.",
-            "share": self.share,
-            "what_if": self.what_if and self.what_if.to_row(),
-        }
+    def to_finding(self, launch: Launch) -> Finding:
+        file, line = self.location or (launch.file, launch.line)
+        message = f"{self.evidence}. {self.action}."
+        if (what_if := self.what_if) is not None:
+            message += (
+                f" Simulated with {what_if.change}: {what_if.after_us:.2f} us in place of "
+                f"{what_if.before_us:.2f} ({what_if.l2} L2), which saves "
+                f"{min(what_if.gain, 0.99):.0%}."
+            )
+        evidence, action = f"{self.evidence}.", f"{self.action}."
+        return Finding(self.id, file, line, message, evidence, action, self.share, what_if)
 
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """A launch with its costs by line. Shares are of the launch's whole time."""
+    """A launch with its costs by line. A share is a fraction of the launch's whole time."""
 
     launch: Launch
     chip: Chip
-    lines: list[Row]
-    findings: dict[str, list[Row]] = dataclasses.field(default_factory=dict)  # by the args' shapes
+    lines: list[LineCost]
+    # The findings that have been made from this evidence, by the shapes of the arguments.
+    findings: dict[str, list[Finding]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, launch: Launch, chip: Chip, tables: _core.Tables) -> Evidence:
-        lines = tables.lines()
-        reads = [row for row in lines if row["activity"] == "load" or row["pipe"].endswith("mte2")]
-        read = sum(row["moved_bytes"] for row in reads)
-        explained = dataclasses.replace(
+        lines = msgspec.convert(tables.lines(), list[LineCost])
+        reads = [row for row in lines if row.activity == "load" or row.pipe.endswith("mte2")]
+        read = sum(row.moved_bytes for row in reads)
+        explained = msgspec.structs.replace(
             launch,
-            l2_hit_rate=1 - sum(row["missed_bytes"] for row in reads) / read if read else None,
+            l2_hit_rate=1 - sum(row.missed_bytes for row in reads) / read if read else None,
             critical_path=_critical_path(launch, lines, tables),
-            stalls=tables.stalls(),
+            stalls=msgspec.convert(tables.stalls(), list[Stall]),
         )
         return cls(explained, chip, lines)
 
-    def rows(self, *pipes: str, activity: str | None = None, core: str = "") -> list[Row]:
-        """The work of some pipes, or of all. The prologue belongs to the launch, not to them."""
+    def rows(self, *pipes: str, activity: str | None = None, core: str = "") -> list[LineCost]:
+        """Selects rows by pipe, activity and core prefix. Each filter is optional.
+
+        The prologue is always left out, since it is a cost of launching and not of the kernel.
+        """
         return [
             row
             for row in self.lines
-            if (not pipes or row["pipe"].partition(".")[2] in pipes)
-            and row["pipe"].startswith(core)
-            and row["activity"] != "prologue"
-            and activity in (None, row["activity"])
+            if (not pipes or row.pipe.partition(".")[2] in pipes)
+            and row.pipe.startswith(core)
+            and row.activity != "prologue"
+            and activity in (None, row.activity)
         ]
 
-    def critical(self, rows: Iterable[Row], part: str = "critical") -> float:
-        return float(sum(row[part] for row in rows) / self.launch.cycles)
+    def critical_share(self, rows: Iterable[LineCost]) -> float:
+        """Returns the share of the critical path that the rows take."""
+        return sum(row.critical for row in rows) / self.launch.cycles
 
-    def place(self, row: Row) -> Place:
-        return row.get("file", self.launch.file), row["line"]
+    def latency_share(self, rows: Iterable[LineCost]) -> float:
+        """Returns the share of the critical path that goes to waiting for the rows' results."""
+        return sum(row.latency for row in rows) / self.launch.cycles
 
-    def heaviest(self, rows: Iterable[Row]) -> Row:
-        """The costliest row of the line that has most of the critical path, among these rows."""
-        rows, totals = list(rows), Counter[Place]()
+    def location(self, row: LineCost) -> Location:
+        return row.file or self.launch.file, row.line
+
+    def costliest(self, rows: Iterable[LineCost]) -> LineCost:
+        """Finds the line with most critical cycles among the rows, and returns its largest row."""
+        rows = list(rows)
+        totals: dict[Location, float] = defaultdict(float)
         for row in rows:
-            totals[self.place(row)] += row["critical"]
-        return max(rows, key=lambda row: (totals[self.place(row)], row["critical"], row["busy"]))
+            totals[self.location(row)] += row.critical
+        return max(rows, key=lambda row: (totals[self.location(row)], row.critical, row.busy))
 
-    def finding(
+    def advice(
         self,
         rule: str,
-        rows: list[Row],
+        rows: list[LineCost],
         gain: float,
         seen: str,
         action: str,
         what_if: WhatIf | None = None,
-    ) -> Finding:
-        """A finding about these rows. Their part of the critical path gives its line and bounds
-        its share, so that it cannot blame work that is hidden."""
-        share = min(gain, self.critical(rows))
-        return Finding(rule, share, seen, action, self.place(self.heaviest(rows)), what_if)
+    ) -> Advice:
+        """Makes advice about some rows, located at the costliest of them.
 
-    def core_with(self, pipe: str) -> str | None:
-        """The prefix of the kind of core that has this pipe, such as `aiv.`."""
-        return next((n.removesuffix(pipe) for n in self.launch.pipes if n.endswith(pipe)), None)
+        Its share is at most theirs of the critical path, so it cannot blame work that is hidden.
+        """
+        share = min(gain, self.critical_share(rows))
+        return Advice(rule, share, seen, action, self.location(self.costliest(rows)), what_if)
 
-    def busy(self, name: str) -> float:
-        """For how much of the launch the pipe is busy, on an average core of those in use."""
+    def core_prefix(self, pipe: str) -> str | None:
+        """Returns `aic.` or `aiv.`, whichever core has this pipe, or None if neither was used."""
+        names = (name for name in self.launch.pipes if name.endswith(pipe))
+        return next((name.removesuffix(pipe) for name in names), None)
+
+    def busy_share(self, name: str) -> float:
+        """Returns the share in which a pipe is busy, averaged over the cores that are in use."""
         launch = self.launch
-        use = launch.pipes.get(name, {"busy": 0})
-        return float(use["busy"] * launch.block_cycles / launch.cores / launch.cycles)
+        if name not in launch.pipes:
+            return 0.0
+        return launch.pipes[name].busy * launch.block_cycles / launch.cores / launch.cycles
 
     @property
-    def all_cores(self) -> int:
+    def available_cores(self) -> int:
+        """The number of cores that the chip has for this kind of kernel."""
         return self.chip.vector_cores if self.launch.kind == "vector" else self.chip.cube_cores
 
-    def overhead(self, *activities: str) -> float:
+    def activity_share(self, *activities: str) -> float:
+        """Returns the share of the critical path that these activities take."""
         path = self.launch.critical_path
-        cycles = sum(row["cycles"] for row in path if row["activity"] in activities)
-        return float(cycles / self.launch.cycles)
+        return sum(step.cycles for step in path if step.activity in activities) / self.launch.cycles
 
     @property
-    def start_up(self) -> float:
-        """What any launch on so many cores pays, whatever its programs do."""
+    def start_up_share(self) -> float:
+        """The share that any launch on this many cores would spend on starting."""
         rounds = math.ceil(self.launch.blocks / self.launch.cores)
-        return self.overhead("launch") + self.overhead("dispatch", "prologue") / rounds
+        return self.activity_share("launch") + self.activity_share("dispatch", "prologue") / rounds
 
     def tensor_bytes(self, names: Iterable[str]) -> int:
         wanted = set(names)
         return sum(
-            math.prod(arg["shape"]) * _item_bytes(arg["dtype"])
+            math.prod(arg.shape) * _item_bytes(arg.dtype)
             for arg in self.launch.args
-            if arg["name"] in wanted
+            if arg.name in wanted
         )
 
     def times_read(self) -> float:
-        """How often each byte of the inputs is loaded, on average."""
+        """Returns how often each byte of the inputs is loaded, on average."""
         inputs = self.tensor_bytes(self.launch.inputs)
         return self.launch.bytes["gm_read"] / inputs if inputs else 1
 
-    def efficiency(self, transfers: list[Row]) -> float:
-        """The time that their bytes need at their routes' rates, as a share of what they take."""
+    def efficiency(self, transfers: list[LineCost]) -> float:
+        """Returns the time that transfers would need at full rate, over the time that they take."""
         launch, needed, taken = self.launch, 0.0, 0.0
         for row in transfers:
-            missed = row["missed_bytes"] / max(row["moved_bytes"], 1)
-            hit_rate, miss_rate = _rates(self.chip, row["pipe"])
-            cores = 2 if launch.kind == "mix" and row["pipe"].startswith("aiv") else 1
-            needed += row["bytes"] * ((1 - missed) / hit_rate + missed / miss_rate) / cores
-            taken += row["busy"] * launch.block_cycles
+            missed = row.missed_bytes / max(row.moved_bytes, 1)
+            hit_rate, miss_rate = _rates(self.chip, row.pipe)
+            cores = 2 if launch.kind == "mix" and row.pipe.startswith("aiv") else 1
+            needed += row.bytes * ((1 - missed) / hit_rate + missed / miss_rate) / cores
+            taken += row.busy * launch.block_cycles
         return min(needed / taken, 1) if taken else 1
 
     def fullness(self, memory: str) -> float:
+        """Returns the fraction of an on-chip memory that the kernel uses at its peak."""
         return self.launch.memory[memory] / self.chip.number(f"memories.{memory}.bytes")
 
 
@@ -161,7 +177,7 @@ def _item_bytes(dtype: str) -> int:
 
 
 def _rates(chip: Chip, pipe: str) -> tuple[float, float]:
-    """The bytes a cycle of a pipe's best route to or from GM: in L2, and beyond it."""
+    """Returns the bytes per cycle of a pipe's best route to or from GM, for L2 hits and misses."""
     rates = []
     for key, figure in chip.figures.items():
         if figure.value == pipe and ".GM." in key:
@@ -172,19 +188,22 @@ def _rates(chip: Chip, pipe: str) -> tuple[float, float]:
     return max(rates, default=(math.inf, math.inf))
 
 
-def _critical_path(launch: Launch, lines: list[Row], tables: _core.Tables) -> list[Row]:
-    path: list[Row] = [
-        {"pipe": None, "activity": activity, "line": launch.line, "cycles": cycles}
-        for activity, cycles in (
-            ("launch", tables.launch_cycles),
-            ("dispatch", tables.dispatch_cycles),
-        )
+def _critical_path(launch: Launch, lines: list[LineCost], tables: _core.Tables) -> list[PathStep]:
+    starting = {"launch": tables.launch_cycles, "dispatch": tables.dispatch_cycles}
+    path = [
+        PathStep(pipe=None, activity=activity, line=launch.line, cycles=round(cycles, 2))
+        for activity, cycles in starting.items()
     ]
-    for row in lines:
-        if row["critical"] > 0:
-            keys = ("pipe", "activity", "tensor", "file", "line")
-            path.append({key: row[key] for key in keys if row.get(key)})
-            path[-1]["cycles"] = row["critical"]
-    for row in path:
-        row["cycles"] = round(row["cycles"], 2)
-    return sorted(path, key=lambda row: row["cycles"], reverse=True)
+    path += [
+        PathStep(
+            pipe=row.pipe,
+            activity=row.activity,
+            tensor=row.tensor or None,
+            file=row.file,
+            line=row.line,
+            cycles=round(row.critical, 2),
+        )
+        for row in lines
+        if row.critical > 0
+    ]
+    return sorted(path, key=lambda step: step.cycles, reverse=True)

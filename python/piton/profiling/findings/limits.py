@@ -1,25 +1,26 @@
-"""Rules that say that there is nothing to fix."""
+"""Rules that find a launch at a limit of the hardware, where there is little to fix."""
 
 from __future__ import annotations
 
-from piton.profiling.findings.evidence import Evidence, Finding
+from piton.profiling.findings.evidence import Advice, Evidence
 
-_NEAR = 0.8  # of a peak
+_NEAR_PEAK = 0.8  # A resource counts as saturated from this fraction of its peak.
 _MOSTLY_START_UP = 0.5
 _PIPE_NAMES = {"mte1": "MTE1", "mte2": "MTE2", "mte3": "MTE3", "fixpipe": "FixPipe"}
 
 
 def _working_us(evidence: Evidence) -> float:
-    return max(evidence.launch.duration_us * (1 - evidence.start_up), 1e-9)
+    """Returns the launch's time without its start-up."""
+    return max(evidence.launch.duration_us * (1 - evidence.start_up_share), 1e-9)
 
 
 def bandwidth_use(evidence: Evidence, level: str) -> float:
-    """The share of `hbm`'s or `l2`'s bandwidth that is in use once the cores have started."""
+    """Returns the fraction of `hbm`'s or `l2`'s bandwidth in use once the cores have started."""
     traffic = evidence.launch.traffic
     moved: float = traffic["l2"]
     if level == "hbm":
         read, written = traffic["hbm_read"], traffic["hbm_write"]
-        # HBM loses time in turning from reads to writes, the more so the evener they are.
+        # HBM loses time when it switches between reads and writes, and most at an even mix.
         turning = (
             4 * read * written / max(read + written, 1) * evidence.chip.number("hbm.turnaround")
         )
@@ -28,36 +29,40 @@ def bandwidth_use(evidence: Evidence, level: str) -> float:
 
 
 def pipe_use(evidence: Evidence, pipe: str) -> float:
-    """The same for one pipe, over all of the chip's cores."""
+    """Returns the fraction of the time after start-up in which a pipe is busy, over all cores."""
     launch = evidence.launch
-    busy_us = evidence.busy(pipe) * launch.duration_us * launch.cores / evidence.all_cores
+    busy_us = (
+        evidence.busy_share(pipe) * launch.duration_us * launch.cores / evidence.available_cores
+    )
     return min(busy_us / _working_us(evidence), 1)
 
 
 def is_bound_by(evidence: Evidence, level: str) -> bool:
-    return bandwidth_use(evidence, level) >= _NEAR
+    return bandwidth_use(evidence, level) >= _NEAR_PEAK
 
 
 def cube_use(evidence: Evidence) -> float:
-    return pipe_use(evidence, f"{evidence.core_with('cube')}cube")
+    return pipe_use(evidence, f"{evidence.core_prefix('cube')}cube")
 
 
 def cube_is_saturated(evidence: Evidence) -> bool:
-    return cube_use(evidence) >= _NEAR
+    return cube_use(evidence) >= _NEAR_PEAK
 
 
-def at_hardware_limit(evidence: Evidence) -> Finding | None:
+def at_hardware_limit(evidence: Evidence) -> Advice | None:
     launch = evidence.launch
-    if evidence.start_up >= _MOSTLY_START_UP:
+    if evidence.start_up_share >= _MOSTLY_START_UP:
         return None
     fewer_bytes = "Only moving fewer bytes can help: narrower dtypes, or fusing with a neighbour"
     if evidence.times_read() >= 1.5 and launch.bytes["gm_read"] > launch.bytes["gm_write"]:
         fewer_bytes += f". It reads its inputs {evidence.times_read():.1f} times over"
 
-    def limit(use: float, seen: str, action: str, *pipes: str) -> Finding:
-        rows = [row for row in evidence.rows(*pipes) if row["activity"] != "flag"]
-        place = evidence.place(evidence.heaviest(rows)) if rows else None
-        return Finding("at-hardware-limit", use * (1 - evidence.start_up), seen, action, place)
+    def limit(use: float, seen: str, action: str, *pipes: str) -> Advice:
+        rows = [row for row in evidence.rows(*pipes) if row.activity != "flag"]
+        location = evidence.location(evidence.costliest(rows)) if rows else None
+        return Advice(
+            "at-hardware-limit", use * (1 - evidence.start_up_share), seen, action, location
+        )
 
     if cube_is_saturated(evidence):
         use = cube_use(evidence)
@@ -71,21 +76,21 @@ def at_hardware_limit(evidence: Evidence) -> Finding | None:
                 f"Once started, it keeps {level.upper()} ({peak:.0f} GB/s at best) {use:.0%} busy"
             )
             return limit(use, seen, fewer_bytes, *_PIPE_NAMES)
-    for name in sorted(launch.pipes, key=evidence.busy, reverse=True)[:1]:
-        pipe, use = name.partition(".")[2], pipe_use(evidence, name)
-        # A pipe that is busy with small or awkward transfers is at no limit.
-        moves = [row for row in evidence.lines if row["pipe"] == name and row["bytes"]]
-        if pipe in _PIPE_NAMES and use >= _NEAR and evidence.efficiency(moves) >= _NEAR / 2:
-            seen = f"Once started, {_PIPE_NAMES[pipe]} is busy {use:.0%} of the time on all cores"
-            return limit(use, seen, fewer_bytes, pipe)
+    busiest = max(launch.pipes, key=evidence.busy_share)
+    pipe, use = busiest.partition(".")[2], pipe_use(evidence, busiest)
+    # A pipe that is kept busy by small or badly laid out transfers could still go faster.
+    moves = [row for row in evidence.lines if row.pipe == busiest and row.bytes]
+    if pipe in _PIPE_NAMES and use >= _NEAR_PEAK and evidence.efficiency(moves) >= _NEAR_PEAK / 2:
+        seen = f"Once started, {_PIPE_NAMES[pipe]} is busy {use:.0%} of the time on all cores"
+        return limit(use, seen, fewer_bytes, pipe)
     return None
 
 
-def launch_bound(evidence: Evidence) -> Finding | None:
-    share, launch = evidence.start_up, evidence.launch
+def launch_bound(evidence: Evidence) -> Advice | None:
+    share, launch = evidence.start_up_share, evidence.launch
     if share < _MOSTLY_START_UP:
         return None
-    return Finding(
+    return Advice(
         "launch-bound",
         share,
         f"Starting the launch takes {share * launch.duration_us:.2f} of its "

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,8 +30,8 @@ from piton.frontends.triton import timing
 from piton.frontends.triton.autotune.generate import Generated, Hints, generate_configs
 from piton.frontends.triton.autotune.updates import report_updates
 from piton.frontends.triton.autotune.verify import Verifier
-from piton.profiling.model import Profile
 from piton.profiling.recorder import describe
+from piton.report.profile import Profile
 from piton.runtime.arguments import tensor_of
 
 # These errors mean that a generated config does not suit the kernel.
@@ -135,8 +134,8 @@ class AutoTilingTuner(bases.Autotuner):
             with runtime.current().autotune_trial(without_values=skipped):
                 return self.run_benchmark(*args, config=config, **meta)
         except TimeLimitError as error:
-            message = f"in kernel {error.kernel}: autotuning skips {config.kwargs}: {error.reason}"
-            warnings.warn_explicit(message, TimeLimitWarning, error.file or "", error.line or 0)
+            reason = f"autotuning skips {config.kwargs}: {error.reason}"
+            TimeLimitWarning.issue(reason, error.kernel, error.file or "", error.line or 0)
             return [math.inf] * 3
         except _UNSUITED:
             # A generated config may fail, and is then skipped. A failure of the user's is an error.
