@@ -35,7 +35,7 @@ def buffers(listing, space="UB"):
 
 def copy_where(test):
     return (
-        pointers(8) + f"%m = math{{{test}}} %i, %n : i1[8]  %v = load{{0, 0}} %xs, %m, _ : f32[8] "
+        pointers(8) + f"%m = math{{{test}}} %i, %n : i1[8]  %v = load %xs, %m, _ : f32[8] "
         "store %ys, %m, %v :"
     )
 
@@ -43,8 +43,8 @@ def copy_where(test):
 def exp_in_a_loop(size=64):
     return (
         pointers(size)
-        + f"""for{{0}} %zero, %n, %one : (%k) {{
-      %v = load{{0, 0}} %xs, _, _ : f32[{size}]  %e = math{{exp}} %v : f32[{size}]
+        + f"""for %zero, %n, %one : (%k) {{
+      %v = load %xs, _, _ : f32[{size}]  %e = math{{exp}} %v : f32[{size}]
       store %ys, _, %e : }}"""
     )
 
@@ -64,12 +64,12 @@ def test_a_discrete_mask_makes_a_store_read_and_select_first():
 def test_a_loop_carries_one_scalar_for_a_tile_of_pointers():
     body = (
         pointers(8)
-        + """%end = for{0} %zero, %n, %one, %xs : i64[8] (%k, %p) {
-      %v = load{0, 0} %p, _, _ : f32[8]  store %ys, _, %v :
+        + """%end = for %zero, %n, %one, %xs : i64[8] (%k, %p) {
+      %v = load %p, _, _ : f32[8]  store %ys, _, %v :
       %next = math{offset} %p, %four : i64[8]  yield %next }"""
     )
     listing = after("analyze-access", body)
-    assert re.search(r"= for\{0\} .* : i64 @", listing)
+    assert re.search(r"= for .* : i64 @", listing)
     assert "i64[8]" not in listing
 
 
@@ -77,13 +77,13 @@ def test_a_loop_carries_one_scalar_for_a_tile_of_pointers():
 def test_a_row_gather_uses_dma_only_for_whole_blocks(columns, pipe):
     body = (
         pointers(4)
-        + f"""%rows = load{{0, 0}} %ys, _, _ : i32[4]  %r = math{{cast}} %rows : i64[4]
+        + f"""%rows = load %ys, _, _ : i32[4]  %r = math{{cast}} %rows : i64[4]
       %down = reshape %r : i64[4x1]  %j = iota : i32[{columns}]
       %c = math{{cast}} %j : i64[{columns}]
       %cb = math{{mul}} %c, %four : i64[{columns}]  %across = reshape %cb : i64[1x{columns}]
       %at = math{{add}} %down, %across : i64[4x{columns}]
       %p = math{{offset}} %x, %at : i64[4x{columns}]
-      %v = load{{0, 0}} %p, _, _ : f32[4x{columns}]  print{{0, 0}} %v "v" :"""
+      %v = load %p, _, _ : f32[4x{columns}]  print %v "v" :"""
     )
     assert re.search(rf"{pipe} +b\d+\[4x{columns}\] = load GM\[x \+ b", after("insert-sync", body))
 
@@ -99,7 +99,7 @@ def test_nothing_is_doubled_outside_a_loop():
 
 @pytest.mark.parametrize(("size", "addresses"), [(1024, [[0], [4096]]), (32768, [[0], [0]])])
 def test_buffers_share_only_when_they_do_not_fit_side_by_side(size, addresses):
-    copy = f"load{{0, 0}} %xs, _, _ : f32[{size}]"
+    copy = f"load %xs, _, _ : f32[{size}]"
     body = pointers(size) + f"%a = {copy}  store %ys, _, %a :  %b = {copy}  store %ys, _, %b :"
     assert buffers(after("plan-memory", body)) == addresses
 
@@ -128,7 +128,7 @@ def test_a_scalar_divisor_takes_one_block_beside_the_tile():
     def divide(size):
         return (
             pointers(size)
-            + f"""%v = load{{0, 0}} %xs, _, _ : f32[{size}]  %d = math{{cast}} %n : f32
+            + f"""%v = load %xs, _, _ : f32[{size}]  %d = math{{cast}} %n : f32
           %q = math{{div}} %v, %d : f32[{size}]  store %ys, _, %q :"""
         )
 

@@ -72,7 +72,7 @@ class SwftStage:
         self,
         name: str,
         values: Sequence[int],
-        attrs: Sequence[int],
+        attrs: str,
         text: str,
         file: str,
         line: int,

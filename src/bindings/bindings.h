@@ -14,6 +14,21 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "support/id.h"
+
+// Python sees an Id as its index, which is -1 for one that refers to nothing.
+template <class Tag>
+struct nanobind::detail::type_caster<piton::Id<Tag>> {
+  NB_TYPE_CASTER(piton::Id<Tag>, const_name("int"))
+
+  bool from_python(handle source, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return try_cast(source, value.index);
+  }
+  static handle from_cpp(Value id, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return PyLong_FromLong(id.index);
+  }
+};
+
 namespace piton::bindings {
 
 namespace nb = nanobind;

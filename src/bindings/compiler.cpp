@@ -55,7 +55,9 @@ tile::Function import_triton(std::string_view text, const std::vector<std::strin
 std::string kind_of(const Kernel& kernel) {
   const auto uses = [&](Pipe pipe) {
     if (kernel.chip->cores.size() == 1)
-      return std::ranges::count(kernel.program.code, pipe, &buffer::Instr::pipe) > 0;
+      return std::ranges::any_of(kernel.program.code, [&](const buffer::Instr& instr) {
+        return instr.assigned.pipe == pipe;
+      });
     return kernel.program.cores[kernel.chip->unit_of(pipe).core].instances > 0;
   };
   return !uses(Pipe::Cube) ? "vector" : uses(Pipe::Vector) ? "mix" : "cube";
@@ -70,11 +72,11 @@ nb::dict peak_memory(const Kernel& kernel) {
   return peaks;
 }
 
-std::shared_ptr<Kernel> without_flag(const Kernel& kernel, int64_t flag) {
+std::shared_ptr<Kernel> without_flag(const Kernel& kernel, buffer::FlagId flag) {
   buffer::Program broken = kernel.program;
   std::erase_if(broken.code, [&](const buffer::Instr& instr) {
     return (instr.op == buffer::Op::SetFlag || instr.op == buffer::Op::WaitFlag) &&
-           instr.attrs[0] == flag;
+           instr.attrs.flag == flag;
   });
   return std::make_shared<Kernel>(std::move(broken), kernel.chip, simd::default_kernels());
 }

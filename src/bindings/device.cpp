@@ -69,9 +69,9 @@ class SharedDevice {
            nb::len(args));
     }
     std::vector<int64_t> bits(program.params.size());
-    for (size_t i = 0; i < bits.size(); ++i) {
-      bits[i] =
-          to_bits(args[i], program.params[i], program.registers[buffer::kFirstParam + i].dtype);
+    for (const ParamId param : program.params.ids()) {
+      const DType dtype = program.registers[buffer::param_register(param)].dtype;
+      bits[param.index] = to_bits(args[param.index], program.params[param], dtype);
     }
     // A forked process launches on one thread, because OpenMP's threads do not survive a fork.
     const execute::Launch launch{to_grid(grid, program.loc), bits, 0, forks == 0 ? threads : 1};
@@ -165,8 +165,8 @@ void bind_device(nb::module_& module) {
       .def_ro("prints_or_asserts", &PointerUses::reports);
   module.def("uses_of", [](const Kernel& kernel) {
     PointerUses uses{kernel.effects, kernel.address_slice().touched};
-    for (int index = 0; index < std::ssize(kernel.program.params); ++index) {
-      if (kernel.program.params[index].is_pointer) uses.pointers.insert(index);
+    for (const ParamId param : kernel.program.params.ids()) {
+      if (kernel.program.params[param].is_pointer) uses.pointers.insert(param);
     }
     return uses;
   });

@@ -61,8 +61,10 @@ void bind_swft(nb::module_& module) {
            })
       .def("add_op",
            [](Stage& self, std::string name, std::vector<swft::ValueId> values,
-              std::vector<int64_t> attrs, std::string text, std::string_view file, int line) {
-             self.ops.push_back({std::move(name), std::move(values), std::move(attrs),
+              std::string_view attrs, std::string text, std::string_view file, int line) {
+             Scanner in(attrs, "SWFT attributes");
+             swft::Attrs parsed = swft::parse_attrs(in, name);
+             self.ops.push_back({std::move(name), std::move(values), std::move(parsed),
                                  std::move(text), Loc::at(file, line)});
            })
       .def("compile", compile_stage, nb::call_guard<Compiling>())

@@ -92,7 +92,7 @@ class Tables {
 
   nb::list buffers() const {
     nb::list rows;
-    for (size_t id = 0; id < kernel_.program.buffers.size(); ++id) {
+    for (const buffer::BufferId id : kernel_.program.buffers.ids()) {
       const buffer::Buffer& buffer = kernel_.program.buffers[id];
       if (buffer.addresses.empty()) continue;
       nb::dict row;
@@ -177,9 +177,9 @@ class Tables {
 std::array<std::set<std::string>, 2> tensors_of(const Kernel& kernel) {
   std::array<std::set<std::string>, 2> names;
   for (const buffer::Instr& instr : kernel.program.code) {
-    if (instr.is_transfer() && instr.gm.origin != buffer::kNone && !instr.gm.only_to_merge)
+    if (instr.is_transfer() && instr.attrs.origin && !instr.attrs.only_to_merge)
       names[instr.op == buffer::Op::Load ? 0 : 1].insert(
-          kernel.program.params[instr.gm.origin].name);
+          kernel.program.params[instr.attrs.origin].name);
   }
   return names;
 }

@@ -11,7 +11,6 @@ namespace piton::check {
 namespace {
 
 using buffer::Instr;
-using buffer::kNone;
 using buffer::Op;
 using execute::Line;
 using execute::Machine;
@@ -22,19 +21,19 @@ constexpr int64_t kMostSignalWords = 64;
 CoreId core_of(const Machine& machine) { return {machine.kind_index(), machine.instance()}; }
 
 bool combines(const Instr& instr) {
-  return instr.op == Op::Atomic && instr.attrs[0] == static_cast<int64_t>(AtomicKind::Combine);
+  return instr.op == Op::Atomic && instr.attrs.mode == AtomicKind::Combine;
 }
 
 // Whether it takes a lock or reads a flag, so that a plain store to the same word is a signal and
 // not a race. Any other atomic that acquires is still an update, which such a store can undo.
 bool only_synchronises(const Instr& instr) {
-  return acquires(instr) && (!combines(instr) || instr.gm.sync == buffer::Sync::Waits);
+  return acquires(instr) && (!combines(instr) || instr.attrs.sync == buffer::Sync::Waits);
 }
 
 // Whether `insert-sync` leaves some accesses to one tensor unordered, as the real compiler does.
 bool leaves_gm_unordered(const buffer::Program& program) {
-  const auto parallel_loops = std::ranges::count_if(
-      program.code, [](const Instr& instr) { return instr.op == Op::Loop && instr.attrs[0] != 0; });
+  const auto parallel_loops =
+      std::ranges::count_if(program.code, [](const Instr& instr) { return instr.attrs.parallel; });
   return program.twins_can_race || !program.orders_cores ||
          parallel_loops > (program.loops_over_grid ? 1 : 0);
 }
@@ -78,10 +77,10 @@ class Checker::Watch final : public execute::TransferWatch {
  private:
   // Adding zero is how a flag is read atomically.
   bool only_polls(const Line& line) const {
-    const MathOp op = instr_.math;
+    const MathOp op = instr_.attrs.math;
     if (!acquires(instr_) || (op != MathOp::Add && op != MathOp::Or && op != MathOp::Xor))
       return false;
-    const int64_t size = byte_size(instr_.gm.dtype);
+    const int64_t size = byte_size(instr_.attrs.gm_dtype);
     for (int64_t i = 0; i < line.count; ++i) {
       if (execute::read_integer(line.values + i * line.value_step, size) != 0) return false;
     }
@@ -90,7 +89,7 @@ class Checker::Watch final : public execute::TransferWatch {
 
   void check_within_program(const Line& line, int64_t lanes) {
     CoreRaceFinder& cores = checker_.cores_of(block_);
-    if (!epoch_) epoch_ = cores.clocks.issue(core_, instr_.pipe);
+    if (!epoch_) epoch_ = cores.clocks.issue(core_, instr_.assigned.pipe);
     if (const auto race = cores.add({*epoch_, &instr_}, line, lanes))
       throw checker_.describer_.race(block_, *race);
   }
@@ -114,10 +113,9 @@ class Checker::Watch final : public execute::TransferWatch {
   }
 
   void mark(const Line& line, int64_t lanes) {
-    const int64_t size = byte_size(instr_.gm.dtype);
+    const int64_t size = byte_size(instr_.attrs.gm_dtype);
     const bool reads =
-        instr_.op == Op::Atomic &&
-        (instr_.out || instr_.attrs[0] != static_cast<int64_t>(AtomicKind::Exchange));
+        instr_.op == Op::Atomic && (instr_.out || instr_.attrs.mode != AtomicKind::Exchange);
     if (reads && !(line.step == size && tensor_->written->has(line.address, lanes * size))) {
       for (int64_t i = 0; i < lanes; ++i) require_written(line.address + i * line.step, size);
     }
@@ -128,7 +126,7 @@ class Checker::Watch final : public execute::TransferWatch {
   void require_written(int64_t address, int64_t bytes) {
     if (tensor_->written->has(address, bytes)) return;
     checker_.report_undefined(block_, instr_.loc, [&] {
-      return cat("updates ", checker_.describer_.element(instr_.gm.origin, address, bytes),
+      return cat("updates ", checker_.describer_.element(instr_.attrs.origin, address, bytes),
                  ", which was never written: start from torch.zeros, not torch.empty");
     });
   }
@@ -167,9 +165,9 @@ bool Checker::has_aliases() const {
 void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
   ensure(launch.program == &program_, "a checker that was made for this kernel");
   describer_.grid = launch.grid;
-  const auto params = launch.registers.begin() + buffer::kFirstParam;
+  const auto params = launch.registers.begin() + buffer::kFixedRegisters;
   describer_.args.assign(params, params + std::ssize(program_.params));
-  meeting_counter_ = launch.registers[buffer::kMeetingCounter];
+  barrier_counter_ = launch.registers[buffer::kBarrierCounter.index];
   if (checks_.between_programs) {
     order_.emplace(program_, blocks);
     launch.masked_bounds = launch.arguments;
@@ -191,7 +189,7 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
     describer_.storages.push_back(host);
   }
   for (const auto& [param, span] : describer_.spans) {
-    execute::Storage& reach = launch.arguments.at(param);
+    execute::Storage& reach = launch.arguments.at(param.index);
     if (reach.holds(span.first, span.second))
       reach = {span.first, span.second, reach.device + span.first - reach.host};
   }
@@ -200,9 +198,9 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
 // There can be a race only on a tensor that the kernel writes, and not with atomics alone.
 void Checker::plan(Tensor& tensor, int64_t blocks) {
   const auto may_touch = [&](const Instr& transfer) {
-    if (buffer::Transfer(transfer).base().reg == buffer::kMeetingCounter)
-      return tensor.storage.host == meeting_counter_;
-    return transfer.gm.origin == kNone || of_param_[transfer.gm.origin] == &tensor;
+    if (buffer::Transfer(transfer).base().reg == buffer::kBarrierCounter)
+      return tensor.storage.host == barrier_counter_;
+    return !transfer.attrs.origin || of_param_[transfer.attrs.origin] == &tensor;
   };
   std::set<Op> ops;
   int64_t cell_bytes = sizeof(int64_t);
@@ -210,7 +208,7 @@ void Checker::plan(Tensor& tensor, int64_t blocks) {
     if (!instr.is_transfer() || !may_touch(instr)) continue;
     if (acquires(instr) && !tensor.signals) tensor.signals.emplace();
     if (!only_synchronises(instr)) ops.insert(instr.op);
-    cell_bytes = std::min(cell_bytes, byte_size(instr.gm.dtype));
+    cell_bytes = std::min(cell_bytes, byte_size(instr.attrs.gm_dtype));
   }
   if (!ops.contains(Op::Store) && ops.size() < 2) return;
   tensor.may_race_within = follows_flags_;
@@ -230,8 +228,8 @@ CoreRaceFinder& Checker::cores_of(int64_t block) {
 
 std::unique_ptr<execute::TransferWatch> Checker::open(const Machine& machine,
                                                       const Instr& transfer) {
-  if (transfer.gm.only_to_merge && !checks_.between_programs) return nullptr;
-  Tensor* tensor = transfer.gm.origin == kNone ? nullptr : of_param_[transfer.gm.origin];
+  if (transfer.attrs.only_to_merge && !checks_.between_programs) return nullptr;
+  Tensor* tensor = !transfer.attrs.origin ? nullptr : of_param_[transfer.attrs.origin];
   const bool matters = tensor == nullptr || tensor->races || tensor->may_race_within ||
                        tensor->signals || (transfer.op != Op::Load && tensor->written != nullptr);
   return matters ? std::make_unique<Watch>(*this, machine, transfer, tensor) : nullptr;
@@ -242,7 +240,7 @@ void Checker::follow(const Machine& machine, const Instr& instr) {
   if (program_.workspace_view(instr) == nullptr) {
     ensure(cores.clocks.synchronise(core_of(machine), instr), "a set before each wait", instr.loc);
   } else if (!program_.orders_cores) {
-    const Epoch now = cores.clocks.issue(core_of(machine), instr.pipe);
+    const Epoch now = cores.clocks.issue(core_of(machine), instr.assigned.pipe);
     if (const auto race = cores.add_hand_over({now, &instr}))
       throw describer_.race(machine.block, *race);
   }
@@ -256,7 +254,7 @@ void Checker::finish(int64_t block) {
 void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
                     std::span<const std::byte* const> ins) {
   if (instr.out) return find_unwritten(machine, instr, out, ins);
-  const Site& sink = checks_.sites.sinks.at(instr.attrs[0]);
+  const Site& sink = checks_.sites.sinks.at(instr.attrs.site);
   if (sink.kind == Site::WrittenBack) return unmark(instr, ins);
   const int64_t number = execute::read_integer(ins[0], byte_size(instr.ins[0].dtype));
   const Site& source = checks_.sites.sources.at(number - 1);
@@ -269,7 +267,7 @@ void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
 
 void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::byte* out,
                              std::span<const std::byte* const> ins) {
-  const int64_t number = instr.attrs[0];
+  const int64_t number = instr.attrs.site;
   const int64_t size = checks_.sites.sources.at(number - 1).element_bytes;
   const int64_t lanes = instr.out.shape[0];
   const int64_t shadow_bytes = byte_size(instr.out.dtype);
@@ -299,7 +297,7 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
 }
 
 void Checker::unmark(const Instr& instr, std::span<const std::byte* const> ins) {
-  const int64_t size = checks_.sites.sinks[instr.attrs[0]].element_bytes;
+  const int64_t size = checks_.sites.sinks[instr.attrs.site].element_bytes;
   const int64_t shadow_bytes = byte_size(instr.ins[0].dtype);
   for (int64_t lane = 0; lane < instr.ins[0].shape[0]; ++lane) {
     const int64_t number = execute::read_integer(ins[0] + lane * shadow_bytes, shadow_bytes);

@@ -72,8 +72,8 @@ class Checker final : public execute::Watcher {
   bool follows_flags_ = false;
 
   std::map<int64_t, Tensor> tensors_;  // by address
-  std::vector<Tensor*> of_param_;
-  int64_t meeting_counter_ = 0;  // its address
+  IdVector<ParamId, Tensor*> of_param_;
+  int64_t barrier_counter_ = 0;  // its address
   std::optional<ProgramOrder> order_;
   std::vector<std::unique_ptr<CoreRaceFinder>> cores_;  // of each block, while it runs
 

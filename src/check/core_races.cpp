@@ -30,12 +30,12 @@ bool CoreRaceFinder::follows_a_store(const CoreAccess& load, int64_t begin, int6
 
 CoreRaceFinder::History& CoreRaceFinder::history_of(const CoreAccess& access) {
   const auto key = std::tuple(access.epoch.core, access.epoch.pipe, access.instr->op,
-                              access.instr->gm.only_to_merge);
+                              access.instr->attrs.only_to_merge);
   for (History& history : histories_) {
     if (std::tie(history.core, history.pipe, history.op, history.merges) == key) return history;
   }
   return histories_.emplace_back(History{access.epoch.core, access.epoch.pipe, access.instr->op,
-                                         access.instr->gm.only_to_merge});
+                                         access.instr->attrs.only_to_merge});
 }
 
 std::optional<CoreRace> CoreRaceFinder::add_range(const CoreAccess& now, int64_t begin, int64_t end,
@@ -63,7 +63,7 @@ std::optional<CoreRace> CoreRaceFinder::add_range(const CoreAccess& now, int64_t
 
 std::optional<CoreRace> CoreRaceFinder::add(const CoreAccess& access, const execute::Line& line,
                                             int64_t lanes) {
-  const int64_t size = byte_size(access.instr->gm.dtype);
+  const int64_t size = byte_size(access.instr->attrs.gm_dtype);
   if (line.step == size && (line.value_step == size || access.instr->op != Op::Store))
     return add_range(access, line.address, line.address + lanes * size, line.values);
   for (int64_t i = 0; i < lanes; ++i) {

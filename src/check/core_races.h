@@ -55,7 +55,7 @@ class CoreRaceFinder {
   const buffer::Program& program_;
   std::vector<History> histories_;
   // By buffer, core, pipe, and whether it writes.
-  std::map<int, std::map<std::tuple<CoreId, Pipe, bool>, CoreAccess>> hand_overs_;
+  std::map<buffer::BufferId, std::map<std::tuple<CoreId, Pipe, bool>, CoreAccess>> hand_overs_;
 };
 
 }  // namespace piton::check

@@ -6,7 +6,6 @@ namespace piton::check {
 namespace {
 
 using buffer::Instr;
-using buffer::kNone;
 using buffer::Op;
 
 std::string at(Loc loc, Loc from) {
@@ -15,8 +14,8 @@ std::string at(Loc loc, Loc from) {
 
 // The access that a race is reported at: a merge, or else the one that writes.
 const Instr& blamed(const Instr& first, const Instr& second) {
-  if (first.gm.only_to_merge || second.gm.only_to_merge)
-    return first.gm.only_to_merge ? first : second;
+  if (first.attrs.only_to_merge || second.attrs.only_to_merge)
+    return first.attrs.only_to_merge ? first : second;
   return second.op == Op::Load ? first : second;
 }
 
@@ -24,7 +23,7 @@ const Instr& blamed(const Instr& first, const Instr& second) {
 std::string deed(const Instr& instr, const Instr* before, Loc from) {
   std::string_view verb = "updates it";
   if (instr.op == Op::Load)
-    verb = instr.gm.only_to_merge ? "writes its old value back" : "loads it";
+    verb = instr.attrs.only_to_merge ? "writes its old value back" : "loads it";
   if (instr.op == Op::Store)
     verb = before != nullptr && before->op == Op::Store ? "stores another value" : "stores to it";
   return cat(verb, ' ', at(instr.loc, from));
@@ -42,8 +41,8 @@ std::string explain_merge(const buffer::Program& program) {
 std::string explain_within(const buffer::Program& program, const CoreRace& race) {
   const CoreId one = race.earlier.epoch.core;
   const CoreId other = race.later.epoch.core;
-  const int first = race.earlier.instr->gm.origin;
-  const int second = race.later.instr->gm.origin;
+  const ParamId first = race.earlier.instr->attrs.origin;
+  const ParamId second = race.later.instr->attrs.origin;
   if (one != other && one.kind == other.kind) {
     if (!program.splits_subtiles)
       return "Nothing orders the Vector cores: give each its own elements, or put "
@@ -55,7 +54,7 @@ std::string explain_within(const buffer::Program& program, const CoreRace& race)
   if (one != other && !program.orders_cores)
     return "With disable_auto_inject_block_sync=True, only your own flags order the two cores: add "
            "sync_block_set and sync_block_wait";
-  if (first != second && first != kNone && second != kNone) {
+  if (first != second && first && second) {
     return cat(
         "The arguments ", program.params[first].name, " and ", program.params[second].name,
         " overlap, but the real compiler's lowering takes arguments to be apart and does not "
@@ -70,13 +69,11 @@ std::string Describer::program_name(int64_t block) const {
   return cat("program ", execute::program_id(grid, block));
 }
 
-std::string Describer::element(int origin, int64_t address, int64_t bytes) const {
+std::string Describer::element(ParamId origin, int64_t address, int64_t bytes) const {
   for (const auto& [param, span] : spans) {
-    if (origin == kNone && execute::Storage{span.first, span.second}.holds(address, 1))
-      origin = param;
+    if (!origin && execute::Storage{span.first, span.second}.holds(address, 1)) origin = param;
   }
-  if (origin != kNone)
-    return cat(program.params[origin].name, '[', (address - args[origin]) / bytes, ']');
+  if (origin) return cat(program.params[origin].name, '[', (address - args[origin]) / bytes, ']');
   const auto after = std::ranges::upper_bound(storages, address);
   if (after == storages.begin()) return "an address in no npu tensor";
   return cat("element ", (address - *std::prev(after)) / bytes, " of a tensor that is no argument");
@@ -90,8 +87,8 @@ std::string Describer::source(const Site& site, int64_t address) const {
   if (site.kind == Site::FreshBuffer) return "a part of this buffer that was never written";
   if (site.kind == Site::ZeroDivisor)
     return "this integer division by zero. It gives 0 here, but Triton leaves it undefined";
-  return cat("lanes that this load", site.origin == kNone ? "" : " from ",
-             site.origin == kNone ? "" : program.params[site.origin].name,
+  return cat("lanes that this load", !site.origin ? "" : " from ",
+             !site.origin ? "" : program.params[site.origin].name,
              " masks off. They are zero here, but not on every toolchain: give the load `other=`, "
              "or `padding_option=` for a block pointer");
 }
@@ -113,10 +110,10 @@ Error Describer::race(int64_t address, ProgramAccess one, ProgramAccess other) c
   if (one.block > other.block) std::swap(one, other);
   const Instr& writer = blamed(*one.instr, *other.instr);
   return {Fault::Race, writer.loc,
-          cat("race on ", element(writer.gm.origin, address, byte_size(writer.gm.dtype)), ": ",
-              program_name(one.block), ' ', deed(*one.instr, nullptr, writer.loc), ", and ",
+          cat("race on ", element(writer.attrs.origin, address, byte_size(writer.attrs.gm_dtype)),
+              ": ", program_name(one.block), ' ', deed(*one.instr, nullptr, writer.loc), ", and ",
               program_name(other.block), ' ', deed(*other.instr, one.instr, writer.loc), ". ",
-              writer.gm.only_to_merge
+              writer.attrs.only_to_merge
                   ? explain_merge(program)
                   : "Programs run in no fixed order: give each its own elements, use atomics, or "
                     "split the launch")};
@@ -138,11 +135,12 @@ Error Describer::race(int64_t block, const CoreRace& race) const {
                 at(second.loc, second.loc), ". ", explain_within(program, race))};
   }
   const Instr& writer = blamed(first, second);
-  return {Fault::Race, writer.loc,
-          cat("race on ", element(writer.gm.origin, race.address, byte_size(writer.gm.dtype)),
-              " within ", program_name(block), ": ", who(race.earlier), ' ',
-              deed(first, nullptr, writer.loc), ", and ", who(race.later), ' ',
-              deed(second, &first, writer.loc), ". ", explain_within(program, race))};
+  return {
+      Fault::Race, writer.loc,
+      cat("race on ", element(writer.attrs.origin, race.address, byte_size(writer.attrs.gm_dtype)),
+          " within ", program_name(block), ": ", who(race.earlier), ' ',
+          deed(first, nullptr, writer.loc), ", and ", who(race.later), ' ',
+          deed(second, &first, writer.loc), ". ", explain_within(program, race))};
 }
 
 }  // namespace piton::check

@@ -13,7 +13,7 @@
 namespace piton::check {
 
 // For each argument, an address and how many bytes it may reach, however far its storage goes on.
-using Spans = std::map<int, std::pair<int64_t, int64_t>>;
+using Spans = std::map<ParamId, std::pair<int64_t, int64_t>>;
 
 struct ProgramAccess {
   int64_t block;
@@ -23,7 +23,7 @@ struct ProgramAccess {
 struct Describer {
   std::string program_name(int64_t block) const;
   // Such as "x[3]".
-  std::string element(int origin, int64_t address, int64_t bytes) const;
+  std::string element(ParamId origin, int64_t address, int64_t bytes) const;
   // `address` is the first unwritten one that a load has read, if that is the source.
   std::string source(const Site& site, int64_t address) const;
   std::string sink(const Site& site, Loc from, int64_t address) const;
@@ -33,7 +33,7 @@ struct Describer {
   const buffer::Program& program;
   Spans spans;
   execute::Grid grid = {};
-  std::vector<int64_t> args = {};
+  IdVector<ParamId, int64_t> args = {};
   std::vector<int64_t> storages = {};  // their addresses, in order
 };
 

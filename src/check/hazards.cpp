@@ -32,7 +32,7 @@ struct Core {
   CoreCode code;
   const Word* trace;
   int pc = 0;
-  std::map<int, int64_t> rotations = {};
+  std::map<BufferId, int64_t> rotations = {};
 };
 
 class Replay {
@@ -92,13 +92,16 @@ class Replay {
 
   void work(Core& core, const Instr& instr, bool polls) {
     const Epoch on_scalar = clocks_.issue(core.id, Pipe::Scalar);
-    const Epoch now = instr.pipe == Pipe::Scalar ? on_scalar : clocks_.issue(core.id, instr.pipe);
+    const Epoch now = instr.assigned.pipe == Pipe::Scalar
+                          ? on_scalar
+                          : clocks_.issue(core.id, instr.assigned.pipe);
     for (size_t i = 0; i < instr.ins.size(); ++i) {
       if (const auto reader = reader_of(instr, i))
-        touch_buffer(core, instr, *reader == instr.pipe ? now : on_scalar, instr.ins[i], false);
+        touch_buffer(core, instr, *reader == instr.assigned.pipe ? now : on_scalar, instr.ins[i],
+                     false);
     }
     touch_buffer(core, instr, now, instr.out, true);
-    touch_buffer(core, instr, now, {DType::I8, kNone, instr.scratch}, true);
+    touch_buffer(core, instr, now, Operand::of_buffer(instr.assigned.scratch), true);
     if (!program_.touches_gm(instr)) return;
     const Footprint footprint(core.trace += polls ? Ticket(core.trace).size() : 0);
     core.trace += footprint.size();
@@ -139,7 +142,7 @@ class Replay {
       if (then == now || clocks_.has_finished(then, now.core, now.pipe)) continue;
       hazards_.insert(cat(name(access.space), ": ", name(instr.op), " on ", name(now.pipe),
                           " at line ", instr.loc.line, " is not ordered after ", name(by->op),
-                          " on ", name(by->pipe), " at line ", by->loc.line));
+                          " on ", name(by->assigned.pipe), " at line ", by->loc.line));
     }
   }
 

@@ -45,8 +45,8 @@ PipeClocks::Clock PipeClocks::drained(CoreId core, Pipe pipe) const {
   return clock;
 }
 
-std::deque<PipeClocks::Clock>& PipeClocks::tokens(int64_t flag, int setter, int waiter) {
-  auto& queue = tokens_[(flag * kMaxCoresOfKind + setter) * kMaxCoresOfKind + waiter];
+std::deque<PipeClocks::Clock>& PipeClocks::tokens(buffer::FlagId flag, int setter, int waiter) {
+  auto& queue = tokens_[(flag.index * kMaxCoresOfKind + setter) * kMaxCoresOfKind + waiter];
   return queue ? *queue : queue.emplace(program_.flags[flag].initial);
 }
 
@@ -56,14 +56,14 @@ std::pair<int, int> PipeClocks::partners(CoreId core, const buffer::Flag& flag, 
 }
 
 bool PipeClocks::wait(CoreId core, const buffer::Instr& instr) {
-  const int64_t id = instr.attrs[0];
+  const buffer::FlagId id = instr.attrs.flag;
   const auto [first, last] = partners(core, program_.flags[id], program_.flags[id].from);
   for (int setter = first; setter < last; ++setter) {
     if (tokens(id, setter, core.instance).empty()) return false;
   }
   for (int setter = first; setter < last; ++setter) {
     std::deque<Clock>& queue = tokens(id, setter, core.instance);
-    join_into(known_[lane_of(core, instr.pipe)], queue.front());
+    join_into(known_[lane_of(core, instr.assigned.pipe)], queue.front());
     queue.pop_front();
   }
   return true;
@@ -72,16 +72,16 @@ bool PipeClocks::wait(CoreId core, const buffer::Instr& instr) {
 bool PipeClocks::synchronise(CoreId core, const buffer::Instr& instr) {
   if (instr.op == buffer::Op::WaitFlag) return wait(core, instr);
   if (instr.op == buffer::Op::SetFlag) {
-    const buffer::Flag& flag = program_.flags[instr.attrs[0]];
+    const buffer::Flag& flag = program_.flags[instr.attrs.flag];
     const auto [first, last] = partners(core, flag, flag.to);
     for (int waiter = first; waiter < last; ++waiter)
-      tokens(instr.attrs[0], core.instance, waiter).push_back(drained(core, instr.pipe));
+      tokens(instr.attrs.flag, core.instance, waiter).push_back(drained(core, instr.assigned.pipe));
     return true;
   }
   // A barrier on Scalar waits for every pipe.
   for (size_t pipe = 0; pipe < kPipes.size(); ++pipe) {
-    if (instr.pipe == Pipe::Scalar || pipe == index_of(instr.pipe))
-      join_into(known_[lane_of(core, instr.pipe)], drained(core, static_cast<Pipe>(pipe)));
+    if (instr.assigned.pipe == Pipe::Scalar || pipe == index_of(instr.assigned.pipe))
+      join_into(known_[lane_of(core, instr.assigned.pipe)], drained(core, static_cast<Pipe>(pipe)));
   }
   return true;
 }

@@ -50,7 +50,7 @@ class PipeClocks {
 
   size_t lane_of(CoreId core, Pipe pipe) const;
   Clock drained(CoreId core, Pipe pipe) const;
-  std::deque<Clock>& tokens(int64_t flag, int setter, int waiter);
+  std::deque<Clock>& tokens(buffer::FlagId flag, int setter, int waiter);
   // The instances at one end of a flag, as a half-open range.
   std::pair<int, int> partners(CoreId core, const buffer::Flag& flag, Unit end) const;
   bool wait(CoreId core, const buffer::Instr& instr);

@@ -7,15 +7,14 @@
 
 namespace piton::check {
 
-using buffer::kNone;
-
 bool share_lock(const buffer::Program& program, const buffer::Instr& one,
                 const buffer::Instr& other) {
   const auto is_masked = [](const buffer::Instr& instr) {
     return instr.op == buffer::Op::Store && buffer::Transfer(instr).mask();
   };
   return program.locks_merges && one.loc == other.loc &&
-         ((one.gm.only_to_merge && is_masked(other)) || (other.gm.only_to_merge && is_masked(one)));
+         ((one.attrs.only_to_merge && is_masked(other)) ||
+          (other.attrs.only_to_merge && is_masked(one)));
 }
 
 void Signals::release(int64_t address, const VectorClock& clock) {
@@ -47,7 +46,7 @@ ProgramOrder::ProgramOrder(const buffer::Program& program, int64_t blocks)
 }
 
 AccessId ProgramOrder::access(int64_t block, const buffer::Instr& transfer) {
-  if (!programs_.empty() && programs_[block].stretch == kNone) {
+  if (!programs_.empty() && programs_[block].stretch == History::kNoStretch) {
     programs_[block].stretch = std::ssize(blocks_);
     blocks_.push_back(block);
   }
@@ -60,7 +59,8 @@ AccessId ProgramOrder::access(int64_t block, const buffer::Instr& transfer) {
 
 const VectorClock& ProgramOrder::release(int64_t block) {
   History& own = programs_[block];
-  if (own.stretch != kNone) own.clock.raise(block, std::exchange(own.stretch, kNone) + 1);
+  if (own.stretch != History::kNoStretch)
+    own.clock.raise(block, std::exchange(own.stretch, History::kNoStretch) + 1);
   return own.clock;
 }
 

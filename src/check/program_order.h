@@ -18,7 +18,7 @@ using AccessId = uint32_t;
 inline constexpr AccessId kMaxAccessId = (AccessId{1} << 31) - 1;
 
 // It tells its program what others have done, which is how locks and flags are made.
-inline bool acquires(const buffer::Instr& instr) { return instr.gm.sync != buffer::Sync::None; }
+inline bool acquires(const buffer::Instr& instr) { return instr.attrs.sync != buffer::Sync::None; }
 
 // Whether a read that merges and another access belong to one store, which holds a lock. The real
 // compiler gives each such store a lock of its own.
@@ -69,7 +69,8 @@ class ProgramOrder {
   // A program's entry in a clock is one more than the last of its stretches that is known to have
   // ended.
   struct History {
-    int64_t stretch = buffer::kNone;
+    static constexpr int64_t kNoStretch = -1;
+    int64_t stretch = kNoStretch;
     VectorClock clock;
   };
 

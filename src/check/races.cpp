@@ -51,7 +51,7 @@ class RaceFinder::Shard {
   void add(AccessId access, const execute::Line& line, int64_t lanes) {
     current_ = access;
     const buffer::Instr& instr = order_.instr_of(access);
-    const int64_t size = byte_size(instr.gm.dtype);
+    const int64_t size = byte_size(instr.attrs.gm_dtype);
     const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
     const int64_t count = (is_run ? lanes * size : size) >> shift_;
     // The usual strided store is the first to touch its cells.
@@ -60,7 +60,8 @@ class RaceFinder::Shard {
     for (int64_t i = 0; i < (is_run ? 1 : lanes); ++i) {
       const int64_t first = (line.address + i * line.step - host_) >> shift_;
       if (may_claim && stores_.last.claim(first, access)) continue;
-      if (instr.op == Op::Load) add_load(instr.gm.only_to_merge ? merges_ : loads_, first, count);
+      if (instr.op == Op::Load)
+        add_load(instr.attrs.only_to_merge ? merges_ : loads_, first, count);
       if (instr.op == Op::Store) add_store(first, count, line.values + i * line.value_step);
       if (instr.op == Op::Atomic) add_atomic(first, count);
     }

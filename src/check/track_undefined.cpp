@@ -37,7 +37,7 @@ Value lane_of(Builder& b, Value tile, Values position, int& budget) {
 // An absent shadow stands for a value that is defined throughout.
 class Tracker : public Rewriter {
  public:
-  Tracker(const Function& function, const std::set<int>& unwritten)
+  Tracker(const Function& function, const std::set<ParamId>& unwritten)
       : Rewriter(function),
         unwritten_(unwritten),
         origins_(pointer_origins(function)),
@@ -55,10 +55,10 @@ class Tracker : public Rewriter {
  private:
   static bool masks_lanes(const Op& op) {
     return op.opcode == Opcode::Load && op.operands[1] &&
-           (!op.operands[2] || (op.attrs[1] & kImplicitOther) != 0);
+           (!op.operands[2] || op.attrs.implicit_other);
   }
 
-  int origin_of(const Op& op) const { return std::max(origins_[op.operands[0]], kUnknownOrigin); }
+  ParamId origin_of(const Op& op) const { return origins_[op.operands[0]]; }
 
   bool may_read_unwritten(const Op& op) const {
     return op.opcode == Opcode::Load && unwritten_.contains(origin_of(op));
@@ -128,7 +128,7 @@ class Tracker : public Rewriter {
     Type type = b.type(stored);
     if (type.is_scalar() || std::exchange(type.shape[axis], 1) == 1) return stored;
     return b.emit(Opcode::Reduce, {stored}, type,
-                  {static_cast<int64_t>(MathOp::Max), static_cast<int64_t>(axis)});
+                  {.math = MathOp::Max, .axis = static_cast<int64_t>(axis)});
   }
   Value flat(Value tile) { return b.reshape(tile, {element_count(b.type(tile).shape)}); }
   Value worst_of_all(Value tile) {
@@ -136,16 +136,15 @@ class Tracker : public Rewriter {
   }
 
   Site site_of(Site::Kind kind, const Op& op) const {
-    if (kind == Site::Control) return {kind, op.loc, kUnknownOrigin, 1};
+    if (kind == Site::Control) return {kind, op.loc, ParamId{}, 1};
     const Value moved = op.opcode == Opcode::Store ? op.operands[2] : op.result();
     return {kind, op.loc, origin_of(op), byte_size(source.type(moved).dtype)};
   }
 
   Value address_of_worst(Value lanes, Value addresses) {
     const Shape& shape = b.type(addresses).shape;
-    Value index =
-        b.first_element(b.emit(Opcode::ArgReduce, {flat(b.broadcast(lanes, shape))},
-                               {DType::I32, {1}}, {static_cast<int64_t>(MathOp::Max), 0, 0}));
+    Value index = b.first_element(b.emit(Opcode::ArgReduce, {flat(b.broadcast(lanes, shape))},
+                                         {DType::I32, {1}}, {.math = MathOp::Max, .axis = 0}));
     Values position(shape.size());
     for (size_t axis = shape.size(); axis-- > 0;) {
       position[axis] = b.math(MathOp::RemS, {index, b.i32(shape[axis])});
@@ -162,7 +161,7 @@ class Tracker : public Rewriter {
       if (!taken) return Values{};
       const Value address =
           kind == Site::Control ? b.i64(0) : address_of_worst(lanes, get(op.operands[0]));
-      b.emit({Opcode::Watch, {flat(number), flat(address)}, {std::ssize(sinks)}}, {});
+      b.emit({Opcode::Watch, {flat(number), flat(address)}, {.site = std::ssize(sinks)}}, {});
       sinks.push_back(site_of(kind, op));
       return Values{};
     });
@@ -207,7 +206,7 @@ class Tracker : public Rewriter {
       return;
     const Value addresses = get(store.operands[0]);
     const Values tiles{flat(b.broadcast(lanes, b.type(addresses).shape)), flat(addresses)};
-    b.emit({Opcode::Watch, tiles, {std::ssize(sinks)}}, {});
+    b.emit({Opcode::Watch, tiles, {.site = std::ssize(sinks)}}, {});
     sinks.push_back(site_of(Site::WrittenBack, store));
   }
 
@@ -220,9 +219,9 @@ class Tracker : public Rewriter {
       // The loaded tile is an operand only so that the Vector core asks after the load.
       const Values operands{flat(get(op.operands[0])), mask ? flat(b.broadcast(mask, shape)) : mask,
                             flat(get(op.result()))};
-      loaded = b.reshape(
-          b.emit(Opcode::Watch, operands, {dtype_, {element_count(shape)}}, {std::ssize(sources)}),
-          shape);
+      loaded = b.reshape(b.emit(Opcode::Watch, operands, {dtype_, {element_count(shape)}},
+                                {.site = std::ssize(sources)}),
+                         shape);
     }
     if (!masks_lanes(op)) return choose(mask, loaded, shadow(op.operands[2]));
     sources.push_back(site_of(Site::MaskedLanes, op));
@@ -241,12 +240,12 @@ class Tracker : public Rewriter {
     const Op* sum = op.is(MathOp::Xor) ? source.def(op.operands[1], Opcode::Reduce) : nullptr;
     const Shape& shape = source.type(op.result()).shape;
     if (sum == nullptr || sum->math() != MathOp::Xor || sum->operands[0] != op.operands[0] ||
-        shape[sum->attrs[1]] != 2)
+        shape[sum->attrs.axis] != 2)
       return {};
     Values starts(shape.size(), b.i32(0));
     Shape steps(shape.size(), 1);
-    starts[sum->attrs[1]] = b.i32(1);
-    steps[sum->attrs[1]] = -1;
+    starts[sum->attrs.axis] = b.i32(1);
+    steps[sum->attrs.axis] = -1;
     return b.slice(whole_shadow(op.operands[0]), starts, shape, steps);
   }
 
@@ -257,7 +256,7 @@ class Tracker : public Rewriter {
       return worst(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
     Value lanes = worst_operand(op);
     if (may_divide_by_zero(op)) {
-      sources.push_back({Site::ZeroDivisor, op.loc, kUnknownOrigin, 1});
+      sources.push_back({Site::ZeroDivisor, op.loc, ParamId{}, 1});
       const Value is_zero =
           b.math(MathOp::Eq, {get(in[1]), b.constant(source.type(in[1]).dtype, 0)});
       // A divisor that is itself undefined is the better thing to report.
@@ -290,7 +289,7 @@ class Tracker : public Rewriter {
   Value shadow_of(const Op& op) {
     using enum Opcode;
     if (is_fresh_buffer(op)) {
-      sources.push_back({Site::FreshBuffer, op.loc, kUnknownOrigin, 1});
+      sources.push_back({Site::FreshBuffer, op.loc, ParamId{}, 1});
       return b.constant(dtype_, std::ssize(sources));
     }
     const Value first = shadow(op.operands[0]);
@@ -308,10 +307,10 @@ class Tracker : public Rewriter {
       case Insert: return rearranged(op, 2);
       case Reduce:
       case ArgReduce:
-      case Sort: return worst_along(first, op.attrs[1]);
+      case Sort: return worst_along(first, op.attrs.axis);
       case Scan:
         return b.emit(Scan, {whole_shadow(op.operands[0])}, b.type(whole_shadow(op.operands[0])),
-                      {static_cast<int64_t>(MathOp::Max), op.attrs[1], op.attrs[2]});
+                      {.math = MathOp::Max, .axis = op.attrs.axis, .reverse = op.attrs.reverse});
       case Histogram:
         return worst_along(worst(choose(get(op.operands[1]), first, {}), shadow(op.operands[1])),
                            0);
@@ -324,7 +323,7 @@ class Tracker : public Rewriter {
       // clang-format off
       case Const: case Undef: case ProgramId: case NumPrograms: case SubCore: case Iota: case Move:
       case Store: case DmaLoad: case DmaStore: case DmaAtomic: case For: case Loop: case If:
-      case Barrier: case Meet: case MeetingCounter: case SetFlag: case WaitFlag: case Print:
+      case Barrier: case GridBarrier: case BarrierCounter: case SetFlag: case WaitFlag: case Print:
       case Watch: case Assert:
         break;
         // clang-format on
@@ -370,8 +369,8 @@ class Tracker : public Rewriter {
       shadows_[op.result()] = b.broadcast(lanes, source.type(op.result()).shape);
   }
 
-  const std::set<int>& unwritten_;
-  ValueMap<int> origins_;
+  const std::set<ParamId>& unwritten_;
+  ValueMap<ParamId> origins_;
   ValueMap<bool> suspect_;
   ValueMap<Value> shadows_;
   DType dtype_ = DType::I8;
@@ -379,7 +378,7 @@ class Tracker : public Rewriter {
 
 }  // namespace
 
-Tracked track_undefined(const Function& function, const std::set<int>& unwritten) {
+Tracked track_undefined(const Function& function, const std::set<ParamId>& unwritten) {
   Tracker tracker(function, unwritten);
   return {tracker.run(), {std::move(tracker.sources), std::move(tracker.sinks)}};
 }

@@ -33,7 +33,7 @@ struct Site {
 
   Kind kind;
   Loc loc;
-  int origin;  // the parameter that the access goes through, if that is known
+  ParamId origin;  // the parameter that the access goes through, if that is known
   int64_t element_bytes;
 };
 
@@ -49,6 +49,6 @@ struct Tracked {
 
 // `unwritten` holds the origins whose memory is not all written yet; it may hold the unknown one.
 // The attribute of a `watch` with a result numbers a source; that of any other indexes a sink.
-Tracked track_undefined(const tile::Function& function, const std::set<int>& unwritten);
+Tracked track_undefined(const tile::Function& function, const std::set<ParamId>& unwritten);
 
 }  // namespace piton::check

@@ -18,7 +18,7 @@ std::shared_ptr<runtime::Kernel> without_grid_limit(buffer::Program program, con
 
 std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
                                              const passes::Options& asked,
-                                             const std::set<int>& unwritten) {
+                                             const std::set<ParamId>& unwritten) {
   Tracked tracked = track_undefined(function, unwritten);
   if (tracked.sites.sinks.empty()) return std::nullopt;
   // This variant is never timed, so it skips the optimisations. The shadows take extra memory,

@@ -22,7 +22,7 @@ struct TrackedKernel {
 // can reach a sink. `unwritten` is as for `track_undefined`.
 std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
                                              const passes::Options& asked,
-                                             const std::set<int>& unwritten);
+                                             const std::set<ParamId>& unwritten);
 
 // Compiles the variant that makes the real compiler's unsafe choices, which Piton normally avoids
 // because they can give wrong values. Returns null if that is the same program as `plain`.

@@ -86,24 +86,24 @@ void Footprint::begin(execute::LaunchState& launch, int64_t /*blocks*/) {
   targets_.assign(program_->code.size(), {});
   for (size_t at = 0; at < targets_.size(); ++at) {
     const buffer::Instr& instr = program_->code[at];
-    if (!instr.is_transfer() || instr.gm.only_to_merge) continue;
-    const int origin = instr.gm.origin;
+    if (!instr.is_transfer() || instr.attrs.only_to_merge) continue;
+    const ParamId origin = instr.attrs.origin;
     for (const execute::Storage& storage :
-         origin == buffer::kNone ? launch.storages : std::vector{launch.arguments[origin]})
+         !origin ? launch.storages : std::vector{launch.arguments[origin]})
       targets_[at].push_back(add_target(instr, storage));
   }
 }
 
 Footprint::Target Footprint::add_target(const buffer::Instr& transfer,
                                         const execute::Storage& storage) {
-  const int origin = transfer.gm.origin;
+  const ParamId origin = transfer.attrs.origin;
   auto region = std::ranges::find_if(regions_, [&](const Region& known) {
     return known.origin == origin && known.storage.host == storage.host &&
-           known.op == transfer.op && known.dtype == transfer.gm.dtype;
+           known.op == transfer.op && known.dtype == transfer.attrs.gm_dtype;
   });
   if (region == regions_.end()) {
-    regions_.push_back({origin, storage, transfer.op, transfer.gm.dtype,
-                        origin == buffer::kNone ? "" : program_->params[origin].name,
+    regions_.push_back({origin, storage, transfer.op, transfer.attrs.gm_dtype,
+                        !origin ? "" : program_->params[origin].name,
                         std::vector<uint64_t>((storage.bytes + kWordBits - 1) / kWordBits)});
     region = std::prev(regions_.end());
   }

@@ -15,7 +15,7 @@ namespace piton::equivalence {
 
 // A region holds the accesses of one kind and element type to one storage through one parameter.
 struct Region {
-  int origin;
+  ParamId origin;
   execute::Storage storage;
   buffer::Op op;
   DType dtype;

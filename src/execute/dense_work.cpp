@@ -86,21 +86,21 @@ class Decoder {
   }
 
   TileWork reduce() const {
-    const simd::ReduceKernel kernel = layout_.kernels.reduce(instr_.math, instr_.out.dtype);
+    const simd::ReduceKernel kernel = layout_.kernels.reduce(instr_.attrs.math, instr_.out.dtype);
     return [kernel, out = out_, in = in_, extents = extents()](Machine& machine) {
       kernel(machine.at(out), machine.at(in), extents);
     };
   }
 
   TileWork scan() const {
-    const simd::ScanKernel kernel = layout_.kernels.scan(instr_.math, instr_.out.dtype);
-    return [kernel, out = out_, in = in_, extents = extents(), reverse = instr_.attrs[1] != 0](
+    const simd::ScanKernel kernel = layout_.kernels.scan(instr_.attrs.math, instr_.out.dtype);
+    return [kernel, out = out_, in = in_, extents = extents(), reverse = instr_.attrs.reverse](
                Machine& machine) { kernel(machine.at(out), machine.at(in), extents, reverse); };
   }
 
   TileWork arg_reduce() const {
     return [out = out_, in = in_, extents = extents(), size = size(), rank = ranking(),
-            sign = instr_.attrs[1] != 0 ? -1 : 1](Machine& machine) {
+            sign = instr_.attrs.takes_last ? -1 : 1](Machine& machine) {
       const std::byte* from = machine.at(in);
       for_each_line(extents, [&](int64_t line, int64_t first) {
         std::pair<uint64_t, int64_t> best{rank(from + first * size), 0};
@@ -135,7 +135,7 @@ class Decoder {
     const Operand& indices = instr_.ins[1];
     return [out = out_, in = in_, source = extents(), size = size(), loc = instr_.loc,
             index_at = place(indices), index_size = byte_size(indices.dtype),
-            picked = split_at(indices.shape, instr_.attrs[0])](Machine& machine) {
+            picked = split_at(indices.shape, instr_.attrs.axis)](Machine& machine) {
       const std::byte* from = machine.at(in);
       const std::byte* index = machine.at(index_at);
       std::byte* to = machine.at(out);
@@ -202,7 +202,7 @@ class Decoder {
             cat("pid ", machine.program_id(), value ? cat(" idx (", index, ')') : "", instr->text);
         if (value) {
           printed += show_element(machine.at(in) + i * byte_size(value.dtype), value.dtype,
-                                  instr->attrs[0] != 0, instr->attrs[1] != 0);
+                                  instr->attrs.is_signed, instr->attrs.hex);
         }
         printed += '\n';
         if (printed.size() > kMaxPrintedBytes)
@@ -238,8 +238,8 @@ class Decoder {
     return layout_.place(layout_.on_host(operand), instr_.loc);
   }
   int64_t size() const { return byte_size(instr_.ins[0].dtype); }
-  AxisSplit extents() const { return split_at(instr_.ins[0].shape, instr_.attrs[0]); }
-  Ranking ranking() const { return {instr_.math, instr_.ins[0].dtype}; }
+  AxisSplit extents() const { return split_at(instr_.ins[0].shape, instr_.attrs.axis); }
+  Ranking ranking() const { return {instr_.attrs.math, instr_.ins[0].dtype}; }
 
   const Layout& layout_;
   const Instr& instr_;

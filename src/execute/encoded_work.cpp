@@ -112,10 +112,9 @@ void decode_bytes(float* to, const float* from, int64_t count, Encoding encoding
 
 TileWork decode_convert(Layout& layout, const Instr& instr) {
   const Operand& in = instr.ins[0];
-  const auto rounding = static_cast<Rounding>(instr.attrs[0]);
-  const auto to = static_cast<Encoding>(instr.attrs[2]);
-  if (static_cast<Encoding>(instr.attrs[1]) == Encoding::Nibbles)
-    return from_nibbles(layout, instr);
+  const Rounding rounding = instr.attrs.rounding;
+  const Encoding to = instr.attrs.to_encoding;
+  if (instr.attrs.from_encoding == Encoding::Nibbles) return from_nibbles(layout, instr);
   ensure(is_float(in.dtype) && (instr.out.dtype == DType::F16) == (rounding == Rounding::Odd),
          "a conversion that no cast does", instr.loc);
   if (rounding == Rounding::Odd) return to_odd_halves(layout, instr);
@@ -138,7 +137,8 @@ TileWork decode_encoded_mmad(Layout& layout, const Instr& instr) {
     const Operand& view = instr.ins[side];
     return Factor{layout.place(layout.on_host(view), instr.loc),
                   layout.place(layout.temporary(side, DType::F32, view.shape), instr.loc),
-                  element_count(view.shape), static_cast<Encoding>(instr.attrs[1 + side])};
+                  element_count(view.shape),
+                  side == 0 ? instr.attrs.a_encoding : instr.attrs.b_encoding};
   };
   return [a = factor(0), b = factor(1), c = layout.place(instr.out, instr.loc), instr = &instr,
           multiply = layout.kernels.multiply](Machine& machine) {

@@ -17,14 +17,16 @@ int64_t estimate_work(const Instr& instr) {
                                          : instr.is_transfer() ? Transfer(instr).tile().shape
                                                                : instr.ins[0].shape);
   if (instr.op == Op::Mmad) return elements * instr.out.shape[1] / 32;
-  return kOverhead +
-         std::max(elements, element_count(instr.out.shape)) / (instr.pipe == Pipe::Scalar ? 1 : 8);
+  return kOverhead + std::max(elements, element_count(instr.out.shape)) /
+                         (instr.assigned.pipe == Pipe::Scalar ? 1 : 8);
 }
 
 TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
   if (instr.is_transfer()) return decode_transfer(layout, instr, polls);
   if (instr.op == Op::Convert) return decode_convert(layout, instr);
-  if (instr.op == Op::Mmad && instr.attrs.size() > 1) return decode_encoded_mmad(layout, instr);
+  const bool is_encoded =
+      instr.attrs.a_encoding != Encoding::Plain || instr.attrs.b_encoding != Encoding::Plain;
+  if (instr.op == Op::Mmad && is_encoded) return decode_encoded_mmad(layout, instr);
   if (instr.op == Op::SortRuns || instr.op == Op::Merge) return decode_records(layout, instr);
   if (instr.op != Op::Math && instr.op != Op::Copy) return decode_dense(layout, instr);
   return then(layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : TileWork{},
@@ -44,25 +46,25 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
     case Op::Loop:
     case Op::EndIf:
     case Op::Barrier: return std::nullopt;
-    case Op::If: return Action{Action::Branch, {instr.ins[0].reg}, target};
+    case Op::If: return Action{Action::Branch, {instr.ins[0].reg.index}, target};
     case Op::Else: return Action{Action::Jump, {}, target};
     case Op::EndLoop:
-      return Action{polls ? Action::Poll : Action::Repeat, {instr.ins[0].reg}, target, kLoopWork};
-    case Op::Rotate: return Action{Action::Rotate, {}, 1 + instr.out.buffer};
+      return Action{
+          polls ? Action::Poll : Action::Repeat, {instr.ins[0].reg.index}, target, kLoopWork};
+    case Op::Rotate: return Action{Action::Rotate, {}, 1 + instr.out.buffer.index};
     case Op::SetFlag:
     case Op::WaitFlag:
-      if (!layout.program.flags[instr.attrs[0]].crosses_cores()) return std::nullopt;
-      return Action{instr.op == Op::SetFlag ? Action::Signal : Action::Await,
-                    {},
-                    static_cast<int>(instr.attrs[0])};
+      if (!layout.program.flags[instr.attrs.flag].crosses_cores()) return std::nullopt;
+      return Action{
+          instr.op == Op::SetFlag ? Action::Signal : Action::Await, {}, instr.attrs.flag.index};
     default: break;
   }
   if (instr.op == Op::Math && instr.out.is_register()) {
     if (const simd::ScalarKernel kernel =
-            simd::scalar_kernel(instr.math, instr.ins.back().dtype, instr.out.dtype)) {
+            simd::scalar_kernel(instr.attrs.math, instr.ins.back().dtype, instr.out.dtype)) {
       if (!is_needed) return std::nullopt;
-      Action action{Action::Scalar, {instr.out.reg}, 0, 0, kernel};
-      for (size_t i = 0; i < instr.ins.size(); ++i) action.regs[i + 1] = instr.ins[i].reg;
+      Action action{Action::Scalar, {instr.out.reg.index}, 0, 0, kernel};
+      for (size_t i = 0; i < instr.ins.size(); ++i) action.regs[i + 1] = instr.ins[i].reg.index;
       return action;
     }
   }
@@ -124,8 +126,8 @@ Executable::Executable(const Program& program, const simd::Kernels& kernels,
       images.push_back(decode_core(program, kernels, kind, needed, shows_flags));
   }
   for (const Instr& instr : program.code) {
-    has_unknown_origin |= instr.is_transfer() && instr.gm.origin == kNone;
-    is_ordered |= instr.op == Op::Atomic || instr.op == Op::Print || instr.gm.is_volatile;
+    has_unknown_origin |= instr.is_transfer() && !instr.attrs.origin;
+    is_ordered |= instr.op == Op::Atomic || instr.op == Op::Print || instr.attrs.is_volatile;
   }
 }
 

@@ -21,16 +21,17 @@ void bind_arguments(LaunchState& state, const Launch& launch, GlobalMemory& memo
          launch.args.size());
   }
   state.arguments.resize(program.params.size());
-  for (size_t i = 0; i < program.params.size(); ++i) {
-    const int64_t value = state.registers[kFirstParam + i] = launch.args[i];
+  for (const ParamId param : program.params.ids()) {
+    const int64_t value = launch.args[param.index];
+    state.registers[param_register(param).index] = value;
     // An empty tensor has a null pointer.
-    if (!program.params[i].is_pointer || value == 0) continue;
+    if (!program.params[param].is_pointer || value == 0) continue;
     const std::optional<Storage> storage = memory.find(value);
     if (!storage) {
-      fail(Fault::Invalid, program.loc, "argument '", program.params[i].name,
+      fail(Fault::Invalid, program.loc, "argument '", program.params[param].name,
            "' cannot be accessed from Triton (cpu tensor?): move it with .npu()");
     }
-    state.arguments[i] = *storage;
+    state.arguments[param] = *storage;
   }
 }
 
@@ -76,18 +77,19 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   state.grid = launch.grid;
   state.traces = launch.sink != nullptr;
   state.registers.resize(program.registers.size() + kSpareRegisters);
-  for (size_t i = 0; i < program.registers.size(); ++i)
-    state.registers[i] = program.registers[i].constant.value_or(0);
-  std::ranges::copy(launch.grid, &state.registers[kNumPrograms]);
-  state.registers[kNumPrograms + launch.grid.size()] = blocks;
+  for (const RegId reg : program.registers.ids())
+    state.registers[reg.index] = program.registers[reg].constant.value_or(0);
+  std::ranges::copy(launch.grid, &state.registers[num_programs_register(0).index]);
+  state.registers[num_programs_register(kBlockAxis).index] = blocks;
   bind_arguments(state, launch, memory);
   if (executable.has_unknown_origin) state.storages = memory.all();
 
   int32_t arrivals = 0;
-  const bool meets = program.registers[kMeetingCounter].dtype == DType::I64;
-  const Reservation counter(memory, meets ? sizeof arrivals : 0);
-  if (meets) {
-    const int64_t host = state.registers[kMeetingCounter] = reinterpret_cast<intptr_t>(&arrivals);
+  const bool has_grid_barrier = program.registers[kBarrierCounter].dtype == DType::I64;
+  const Reservation counter(memory, has_grid_barrier ? sizeof arrivals : 0);
+  if (has_grid_barrier) {
+    const int64_t host = state.registers[kBarrierCounter.index] =
+        reinterpret_cast<intptr_t>(&arrivals);
     state.storages.insert(std::ranges::upper_bound(state.storages, host, {}, &Storage::host),
                           {host, sizeof arrivals, counter.address});
   }

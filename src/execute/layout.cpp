@@ -23,7 +23,7 @@ Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& 
       image_(image),
       host_bytes_(program.buffers.size() + kTemporaries) {
   // For each buffer that this core uses, how far its memory is stretched.
-  std::map<int, int64_t> stretch;
+  std::map<BufferId, int64_t> stretch;
   const auto note = [&](const Operand& view) {
     if (!view.is_view()) return;
     const Space space = program.space_of(view);
@@ -38,18 +38,18 @@ Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& 
     std::ranges::for_each(instr.ins, note);
   }
   image.regions.resize(1 + host_bytes_.size());
-  std::map<std::pair<int64_t, Space>, std::vector<int>> sections;
+  std::map<std::pair<int64_t, Space>, std::vector<BufferId>> sections;
   for (const auto& [buffer, factor] : stretch)
     sections[{factor, program.buffers[buffer].space}].push_back(buffer);
   for (const auto& [section, buffers] : sections) {
     const auto [factor, space] = section;
     const int64_t base = space == Space::Workspace ? 0 : image.arena_bytes;
-    for (const int buffer : buffers) {
+    for (const BufferId buffer : buffers) {
       const Buffer& planned = program.buffers[buffer];
       ensure(!planned.addresses.empty() && planned.copies <= 2, "one or two planned copies",
              planned.loc);
       host_bytes_[buffer] = planned.bytes * factor;
-      Region& region = image.regions[1 + buffer];
+      Region& region = image.regions[1 + buffer.index];
       region = {
           space == Space::Workspace,
           {base + planned.addresses.front() * factor, base + planned.addresses.back() * factor}};
@@ -68,24 +68,25 @@ Operand Layout::on_host(Operand operand) const {
 
 Place Layout::place(const Operand& operand, Loc loc) const {
   if (!operand.is_view())
-    return {0, std::max(operand.reg, 0) * static_cast<int64_t>(sizeof(int64_t))};
+    return {0, std::max(operand.reg.index, 0) * static_cast<int64_t>(sizeof(int64_t))};
   const int64_t size = byte_size(operand.dtype);
   const auto [low, high] = reach_of(operand);
   const int64_t lowest = -(operand.offset + low);
   const int64_t highest = host_bytes_[operand.buffer] / size - 1 - (operand.offset + high);
-  ensure(operand.reg != kNone || (lowest <= 0 && highest >= 0), "a view inside its buffer", loc);
-  return {1 + operand.buffer, operand.offset * size, operand.reg, size, lowest, highest, loc};
+  ensure(operand.reg || (lowest <= 0 && highest >= 0), "a view inside its buffer", loc);
+  return {1 + operand.buffer.index, operand.offset * size, operand.reg, size, lowest, highest, loc};
 }
 
 Operand Layout::temporary(int slot, DType dtype, const Shape& shape) {
-  const int buffer = static_cast<int>(program.buffers.size()) + slot;
-  host_bytes_.at(buffer) = std::max(host_bytes_[buffer], element_count(shape) * byte_size(dtype));
-  return {dtype, kNone, buffer, 0, shape, dense_strides(shape)};
+  const BufferId buffer(program.buffers.size() + slot);
+  host_bytes_[buffer] = std::max(host_bytes_[buffer], element_count(shape) * byte_size(dtype));
+  return {dtype, {}, buffer, 0, shape, dense_strides(shape)};
 }
 
 void Layout::finish() {
-  for (size_t buffer = program.buffers.size(); buffer < host_bytes_.size(); ++buffer) {
-    image_.regions[1 + buffer].offsets.fill(image_.arena_bytes);
+  for (int slot = 0; slot < kTemporaries; ++slot) {
+    const BufferId buffer(program.buffers.size() + slot);
+    image_.regions[1 + buffer.index].offsets.fill(image_.arena_bytes);
     image_.arena_bytes += round_up(host_bytes_[buffer], kSectionAlignment);
   }
 }

@@ -29,7 +29,7 @@ class Layout {
   static constexpr int kTemporaries = 3;
 
   CoreImage& image_;
-  std::vector<int64_t> host_bytes_;  // of each buffer, then of each temporary
+  IdVector<buffer::BufferId, int64_t> host_bytes_;  // of each buffer, then of each temporary
 };
 
 }  // namespace piton::execute

@@ -34,7 +34,7 @@ void CrossFlags::reset(const Program& program) {
   keeps_turns_ = true;
   counts_.resize(program.flags.size());
   for (size_t flag = 0; flag < counts_.size(); ++flag) {
-    for (auto& waiters : counts_[flag]) waiters.fill(program.flags[flag].initial);
+    for (auto& waiters : counts_[flag]) waiters.fill(program.flags[FlagId(flag)].initial);
   }
 }
 
@@ -45,7 +45,7 @@ void CrossFlags::set(int flag, int instance) {
 
 bool CrossFlags::try_wait(int flag, int instance) {
   const std::span setters(counts_[flag].data(),
-                          program_->cores[program_->flags[flag].from.core].instances);
+                          program_->cores[program_->flags[FlagId(flag)].from.core].instances);
   if (setters.empty() ||
       std::ranges::any_of(setters, [&](const auto& waiters) { return waiters[instance] == 0; }))
     return false;
@@ -74,7 +74,7 @@ void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, st
   flags_ = &flags;
   memory_ = arena_.reserve(image.arena_bytes);
   registers_ = shared.registers;
-  registers_[kSubCore] = instance;
+  registers_[kSubCore.index] = instance;
   regions_.resize(image.regions.size());
   other_copies_.resize(image.regions.size());
   for (size_t i = 0; i < image.regions.size(); ++i) {
@@ -90,14 +90,14 @@ void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, st
 void Machine::start(int64_t number) {
   block = number;
   pc_ = 0;
-  polled_pc_ = kNone;
+  polled_pc_ = kNotPolling;
   trace.clear();
   const Grid& grid = launch->grid;
   const bool is_flat = grid[1] == 1 && grid[2] == 1;
-  registers_[kProgramId] = is_flat ? number : number / (grid[1] * grid[2]);
-  registers_[kProgramId + 1] = is_flat ? 0 : number / grid[2] % grid[1];
-  registers_[kProgramId + 2] = is_flat ? 0 : number % grid[2];
-  registers_[kProgramId + 3] = number;
+  registers_[program_id_register(0).index] = is_flat ? number : number / (grid[1] * grid[2]);
+  registers_[program_id_register(1).index] = is_flat ? 0 : number / grid[2] % grid[1];
+  registers_[program_id_register(2).index] = is_flat ? 0 : number % grid[2];
+  registers_[program_id_register(kBlockAxis).index] = number;
 }
 
 std::string program_id(const Grid& grid, int64_t block) {
@@ -145,7 +145,7 @@ Machine::Status Machine::run(int64_t budget) {
   const auto stop = [&](const Action* at, Status status) {
     pc_ = static_cast<int>(at - actions);
     yielded_at_ = at;
-    polled_pc_ = kNone;
+    polled_pc_ = kNotPolling;
     return status;
   };
   for (const Action* next = actions + pc_;;) {

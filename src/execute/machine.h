@@ -28,7 +28,7 @@ std::string program_id(const Grid& grid, int64_t block);
 struct Place {
   int region = 0;  // 0 is the registers; buffers and then temporaries follow
   int64_t offset = 0;
-  int reg = buffer::kNone;  // adds this many elements, which must be within the bounds below
+  buffer::RegId reg = {};  // adds this many elements, which must be within the bounds below
   int64_t element_bytes = 0;
   int64_t lowest = 0;
   int64_t highest = 0;
@@ -99,12 +99,12 @@ struct LaunchState {
 
   const buffer::Program* program = nullptr;
   Grid grid{};
-  std::vector<int64_t> registers;  // as each core starts, but for its own ids
-  std::vector<Storage> arguments;  // for each parameter
-  std::vector<Storage> storages;   // all of them, if some address has no known origin
+  std::vector<int64_t> registers;        // as each core starts, but for its own ids
+  IdVector<ParamId, Storage> arguments;  // for each parameter
+  std::vector<Storage> storages;         // all of them, if some address has no known origin
   // The whole storage of each parameter, if masked-off lanes that a chip touches are to be checked
   // against it. Otherwise this is empty.
-  std::vector<Storage> masked_bounds;
+  IdVector<ParamId, Storage> masked_bounds;
   int64_t workspace = 0;  // the device address of block 0's
   int64_t workspace_bytes = 0;
   bool traces = false;
@@ -169,13 +169,13 @@ class Machine {
 
   std::byte* at(const Place& place) const {
     std::byte* address = regions_[place.region] + place.offset;
-    if (place.reg == buffer::kNone) [[likely]]
+    if (!place.reg) [[likely]]
       return address;
-    const int64_t moved = registers_[place.reg];
+    const int64_t moved = registers_[place.reg.index];
     if (moved < place.lowest || moved > place.highest) outside_tile(place);
     return address + moved * place.element_bytes;
   }
-  int64_t reg(int index) const { return registers_[index]; }
+  int64_t reg(buffer::RegId id) const { return registers_[id.index]; }
   int64_t workspace_address(const std::byte* host) const {
     return launch->workspace + block * launch->workspace_bytes + (host - workspace_);
   }
@@ -213,7 +213,8 @@ class Machine {
   CrossFlags* flags_ = nullptr;
 
   // As they were when the core last came round a polling loop.
-  int polled_pc_ = buffer::kNone;
+  static constexpr int kNotPolling = -1;
+  int polled_pc_ = kNotPolling;
   std::vector<int64_t> polled_registers_;
   std::vector<std::byte> polled_memory_;
 };

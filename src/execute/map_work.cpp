@@ -132,7 +132,7 @@ TileWork decode_copy(Layout& layout, const Operand& to, const Operand& from, Rel
   if (relu != Relu::None) {
     const Operand rectified = layout.temporary(0, from.dtype, from.shape);
     // The register past the program's own always holds zero.
-    const Operand zero{from.dtype, static_cast<int>(layout.program.registers.size())};
+    const Operand zero{from.dtype, RegId(layout.program.registers.size())};
     const MathOp op = relu == Relu::KeepsNan ? MathOp::Max : MathOp::MaxNum;
     return then(map_with(layout, op, {rectified, from, zero}, loc),
                 decode_copy(layout, to, rectified, Relu::None, loc));
@@ -157,8 +157,8 @@ TileWork decode_copy(Layout& layout, const Operand& to, const Operand& from, Rel
 TileWork decode_map(Layout& layout, const Instr& instr) {
   std::vector<Operand> views{layout.on_host(instr.out)};
   for (const Operand& in : instr.ins) views.push_back(layout.on_host(in));
-  if (instr.op == Op::Math) return map_with(layout, instr.math, views, instr.loc);
-  return decode_copy(layout, views[0], views[1], static_cast<Relu>(instr.attrs[0]), instr.loc);
+  if (instr.op == Op::Math) return map_with(layout, instr.attrs.math, views, instr.loc);
+  return decode_copy(layout, views[0], views[1], instr.attrs.relu, instr.loc);
 }
 
 }  // namespace piton::execute

@@ -29,7 +29,7 @@ int64_t records_in(const Operand& view) { return element_count(view.shape) / kRe
 TileWork sort_runs(const Layout& layout, const Instr& instr) {
   return [out = layout.place(instr.out, instr.loc), in = layout.place(instr.ins[0], instr.loc),
           type = RecordType{instr.out.dtype}, count = records_in(instr.out),
-          run = instr.attrs[0]](Machine& machine) {
+          run = instr.attrs.run_length](Machine& machine) {
     std::vector<std::pair<float, int64_t>> order(run);
     const std::byte* from = machine.at(in);
     for (int64_t first = 0; first < count; first += run) {
@@ -46,7 +46,7 @@ TileWork sort_runs(const Layout& layout, const Instr& instr) {
 
 struct SortedList {
   Place place;
-  int length_reg;
+  RegId length_reg;
   int64_t capacity;
 };
 
@@ -79,7 +79,7 @@ TileWork merge(const Layout& layout, const Instr& instr) {
   }
   return [lists, out = layout.place(instr.out, instr.loc), instr = &instr](Machine& machine) {
     const RecordType type{instr->out.dtype};
-    const int64_t repeats = instr->attrs[0];
+    const int64_t repeats = instr->attrs.repeats;
     std::byte* to = machine.at(out);
     std::memset(to, 0, records_in(instr->out) * type.bytes());
     int64_t room = records_in(instr->out);
@@ -94,7 +94,7 @@ TileWork merge(const Layout& layout, const Instr& instr) {
         }
         cursors.push_back({machine.at(list.place) + repeat * length * type.bytes(), length});
       }
-      to = merge_into(to, std::move(cursors), type, instr->attrs[1] != 0);
+      to = merge_into(to, std::move(cursors), type, instr->attrs.stops_early);
     }
   };
 }

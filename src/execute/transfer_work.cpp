@@ -41,9 +41,9 @@ struct Level {
 
 struct AxisPlan {
   int64_t extent;
-  int stride_reg;
-  int begin_reg;
-  int end_reg;
+  RegId stride_reg;
+  RegId begin_reg;
+  RegId end_reg;
   Offsets step;
   bool is_irregular;
 };
@@ -51,14 +51,14 @@ struct AxisPlan {
 struct TermPlan {
   Place place;
   int64_t size;
-  int scale_reg;
+  RegId scale_reg;
   Shape strides;
 };
 
 struct Plan {
   const Instr* instr;
   int64_t size;
-  int base_reg;
+  RegId base_reg;
   Place tile;
   Place mask;
   Place expected;
@@ -84,7 +84,7 @@ class Mover {
         tile_(machine.at(plan.tile)),
         mask_(plan.has_mask ? machine.at(plan.mask) : nullptr),
         first_{machine.reg(plan.base_reg)} {
-    if (instr_.gm.origin != kNone) storage_ = &launch_.arguments[instr_.gm.origin];
+    if (instr_.attrs.origin) storage_ = &launch_.arguments[instr_.attrs.origin];
     if (launch_.watcher != nullptr) open_watch();
     resolve_box();
   }
@@ -92,13 +92,13 @@ class Mover {
   void run() {
     const bool leaves_lanes = instr_.op == Op::Atomic
                                   ? static_cast<bool>(instr_.out) && (is_cut_ || plan_.has_mask)
-                                  : instr_.op == Op::Load && is_cut_ && instr_.attrs[0] != 0;
+                                  : instr_.op == Op::Load && is_cut_ && instr_.attrs.zero_fills;
     // Lanes that nothing defines still get one fixed value, so that results repeat.
     if (leaves_lanes && plan_.moves)
       std::memset(machine_.at(plan_.result), 0, element_count(instr_.out.shape) * plan_.size);
     if (launch_.traces) begin_trace();
     if (!is_empty_) plan_.terms.empty() ? move_piece(first_) : move_pieces(0, first_);
-    if (instr_.gm.reads_whole_rows && is_cut_ && !launch_.masked_bounds.empty())
+    if (instr_.attrs.reads_whole_rows && is_cut_ && !launch_.masked_bounds.empty())
       check_whole_rows(0, {machine_.reg(plan_.base_reg)});
     machine_.changed_gm |= changed_;
     if (launch_.traces) end_trace();
@@ -107,11 +107,11 @@ class Mover {
  private:
   void open_watch() {
     watch_ = launch_.watcher->open(machine_, instr_);
-    checks_masked_ = instr_.gm.touches_masked && !launch_.masked_bounds.empty();
-    if (!checks_masked_ || !instr_.gm.only_to_merge) return;
+    checks_masked_ = instr_.attrs.touches_masked && !launch_.masked_bounds.empty();
+    if (!checks_masked_ || !instr_.attrs.only_to_merge) return;
     // A store keeps only the masked-off lanes of this read, so those are what the watcher sees.
     is_inverted_ = true;
-    if (instr_.gm.origin != kNone) storage_ = &launch_.masked_bounds[instr_.gm.origin];
+    if (instr_.attrs.origin) storage_ = &launch_.masked_bounds[instr_.attrs.origin];
   }
 
   void resolve_box() {
@@ -210,7 +210,7 @@ class Mover {
   // The storage that an access must lie in: its argument's, or else whichever holds it.
   bool is_inside(int64_t address, int64_t length) {
     if (storage_ != nullptr && storage_->holds(address, length)) return true;
-    if (instr_.gm.origin != kNone) return false;
+    if (instr_.attrs.origin) return false;
     const auto after = std::ranges::upper_bound(launch_.storages, address, {}, &Storage::host);
     if (after == launch_.storages.begin()) return false;
     storage_ = &*(after - 1);
@@ -271,7 +271,7 @@ class Mover {
       } else {
         if (has_ignored_mask() && !is_asked(lane))
           check_ignored(lane);
-        else if (!is_whole && !instr_.gm.only_to_merge)
+        else if (!is_whole && !instr_.attrs.only_to_merge)
           is_asked(lane) ? report_stray(lane.gm) : check_masked_off(lane.gm);
         if (is_inverted_ && is_asked(lane)) check_masked_off(lane.gm);
         if (instr_.op == Op::Load) std::memset(tile_ + lane.tile, 0, plan_.size);
@@ -309,7 +309,7 @@ class Mover {
     std::byte* target = host_pointer(at.gm);
     std::byte* old = instr_.out ? machine_.at(plan_.result) + at.dense : machine_.at(plan_.staging);
     std::memcpy(old, target, bytes);
-    const auto kind = static_cast<AtomicKind>(instr_.attrs[0]);
+    const AtomicKind kind = instr_.attrs.mode;
     if (kind == AtomicKind::Combine) {
       plan_.combine({target, {old, tile_ + at.tile}, count});
     } else if (kind == AtomicKind::Exchange ||
@@ -321,9 +321,9 @@ class Mover {
 
   // `bounds` are those of the access's argument, and null if that is not known.
   std::string describe_stray(int64_t address, const Storage* bounds) const {
-    const char* verb = instr_.op == Op::Atomic                             ? " updates "
-                       : instr_.op == Op::Store || instr_.gm.only_to_merge ? " stores to "
-                                                                           : " loads ";
+    const char* verb = instr_.op == Op::Atomic                                ? " updates "
+                       : instr_.op == Op::Store || instr_.attrs.only_to_merge ? " stores to "
+                                                                              : " loads ";
     const std::string who = cat("program ", machine_.program_id(), verb);
     if (bounds == nullptr) {
       const bool is_held = storage_ != nullptr && storage_->holds(address, plan_.size);
@@ -331,10 +331,12 @@ class Mover {
              (is_held ? "a tensor that is no argument" : "an address that is in no npu tensor");
     }
     const auto element = [&](int64_t at) {
-      return Offsets{at}.plus({launch_.registers[kFirstParam + instr_.gm.origin]}, -1).gm /
+      return Offsets{at}
+                 .plus({launch_.registers[param_register(instr_.attrs.origin).index]}, -1)
+                 .gm /
              plan_.size;
     };
-    const std::string& argument = launch_.program->params[instr_.gm.origin].name;
+    const std::string& argument = launch_.program->params[instr_.attrs.origin].name;
     if (bounds->holds(address, plan_.size)) return cat(who, argument, '[', element(address), ']');
     if (bounds->bytes == 0)
       return cat(who, argument, '[', element(address), "], but that tensor is empty");
@@ -344,7 +346,7 @@ class Mover {
 
   void note_stray(int64_t address, const Storage* bounds, Stray::Kind kind) {
     if (std::exchange(has_strayed_[static_cast<size_t>(kind)], true)) return;
-    const bool is_store = instr_.op != Op::Load || instr_.gm.only_to_merge;
+    const bool is_store = instr_.op != Op::Load || instr_.attrs.only_to_merge;
     const std::scoped_lock lock(launch_.mutex);
     const auto known = std::ranges::find_if(launch_.strays, [&](const Stray& stray) {
       return stray.loc == instr_.loc && stray.is_store == is_store && stray.kind == kind;
@@ -355,8 +357,8 @@ class Mover {
   }
 
   void report_stray(int64_t address) {
-    const Storage* bounds = instr_.gm.origin == kNone ? nullptr : storage_;
-    if (instr_.op != Op::Load && !instr_.gm.may_stray)
+    const Storage* bounds = !instr_.attrs.origin ? nullptr : storage_;
+    if (instr_.op != Op::Load && !instr_.attrs.may_stray)
       fail(Fault::Memory, instr_.loc, describe_stray(address, bounds));
     note_stray(address, bounds, Stray::Kind::asked);
   }
@@ -373,20 +375,20 @@ class Mover {
   }
 
   void check_ignored(const Offsets& lane) {
-    const bool is_neutral =
-        instr_.attrs[0] == static_cast<int64_t>(AtomicKind::Combine) &&
-        (instr_.math == MathOp::Add || instr_.math == MathOp::Or || instr_.math == MathOp::Xor) &&
-        read_integer(tile_ + lane.tile, plan_.size) == 0;
+    const bool is_neutral = instr_.attrs.mode == AtomicKind::Combine &&
+                            (instr_.attrs.math == MathOp::Add || instr_.attrs.math == MathOp::Or ||
+                             instr_.attrs.math == MathOp::Xor) &&
+                            read_integer(tile_ + lane.tile, plan_.size) == 0;
     if (is_neutral) return check_discarded(lane.gm, Stray::Kind::masked_atomic);
-    const bool is_known = instr_.gm.origin != kNone;
-    note_stray(lane.gm, is_known ? &launch_.masked_bounds[instr_.gm.origin] : nullptr,
+    const auto is_known = static_cast<bool>(instr_.attrs.origin);
+    note_stray(lane.gm, is_known ? &launch_.masked_bounds[instr_.attrs.origin] : nullptr,
                Stray::Kind::masked_atomic);
   }
 
   // A masked-off lane's value is discarded, so it may lie anywhere in the storage.
   void check_discarded(int64_t address, Stray::Kind kind) {
     const Storage* bounds =
-        instr_.gm.origin == kNone ? nullptr : &launch_.masked_bounds[instr_.gm.origin];
+        !instr_.attrs.origin ? nullptr : &launch_.masked_bounds[instr_.attrs.origin];
     if (bounds == nullptr ? !is_inside(address, plan_.size) : !bounds->holds(address, plan_.size))
       note_stray(address, bounds, kind);
   }
@@ -426,7 +428,7 @@ class Mover {
     const bool is_contiguous = along.step.gm == plan_.size;
     size_t loops = depth_ - (is_contiguous ? 1 : 0);
     Word row_bytes = (is_contiguous ? along.extent : 1) * plan_.size;
-    while (instr_.gm.is_fractal && loops > 0 && levels_[loops - 1].step.gm == row_bytes)
+    while (instr_.attrs.is_fractal && loops > 0 && levels_[loops - 1].step.gm == row_bytes)
       row_bytes *= levels_[--loops].extent;
     for (const Word word : {Word{0}, row_bytes, static_cast<Word>(loops), Word{0}})
       trace.push_back(word);
@@ -456,7 +458,7 @@ class Mover {
 
   void end_trace() {
     Word* header = &machine_.trace[header_];
-    header[Footprint::kAskedBytes] = instr_.gm.only_to_merge ? 0 : asked_ * plan_.size;
+    header[Footprint::kAskedBytes] = instr_.attrs.only_to_merge ? 0 : asked_ * plan_.size;
     header[Footprint::kPieces] = pieces_;
     if (plan_.polls) add_ticket();
   }
@@ -515,13 +517,13 @@ class Mover {
 // Whether a store goes through a temporary, for FixPipe's cast or ReLU.
 bool converts(const Instr& instr) {
   return instr.op == Op::Store &&
-         (Transfer(instr).tile().dtype != instr.gm.dtype || instr.attrs[0] != 0);
+         (Transfer(instr).tile().dtype != instr.attrs.gm_dtype || instr.attrs.relu != Relu::None);
 }
 
 Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool polls) {
   const Transfer transfer(instr);
   const auto place = [&](const Operand& operand) { return layout.place(operand, instr.loc); };
-  const int64_t size = byte_size(instr.gm.dtype);
+  const int64_t size = byte_size(instr.attrs.gm_dtype);
   const Operand& mask = transfer.mask();
   Plan plan{&instr,
             size,
@@ -548,10 +550,10 @@ Plan make_plan(Layout& layout, const Instr& instr, const Operand& tile, bool pol
   }
   plan.kernels = &layout.kernels;
   if (instr.op == Op::Atomic) {
-    plan.combine = layout.kernels.elementwise(instr.math, tile.dtype, tile.dtype);
+    plan.combine = layout.kernels.elementwise(instr.attrs.math, tile.dtype, tile.dtype);
     plan.staging = place(layout.temporary(0, tile.dtype, tile.shape));
     if (plan.combine == nullptr)
-      fail(Fault::Unsupported, instr.loc, "there is no atomic ", name(instr.math), " on ",
+      fail(Fault::Unsupported, instr.loc, "there is no atomic ", name(instr.attrs.math), " on ",
            name(tile.dtype));
   }
   return plan;
@@ -563,8 +565,8 @@ TileWork decode_transfer(Layout& layout, const Instr& instr, bool polls) {
   Operand tile = Transfer(instr).tile();
   TileWork prepare;
   if (converts(instr)) {
-    const Operand drained = layout.temporary(2, instr.gm.dtype, tile.shape);
-    prepare = decode_copy(layout, drained, tile, static_cast<Relu>(instr.attrs[0]), instr.loc);
+    const Operand drained = layout.temporary(2, instr.attrs.gm_dtype, tile.shape);
+    prepare = decode_copy(layout, drained, tile, instr.attrs.relu, instr.loc);
     tile = drained;
   }
   return then(prepare, [plan = make_plan(layout, instr, tile, polls)](Machine& machine) {
@@ -574,7 +576,7 @@ TileWork decode_transfer(Layout& layout, const Instr& instr, bool polls) {
 
 TileWork decode_transfer_trace(Layout& layout, const Instr& instr) {
   Operand tile = Transfer(instr).tile();
-  if (converts(instr)) tile = layout.temporary(2, instr.gm.dtype, tile.shape);
+  if (converts(instr)) tile = layout.temporary(2, instr.attrs.gm_dtype, tile.shape);
   Plan plan = make_plan(layout, instr, tile, false);
   plan.moves = false;
   return [plan = std::move(plan)](Machine& machine) { Mover(plan, machine).run(); };

@@ -12,18 +12,17 @@ std::vector<bool> find_turns(const Program& program, const CoreCode& code, int k
   if (!program.splits_subtiles || program.cores[kind].instances < 2) return turns;
 
   // Atomics that combine give the same result in any order.
-  std::set<int> stored;
+  std::set<ParamId> stored;
   for (const Instr* instr : code.instrs) {
-    const bool swaps =
-        instr->op == Op::Atomic && instr->attrs[0] != static_cast<int64_t>(AtomicKind::Combine);
-    if (instr->op == Op::Store || swaps) stored.insert(instr->gm.origin);
+    const bool swaps = instr->op == Op::Atomic && instr->attrs.mode != AtomicKind::Combine;
+    if (instr->op == Op::Store || swaps) stored.insert(instr->attrs.origin);
   }
-  const auto may_be_stored = [&](int origin) {
-    return origin == kNone ? !stored.empty() : stored.contains(origin) || stored.contains(kNone);
+  const auto may_be_stored = [&](ParamId origin) {
+    return !origin ? !stored.empty() : stored.contains(origin) || stored.contains(ParamId{});
   };
 
   // A branch on the core's number holds a store of one element, which core 0 runs alone.
-  std::set<int> differing{kSubCore};
+  std::set<RegId> differing{kSubCore};
   const auto differs = [&](const Operand& in) { return differing.contains(in.reg); };
   int alone_until = 0;
   for (int at = 0; at < std::ssize(turns); ++at) {
@@ -32,8 +31,8 @@ std::vector<bool> find_turns(const Program& program, const CoreCode& code, int k
       differing.insert(instr.out.reg);
     if (instr.op == Op::If && differs(instr.ins[0]))
       alone_until = std::max(alone_until, code.targets[at]);
-    turns[at] = at >= alone_until && instr.is_transfer() && !instr.gm.is_volatile &&
-                may_be_stored(instr.gm.origin);
+    turns[at] = at >= alone_until && instr.is_transfer() && !instr.attrs.is_volatile &&
+                may_be_stored(instr.attrs.origin);
   }
   return turns;
 }

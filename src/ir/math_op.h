@@ -68,10 +68,4 @@ constexpr bool is_combiner(MathOp op) {
          op == MinU || op == MaxU || op == And || op == Or || op == Xor;
 }
 
-// What an atomic does to memory.
-enum class AtomicKind : uint8_t { Combine, Exchange, CompareExchange };
-
-// What FixPipe applies on its way out of L0C: max(x, 0), by one of Triton's two rules for NaN.
-enum class Relu : uint8_t { None, KeepsNan, DropsNan };
-
 }  // namespace piton

@@ -76,7 +76,7 @@ constexpr std::array kTilePasses{
     TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
     TilePass{kSplitSubtiles,    if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.chip.vector_cores_per_ai_core(), t.options.as_vendor); }},
     TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
-    TilePass{"lower-meetings",  if_any<Opcode::Meet>,                [](const Function& f, Target t) { return lower_meetings(f, t.chip.vector_cores_per_ai_core()); }},
+    TilePass{"lower-meetings",  if_any<Opcode::GridBarrier>,                [](const Function& f, Target t) { return lower_grid_barriers(f, t.chip.vector_cores_per_ai_core()); }},
 };
 
 constexpr std::array kBufferPasses{
@@ -110,7 +110,7 @@ Program compile(const Function& function, const Chip& chip, const Options& optio
   tiles = tile::eliminate_dead_code(function);
   show(kImport);
   for (const auto& [param, earlier] : options.aliases)
-    tiles.params.at(param).same_memory_as = earlier;
+    tiles.params.at(param).same_memory_as = ParamId(earlier);
   const bool is_split_by_author = if_any<Opcode::SubCore>(tiles, target);
   bool is_split_by_vendor = false;
   for (const TilePass& pass : kTilePasses) {

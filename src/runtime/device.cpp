@@ -23,8 +23,8 @@ const Kernel::Slice& Kernel::address_slice(const buffer::Origins& observed) cons
   std::unique_lock lock(executables_mutex);
   if (const auto known = slices_.find(observed); known != slices_.end()) return known->second;
   lock.unlock();
-  const buffer::Steering steering = buffer::find_steering(program, observed);
-  Slice built{{program, kernels_, steering.needed}, steering.touched};
+  const buffer::AddressSlice slice = buffer::find_address_slice(program, observed);
+  Slice built{{program, kernels_, slice.needed}, slice.touched};
   lock.lock();
   return slices_.emplace(observed, std::move(built)).first->second;
 }
@@ -132,7 +132,7 @@ simulate::L2Cache& Device::l2_for(const Kernel& kernel, const execute::Launch& l
   const size_t count = std::min(launch.args.size(), kernel.program.params.size());
   for (size_t i = 0; start == L2Start::Warm && i < count; ++i) {
     const auto storage =
-        kernel.program.params[i].is_pointer ? memory.find(launch.args[i]) : std::nullopt;
+        kernel.program.params[ParamId(i)].is_pointer ? memory.find(launch.args[i]) : std::nullopt;
     simulate::L2Cache::Traffic ignored;
     if (storage) l2.touch(storage->device, storage->bytes, false, ignored);
   }

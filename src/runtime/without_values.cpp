@@ -6,7 +6,6 @@
 
 namespace piton::runtime {
 
-using buffer::kNone;
 using execute::Storage;
 
 // A storage gets its device address when it is first looked up. This looks them up in the same
@@ -14,17 +13,17 @@ using execute::Storage;
 ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
                                    execute::GlobalMemory& memory) {
   ArgumentStorages storages;
-  for (int i = 0; i < std::min(std::ssize(args), std::ssize(kernel.program.params)); ++i) {
-    const auto storage = kernel.program.params[i].is_pointer ? memory.find(args[i]) : std::nullopt;
-    if (storage) storages[i] = *storage;
+  for (const ParamId param : kernel.program.params.ids()) {
+    if (!kernel.program.params[param].is_pointer || param.index >= std::ssize(args)) continue;
+    if (const auto storage = memory.find(args[param.index])) storages[param] = *storage;
   }
   return storages;
 }
 
 Snapshot::Snapshot(const buffer::Origins& origins, ArgumentStorages storages,
                    execute::GlobalMemory& memory) {
-  for (const int origin : origins) {
-    for (const Storage& storage : origin == kNone ? memory.all() : std::vector{storages[origin]}) {
+  for (const ParamId origin : origins) {
+    for (const Storage& storage : !origin ? memory.all() : std::vector{storages[origin]}) {
       auto* const bytes = reinterpret_cast<std::byte*>(storage.host);  // NOLINT(*-int-to-ptr)
       saved_.try_emplace(bytes, bytes, bytes + storage.bytes);
     }
@@ -39,9 +38,9 @@ WithoutValues::WithoutValues(const Kernel& kernel, std::span<const int64_t> args
                              execute::GlobalMemory& memory)
     : slice_(&kernel.address_slice()) {
   ArgumentStorages storages = argument_storages(kernel, args, memory);
-  const auto is_touched = [&](int written) {
-    return std::ranges::any_of(slice_->touched, [&](int other) {
-      return written == kNone || other == kNone || storages[written].host == storages[other].host;
+  const auto is_touched = [&](ParamId written) {
+    return std::ranges::any_of(slice_->touched, [&](ParamId other) {
+      return !written || !other || storages[written].host == storages[other].host;
     });
   };
   // Keeping the stores to one tensor can make the slice read further tensors, so this iterates to

@@ -10,14 +10,14 @@
 
 namespace piton::runtime {
 
-using ArgumentStorages = std::map<int, execute::Storage>;  // by parameter
+using ArgumentStorages = std::map<ParamId, execute::Storage>;  // by parameter
 
 // Returns the storage that each pointer argument points into.
 ArgumentStorages argument_storages(const Kernel& kernel, std::span<const int64_t> args,
                                    execute::GlobalMemory& memory);
 
 // A snapshot copies the storages behind some pointer parameters, and its destructor restores them.
-// The origin `kNone` stands for an unknown parameter, and makes it copy every live storage.
+// An unknown origin makes it copy every live storage.
 class Snapshot {
  public:
   Snapshot(const buffer::Origins& origins, ArgumentStorages storages,

@@ -48,7 +48,7 @@ struct SlotState {
     }
   }
 
-  int64_t block = buffer::kNone;  // the block that runs here, or that ran here last
+  int64_t block = -1;  // the block that runs here, or that ran here last
   double start = 0;
   Moment end;
   size_t running = 0;  // how many of its cores have not finished the block

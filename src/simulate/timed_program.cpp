@@ -15,8 +15,8 @@ int64_t vector_flops(const Instr& instr) {
   if (instr.op == Op::Reduce || instr.op == Op::Scan)
     return is_float(instr.out.dtype) ? element_count(instr.ins[0].shape) : 0;
   const bool computes = instr.op == Op::Math && instr.out.is_view() && is_float(instr.out.dtype) &&
-                        info(instr.math).domain != MathDomain::Any;
-  return computes ? element_count(instr.out.shape) * (instr.math == MathOp::Fma ? 2 : 1) : 0;
+                        info(instr.attrs.math).domain != MathDomain::Any;
+  return computes ? element_count(instr.out.shape) * (instr.attrs.math == MathOp::Fma ? 2 : 1) : 0;
 }
 
 // `Pricer` turns the instructions of one kind of core into steps with costs. Scalar instructions
@@ -60,7 +60,7 @@ class Pricer {
   // Returns the cycles of an instruction whose hardware steps do not overlap, as on Scalar.
   double serial_cycles(const Instr& instr) {
     double cycles = 0;
-    for (const Step& step : instr.steps) {
+    for (const Step& step : instr.assigned.steps) {
       const Cost cost = cost_of(step);
       cycles += cost.fixed_cycles * static_cast<double>(step.count) +
                 cost.cycles_per_unit * static_cast<double>(step.units);
@@ -78,7 +78,7 @@ class Pricer {
   // Marks a transfer that costs extra because it skips elements or has rows shorter than a block.
   void note_short_rows(const Instr& instr) {
     const Transfer transfer(instr);
-    const int64_t size = byte_size(instr.gm.dtype);
+    const int64_t size = byte_size(instr.attrs.gm_dtype);
     const Shape shape = without_units(transfer.tile().shape);
     if (transfer.terms() > 0 || shape.empty()) return;
     const int64_t row = burst_length(program_, instr) == 1 ? 1 : shape.back();
@@ -103,38 +103,38 @@ class Pricer {
       const Space space = tile.is_view() ? program_.space_of(tile) : Space::UB;
       step_.writes = instr.op != Op::Load;
       step_.route = step_.writes ? &use_route(space, Space::GM) : &use_route(Space::GM, space);
-      if (space == Space::UB && instr.pipe != Pipe::Scalar) note_short_rows(instr);
+      if (space == Space::UB && instr.assigned.pipe != Pipe::Scalar) note_short_rows(instr);
       if (!step_.writes) {
         facts_.traffic = Read;
       } else {
         facts_.traffic = instr.out ? Update : Write;
       }
     }
-    if (instr.pipe == Pipe::Scalar) {
-      const Cost cost = cost_of(instr.steps[0]);
-      step_.per_piece = cost.cycles_per_unit * static_cast<double>(instr.steps[0].units);
+    if (instr.assigned.pipe == Pipe::Scalar) {
+      const Cost cost = cost_of(instr.assigned.steps[0]);
+      step_.per_piece = cost.cycles_per_unit * static_cast<double>(instr.assigned.steps[0].units);
       step_.per_miss = cost.fixed_cycles;
       step_.latency = 0;
     } else {
       step_.scalar += chip_.transfer_issue_cycles;
       step_.per_piece = serial_cycles(instr);
     }
-    finish(TimedStep::Transfer, instr.pipe);
+    finish(TimedStep::Transfer, instr.assigned.pipe);
   }
 
   // Prices an instruction that does not touch GM. Each of its hardware steps depends on the one
   // before, while the repeated instructions within a hardware step overlap.
   void price_work(const Instr& instr) {
-    for (const Step& step : instr.steps) {
+    for (const Step& step : instr.assigned.steps) {
       const Cost cost = cost_of(step);
       const double overlapped = std::min(cost.fixed_cycles, chip_.overlap_cycles);
-      if (&step != instr.steps.data()) step_.occupancy += chip_.dependent_cycles;
+      if (&step != instr.assigned.steps.data()) step_.occupancy += chip_.dependent_cycles;
       step_.occupancy += overlapped * static_cast<double>(step.count) +
                          cost.cycles_per_unit * static_cast<double>(step.units);
       step_.latency = cost.fixed_cycles - overlapped;
       step_.scalar += chip_.issue_cycles * static_cast<double>(step.count);
     }
-    if (instr.op == Op::Copy && instr.steps.empty()) {
+    if (instr.op == Op::Copy && instr.assigned.steps.empty()) {
       const Space to = program_.space_of(instr.out);
       const Route& route = use_route(program_.space_of(instr.ins[0]), to);
       const int64_t bytes = to == Space::BT ? program_.buffers[instr.out.buffer].bytes
@@ -145,30 +145,31 @@ class Pricer {
     }
     if (instr.op == Op::Mmad) {
       step_.occupancy /= chip_.cube_sustained;
-      const bool is_packed =
-          instr.attrs.size() > 1 && static_cast<Encoding>(instr.attrs[1]) == Encoding::Nibbles;
+      const bool is_packed = instr.attrs.a_encoding == Encoding::Nibbles;
       facts_.cube_flops =
           2 * element_count(instr.out.shape) * instr.ins[0].shape[1] * (is_packed ? 2 : 1);
     }
-    finish(TimedStep::Work, instr.pipe);
+    finish(TimedStep::Work, instr.assigned.pipe);
   }
 
   void price(const Instr& instr, int target, bool polls) {
     facts_.loc = instr.loc;
     facts_.parts.push_back({&instr, step_.scalar});
     facts_.vector_flops += vector_flops(instr);
-    if (instr.estimated)
-      facts_.uncalibrated.emplace_back(instr.op == Op::Math ? name(instr.math) : name(instr.op));
+    if (instr.assigned.estimated)
+      facts_.uncalibrated.emplace_back(instr.op == Op::Math ? name(instr.attrs.math)
+                                                            : name(instr.op));
     if (program_.touches_gm(instr)) return price_transfer(instr, polls);
     if (instr.op == Op::SetFlag || instr.op == Op::WaitFlag || instr.op == Op::Barrier) {
       step_.scalar += 1;
-      if (instr.op == Op::Barrier) return finish(TimedStep::Barrier, instr.pipe);
-      step_.latency = program_.flags[instr.attrs[0]].crosses_cores() ? chip_.cross_core_flag_cycles
-                                                                     : chip_.flag_cycles;
-      return finish(instr.op == Op::SetFlag ? TimedStep::Set : TimedStep::Wait, instr.pipe,
-                    instr.attrs[0]);
+      if (instr.op == Op::Barrier) return finish(TimedStep::Barrier, instr.assigned.pipe);
+      step_.latency = program_.flags[instr.attrs.flag].crosses_cores()
+                          ? chip_.cross_core_flag_cycles
+                          : chip_.flag_cycles;
+      return finish(instr.op == Op::SetFlag ? TimedStep::Set : TimedStep::Wait, instr.assigned.pipe,
+                    instr.attrs.flag.index);
     }
-    if (instr.pipe != Pipe::Scalar) return price_work(instr);
+    if (instr.assigned.pipe != Pipe::Scalar) return price_work(instr);
     step_.scalar += instr.op == Op::Rotate ? 1 : serial_cycles(instr);
     if (instr.op == Op::If) finish(TimedStep::Branch, Pipe::Scalar, target);
     if (instr.op == Op::Else) finish(TimedStep::Jump, Pipe::Scalar, target);
@@ -186,8 +187,9 @@ class Pricer {
 // aligned to its size and to at least 4 bytes.
 int64_t argument_lines(const Program& program, const Chip& chip) {
   int64_t bytes = 0;
-  for (size_t i = 0; i < program.params.size(); ++i) {
-    const int64_t size = std::max<int64_t>(byte_size(program.registers[kFirstParam + i].dtype), 4);
+  for (const ParamId param : program.params.ids()) {
+    const int64_t size =
+        std::max<int64_t>(byte_size(program.registers[param_register(param)].dtype), 4);
     bytes = round_up(bytes, size) + size;
   }
   return ceil_div(bytes + chip.hidden_argument_bytes, chip.scalar_line_bytes);

@@ -3,8 +3,20 @@
 #include <charconv>
 
 #include "support/half.h"
+#include "support/text.h"
 
 namespace piton {
+namespace {
+
+template <class Number, class... Base>
+std::optional<Number> parse_number(std::string_view text, Base... base) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base...);
+  if (error != std::errc{} || end != text.end()) return std::nullopt;
+  return value;
+}
+
+}  // namespace
 
 int64_t wrap(int64_t value, DType dtype) {
   if (dtype == DType::Bool) return value & 1;
@@ -34,6 +46,29 @@ std::string show_constant(int64_t encoded, DType dtype) {
   std::array<char, 32> text{};
   char* end = std::to_chars(text.begin(), text.end(), decode_float(encoded, dtype)).ptr;
   return {text.begin(), end};
+}
+
+std::string print_constant(int64_t encoded, DType dtype) {
+  std::string text = show_constant(encoded, dtype);
+  if (!is_float(dtype) || parse_constant(text, dtype) == encoded) return text;
+  const uint64_t mask = (uint64_t{1} << bits(dtype)) - 1;
+  return cat("0x", std::hex, static_cast<uint64_t>(encoded) & mask);
+}
+
+std::optional<int64_t> parse_constant(std::string_view text, DType dtype) {
+  if (is_float(dtype) && !text.starts_with("0x")) {
+    const std::optional<float> real = parse_number<float>(text);
+    if (!real) return std::nullopt;
+    return encode_float(*real, dtype);
+  }
+  const std::optional<int64_t> integer = text.starts_with("0x")
+                                             ? parse_number<int64_t>(text.substr(2), 16)
+                                             : parse_number<int64_t>(text);
+  if (!integer) return std::nullopt;
+  // The number must fit the type, as a signed or as an unsigned one.
+  const bool fits = wrap(*integer, dtype) == *integer || *integer >> (bits(dtype) - 1) == 1;
+  if (!fits) return std::nullopt;
+  return wrap(*integer, dtype);
 }
 
 }  // namespace piton

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,5 +41,10 @@ int64_t wrap(int64_t value, DType dtype);
 int64_t encode_float(float value, DType dtype);
 float decode_float(int64_t encoded, DType dtype);
 std::string show_constant(int64_t encoded, DType dtype);
+
+// These write and read a constant in the IRs' text forms, and lose no bits. A NaN that "nan" or
+// "-nan" would not give back is written as its bits in hexadecimal.
+std::string print_constant(int64_t encoded, DType dtype);
+std::optional<int64_t> parse_constant(std::string_view text, DType dtype);
 
 }  // namespace piton

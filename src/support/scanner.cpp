@@ -41,12 +41,18 @@ void Scanner::expect(std::string_view token) {
   if (!accept(token)) reject(cat("expected '", token, "'"));
 }
 
-std::string_view Scanner::word() {
+std::string_view Scanner::next_word() {
   peek();
-  const size_t begin = at_;
-  while (at_ < text_.size() && is_word(text_[at_])) ++at_;
-  if (at_ == begin) reject("expected a name or a number");
-  return text_.substr(begin, at_ - begin);
+  size_t end = at_;
+  while (end < text_.size() && is_word(text_[end])) ++end;
+  return text_.substr(at_, end - at_);
+}
+
+std::string_view Scanner::word() {
+  const std::string_view found = next_word();
+  if (found.empty()) reject("expected a name or a number");
+  at_ += found.size();
+  return found;
 }
 
 int64_t Scanner::integer() {

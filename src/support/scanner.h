@@ -18,6 +18,8 @@ class Scanner {
   void expect(std::string_view token);
   // Letters, digits and _ . $ - +
   std::string_view word();
+  // Returns the word that comes next, which may be empty, without consuming it.
+  std::string_view next_word();
   int64_t integer();
   std::string quoted();
   // Text up to the first of `stops` that stands outside all brackets and quotes.

@@ -84,7 +84,7 @@ swft::Stage read_stage(std::string_view text) {
     } else {
       in.expect("op");
       stage.ops.push_back({std::string(in.word()), read_integers<int>(in, "(", ")"),
-                           read_integers<int64_t>(in, "{", "}"), in.quoted()});
+                           swft::parse_attrs(in, "op"), in.quoted()});
     }
   }
   return stage;

@@ -24,7 +24,7 @@ std::shared_ptr<const Chip> seed_chip(std::string_view name);
 //     value FP16 GM [4, 32] ND        the values are numbered from 0
 //     constant INT32 7
 //     param "x" 0 split
-//     op math (3, 1, 2) {} "add"
+//     op reduce (3, 1) {axis=1} "add"
 swft::Stage read_stage(std::string_view text);
 
 }  // namespace piton::fuzz

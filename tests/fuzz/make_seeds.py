@@ -48,8 +48,8 @@ class StageText:
         self.rest.append(f'param "{name}" {value} {"split" if is_split else "whole"}')
 
     def add_op(self, name, values, attrs, text, file, line):
-        values, attrs = (", ".join(str(int(n)) for n in each) for each in (values, attrs))
-        self.rest.append(f'op {name} ({values}) {{{attrs}}} "{text}"')
+        values = ", ".join(map(str, values))
+        self.rest.append(f'op {name} ({values}) {attrs} "{text}"')
 
     def __str__(self):
         return "\n".join([f"blocks {self.blocks}", *self.values, *self.rest, ""])

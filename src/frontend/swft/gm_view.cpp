@@ -15,7 +15,7 @@ Operand compute(Emitter& out, MathOp op, const Operand& a, int64_t b) {
   return out.scalar(op, DType::I64, {a, out.i64(b)});
 }
 
-GmView::GmView(const Value& tensor, Operand address, int origin)
+GmView::GmView(const Value& tensor, Operand address, ParamId origin)
     : address(std::move(address)), origin(origin), dtype_(type_of(tensor).dtype) {
   const Shape shape = stored_shape(tensor);
   const int64_t size = byte_size(dtype_);
@@ -43,7 +43,7 @@ GmView GmView::from(Emitter& out, std::span<const Operand> starts) const {
     }
   }
   // Always a new register, since a pointer may be moved while the view lives.
-  if (known_bytes != 0 || (moved.address == address && origin == kNone))
+  if (known_bytes != 0 || (moved.address == address && !origin))
     moved.address = out.scalar(MathOp::Offset, DType::I64,
                                {moved.address, out.i64(static_cast<int64_t>(known_bytes))});
   return moved;
@@ -86,8 +86,8 @@ void GmView::emit(Emitter& out, buffer::Op op, Operand tile, const Operand& base
   }
   ins[Transfer::kBase] = base;
   if (!loads) ins[Transfer::kValue] = tile;
-  out.emit(op, loads ? tile : Operand{}, std::move(ins), {0}).gm = {
-      .dtype = dtype_, .origin = origin, .may_stray = true, .is_fractal = columns_ > 0};
+  out.emit(op, loads ? tile : Operand{}, std::move(ins),
+           {.gm_dtype = dtype_, .origin = origin, .may_stray = true, .is_fractal = columns_ > 0});
 }
 
 }  // namespace piton::swft

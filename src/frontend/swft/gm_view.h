@@ -17,7 +17,7 @@ class GmView {
 
   GmView() = default;
   // The whole of a tensor.
-  GmView(const Value& tensor, Operand address, int origin);
+  GmView(const Value& tensor, Operand address, ParamId origin);
 
   // The same layout, from another first element. Starts are i64 registers, in stored elements.
   GmView from(passes::Emitter& out, std::span<const Operand> starts) const;
@@ -26,7 +26,7 @@ class GmView {
                 std::span<const Operand> ends) const;
 
   Operand address;
-  int origin = buffer::kNone;
+  ParamId origin = {};
 
  private:
   struct Axis {

@@ -10,7 +10,6 @@ namespace piton::swft {
 namespace {
 
 using buffer::Encoding;
-using buffer::kNone;
 using buffer::Operand;
 using buffer::Rounding;
 using passes::Emitter;
@@ -72,24 +71,24 @@ class Lowerer {
     program_.loc = out_.loc = stage_.loc;
     program_.orders_l0 = false;
     program_.loops_over_grid = shares_cores && stage_.blocks > chip_.groups;
-    program_.registers.assign(buffer::kFirstParam, {DType::I32});
+
     for (const Param& param : stage_.params) {
       const Value& value = stage_.values[param.value];
-      program_.params.push_back({param.name, value.space.has_value()});
-      program_.add_register(value.space ? DType::I64 : type_of(value).dtype);
+      program_.add_param({param.name, value.space.has_value()},
+                         value.space ? DType::I64 : type_of(value).dtype);
     }
-    constexpr int kStartedBlocks = 3;
-    block_ = {DType::I32, buffer::kProgramId + kStartedBlocks};
+
+    block_ = {DType::I32, buffer::program_id_register(buffer::kBlockAxis)};
     if (!program_.loops_over_grid) {
       lower_block();
       return std::move(program_);
     }
     block_ = out_.scalar(MathOp::Cast, DType::I32, {block_});
-    out_.emit(Code::Loop, {}, {}, {1});
+    out_.emit(Code::Loop, {}, {}, {.parallel = true});
     lower_block();
     out_.loc = stage_.loc;
-    const Operand cores{DType::I32, buffer::kNumPrograms + kStartedBlocks};
-    out_.emit(Code::Math, block_, {block_, cores}).math = MathOp::Add;
+    const Operand cores{DType::I32, buffer::num_programs_register(buffer::kBlockAxis)};
+    out_.emit(Code::Math, block_, {block_, cores}).attrs.math = MathOp::Add;
     const Operand blocks = out_.constant(DType::I32, stage_.blocks);
     out_.emit(Code::EndLoop, {}, {out_.scalar(MathOp::Lt, DType::Bool, {block_, blocks})});
     return std::move(program_);
@@ -108,23 +107,23 @@ class Lowerer {
         Row{"declare",   &Lowerer::declare},    // a value that is then written in parts
         Row{"box",       &Lowerer::box},        // view, whole, a start for each axis
         Row{"relabel",   &Lowerer::relabel},    // view, dense value with the same first byte
-        Row{"permute",   &Lowerer::permute},    // view, value {axes}
-        Row{"copy",      &Lowerer::copy},       // to, from {starts a new value, relu}
-        Row{"load",      &Lowerer::load},       // tile or scalar, GM, an end for each axis {as copy}
+        Row{"permute",   &Lowerer::permute},    // view, value {order}
+        Row{"copy",      &Lowerer::copy},       // to, from {fresh, relu}
+        Row{"load",      &Lowerer::load},       // tile or scalar, GM, an end for each axis {fresh}
         Row{"store",     &Lowerer::store},      // GM, tile, an end for each axis
         Row{"math",      &Lowerer::math},       // result, operands; the text names the op
-        Row{"convert",   &Lowerer::convert},    // result, value {Rounding}
+        Row{"convert",   &Lowerer::convert},    // result, value {rounding}
         Row{"reduce",    &Lowerer::reduce},     // result, tile {axis}; the text names the op
         Row{"iota",      &Lowerer::iota},       // result
         Row{"gather",    &Lowerer::gather},     // result, tile, indices {axis}
-        Row{"sort_runs", &Lowerer::sort_runs},  // result, records {records in a run}
-        Row{"merge",     &Lowerer::merge},      // result, records, how many ... {repeats, stops}
+        Row{"sort_runs", &Lowerer::sort_runs},  // result, records {run_length}
+        Row{"merge",     &Lowerer::merge},      // result, records, how many ... {repeats, stops_early}
         Row{"mmad",      &Lowerer::mmad},       // result, a, b, [what it adds to]
         Row{"assert",    &Lowerer::control<Code::Assert>},   // condition; the text says why
         Row{"if",        &Lowerer::control<Code::If>},       // condition
         Row{"else",      &Lowerer::control<Code::Else>},
         Row{"end_if",    &Lowerer::control<Code::EndIf>},
-        Row{"loop",      &Lowerer::control<Code::Loop>},     // {0}; it runs at least once
+        Row{"loop",      &Lowerer::control<Code::Loop>},     // it runs at least once
         Row{"end_loop",  &Lowerer::control<Code::EndLoop>},  // whether to run again
     };
     // clang-format on
@@ -145,14 +144,15 @@ class Lowerer {
     for (int i = 0; i < std::ssize(stage_.params); ++i) {
       const Param& param = stage_.params[i];
       const Value& value = stage_.values[param.value];
-      Operand given{program_.registers[buffer::kFirstParam + i].dtype, buffer::kFirstParam + i};
+      const buffer::RegId reg = buffer::param_register(ParamId(i));
+      Operand given{program_.registers[reg].dtype, reg};
       if (param.is_split) {
         const int64_t bytes = element_count(stored_shape(value)) * byte_size(type_of(value).dtype);
         given = out_.scalar(MathOp::Offset, DType::I64,
                             {given, compute(out_, MathOp::Mul, wide(block_), bytes)});
       }
       if (value.space) {
-        set_gm(param.value, {value, given, i});
+        set_gm(param.value, {value, given, ParamId(i)});
       } else {
         operands_[param.value] = overwritten_.contains(param.value)
                                      ? out_.scalar(MathOp::Cast, given.dtype, {given})
@@ -165,7 +165,7 @@ class Lowerer {
   void set_gm(ValueId id, GmView view) {
     if (overwritten_.contains(id)) {
       view.address = out_.scalar(MathOp::Cast, DType::I64, {view.address});
-      view.origin = kNone;
+      view.origin = {};
     }
     gm_[id] = std::move(view);
   }
@@ -234,7 +234,7 @@ class Lowerer {
 
   void declare(const Op& op) {
     const Value& made = value(op, 0);
-    if (made.space == Space::GM) return set_gm(op.values[0], {made, out_.i64(0), kNone});
+    if (made.space == Space::GM) return set_gm(op.values[0], {made, out_.i64(0), {}});
     const Operand& storage = get(op, 0);
     out_.assign(storage, storage.is_view() ? Operand{} : out_.constant(storage.dtype, 0));
   }
@@ -262,7 +262,7 @@ class Lowerer {
            "this slice has gaps, or starts inside an element of its new dtype: copy it first");
     }
     view.offset = view.offset * before / size;
-    if (view.reg != kNone && before != size) {
+    if (view.reg && before != size) {
       const Operand bytes = compute(out_, MathOp::Mul, {DType::I64, view.reg}, before);
       view.reg = compute(out_, MathOp::DivS, bytes, size).reg;
     }
@@ -274,8 +274,8 @@ class Lowerer {
 
   void permute(const Op& op) {
     Operand view = get(op, 1);
-    view.shape = permuted(view.shape, op.attrs);
-    view.strides = permuted(view.strides, op.attrs);
+    view.shape = permuted(view.shape, op.attrs.order);
+    view.strides = permuted(view.strides, op.attrs.order);
     operands_[op.values[0]] = view;
   }
 
@@ -287,7 +287,7 @@ class Lowerer {
       out_.assign(address, from.address);
       to = from;
       to.address = address;
-      to.origin = kNone;
+      to.origin = {};
       return;
     }
     Operands views = get_from(op, 0);
@@ -304,20 +304,19 @@ class Lowerer {
       if (!keeps) views = spread;
       if (keeps && views[1].is_view()) views[1] = reshaped(views[1], views[0].shape);
     }
-    const Relu relu = op.attrs[1] != 0 ? Relu::KeepsNan : Relu::None;
-    out_.emit(Code::Copy, views[0], {views[1]}, {static_cast<int64_t>(relu)}).fresh =
-        op.attrs[0] != 0;
+    const Relu relu = op.attrs.relu ? Relu::KeepsNan : Relu::None;
+    out_.emit(Code::Copy, views[0], {views[1]}, {.relu = relu, .fresh = op.attrs.fresh});
   }
 
   void load(const Op& op) {
     const Operand& tile = get(op, 0);
     const Operands ends = positions(op);
-    if (op.attrs[0] != 0) out_.define(Code::Declare, tile);
+    if (op.attrs.fresh) out_.define(Code::Declare, tile);
     gm_[op.values[1]].transfer(out_, Code::Load, tile, ends);
     // Lanes past a run-time end read as zero, where one transfer covers the tile.
-    if (op.attrs[0] != 0 &&
+    if (op.attrs.fresh &&
         element_count(program_.code.back().out.shape) == element_count(tile.shape))
-      program_.code.back().attrs = {1};
+      program_.code.back().attrs.zero_fills = true;
   }
 
   void store(const Op& op) {
@@ -333,29 +332,30 @@ class Lowerer {
   void math(const Op& op) {
     Operands views = get_from(op, 0);
     if (views[0].is_view()) broadcast(views);
-    out_.define(Code::Math, views[0], {views.begin() + 1, views.end()}).math = math_named(op);
+    out_.define(Code::Math, views[0], {views.begin() + 1, views.end()}).attrs.math = math_named(op);
   }
 
   void convert(const Op& op) {
     const Type& to = type_of(value(op, 0));
     const Type& from = type_of(value(op, 1));
     const bool rounds = is_float(from.dtype) && !is_float(to.dtype);
-    if (rounds || from.encoding == Encoding::Nibbles ||
-        static_cast<Rounding>(op.attrs[0]) == Rounding::Odd) {
-      out_.define(
-          Code::Convert, flat(get_dense(op, 0)), {flat(get_dense(op, 1))},
-          {op.attrs[0], static_cast<int64_t>(from.encoding), static_cast<int64_t>(to.encoding)});
+    if (rounds || from.encoding == Encoding::Nibbles || op.attrs.rounding == Rounding::Odd) {
+      out_.define(Code::Convert, flat(get_dense(op, 0)), {flat(get_dense(op, 1))},
+                  {.rounding = op.attrs.rounding,
+                   .from_encoding = from.encoding,
+                   .to_encoding = to.encoding});
     } else {
-      out_.define(Code::Math, get(op, 0), {get(op, 1)}).math =
+      out_.define(Code::Math, get(op, 0), {get(op, 1)}).attrs.math =
           from.is_unsigned() ? MathOp::CastU : MathOp::Cast;
     }
   }
 
   buffer::Instr& define(Code code, const Op& op) {
-    return out_.define(code, get(op, 0), get_all_dense(op, 1), op.attrs);
+    return out_.define(code, get(op, 0), get_all_dense(op, 1),
+                       {.axis = op.attrs.axis, .run_length = op.attrs.run_length});
   }
 
-  void reduce(const Op& op) { define(Code::Reduce, op).math = math_named(op); }
+  void reduce(const Op& op) { define(Code::Reduce, op).attrs.math = math_named(op); }
   void iota(const Op& op) { define(Code::Iota, op); }
   void gather(const Op& op) { define(Code::Gather, op); }
   void sort_runs(const Op& op) { define(Code::SortRuns, op); }
@@ -363,7 +363,8 @@ class Lowerer {
   void merge(const Op& op) {
     Operands lists = get_all_dense(op, 1);
     for (size_t length = 1; length < lists.size(); length += 2) lists[length] = wide(lists[length]);
-    out_.define(Code::Merge, get(op, 0), lists, op.attrs);
+    out_.define(Code::Merge, get(op, 0), lists,
+                {.repeats = op.attrs.repeats, .stops_early = op.attrs.stops_early});
   }
 
   // The Cube adds in place. If the sum that it starts from is used no more, the copy merges away.
@@ -371,11 +372,8 @@ class Lowerer {
     const Operands views = get_all_dense(op, 0);
     const bool accumulates = views.size() > 3;
     out_.assign(views[0], accumulates ? views[3] : Operand{});
-    std::vector<int64_t> attrs{0};
-    const Encoding a = type_of(value(op, 1)).encoding;
-    const Encoding b = type_of(value(op, 2)).encoding;
-    if (a != Encoding::Plain || b != Encoding::Plain)
-      attrs.insert(attrs.end(), {static_cast<int64_t>(a), static_cast<int64_t>(b)});
+    const buffer::Attrs attrs{.a_encoding = type_of(value(op, 1)).encoding,
+                              .b_encoding = type_of(value(op, 2)).encoding};
     const Shape& shape = views[0].shape;
     for (int64_t batch = 0; batch < element_count({shape.begin(), shape.end() - 2}); ++batch) {
       const Operand sum = matrix_of(views[0], batch);
@@ -388,7 +386,7 @@ class Lowerer {
 
   template <Code kCode>
   void control(const Op& op) {
-    out_.emit(kCode, {}, get_from(op, 0), op.attrs).text = op.text;
+    out_.emit(kCode, {}, get_from(op, 0)).text = op.text;
   }
 
   const Stage& stage_;

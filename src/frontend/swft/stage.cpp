@@ -5,6 +5,12 @@
 
 namespace piton::swft {
 
+constexpr AttrSet kAnyAttr = ~AttrSet{0};
+
+Attrs parse_attrs(Scanner& in, std::string_view op) {
+  return read_attrs<Attrs>(in, op, kAnyAttr, AttrSyntax{});
+}
+
 std::string print(const Stage& stage) {
   std::vector<bool> is_known(stage.values.size());
   const auto show = [&](ValueId id) {
@@ -25,7 +31,8 @@ std::string print(const Stage& stage) {
     if (op.name == "else" || op.name.starts_with("end_")) --depth;
     text += cat(std::string(2 * depth, ' '), op.name, op.values.empty() ? "" : " ",
                 join(op.values, ", ", show));
-    if (!op.attrs.empty()) text += cat(" {", join(op.attrs, ", "), '}');
+    const std::string attrs = print_attrs(op.attrs, kAnyAttr, AttrSyntax{});
+    if (!attrs.empty()) text += ' ' + attrs;
     if (!op.text.empty()) text += ' ' + quote(op.text);
     text += cat("  // ", op.loc.file.substr(op.loc.file.rfind('/') + 1), ':', op.loc.line, '\n');
     if (op.name == "if" || op.name == "else" || op.name == "loop") ++depth;

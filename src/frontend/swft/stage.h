@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/buffer/attrs.h"
 #include "support/shape.h"
 #include "support/source.h"
 #include "target/hardware.h"
@@ -24,11 +25,30 @@ struct Value {
   std::optional<double> constant;
 };
 
+// The attributes of a stage's ops. The table of ops in verify.cpp says which op takes which.
+struct Attrs {
+  Shape order = {};  // for each axis of a permuted view, the axis of its source
+  int64_t axis = 0;
+  buffer::Rounding rounding = buffer::Rounding::Even;
+  int64_t run_length = 0;    // the number of records in each sorted run
+  int64_t repeats = 0;       // the number of merges that one op does
+  bool stops_early = false;  // a merge ends as soon as one of its lists does
+  bool fresh = false;        // the op starts a new value: the old contents of its target are dead
+  bool relu = false;
+
+  static constexpr std::tuple kFields{
+      Field{"order", &Attrs::order},       Field{"axis", &Attrs::axis},
+      Field{"rounding", &Attrs::rounding}, Field{"run_length", &Attrs::run_length},
+      Field{"repeats", &Attrs::repeats},   Field{"stops_early", &Attrs::stops_early},
+      Field{"fresh", &Attrs::fresh},       Field{"relu", &Attrs::relu},
+  };
+};
+
 // lower.cpp has the table of ops, with their operands.
 struct Op {
   std::string name;
   std::vector<ValueId> values;  // the one that it writes or makes comes first
-  std::vector<int64_t> attrs;
+  Attrs attrs;
   std::string text;
   Loc loc;
 };
@@ -47,6 +67,9 @@ struct Stage {
   std::vector<Value> values;
   std::vector<Op> ops;
 };
+
+// Reads the attributes of an op, if it has any, such as "{fresh, relu}" or "{axis=1}".
+Attrs parse_attrs(Scanner& in, std::string_view op);
 
 std::string print(const Stage& stage);
 

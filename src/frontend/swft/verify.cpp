@@ -43,8 +43,8 @@ class Verifier {
   struct Row {
     std::string_view name;
     size_t least_values;
-    size_t attrs;
     void (Verifier::*check)();
+    AttrSet attrs = 0;
   };
 
   void require(bool holds, std::string_view complaint) const {
@@ -94,36 +94,37 @@ class Verifier {
   void check_op(const Op& op) {
     // clang-format off
     static constexpr std::array kOps{
-        Row{"block",     1, 0, &Verifier::block},
-        Row{"declare",   1, 0, &Verifier::declare},
-        Row{"box",       2, 0, &Verifier::box},
-        Row{"relabel",   2, 0, &Verifier::relabel},
-        Row{"permute",   2, 1, &Verifier::permute},
-        Row{"copy",      2, 2, &Verifier::copy},
-        Row{"load",      2, 1, &Verifier::load},
-        Row{"store",     2, 0, &Verifier::store},
-        Row{"math",      2, 0, &Verifier::math},
-        Row{"convert",   2, 1, &Verifier::convert},
-        Row{"reduce",    2, 1, &Verifier::reduce},
-        Row{"iota",      1, 0, &Verifier::iota},
-        Row{"gather",    3, 1, &Verifier::gather},
-        Row{"sort_runs", 2, 1, &Verifier::sort_runs},
-        Row{"merge",     3, 2, &Verifier::merge},
-        Row{"mmad",      3, 0, &Verifier::mmad},
-        Row{"assert",    1, 0, &Verifier::condition},
-        Row{"if",        1, 0, &Verifier::open},
-        Row{"else",      0, 0, &Verifier::close},
-        Row{"end_if",    0, 0, &Verifier::close},
-        Row{"loop",      0, 1, &Verifier::open},
-        Row{"end_loop",  1, 0, &Verifier::close},
+        Row{"block",     1, &Verifier::block},
+        Row{"declare",   1, &Verifier::declare},
+        Row{"box",       2, &Verifier::box},
+        Row{"relabel",   2, &Verifier::relabel},
+        Row{"permute",   2, &Verifier::permute, attr_set<Attrs>("order")},
+        Row{"copy",      2, &Verifier::copy, attr_set<Attrs>("fresh relu")},
+        Row{"load",      2, &Verifier::load, attr_set<Attrs>("fresh")},
+        Row{"store",     2, &Verifier::store},
+        Row{"math",      2, &Verifier::math},
+        Row{"convert",   2, &Verifier::convert, attr_set<Attrs>("rounding")},
+        Row{"reduce",    2, &Verifier::reduce, attr_set<Attrs>("axis")},
+        Row{"iota",      1, &Verifier::iota},
+        Row{"gather",    3, &Verifier::gather, attr_set<Attrs>("axis")},
+        Row{"sort_runs", 2, &Verifier::sort_runs, attr_set<Attrs>("run_length")},
+        Row{"merge",     3, &Verifier::merge, attr_set<Attrs>("repeats stops_early")},
+        Row{"mmad",      3, &Verifier::mmad},
+        Row{"assert",    1, &Verifier::condition},
+        Row{"if",        1, &Verifier::open},
+        Row{"else",      0, &Verifier::close},
+        Row{"end_if",    0, &Verifier::close},
+        Row{"loop",      0, &Verifier::open},
+        Row{"end_loop",  1, &Verifier::close},
     };
     // clang-format on
     op_ = &op;
     const auto found = find_named<size_t>(kOps, op.name);
     require(found.has_value(), "is no op");
     const Row& row = kOps[*found];
-    require(count() >= row.least_values && op.attrs.size() >= row.attrs,
-            "lacks a value or an attribute");
+    require(count() >= row.least_values, "lacks a value");
+    require(find_invalid_attr(op.attrs, row.attrs).empty(),
+            "has an attribute that it does not take");
     for (const ValueId id : op.values) value_of(id);
     for (size_t i = 1; i < count(); ++i) require_address(i);
     // A permuted view of INT4 has its pairs along another axis, and gets its shape from its op.
@@ -157,8 +158,9 @@ class Verifier {
   }
 
   int64_t axis_of(size_t index) {
-    require(op_->attrs[0] >= 0 && op_->attrs[0] < std::ssize(shape(index)), "has no such axis");
-    return op_->attrs[0];
+    const int64_t axis = op_->attrs.axis;
+    require(axis >= 0 && axis < std::ssize(shape(index)), "has no such axis");
+    return axis;
   }
 
   MathOp math_named(DType operands) const {
@@ -189,10 +191,11 @@ class Verifier {
     require_view();
     Shape axes(shape(1).size());
     std::iota(axes.begin(), axes.end(), 0);
-    require(is_tile(0) && dtype(0) == dtype(1) && std::ranges::is_permutation(op_->attrs, axes) &&
-                value(0).shape == permuted(value(1).shape, op_->attrs),
+    require(is_tile(0) && dtype(0) == dtype(1) &&
+                std::ranges::is_permutation(op_->attrs.order, axes) &&
+                value(0).shape == permuted(value(1).shape, op_->attrs.order),
             "must name each axis of a tile once");
-    shape(0) = permuted(shape(1), op_->attrs);
+    shape(0) = permuted(shape(1), op_->attrs.order);
   }
 
   void copy() {
@@ -242,10 +245,8 @@ class Verifier {
 
   void convert() {
     require_in_ub(2);
-    const bool to_odd = op_->attrs[0] == static_cast<int64_t>(buffer::Rounding::Odd);
-    require(op_->attrs[0] >= 0 && op_->attrs[0] <= static_cast<int64_t>(buffer::Rounding::Odd) &&
-                (!to_odd || (dtype(1) == DType::F32 && dtype(0) == DType::F16)),
-            "has no such rounding");
+    const bool to_odd = op_->attrs.rounding == buffer::Rounding::Odd;
+    require(!to_odd || (dtype(1) == DType::F32 && dtype(0) == DType::F16), "has no such rounding");
     const int64_t to = type_of(value(0)).per_element();
     const int64_t from = type_of(value(1)).per_element();
     require(dtype(0) != DType::Bool && (to == 1 || dtype(1) == DType::F16) &&
@@ -285,13 +286,13 @@ class Verifier {
   void sort_runs() {
     require_in_ub(2);
     require_records(1);
-    const int64_t run = op_->attrs[0];
+    const int64_t run = op_->attrs.run_length;
     require(size(0) == size(1) && run > 0 && size(1) / buffer::kRecordElements % run == 0,
             "needs whole runs");
   }
 
   void merge() {
-    require(count() % 2 == 1 && op_->attrs[0] > 0 && op_->attrs[0] <= INT32_MAX,
+    require(count() % 2 == 1 && op_->attrs.repeats > 0 && op_->attrs.repeats <= INT32_MAX,
             "needs a length for each list, and a count of repeats");
     require_records(0);
     for (size_t i = 1; i < count(); i += 2) {

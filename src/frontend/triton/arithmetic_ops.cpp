@@ -22,7 +22,7 @@ void bitcast(Importer& in, const Operation& op) {
   in.define(op, in.b.emit(Opcode::Bitcast, {in.operand(op, 0)}, in.result_type(op)));
 }
 
-int64_t parse_constant(std::string_view word, DType dtype, Loc loc) {
+int64_t read_mlir_constant(std::string_view word, DType dtype, Loc loc) {
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
   int64_t integer = 0;
   double real = 0;
@@ -41,7 +41,7 @@ void constant(Importer& in, const Operation& op) {
   const tile::Type type = in.result_type(op);
   Scanner text(op.attr("value"), "Triton constant");
   text.accept("dense<");
-  const int64_t encoded = parse_constant(text.word(), type.dtype, in.b.loc);
+  const int64_t encoded = read_mlir_constant(text.word(), type.dtype, in.b.loc);
   in.define(op, in.b.broadcast(in.b.constant(type.dtype, encoded), type.shape));
 }
 

@@ -1,4 +1,6 @@
 // Calls, loops, branches, the grid and debugging ops.
+#include <algorithm>
+
 #include "frontend/triton/importer.h"
 
 namespace piton::triton {
@@ -6,17 +8,22 @@ namespace {
 
 void call(Importer& in, const Operation& op) { in.define_all(op, in.call(op)); }
 
+// Piton's front end puts a call to the external function `parallel_loop` in a loop over `parallel`.
+bool is_marked_parallel(const Operation& loop) {
+  return std::ranges::any_of(loop.regions.at(0).at(0).ops, [](const Operation& op) {
+    return op.name == "tt.extern_elementwise" && op.string("symbol") == kParallelLoopMarker;
+  });
+}
+
 void for_loop(Importer& in, const Operation& op) {
   const Values operands = in.operands(op);
   in.require(operands.size() == 3 + in.operands(op, 3).size(), op,
              "needs a start, a stop and a step");
-  constexpr int64_t kMarker = -1;  // how the front end marks a loop over `parallel`
-  const bool is_parallel = op.has("tt.num_stages") && op.integer("tt.num_stages") == kMarker;
-  in.define_all(
-      op, in.b.control({Opcode::For, operands, {is_parallel ? tile::kParallel : tile::kSerial}},
-                       in.operands(op, 3).size(), [&](size_t, tile::Block& body) {
-                         body.yields = in.inline_region(op.regions.at(0), body.args);
-                       }));
+  const auto kind = is_marked_parallel(op) ? tile::LoopKind::Parallel : tile::LoopKind::Serial;
+  in.define_all(op, in.b.control({Opcode::For, operands, {.kind = kind}}, in.operands(op, 3).size(),
+                                 [&](size_t, tile::Block& body) {
+                                   body.yields = in.inline_region(op.regions.at(0), body.args);
+                                 }));
 }
 
 // The test goes inside a loop that runs at least once, and guards the body.
@@ -42,7 +49,7 @@ void branch(Importer& in, const Operation& op) {
 
 template <Opcode kOpcode>
 void grid_axis(Importer& in, const Operation& op) {
-  in.define(op, in.b.emit(kOpcode, {}, {DType::I32}, {op.integer("axis")}));
+  in.define(op, in.b.emit(kOpcode, {}, {DType::I32}, {.axis = op.integer("axis")}));
 }
 
 void poison(Importer& in, const Operation& op) {
@@ -53,12 +60,16 @@ void poison(Importer& in, const Operation& op) {
 
 void print(Importer& in, const Operation& op) {
   const Shape is_signed = op.integers("isSigned");
-  const int64_t hex = op.integer("hex");
-  if (op.operands.empty()) in.b.emit({Opcode::Print, {Value{}}, {0, 0}, op.string("prefix")}, {});
+  const bool hex = op.integer("hex") != 0;
+  if (op.operands.empty()) in.b.emit({Opcode::Print, {Value{}}, {}, op.string("prefix")}, {});
   for (size_t i = 0; i < op.operands.size(); ++i) {
     std::string prefix = op.string("prefix");
     if (op.operands.size() > 1) prefix += cat("(operand ", i, ") ");
-    in.b.emit({Opcode::Print, {in.operand(op, i)}, {is_signed.at(i), hex}, prefix}, {});
+    in.b.emit({Opcode::Print,
+               {in.operand(op, i)},
+               {.is_signed = is_signed.at(i) != 0, .hex = hex},
+               prefix},
+              {});
   }
 }
 

@@ -78,6 +78,8 @@ class Importer {
   std::unordered_map<std::string_view, Values> scope_;
 };
 
+inline constexpr std::string_view kParallelLoopMarker = "parallel_loop";
+
 using Handler = void (*)(Importer& in, const Operation& op);
 using Handlers = std::unordered_map<std::string_view, Handler>;
 

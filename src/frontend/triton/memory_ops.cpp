@@ -118,11 +118,10 @@ void load(Importer& in, const Operation& op) {
   const tile::Function& function = in.b.function();
   if (!lanes.mask || function.def(function.unbroadcast(other), Opcode::Undef) != nullptr)
     other = {};
-  int64_t flags = 0;
-  if (is_implicit) flags |= tile::kImplicitOther;
-  if (op.has("piton.exact_mask")) flags |= tile::kExactMask;
-  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type,
-                          {op.integer("isVolatile"), flags}));
+  const tile::Attrs attrs{.is_volatile = op.integer("isVolatile") != 0,
+                          .implicit_other = is_implicit,
+                          .exact_mask = op.has("piton.exact_mask")};
+  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, attrs));
 }
 
 void store(Importer& in, const Operation& op) {
@@ -135,7 +134,7 @@ void load_described(Importer& in, const Operation& op) {
   const tile::Type type = in.result_type(op);
   const Lanes lanes = expand_descriptor(in, op, 1);
   const Value other = padding(in.b, type.dtype, in.parts(op, 0).at(1));
-  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, {0, 0}));
+  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type));
 }
 
 void store_described(Importer& in, const Operation& op) {
@@ -146,7 +145,7 @@ void store_described(Importer& in, const Operation& op) {
 Value emit_atomic(tile::Builder& b, const Lanes& lanes, Value value, MathOp combiner,
                   AtomicKind kind = AtomicKind::Combine, Value expected = {}) {
   return b.emit(Opcode::Atomic, {lanes.addresses, lanes.mask, value, expected}, b.type(value),
-                {static_cast<int64_t>(combiner), static_cast<int64_t>(kind)});
+                {.math = combiner, .mode = kind});
 }
 
 void reduce_described(Importer& in, const Operation& op) {

@@ -48,7 +48,7 @@ class PairEvaluator {
     for (const tile::Op* op : block.ops) {
       for (const tile::Value result : op->results) known_[result] = {};
       if (op->opcode == tile::Opcode::Const && combiner_.type(op->result()).dtype == DType::Bool)
-        known_[op->result()] = truth(op->attrs[0] != 0);
+        known_[op->result()] = truth(op->attrs.value.bits != 0);
       if (op->opcode == tile::Opcode::Math) known_[op->result()] = evaluate(*op);
       if (op->opcode != tile::Opcode::If || known_[op->operands[0]].role != Role::Truth) continue;
       const tile::Block& taken = op->regions[known_[op->operands[0]].number != 0 ? 0 : 1];

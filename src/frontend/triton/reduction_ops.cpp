@@ -92,7 +92,7 @@ Value reduce_by(Importer& in, const Operation& op, MathOp combiner) {
   const int64_t axis = op.integer("axis");
   tile::Type reduced = in.b.type(input);
   reduced.shape.at(axis) = 1;
-  return in.b.emit(Opcode::Reduce, {input}, reduced, {static_cast<int64_t>(combiner), axis});
+  return in.b.emit(Opcode::Reduce, {input}, reduced, {.math = combiner, .axis = axis});
 }
 
 Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& combiner) {
@@ -126,7 +126,7 @@ Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& com
   }
   const Value position =
       in.b.emit(Opcode::ArgReduce, {in.operand(op, 0)}, {DType::I32, in.b.type(best).shape},
-                {static_cast<int64_t>(*picks), axis, choice->takes_last ? 1 : 0});
+                {.math = *picks, .axis = axis, .takes_last = choice->takes_last});
   return {best, in.b.cast(position, in.result_type(op, 1).dtype)};
 }
 
@@ -154,9 +154,10 @@ void scan(Importer& in, const Operation& op) {
   if (!combiner) return define_reshaped(in, op, combine_in_loops(in, op, true));
   if (adds_bools(in, op, combiner))
     in.unsupported("this chip has no running sum of bool: cast the tile to tl.int32 first");
-  in.define(
-      op, in.b.emit(Opcode::Scan, {in.operand(op, 0)}, in.result_type(op),
-                    {static_cast<int64_t>(*combiner), op.integer("axis"), op.integer("reverse")}));
+  in.define(op, in.b.emit(Opcode::Scan, {in.operand(op, 0)}, in.result_type(op),
+                          {.math = *combiner,
+                           .axis = op.integer("axis"),
+                           .reverse = op.integer("reverse") != 0}));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontend/triton/importer.h"
+#include "ir/tile/text.h"
 
 namespace piton::triton {
 namespace {
@@ -63,8 +64,8 @@ void split(Importer& in, const Operation& op) {
 }
 
 void gather(Importer& in, const Operation& op) {
-  in.define(op,
-            in.b.emit(Opcode::Gather, in.operands(op), in.result_type(op), {op.integer("axis")}));
+  in.define(op, in.b.emit(Opcode::Gather, in.operands(op), in.result_type(op),
+                          {.axis = op.integer("axis")}));
 }
 
 void histogram(Importer& in, const Operation& op) {
@@ -84,39 +85,32 @@ void dot(Importer& in, const Operation& op) {
   const bool hf32 = input == DType::F32 && op.integer("inputPrecision") != kIeee;
   const Values operands{in.operand(op, 0), in.operand(op, 1),
                         in.b.cast(in.operand(op, 2), type.dtype)};
-  in.define(op, in.b.cast(in.b.emit(Opcode::Dot, operands, type, {hf32 ? 1 : 0}), wanted));
+  in.define(op, in.b.cast(in.b.emit(Opcode::Dot, operands, type, {.hf32 = hf32}), wanted));
 }
 
-// Extensions arrive as external calls whose symbol is a name, then any constants after colons.
+// An op that Triton lacks arrives as a call to an external function. Its symbol is the name of an
+// elementwise op, or one of the tile ops below with its attributes, such as "sort{max, axis=1}".
 void extension(Importer& in, const Operation& op) {
-  std::istringstream symbol(op.string("symbol"));
-  std::string name;
-  std::getline(symbol, name, ':');
-  Shape constants;
-  for (int64_t value = 0; symbol >> value; symbol.ignore()) constants.push_back(value);
-  const Values args = in.operands(op);
-  const tile::Type type = in.result_type(op);
-  if (const auto math = find_named<MathOp>(kMathOps, name))
-    return in.define(op, in.b.math(*math, args));
-  if (name == "extract_slice") {
-    return in.define(op, in.b.slice(args.at(0), in.operands(op, 1), type.shape, constants));
-  }
-  if (name == "insert_slice") {
-    return in.define(op, in.b.insert(args.at(0), args.at(1), in.operands(op, 2), constants));
-  }
-  if (name == "get_element") return in.define(op, in.b.extract(args.at(0), in.operands(op, 1)));
-  if (name == "sub_vec_id") return in.define(op, in.b.emit(Opcode::SubCore, {}, type));
-  if (name == "set_flag" || name == "wait_flag" || name == "meet") {
-    in.b.emit({find_named<Opcode>(tile::kOpcodes, name).value_or(Opcode::Meet), {}, constants}, {});
-    return in.define(op, in.b.i32(0));
-  }
-  if (name.starts_with("sort_")) {
-    if (const auto first = find_named<MathOp>(kMathOps, std::string_view(name).substr(5))) {
-      return in.define(
-          op, in.b.emit(Opcode::Sort, args, type, {static_cast<int64_t>(*first), constants.at(0)}));
-    }
-  }
-  in.unsupported("the external function ", name, " is not supported");
+  using enum Opcode;
+  constexpr std::array kExtensions{Slice,   Insert,  Extract,  Sort,
+                                   SubCore, SetFlag, WaitFlag, GridBarrier};
+  const std::string symbol = op.string("symbol");
+  // Triton gives every call a result, even one that has no use for it.
+  const auto define_unused_result = [&] { in.define(op, in.b.i32(0)); };
+  if (symbol == kParallelLoopMarker) return define_unused_result();
+  if (const auto math = find_named<MathOp>(kMathOps, symbol))
+    return in.define(op, in.b.math(*math, in.operands(op)));
+
+  Scanner text(symbol, "external function");
+  const auto opcode = find_named<Opcode>(tile::kOpcodes, text.next_word());
+  if (!opcode || std::ranges::count(kExtensions, *opcode) == 0)
+    in.unsupported("the external function ", symbol, " is not supported");
+  text.word();
+  const tile::Attrs attrs = tile::parse_attrs(text, *opcode);
+  if (tile::info(*opcode).effect != tile::Effect::Writes)
+    return in.define(op, in.b.emit(*opcode, in.operands(op), in.result_type(op), attrs));
+  in.b.emit({*opcode, in.operands(op), attrs}, {});
+  define_unused_result();
 }
 
 }  // namespace

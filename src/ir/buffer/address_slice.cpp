@@ -36,7 +36,7 @@ class Slicer {
   }
 
  private:
-  using Buffers = std::set<int>;
+  using Buffers = std::set<BufferId>;
 
   struct Scope {
     int end;
@@ -59,7 +59,7 @@ class Slicer {
           open.push_back({at, {}});
           break;
         case Op::Loop:
-          for (const int buffer : buffers_)
+          for (const BufferId buffer : buffers_)
             changed_ |= loop_heads_[open.back().end].insert(buffer).second;
           open.pop_back();
           break;
@@ -75,11 +75,11 @@ class Slicer {
     const bool is_wanted =
         out.is_view() ? buffers_.contains(out.buffer) : out.is_register() && registers_[out.reg];
     needed_[at] = is_wanted || instr.is_control() || (instr.op == Op::Watch && !out) ||
-                  (writes_gm(instr) && observed_.contains(instr.gm.origin));
-    if (instr.fresh) buffers_.erase(out.buffer);
+                  (writes_gm(instr) && observed_.contains(instr.attrs.origin));
+    if (instr.attrs.fresh) buffers_.erase(out.buffer);
     if (!needed_[at] && !program_.touches_gm(instr)) return;
 
-    want_register(out.is_view() ? out.reg : kNone);
+    want_register(out.is_view() ? out.reg : RegId{});
     for (size_t i = 0; i < instr.ins.size(); ++i) {
       const Operand& in = instr.ins[i];
       const bool shapes_access =
@@ -90,15 +90,15 @@ class Slicer {
     }
   }
 
-  void want_register(int reg) {
-    if (reg == kNone || registers_[reg]) return;
+  void want_register(RegId reg) {
+    if (!reg || registers_[reg]) return;
     registers_[reg] = changed_ = true;
   }
 
   const Program& program_;
   const Origins& observed_;
   std::vector<bool> needed_;
-  std::vector<bool> registers_;
+  IdVector<RegId, bool> registers_;
   Buffers buffers_;                    // those whose contents are wanted at this point
   std::map<int, Buffers> loop_heads_;  // the same at the top of each loop, by the loop's end
   bool changed_ = false;
@@ -106,23 +106,23 @@ class Slicer {
 
 }  // namespace
 
-Steering find_steering(const Program& program, const Origins& observed) {
-  Steering steering{
+AddressSlice find_address_slice(const Program& program, const Origins& observed) {
+  AddressSlice slice{
       polls(program) ? std::vector(program.code.size(), true) : Slicer(program, observed).run(),
       {}};
   for (size_t at = 0; at < program.code.size(); ++at) {
     const Instr& instr = program.code[at];
-    if (instr.op == Op::Print || instr.op == Op::Assert) steering.needed[at] = false;
-    if (steering.needed[at] && instr.is_transfer()) steering.touched.insert(instr.gm.origin);
+    if (instr.op == Op::Print || instr.op == Op::Assert) slice.needed[at] = false;
+    if (slice.needed[at] && instr.is_transfer()) slice.touched.insert(instr.attrs.origin);
   }
-  return steering;
+  return slice;
 }
 
 Effects effects_of(const Program& program) {
   Effects effects;
   for (const Instr& instr : program.code) {
-    if (reads_gm(instr) && !instr.gm.only_to_merge) effects.reads.insert(instr.gm.origin);
-    if (writes_gm(instr)) effects.writes.insert(instr.gm.origin);
+    if (reads_gm(instr) && !instr.attrs.only_to_merge) effects.reads.insert(instr.attrs.origin);
+    if (writes_gm(instr)) effects.writes.insert(instr.attrs.origin);
     effects.reports |= instr.op == Op::Print || instr.op == Op::Assert;
   }
   return effects;

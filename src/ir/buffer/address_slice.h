@@ -1,10 +1,10 @@
-// Finds the instructions that steer a program: those whose values reach an address, a mask or a
-// branch. They alone decide its trace, so the rest can be left out when only its time is wanted.
-// What the checker watches counts as steering too.
+// Finds a program's address slice: the instructions that its addresses, masks and branches depend
+// on. They alone decide the trace, so a launch that is only timed can leave out the rest. Whatever
+// the checker watches is in the slice too.
 //
-//   rows = load index_ptr        steers: it feeds the next load's addresses
-//   x    = load table[rows]      only its footprint is needed
-//   y    = exp x                 not needed
+//   rows = load index_ptr        in the slice, since it feeds the next load's addresses
+//   x    = load table[rows]      not in it: only the addresses are traced
+//   y    = exp x                 not in it
 #pragma once
 
 #include <set>
@@ -14,16 +14,16 @@
 
 namespace piton::buffer {
 
-// Pointer parameters, by index. kNone stands for addresses whose origin is unknown.
-using Origins = std::set<int>;
+// A set of pointer parameters. The default ParamId stands for addresses whose origin is unknown.
+using Origins = std::set<ParamId>;
 
-struct Steering {
+struct AddressSlice {
   std::vector<bool> needed;  // for each instruction, whether its values must be computed
   Origins touched;           // the GM that those instructions read or write
 };
 
 // `observed` is the GM whose new contents are needed too, because the launch reads them back.
-Steering find_steering(const Program& program, const Origins& observed = {});
+AddressSlice find_address_slice(const Program& program, const Origins& observed = {});
 
 // What a run with values does to the world outside it.
 struct Effects {

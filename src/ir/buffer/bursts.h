@@ -13,7 +13,7 @@ inline int64_t burst_length(const Program& program, const Instr& instr) {
   for (size_t axis = transfer.rank(); axis-- > 0;) {
     const int64_t extent = transfer.tile().shape[axis];
     const bool is_dense =
-        program.constant(transfer.stride(axis)) == run * byte_size(instr.gm.dtype);
+        program.constant(transfer.stride(axis)) == run * byte_size(instr.attrs.gm_dtype);
     if (extent > 1 && !is_dense && (run > 1 || !transfer.is_irregular(axis))) return run;
     run *= extent;
     if (run > 1 && program.constant(transfer.end(axis)) != extent) break;
@@ -25,7 +25,8 @@ inline int64_t burst_length(const Program& program, const Instr& instr) {
 inline bool skips_odd_lanes(const Program& program, const Instr& instr) {
   const Transfer transfer(instr);
   return transfer.terms() == 0 && transfer.rank() > 0 &&
-         program.constant(transfer.stride(transfer.rank() - 1)) == 2 * byte_size(instr.gm.dtype);
+         program.constant(transfer.stride(transfer.rank() - 1)) ==
+             2 * byte_size(instr.attrs.gm_dtype);
 }
 
 }  // namespace piton::buffer

@@ -11,8 +11,17 @@
 namespace piton::buffer {
 namespace {
 
+constexpr int kAllCores = -1;
 constexpr int kPipeWidth = 9;
 constexpr int kCodeWidth = 76;
+
+struct ListedAttrs : AttrSyntax {
+  using AttrSyntax::show;
+  template <class Tag>
+  static std::string show(Id<Tag> id) {
+    return std::to_string(id.index);
+  }
+};
 
 class Printer {
  public:
@@ -22,7 +31,7 @@ class Printer {
     out_ << "kernel " << program_.name << '('
          << join(program_.params, ", ", [](const Param& p) { return p.name; }) << ")\n";
     print_buffers();
-    if (program_.cores.empty()) print_code(kNone);
+    if (program_.cores.empty()) print_code(kAllCores);
     for (int core = 0; core < std::ssize(program_.cores); ++core) {
       const CoreUse& use = program_.cores[core];
       if (use.instances == 0) continue;
@@ -34,13 +43,14 @@ class Printer {
 
  private:
   void print_buffers() {
-    std::set<int> used;
-    for (const Instr& instr : program_.code) used.insert({instr.out.buffer, instr.scratch});
-    used.erase(kNone);
-    for (const int index : used) {
-      const Buffer& buffer = program_.buffers[index];
-      std::string line =
-          cat("  b", index, " = ", name(buffer.space), ' ', buffer.what, ", ", buffer.bytes, " B");
+    std::set<BufferId> used;
+    for (const Instr& instr : program_.code)
+      used.insert({instr.out.buffer, instr.assigned.scratch});
+    used.erase(BufferId{});
+    for (const BufferId id : used) {
+      const Buffer& buffer = program_.buffers[id];
+      std::string line = cat("  b", id.index, " = ", name(buffer.space), ' ', buffer.what, ", ",
+                             buffer.bytes, " B");
       if (buffer.copies > 1) line += cat(" x", buffer.copies);
       if (!buffer.addresses.empty()) line += cat(" at ", join(buffer.addresses, ", "));
       print_line(line, buffer.loc);
@@ -56,23 +66,24 @@ class Printer {
          << loc.file.substr(loc.file.rfind('/') + 1) << ':' << loc.line << '\n';
   }
 
-  std::string show_register(int reg) const {
+  std::string show_register(RegId reg) const {
     const Register& about = program_.registers[reg];
     if (about.constant) return show_constant(*about.constant, about.dtype);
-    if (reg < kNumPrograms) return cat("pid", reg);
-    if (reg < kSubCore) return cat("programs", reg - kNumPrograms);
+    const RegId first_count = num_programs_register(0);
+    if (reg < first_count) return cat("pid", reg.index);
+    if (reg < kSubCore) return cat("programs", reg.index - first_count.index);
     if (reg == kSubCore) return "sub_core";
-    if (reg == kMeetingCounter) return "meeting_counter";
-    const auto param = static_cast<size_t>(reg - kFirstParam);
-    return param < program_.params.size() ? program_.params[param].name : cat('r', reg);
+    if (reg == kBarrierCounter) return "barrier_counter";
+    const ParamId param(reg.index - kFixedRegisters);
+    return program_.params.contains(param) ? program_.params[param].name : cat('r', reg.index);
   }
 
   std::string show(const Operand& operand) const {
     if (!operand) return "_";
     if (operand.is_register()) return show_register(operand.reg);
-    std::string text = cat('b', operand.buffer);
+    std::string text = cat('b', operand.buffer.index);
     if (operand.offset != 0) text += cat('+', operand.offset);
-    if (operand.reg != kNone) text += cat('+', show_register(operand.reg));
+    if (operand.reg) text += cat('+', show_register(operand.reg));
     text += cat('[', join(operand.shape, "x"));
     return text + (operand.is_dense() ? "]" : cat(" by ", join(operand.strides, ","), ']'));
   }
@@ -94,23 +105,23 @@ class Printer {
   }
 
   std::string show_flag(const Instr& instr) const {
-    const Flag& flag = program_.flags[instr.attrs[0]];
+    const Flag& flag = program_.flags[instr.attrs.flag];
     const auto unit = [&](Unit end) {
       return flag.crosses_cores() ? cat(program_.cores[end.core].name, '.', name(end.pipe))
                                   : std::string(name(end.pipe));
     };
-    return cat('f', instr.attrs[0], ' ', unit(flag.from), "->", unit(flag.to),
+    return cat('f', instr.attrs.flag.index, ' ', unit(flag.from), "->", unit(flag.to),
                flag.initial > 0 ? cat(", preset ", flag.initial) : "");
   }
 
   std::string show(const Instr& instr) const {
     std::string text = instr.out ? show(instr.out) + " = " : "";
-    if (instr.op == Op::Rotate) return cat("rotate b", instr.out.buffer);
+    if (instr.op == Op::Rotate) return cat("rotate b", instr.out.buffer.index);
     if (instr.op == Op::Math) {
-      text += cat(name(instr.math), '.', name(instr.out.dtype));
+      text += cat(name(instr.attrs.math), '.', name(instr.out.dtype));
     } else {
       text += name(instr.op);
-      if (is_combiner(instr.math)) text += cat('.', name(instr.math));
+      if (is_combiner(instr.attrs.math)) text += cat('.', name(instr.attrs.math));
     }
     if (instr.op == Op::SetFlag || instr.op == Op::WaitFlag)
       return cat(text, ' ', show_flag(instr));
@@ -120,19 +131,20 @@ class Printer {
     if (!instr.ins.empty()) {
       text += ' ' + join(instr.ins, ", ", [&](const Operand& in) { return show(in); });
     }
-    if (std::ranges::any_of(instr.attrs, [](int64_t attr) { return attr != 0; })) {
-      text += cat(" {", join(instr.attrs, ", "), '}');
-    }
+    constexpr AttrSet kShownElsewhere = attr_set<Attrs>("math pads fresh");
+    const std::string attrs =
+        print_attrs(instr.attrs, info(instr.op).attrs & ~kShownElsewhere, ListedAttrs{});
+    if (!attrs.empty()) text += ' ' + attrs;
     return instr.text.empty() ? text : cat(text, ' ', quote(instr.text));
   }
 
   void print_code(int core) {
     size_t depth = 0;
     for (const Instr& instr : program_.code) {
-      if (core != kNone && (!instr.runs_on(core) || instr.op == Op::Declare)) continue;
+      if (core != kAllCores && (!instr.runs_on(core) || instr.op == Op::Declare)) continue;
       if (instr.op == Op::Else || instr.op == Op::EndIf || instr.op == Op::EndLoop) --depth;
-      std::string pipe(core == kNone ? "" : name(instr.pipe));
-      if (core != kNone) pipe.resize(kPipeWidth, ' ');
+      std::string pipe(core == kAllCores ? "" : name(instr.assigned.pipe));
+      if (core != kAllCores) pipe.resize(kPipeWidth, ' ');
       print_line(cat("  ", pipe, std::string(2 * depth, ' '), show(instr)), instr.loc);
       if (instr.op == Op::If || instr.op == Op::Else || instr.op == Op::Loop) ++depth;
     }

@@ -9,14 +9,14 @@ namespace {
 
 // Reads that can observe what another block is doing.
 bool observes(const Instr& instr) {
-  return (instr.op == Op::Atomic && instr.out) || (instr.op == Op::Load && instr.gm.is_volatile);
+  return (instr.op == Op::Atomic && instr.out) || (instr.op == Op::Load && instr.attrs.is_volatile);
 }
 
 // A kernel that observes other blocks from inside a loop may be waiting for them. Then each small
 // write can be the signal, and each observing read the one that sees it.
 void mark_polling(CoreCode& code) {
   code.polls.assign(code.instrs.size(), false);
-  int last_observer = kNone;
+  int last_observer = -1;
   bool any = false;
   for (int at = 0; at < std::ssize(code.instrs); ++at) {
     if (observes(*code.instrs[at])) last_observer = at;
@@ -33,15 +33,6 @@ void mark_polling(CoreCode& code) {
 }
 
 }  // namespace
-
-std::string_view name(Op op) {
-  constexpr std::array kNames{
-#define PITON_ROW(id, name) name,
-      PITON_INSTRUCTIONS(PITON_ROW)
-#undef PITON_ROW
-  };
-  return kNames[index_of(op)];
-}
 
 bool Operand::is_dense() const {
   const Shape dense = dense_strides(shape);
@@ -61,24 +52,24 @@ bool Transfer::is_irregular(size_t axis) const {
 
 std::optional<Pipe> reader_of(const Instr& instr, size_t index) {
   if (!instr.is_transfer() || index == Transfer::kValue || index == Transfer::kExpected)
-    return instr.pipe;
+    return instr.assigned.pipe;
   return Transfer(instr).terms() > 0 ? std::optional(Pipe::Scalar) : std::nullopt;
 }
 
+Operand Program::add_param(Param param, DType dtype) {
+  params.push_back(std::move(param));
+  return add_register(dtype);
+}
+
 Operand Program::add_register(DType dtype, std::optional<int64_t> constant) {
-  registers.push_back({dtype, constant});
-  return {dtype, static_cast<int>(registers.size()) - 1};
+  return {dtype, registers.add({dtype, constant})};
 }
 
 Operand Program::add_buffer(Space space, DType dtype, const Shape& shape, Loc where) {
   const int64_t bytes = ceil_div(element_count(shape) * bits(dtype), 8);
-  buffers.push_back({space, bytes, cat(piton::name(dtype), '[', join(shape, "x"), ']'), where});
-  return {dtype, kNone, static_cast<int>(buffers.size()) - 1, 0, shape, dense_strides(shape)};
-}
-
-int Program::add_flag(Flag flag) {
-  flags.push_back(flag);
-  return static_cast<int>(flags.size()) - 1;
+  const BufferId buffer =
+      buffers.add({space, bytes, cat(piton::name(dtype), '[', join(shape, "x"), ']'), where});
+  return {dtype, {}, buffer, 0, shape, dense_strides(shape)};
 }
 
 std::optional<int64_t> Program::constant(const Operand& operand) const {
@@ -113,7 +104,7 @@ CoreCode code_of(const Program& program, int core) {
     if (!instr.runs_on(core) || instr.op == Op::Declare) continue;
     const auto at = static_cast<int>(code.instrs.size());
     code.instrs.push_back(&instr);
-    code.targets.push_back(kNone);
+    code.targets.push_back(CoreCode::kNoTarget);
     if (instr.op == Op::Else || instr.op == Op::EndIf) code.targets[open.back()] = at + 1;
     if (instr.op == Op::EndLoop) code.targets[at] = open.back() + 1;
     if (instr.op == Op::Else || instr.op == Op::EndIf || instr.op == Op::EndLoop) open.pop_back();

@@ -1,8 +1,8 @@
-// The buffer level, and what it becomes: the AI Core program.
+// The buffer IR, whose last stage is the AI Core program that Piton executes and simulates.
 //
 // A program is a flat list of instructions on mutable scalar registers and on strided views of
-// buffers. It starts with neither pipes nor addresses; the passes fill those in and add the flags.
-// Each instruction then says which cores run it, and a core's code is the list of its own.
+// buffers. Markers in that list open and close its loops and branches. The passes give each
+// instruction a pipe and the cores that run it, give each buffer an address, and add the flags.
 #pragma once
 
 #include <cstdint>
@@ -10,145 +10,77 @@
 #include <string>
 #include <vector>
 
-#include "ir/math_op.h"
-#include "support/dtype.h"
-#include "support/shape.h"
+#include "ir/buffer/opcode.h"
 #include "support/source.h"
-#include "target/hardware.h"
-
-// Each row is an instruction and its name; the comment gives `out <- ins {attrs}`.
-// clang-format off
-#define PITON_INSTRUCTIONS(X)                                                                      \
-  X(Math,      "math")       /* register or view <- registers and views of its shape */            \
-  X(Copy,      "copy")       /* view <- view or register, converted to the view's type {relu} */   \
-  X(Read,      "read")       /* register <- view of one element */                                 \
-  X(Iota,      "iota")                                                                             \
-  X(Reduce,    "reduce")     /* dense view <- dense view {axis} */                                 \
-  X(ArgReduce, "arg_reduce") /* {axis, the last of equals} */                                      \
-  X(Scan,      "scan")       /* {axis, reverse} */                                                 \
-  X(Sort,      "sort")                                                                             \
-  X(Gather,    "gather")     /* view <- tile, indices {axis} */                                    \
-  X(Histogram, "histogram")  /* view <- values, [mask] */                                          \
-  X(Convert,   "convert")    /* flat view <- flat view {Rounding, Encoding of each} */             \
-  X(SortRuns,  "sort_runs")  /* records <- records {records in a run} */                           \
-  X(Merge,     "merge")      /* records <- sorted records, how many ... {repeats, stops early} */  \
-  X(Mmad,      "mmad")       /* L0C <- L0A, L0B, [the same L0C] {hf32, [Encoding of each]} */      \
-  X(Load,      "load")       /* view or register <- see Transfer {nothing pads it} */              \
-  X(Store,     "store")      /* <- see Transfer {relu} */                                          \
-  X(Atomic,    "atomic")     /* [view] <- see Transfer {AtomicKind} */                             \
-  X(Declare,   "declare")    /* starts the life of a buffer that is then written in parts */       \
-  X(Rotate,    "rotate")     /* moves a multibuffered buffer on to its next copy */                \
-  X(SetFlag,   "set_flag")   /* {flag} */                                                          \
-  X(WaitFlag,  "wait_flag")  /* {flag} */                                                          \
-  X(Barrier,   "barrier")    /* the pipe finishes what it has before it goes on */                 \
-  X(If,        "if")         /* <- condition */                                                    \
-  X(Else,      "else")                                                                             \
-  X(EndIf,     "end_if")                                                                           \
-  X(Loop,      "loop")       /* runs at least once {iterations are independent in GM} */           \
-  X(EndLoop,   "end_loop")   /* <- whether to run again */                                         \
-  X(Print,     "print")      /* <- [value] {signed, hex} */                                        \
-  X(Watch,     "watch")      /* [view] <- views, for the launch's watcher {its site} */            \
-  X(Assert,    "assert")     /* <- condition */
-// clang-format on
 
 namespace piton::buffer {
 
-enum class Op : uint8_t {
-#define PITON_ROW(id, name) id,
-  PITON_INSTRUCTIONS(PITON_ROW)
-#undef PITON_ROW
-};
-
-std::string_view name(Op op);
-
-inline constexpr int kNone = -1;
-
-// How an instruction reads an integer element. A byte of nibbles holds two signed 4-bit values, the
-// first in its low half.
-enum class Encoding : uint8_t { Plain, Unsigned, Nibbles };
-enum class Rounding : uint8_t { Even, Away, Down, Up, Zero, Odd };
-
-// What the sorting instructions order: runs of so many floats, with the largest key first.
+// The sorting instructions work on records of this many floats, and order them by one of those.
 inline constexpr int64_t kRecordElements = 8;
 inline constexpr int64_t kRecordKey = 4;
 
-// Registers that a core is given when a block starts. The kernel's parameters follow them.
-// The grid has three axes; the fourth numbers the blocks that the chip starts.
-enum FixedRegister : int {
-  kProgramId = 0,
-  kNumPrograms = 4,
-  kSubCore = 8,
-  kMeetingCounter = 9,
-  kFirstParam = 10
-};
+// A core finds the first registers filled in when it starts a block: its program id and the
+// grid's size on each axis, which Vector core of its AI Core it is, the address of the grid
+// barriers' counter, and then the kernel's parameters. After the grid's three axes comes one that
+// counts the blocks that the chip starts.
+inline constexpr int kBlockAxis = 3;
+constexpr RegId program_id_register(int64_t axis) { return RegId(axis); }
+constexpr RegId num_programs_register(int64_t axis) { return RegId(kBlockAxis + 1 + axis); }
+inline constexpr RegId kSubCore{8};
+inline constexpr RegId kBarrierCounter{9};
+inline constexpr int kFixedRegisters = 10;
+constexpr RegId param_register(ParamId param) { return RegId(kFixedRegisters + param.index); }
 
-// Absent, a register, or a view of a buffer. Offsets and strides count elements.
+// An operand is absent, a register, or a view of a buffer. Offsets and strides count elements.
 struct Operand {
   DType dtype = DType::I64;
-  int reg = kNone;  // in a view, an i64 that is added to `offset` at run time
-  int buffer = kNone;
+  RegId reg = {};  // in a view, an i64 that is added to `offset` at run time
+  BufferId buffer = {};
   int64_t offset = 0;
   Shape shape = {};
   Shape strides = {};
 
-  bool is_view() const { return buffer != kNone; }
-  bool is_register() const { return buffer == kNone && reg != kNone; }
-  explicit operator bool() const { return buffer != kNone || reg != kNone; }
+  // Returns the operand of a `rotate`, which names a buffer but no elements of it.
+  static Operand of_buffer(BufferId buffer) { return {DType::I8, {}, buffer}; }
+
+  bool is_view() const { return static_cast<bool>(buffer); }
+  bool is_register() const { return !buffer && reg; }
+  explicit operator bool() const { return buffer || reg; }
   bool is_dense() const;
   bool operator==(const Operand&) const = default;
 };
 
-// What a pipe runs for an instruction, in the terms of the chip file's costs.
+// Hardware instructions of one kind, under the name that their cost has in the chip file.
 struct Step {
   std::string name;
-  int64_t count = 1;  // instructions
-  int64_t units = 1;  // repeats, fractals or elements, over all of them
+  int64_t count = 1;  // of instructions
+  int64_t units = 1;  // repeats, fractals or elements, summed over those instructions
 };
 
-// Whether a transfer tells its program what other programs have done.
-enum class Sync : uint8_t {
-  None,
-  Acquires,  // a volatile load, or an atomic whose result is used
-  Waits,     // the same, or a plain load of a scalar, on whose value a `while` goes on
-};
-
-// What a transfer knows about its side in GM.
-struct GmSide {
-  DType dtype = DType::F32;
-  int origin = kNone;  // the parameter that its address derives from, if that is known
-  bool is_volatile = false;
-  bool only_to_merge = false;   // the read that precedes a store with a discrete mask
-  bool may_stray = false;       // a store outside its tensor is dropped and reported, and no fault
-  bool is_fractal = false;      // the chip keeps GM's order, though the host holds the tile by rows
-  bool touches_masked = false;  // a chip also touches the lanes that its mask leaves out
-  bool reads_whole_rows = false;  // a chip ignores the bounds on the regular axes of this gather
-  Sync sync = Sync::None;
+// Where and how the chip runs an instruction. `assign-pipes` and `assign-cores` fill this in.
+struct Assignment {
+  Pipe pipe = Pipe::Scalar;
+  unsigned cores = 0;  // has a bit for each kind of core that runs the instruction
+  std::vector<Step> steps = {};
+  BufferId scratch = {};   // holds the steps' temporaries
+  bool estimated = false;  // the steps are our estimate of what the real compiler emits
 };
 
 struct Instr {
   Op op = Op::Barrier;
   Operand out = {};
   std::vector<Operand> ins = {};
-  std::vector<int64_t> attrs = {};
-  MathOp math = MathOp::Cast;
-  std::string text = {};
-  GmSide gm = {};
+  Attrs attrs = {};
+  std::string text = {};  // the prefix of a `print`, or the message of an `assert`
   Loc loc = {};
-  bool fresh = false;  // `out` starts a new value: nothing that its buffer held is used again
-  bool pads = false;   // fills the buffer of the next load, in case its bounds cut the tile
+  Assignment assigned = {};
 
-  Pipe pipe = Pipe::Scalar;
-  unsigned cores = 0;  // a bit for each kind of core that runs it
-  std::vector<Step> steps = {};
-  bool estimated = false;  // the steps are our estimate of what the real compiler emits
-  int scratch = kNone;     // a buffer for the steps' temporaries
-
-  bool runs_on(int core) const { return (cores >> core & 1U) != 0; }
+  bool runs_on(int core) const { return (assigned.cores >> core & 1U) != 0; }
   bool is_transfer() const { return op == Op::Load || op == Op::Store || op == Op::Atomic; }
   bool is_control() const { return op >= Op::If && op <= Op::EndLoop; }
 };
 
-// Names the operands of a load, a store or an atomic. They are those of ir/tile/dma.h.
+// Names the inputs of a load, a store or an atomic. ir/tile/dma.h says what they mean.
 class Transfer {
  public:
   enum Fixed : size_t { kBase, kValue, kMask, kExpected, kAxes };
@@ -158,7 +90,7 @@ class Transfer {
   const Operand& base() const { return instr_.ins[kBase]; }
   const Operand& mask() const { return instr_.ins[kMask]; }
   const Operand& expected() const { return instr_.ins[kExpected]; }
-  // The side that is on chip.
+  // Returns the side of the transfer that is on chip.
   const Operand& tile() const { return instr_.op == Op::Load ? instr_.out : instr_.ins[kValue]; }
   size_t rank() const { return tile().shape.size(); }
   const Operand& stride(size_t axis) const { return instr_.ins[kAxes + 3 * axis]; }
@@ -168,28 +100,29 @@ class Transfer {
   size_t terms() const { return (instr_.ins.size() - first_term()) / 2; }
   const Operand& index(size_t term) const { return instr_.ins[first_term() + 2 * term]; }
   const Operand& scale(size_t term) const { return instr_.ins[first_term() + 2 * term + 1]; }
-  // Whether an index tile varies along the axis, so that the chip has to loop over it.
+  // Returns whether an index tile varies along the axis, so that the chip has to loop over it.
   bool is_irregular(size_t axis) const;
 
  private:
   const Instr& instr_;
 };
 
-// The pipe that reads input `index`, if any does. Scalar reads a transfer's indices; its mask is
-// read only where Scalar loops, since elsewhere the chip moves the masked lanes too.
+// Returns the pipe that reads input `index`, if any does. Scalar reads the indices and the mask of
+// a gather or a scatter. Nothing reads a regular transfer's mask, since the chip moves all lanes.
 std::optional<Pipe> reader_of(const Instr& instr, size_t index);
 
 struct Buffer {
   Space space = Space::UB;
-  int64_t bytes = 0;  // of one copy on chip, padding included
-  std::string what = {};
+  int64_t bytes = 0;      // of one copy on chip, padding included
+  std::string what = {};  // describes the contents, for reports
   Loc loc = {};
   int copies = 1;
   std::vector<int64_t> addresses = {};  // one for each copy, once memory is planned
 };
 
-// A counter: `set_flag` adds one when its pipe has finished all before it, and `wait_flag` holds
-// its pipe until it can take one. Between cores, a wait takes one from each core of the other kind.
+// A flag is a counting semaphore between two pipes. `set_flag` adds one when its pipe has finished
+// all earlier work, and `wait_flag` stops its pipe until it can take one. If the flag goes between
+// cores, a wait takes one from each core of the other kind.
 struct Flag {
   Unit from;
   Unit to;
@@ -208,7 +141,7 @@ struct Param {
   bool is_pointer = false;
 };
 
-// A kind of core, as one block of this program uses it.
+// A kind of core, and how many of that kind run one block of the program.
 struct CoreUse {
   std::string name;
   int instances = 0;
@@ -217,46 +150,56 @@ struct CoreUse {
 struct Program {
   std::string name;
   Loc loc;
-  std::vector<Param> params;
-  std::vector<Register> registers;
-  std::vector<Buffer> buffers;
-  std::vector<Flag> flags;
+  IdVector<ParamId, Param> params;
+  IdVector<RegId, Register> registers = IdVector<RegId, Register>(kFixedRegisters, {DType::I32});
+  IdVector<BufferId, Buffer> buffers;
+  IdVector<FlagId, Flag> flags;
   std::vector<Instr> code;
-  std::vector<CoreUse> cores;    // one for each of the chip's kinds
-  int vector_cores = 1;          // how many share the Vector work of a block
-  int blocks_per_group = 1;      // a Vector kernel runs one block on each Vector core
-  bool loops_over_grid = false;  // each block runs several programs, so few blocks start
-  bool orders_l0 = true;         // its matmul routine brings the flags for L0A and L0B
-  bool splits_subtiles =
-      false;                 // the compiler shared the work between Vector cores, not the author
-  bool orders_cores = true;  // its flags order Cube and Vector in GM, not only the author's
-  bool twins_can_race =
-      false;                  // a chip too would use both Vector cores, with nothing to order them
-  bool locks_merges = false;  // each store with a discrete mask holds a lock of its own
+  std::vector<CoreUse> cores;  // one for each of the chip's kinds
+  // The number of Vector cores that share the work of a mixed kernel's block.
+  int vector_cores = 1;
+  // The number of blocks that one AI Core runs at once. A Vector kernel has one on each Vector
+  // core.
+  int blocks_per_group = 1;
+  // Each block runs several programs in a loop, so the chip starts no more blocks than it holds.
+  bool loops_over_grid = false;
+  // The code already has the flags for L0A and L0B, so `insert-sync` ignores those memories.
+  bool orders_l0 = true;
+  // The compiler, and not the author, shared the work between the Vector cores.
+  bool splits_subtiles = false;
+  // The compiler's flags order Cube and Vector accesses to GM. Otherwise only the author's do.
+  bool orders_cores = true;
+  // A chip would also share the work between Vector cores, and nothing orders those.
+  bool twins_can_race = false;
+  // Each store that merges with old values holds a lock of its own while it does so.
+  bool locks_merges = false;
 
+  // Adds a parameter, and returns its register. Parameters come before any other new register.
+  Operand add_param(Param param, DType dtype);
   Operand add_register(DType dtype, std::optional<int64_t> constant = {});
-  // Returns a dense view of the whole of a new buffer.
+  // Adds a buffer, and returns a dense view of all of it.
   Operand add_buffer(Space space, DType dtype, const Shape& shape, Loc loc);
-  int add_flag(Flag flag);
 
   Space space_of(const Operand& view) const { return buffers[view.buffer].space; }
   std::optional<int64_t> constant(const Operand& operand) const;
-  // How many blocks the chip holds at once, given its number of AI Cores.
+  // Returns how many blocks a chip with this number of AI Cores holds at once.
   int resident_blocks(int groups) const { return groups * blocks_per_group; }
-  // The end of the highest buffer in a memory.
+  // Returns the end of the highest buffer in a memory.
   int64_t peak_bytes(Space space) const;
-  // Whether the instruction moves data to or from GM, the workspace included.
+  // Returns whether the instruction moves data to or from GM, the workspace included.
   bool touches_gm(const Instr& instr) const;
-  // The view of the workspace that the instruction reads or writes, if there is one.
+  // Returns the view of the workspace that the instruction reads or writes, or null.
   const Operand* workspace_view(const Instr& instr) const;
 };
 
-// The instructions of one kind of core, with their jumps resolved.
+// The instructions that one kind of core runs, with their jumps resolved.
 struct CoreCode {
+  static constexpr int kNoTarget = -1;
+
   std::vector<const Instr*> instrs;
-  // Where an `if` goes when it is false, an `else` always, and an `end_loop` when it is true.
+  // Where an `if` jumps when it is false, an `else` always, and an `end_loop` when it is true.
   std::vector<int> targets;
-  // Whether a loop's end or a transfer takes part in waiting for another block.
+  // Whether each instruction, a loop's end or a transfer, takes part in waiting for another block.
   std::vector<bool> polls;
 };
 

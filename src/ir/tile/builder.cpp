@@ -112,7 +112,7 @@ Values Builder::emit(Op op, const std::vector<Type>& result_types) {
   return added.results;
 }
 
-Value Builder::emit(Opcode opcode, Values operands, const Type& type, std::vector<int64_t> attrs) {
+Value Builder::emit(Opcode opcode, Values operands, const Type& type, Attrs attrs) {
   return emit({opcode, std::move(operands), std::move(attrs)}, {type})[0];
 }
 
@@ -175,7 +175,7 @@ Value Builder::simplify_view(const Op& op, const Type& result) {
     return broadcast(emit(Opcode::Bitcast, {source}, {result.dtype, source_shape}), result.shape);
   }
   if (op.opcode == Opcode::Transpose) {
-    Shape moved = op.attrs;
+    Shape moved = op.attrs.order;
     std::erase_if(moved, [&](int64_t axis) { return type(input).shape[axis] == 1; });
     if (std::ranges::is_sorted(moved)) return reshape(input, result.shape);
   }
@@ -187,7 +187,8 @@ Value Builder::simplify_view(const Op& op, const Type& result) {
   if (source == input) return {};
   if (source_shape.empty() || op.opcode == Opcode::Broadcast)
     return broadcast(source, result.shape);
-  if (op.opcode == Opcode::Transpose) return broadcast(transpose(source, op.attrs), result.shape);
+  if (op.opcode == Opcode::Transpose)
+    return broadcast(transpose(source, op.attrs.order), result.shape);
   const Shape& shape = type(input).shape;
   if (op.opcode == Opcode::Reshape && without_units(shape) == without_units(result.shape)) {
     const Shape small = across_units<int64_t>(source_shape, shape, result.shape, 1);
@@ -197,12 +198,11 @@ Value Builder::simplify_view(const Op& op, const Type& result) {
 }
 
 Value Builder::constant(DType dtype, int64_t encoded) {
-  return emit(Opcode::Const, {}, {dtype}, {wrap(encoded, dtype)});
+  return emit(Opcode::Const, {}, {dtype}, {.value = {wrap(encoded, dtype)}});
 }
 
 Value Builder::elementwise(MathOp op, const Values& operands, DType result) {
-  return emit(Opcode::Math, operands, {result, joint_shape(function_, operands)},
-              {static_cast<int64_t>(op)});
+  return emit(Opcode::Math, operands, {result, joint_shape(function_, operands)}, {.math = op});
 }
 
 Value Builder::math(MathOp op, const Values& operands) {
@@ -227,7 +227,7 @@ Value Builder::transpose(Value value, const Shape& order) {
   if (std::ranges::is_sorted(order)) return value;
   const Type& from = type(value);
   return emit(Opcode::Transpose, {value}, {from.dtype, permuted(from.shape, order), from.space},
-              order);
+              {.order = order});
 }
 
 Value Builder::iota(int64_t length, size_t axis, size_t rank) {
@@ -239,12 +239,13 @@ Value Builder::iota(int64_t length, size_t axis, size_t rank) {
 Value Builder::slice(Value tile, const Values& starts, const Shape& shape, Shape steps) {
   steps.resize(shape.size(), 1);
   return emit(Opcode::Slice, with_front({tile}, starts),
-              {type(tile).dtype, shape, type(tile).space}, std::move(steps));
+              {type(tile).dtype, shape, type(tile).space}, {.steps = std::move(steps)});
 }
 
 Value Builder::insert(Value tile, Value part, const Values& starts, Shape steps) {
   steps.resize(starts.size(), 1);
-  return emit(Opcode::Insert, with_front({tile, part}, starts), type(tile), std::move(steps));
+  return emit(Opcode::Insert, with_front({tile, part}, starts), type(tile),
+              {.steps = std::move(steps)});
 }
 
 Value Builder::extract(Value tile, const Values& indices) {
@@ -290,8 +291,8 @@ Values Builder::control(Op op, size_t carried, const RegionBody& body) {
 Values Builder::counted_loop(Value start, Value stop, Value step, const Values& inits,
                              const std::function<Values(Value, const Values&)>& body,
                              LoopKind kind) {
-  return control({Opcode::For, with_front({start, stop, step}, inits), {kind}}, inits.size(),
-                 [&](size_t, Block& region) {
+  return control({Opcode::For, with_front({start, stop, step}, inits), {.kind = kind}},
+                 inits.size(), [&](size_t, Block& region) {
                    region.yields =
                        body(region.args[0], {region.args.begin() + 1, region.args.end()});
                  });

@@ -26,7 +26,7 @@ class Builder {
 
   // The general form, which the helpers below go through. The op has no results or regions yet.
   Values emit(Op op, const std::vector<Type>& result_types);
-  Value emit(Opcode opcode, Values operands, const Type& type, std::vector<int64_t> attrs = {});
+  Value emit(Opcode opcode, Values operands, const Type& type, Attrs attrs = {});
 
   Value constant(DType dtype, int64_t encoded);
   Value i32(int64_t value) { return constant(DType::I32, value); }
@@ -51,14 +51,14 @@ class Builder {
   Values control(Op op, size_t carried, const RegionBody& body);
   Values counted_loop(Value start, Value stop, Value step, const Values& inits,
                       const std::function<Values(Value counter, const Values& carried)>& body,
-                      LoopKind kind = kSerial);
+                      LoopKind kind = LoopKind::Serial);
   Values branch(Value condition, const std::function<Values(bool taken)>& body);
 
   Loc loc;                // given to each new op
   bool verifies = false;  // each op before it is simplified, for a reader of untrusted input
 
  private:
-  using Key = std::tuple<Opcode, Values, std::vector<int64_t>, DType, Shape, Space>;
+  using Key = std::tuple<Opcode, Values, Attrs, DType, Shape, Space>;
   struct Scope {
     Block block;
     bool is_loop = false;

@@ -32,7 +32,7 @@ const Op* Function::def(Value value, Opcode opcode) const {
 }
 
 std::optional<int64_t> Function::constant(Value value) const {
-  if (const Op* op = def(unbroadcast(value), Opcode::Const)) return op->attrs[0];
+  if (const Op* op = def(unbroadcast(value), Opcode::Const)) return op->attrs.value.bits;
   return std::nullopt;
 }
 
@@ -66,7 +66,7 @@ ValueMap<int> count_uses(const Function& function) {
 bool has_side_effect(const Op& op) {
   switch (info(op.opcode).effect) {
     case Effect::Writes: return true;
-    case Effect::Reads: return op.attrs[0] != 0;
+    case Effect::Reads: return op.attrs.is_volatile;
     case Effect::Nested:
       // A `loop` may be what the kernel waits in, so it stays even when it computes nothing.
       return op.opcode == Opcode::Loop || std::ranges::any_of(op.regions, [](const Block& region) {

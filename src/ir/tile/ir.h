@@ -48,14 +48,14 @@ struct Block {
 struct Op {
   Opcode opcode = Opcode::Undef;
   Values operands = {};
-  std::vector<int64_t> attrs = {};
+  Attrs attrs = {};
   std::string text = {};
   Values results = {};
   std::vector<Block> regions = {};
   Loc loc = {};
 
   Value result() const { return results[0]; }
-  MathOp math() const { return static_cast<MathOp>(attrs[0]); }
+  MathOp math() const { return attrs.math; }
   bool is(MathOp op) const { return opcode == Opcode::Math && math() == op; }
   bool is_loop() const { return opcode == Opcode::For || opcode == Opcode::Loop; }
   // The values that a loop carries from trip to trip: before the first, and inside the body.
@@ -68,8 +68,8 @@ struct Op {
 struct Param {
   std::string name;
   bool is_pointer = false;
-  std::optional<int> same_memory_as =
-      {};  // an earlier parameter; pointers are otherwise taken to be apart
+  // An earlier parameter whose tensor this one overlaps. Pointers are otherwise taken to be apart.
+  ParamId same_memory_as = {};
 };
 
 class Function {

@@ -1,16 +1,12 @@
+// Finds the pointer parameter that each address derives from, which is called its origin.
 #pragma once
 
 #include "ir/tile/ir.h"
 
 namespace piton::tile {
 
-inline constexpr int kUnknownOrigin = -1;
-
-// For each address or tile of addresses, the index of the pointer parameter that it derives from.
-ValueMap<int> pointer_origins(const Function& function);
-
-inline bool may_alias(int origin, int other) {
-  return origin == other || origin == kUnknownOrigin || other == kUnknownOrigin;
-}
+// Returns the origin of each address or tile of addresses. Other values have none, and neither has
+// an address that may derive from several parameters.
+ValueMap<ParamId> pointer_origins(const Function& function);
 
 }  // namespace piton::tile

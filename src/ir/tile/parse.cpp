@@ -1,4 +1,4 @@
-#include <charconv>
+#include <algorithm>
 #include <map>
 
 #include "ir/tile/text.h"
@@ -8,6 +8,14 @@
 
 namespace piton::tile {
 namespace {
+
+// A constant's type follows its attributes in the text, so its word is kept until then.
+struct AttrReader : AttrSyntax {
+  using AttrSyntax::read;
+  void read(Scanner& in, ConstantBits& /*constant*/) { constant_word = in.word(); }
+
+  std::string_view constant_word;
+};
 
 class Parser {
  public:
@@ -22,6 +30,7 @@ class Parser {
       function_.params.push_back({in_.quoted(), in_.accept("ptr")});
       in_.expect(":");
       function_.body.args.push_back(define(value, read_type()));
+      if (in_.accept("aliases")) function_.params.back().same_memory_as = read_param();
     });
     function_.loc = read_loc();
     read_block(function_.body);
@@ -87,21 +96,16 @@ class Parser {
     return loc;
   }
 
-  template <class Number>
-  Number number(std::string_view word) {
-    Number value{};
-    const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-    if (error != std::errc{} || end != word.end()) in_.reject(cat("'", word, "' is not a number"));
-    return value;
+  ConstantBits constant(std::string_view word, const std::vector<Type>& types) {
+    if (types.empty()) in_.reject("a constant needs a result");
+    const std::optional<int64_t> bits = parse_constant(word, types[0].dtype);
+    if (!bits) in_.reject(cat("'", word, "' is not a number of type ", name(types[0].dtype)));
+    return {*bits};
   }
 
-  int64_t attr(char kind, std::string_view word, const std::vector<Type>& types) {
-    if (kind == 'm') return static_cast<int64_t>(look_up<MathOp>(kMathOps, word, "math op"));
-    if (kind == 'd') return static_cast<int64_t>(look_up<DType>(kDTypes, word, "type"));
-    if (kind != 'k' || types.empty()) return number<int64_t>(word);
-    const DType dtype = types[0].dtype;
-    return is_float(dtype) ? encode_float(number<float>(word), dtype)
-                           : wrap(number<int64_t>(word), dtype);
+  ParamId read_param() {
+    const Values& params = function_.body.args;
+    return ParamId(std::ranges::find(params, read_use()) - params.begin());
   }
 
   void read_block(Block& block) {
@@ -135,8 +139,8 @@ class Parser {
     std::vector<std::string_view> names;
     if (in_.peek() == '%') in_.list("=", [&] { names.push_back(read_name()); });
     Op op{look_up<Opcode>(kOpcodes, in_.word(), "op")};
-    std::vector<std::string_view> attrs;
-    if (in_.accept("{")) in_.list("}", [&] { attrs.push_back(in_.word()); });
+    AttrReader reader;
+    op.attrs = read_attrs<Attrs>(in_, info(op.opcode).name, info(op.opcode).attrs, reader);
     if (in_.peek() == '%' || in_.peek() == '_') op.operands = read_uses();
     if (in_.peek() == '"') op.text = in_.quoted();
     in_.expect(":");
@@ -145,9 +149,7 @@ class Parser {
       if (i > 0) in_.expect(",");
       types.push_back(read_type());
     }
-    for (size_t i = 0; i < attrs.size(); ++i) {
-      op.attrs.push_back(attr(attr_kind(op.opcode, i), attrs[i], types));
-    }
+    if (op.opcode == Opcode::Const) op.attrs.value = constant(reader.constant_word, types);
     op.loc = read_loc();
     while (in_.accept("(")) read_region(op);
     for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i]));
@@ -160,6 +162,10 @@ class Parser {
 };
 
 }  // namespace
+
+Attrs parse_attrs(Scanner& in, Opcode opcode) {
+  return read_attrs<Attrs>(in, info(opcode).name, info(opcode).attrs, AttrReader{});
+}
 
 Function parse(std::string_view text) {
   Function function = Parser(text).run();

@@ -7,6 +7,13 @@
 namespace piton::tile {
 namespace {
 
+struct AttrPrinter : AttrSyntax {
+  using AttrSyntax::show;
+  std::string show(ConstantBits constant) const { return print_constant(constant.bits, dtype); }
+
+  DType dtype;  // of the op's result
+};
+
 class Printer {
  public:
   explicit Printer(const Function& function) : function_(function), numbers_(function, -1) {}
@@ -15,8 +22,10 @@ class Printer {
     size_t index = 0;
     const auto param = [&](Value value) {
       const Param& about = function_.params[index++];
+      const std::string alias =
+          about.same_memory_as ? cat(" aliases %", about.same_memory_as.index) : "";
       return cat(show(value), ' ', quote(about.name), about.is_pointer ? " ptr: " : ": ",
-                 print(function_.type(value)));
+                 print(function_.type(value)), alias);
     };
     out_ << "func " << quote(function_.name) << '(' << join(function_.body.args, ", ", param)
          << ") @" << quote(function_.loc.file) << ':' << function_.loc.line;
@@ -38,15 +47,8 @@ class Printer {
   }
 
   std::string show_attrs(const Op& op) const {
-    size_t index = 0;
-    return join(op.attrs, ", ", [&](int64_t attr) {
-      switch (attr_kind(op.opcode, index++)) {
-        case 'm': return std::string(name(static_cast<MathOp>(attr)));
-        case 'd': return std::string(name(static_cast<DType>(attr)));
-        case 'k': return show_constant(attr, function_.type(op.result()).dtype);
-        default: return std::to_string(attr);
-      }
-    });
+    const DType dtype = op.results.empty() ? DType::I64 : function_.type(op.result()).dtype;
+    return print_attrs(op.attrs, info(op.opcode).attrs, AttrPrinter{{}, dtype});
   }
 
   void print_block(const Block& block, const std::string& indent) {
@@ -61,7 +63,7 @@ class Printer {
     out_ << indent;
     if (!op.results.empty()) out_ << show(op.results) << " = ";
     out_ << info(op.opcode).name;
-    if (!op.attrs.empty()) out_ << '{' << show_attrs(op) << '}';
+    out_ << show_attrs(op);
     if (!op.operands.empty()) out_ << ' ' << show(op.operands);
     if (!op.text.empty()) out_ << ' ' << quote(op.text);
     out_ << " :";

@@ -17,6 +17,8 @@ namespace piton::tile {
 
 std::string print(const Type& type);
 std::string print(const Function& function);
+// Reads the attributes of an op other than `const`, such as "{add, axis=0}".
+Attrs parse_attrs(Scanner& in, Opcode opcode);
 // The result is verified.
 Function parse(std::string_view text);
 

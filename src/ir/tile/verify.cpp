@@ -29,6 +29,9 @@ class Verifier {
       const Type& param = function_.type(body.args[i]);
       require(param == Type{function_.params[i].is_pointer ? DType::I64 : param.dtype},
               "takes scalars, and pointers as i64");
+      const ParamId alias = function_.params[i].same_memory_as;
+      require(!alias || (std::cmp_less(alias.index, i) && function_.params[alias.index].is_pointer),
+              "has a parameter that aliases no earlier pointer");
     }
     check_block(body);
   }
@@ -51,8 +54,9 @@ class Verifier {
  private:
   void check_source(const Op& op) {
     op_ = &op;
-    require(!is_dma(op) && op.opcode != Opcode::Move && op.opcode != Opcode::MeetingCounter &&
-                (op.opcode != Opcode::For || op.attrs[0] != kPipelined),
+    require(!is_dma(op) && op.opcode != Opcode::Move && op.opcode != Opcode::BarrierCounter &&
+                (op.opcode != Opcode::For || op.attrs.kind != LoopKind::Pipelined) &&
+                op.attrs.id != kGridBarrierFlag,
             "is for a pass to make");
     for (const Value result : op.results)
       require(function_.type(result).space == Space::UB, "is for a pass to place");
@@ -98,10 +102,6 @@ class Verifier {
     return *result_;
   }
 
-  void check_choice(size_t attr, int64_t last) const {
-    require(op_->attrs[attr] >= 0 && op_->attrs[attr] <= last, "has an unknown attribute");
-  }
-
   void check_size(const Type& type) const {
     int64_t elements = 1;
     for (const int64_t extent : type.shape) {
@@ -120,8 +120,8 @@ class Verifier {
     const OpcodeInfo& about = info(op.opcode);
     require(about.operands < 0 || std::ssize(op.operands) == about.operands,
             "has the wrong number of operands");
-    require(about.attrs.ends_with('*') || op.attrs.size() == about.attrs.size(),
-            "has the wrong number of attributes");
+    const std::string_view invalid = find_invalid_attr(op.attrs, about.attrs);
+    if (!invalid.empty()) reject(cat("has an invalid attribute '", invalid, "'"));
     require(op.regions.size() == (op.opcode == Opcode::If ? 2U
                                   : op.is_loop()          ? 1U
                                                           : 0U),
@@ -149,7 +149,7 @@ class Verifier {
     const size_t controls = op.opcode == Opcode::For ? 3 : op.opcode == Opcode::If ? 1 : 0;
     const size_t carried = op.is_loop() ? op.results.size() : 0;
     require(op.operands.size() == controls + carried, "needs an initial value for each result");
-    if (op.opcode == Opcode::For) check_choice(0, kPipelined);
+
     for (size_t i = 0; i < op.operands.size(); ++i) operand(i);
     for (size_t i = 0; i < controls; ++i) {
       require(operand(i) == Type{operand(0).dtype} && !is_float(operand(0).dtype) &&
@@ -201,10 +201,10 @@ class Verifier {
     check_position(first);
     const Shape& whole = operand(0).shape;
     require(part.dtype == operand(0).dtype && part.rank() == whole.size() &&
-                op_->attrs.size() == whole.size(),
+                op_->attrs.steps.size() == whole.size(),
             "needs a part of the same type and rank");
     for (size_t axis = 0; axis < whole.size(); ++axis) {
-      const int64_t step = op_->attrs[axis];
+      const int64_t step = op_->attrs.steps[axis];
       require(step != 0 && step <= kMaxTileElements && step >= -kMaxTileElements &&
                   (part.shape[axis] - 1) * std::abs(step) < whole[axis],
               "has a part that is larger than its tile");
@@ -212,7 +212,7 @@ class Verifier {
   }
 
   void check_along_axis(const Op& op) const {
-    const int64_t axis = op.attrs[1];
+    const int64_t axis = op.attrs.axis;
     require(axis >= 0 && axis < std::ssize(operand(0).shape), "has no such axis");
     require(is_combiner(op.math()) && accepts(info(op.math()).domain, operand(0).dtype),
             "cannot combine this type with this op");
@@ -227,7 +227,7 @@ class Verifier {
 
   void check_gather(const Op& op) const {
     Shape shape = operand(0).shape;
-    const int64_t axis = op.attrs[0];
+    const int64_t axis = op.attrs.axis;
     require(axis >= 0 && axis < std::ssize(shape) && operand(1).rank() == shape.size(),
             "has no such axis");
     shape[axis] = operand(1).shape[axis];
@@ -257,11 +257,9 @@ class Verifier {
   }
 
   void check_atomic(const Op& op, DType dtype, Value expected) const {
-    check_choice(1, static_cast<int64_t>(AtomicKind::CompareExchange));
     require(is_combiner(op.math()) && accepts(info(op.math()).domain, dtype),
             "cannot combine this type with this op");
-    require(static_cast<bool>(expected) ==
-                (static_cast<AtomicKind>(op.attrs[1]) == AtomicKind::CompareExchange),
+    require(static_cast<bool>(expected) == (op.attrs.mode == AtomicKind::CompareExchange),
             "expects a value only if it compares");
   }
 
@@ -316,8 +314,8 @@ class Verifier {
     if (op.opcode == Opcode::Transpose) {
       Shape axes(from.rank());
       std::iota(axes.begin(), axes.end(), 0);
-      fits =
-          std::ranges::is_permutation(op.attrs, axes) && permuted(from.shape, op.attrs) == to.shape;
+      fits = std::ranges::is_permutation(op.attrs.order, axes) &&
+             permuted(from.shape, op.attrs.order) == to.shape;
     }
     require(fits, "has a shape that does not fit its source");
     require(op.opcode == Opcode::Move || from.dtype == to.dtype ||
@@ -332,10 +330,10 @@ class Verifier {
       case Undef: result(); return;
       case ProgramId:
       case NumPrograms:
-        require(op.attrs[0] >= 0 && op.attrs[0] <= kBlockAxis, "has no such axis");
+        require(op.attrs.axis >= 0 && op.attrs.axis <= kBlockAxis, "has no such axis");
         [[fallthrough]];
       case SubCore: return require(result() == Type{DType::I32}, "must be an i32");
-      case MeetingCounter: return require(result() == Type{DType::I64}, "must be an i64");
+      case BarrierCounter: return require(result() == Type{DType::I64}, "must be an i64");
       case Iota:
         return require(result().dtype == DType::I32 && result().rank() == 1, "must be i32[n]");
       case Math: return check_math(op);
@@ -370,16 +368,15 @@ class Verifier {
       case DmaAtomic: return check_dma(op);
       case SetFlag:
       case WaitFlag:
-        return require(result_count_ == 0 && op.attrs[2] >= 0 && op.attrs[2] < std::ssize(kPipes),
-                       "names no pipe");
-      case Meet:
-        check_choice(0, kOwnVectorCores);
+        require(op.attrs.id >= 0 && op.attrs.id <= kGridBarrierFlag, "needs an id from 0 to 15");
         return require(result_count_ == 0, "has no result");
+
       case Watch: return require(result_count_ <= 1 && !operand(0).is_scalar(), "takes tiles");
       case Assert:
         require(operand(0).dtype == DType::Bool, "needs an i1 condition");
         [[fallthrough]];
       case Barrier:
+      case GridBarrier:
       case Print:
       case For:
       case Loop:

@@ -13,8 +13,6 @@
 namespace piton::passes {
 namespace {
 
-using buffer::Instr;
-using buffer::kNone;
 using buffer::Op;
 using buffer::Operand;
 using tile::Opcode;
@@ -65,11 +63,11 @@ class Bufferizer {
   buffer::Program run() {
     program_.name = function_.name;
     program_.loc = function_.loc;
-    program_.registers.assign(buffer::kFirstParam, {DType::I32});
+
     for (size_t i = 0; i < function_.params.size(); ++i) {
       const Value param = function_.body.args[i];
-      program_.params.push_back({function_.params[i].name, function_.params[i].is_pointer});
-      operands_[param] = program_.add_register(type(param).dtype);
+      const tile::Param& about = function_.params[i];
+      operands_[param] = program_.add_param({about.name, about.is_pointer}, type(param).dtype);
     }
     tile::walk(function_.body, [&](const tile::Op& op) {
       if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
@@ -182,7 +180,7 @@ class Bufferizer {
     }
     assign_all(results, op.inits());
     if (op.opcode == Opcode::For) return lower_for(op, results);
-    out_.emit(Op::Loop, {}, {}, {0});
+    out_.emit(Op::Loop);
     ++open_whiles_;
     const auto acts = [](const tile::Op* inner) { return tile::has_side_effect(*inner); };
     only_waits_ = results.empty() && std::ranges::none_of(op.regions[0].ops, acts);
@@ -225,10 +223,10 @@ class Bufferizer {
     const bool surely_runs = rises && first && first < program_.constant(stop);
 
     if (!surely_runs) out_.emit(Op::If, {}, {either_way(starts)});
-    out_.emit(Op::Loop, {}, {}, {op.attrs[0] == tile::kParallel ? 1 : 0});
+    out_.emit(Op::Loop, {}, {}, {.parallel = op.attrs.kind == tile::LoopKind::Parallel});
     lower_region(op, op.regions[0], results);
     const Operand again = either_way(goes_on);
-    out_.emit(Op::Math, counter, {counter, step}).math = MathOp::Add;
+    out_.emit(Op::Math, counter, {counter, step}).attrs.math = MathOp::Add;
     out_.emit(Op::EndLoop, {}, {again});
     if (!surely_runs) out_.emit(Op::EndIf);
   }
@@ -251,8 +249,42 @@ class Bufferizer {
     }
     if (!always && !cut) return;
     if (!always) out_.emit(Op::If, {}, {cut});
-    out_.emit(Op::Copy, tile, {get(dma.value)}, {0}).pads = true;
+    out_.emit(Op::Copy, tile, {get(dma.value)}, {.pads = true});
     if (!always) out_.emit(Op::EndIf);
+  }
+
+  // A `while` on a scalar that the kernel also writes may be a spin loop, volatile or not.
+  bool may_spin(const tile::Op& load) const {
+    return open_whiles_ > 0 && type(load.result()).is_scalar() &&
+           (only_waits_ || written_.contains(origins_[load.operands[0]]));
+  }
+
+  buffer::Attrs transfer_attrs(const tile::Op& op, const tile::Dma& dma, bool returns) const {
+    buffer::Attrs attrs{.gm_dtype = type(tile::Dma::tile_of(op)).dtype,
+                        .origin = origins_[dma.base]};
+    bool acquires = false;
+    if (op.opcode == Opcode::DmaLoad) {
+      attrs.is_volatile = op.attrs.is_volatile || may_spin(op);
+      attrs.zero_fills = !dma.value;
+      attrs.only_to_merge = op.attrs.only_to_merge;
+      attrs.touches_masked = dma.mask && !op.attrs.exact_mask;
+      attrs.reads_whole_rows = op.attrs.whole_rows;
+      acquires = op.attrs.is_volatile;
+    } else if (op.opcode == Opcode::DmaStore) {
+      // The masked-off lanes of a store are checked at the load that fetches their old values.
+      attrs.gm_dtype = op.attrs.gm_dtype;
+      attrs.relu = op.attrs.relu;
+    } else {
+      attrs.math = op.math();
+      attrs.mode = op.attrs.mode;
+      // Scalar tests the mask of each lane that it scatters, so a scatter touches no other lane.
+      attrs.touches_masked = dma.mask && dma.terms.empty();
+      acquires = returns;
+    }
+    if (acquires) attrs.sync = buffer::Sync::Acquires;
+    if ((acquires || attrs.is_volatile) && ends_while_.contains(&op))
+      attrs.sync = buffer::Sync::Waits;
+    return attrs;
   }
 
   Operand lower_transfer(const tile::Op& op) {
@@ -274,23 +306,10 @@ class Bufferizer {
     if (loads) ins[Transfer::kValue] = {};
 
     const bool stores = op.opcode == Opcode::DmaStore;
-    Instr& instr = out_.emit(loads ? Op::Load : stores ? Op::Store : Op::Atomic, result, ins);
-    // A `while` on a scalar that the kernel also writes may be a spin, volatile or not.
-    const bool may_spin = open_whiles_ > 0 && moved.is_scalar() &&
-                          (only_waits_ || written_.contains(origins_[dma.base]));
-    instr.gm = {stores ? static_cast<DType>(op.attrs[0]) : moved.dtype,
-                std::max(origins_[dma.base], kNone), loads && (op.attrs[0] != 0 || may_spin),
-                loads && (op.attrs[1] & tile::kOnlyToMerge) != 0};
-    // A store has its merging read. Scalar tests the mask of each lane that it scatters.
-    instr.gm.touches_masked =
-        dma.mask && (loads ? (op.attrs[1] & tile::kExactMask) == 0 : !stores && dma.terms.empty());
-    instr.gm.reads_whole_rows = loads && (op.attrs[1] & tile::kWholeRows) != 0;
-    const bool acquires = loads ? op.attrs[0] != 0 : returns;
-    if (acquires) instr.gm.sync = buffer::Sync::Acquires;
-    if ((acquires || instr.gm.is_volatile) && ends_while_.contains(&op))
-      instr.gm.sync = buffer::Sync::Waits;
-    instr.attrs = {loads ? static_cast<int64_t>(!dma.value) : op.attrs[1]};
-    if (!loads && !stores) instr.math = op.math();
+    out_.emit(loads    ? Op::Load
+              : stores ? Op::Store
+                       : Op::Atomic,
+              result, ins, transfer_attrs(op, dma, returns));
     return result;
   }
 
@@ -298,7 +317,7 @@ class Bufferizer {
     Operands ins = get_all(op.operands);
     for (Operand& in : ins) in = Emitter::spread(in, type(op.result()).shape);
     Operand result = storage_for(op.result());
-    out_.define(Op::Math, result, ins).math = op.math();
+    out_.define(Op::Math, result, ins).attrs.math = op.math();
     return result;
   }
 
@@ -320,8 +339,8 @@ class Bufferizer {
     switch (op.opcode) {
       case Opcode::Broadcast: return Emitter::spread(view, to.shape);
       case Opcode::Slice:
-        return usable(op, out_.part(view, get_all(op.operands, 1), to.shape, op.attrs));
-      case Opcode::Transpose: view.strides = permuted(view.strides, op.attrs); break;
+        return usable(op, out_.part(view, get_all(op.operands, 1), to.shape, op.attrs.steps));
+      case Opcode::Transpose: view.strides = permuted(view.strides, op.attrs.order); break;
       case Opcode::Reshape:
         if (without_units(view.shape) == without_units(to.shape)) {
           view.strides = across_units<int64_t>(view.strides, view.shape, to.shape, 1);
@@ -343,8 +362,8 @@ class Bufferizer {
     const Value sent = move != nullptr ? move->operands[0] : part;
     const Operand from = type(op.result()).space == Space::UB ? get(sent) : stored(sent);
     Operand whole = copy_of(op.operands[0]);
-    out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs),
-              {from}, {move != nullptr ? move->attrs[0] : 0});
+    out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs.steps),
+              {from}, {.relu = move != nullptr ? move->attrs.relu : Relu::None});
     return whole;
   }
 
@@ -361,46 +380,50 @@ class Bufferizer {
     const Value start = op.operands[2];
     Operand sum = start ? copy_of(start) : storage_for(op.result());
     matmul_.emit(sum, get(op.operands[0]), get(op.operands[1]), static_cast<bool>(start),
-                 op.attrs[0] != 0);
+                 op.attrs.hf32);
     return sum;
   }
 
-  // An op on dense tiles; a combiner, where it has one, is its first attribute.
+  // Lowers an op whose instruction takes dense tiles and has the op's own attributes.
   Operand lower_dense(Op kind, const tile::Op& op) {
     Operands ins;
     for (const Value operand : op.operands) ins.push_back(dense(operand));
-    if (op.results.empty()) return out_.emit(kind, {}, ins, op.attrs).out;
-    Operand result = storage_for(op.result());
-    const bool combines = tile::attr_kind(op.opcode, 0) == 'm';
-    Instr& instr =
-        out_.define(kind, result, ins, {op.attrs.begin() + (combines ? 1 : 0), op.attrs.end()});
-    if (combines) instr.math = op.math();
-    return result;
+    const buffer::Attrs attrs{.math = op.attrs.math,
+                              .axis = op.attrs.axis,
+                              .reverse = op.attrs.reverse,
+                              .takes_last = op.attrs.takes_last,
+                              .site = op.attrs.site};
+    if (op.results.empty()) return out_.emit(kind, {}, ins, attrs).out;
+    return out_.define(kind, storage_for(op.result()), ins, attrs).out;
   }
 
   Operand lower_flag(const tile::Op& op) {
     const int cube = chip_.unit_of(Pipe::Cube).core;
     const int vector = chip_.unit_of(Pipe::Vector).core;
-    const bool from_cube = op.attrs[0] != 0;
-    const auto [known, is_new] = user_flags_.try_emplace({from_cube, op.attrs[1]}, kNone);
+    const bool from_cube = op.attrs.from == tile::Side::Cube;
+    const auto [known, is_new] = user_flags_.try_emplace({from_cube, op.attrs.id});
     if (is_new)
-      known->second = program_.add_flag({{from_cube ? cube : vector}, {from_cube ? vector : cube}});
+      known->second =
+          program_.flags.add({{from_cube ? cube : vector}, {from_cube ? vector : cube}});
     Unit& setter = program_.flags[known->second].from;
-    if (op.opcode == Opcode::SetFlag) setter.pipe = static_cast<Pipe>(op.attrs[2]);
+    if (op.opcode == Opcode::SetFlag) setter.pipe = op.attrs.pipe;
     const std::vector<Pipe>& pipes = chip_.cores[setter.core].pipes;
     if (std::ranges::find(pipes, setter.pipe) == pipes.end()) {
       fail(Fault::Invalid, op.loc, "the ", from_cube ? "Cube" : "Vector", " core has no ",
            name(setter.pipe), " pipe to set a flag");
     }
-    Instr& instr = out_.emit(op.opcode == Opcode::SetFlag ? Op::SetFlag : Op::WaitFlag, {}, {},
-                             {known->second});
-    instr.pipe = op.opcode == Opcode::SetFlag ? setter.pipe : Pipe::Scalar;
+    if (op.opcode == Opcode::SetFlag) {
+      out_.emit(Op::SetFlag, {}, {}, {.flag = known->second, .set_by = setter.pipe});
+    } else {
+      out_.emit(Op::WaitFlag, {}, {}, {.flag = known->second});
+    }
     return {};
   }
 
   Operand lower_debug(Op kind, const tile::Op& op) {
     const Value value = op.operands[0];
-    out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)}, op.attrs)
+    out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)},
+              {.is_signed = op.attrs.is_signed, .hex = op.attrs.hex})
         .text = op.text;
     return {};
   }
@@ -408,16 +431,16 @@ class Bufferizer {
   Operand lower(const tile::Op& op) {
     using enum Opcode;
     switch (op.opcode) {
-      case Const: return out_.constant(type(op.result()).dtype, op.attrs[0]);
+      case Const: return out_.constant(type(op.result()).dtype, op.attrs.value.bits);
       case Undef: return {};
-      case ProgramId: return {DType::I32, buffer::kProgramId + static_cast<int>(op.attrs[0])};
-      case NumPrograms: return {DType::I32, buffer::kNumPrograms + static_cast<int>(op.attrs[0])};
+      case ProgramId: return {DType::I32, buffer::program_id_register(op.attrs.axis)};
+      case NumPrograms: return {DType::I32, buffer::num_programs_register(op.attrs.axis)};
       case SubCore:
         program_.vector_cores = chip_.vector_cores_per_ai_core();
         return {DType::I32, buffer::kSubCore};
-      case MeetingCounter:
-        program_.registers[buffer::kMeetingCounter].dtype = DType::I64;
-        return {DType::I64, buffer::kMeetingCounter};
+      case BarrierCounter:
+        program_.registers[buffer::kBarrierCounter].dtype = DType::I64;
+        return {DType::I64, buffer::kBarrierCounter};
       case Math: return lower_math(op);
       case Bitcast:
       case Broadcast:
@@ -438,7 +461,7 @@ class Bufferizer {
       case Move: {
         if (inserted_.contains(op.result())) return {};
         const Operand from = stored(op.operands[0]);
-        return out_.define(Op::Copy, storage_for(op.result()), {from}, op.attrs).out;
+        return out_.define(Op::Copy, storage_for(op.result()), {from}, {.relu = op.attrs.relu}).out;
       }
       case DmaLoad:
       case DmaStore:
@@ -451,7 +474,7 @@ class Bufferizer {
       case Load:
       case Store:
       case Atomic:
-      case Meet:
+      case GridBarrier:
       case For:
       case Loop:
       case If: break;
@@ -466,13 +489,13 @@ class Bufferizer {
   Matmul matmul_;
   tile::ValueMap<Operand> operands_;
   tile::ValueMap<int> uses_;
-  tile::ValueMap<int> origins_;
+  tile::ValueMap<ParamId> origins_;
   std::set<Value> inserted_;
-  std::set<int> written_;  // origins
+  std::set<ParamId> written_;  // origins
   std::set<const tile::Op*> ends_while_;
   int open_whiles_ = 0;
   bool only_waits_ = false;  // in a `while` that changes nothing, so that it cannot end by itself
-  std::map<std::pair<bool, int64_t>, int> user_flags_;
+  std::map<std::pair<bool, int64_t>, buffer::FlagId> user_flags_;
 };
 
 }  // namespace

@@ -6,16 +6,15 @@ namespace piton::passes {
 
 using namespace buffer;
 
-Instr& Emitter::emit(Op op, Operand out, std::vector<Operand> ins, std::vector<int64_t> attrs) {
-  Instr& instr =
-      program.code.emplace_back(Instr{op, std::move(out), std::move(ins), std::move(attrs)});
+Instr& Emitter::emit(Op op, Operand out, std::vector<Operand> ins, const Attrs& attrs) {
+  Instr& instr = program.code.emplace_back(Instr{op, std::move(out), std::move(ins), attrs});
   instr.loc = loc;
   return instr;
 }
 
-Instr& Emitter::define(Op op, Operand out, std::vector<Operand> ins, std::vector<int64_t> attrs) {
-  Instr& instr = emit(op, std::move(out), std::move(ins), std::move(attrs));
-  instr.fresh = true;
+Instr& Emitter::define(Op op, Operand out, std::vector<Operand> ins, const Attrs& attrs) {
+  Instr& instr = emit(op, std::move(out), std::move(ins), attrs);
+  instr.attrs.fresh = true;
   return instr;
 }
 
@@ -27,7 +26,7 @@ Operand Emitter::constant(DType dtype, int64_t encoded) {
 
 Operand Emitter::scalar(MathOp op, DType result, std::vector<Operand> ins) {
   Operand out = program.add_register(result);
-  emit(Op::Math, out, std::move(ins)).math = op;
+  emit(Op::Math, out, std::move(ins)).attrs.math = op;
   return out;
 }
 
@@ -36,9 +35,9 @@ void Emitter::assign(const Operand& to, const Operand& from) {
   if (!from) {
     if (to.is_view()) define(Op::Declare, to);
   } else if (to.is_register()) {
-    emit(Op::Math, to, {from}).math = MathOp::Cast;
+    emit(Op::Math, to, {from}).attrs.math = MathOp::Cast;
   } else {
-    define(Op::Copy, to, {spread(from, to.shape)}, {0});
+    define(Op::Copy, to, {spread(from, to.shape)});
   }
 }
 
@@ -66,8 +65,7 @@ Operand Emitter::part(Operand view, const std::vector<Operand>& starts, const Sh
       if (moved.dtype != DType::I64) moved = scalar(MathOp::Cast, DType::I64, {moved});
       if (view.strides[axis] != 1)
         moved = scalar(MathOp::Mul, DType::I64, {moved, i64(view.strides[axis])});
-      if (view.reg != kNone)
-        moved = scalar(MathOp::Add, DType::I64, {moved, {DType::I64, view.reg}});
+      if (view.reg) moved = scalar(MathOp::Add, DType::I64, {moved, {DType::I64, view.reg}});
       view.reg = moved.reg;
     }
     view.strides[axis] *= steps[axis];

@@ -14,10 +14,10 @@ class Emitter {
   explicit Emitter(buffer::Program& program) : program(program) {}
 
   buffer::Instr& emit(buffer::Op op, Operand out = {}, std::vector<Operand> ins = {},
-                      std::vector<int64_t> attrs = {});
+                      const buffer::Attrs& attrs = {});
   // Emits an instruction whose output holds nothing of value until then.
   buffer::Instr& define(buffer::Op op, Operand out, std::vector<Operand> ins = {},
-                        std::vector<int64_t> attrs = {});
+                        const buffer::Attrs& attrs = {});
 
   Operand constant(DType dtype, int64_t encoded);
   Operand i64(int64_t value) { return constant(DType::I64, value); }

@@ -15,6 +15,8 @@ namespace {
 
 using namespace buffer;
 
+constexpr int kNone = -1;
+
 // A resource is a buffer, or the GM behind one parameter, or any GM.
 struct Access {
   int resource;
@@ -135,7 +137,7 @@ class Synchronizer {
       code.insert(code.end(), before_fill_[i].begin(), before_fill_[i].end());
       code.push_back(instr);
       code.insert(code.end(), after_[i].begin(), after_[i].end());
-      const bool works = instr.pipe != Pipe::Scalar && (instr.out || instr.is_transfer());
+      const bool works = instr.assigned.pipe != Pipe::Scalar && (instr.out || instr.is_transfer());
       if (options_.barrier_all && works)
         code.push_back(sync(Op::Barrier, {core_of(instr), Pipe::Scalar}, instr.loc));
     }
@@ -143,7 +145,7 @@ class Synchronizer {
   }
 
  private:
-  static int core_of(const Instr& instr) { return std::countr_zero(instr.cores); }
+  static int core_of(const Instr& instr) { return std::countr_zero(instr.assigned.cores); }
   bool is_gm(int resource) const { return resource >= std::ssize(program_.buffers); }
 
   Access at_site(Access access) const {
@@ -172,7 +174,7 @@ class Synchronizer {
         aliases_[any_gm_].insert(resource);
         continue;
       }
-      const Buffer& buffer = program_.buffers[resource];
+      const Buffer& buffer = program_.buffers[BufferId(resource)];
       if (buffer.addresses.empty()) continue;
       sites_.back() = first_in.try_emplace({buffer.space, buffer.bytes, buffer.addresses}, resource)
                           .first->second;
@@ -182,7 +184,7 @@ class Synchronizer {
     }
     std::ranges::sort(extents);
     for (auto low = extents.begin(); low != extents.end(); ++low) {
-      stop_point(program_.buffers[low->buffer].loc);
+      stop_point(program_.buffers[BufferId(low->buffer)].loc);
       for (auto high = low + 1;
            high != extents.end() && high->space == low->space && high->begin < low->end; ++high) {
         aliases_[low->buffer].insert(high->buffer);
@@ -195,24 +197,24 @@ class Synchronizer {
     const Instr& instr = program_.code[at];
     Accesses found;
     if (instr.op == Op::Declare || instr.op == Op::Rotate) return found;
-    const Pipe pipe = instr.pads ? lend_to_load(at) : instr.pipe;
+    const Pipe pipe = instr.attrs.pads ? lend_to_load(at) : instr.assigned.pipe;
     for (int core = 0; core < std::ssize(program_.cores); ++core) {
       if (!instr.runs_on(core)) continue;
-      const auto note = [&](int buffer, Pipe on, bool writes) {
-        if (buffer == kNone) return;
+      const auto note = [&](BufferId buffer, Pipe on, bool writes) {
+        if (!buffer) return;
         const Space space = program_.buffers[buffer].space;
         if (!program_.orders_l0 || (space != Space::L0A && space != Space::L0B))
-          found.insert({buffer, {core, on}, writes, instr.pads});
+          found.insert({buffer.index, {core, on}, writes, instr.attrs.pads});
       };
       note(instr.out.buffer, pipe, true);
-      note(instr.scratch, pipe, true);
+      note(instr.assigned.scratch, pipe, true);
       for (size_t i = 0; i < instr.ins.size(); ++i) {
         if (const auto reader = reader_of(instr, i)) note(instr.ins[i].buffer, *reader, false);
       }
       if (!instr.is_transfer()) continue;
-      const int gm = instr.gm.origin == kNone
+      const int gm = !instr.attrs.origin
                          ? any_gm_
-                         : static_cast<int>(program_.buffers.size()) + instr.gm.origin;
+                         : static_cast<int>(program_.buffers.size()) + instr.attrs.origin.index;
       found.insert({gm, {core, pipe}, instr.op != Op::Load, false});
     }
     return found;
@@ -223,19 +225,19 @@ class Synchronizer {
     const Instr& fill = program_.code[at];
     const Instr& load = *std::find_if(program_.code.begin() + at, program_.code.end(),
                                       [](const Instr& instr) { return instr.op == Op::Load; });
-    const Unit filler{core_of(fill), fill.pipe};
-    const Unit loader{core_of(load), load.pipe};
+    const Unit filler{core_of(fill), fill.assigned.pipe};
+    const Unit loader{core_of(load), load.assigned.pipe};
     if (filler != loader) emit(loader, filler, 0, before_fill_[at], before_fill_[at], fill.loc);
     emit(filler, loader, 0, after_[at], after_[at], fill.loc);
-    return load.pipe;
+    return load.assigned.pipe;
   }
 
-  static Instr sync(Op op, Unit unit, Loc loc, int flag = kNone) {
+  static Instr sync(Op op, Unit unit, Loc loc, FlagId flag = {}) {
     Instr instr{op};
-    if (flag != kNone) instr.attrs = {flag};
+    instr.attrs.flag = flag;
     instr.loc = loc;
-    instr.pipe = unit.pipe;
-    instr.cores = 1U << unit.core;
+    instr.assigned.pipe = unit.pipe;
+    instr.assigned.cores = 1U << unit.core;
     return instr;
   }
 
@@ -243,7 +245,7 @@ class Synchronizer {
             Loc loc) {
     if (is_implicit(from, to)) return;
     if (from == to) return waits.push_back(sync(Op::Barrier, to, loc));
-    const int flag = program_.add_flag({from, to, preset});
+    const FlagId flag = program_.flags.add({from, to, preset});
     sets.push_back(sync(Op::SetFlag, from, loc, flag));
     waits.push_back(sync(Op::WaitFlag, to, loc, flag));
   }
@@ -266,11 +268,11 @@ class Synchronizer {
          ++at) {
       stop_point(code[at].loc);
       Node node{at, at, accesses_of(at)};
-      if (code[at].op == Op::Rotate) rotated.insert(code[at].out.buffer);
+      if (code[at].op == Op::Rotate) rotated.insert(code[at].out.buffer.index);
       while (code[at].op == Op::If || code[at].op == Op::Else || code[at].op == Op::Loop) {
         const Instr& opener = code[at++];
         const bool is_loop = opener.op == Op::Loop;
-        node.is_parallel = is_loop && opener.attrs[0] != 0;
+        node.is_parallel = is_loop && opener.attrs.parallel;
         const Accesses inside =
             sync_block(at, repeats || is_loop, is_loop ? node.is_parallel : gm_is_independent);
         node.accesses.insert(inside.begin(), inside.end());
@@ -337,7 +339,7 @@ class Synchronizer {
             const auto same =
                 latest_rotated.find({own, earlier.unit, earlier.writes, earlier.pads});
             if (same != latest_rotated.end())
-              order(same->second, earlier, index, access, program_.buffers[own].copies);
+              order(same->second, earlier, index, access, program_.buffers[BufferId(own)].copies);
           }
         }
       }

@@ -37,10 +37,10 @@ bool Life::overlaps(const Life& other) const {
 
 bool can_overwrite(const Program& program, const Instr& instr, const Operand& input) {
   const Operand& out = instr.out;
-  if ((instr.op != Op::Math && instr.op != Op::Copy) || !instr.fresh || !out.is_view() ||
+  if ((instr.op != Op::Math && instr.op != Op::Copy) || !instr.attrs.fresh || !out.is_view() ||
       !input.is_view())
     return false;
-  if (instr.op == Op::Math && selects(instr.math)) return false;
+  if (instr.op == Op::Math && selects(instr.attrs.math)) return false;
   const auto is_same_view = [&](const Operand& other) {
     return other.buffer != input.buffer || other == input;
   };
@@ -51,8 +51,7 @@ bool can_overwrite(const Program& program, const Instr& instr, const Operand& in
   const bool narrows =
       bits(out.dtype) < bits(input.dtype) && out.dtype != DType::Bool && is_one_run;
   return program.space_of(input) == program.space_of(out) && input.is_dense() &&
-         input.offset == 0 && input.reg == kNone &&
-         (bits(out.dtype) == bits(input.dtype) || narrows) &&
+         input.offset == 0 && !input.reg && (bits(out.dtype) == bits(input.dtype) || narrows) &&
          std::ranges::all_of(instr.ins, is_same_view);
 }
 
@@ -105,17 +104,17 @@ class Blocks {
 
 // Walks back from each use of a buffer to the instructions that start its value. Code that does
 // not mention the buffer is crossed in one step.
-std::vector<Life> buffer_lives(const Program& program, bool in_place) {
+IdVector<BufferId, Life> buffer_lives(const Program& program, bool in_place) {
   const std::vector<Instr>& code = program.code;
-  std::vector<std::vector<int>> mentions(program.buffers.size());
+  IdVector<BufferId, std::vector<int>> mentions(program.buffers.size());
   for (int at = 0; at < std::ssize(code); ++at) {
-    for_each_buffer(code[at], [&](int buffer) { mentions[buffer].push_back(at); });
+    for_each_buffer(code[at], [&](BufferId buffer) { mentions[buffer].push_back(at); });
   }
   const std::vector<std::vector<int>> before = predecessors(code);
   const Blocks blocks(code);
-  std::vector<Life> lives(program.buffers.size());
-  std::vector<int> visited(code.size(), kNone);
-  for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
+  IdVector<BufferId, Life> lives(program.buffers.size());
+  std::vector<BufferId> visited(code.size());
+  for (const BufferId buffer : lives.ids()) {
     stop_point(program.buffers[buffer].loc);
     std::vector<Life::Span> spans;
     const auto live_at = [&](int time) { spans.push_back({time, time}); };
@@ -124,8 +123,8 @@ std::vector<Life> buffer_lives(const Program& program, bool in_place) {
       const Instr& instr = code[at];
       const auto input = std::ranges::find(instr.ins, buffer, &Operand::buffer);
       const bool is_read = input != instr.ins.end();
-      if (is_read || (instr.out.buffer == buffer && !instr.fresh)) work.push_back(at);
-      if (instr.scratch == buffer) live_at(2 * at);
+      if (is_read || (instr.out.buffer == buffer && !instr.attrs.fresh)) work.push_back(at);
+      if (instr.assigned.scratch == buffer) live_at(2 * at);
       if (!is_read || !in_place || instr.out.buffer == buffer ||
           !can_overwrite(program, instr, *input))
         live_at(2 * at + 1);
@@ -144,7 +143,8 @@ std::vector<Life> buffer_lives(const Program& program, bool in_place) {
       }
       for (const int earlier : before[at]) {
         live_at(2 * earlier + 1);
-        if (code[earlier].out.buffer != buffer || !code[earlier].fresh) work.push_back(earlier);
+        if (code[earlier].out.buffer != buffer || !code[earlier].attrs.fresh)
+          work.push_back(earlier);
       }
     }
     std::ranges::sort(spans, {}, &Life::Span::first);

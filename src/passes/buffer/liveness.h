@@ -31,7 +31,7 @@ class Life {
 
 // With `in_place`, an input that the instruction could overwrite as it goes dies when it is read.
 // Otherwise inputs live until the output is written.
-std::vector<Life> buffer_lives(const buffer::Program& program, bool in_place);
+IdVector<buffer::BufferId, Life> buffer_lives(const buffer::Program& program, bool in_place);
 
 bool can_overwrite(const buffer::Program& program, const buffer::Instr& instr,
                    const buffer::Operand& input);
@@ -41,7 +41,7 @@ template <class Visit>
 void for_each_buffer(const buffer::Instr& instr, const Visit& visit) {
   if (instr.op == buffer::Op::Rotate) return;
   if (instr.out.is_view()) visit(instr.out.buffer);
-  if (instr.scratch != buffer::kNone) visit(instr.scratch);
+  if (instr.assigned.scratch) visit(instr.assigned.scratch);
   for (const buffer::Operand& in : instr.ins) {
     if (in.is_view()) visit(in.buffer);
   }

@@ -28,25 +28,25 @@ Operand Matmul::slice(const Operand& matrices, int64_t batch, size_t k_axis, int
   return matrix;
 }
 
-Operand Matmul::load_half(int& buffer, Space space, const Operand& matrix) {
-  if (buffer == kNone) buffer = out_.buffer(space, matrix.dtype, matrix.shape).buffer;
+Operand Matmul::load_half(BufferId& buffer, Space space, const Operand& matrix) {
+  if (!buffer) buffer = out_.buffer(space, matrix.dtype, matrix.shape).buffer;
   Buffer& half = out_.program.buffers[buffer];
   half.copies = kHalves;
   half.bytes =
       std::max(half.bytes, fractal_bytes(chip_, matrix.dtype, matrix.shape, space == Space::L0B));
-  Operand loaded{matrix.dtype, kNone, buffer, 0, matrix.shape, dense_strides(matrix.shape)};
-  out_.emit(Op::Rotate, loaded);
-  out_.define(Op::Copy, loaded, {matrix}, {0});
+  Operand loaded{matrix.dtype, {}, buffer, 0, matrix.shape, dense_strides(matrix.shape)};
+  out_.emit(Op::Rotate, Operand::of_buffer(buffer));
+  out_.define(Op::Copy, loaded, {matrix});
   return loaded;
 }
 
 void Matmul::emit(const Operand& c, const Operand& a, const Operand& b, bool accumulates,
                   bool hf32) {
-  if (half_is_free_ == kNone) {
+  if (!half_is_free_) {
     const Unit loader = chip_.route(Space::L1, Space::L0A, out_.loc).unit;
     const Unit cube = chip_.unit_of(Pipe::Cube);
-    half_is_free_ = out_.program.add_flag({cube, loader, kHalves});
-    half_is_loaded_ = out_.program.add_flag({loader, cube});
+    half_is_free_ = out_.program.flags.add({cube, loader, kHalves});
+    half_is_loaded_ = out_.program.flags.add({loader, cube});
   }
   const Shape shape = matrix_of(c, 0).shape;
   const int64_t rows = round_up(std::max(shape[0], shape[1]), chip_.fractal_rows);
@@ -59,14 +59,14 @@ void Matmul::emit(const Operand& c, const Operand& a, const Operand& b, bool acc
   for (int64_t batch = 0; batch < (c.shape.size() == 2 ? 1 : c.shape[0]); ++batch) {
     const Operand sum = matrix_of(c, batch);
     for (int64_t k = 0; k < a.shape.back(); k += length) {
-      out_.emit(Op::WaitFlag, {}, {}, {half_is_free_});
+      out_.emit(Op::WaitFlag, {}, {}, {.flag = half_is_free_});
       const Operand left = load_half(l0a_, Space::L0A, slice(a, batch, 1, k, length));
       const Operand right = load_half(l0b_, Space::L0B, slice(b, batch, 0, k, length));
-      out_.emit(Op::SetFlag, {}, {}, {half_is_loaded_});
-      out_.emit(Op::WaitFlag, {}, {}, {half_is_loaded_});
+      out_.emit(Op::SetFlag, {}, {}, {.flag = half_is_loaded_});
+      out_.emit(Op::WaitFlag, {}, {}, {.flag = half_is_loaded_});
       out_.emit(Op::Mmad, sum, {left, right, accumulates || k > 0 ? sum : Operand{}},
-                {hf32 ? 1 : 0});
-      out_.emit(Op::SetFlag, {}, {}, {half_is_free_});
+                {.hf32 = hf32});
+      out_.emit(Op::SetFlag, {}, {}, {.flag = half_is_free_});
     }
   }
 }

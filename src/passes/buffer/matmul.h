@@ -16,16 +16,16 @@ class Matmul {
             bool accumulates, bool hf32);
 
  private:
-  buffer::Operand load_half(int& buffer, Space space, const buffer::Operand& matrix);
+  buffer::Operand load_half(buffer::BufferId& buffer, Space space, const buffer::Operand& matrix);
   buffer::Operand slice(const buffer::Operand& matrices, int64_t batch, size_t k_axis, int64_t k,
                         int64_t length);
 
   Emitter& out_;
   const Chip& chip_;
-  int l0a_ = buffer::kNone;
-  int l0b_ = buffer::kNone;
-  int half_is_free_ = buffer::kNone;
-  int half_is_loaded_ = buffer::kNone;
+  buffer::BufferId l0a_;
+  buffer::BufferId l0b_;
+  buffer::FlagId half_is_free_;
+  buffer::FlagId half_is_loaded_;
 };
 
 }  // namespace piton::passes

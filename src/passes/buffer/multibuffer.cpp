@@ -9,17 +9,19 @@ namespace {
 
 using namespace buffer;
 
+constexpr int kTopLevel = -1;
+
 // For each buffer, the cores that move it to or from GM.
-std::vector<unsigned> find_movers(const Program& program, const Options& options) {
-  std::vector<unsigned> movers(program.buffers.size());
+IdVector<BufferId, unsigned> find_movers(const Program& program, const Options& options) {
+  IdVector<BufferId, unsigned> movers(program.buffers.size());
   for (const Instr& instr : program.code) {
-    if (!program.touches_gm(instr) || instr.pipe == Pipe::Scalar) continue;
+    if (!program.touches_gm(instr) || instr.assigned.pipe == Pipe::Scalar) continue;
     const bool fills = instr.op == Op::Copy && is_on_chip(program.space_of(instr.out));
     const Operand& tile = instr.is_transfer() ? Transfer(instr).tile()
                           : fills             ? instr.out
                                               : instr.ins[0];
     if (program.space_of(tile) != Space::L0C || options.multibuffer_l0c)
-      movers[tile.buffer] |= instr.cores;
+      movers[tile.buffer] |= instr.assigned.cores;
   }
   return movers;
 }
@@ -28,14 +30,14 @@ std::vector<unsigned> find_movers(const Program& program, const Options& options
 
 void multibuffer(Program& program, const Options& options) {
   if (!options.multibuffer) return;
-  const std::vector<unsigned> movers = find_movers(program, options);
-  const std::vector<Life> lives = buffer_lives(program, false);
+  const IdVector<BufferId, unsigned> movers = find_movers(program, options);
+  const IdVector<BufferId, Life> lives = buffer_lives(program, false);
   const auto count = static_cast<int>(program.code.size());
 
   // Each instruction's block, named by the marker that opens it, and where each block ends.
   std::vector<int> block_of(count);
   std::vector<int> end_of(count);
-  std::vector<int> open{kNone};
+  std::vector<int> open{kTopLevel};
   for (int at = 0; at < count; ++at) {
     const Op op = program.code[at].op;
     if (op == Op::Else || op == Op::EndIf || op == Op::EndLoop) {
@@ -47,18 +49,18 @@ void multibuffer(Program& program, const Options& options) {
   }
 
   std::multimap<int, Instr> rotations;
-  for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
+  for (const BufferId buffer : lives.ids()) {
     if (movers[buffer] == 0) continue;
     int block = block_of[lives[buffer].spans().front().first / 2];
-    while (block != kNone && end_of[block] <= lives[buffer].spans().back().last / 2)
+    while (block != kTopLevel && end_of[block] <= lives[buffer].spans().back().last / 2)
       block = block_of[block];
     int loop = block;
-    while (loop != kNone && program.code[loop].op != Op::Loop) loop = block_of[loop];
-    if (loop == kNone) continue;
+    while (loop != kTopLevel && program.code[loop].op != Op::Loop) loop = block_of[loop];
+    if (loop == kTopLevel) continue;
     program.buffers[buffer].copies = 2;
-    Instr rotate{Op::Rotate, {DType::I8, kNone, buffer}};
+    Instr rotate{Op::Rotate, Operand::of_buffer(buffer)};
     rotate.loc = program.buffers[buffer].loc;
-    rotate.cores = movers[buffer];
+    rotate.assigned.cores = movers[buffer];
     rotations.emplace(block, rotate);
   }
 

@@ -19,7 +19,7 @@ int64_t row_length(const Program& program, const Instr& instr) {
     return loops.size() > 1 ? loops.back().extent : 0;
   }
   if (instr.op == Op::Reduce || instr.op == Op::ArgReduce || instr.op == Op::Scan) {
-    const AxisSplit split = split_at(instr.ins[0].shape, instr.attrs[0]);
+    const AxisSplit split = split_at(instr.ins[0].shape, instr.attrs.axis);
     return split.inner > 1 ? split.inner : split.length;
   }
   return instr.is_transfer() ? burst_length(program, instr) : 0;
@@ -39,7 +39,7 @@ void spread_elements(Program& program, const Instr& instr, const Chip& chip) {
 }  // namespace
 
 void pad_rows(Program& program, const Chip& chip) {
-  std::vector<int64_t> rows_of(program.buffers.size());
+  IdVector<BufferId, int64_t> rows_of(program.buffers.size());
   bool changed = true;
   const auto pad = [&](const Operand& view, int64_t row) {
     if (!view.is_view() || row == 0 || rows_of[view.buffer] != 0 || !view.is_dense()) return;

@@ -28,17 +28,18 @@ struct Usage {
 
 // One copy of a buffer.
 struct Slot {
-  int buffer;
+  BufferId buffer;
   int64_t bytes;
   int64_t address = 0;
 };
 
 // The real compiler writes a comparison's mask over an input that dies there, so all of that
 // input's room stays taken for as long as the mask lives.
-void keep_compared_tiles(const Program& program, std::vector<Usage>& usage) {
+void keep_compared_tiles(const Program& program, IdVector<BufferId, Usage>& usage) {
   for (int at = 0; at < std::ssize(program.code); ++at) {
     const Instr& instr = program.code[at];
-    if (instr.op != Op::Math || !instr.out.is_view() || info(instr.math).result != MathResult::Bool)
+    if (instr.op != Op::Math || !instr.out.is_view() ||
+        info(instr.attrs.math).result != MathResult::Bool)
       continue;
     const auto dying = std::ranges::find_if(instr.ins, [&](const Operand& in) {
       return in.is_view() && !usage[in.buffer].life.contains(2 * at + 2);
@@ -47,8 +48,8 @@ void keep_compared_tiles(const Program& program, std::vector<Usage>& usage) {
   }
 }
 
-std::vector<Usage> find_usage(const Program& program) {
-  std::vector<Usage> usage;
+IdVector<BufferId, Usage> find_usage(const Program& program) {
+  IdVector<BufferId, Usage> usage;
   for (Life& life : buffer_lives(program, false)) usage.push_back({std::move(life), {}});
   keep_compared_tiles(program, usage);
   int depth = 0;
@@ -57,8 +58,8 @@ std::vector<Usage> find_usage(const Program& program) {
     if (instr.op == Op::Loop && depth++ == 0) ++loop;
     if (instr.op == Op::EndLoop) --depth;
     if (instr.op == Op::Declare) continue;
-    for_each_buffer(instr, [&](int buffer) {
-      usage[buffer].pipes |= 1U << index_of(instr.pipe);
+    for_each_buffer(instr, [&](BufferId buffer) {
+      usage[buffer].pipes |= 1U << index_of(instr.assigned.pipe);
       usage[buffer].is_transferred |= program.touches_gm(instr);
       if (depth > 0) usage[buffer].loops.insert(loop);
     });
@@ -102,9 +103,9 @@ class Placed {
 
 class Planner {
  public:
-  Planner(Program& program, const std::vector<Usage>& usage, Space space, Memory memory)
+  Planner(Program& program, const IdVector<BufferId, Usage>& usage, Space space, Memory memory)
       : program_(program), usage_(usage), space_(space), memory_(memory) {
-    for (int buffer = 0; buffer < std::ssize(usage); ++buffer) {
+    for (const BufferId buffer : usage.ids()) {
       const Buffer& about = program.buffers[buffer];
       if (about.space != space || usage[buffer].life.empty()) continue;
       slots_.insert(slots_.end(), about.copies, {buffer, round_up(about.bytes, memory.alignment)});
@@ -179,7 +180,7 @@ class Planner {
                         })->first;
 
     std::vector<LiveTile> tiles;
-    for (int buffer = 0; buffer < std::ssize(usage_); ++buffer) {
+    for (const BufferId buffer : usage_.ids()) {
       const Buffer& about = program_.buffers[buffer];
       if (about.space != space_ || !usage_[buffer].life.contains(fullest)) continue;
       tiles.push_back({about.what, about.loc,
@@ -190,7 +191,7 @@ class Planner {
   }
 
   Program& program_;
-  const std::vector<Usage>& usage_;
+  const IdVector<BufferId, Usage>& usage_;
   Space space_;
   Memory memory_;
   std::vector<Slot> slots_;
@@ -200,7 +201,7 @@ class Planner {
 
 void plan_memory(Program& program, const Chip& chip, bool allow_overflow) {
   using enum Space;
-  const std::vector<Usage> usage = find_usage(program);
+  const IdVector<BufferId, Usage> usage = find_usage(program);
   for (const Space space : {L0C, L1, UB, L0A, L0B, BT, Workspace}) {
     Planner(program, usage, space, chip.memory(space)).run(allow_overflow);
   }

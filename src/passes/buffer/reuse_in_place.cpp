@@ -10,16 +10,16 @@ namespace piton::passes {
 using namespace buffer;
 
 void reuse_in_place(Program& program) {
-  std::vector<Life> lives = buffer_lives(program, true);
-  std::vector<int> leader(program.buffers.size());
-  std::iota(leader.begin(), leader.end(), 0);
-  const auto find = [&](int buffer) {
+  IdVector<BufferId, Life> lives = buffer_lives(program, true);
+  IdVector<BufferId, BufferId> leader;
+  for (const BufferId buffer : program.buffers.ids()) leader.push_back(buffer);
+  const auto find = [&](BufferId buffer) {
     while (leader[buffer] != buffer) buffer = leader[buffer] = leader[leader[buffer]];
     return buffer;
   };
-  const auto try_merge = [&](int a, int b) {
-    const int kept = std::min(find(a), find(b));
-    const int gone = std::max(find(a), find(b));
+  const auto try_merge = [&](BufferId a, BufferId b) {
+    const BufferId kept = std::min(find(a), find(b));
+    const BufferId gone = std::max(find(a), find(b));
     if (kept == gone) return true;
     if (lives[kept].overlaps(lives[gone])) return false;
     lives[kept].merge(lives[gone]);
@@ -45,7 +45,7 @@ void reuse_in_place(Program& program) {
     }
   }
   std::erase_if(program.code, [](const Instr& instr) {
-    return instr.op == Op::Copy && instr.fresh && instr.out.buffer == instr.ins[0].buffer;
+    return instr.op == Op::Copy && instr.attrs.fresh && instr.out.buffer == instr.ins[0].buffer;
   });
 }
 

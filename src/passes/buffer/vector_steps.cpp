@@ -58,7 +58,7 @@ class Lowerer {
     switch (instr_.op) {
       case Op::Math:
         set_shape();
-        is_cast(instr_.math) ? lower_cast() : lower_math();
+        is_cast(instr_.attrs.math) ? lower_cast() : lower_math();
         break;
       case Op::Copy:
         set_shape();
@@ -154,10 +154,10 @@ class Lowerer {
 
   void lower_operands(Recipe& recipe, int width, bool converts) {
     using enum MathOp;
-    const bool folds_broadcast = is_one_of(instr_.math, {Add, Sub, Mul, Div, Min, Max});
+    const bool folds_broadcast = is_one_of(instr_.attrs.math, {Add, Sub, Mul, Div, Min, Max});
     for (size_t i = 0; i < instr_.ins.size(); ++i) {
       const Operand& in = instr_.ins[i];
-      if (instr_.math == Select && i == 0) continue;
+      if (instr_.attrs.math == Select && i == 0) continue;
       if (in.is_register()) {
         std::string& last = recipe.steps.back().first;
         if (last == "vsub") last = "vadd";
@@ -184,10 +184,11 @@ class Lowerer {
   }
 
   void lower_math() {
-    const MathInfo& about = info(instr_.math);
+    const MathInfo& about = info(instr_.attrs.math);
     const DType dtype = instr_.ins.back().dtype;
     Recipe recipe = parse_recipe(about.recipe, is_float(dtype));
-    const bool only_moves_bits = about.domain == MathDomain::Bits || instr_.math == MathOp::Select;
+    const bool only_moves_bits =
+        about.domain == MathDomain::Bits || instr_.attrs.math == MathOp::Select;
     const bool compares = about.result == MathResult::Bool;
     if (recipe.loops || (dtype == DType::I64 && !only_moves_bits) ||
         (dtype == DType::I16 && compares)) {
@@ -200,8 +201,8 @@ class Lowerer {
     for (const auto& [name, times] : recipe.steps) add_on_tile(name, width, times);
     if (converts && !compares) add_on_tile("vconv", width);
     add_temporary(width, recipe.temporaries);
-    if (tests_nan(instr_.math)) add_temporary(1, 2);
-    if (selects(instr_.math)) result_.scratch_bytes += 2 * chip_.block_bytes;
+    if (tests_nan(instr_.attrs.math)) add_temporary(1, 2);
+    if (selects(instr_.attrs.math)) result_.scratch_bytes += 2 * chip_.block_bytes;
     result_.estimated = recipe.estimated;
   }
 
@@ -231,14 +232,14 @@ class Lowerer {
 
   void lower_reduce() {
     const Operand& source = instr_.ins[0];
-    const AxisSplit split = split_at(source.shape, instr_.attrs[0]);
+    const AxisSplit split = split_at(source.shape, instr_.attrs.axis);
     const bool finds_index = instr_.op == Op::ArgReduce;
     row_ = element_count(source.shape);
     if (source.dtype == DType::I64 ||
         (finds_index && bits(source.dtype) > 8 && !is_float(source.dtype))) {
       return loop_on_scalar(row_);
     }
-    const bool sums = instr_.math == MathOp::Add;
+    const bool sums = instr_.attrs.math == MathOp::Add;
     const int width = source.dtype == DType::BF16 || (sums && is_float(source.dtype))
                           ? 32
                           : std::max(bits(source.dtype), 16);
@@ -246,7 +247,7 @@ class Lowerer {
       add_on_tile("vconv", width);
       add_temporary(width);
     }
-    const std::string pairwise = sums ? "vadd" : instr_.math == MathOp::Mul ? "vmul" : "vmax";
+    const std::string pairwise = sums ? "vadd" : instr_.attrs.math == MathOp::Mul ? "vmul" : "vmax";
     if (finds_index) {
       add_on_tile("vcmp", width);
       add_on_tile("vsel", width);
@@ -295,20 +296,20 @@ class Lowerer {
   }
 
   void lower_scan() {
-    const AxisSplit split = split_at(instr_.out.shape, instr_.attrs[0]);
+    const AxisSplit split = split_at(instr_.out.shape, instr_.attrs.axis);
     const bool has_instruction =
-        is_one_of(instr_.math, {MathOp::Add, MathOp::Mul}) && instr_.out.dtype != DType::I64;
+        is_one_of(instr_.attrs.math, {MathOp::Add, MathOp::Mul}) && instr_.out.dtype != DType::I64;
     if (split.inner == 1 || !has_instruction)
       return loop_on_scalar(element_count(instr_.out.shape));
     const int64_t count = split.outer * split.length;
-    add(instr_.math == MathOp::Add ? "vadd" : "vmul", 32, count,
+    add(instr_.attrs.math == MathOp::Add ? "vadd" : "vmul", 32, count,
         count * repeats(split.inner, bits(instr_.out.dtype)));
   }
 
   // Runs of 32 are sorted, then merged four at a time.
   void lower_sort() {
     constexpr int64_t kRun = 32;
-    const AxisSplit split = split_at(instr_.out.shape, instr_.attrs[0]);
+    const AxisSplit split = split_at(instr_.out.shape, instr_.attrs.axis);
     const int64_t lines = split.outer * split.inner;
     const int64_t runs = ceil_div(split.length, kRun);
     const int64_t rounds = ceil_div(halvings(runs), 2);

@@ -62,8 +62,8 @@ std::optional<Affine> AffineForms::derive_affine(const Op& op) {
     case Opcode::Slice: return derive_slice(op);
     case Opcode::Transpose: {
       Affine form = affine(op.operands[0], rank);
-      form.strides = permuted(form.strides, op.attrs);
-      for (Term& term : form.terms) term.tile = b_.transpose(term.tile, op.attrs);
+      form.strides = permuted(form.strides, op.attrs.order);
+      for (Term& term : form.terms) term.tile = b_.transpose(term.tile, op.attrs.order);
       return form;
     }
     default: return std::nullopt;
@@ -170,7 +170,8 @@ Affine AffineForms::derive_slice(const Op& op) {
     starts.push_back(get_(op.operands[1 + axis]));
     Value& stride = form.strides[axis];
     form.offset = b_.add(form.offset, b_.mul(b_.cast(starts.back(), type.dtype), stride));
-    stride = b_.mul(stride, b_.constant(type.dtype, type.shape[axis] == 1 ? 0 : op.attrs[axis]));
+    stride =
+        b_.mul(stride, b_.constant(type.dtype, type.shape[axis] == 1 ? 0 : op.attrs.steps[axis]));
   }
   for (Term& term : form.terms) {
     Values at = starts;
@@ -180,7 +181,7 @@ Affine AffineForms::derive_slice(const Op& op) {
       at[axis] = b_.i32(0);
       shape[axis] = 1;
     }
-    term.tile = b_.slice(term.tile, at, shape, op.attrs);
+    term.tile = b_.slice(term.tile, at, shape, op.attrs.steps);
   }
   return form;
 }
@@ -194,8 +195,8 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
     if (transposes ? as_vendor_ : without_units(from) != without_units(shape)) return std::nullopt;
     Box moved = box(op.operands[0], from.size());
     for (Values* bounds : {&moved.begin, &moved.end}) {
-      *bounds =
-          transposes ? permuted(*bounds, op.attrs) : across_units(*bounds, from, shape, Value{});
+      *bounds = transposes ? permuted(*bounds, op.attrs.order)
+                           : across_units(*bounds, from, shape, Value{});
     }
     return moved;
   }

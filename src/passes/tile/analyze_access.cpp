@@ -108,12 +108,12 @@ class AccessAnalyzer : public Rewriter {
     const Type& type = source.type(op.result());
     const auto load = [&](Value mask = {}) {
       return b.emit(Opcode::DmaLoad, Dma{address, {}, mask, {}, {}, {}}.pack(), {type.dtype},
-                    {op.attrs[0], 0});
+                    {.is_volatile = op.attrs.is_volatile});
     };
     if (!enabled) return b.broadcast(load(), type.shape);
     const Value other = get(op.operands[2]);
     // The real compiler loads a scalar whatever its mask is, and then selects.
-    if (as_vendor_ && type.is_scalar() && (op.attrs[1] & kExactMask) == 0)
+    if (as_vendor_ && type.is_scalar() && !op.attrs.exact_mask)
       return b.math(MathOp::Select,
                     {enabled, load(enabled), other ? other : b.constant(type.dtype, 0)});
     const Value loaded = b.branch(
@@ -143,14 +143,14 @@ class AccessAnalyzer : public Rewriter {
     const Shape order = to_memory_order(dma, type);
     Shape inverse(order.size());
     for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-    int64_t flags = op.attrs[1] & kExactMask;
-    if (dma.mask && !dma.terms.empty() && forms_.is_box_when_split(op.operands[1]))
-      flags = kExactMask;
-    if (flags == 0 && mask && !dma.terms.empty() && forms_.is_gathered_by_rows(op.operands[0]))
-      flags = kWholeRows;
-    if (has_strided_rows) flags |= kStridedRows;
-    const Value loaded = b.emit(Opcode::DmaLoad, dma.pack(),
-                                {type.dtype, permuted(type.shape, order)}, {op.attrs[0], flags});
+    const bool gathers = !dma.terms.empty();
+    Attrs attrs{.is_volatile = op.attrs.is_volatile, .strided_rows = has_strided_rows};
+    attrs.exact_mask =
+        op.attrs.exact_mask || (gathers && dma.mask && forms_.is_box_when_split(op.operands[1]));
+    attrs.whole_rows =
+        gathers && mask && !attrs.exact_mask && forms_.is_gathered_by_rows(op.operands[0]);
+    const Value loaded =
+        b.emit(Opcode::DmaLoad, dma.pack(), {type.dtype, permuted(type.shape, order)}, attrs);
     const Value tile = b.transpose(loaded, inverse);
     return selects ? b.math(MathOp::Select, {mask, tile, other}) : tile;
   }
@@ -184,11 +184,11 @@ class AccessAnalyzer : public Rewriter {
     if (dma.mask && dma.terms.empty() && (!as_vendor_ || std::ranges::any_of(dma.axes, moves))) {
       const Value present =
           b.emit(Opcode::DmaLoad, Dma{dma.base, {}, dma.mask, {}, dma.axes, {}}.pack(), type,
-                 {0, kOnlyToMerge});
+                 {.only_to_merge = true});
       dma.value = b.math(MathOp::Select, {dma.mask, dma.value, present});
     }
     dma.value = b.transpose(dma.value, to_memory_order(dma, type));
-    b.emit({Opcode::DmaStore, dma.pack(), {static_cast<int64_t>(type.dtype), 0}}, {});
+    b.emit({Opcode::DmaStore, dma.pack(), {.gm_dtype = type.dtype}}, {});
   }
 
   AffineForms forms_;

@@ -36,7 +36,7 @@ class StageCutter : public Rewriter {
 
  private:
   void rewrite(const Op& op) override {
-    if (op.opcode != Opcode::For || op.attrs[0] != kPipelined) return copy(op);
+    if (op.opcode != Opcode::For || op.attrs.kind != LoopKind::Pipelined) return copy(op);
     map_all(op.results,
             rebuild(op, get_all(op.inits()), [&](const Block& body, const Values& carried) {
               map_all(op.carried(), carried);
@@ -175,7 +175,7 @@ class StageCutter : public Rewriter {
   int vector_pieces_;
   int cube_pieces_;
   ValueMap<int> uses_;
-  ValueMap<int> origins_;
+  ValueMap<ParamId> origins_;
   std::map<Value, Value> wholes_;  // each output of the stage, as far as it is put together
   std::map<Value, Value> reused_;  // for an input, the output that is overwriting it
 };

@@ -71,15 +71,15 @@ std::optional<int> Cuts::operand_axis(const Op& op, size_t index, int axis) cons
   using enum Opcode;
   // No default: an op that is wrongly taken to work lane by lane gives wrong values when it is cut.
   switch (op.opcode) {
-    case Transpose: return op.attrs[axis];
+    case Transpose: return op.attrs.order[axis];
     case Reshape: return axis_before_reshape(from.shape, shape, axis);
     case Slice:
-    case Insert: return only_if(from.shape[axis] == shape[axis] && op.attrs[axis] == 1);
+    case Insert: return only_if(from.shape[axis] == shape[axis] && op.attrs.steps[axis] == 1);
     case Reduce:
     case ArgReduce:
     case Scan:
-    case Sort: return only_if(axis != op.attrs[1]);
-    case Gather: return axis == op.attrs[0] && index == 0 ? kWhole : axis;
+    case Sort: return only_if(axis != op.attrs.axis);
+    case Gather: return axis == op.attrs.axis && index == 0 ? kWhole : axis;
     case Dot:
       return index == 1 && axis == 0 ? kWhole : only_if(axis == 0 && shape.size() == 2);
       // clang-format off
@@ -88,7 +88,7 @@ std::optional<int> Cuts::operand_axis(const Op& op, size_t index, int axis) cons
       return from.shape[axis] == 1 ? kWhole : axis;
     // These are never cut.
     case Const: case Undef: case ProgramId: case NumPrograms: case SubCore: case Iota: case Extract:
-    case Histogram: case For: case Loop: case If: case Barrier: case Meet: case MeetingCounter:
+    case Histogram: case For: case Loop: case If: case Barrier: case GridBarrier: case BarrierCounter:
     case SetFlag: case WaitFlag: case Print: case Watch: case Assert:
       break;
       // clang-format on

@@ -12,7 +12,7 @@ class GridLooper : public Rewriter {
   using Rewriter::Rewriter;
 
  private:
-  Value ask(Opcode what, int64_t axis) { return b.emit(what, {}, {DType::I32}, {axis}); }
+  Value ask(Opcode what, int64_t axis) { return b.emit(what, {}, {DType::I32}, {.axis = axis}); }
 
   // The programs in the axes from `first` on.
   Value programs_from(int64_t first) {
@@ -25,7 +25,7 @@ class GridLooper : public Rewriter {
   void rewrite_body() override {
     const Values bounds{ask(Opcode::ProgramId, kBlockAxis), programs_from(0),
                         ask(Opcode::NumPrograms, kBlockAxis)};
-    b.control({Opcode::For, bounds, {kParallel}}, 0, [&](size_t, Block& body) {
+    b.control({Opcode::For, bounds, {.kind = LoopKind::Parallel}}, 0, [&](size_t, Block& body) {
       program_ = body.args[0];
       rewrite_ops(source.body);
     });
@@ -33,7 +33,7 @@ class GridLooper : public Rewriter {
 
   void rewrite(const Op& op) override {
     if (op.opcode != Opcode::ProgramId) return copy(op);
-    const int64_t axis = op.attrs[0];
+    const int64_t axis = op.attrs.axis;
     const Value scaled = b.math(MathOp::DivS, {program_, programs_from(axis + 1)});
     map(op.result(),
         axis == 0 ? scaled : b.math(MathOp::RemS, {scaled, ask(Opcode::NumPrograms, axis)}));

@@ -13,6 +13,6 @@
 namespace piton::passes {
 
 // After the Vector work is split, since that decides how many cores arrive.
-tile::Function lower_meetings(const tile::Function& function, int vector_cores_per_block);
+tile::Function lower_grid_barriers(const tile::Function& function, int vector_cores_per_block);
 
 }  // namespace piton::passes

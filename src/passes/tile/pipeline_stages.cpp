@@ -73,7 +73,7 @@ class StagePipeliner : public Rewriter {
   // Whether running the stages apart could reorder two accesses to the same memory.
   bool reorders_memory(const Op& loop, const Stages& stages) const {
     struct Access {
-      int origin;
+      ParamId origin;
       bool writes;
       int stage;
       auto operator<=>(const Access&) const = default;
@@ -148,7 +148,7 @@ class StagePipeliner : public Rewriter {
         [&](Value counter, const Values& carried) {
           return emit_group(op, *stages, counter, carried);
         },
-        kPipelined);
+        LoopKind::Pipelined);
     map_all(op.results, b.counted_loop(
                             rest, stop, step, grouped,
                             [&](Value counter, const Values& carried) {
@@ -157,11 +157,11 @@ class StagePipeliner : public Rewriter {
                               rewrite_ops(op.regions[0]);
                               return get_all(op.regions[0].yields);
                             },
-                            kPipelined));
+                            LoopKind::Pipelined));
   }
 
   int depth_;
-  ValueMap<int> origins_;
+  ValueMap<ParamId> origins_;
 };
 
 }  // namespace

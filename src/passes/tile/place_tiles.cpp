@@ -62,8 +62,7 @@ class TilePlacer : public Rewriter {
   }
 
   Value move(Value value, Space to, DType dtype, Relu relu = Relu::None) {
-    return b.emit(Opcode::Move, {value}, {dtype, b.type(value).shape, to},
-                  {static_cast<int64_t>(relu)});
+    return b.emit(Opcode::Move, {value}, {dtype, b.type(value).shape, to}, {.relu = relu});
   }
   Value move(Value value, Space to) { return move(value, to, b.type(value).dtype); }
 
@@ -180,7 +179,7 @@ class TilePlacer : public Rewriter {
     const Drain drain = drains_[std::exchange(dma.value, {})];
     Values operands = get_all(dma.pack());
     operands[1] = drain.accumulator;
-    b.emit({op.opcode, operands, {op.attrs[0], static_cast<int64_t>(drain.relu)}}, {});
+    b.emit({op.opcode, operands, {.gm_dtype = op.attrs.gm_dtype, .relu = drain.relu}}, {});
     return true;
   }
 
@@ -195,7 +194,7 @@ class TilePlacer : public Rewriter {
       return;
     }
     copy(op);
-    if (op.opcode == Opcode::DmaLoad && op.attrs[0] == 0 && Dma::of(source, op).is_regular()) {
+    if (op.opcode == Opcode::DmaLoad && !op.attrs.is_volatile && Dma::of(source, op).is_regular()) {
       const Type& type = source.type(op.result());
       if (!type.is_scalar())
         in_l1_[op.result()] = emit_like(op, get_all(op.operands), in_space(type, Space::L1));

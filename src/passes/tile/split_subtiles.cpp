@@ -67,7 +67,7 @@ class SubtileSplitter : public Rewriter {
   }
 
   bool cores_would_race() const {
-    const ValueMap<int> origins = pointer_origins(source);
+    const ValueMap<ParamId> origins = pointer_origins(source);
     bool races = false;
     walk(source.body, [&](const Op& access) {
       if (!is_dma(access) || source.type(Dma::tile_of(access)).space != Space::UB) return;
@@ -143,10 +143,10 @@ class SubtileSplitter : public Rewriter {
 
 // Returns whether one core may write its part of a tensor that all cores load whole.
 bool overwrites_shared_load(const Function& split) {
-  const ValueMap<int> origins = pointer_origins(split);
+  const ValueMap<ParamId> origins = pointer_origins(split);
   ValueMap<bool> differs(split);  // whether the value differs from core to core
-  std::vector<int> shared;
-  std::vector<int> written;
+  std::vector<ParamId> shared;
+  std::vector<ParamId> written;
   walk(split.body, [&](const Op& op) {
     const bool is_own = op.opcode == Opcode::SubCore ||
                         std::ranges::any_of(op.operands, [&](Value v) { return v && differs[v]; });
@@ -192,7 +192,7 @@ bool vendor_can_split(const Function& function) {
     can &= std::ranges::count(kObstacles, op.opcode) == 0 &&
            (!is_dma(op) || Dma::of(function, op).terms.empty());
     if (op.opcode == DmaLoad && function.type(op.result()).space == Space::UB)
-      can &= (op.attrs[1] & kStridedRows) == 0;
+      can &= !op.attrs.strided_rows;
   });
   return can && !reduces_product_to_one(function);
 }

@@ -57,12 +57,12 @@ class LineTable {
   }
 
  private:
-  LineCost& row(Loc loc, Unit unit, std::string_view activity, int origin = kNone) {
+  LineCost& row(Loc loc, Unit unit, std::string_view activity, ParamId origin = {}) {
     if (loc.line == 0) loc = timed_.program.loc;
     const auto [found, is_new] = rows_.try_emplace({loc.file, loc.line, unit, activity, origin});
     if (is_new)
       found->second = {loc, timed_.chip.unit_name(unit), activity,
-                       origin == kNone ? "" : timed_.program.params[origin].name};
+                       !origin ? "" : timed_.program.params[origin].name};
     return found->second;
   }
 
@@ -97,7 +97,7 @@ class LineTable {
       if (cycles == 0) continue;
       const Instr& instr = *parts[part].instr;
       const bool loops_over_tile =
-          instr.pipe == Pipe::Scalar && instr.op != Op::Rotate && !instr.is_transfer() &&
+          instr.assigned.pipe == Pipe::Scalar && instr.op != Op::Rotate && !instr.is_transfer() &&
           (instr.out.is_view() || std::ranges::any_of(instr.ins, &Operand::is_view));
       LineCost& cost = row(instr.loc, scalar, loops_over_tile ? "compute" : "issue");
       charge(cost, cycles / code.steps[step].scalar);
@@ -112,7 +112,7 @@ class LineTable {
     if (instr == nullptr) return;
     const std::string_view activity =
         does_work(timed) ? activity_of(timed_.program, *instr) : "flag";
-    const int origin = instr->is_transfer() ? instr->gm.origin : kNone;
+    const ParamId origin = instr->attrs.origin;
     LineCost& cost = row(instr->loc, {code.kind, timed.pipe}, activity, origin);
     cost.busy += share(code, use.busy[index_of(Phase::Work)]);
     cost.critical += critical(code, step, Phase::Work) + critical(code, step, Phase::Latency);
@@ -129,7 +129,7 @@ class LineTable {
 
   const TimedProgram& timed_;
   const Timing& timing_;
-  std::map<std::tuple<std::string_view, int, Unit, std::string_view, int>, LineCost> rows_;
+  std::map<std::tuple<std::string_view, int, Unit, std::string_view, ParamId>, LineCost> rows_;
 };
 
 // Returns the distinct bytes of a view. An element that is broadcast counts only once.
@@ -147,13 +147,14 @@ void add_paths(const Program& program, const Instr& instr, const StepUse& use, C
         program.touches_gm(instr) ? use.asked_bytes : use.runs * bytes_of(instr.out);
     return;
   }
-  if (instr.pipe != Pipe::Vector && instr.op != Op::Mmad) return;
+  if (instr.assigned.pipe != Pipe::Vector && instr.op != Op::Mmad) return;
   for (const Operand& in : instr.ins) {
     if (in.is_view() && program.space_of(in) != Space::L0C)
-      core.paths[{name(program.space_of(in)), name(instr.pipe)}] += use.runs * bytes_of(in);
+      core.paths[{name(program.space_of(in)), name(instr.assigned.pipe)}] +=
+          use.runs * bytes_of(in);
   }
   if (instr.out.is_view())
-    core.paths[{name(instr.pipe), name(program.space_of(instr.out))}] +=
+    core.paths[{name(instr.assigned.pipe), name(program.space_of(instr.out))}] +=
         use.runs * bytes_of(instr.out);
 }
 

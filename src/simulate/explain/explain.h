@@ -92,7 +92,7 @@ struct Timeline {
   };
   // An occupancy is the interval for which one value occupies one copy of a buffer.
   struct Occupancy {
-    int buffer;
+    buffer::BufferId buffer;
     int64_t address;
     double begin;
     double end;

@@ -17,7 +17,7 @@ constexpr ptrdiff_t kMaxSearchDistance = 512;
 
 struct Access {
   const Instr* instr;
-  int buffer;  // `kNone` for a tensor in GM
+  BufferId buffer;  // none for a tensor in GM
   bool writes;
 };
 
@@ -32,16 +32,16 @@ std::vector<Access> accesses_near(const Program& program, const Instr* start, in
        at += step) {
     const Instr& instr = program.code[at];
     if (!instr.runs_on(core) || instr.op == Op::Declare || instr.op == Op::Rotate) continue;
-    const bool is_on_pipe = !pipe || instr.pipe == pipe;
+    const bool is_on_pipe = !pipe || instr.assigned.pipe == pipe;
     // Reads are listed first, so that the wait of an in-place op counts as a wait for its input.
     for (size_t i = 0; i < instr.ins.size(); ++i) {
       if (instr.ins[i].is_view() && (!pipe || reader_of(instr, i) == pipe))
         found.push_back({&instr, instr.ins[i].buffer, false});
     }
-    for (const int buffer : {instr.out.buffer, instr.scratch}) {
-      if (is_on_pipe && buffer != kNone) found.push_back({&instr, buffer, true});
+    for (const BufferId buffer : {instr.out.buffer, instr.assigned.scratch}) {
+      if (is_on_pipe && buffer) found.push_back({&instr, buffer, true});
     }
-    if (is_on_pipe && instr.is_transfer()) found.push_back({&instr, kNone, instr.op != Op::Load});
+    if (is_on_pipe && instr.is_transfer()) found.push_back({&instr, {}, instr.op != Op::Load});
   }
   return found;
 }
@@ -49,11 +49,8 @@ std::vector<Access> accesses_near(const Program& program, const Instr* start, in
 // Returns whether two accesses may overlap and at least one of them writes.
 bool conflict(const Program& program, const Access& a, const Access& b) {
   if (!a.writes && !b.writes) return false;
-  if (a.buffer == kNone || b.buffer == kNone) {
-    const int one = a.instr->gm.origin;
-    const int other = b.instr->gm.origin;
-    return a.buffer == b.buffer && (one == other || one == kNone || other == kNone);
-  }
+  if (!a.buffer || !b.buffer)
+    return a.buffer == b.buffer && may_alias(a.instr->attrs.origin, b.instr->attrs.origin);
   const Buffer& one = program.buffers[a.buffer];
   const Buffer& other = program.buffers[b.buffer];
   return one.space == other.space && std::ranges::any_of(one.addresses, [&](int64_t here) {
@@ -64,12 +61,12 @@ bool conflict(const Program& program, const Access& a, const Access& b) {
 }
 
 std::string buffer_name(const Program& program, const Access& access) {
-  if (access.buffer == kNone) {
-    const int origin = access.instr->gm.origin;
-    return origin == kNone ? "GM" : cat("GM ", program.params[origin].name);
+  if (!access.buffer) {
+    const ParamId origin = access.instr->attrs.origin;
+    return !origin ? "GM" : cat("GM ", program.params[origin].name);
   }
   const Buffer& buffer = program.buffers[access.buffer];
-  return cat(name(buffer.space), " b", access.buffer, ' ', buffer.what);
+  return cat(name(buffer.space), " b", access.buffer.index, ' ', buffer.what);
 }
 
 // Returns the `set_flag` that a wait pairs with: the nearest one before it, or else the last one
@@ -78,7 +75,7 @@ const Instr* set_for(const Program& program, const Instr& wait) {
   const size_t count = program.code.size();
   for (size_t back = 1; back < count; ++back) {
     const Instr& instr = program.code[(&wait - program.code.data() + count - back) % count];
-    if (instr.op == Op::SetFlag && instr.attrs[0] == wait.attrs[0]) return &instr;
+    if (instr.op == Op::SetFlag && instr.attrs.flag == wait.attrs.flag) return &instr;
   }
   return nullptr;
 }
@@ -86,17 +83,17 @@ const Instr* set_for(const Program& program, const Instr& wait) {
 Reason reason_of_flag(const Program& program, const Instr& wait) {
   const Instr* set = set_for(program, wait);
   if (set == nullptr) return {"flag", wait.loc, wait.loc};
-  const Flag& flag = program.flags[wait.attrs[0]];
+  const Flag& flag = program.flags[wait.attrs.flag];
   const std::optional<Pipe> waiter =
       flag.crosses_cores() ? std::nullopt : std::optional(flag.to.pipe);
-  const auto before = accesses_near(program, set, -1, flag.from.core, set->pipe);
+  const auto before = accesses_near(program, set, -1, flag.from.core, set->assigned.pipe);
   const auto after = accesses_near(program, &wait, 1, flag.to.core, waiter);
   for (const Access& earlier : before) {
     const auto later = std::ranges::find_if(
         after, [&](const Access& access) { return conflict(program, earlier, access); });
     if (later == after.end()) continue;
     std::string_view kind = later->writes ? "space" : "data";
-    if (later->buffer == kNone) kind = "order";
+    if (!later->buffer) kind = "order";
     return {kind, later->instr->loc, earlier.instr->loc, buffer_name(program, *later)};
   }
   return {"flag", wait.loc, before.empty() ? set->loc : before[0].instr->loc};
@@ -122,7 +119,7 @@ Reason reason_for(const TimedProgram& timed, const TimedCore& code, size_t step,
   const Instr* own = instr_of(code, step, Phase::Work);
   const Loc loc = own != nullptr ? own->loc : kernel;
   if (cause == kOtherBlock)
-    return {"signal", loc, loc, buffer_name(timed.program, {own, kNone, false})};
+    return {"signal", loc, loc, buffer_name(timed.program, {own, {}, false})};
   const Unit unit = unit_of(cause);
   if (unit == Unit{code.kind, Pipe::Scalar}) {
     const bool loops = own != nullptr && code.steps[step].per_piece > 0;
@@ -131,7 +128,7 @@ Reason reason_for(const TimedProgram& timed, const TimedCore& code, size_t step,
   }
   const TimedStep& timed_step = code.steps[step];
   if (timed_step.kind == TimedStep::Wait && own != nullptr) {
-    const Flag& flag = timed.program.flags[own->attrs[0]];
+    const Flag& flag = timed.program.flags[own->attrs.flag];
     if (flag.from == unit) return reason_of_flag(timed.program, *own);
   }
   const bool ends = timed_step.kind == TimedStep::End;

@@ -41,11 +41,11 @@ std::string name_of(const Program& program, const Instr& instr) {
     return cat(name(instr.op), ' ', name(route->first), "->", name(route->second));
   if (instr.op == Op::Math) {
     const bool compares = instr.out.dtype == DType::Bool;
-    return cat(name(instr.math), '.', name(compares ? instr.ins[0].dtype : instr.out.dtype));
+    return cat(name(instr.attrs.math), '.', name(compares ? instr.ins[0].dtype : instr.out.dtype));
   }
-  if (instr.pads) return "pad";
-  return is_combiner(instr.math) ? cat(name(instr.op), '.', name(instr.math))
-                                 : std::string(name(instr.op));
+  if (instr.attrs.pads) return "pad";
+  return is_combiner(instr.attrs.math) ? cat(name(instr.op), '.', name(instr.attrs.math))
+                                       : std::string(name(instr.op));
 }
 
 const TimedCore& code_of_kind(const TimedProgram& timed, int kind) {

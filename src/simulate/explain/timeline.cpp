@@ -24,10 +24,10 @@ class OccupancyTracker {
     }
     for (const Operand& in : instr.ins) touch(in.buffer, Use::Read, begin, end);
     const bool in_place = std::ranges::count(instr.ins, instr.out.buffer, &Operand::buffer) > 0;
-    Use use = instr.fresh ? Use::Replace : Use::Write;
+    Use use = instr.attrs.fresh ? Use::Replace : Use::Write;
     if (in_place) use = Use::Update;
     touch(instr.out.buffer, use, begin, end);
-    touch(instr.scratch, Use::Replace, begin, end);
+    touch(instr.assigned.scratch, Use::Replace, begin, end);
   }
 
   void end_block() { open_.clear(); }
@@ -42,8 +42,8 @@ class OccupancyTracker {
 
   // Extends the buffer's current occupancy, or starts a new one. A value that is written in parts
   // is taken to start at the first write after a read.
-  void touch(int buffer, Use use, double begin, double end) {
-    if (buffer == kNone || !is_on_chip(program_.buffers[buffer].space)) return;
+  void touch(BufferId buffer, Use use, double begin, double end) {
+    if (!buffer || !is_on_chip(program_.buffers[buffer].space)) return;
     const auto& addresses = program_.buffers[buffer].addresses;
     if (addresses.empty()) return;
     const int64_t address = addresses[rotations_[buffer] % addresses.size()];
@@ -59,8 +59,8 @@ class OccupancyTracker {
 
   const Program& program_;
   std::vector<Timeline::Occupancy>& found_;
-  std::vector<size_t> rotations_;
-  std::map<std::pair<int, int64_t>, Open> open_;
+  IdVector<BufferId, size_t> rotations_;
+  std::map<std::pair<BufferId, int64_t>, Open> open_;
 };
 
 class TimelineBuilder {
@@ -116,12 +116,12 @@ class TimelineBuilder {
               reason_for(timed_, code, event.step, event.cause)};
     const Instr* instr = instr_of(code, event.step, event.phase);
     if (instr == nullptr) return {"prologue", {{}, timed_.program.loc}};
-    const bool only_issues =
-        event.phase == Phase::Issue && (instr->pipe != Pipe::Scalar || instr->op == Op::Rotate ||
-                                        instr->is_transfer() || !instr->out.is_view());
+    const bool only_issues = event.phase == Phase::Issue &&
+                             (instr->assigned.pipe != Pipe::Scalar || instr->op == Op::Rotate ||
+                              instr->is_transfer() || !instr->out.is_view());
     if (only_issues) return {"issue", {{}, instr->loc}};
-    const bool is_named = instr->is_transfer() && instr->gm.origin != kNone;
-    return {is_named ? cat(name(instr->op), ' ', timed_.program.params[instr->gm.origin].name)
+    const bool is_named = instr->is_transfer() && instr->attrs.origin;
+    return {is_named ? cat(name(instr->op), ' ', timed_.program.params[instr->attrs.origin].name)
                      : name_of(timed_.program, *instr),
             {{}, instr->loc}};
   }
@@ -162,7 +162,7 @@ class TimelineBuilder {
     const TimedStep& step = code.steps[event.step];
     if (step.kind != TimedStep::Wait || step.pipe != event.pipe || end < offset_ + event.end)
       return;
-    const Flag& flag = timed_.program.flags[step.target];
+    const Flag& flag = timed_.program.flags[FlagId(step.target)];
     if (cause_of(flag.from) != event.cause) return;
     const int setter = flag.crosses_cores() ? event.setter : core.instance;
     result_.arrows.push_back({lanes_.at({flag.from, setter}), end - step.latency, lane, end});
@@ -179,7 +179,7 @@ class TimelineBuilder {
         occupancies.end_block();
       } else if (event.phase == Phase::Issue) {
         for (const StepFacts::Part& part : code.facts[event.step].parts) {
-          if (part.instr->pipe == Pipe::Scalar) occupancies.add(*part.instr, begin, end);
+          if (part.instr->assigned.pipe == Pipe::Scalar) occupancies.add(*part.instr, begin, end);
         }
       } else if (event.phase == Phase::Work || code.steps[event.step].pipe == Pipe::Scalar) {
         occupancies.add(*instr_of(code, event.step, event.phase), begin, end);

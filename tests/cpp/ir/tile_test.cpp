@@ -2,6 +2,7 @@
 
 #include "ir/tile/builder.h"
 #include "ir/tile/text.h"
+#include "ir/tile/verify.h"
 #include "support/error.h"
 
 namespace piton::tile {
@@ -12,13 +13,13 @@ constexpr const char* kEveryForm =
   %2 = const{0} : i32 @2
   %3 = const{-1.5} : f16 @2
   %4 = broadcast %3 : f16[3x5] @"other.py":7
-  %5 = for{0} %2, %1, %1, %4 : f16[3x5] @3 (%6, %7) {
+  %5 = for %2, %1, %1, %4 : f16[3x5] @3 (%6, %7) {
     %8 = math{add} %7, %3 : f16[3x5] @4
     yield %8
   }
-  %9 = move{0} %5 : f16[3x5] in workspace @5
+  %9 = move %5 : f16[3x5] in workspace @5
   loop : @6 () {
-    %10 = load{1, 0} %0, _, _ : i1 @6
+    %10 = load{volatile} %0, _, _ : i1 @6
     while %10
   }
 }
@@ -58,6 +59,30 @@ TEST(Verifier, NamesTheOpAndItsLine) {
       "6: invalid tile IR: math uses a value outside its block");
   EXPECT_EQ(complaint_about("%r = if %c : i32 @7 () { yield %n } () { yield %c }"),
             "7: invalid tile IR: if mixes types in a result");
+}
+
+TEST(Verifier, RefusesAttributesThatTheOpDoesNotTake) {
+  const std::string tile = "%t = iota : i32[8] ";
+  const std::pair<std::string, std::string> cases[] = {
+      {"%v = load{7, -3} %n, _, _ : i32", "load has no attribute '7'"},
+      {"%v = load{reverse} %n, _, _ : i32", "load has no attribute 'reverse'"},
+      {"%v = scan{add, 0, 99} %t : i32[8]", "scan has no attribute '0'"},
+      {"%v = scan{add} %t : i32[8]", "scan needs the attribute 'axis'"},
+      {"%v = scan{add, axis=0, axis=0} %t : i32[8]", "scan has 'axis' twice"},
+      {"%v = scan{add, axis=99} %t : i32[8]", "scan has no such axis"},
+      {"set_flag{9, -1, 0} :", "set_flag has no attribute '9'"},
+      {"set_flag{from=9, id=0, pipe=mte3} :", "'9' is not one of vector, cube"},
+      {"set_flag{from=cube, id=-1, pipe=fixpipe} :", "set_flag needs an id from 0 to 15"},
+      {"%v = const{300} : i8", "'300' is not a number of type i8"},
+  };
+  for (const auto& [op, complaint] : cases)
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, complaint, complaint_about(tile + op));
+}
+
+TEST(Verifier, RefusesAnAttributeThatAPassSetsByMistake) {
+  Builder b("k", {});
+  b.emit(Opcode::Iota, {}, {DType::I32, {8}}, {.reverse = true});
+  EXPECT_THROW(verify(b.finish()), Error);
 }
 
 TEST(Builder, FoldsWithWrapAroundAndSharesEqualOps) {

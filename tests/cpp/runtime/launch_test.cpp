@@ -181,10 +181,10 @@ TEST_F(Pipeline, HandsLongTracesOverToTheSimulator) {
   constexpr int64_t kTrips = 2000;
   const Kernel kernel = compiled(tile::parse(R"(func "count"(%out "out" ptr: i64, %n "n": i32) {
     %zero = const{0} : i32  %one = const{1} : i32  %four = const{4} : i64
-    %id = program_id{0} : i32  %wide = math{cast} %id : i64  %bytes = math{mul} %wide, %four : i64
+    %id = program_id{axis=0} : i32  %wide = math{cast} %id : i64  %bytes = math{mul} %wide, %four : i64
     %at = math{offset} %out, %bytes : i64
-    for{0} %zero, %n, %one : (%i) {
-      %old = load{0, 0} %at, _, _ : i32  %new = math{add} %old, %i : i32
+    for %zero, %n, %one : (%i) {
+      %old = load %at, _, _ : i32  %new = math{add} %old, %i : i32
       store %at, _, %new :
     }
   })"));
@@ -282,7 +282,7 @@ TEST_F(Pipeline, ChecksForUndefinedValues) {
 TEST_F(Pipeline, StopsAnEndlessKernelOnEveryThread) {
   struct Stop : std::exception {};
   const Kernel kernel = compiled(tile::parse(R"(func "endless"(%out "out" ptr: i64, %go "go": i1) {
-    %id = program_id{0} : i32  %bytes = math{cast} %id : i64  %at = math{offset} %out, %bytes : i64
+    %id = program_id{axis=0} : i32  %bytes = math{cast} %id : i64  %at = math{offset} %out, %bytes : i64
     %one = const{1} : i8
     loop : () { store %at, _, %one : while %go }
   })"));

@@ -70,8 +70,8 @@ def current_line(semantic: Any) -> tuple[str | None, int | None]:
     return urllib.parse.unquote(quoted), int(found[2])
 
 
-def loop_like_range(iterator: type, stages_marker: int) -> None:
-    """Lets a kernel loop over `iterator` as over `tl.range`, and marks such loops in the IR."""
+def loop_like_range(iterator: type, mark: Callable[[], None]) -> None:
+    """Lets a kernel loop over `iterator` as over `tl.range`, and starts the body with `mark()`."""
     generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
     visit_for = generator.visit_For
 
@@ -81,10 +81,13 @@ def loop_like_range(iterator: type, stages_marker: int) -> None:
             self.builder.codegen_fns["ignored"].append("hint loop_unroll_factor")
         if isinstance(call, ast.Call) and self.visit(call.func) is iterator:
             self.gscope["__range"] = tl.range
+            self.gscope["__mark_loop"] = mark
             kept = [k for k in call.keywords if k.arg not in ("bind_sub_block", "num_stages")]
-            marker = ast.keyword("num_stages", ast.Constant(stages_marker))
+            marker = ast.Expr(ast.Call(ast.Name("__mark_loop", ast.Load()), [], []))
+            ast.fix_missing_locations(ast.copy_location(marker, node))
             node = copy.copy(node)
-            node.iter = ast.Call(ast.Name("__range", ast.Load()), call.args, [*kept, marker])
+            node.iter = ast.Call(ast.Name("__range", ast.Load()), call.args, kept)
+            node.body = [marker, *node.body]
         return visit_for(self, node)
 
     generator.visit_For = visit

@@ -97,7 +97,7 @@ class Loop(Region):
         self._may_be_skipped = condition is not None
         if condition is not None:
             trace.emit("if", condition.as_condition())
-        trace.emit("loop", attrs=[0])
+        trace.emit("loop")
         self._top = self._stage.insertion_point()
         self._keep_going: Scalar | None = None
 

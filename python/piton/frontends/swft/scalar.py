@@ -146,7 +146,7 @@ class Scalar(Traced):
             scalar = scalar.element()
         source = as_scalar(scalar, self.dtype)
         source = source if source.dtype == self.dtype else source.astype(self.dtype)
-        trace.emit("copy", self.use(), source.use(), attrs=(1, 0))
+        trace.emit("copy", self.use(), source.use(), fresh=True)
 
     def sqrt(self) -> Scalar:
         if self.has_value():

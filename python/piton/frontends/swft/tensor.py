@@ -256,7 +256,7 @@ class Tensor(Traced):
             )
         shape = [self.extents[axis] for axis in order]
         view = Tensor.derived(self, self.use(), swaps_rows=order[-1] != len(order) - 1, shape=shape)
-        trace.emit("permute", view.use(), self.use(), attrs=order)
+        trace.emit("permute", view.use(), self.use(), order=order)
         return view
 
     def moved_to(self, scope: str, dtype: str | None = None, relu: bool = False) -> Tensor:
@@ -274,11 +274,11 @@ class Tensor(Traced):
         elif source.mem_type == "GM" and self.mem_type in ("L0A", "L0B"):
             self.write(source.moved_to("L1"))
         elif source.mem_type == "GM":
-            trace.emit("load", target, source.use(), *source._ends(self), attrs=[is_whole])
+            trace.emit("load", target, source.use(), *source._ends(self), fresh=is_whole)
         else:
             if is_whole and not in_place:
                 trace.emit("declare", target)
-            trace.emit("copy", target, source.use(), attrs=[is_whole and in_place, relu])
+            trace.emit("copy", target, source.use(), fresh=is_whole and in_place, relu=bool(relu))
 
     def _ends(self, tile: Tensor) -> list[trace.Value]:
         """Returns the length, on each axis, of a transfer between this GM tensor and `tile`."""
@@ -300,7 +300,7 @@ class Tensor(Traced):
 
     def fill(self, value: trace.Value) -> None:
         is_whole = self.use().base is None
-        trace.emit("copy", self.use(), value, attrs=(is_whole, 0))
+        trace.emit("copy", self.use(), value, fresh=is_whole)
 
     def element(self) -> Scalar:
         """Reads the only element of this tensor into a Scalar."""
@@ -318,9 +318,9 @@ class Tensor(Traced):
             )
         result = trace.Value(self.dtype)
         if self.mem_type == "GM":
-            trace.emit("load", result, self.use(), attrs=[0])
+            trace.emit("load", result, self.use())
         else:
-            trace.emit("copy", result, self.use(), attrs=(1, 0))
+            trace.emit("copy", result, self.use(), fresh=True)
         return Scalar.of_register(result)
 
     def load(self, tensor: Tensor, attr: dict[str, Any] | None = None) -> None:
@@ -363,7 +363,7 @@ class Tensor(Traced):
             source = source.reinterpreted(shape=self.layout.dims, format=self.format)
         elif len(self.extents) != len(source.extents):
             source = source.flat()
-        trace.emit("copy", self.use(), source.use(), attrs=(1, 0))
+        trace.emit("copy", self.use(), source.use(), fresh=True)
 
     def __getitem__(self, index: Any) -> Tensor:
         """Indexes without dropping axes.

@@ -61,7 +61,7 @@ class Op(NamedTuple):
     name: str
     values: Sequence[Value]
     location: Location
-    attrs: Sequence[int] = ()
+    attrs: str = ""  # in the core's text form, such as "{axis=1}"
     text: str = ""
     only_if_read: bool = False  # the op is dead unless something reads its first value
 
@@ -188,11 +188,26 @@ def tracing(stage: Stage) -> Iterator[None]:
         tracer.stage = None
 
 
-def emit(name: str, *values: Value, attrs: Sequence[int] = (), text: str = "") -> None:
-    """Appends an op to the current stage, at the user's source line."""
+Attr = bool | int | str | Sequence[int]
+
+
+def _as_text(attrs: dict[str, Attr]) -> str:
+    parts = []
+    for name, value in attrs.items():
+        if value is True:
+            parts.append(name)
+        elif isinstance(value, list | tuple):
+            parts.append(f"{name}=[{', '.join(map(str, value))}]")
+        elif value is not False:
+            parts.append(f"{name}={value}")
+    return f"{{{', '.join(parts)}}}"
+
+
+def emit(name: str, *values: Value, text: str = "", **attrs: Attr) -> None:
+    """Appends an op to the current stage. src/frontend/swft/stage.h lists the attributes."""
     ops, location = current().ops, user_location()
     if len(ops) >= MAX_OPS:
         error = LimitError(f"the kernel has more than {MAX_OPS} ops once it is unrolled")
         raise located(error, "limit", "Use dynamic_loop in place of range.", location)
     tracer.stopper.check(*location)
-    ops.append(Op(name, values, location, attrs, text, name == "relabel"))
+    ops.append(Op(name, values, location, _as_text(attrs), text, name == "relabel"))

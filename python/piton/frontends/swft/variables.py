@@ -30,7 +30,7 @@ Container = list[Any] | dict[Any, Any]
 
 
 def assignment(to: Value, value: Value, location: Location) -> Op:
-    return Op("copy", (to, value), location, (1, 0), only_if_read=True)
+    return Op("copy", (to, value), location, "{fresh}", only_if_read=True)
 
 
 def _kind_of(local: Local) -> Hashable:

@@ -236,4 +236,4 @@ def install() -> None:
     )
     for name in ("atan2", "finitef", "isfinited"):
         setattr(extension, name, getattr(libdevice, name))
-    front_end.loop_like_range(extension.parallel, cores.INDEPENDENT_ITERATIONS)
+    front_end.loop_like_range(extension.parallel, cores.mark_parallel_loop)

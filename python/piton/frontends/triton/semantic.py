@@ -27,7 +27,7 @@ class AscendSemantic(bases.Semantic):
     """Builds the IR for each op of `triton.language`, as Triton-Ascend defines it."""
 
     def external(self, symbol: str, args: list[Any], result: Any) -> Any:
-        """Emits an op that Triton lacks. `symbol` is its name, then any constants after colons."""
+        """Emits an op that Triton lacks. `symbol` is a tile IR op, such as "sort{max, axis=1}"."""
         handles = [arg.handle for arg in args]
         handle = self.builder.create_extern_elementwise(
             "", "", symbol, handles, result.to_ir(self.builder), True

@@ -74,7 +74,7 @@ def vextract(src: Tensor) -> tuple[Tensor, Tensor]:
 
 def vsort16(src0: Tensor) -> Tensor:
     result = Tensor.derived(_records("vsort16", src0, _RUN))
-    trace.emit("sort_runs", result.use(), src0.use(), attrs=[_RUN])
+    trace.emit("sort_runs", result.use(), src0.use(), run_length=_RUN)
     return result
 
 
@@ -113,7 +113,7 @@ def vmrgsort4(
         total += count * rep if isinstance(count, int) else held
         operands += [given.use(), as_scalar(count, "INT32").use()]
     result = Tensor.derived(src0, shape=[*src0.extents[:-1], total * _RECORD])
-    trace.emit("merge", result.use(), *operands, attrs=[rep, not all_local])
+    trace.emit("merge", result.use(), *operands, repeats=rep, stops_early=not all_local)
     return result
 
 

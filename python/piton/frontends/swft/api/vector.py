@@ -56,7 +56,8 @@ __all__ = [
 _NUMBERS = (*FLOATS, "INT32", "INT16")
 _BITS = ("INT16", "UINT16")
 _COMPARISONS = ("EQ", "NE", "LT", "GT", "GE", "LE")
-_ROUNDINGS = ("r", "a", "f", "c", "z", "o")  # in the order of the core's Rounding enum
+# From SWFT's letter for a rounding mode to the core's name for it.
+_ROUNDINGS = {"r": "even", "a": "away", "f": "down", "c": "up", "z": "zero", "o": "odd"}
 
 Factor = Scalar | float
 
@@ -150,7 +151,7 @@ def _reduction(op: str, math: str) -> Callable[[Tensor, int], Tensor]:
         constant_extent(op, tensor, axis)
         shape = [1 if at == axis else n for at, n in enumerate(tensor.extents)]
         result = Tensor.derived(tensor, shape=shape)
-        trace.emit("reduce", result.use(), tensor.use(), attrs=[axis], text=math)
+        trace.emit("reduce", result.use(), tensor.use(), axis=axis, text=math)
         return result
 
     return _named(op, function)  # type: ignore[no-any-return]
@@ -211,18 +212,16 @@ def vconv(src: Tensor, dtype: str, type: str | None = None) -> Tensor:
     pair = (tensor.dtype, dtype)
     if "INT4" in pair and "FP16" not in pair:
         raise rule_error("dtype", f"vconv cannot make {dtype} of {tensor}", "Go through FP16.")
-    modes: tuple[str, ...]
     rounds = tensor.dtype in FLOATS and dtype not in FLOATS
+    modes = [*_ROUNDINGS]
     if rounds:
-        modes = _ROUNDINGS[:-1]
+        modes.remove("o")
     elif pair == ("FP32", "FP16"):
-        modes = ("r", "o")
-    else:
-        modes = _ROUNDINGS
-    rounding = _ROUNDINGS.index(one_of("argument", type or "r", modes))
+        modes = ["r", "o"]
+    rounding = _ROUNDINGS[one_of("argument", type or "r", modes)]
     result = Tensor.derived(tensor, dtype=dtype)
     matters = rounds or pair == ("FP32", "FP16")
-    trace.emit("convert", result.use(), tensor.use(), attrs=[rounding if matters else 0])
+    trace.emit("convert", result.use(), tensor.use(), rounding=rounding if matters else "even")
     return result
 
 
@@ -331,7 +330,7 @@ def vgather(src: Tensor, indices: Tensor, axis: int = 0, batchdims: int = 0) -> 
         )
     result = Tensor.derived(table, shape=picks.extents, multi_core=picks.multi_core)
     index = picks if by_rows else picks.flat()
-    trace.emit("gather", result.use(), table.use(), index.use(), attrs=[axis])
+    trace.emit("gather", result.use(), table.use(), index.use(), axis=axis)
     return result
 
 

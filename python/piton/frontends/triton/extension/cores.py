@@ -13,11 +13,15 @@ from piton.compat.triton import front_end
 from piton.compat.triton.front_end import unwrap
 from piton.errors import UnsupportedError
 
-INDEPENDENT_ITERATIONS = -1  # as a loop's `num_stages`; the importer knows it too
-
 
 class parallel(tl.range):  # noqa: N801
     """A `range` whose iterations do not depend on each other through GM."""
+
+
+@builtin
+def mark_parallel_loop(_semantic: Any = None) -> None:
+    """Tells the importer that the enclosing loop runs over `parallel`."""
+    _semantic.external("parallel_loop", [], tl.int32)
 
 
 def refuse(what: str, semantic: Any) -> NoReturn:
@@ -42,7 +46,7 @@ def multibuffer(src: Any, size: Any, _semantic: Any = None) -> None:
 
 @builtin
 def sub_vec_id(_semantic: Any = None) -> Any:
-    return _semantic.cast(_semantic.external("sub_vec_id", [], tl.int32), tl.int64)
+    return _semantic.cast(_semantic.external("sub_core", [], tl.int32), tl.int64)
 
 
 @builtin
@@ -52,7 +56,7 @@ def sub_vec_num(_semantic: Any = None) -> Any:
 
 
 class PIPE(enum.Enum):
-    """The values are the core's numbers for its pipes."""
+    """The pipes of an AI Core, under Triton-Ascend's names."""
 
     __triton_builtin__ = True  # so that a kernel may name it as a global
     PIPE_S = 0
@@ -65,6 +69,15 @@ class PIPE(enum.Enum):
     PIPE_ALL = -1
 
 
+_PIPE_NAMES = {
+    PIPE.PIPE_S: "scalar",
+    PIPE.PIPE_V: "vector",
+    PIPE.PIPE_M: "cube",
+    PIPE.PIPE_MTE1: "mte1",
+    PIPE.PIPE_MTE2: "mte2",
+    PIPE.PIPE_MTE3: "mte3",
+    PIPE.PIPE_FIX: "fixpipe",
+}
 _FLAG_IDS = range(16)
 
 
@@ -76,10 +89,12 @@ def _flag(name: str, sender: Any, receiver: Any, event_id: Any, pipe: Any, seman
         refuse("a flag whose id is known only at run time", semantic)
     if event_id not in _FLAG_IDS:
         raise ValueError(f"a flag's id is from 0 to 15, not {event_id}")
-    from_cube = ends[0] == "cube"
-    if pipe in (None, PIPE.PIPE_ALL):
-        pipe = PIPE.PIPE_FIX if from_cube else PIPE.PIPE_MTE3
-    semantic.external(f"{name}:{int(from_cube)}:{event_id}:{pipe.value}", [], tl.int32)
+    attrs = f"from={ends[0]}, id={int(event_id)}"
+    if name == "set_flag":
+        if pipe in (None, PIPE.PIPE_ALL):
+            pipe = PIPE.PIPE_FIX if ends[0] == "cube" else PIPE.PIPE_MTE3
+        attrs += f", pipe={_PIPE_NAMES[pipe]}"
+    semantic.external(f"{name}{{{attrs}}}", [], tl.int32)
 
 
 @builtin
@@ -107,15 +122,15 @@ def sync_block_wait(
     _flag("wait_flag", sender, receiver, event_id, sender_pipe, _semantic)
 
 
-_MEETINGS = ("all_cube", "all_vector", "all", "all_sub_vector")  # in the core's order
+_BARRIER_SCOPES = ("all_cube", "all_vector", "all", "all_sub_vector")
 
 
 @builtin
 def sync_block_all(mode: Any, event_id: Any, _semantic: Any = None) -> None:
-    if unwrap(mode) not in _MEETINGS or unwrap(event_id) not in _FLAG_IDS:
-        raise ValueError(f"sync_block_all takes one of {_MEETINGS}, and an id from 0 to 15")
+    if unwrap(mode) not in _BARRIER_SCOPES or unwrap(event_id) not in _FLAG_IDS:
+        raise ValueError(f"sync_block_all takes one of {_BARRIER_SCOPES}, and an id from 0 to 15")
     _semantic.note_unmodelled("sync_block_all")
-    _semantic.external(f"meet:{_MEETINGS.index(unwrap(mode))}", [], tl.int32)
+    _semantic.external(f"grid_barrier{{scope={unwrap(mode)}}}", [], tl.int32)
 
 
 class scope:  # noqa: N801

@@ -22,15 +22,18 @@ def _position(tile: Any, offsets: Sequence[Any], semantic: Any) -> list[Any]:
     return indices
 
 
-def _symbol(name: str, constants: Sequence[Any]) -> str:
-    return ":".join([name, *map(str, numbers(constants))])
+def _with_steps(op: str, steps: Sequence[Any], tile: Any) -> str:
+    """Returns the symbol of a slicing op. An axis that `steps` leaves out has a step of 1."""
+    rank = len(tile.shape)
+    padded = [*map(int, numbers(steps)), *[1] * rank][:rank]
+    return f"{op}{{steps={padded}}}"
 
 
 @builtin
 def extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None) -> Any:
     part = tl.block_type(ful.dtype, numbers(sizes))
     return _semantic.external(
-        _symbol("extract_slice", strides), [ful, *_position(ful, offsets, _semantic)], part
+        _with_steps("slice", strides, ful), [ful, *_position(ful, offsets, _semantic)], part
     )
 
 
@@ -43,12 +46,12 @@ def insert_slice(
             f"cannot insert {sub.type} as a slice of {ful.type} with sizes {numbers(sizes)}"
         )
     args = [ful, sub, *_position(ful, offsets, _semantic)]
-    return _semantic.external(_symbol("insert_slice", strides), args, ful.type)
+    return _semantic.external(_with_steps("insert", strides, ful), args, ful.type)
 
 
 @builtin
 def get_element(src: Any, indice: Any, _semantic: Any = None) -> Any:
-    return _semantic.external("get_element", [src, *_position(src, indice, _semantic)], src.dtype)
+    return _semantic.external("extract", [src, *_position(src, indice, _semantic)], src.dtype)
 
 
 @builtin
@@ -70,7 +73,7 @@ def sort(ptr: Any, dim: Any = -1, descending: Any = False, _semantic: Any = None
         order += "num"
     elif ptr.dtype.is_int_unsigned():
         order += "u"
-    return _semantic.external(f"sort_{order}:{last}", [ptr], ptr.type)
+    return _semantic.external(f"sort{{{order}, axis={last}}}", [ptr], ptr.type)
 
 
 @builtin
