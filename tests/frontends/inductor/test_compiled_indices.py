@@ -173,7 +173,7 @@ def test_a_gradient_compiled_for_small_strides_is_not_used_for_huge_ones():
 
 def test_loops_that_count_in_int64(monkeypatch):
     """Axes of 2^31 elements take too long for a test, so small ones are treated as if they were."""
-    monkeypatch.setattr(source, "_MOST_LANES", 2**31)
+    monkeypatch.setattr(source, "_MAX_LANES", 2**31)
 
     def kernels(rows, a, image):
         return (
