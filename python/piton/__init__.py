@@ -5,6 +5,8 @@ Importing this package changes nothing; `install` is what adds the `npu` device.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from piton.api import install, profile
 from piton.errors import (
     CapacityError,
@@ -27,8 +29,10 @@ from piton.errors import (
     UndefinedValueError,
     UnsupportedError,
 )
-from piton.profiling.rows import Launch
-from piton.report.profile import Profile
+
+if TYPE_CHECKING:
+    from piton.profiling.rows import Launch
+    from piton.report.profile import Profile
 
 __version__ = "0.1.0"
 
@@ -57,3 +61,20 @@ __all__ = [
     "install",
     "profile",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """Imports the classes that need msgspec on first use, so that `import piton` needs no package.
+
+    That lets `piton.hisa` run on a board where Piton's dependencies are not installed.
+    """
+    if name not in ("Launch", "Profile"):
+        raise AttributeError(f"module 'piton' has no attribute {name!r}")
+    from piton.profiling.rows import Launch
+    from piton.report.profile import Profile
+
+    return Launch if name == "Launch" else Profile
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from piton.compat import environment
 from piton.errors import InvalidInputError
-from piton.profiling.model import TIMELINE_EVENTS
-from piton.report.profile import Profile
+from piton.profiling.options import TIMELINE_EVENTS, ProfileOptions
 from piton.support import inheritance
+
+if TYPE_CHECKING:
+    from piton.report.profile import Profile
 
 DEFAULT_CHIP = "910B3"
 
@@ -62,7 +64,7 @@ def install(
     inheritance.export_settings(named)
     if time_limit is not None:
         inheritance.export_time_limit(active.settings.time_limit)
-    npu.install(NpuAdapter(active))
+    npu.install(NpuAdapter(active), install_in_receiver=install)
     triton.install()
     swft.install()
     inductor.install()
@@ -106,9 +108,7 @@ def profile(
     """
     environment.check()
     from piton import chips, runtime
-    from piton.profiling import profiler
-    from piton.profiling.progress import progress_bar
-    from piton.profiling.recording import ProfileOptions
+    from piton.report.profile import open_profile
 
     options = ProfileOptions(
         chips.absolute(chip) if chip else None,
@@ -125,10 +125,7 @@ def profile(
     with contextlib.ExitStack() as stack:
         if chip:
             stack.enter_context(active.settings_stack.override(chip=chips.load(chip)))
-        recorded = Profile(active.chip.name)
-        recording = stack.enter_context(profiler.current().recording(recorded, options))
-        if progress:
-            stack.enter_context(progress_bar(recording))
+        recorded = stack.enter_context(open_profile(options, progress=progress))
         if timing_only:
             deferred_before = active.deferred.count
 

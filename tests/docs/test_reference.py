@@ -69,7 +69,8 @@ def check_entry(module, entry):
     for each in owners:
         owner = getattr(owner, each)
     if not is_call:
-        source = inspect.getsource(owner) if inspect.isclass(owner) else ""
+        classes = [each for each in getattr(owner, "__mro__", ()) if "piton" in each.__module__]
+        source = "".join(map(inspect.getsource, classes))
         assert hasattr(owner, name) or re.search(rf"(self\.| ){name}( =|:)", source), entry
         return
     parameters = []

@@ -18,7 +18,7 @@ from piton.api import DEFAULT_CHIP
 from piton.cli.capture import CaptureOption, LaunchOption, capturing
 from piton.cli.options import ChipOption, OverflowOption, TimeLimitOption, Words, stderr_console
 from piton.cli.script import Script, install_for_children_too
-from piton.profiling.model import TIMELINE_EVENTS
+from piton.profiling.options import TIMELINE_EVENTS
 from piton.report.summary import print_summary
 from piton.units import count
 

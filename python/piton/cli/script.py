@@ -132,7 +132,7 @@ def _print_failure(error: BaseException) -> None:
     while frames and (frames[0].filename == __file__ or "runpy" in frames[0].filename):
         frames.pop(0)
     if isinstance(error, Error) and not isinstance(error, piton.InternalError):
-        from piton.frontends.triton import library_folders
+        from piton.frontends.triton.library import library_folders
 
         ours = (*library_folders(), os.path.dirname(piton.__file__) + os.sep)
         frames = [frame for frame in frames if not frame.filename.startswith(ours)]

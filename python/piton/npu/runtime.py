@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -46,6 +46,7 @@ class Runtime(Protocol):
 
 
 active: Runtime  # Bound by install().
+install_in_receiver: Callable[[], None] | None = None  # Bound by install().
 
 
 @contextmanager

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Callable
 from multiprocessing import reduction
 from typing import Any, NoReturn
 
 import torch
 from torch.multiprocessing import get_sharing_strategy, reductions
 
-import piton
 from piton.compat.torch import raw_storage
 from piton.errors import UnsupportedError
-from piton.npu import uninitialised
+from piton.npu import runtime, uninitialised
 from piton.npu.allocation import allocation_of, parent_of
 from piton.runtime import pins
 from piton.support.locks import Lock
@@ -64,7 +64,7 @@ def _reduce(storage: torch.UntypedStorage) -> Any:
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)  # type: ignore[no-untyped-call]
     if not storage.nbytes():
-        return _receive, (None, "")
+        return _receive, (None, "", runtime.install_in_receiver)
     parent, start = parent_of(storage)
     if parent is not storage:
         return operator.getitem, (parent, slice(start, start + storage.nbytes()))
@@ -73,12 +73,14 @@ def _reduce(storage: torch.UntypedStorage) -> Any:
         # A queue would only log an error here, and leave its reader waiting.
         return _refuse_foreign, ()
     share(storage)
-    return _receive, (allocation.memory, allocation.sharing_strategy)
+    return _receive, (allocation.memory, allocation.sharing_strategy, runtime.install_in_receiver)
 
 
-def _receive(memory: torch.UntypedStorage | None, strategy: str) -> torch.UntypedStorage:
+def _receive(
+    memory: torch.UntypedStorage | None, strategy: str, install: Callable[[], None]
+) -> torch.UntypedStorage:
     if not hasattr(torch, "npu"):  # as in a spawned child of a script that installs in its main()
-        piton.install()
+        install()
     from piton.npu.storage import adopt_storage, allocate
 
     if memory is None:

@@ -15,7 +15,6 @@ from piton.profiling.format import FORMAT, ProfileFile, read_profile
 from piton.profiling.rows import Detail, HostOpCount, Launch, Limits
 from piton.units import count
 
-TIMELINE_EVENTS = 6000  # the default limit on the events that a timeline keeps for each core
 MAX_OP_LEVEL_LAUNCHES = 16  # the number of launches that get msprof's files for each core
 
 T = TypeVar("T")

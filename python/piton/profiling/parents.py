@@ -8,7 +8,8 @@ from typing import Any
 from piton import chips
 from piton.profiling.channels import Channel, HostOpMessage, LaunchMessage, open_channels
 from piton.profiling.model import ProfileData
-from piton.profiling.recording import ProfileOptions, Recording
+from piton.profiling.options import ProfileOptions
+from piton.profiling.recording import Recording
 from piton.support.locks import Lock
 
 

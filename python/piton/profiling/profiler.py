@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from piton import runtime
 from piton.profiling import channels
 from piton.profiling.model import ProfileData
+from piton.profiling.options import ProfileOptions
 from piton.profiling.parents import ParentProfiles
 from piton.profiling.recorder import LaunchRecorder
-from piton.profiling.recording import ProfileOptions, Recording
+from piton.profiling.recording import Recording
 from piton.runtime.events import HostOpEvent, LaunchEvent, Listener
 from piton.support import inheritance
 from piton.support.locks import Lock

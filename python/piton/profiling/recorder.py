@@ -10,7 +10,8 @@ import msgspec
 from piton import _core
 from piton.profiling.findings import idle_options
 from piton.profiling.findings.what_if import DryRun
-from piton.profiling.recording import DETAIL_LEVELS, Recording
+from piton.profiling.options import DETAIL_LEVELS
+from piton.profiling.recording import Recording
 from piton.profiling.rows import (
     Argument,
     Buffer,

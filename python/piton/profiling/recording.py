@@ -1,8 +1,7 @@
-"""A profile while it is open: its options, and the launches that reach it."""
+"""A profile while it is open: which launches it admits, and how they reach it."""
 
 from __future__ import annotations
 
-import dataclasses
 import fnmatch
 import math
 import os
@@ -13,43 +12,14 @@ import msgspec
 
 from piton import _core
 from piton.chips import Chip
-from piton.errors import InvalidInputError
 from piton.profiling.channels import Channel, HostOpMessage, LaunchMessage
 from piton.profiling.details import DetailSampler, SourceKeeper, limits_of
 from piton.profiling.findings import Analyst
-from piton.profiling.model import TIMELINE_EVENTS, ProfileData
+from piton.profiling.model import ProfileData
+from piton.profiling.options import ProfileOptions
 from piton.profiling.rows import Detail, Launch, Limits
 
-DETAIL_LEVELS = ("times", "stalls", "full")
 _MESSAGE_LOST = "a child process could not finish sending a launch"
-
-
-@dataclasses.dataclass(frozen=True)
-class ProfileOptions:
-    """The arguments of `piton.profile` that child processes must follow too."""
-
-    chip: str | None = None
-    kernel: str | None = None
-    l2: str | None = None  # None takes the choice of an enclosing profile, or else "carry"
-    detail: str = "full"
-    launch_skip: int = 0
-    launch_count: int | None = None
-    timeline_events: int = TIMELINE_EVENTS
-
-    def __post_init__(self) -> None:
-        if self.l2 not in (None, *_core.L2Start.__members__):
-            raise InvalidInputError(f"l2 must be carry, cold or warm, not {self.l2!r}")
-        if self.detail not in DETAIL_LEVELS:
-            raise InvalidInputError(f"detail must be times, stalls or full, not {self.detail!r}")
-        _require_whole_number("launch_skip", self.launch_skip, least=0)
-        if self.launch_count is not None:
-            _require_whole_number("launch_count", self.launch_count, least=1)
-        _require_whole_number("timeline_events", self.timeline_events, least=1)
-
-
-def _require_whole_number(name: str, value: object, least: int) -> None:
-    if type(value) is not int or not least <= value < 1 << 62:
-        raise InvalidInputError(f"{name} must be a whole number from {least}, not {value!r}")
 
 
 class Recording:

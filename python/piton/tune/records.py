@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from piton.profiling.format import NOTICE
 from piton.report import csv_text
 from piton.tune.grids import GRID_PARAMETERS
-from piton.tune.snippet import Scope, needs_guard
 from piton.tune.space import ineffective_options
 
 if TYPE_CHECKING:
@@ -86,6 +85,23 @@ def measures_of(call: Call, timing: _core.Timing, chip: Chip) -> dict[str, Any]:
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """The range of launches for which the configs are known to be right."""
+
+    # These integer arguments and tensor shapes must not change. If both are empty, any size will
+    # do.
+    sizes: dict[str, int]
+    shapes: dict[str, list[int]]
+    has_grid_formula: bool  # one formula holds at any size; if not, each config has its own grid
+    takes_own_grid_function: bool  # the launch's grid function follows the sizes, so it works too
+    keeps_grid: bool = False  # no config changes the grid
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.sizes or self.shapes)
+
+
 @dataclasses.dataclass
 class Tuning:
     """The record of the search for one launch."""
@@ -123,6 +139,11 @@ class Tuning:
     def accepted(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.reason is None]
 
+    @property
+    def needs_guard(self) -> bool:
+        """Whether the configs need a `pre_hook`, to check the grid or to call the user's hook."""
+        return not self.scope.keeps_grid or self.config_hook is not None
+
     def is_tied(self, trial: Trial) -> bool:
         """Whether the trial's time is within the model's resolution of the best."""
         return trial.duration_us <= self.best[0].duration_us * (1 + self.resolution)
@@ -137,7 +158,7 @@ class Tuning:
         return {k: v for k, v in given.items() if k not in hidden}
 
     def config_line(self, trial: Trial) -> str:
-        hook = f", pre_hook={self.kernel}_check" if needs_guard(self) else ""
+        hook = f", pre_hook={self.kernel}_check" if self.needs_guard else ""
         return f"triton.Config({self.keywords(trial)!r}{hook})"
 
     def to_dict(self) -> dict[str, Any]:

@@ -7,36 +7,16 @@ refuses a launch with any other grid. It is plain Triton, and works on a chip to
 from __future__ import annotations
 
 import ast
-import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from piton.capture import Capture, formulas
 from piton.frontends.triton.autotune.roles import Roles, read_roles
+from piton.tune.bench import Bench
 from piton.tune.grids import GRID_PARAMETERS
 from piton.tune.other_lengths import suit_other_lengths
+from piton.tune.records import Scope, Trial, Tuning
 from piton.tune.sizes import SWIZZLE_NAME
 from piton.tune.space import Config, Space
-
-if TYPE_CHECKING:
-    from piton.tune.bench import Bench
-    from piton.tune.records import Trial, Tuning
-
-
-@dataclasses.dataclass(frozen=True)
-class Scope:
-    """The range of launches for which the configs are known to be right."""
-
-    # These integer arguments and tensor shapes must not change. If both are empty, any size will
-    # do.
-    sizes: dict[str, int]
-    shapes: dict[str, list[int]]
-    has_grid_formula: bool  # one formula holds at any size; if not, each config has its own grid
-    takes_own_grid_function: bool  # the launch's grid function follows the sizes, so it works too
-    keeps_grid: bool = False  # no config changes the grid
-
-    @property
-    def is_pinned(self) -> bool:
-        return bool(self.sizes or self.shapes)
 
 
 def scope_of(configs: list[Config], capture: Capture, space: Space, bench: Bench) -> Scope:
@@ -101,11 +81,6 @@ def _counts_tiles(axis: int, formula: str, roles: Roles) -> bool:
 
 def _is_strided(axis: int, formula: str, roles: Roles) -> bool:
     return axis in roles.strided_axes and formula == GRID_PARAMETERS[axis]
-
-
-def needs_guard(tuning: Tuning) -> bool:
-    """Whether the configs need a `pre_hook`, to check the grid or to call the user's own hook."""
-    return not tuning.scope.keeps_grid or tuning.config_hook is not None
 
 
 def grid_of(tuning: Tuning, trial: Trial) -> tuple[int, ...]:

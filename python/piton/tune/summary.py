@@ -78,7 +78,7 @@ def as_python(tuning: Tuning) -> str:
     if tuning.best:
         grid = f"({', '.join(tuning.grid)}{',' if len(tuning.grid) == 1 else ''})"
         notes += [f"{k} = {formula}" for k, formula in ({"grid": grid} | tuning.derived).items()]
-    if tuning.best and snippet.needs_guard(tuning):
+    if tuning.best and tuning.needs_guard:
         launch = "" if tuning.scope.keeps_grid else f", and launch {name}[{name}_grid](...)"
         notes.append(f"Paste all of this{launch}.")
         guard = snippet.guard(tuning)

@@ -98,7 +98,7 @@ class _Launch:
             id(param.argument): param.argument
             for stage in program
             for param in stage.params
-            if param.argument is not None
+            if isinstance(param.argument, Tensor | Scalar)
         }
         self._held: dict[int, Any] = {
             key: DeviceArray(each.nbytes)

@@ -121,7 +121,9 @@ class CompiledStage:
         `actual` maps a tensor to memory, a scalar to a number.
         """
         return [
-            self._scratch[param.value] if param.argument is None else actual(param.argument)
+            actual(param.argument)
+            if isinstance(param.argument, Tensor | Scalar)
+            else self._scratch[param.value]
             for param in self.params
         ]
 

@@ -172,7 +172,7 @@ def custom_not(test: Any) -> Any:
 def code_block_context(name: str, cond: Scalar | None = None) -> Iterator[None]:
     """Traces a branch: `with code_block_context("IF", test):`, then optionally `("ELSE")`."""
     stage = trace.current()
-    if name == "ELSE" and stage.last_condition is not None:
+    if name == "ELSE" and isinstance(stage.last_condition, Scalar):
         condition = custom_not(stage.last_condition)
     elif name == "IF" and isinstance(cond, Scalar):
         condition = cond.copy()

@@ -7,15 +7,12 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from piton.frontends.swft import trace
 from piton.frontends.swft.dtypes import DTYPES, FLOATS, SCALARS, one_of
 from piton.frontends.swft.errors import rule_error
 from piton.frontends.swft.traced import Traced
-
-if TYPE_CHECKING:
-    from piton.frontends.swft.tensor import Tensor
 
 
 class _Operator(NamedTuple):
@@ -135,7 +132,7 @@ class Scalar(Traced):
         """Returns a run-time variable with this value, which `load` can overwrite."""
         return Scalar.of_register(self.converted(self.dtype), self._tile)
 
-    def load(self, scalar: Scalar | Tensor | float, attr: object = None) -> None:
+    def load(self, scalar: Traced | float, attr: object = None) -> None:
         if self.has_value():
             raise rule_error(
                 "control-flow",

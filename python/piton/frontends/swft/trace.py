@@ -7,17 +7,12 @@ import dataclasses
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from piton import _core
 from piton.errors import Error, LimitError
 from piton.frontends.swft.dtypes import bytes_of
 from piton.frontends.swft.errors import Location, located, rule_error, user_location
-
-if TYPE_CHECKING:
-    from piton.frontends.swft.regions import Region
-    from piton.frontends.swft.scalar import Scalar
-    from piton.frontends.swft.tensor import Tensor
 
 MAX_OPS = 1 << 17
 
@@ -70,9 +65,21 @@ class Param(NamedTuple):
     """A parameter of a stage."""
 
     name: str
-    argument: Tensor | Scalar | None  # None for scratch GM that the kernel allocates itself
+    argument: object  # the host's Tensor or Scalar, or None for scratch GM that the kernel makes
     value: Value
     is_split: bool = False
+
+
+class OpenRegion(Protocol):
+    """A run-time loop or branch that is being traced. `regions.Region` implements this."""
+
+    is_guard: bool
+    continued: Any
+    variables: Any
+
+    def close(self) -> None: ...
+
+    def early_exit_error(self) -> Error: ...
 
 
 @dataclasses.dataclass(eq=False)
@@ -85,13 +92,13 @@ class Stage:
     params: list[Param] = dataclasses.field(default_factory=list)
     constants: dict[str, object] = dataclasses.field(default_factory=dict)
     # the open regions, outermost first
-    regions: list[Region] = dataclasses.field(default_factory=list)
+    regions: list[OpenRegion] = dataclasses.field(default_factory=list)
     prologue: list[Op] = dataclasses.field(default_factory=list)
     # A nested list is an insertion point, which a region fills once it knows its variables.
     ops: list[Op | list[Op]] = dataclasses.field(default_factory=list)
     # the values that are declared outside all loops
     outlive_loops: set[Value] = dataclasses.field(default_factory=set)
-    last_condition: Scalar | None = None
+    last_condition: object = None  # the Scalar of the latest "IF" block, for an "ELSE" to negate
 
     def insertion_point(self) -> list[Op]:
         """Appends an insertion point to the ops, and returns it."""

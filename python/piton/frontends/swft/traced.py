@@ -37,6 +37,10 @@ class Traced:
     def update_name(self, name: str) -> None:
         self._name = name
 
+    def element(self) -> Any:
+        """Returns the only element of a tensor, as a Scalar."""
+        raise NotImplementedError
+
     def _as_param(self, name: str) -> trace.Param:
         raise NotImplementedError
 

@@ -3,14 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-
-
-def library_folders() -> list[str]:
-    """Returns the folders of the library functions that kernels call: Triton's and Piton's own."""
-    import triton
-
-    return [os.path.dirname(file) + os.sep for file in (triton.__file__, __file__)]
 
 
 @functools.cache

@@ -16,9 +16,10 @@ from piton import _core, runtime
 from piton.chips import Chip
 from piton.compat.triton import front_end, jit
 from piton.errors import CapacityError, Error, InvalidInputError, UnsupportedError
-from piton.frontends.triton import checking, library_folders, limits, overflow
+from piton.frontends.triton import checking, limits, overflow
 from piton.frontends.triton.arguments import Arguments
 from piton.frontends.triton.backend import codegen_hooks, module_map
+from piton.frontends.triton.library import library_folders
 from piton.frontends.triton.options import LaunchOptions
 from piton.frontends.triton.resizing import Resizer
 from piton.frontends.triton.semantic import warn_of_semantics

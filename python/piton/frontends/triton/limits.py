@@ -15,7 +15,7 @@ import triton
 from piton import _core
 from piton.compat.triton import front_end
 from piton.errors import Error, LimitError
-from piton.frontends.triton import library_folders
+from piton.frontends.triton.library import library_folders
 from piton.support.locks import Lock
 
 MAX_STATEMENTS = 1 << 15

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any
 from torch.profiler import ProfilerAction
 from torch.profiler import schedule as _torch_schedule
 
-import piton
+from piton.errors import InvalidInputError, PartialTimeWarning
+from piton.profiling.options import ProfileOptions
 from piton.report import msprof, trace
+from piton.report.profile import Profile, open_profile
 from piton.support.files import write_together, write_whole
 from piton.support.ownership import keep_if_foreign
 
@@ -94,7 +96,7 @@ class profile:
         self._session = contextlib.ExitStack()
         self._cycle = contextlib.ExitStack()
         self._is_started = self._is_recording = False
-        self._recorded: piton.Profile | None = None
+        self._recorded: Profile | None = None
         self._steps: list[int] = []  # the step of each launch in the cycle, trials included
 
     @property
@@ -110,7 +112,7 @@ class profile:
 
     def start(self) -> None:
         # This profile matches no kernel. It is open so that steps that are not recorded warm L2.
-        self._session.enter_context(piton.profile(kernel=""))
+        self._session.enter_context(open_profile(ProfileOptions(kernel="")))
         self._is_started = True
         self._begin_step()
 
@@ -127,7 +129,7 @@ class profile:
     def _begin_step(self) -> None:
         is_active = self.current_action in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
         if self._is_started and is_active and not self._is_recording:
-            self._recorded = self._cycle.enter_context(piton.profile())
+            self._recorded = self._cycle.enter_context(open_profile(ProfileOptions()))
             self._is_recording, self._steps = True, []
 
     def _end_step(self, is_last: bool) -> None:
@@ -147,7 +149,7 @@ class profile:
             warnings.warn(
                 f"the profiler's files leave out {', '.join(recorded.host_ops)}, which Piton does "
                 "not simulate",
-                piton.PartialTimeWarning,
+                PartialTimeWarning,
                 stacklevel=1,
             )
         recorded.save(folder / "PROF_simulated" / "mindstudio_profiler_output")
@@ -168,9 +170,9 @@ class profile:
         keep_if_foreign(path, trace.SIGNATURE)
         write_whole(path, trace.to_trace(self._latest(), bare=True))
 
-    def _latest(self) -> piton.Profile:
+    def _latest(self) -> Profile:
         if self._recorded is None:
-            raise piton.InvalidInputError("the profiler's schedule has had no active step")
+            raise InvalidInputError("the profiler's schedule has had no active step")
         return self._recorded
 
     def add_metadata(self, key: str, value: str) -> None:

@@ -1,5 +1,7 @@
-// What all of Piton's pages share. Text only ever enters a page as a text node.
+// Helpers that all of Piton's pages share. Text is only ever added as a text node, never as HTML.
 
+// Sets a node's attributes and appends its children. An attribute named `tip` adds a tooltip, and one
+// named `onclick` or the like adds a listener. A child that is false, null or "" is skipped.
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value === undefined || value === false) continue;
@@ -32,7 +34,7 @@ function hideTip() {
   tooltip.hidden = true;
 }
 
-// A canvas cannot use a CSS variable, so this gives its present value.
+// Returns the current value of a CSS colour such as `var(--text)`, which a canvas cannot use directly.
 function resolveColour(colour) {
   tooltip.style.outlineColor = colour;
   return getComputedStyle(tooltip).outlineColor;
@@ -61,12 +63,12 @@ function size(bytes) {
   return `${Math.round(bytes)} GiB`;
 }
 
-// About `wanted` round numbers between two bounds.
+// Returns about `wanted` round numbers between two bounds, for the ticks of an axis.
 function ticks(low, high, wanted) {
   const rough = (high - low) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const found = [];
-  for (let n = Math.ceil(low / step); n * step <= high; ++n) found.push(+(n * step).toPrecision(12));
+  for (let n = Math.ceil(low / step); n * step <= high; ++n) found.push(Number((n * step).toPrecision(12)));
   return found;
 }

@@ -1,13 +1,14 @@
-// The memories and units of an AI Core, with the bytes on each edge, summed over all cores.
+// The card that draws the memories and units of an AI Core. Each arrow shows the bytes that moved
+// along it, summed over all cores.
 
-// Each is [x, y, width, height], and a pipe if the box is a unit.
+// A memory is [x, y, width, height]. A compute unit also has the name of its pipe.
 const BOXES = {
   HBM: [0, 20, 50, 290], L2: [135, 20, 50, 290],
   L1: [290, 40, 50, 90], L0A: [420, 40, 50, 34], L0B: [420, 96, 50, 34],
   Cube: [555, 40, 60, 90, "cube"], L0C: [555, 170, 60, 34],
   UB: [290, 236, 50, 74], Vector: [440, 236, 60, 74, "vector"],
 };
-// Each is its pipe, the ends of its arrow, and the middle of its label.
+// An arrow is [pipe, start x, start y, end x, end y, label x, label y].
 const EDGES = {
   "HBM->L2": [null, 50, 140, 135, 140, 92, 132], "L2->HBM": [null, 135, 190, 50, 190, 92, 182],
   "GM->L1": ["mte2", 185, 85, 290, 85, 237, 77],
@@ -23,8 +24,8 @@ function dataPathCard(launch, { cores }) {
   moved.set("HBM->L2", launch.traffic.hbm_read).set("L2->HBM", launch.traffic.hbm_write);
 
   function edge([path, [pipe, x0, y0, x1, y1, x, y]]) {
-    const handed = path.includes("GM") ? moved.get(path.replace("GM", "workspace")) ?? 0 : 0;
-    const bytes = (moved.get(path) ?? 0) + handed;
+    const workspaceBytes = path.includes("GM") ? moved.get(path.replace("GM", "workspace")) ?? 0 : 0;
+    const bytes = (moved.get(path) ?? 0) + workspaceBytes;
     const [dx, dy] = [Math.sign(x1 - x0), Math.sign(y1 - y0)];
     const [baseX, baseY] = [x1 - 8 * dx, y1 - 8 * dy];
     const tip = `${path.replace("->", " → ")}: ${whole(bytes)} B, ${whole(bytes / launch.duration_us / 1e3)} GB/s`;
@@ -32,7 +33,7 @@ function dataPathCard(launch, { cores }) {
       svg("path", { d: `M${x0} ${y0}L${baseX} ${baseY}`, stroke: colourOf(pipe), "stroke-width": 2.5 }),
       svg("polygon", { points: [x1, y1, baseX - 5 * dy, baseY - 5 * dx, baseX + 5 * dy, baseY + 5 * dx], fill: colourOf(pipe) }),
       bytes > 0 && svg("text", { x, y }, size(bytes)),
-      handed > 0 && svg("text", { x, y: y + 22, class: "muted", style: "font-size: 10px" }, `${percent(handed / bytes)} workspace`));
+      workspaceBytes > 0 && svg("text", { x, y: y + 22, class: "muted", style: "font-size: 10px" }, `${percent(workspaceBytes / bytes)} workspace`));
   }
 
   function box([name, [x, y, width, height, pipe]]) {

@@ -1,6 +1,11 @@
-// The table of launches. It adds rows as it is scrolled, so its length costs nothing.
+// The table of launches. Rows are added as it is scrolled, so that a long table opens quickly.
 
 const ROWS_AT_ONCE = 60;
+
+function compare(a, b) {
+  if (a === b) return 0;
+  return a < b ? -1 : 1;
+}
 
 function launchTable(section, onChoose) {
   const totalUs = sum(profile.groups, (group) => group.total_us);
@@ -19,7 +24,9 @@ function launchTable(section, onChoose) {
     { title: "GB/s", value: (row) => row.group.gb_per_s, show: whole },
     { title: "first finding", value: (row) => row.group.finding, ascends: true },
   ];
-  let [rows, chosen, order] = [[], views.grouped[0], { column: columns[0], sign: 1 }];
+  let rows = [];
+  let chosen = views.grouped[0];
+  let order = { column: columns[0], sign: 1 };
 
   function cellOf(column, row) {
     const value = column.value(row);
@@ -37,7 +44,9 @@ function launchTable(section, onChoose) {
       chosen = row;
       onChoose(row.group);
     };
-    const onkeydown = (event) => event.key === "Enter" && choose();
+    const onkeydown = (event) => {
+      if (event.key === "Enter") choose();
+    };
     const attributes = { class: row === chosen && "chosen", tabindex: 0, onclick: choose, onkeydown };
     const line = el("tr", attributes, columns.map((column) => cellOf(column, row)));
     return line;
@@ -52,7 +61,7 @@ function launchTable(section, onChoose) {
     const textOf = ({ group }) => `${group.kernel} ${group.settings} ${group.tensors} ${group.finding}`;
     const { column: { value }, sign } = order;
     rows = views[view.value].filter((row) => !wanted || textOf(row).toLowerCase().includes(wanted));
-    rows.sort((a, b) => sign * ((value(a) > value(b)) - (value(a) < value(b))));
+    rows.sort((a, b) => sign * compare(value(a), value(b)));
     status.textContent = count(rows.length, "row");
     body.replaceChildren();
     scroller.scrollTop = 0;
@@ -61,7 +70,9 @@ function launchTable(section, onChoose) {
 
   function heading(column) {
     const onclick = () => {
-      order = { column, sign: order.column === column ? -order.sign : column.ascends ? 1 : -1 };
+      // A second click on the same heading reverses the order.
+      const firstSign = column.ascends ? 1 : -1;
+      order = { column, sign: order.column === column ? -order.sign : firstSign };
       refresh();
     };
     return el("th", { class: column.show && "number", "data-sorts": "", onclick }, column.title);
@@ -73,7 +84,9 @@ function launchTable(section, onChoose) {
   const view = el("select", { "aria-label": "View", onchange: refresh },
     el("option", { value: "grouped" }, "Like launches together"),
     el("option", { value: "each" }, "Each launch, in order"));
-  const onscroll = () => scroller.scrollTop + 2 * scroller.clientHeight > scroller.scrollHeight && addRows();
+  const onscroll = () => {
+    if (scroller.scrollTop + 2 * scroller.clientHeight > scroller.scrollHeight) addRows();
+  };
   const scroller = el("div", { class: "scrolls", onscroll },
     el("table", {}, el("thead", {}, el("tr", {}, columns.map(heading))), body));
   section.append(el("div", { class: "bar-of-tools" }, el("h2", {}, "Launches"), status, filter, view), scroller);

@@ -1,20 +1,23 @@
+// Builds the page, and replaces its cards whenever another launch is chosen.
+
+// Aborting this removes the listeners of the cards that are on show.
 let shown = new AbortController();
 
 function cardsOf(group) {
   const { launch, detail } = group;
   const more = (what) => el("p", { class: "card muted" },
     `Only the costliest launches keep ${what}. For this one, profile with --kernel and --launch-skip.`);
-  if (!launch) return [more("their figures in this page")];
-  const isExplained = launch.critical_path.length > 0;
+  if (!launch) return [more("their details in this page")];
+  const isAnalysed = launch.critical_path.length > 0;
   const columns = (...cards) => el("div", { class: "columns" }, cards);
   return [
     summaryCard(group),
-    columns(pipesCard(launch), isExplained && criticalPathCard(launch)),
-    isExplained && sourceCard(launch, detail),
-    detail ? timelineCard(launch, detail, shown.signal) : isExplained && more("a timeline"),
+    columns(pipesCard(launch), isAnalysed && criticalPathCard(launch)),
+    isAnalysed && sourceCard(launch, detail),
+    detail ? timelineCard(launch, detail, shown.signal) : isAnalysed && more("a timeline"),
     columns(detail && dataPathCard(launch, detail), rooflineCard(launch)),
     detail && coresCard(launch, detail),
-    isExplained && stallsCard(launch),
+    isAnalysed && stallsCard(launch),
   ].filter(Boolean);
 }
 

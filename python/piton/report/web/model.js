@@ -1,4 +1,4 @@
-// A compiled model's time, by module and by source line.
+// The card that shows a compiled model's time, by module and by source line.
 
 function modelCard({ headline, modules, lines }) {
   const totalUs = sum(modules, (part) => part.duration_us);

@@ -1,4 +1,4 @@
-// Operations a second against operations a byte, under what the chip can do.
+// The roofline card. It plots FLOP/s against arithmetic intensity, under the chip's peak rates.
 
 function rooflineCard(launch) {
   const { limits } = profile;

@@ -1,4 +1,4 @@
-// The kernel's source, with each line's cycles, pipes and memories.
+// The card that lists the kernel's source, with each line's cycles, pipes and memories.
 
 const placeKey = (file, line) => `${line}:${file}`;
 
@@ -10,7 +10,7 @@ function showLine(file, line) {
   }
 }
 
-// The kept lines, cut where a function ends and the next begins.
+// Splits the stored source lines into functions, at each gap in the line numbers.
 function functionsOf(lines) {
   const found = [];
   lines.forEach(([number, pieces], at) => {
@@ -28,14 +28,15 @@ function describeCost(launch, cost) {
   return text;
 }
 
-// Each key with the sum of its items' values, the largest first.
+// Groups items by `key` and sums their `value`. Returns [key, sum] pairs, the largest sum first.
 function totals(items, key, value) {
   const sums = new Map();
   for (const item of items) sums.set(key(item), (sums.get(key(item)) ?? 0) + value(item));
   return [...sums].sort((a, b) => b[1] - a[1]);
 }
 
-// Buffers whose lives do not overlap may share addresses, which then count once.
+// Returns the bytes that some buffers cover. Buffers with disjoint live ranges may share addresses,
+// and those count once.
 function bytesCovered(buffers) {
   const ranges = buffers.flatMap(({ addresses, bytes }) => addresses.map((address) => [address, address + bytes]));
   let [covered, reached] = [0, 0];
@@ -50,7 +51,7 @@ function sourceCard(launch, detail) {
   const byPlace = (rows) => Map.groupBy(rows, (row) => placeKey(row.file ?? launch.file, row.line));
   const [costs, buffers] = [byPlace(detail?.lines ?? []), byPlace(detail?.buffers ?? [])];
   const [path, findings] = [byPlace(launch.critical_path.filter((row) => row.pipe)), byPlace(launch.findings)];
-  const heaviest = largest([...path.values()], (rows) => sum(rows, (row) => row.cycles));
+  const maxLineCycles = largest([...path.values()], (rows) => sum(rows, (row) => row.cycles));
   const isAmbiguous = (pipe) => Object.keys(launch.pipes).filter((each) => shortPipe(each) === shortPipe(pipe)).length > 1;
 
   function rowOf(file, [number, pieces]) {
@@ -65,7 +66,7 @@ function sourceCard(launch, detail) {
       el("td", { class: "number muted mono" }, number),
       el("td", { class: "code" }, pieces.map(([name, text]) => (name ? el("span", { class: name }, text) : text))),
       numberCell(cycles >= 0.5 && whole(cycles)),
-      cell(stack(critical.map((row) => [row.cycles / heaviest, row.pipe, `${row.pipe}: ${percent(row.cycles / launch.cycles, 1)}`]))),
+      cell(stack(critical.map((row) => [row.cycles / maxLineCycles, row.pipe, `${row.pipe}: ${percent(row.cycles / launch.cycles, 1)}`]))),
       el("td", { class: "note", tip: own.map((cost) => describeCost(launch, cost)).join("\n") || undefined },
         busy.filter(([, share]) => share >= 0.005).slice(0, 2).map(([pipe, share]) =>
           pipeLabel(pipe, `${isAmbiguous(pipe) ? pipe : shortPipe(pipe)} ${percent(share)}`))),

@@ -1,23 +1,23 @@
-// One launch in words and tables: its figures, findings, pipes, critical path and stalls.
+// The cards that describe one launch: its totals, findings, pipes, critical path and stalls.
 
-const MOST_PATH_ROWS = 9;
+const MAX_PATH_ROWS = 9;
 
 function findingBlock(launch, finding) {
-  const { what_if: tried } = finding;
+  const { what_if: whatIf } = finding;
   return el("div", { class: `finding ${NOTHING_TO_FIX.includes(finding.id) ? "good" : ""}` },
     el("p", {}, el("strong", {}, finding.id), " at ", lineLink(launch, finding.line, finding.file), ". ",
       withCode(finding.evidence ?? finding.message)),
     finding.action && el("p", {}, "→ ", withCode(finding.action)),
-    tried && el("p", { class: "what-if" },
-      `Simulated with ${tried.change}: ${tried.after_us.toFixed(2)} us in place of `,
-      `${tried.before_us.toFixed(2)} (${tried.l2} L2), which saves `,
-      el("strong", {}, percent(Math.min(tried.saved_us / tried.before_us, 0.99))), "."));
+    whatIf && el("p", { class: "what-if" },
+      `Simulated with ${whatIf.change}: ${whatIf.after_us.toFixed(2)} us in place of `,
+      `${whatIf.before_us.toFixed(2)} (${whatIf.l2} L2), which saves `,
+      el("strong", {}, percent(Math.min(whatIf.saved_us / whatIf.before_us, 0.99))), "."));
 }
 
 function summaryCard(group) {
   const { launch } = group;
   const capacity = (memory) => profile.limits.memory?.[memory];
-  const figures = [
+  const facts = [
     ["time", `${launch.duration_us.toFixed(2)} us`],
     ["cycles", whole(launch.cycles)],
     ["cores", launch.cores],
@@ -39,8 +39,8 @@ function summaryCard(group) {
       el("span", { class: "muted small" }, `launch ${group.shown}${among}; L2: ${launch.l2}`)),
     note(group.tensors),
     origin && note(`From ${origin.module || "the model"} (${origin.ops.join(", ")})`),
-    el("dl", { class: "figures" }, figures.map((figure) =>
-      figure && el("div", {}, el("dt", {}, figure[0]), el("dd", {}, figure[1]))).filter(Boolean)),
+    el("dl", { class: "figures" }, facts.filter(Boolean).map(([name, value]) =>
+      el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
     el("div", { id: "findings" }, launch.findings.map((finding) => findingBlock(launch, finding))),
     !launch.findings.length && launch.critical_path.length > 0 &&
       el("p", { class: "finding good" }, "No rule finds a fault. The critical path shows where the time goes."));
@@ -64,7 +64,7 @@ function pipesCard(launch) {
 
 function criticalPathCard(launch) {
   const path = launch.critical_path;
-  const listed = path.slice(0, MOST_PATH_ROWS).filter((row) => row.cycles >= launch.cycles / 200);
+  const listed = path.slice(0, MAX_PATH_ROWS).filter((row) => row.cycles >= launch.cycles / 200);
   const rest = sum(path.slice(listed.length), (row) => row.cycles);
   const rowOf = (first, what, line, cycles, pipe) =>
     el("tr", {}, cell(first), el("td", { class: "pipe" }, what), cell(line),
@@ -93,12 +93,12 @@ function stallsCard(launch) {
 
 function caveats(launch) {
   const listed = (names) => el("code", {}, names.join(", "));
-  const { exit_status: status, not_modelled: ops, outputs_not_computed: skipped, trials } = profile;
+  const { exit_status: status, not_modelled: ops, outputs_not_computed: deferred, trials } = profile;
   return [
     status !== 0 && el("p", {}, el("strong", {}, `The script ended with status ${status}. `),
       "These are the launches that had finished."),
-    skipped !== null && el("p", {}, el("strong", {}, "Timing only: "),
-      `the outputs of ${count(skipped, "launch", "launches")} were not computed.`),
+    deferred !== null && el("p", {}, el("strong", {}, "Timing only: "),
+      `the outputs of ${count(deferred, "launch", "launches")} were not computed.`),
     launch && el("p", {}, el("strong", {}, "Uncalibrated in this launch: "), launch.uncalibrated.length
       ? [listed(launch.uncalibrated), ". No measurement backs these costs, or they are not modelled."]
       : "nothing."),

@@ -1,11 +1,14 @@
-// The pipes and the memories of one core over time: two canvases with one axis, which zooms.
+// The timeline card. Two canvases share one zoomable time axis: a core's pipes, and its memories.
+//
+// A span is [begin, end, label index]. An occupancy is [begin, end, buffer id, address], and says when
+// one value occupied one copy of a buffer.
 
 const [GUTTER, AXIS, LANE, MEMORY_GAP] = [96, 20, 22, 10];
 const MEMORY_HEIGHTS = { UB: 130, L1: 90 };
-const SPANS_A_LANE_AT_FIRST = 13;
-const MOST_ARROWS = 250;
+const INITIAL_SPANS_PER_LANE = 13;
+const MAX_ARROWS = 250;
 
-// The first span that ends after `time`.
+// Returns the index of the first span that ends after `time`, by binary search.
 function firstAfter(spans, time) {
   let [low, high] = [0, spans.length];
   while (low < high) {
@@ -23,23 +26,24 @@ class Timeline {
     this.laneTops = this.lanes.map((lane) => AXIS + LANE * this.order.indexOf(lane));
     this.layOutMemories();
     this.pipeCanvas = this.makeCanvas("Pipes", AXIS + LANE * this.lanes.length, (time, y) => this.spanAt(time, y));
-    this.memoryCanvas = this.makeCanvas("Memories", this.memoryHeight, (time, y) => this.tenancyAt(time, y));
+    this.memoryCanvas = this.makeCanvas("Memories", this.memoryHeight, (time, y) => this.occupancyAt(time, y));
 
-    // A long launch opens on a stretch short enough to read.
+    // For a long launch, the first view shows only its start, so that the spans are readable.
     const work = this.lanes.filter((lane) => shortPipe(lane.pipe) !== "scalar")
       .flatMap((lane) => lane.spans.filter((span) => this.labels[span[2]].name))
       .sort((a, b) => a[0] - b[0]);
-    const last = work[SPANS_A_LANE_AT_FIRST * this.lanes.length];
+    const last = work[INITIAL_SPANS_PER_LANE * this.lanes.length];
     this.to = last?.[1] ?? this.end;
     this.from = last ? Math.max(work[0][0] - (this.to - work[0][0]) / 10, 0) : 0;
   }
 
   layOutMemories() {
-    const used = Map.groupBy(this.tenancies, (stay) => this.buffers.get(stay[2]).memory);
+    // "tenancies" is the name that profile.json has for the occupancies.
+    const used = Map.groupBy(this.tenancies, (occupancy) => this.buffers.get(occupancy[2]).memory);
     let top = 2;
-    this.memories = [...used].sort().map(([name, stays]) => {
-      const peak = largest(stays, (stay) => stay[3] + this.buffers.get(stay[2]).bytes);
-      const memory = { name, stays, peak, top, height: MEMORY_HEIGHTS[name] ?? 34 };
+    this.memories = [...used].sort().map(([name, occupancies]) => {
+      const peak = largest(occupancies, (occupancy) => occupancy[3] + this.buffers.get(occupancy[2]).bytes);
+      const memory = { name, occupancies, peak, top, height: MEMORY_HEIGHTS[name] ?? 34 };
       top += memory.height + MEMORY_GAP;
       return memory;
     });
@@ -114,15 +118,15 @@ class Timeline {
     return [memory.top + memory.height * (1 - address / memory.peak) - height, height];
   }
 
-  tenancyAt(time, y) {
+  occupancyAt(time, y) {
     for (const memory of this.memories) {
-      const stay = memory.stays.find((each) => {
+      const occupancy = memory.occupancies.find((each) => {
         const [top, height] = this.boxOf(memory, each);
         return each[0] <= time && time <= each[1] && top - 1 <= y && y <= top + height + 1;
       });
-      if (!stay) continue;
-      const buffer = this.buffers.get(stay[2]);
-      return `${memory.name} b${buffer.id} ${buffer.tile}, ${size(buffer.bytes)} at ${stay[3]}\n${this.describeLine(buffer)}`;
+      if (!occupancy) continue;
+      const buffer = this.buffers.get(occupancy[2]);
+      return `${memory.name} b${buffer.id} ${buffer.tile}, ${size(buffer.bytes)} at ${occupancy[3]}\n${this.describeLine(buffer)}`;
     }
     return null;
   }
@@ -131,94 +135,97 @@ class Timeline {
     this.width = this.pipeCanvas.clientWidth;
     if (this.width <= GUTTER) return;
     const colours = new Map();
-    this.colour = (name) => colours.get(name) ?? colours.set(name, resolveColour(name)).get(name);
-    const pen = this.prepare(this.pipeCanvas);
-    this.drawAxis(pen);
-    this.lanes.forEach((lane, at) => this.drawLane(pen, lane, this.laneTops[at]));
-    this.drawArrows(pen);
-    const memoryPen = this.prepare(this.memoryCanvas);
-    for (const memory of this.memories) this.drawMemory(memoryPen, memory);
+    this.colour = (name) => {
+      if (!colours.has(name)) colours.set(name, resolveColour(name));
+      return colours.get(name);
+    };
+    const context = this.prepare(this.pipeCanvas);
+    this.drawAxis(context);
+    this.lanes.forEach((lane, at) => this.drawLane(context, lane, this.laneTops[at]));
+    this.drawArrows(context);
+    const memoryContext = this.prepare(this.memoryCanvas);
+    for (const memory of this.memories) this.drawMemory(memoryContext, memory);
     this.onDraw?.();
   }
 
   prepare(canvas) {
     canvas.width = this.width * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
-    const pen = canvas.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
-    pen.textBaseline = "middle";
-    return pen;
+    const context = canvas.getContext("2d");
+    context.scale(devicePixelRatio, devicePixelRatio);
+    context.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+    context.textBaseline = "middle";
+    return context;
   }
 
-  paint(pen, colour, alpha, ...box) {
-    [pen.fillStyle, pen.globalAlpha] = [this.colour(colour), alpha];
-    pen.fillRect(...box);
-    pen.globalAlpha = 1;
+  paint(context, colour, alpha, ...box) {
+    [context.fillStyle, context.globalAlpha] = [this.colour(colour), alpha];
+    context.fillRect(...box);
+    context.globalAlpha = 1;
   }
 
-  write(pen, colour, text, x, y, room = Infinity) {
-    if (room < 20 || pen.measureText(text).width > room) return;
-    pen.fillStyle = this.colour(colour);
-    pen.fillText(text, x, y);
+  write(context, colour, text, x, y, room = Infinity) {
+    if (room < 20 || context.measureText(text).width > room) return;
+    context.fillStyle = this.colour(colour);
+    context.fillText(text, x, y);
   }
 
-  drawAxis(pen) {
+  drawAxis(context) {
     const usEach = this.launch.duration_us / this.launch.cycles;
     for (const us of ticks(this.from * usEach, this.to * usEach, this.width / 130)) {
       const x = this.xOf(us / usEach);
-      this.paint(pen, "var(--rule)", 1, x, 2, 1, this.pipeCanvas.clientHeight);
-      this.write(pen, "var(--muted)", `${us} us`, x + 4, 8, this.width - x - 4);
+      this.paint(context, "var(--rule)", 1, x, 2, 1, this.pipeCanvas.clientHeight);
+      this.write(context, "var(--muted)", `${us} us`, x + 4, 8, this.width - x - 4);
     }
   }
 
-  drawLane(pen, { core, pipe, spans }, top) {
-    this.write(pen, "var(--text)", `${core}.${shortPipe(pipe)}`, 0, top + LANE / 2);
-    if (shortPipe(pipe) === "scalar") this.paint(pen, "var(--rule)", 1, 0, top, this.width, 1);
+  drawLane(context, { core, pipe, spans }, top) {
+    this.write(context, "var(--text)", `${core}.${shortPipe(pipe)}`, 0, top + LANE / 2);
+    if (shortPipe(pipe) === "scalar") this.paint(context, "var(--rule)", 1, 0, top, this.width, 1);
     for (let at = firstAfter(spans, this.from); at < spans.length && spans[at][0] < this.to; ++at) {
       const label = this.labels[spans[at][2]];
       const x = this.xOf(spans[at][0]);
       const width = this.xOf(spans[at][1]) - x;
       if (label.name) {
-        this.paint(pen, colourOf(pipe), 1, x, top + 3, width > 3 ? width - 1 : width, LANE - 6);
-        this.write(pen, "var(--card)", label.name, x + 3, top + LANE / 2, width - 6);
+        this.paint(context, colourOf(pipe), 1, x, top + 3, width > 3 ? width - 1 : width, LANE - 6);
+        this.write(context, "var(--card)", label.name, x + 3, top + LANE / 2, width - 6);
       } else {
-        this.paint(pen, colourOf(label.waits_for), 0.3, x, top + LANE / 2 - 2, width, 4);
+        this.paint(context, colourOf(label.waits_for), 0.3, x, top + LANE / 2 - 2, width, 4);
       }
     }
   }
 
-  drawArrows(pen) {
+  drawArrows(context) {
     const visible = this.flags.filter(([, set, , seen]) => set >= this.from && seen <= this.to);
-    if (visible.length > MOST_ARROWS) return;
-    pen.strokeStyle = pen.fillStyle = this.colour("var(--text)");
-    pen.globalAlpha = 0.55;
+    if (visible.length > MAX_ARROWS) return;
+    context.strokeStyle = context.fillStyle = this.colour("var(--text)");
+    context.globalAlpha = 0.55;
     for (const [fromLane, set, toLane, seen] of visible) {
       const [x0, y0] = [this.xOf(set), this.laneTops[fromLane] + LANE / 2];
       const [x1, y1] = [this.xOf(seen), this.laneTops[toLane] + LANE / 2];
       const angle = Math.atan2(y1 - y0, x1 - x0);
       const barb = (turn) => `L${x1 - 6 * Math.cos(angle + turn)} ${y1 - 6 * Math.sin(angle + turn)}`;
-      pen.stroke(new Path2D(`M${x0} ${y0}L${x1} ${y1}`));
-      pen.fill(new Path2D(`M${x1} ${y1}${barb(0.45)}${barb(-0.45)}Z`));
+      context.stroke(new Path2D(`M${x0} ${y0}L${x1} ${y1}`));
+      context.fill(new Path2D(`M${x1} ${y1}${barb(0.45)}${barb(-0.45)}Z`));
     }
   }
 
-  drawMemory(pen, memory) {
-    this.paint(pen, "var(--wash)", 1, GUTTER, memory.top, this.width - GUTTER, memory.height);
-    this.write(pen, "var(--text)", memory.name, 0, memory.top + 8);
-    this.write(pen, "var(--muted)", `0 to ${size(memory.peak)}`, 0, memory.top + 23);
-    for (const stay of memory.stays) {
-      if (stay[1] <= this.from || stay[0] >= this.to) continue;
-      const [x, [top, height]] = [this.xOf(stay[0]), this.boxOf(memory, stay)];
-      const [width, buffer] = [this.xOf(stay[1]) - x, this.buffers.get(stay[2])];
+  drawMemory(context, memory) {
+    this.paint(context, "var(--wash)", 1, GUTTER, memory.top, this.width - GUTTER, memory.height);
+    this.write(context, "var(--text)", memory.name, 0, memory.top + 8);
+    this.write(context, "var(--muted)", `0 to ${size(memory.peak)}`, 0, memory.top + 23);
+    for (const occupancy of memory.occupancies) {
+      if (occupancy[1] <= this.from || occupancy[0] >= this.to) continue;
+      const [x, [top, height]] = [this.xOf(occupancy[0]), this.boxOf(memory, occupancy)];
+      const [width, buffer] = [this.xOf(occupancy[1]) - x, this.buffers.get(occupancy[2])];
       const colour = `var(--${PIPES[1 + (buffer.id % (PIPES.length - 1))]})`;
-      this.paint(pen, colour, 0.45, x, top, width > 3 ? width - 1 : width, Math.max(height - 1, 1));
-      if (height >= 11) this.write(pen, "var(--text)", `line ${buffer.line}`, x + 3, top + height / 2, width - 6);
+      this.paint(context, colour, 0.45, x, top, width > 3 ? width - 1 : width, Math.max(height - 1, 1));
+      if (height >= 11) this.write(context, "var(--text)", `line ${buffer.line}`, x + 3, top + height / 2, width - 6);
     }
   }
 }
 
-// `signal` ends the card's listeners when another launch is chosen.
+// `signal` is aborted when another launch is chosen, which removes the card's listeners.
 function timelineCard(launch, detail, signal) {
   const timeline = new Timeline(launch, detail);
   const range = el("span", { class: "muted small grow", id: "range" });

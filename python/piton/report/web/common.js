@@ -1,4 +1,4 @@
-// The profile, and how its parts are named.
+// The profile's data, and the labels, colours and table helpers that all cards use.
 
 const profile = JSON.parse(document.getElementById("data").textContent);
 const sources = new Map(profile.sources);
@@ -21,7 +21,7 @@ const shortPipe = (name) => name?.split(".").pop();
 const colourOf = (name) => `var(--${PIPES.includes(shortPipe(name)) ? shortPipe(name) : "idle"})`;
 const baseName = (file) => file.split("/").pop();
 
-// Kinds of core in turn, and each one's pipes in the order that data takes.
+// Pipes are sorted by their kind of core, and then in the order in which data flows through them.
 const pipeRank = (name) => `${name.split(".")[0]}${PIPES.indexOf(shortPipe(name))}`;
 const byPipe = (a, b) => pipeRank(a).localeCompare(pipeRank(b));
 
@@ -30,7 +30,7 @@ function pipeLabel(name, text = name) {
   return el("span", { class: "pipe" }, swatch, text);
 }
 
-// Each part is [share, pipe, tip], with a fourth item if it is a wait.
+// Makes a stacked bar. Each part is [share, pipe, tooltip, whether it is a wait].
 const stack = (parts) =>
   el("div", { class: "stack" }, parts.map(([share, pipe, tip, waits]) =>
     el("span", { class: waits && "wait", tip, style: `width: ${100 * share}%; background: ${colourOf(pipe)}` })));
@@ -39,7 +39,7 @@ function findingBadge(id) {
   return el("span", { class: `badge ${NOTHING_TO_FIX.includes(id) ? "good" : "warn"}` }, id);
 }
 
-// `names` in a message are shown as code.
+// Splits a message into nodes, with the parts between backticks shown as code.
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? el("code", {}, part) : part));
 
 function sourceText(file, line) {
@@ -60,7 +60,7 @@ const card = (id, title, ...children) =>
   el("section", { class: "card", id }, el("h2", {}, title), children);
 const note = (...text) => el("p", { class: "muted small" }, text);
 
-// A heading that ends in a space is over a column of numbers.
+// Makes a table. A heading that ends in a space marks a column of numbers, which is right-aligned.
 function table(headings, rows, attributes = {}) {
   const head = headings.map((text) => el("th", { class: text.endsWith(" ") && "number" }, text));
   return el("table", attributes, el("thead", {}, el("tr", {}, head)), el("tbody", {}, rows));
