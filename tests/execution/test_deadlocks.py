@@ -84,7 +84,7 @@ def test_a_lock_that_is_never_released(deadlock):
 
 
 @triton.jit
-def strays_from_meeting(x):
+def one_skips_the_barrier(x):
     if tl.program_id(0) == 2:
         while tl.load(x) == 0:
             pass
@@ -93,19 +93,19 @@ def strays_from_meeting(x):
 
 
 def test_programs_that_wait_on_different_lines(deadlock):
-    error = deadlock(strays_from_meeting, 4)
-    spin, meeting = (line_of(strays_from_meeting, text) for text in ("while", "sync_block_all"))
+    error = deadlock(one_skips_the_barrier, 4)
+    spin, barrier = (line_of(one_skips_the_barrier, text) for text in ("while", "sync_block_all"))
     assert f"program (2, 0, 0) waits at line {spin}" in str(error)
-    assert f"program (0, 0, 0) and 2 more wait at line {meeting}" in str(error)
+    assert f"program (0, 0, 0) and 2 more wait at line {barrier}" in str(error)
 
 
 @triton.jit
-def awaits_nobody(x, out):
+def spins_on_an_unwritten_flag(x, out):
     while tl.load(x) == 0:
         pass
     tl.store(out, 1.0)
 
 
 def test_a_plain_load_of_a_flag_that_nothing_writes(deadlock):
-    error = deadlock(awaits_nobody, 1, torch.zeros(1, device="npu"))
-    assert error.line == line_of(awaits_nobody, "while")
+    error = deadlock(spins_on_an_unwritten_flag, 1, torch.zeros(1, device="npu"))
+    assert error.line == line_of(spins_on_an_unwritten_flag, "while")

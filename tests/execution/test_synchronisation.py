@@ -50,7 +50,7 @@ def two_dots(x, out, rows, n, BLOCK: tl.constexpr):
 
 
 PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
-CUT = PIPELINED | {"tile_mix_vector_loop": 2, "tile_mix_cube_loop": 2}
+SUB_TILED = PIPELINED | {"tile_mix_vector_loop": 2, "tile_mix_cube_loop": 2}
 KERNELS = [scale_rows, through_memory, crowded, two_dots]
 
 
@@ -61,7 +61,7 @@ def compiled(kernel, **options):
     return launches[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"multibuffer": False}, PIPELINED, CUT], ids=str)
+@pytest.mark.parametrize("options", [{}, {"multibuffer": False}, PIPELINED, SUB_TILED], ids=str)
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.__name__)
 def test_every_reuse_of_memory_is_ordered(kernel, options):
     assert runtime.current().device.find_hazards(*compiled(kernel, **options)) == set()

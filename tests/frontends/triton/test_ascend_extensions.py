@@ -227,7 +227,7 @@ def test_float_tests_refuse_integers_as_the_toolchain_does():
 
 
 @triton.jit
-def passed_round(x, rounds, MODE: tl.constexpr, DOT: tl.constexpr):
+def rotate_tiles(x, rounds, MODE: tl.constexpr, DOT: tl.constexpr):
     """Each round, every program takes over its neighbour's tile."""
     pid, programs = tl.program_id(0), tl.num_programs(0)
     identity = (square(16) % 17 == 0).to(tl.float32)
@@ -251,7 +251,7 @@ def test_all_programs_synchronise_at_a_barrier(mode, dot, check):
     ours = x.npu()
     piton.install(check=check)
     try:
-        launch = profiled(lambda: passed_round[(20,)](ours, 3, mode, dot))
+        launch = profiled(lambda: rotate_tiles[(20,)](ours, 3, mode, dot))
     finally:
         piton.install(check=False)
     assert torch.equal(ours.cpu(), x.roll(-3, 0) + (0 if mode == "all_cube" else 3))
@@ -261,7 +261,7 @@ def test_all_programs_synchronise_at_a_barrier(mode, dot, check):
 
 def test_a_barrier_among_more_programs_than_cores_is_a_deadlock():
     with pytest.raises(piton.DeadlockError, match="holds 40 at once"):
-        passed_round[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
+        rotate_tiles[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
 
 
 def test_the_two_vector_cores_synchronise_at_a_barrier():
