@@ -117,7 +117,7 @@ struct PointerUses : buffer::Effects {
 // Converts a launch's prints and out-of-bounds accesses for Python. Most launches have neither and
 // get None, which saves them an allocation.
 nb::object output_of(execute::LaunchResult result) {
-  if (result.strays.empty() && result.printed.empty()) return nb::none();
+  if (result.out_of_bounds.empty() && result.printed.empty()) return nb::none();
   return nb::cast(std::move(result));
 }
 
@@ -139,23 +139,23 @@ void bind_device(nb::module_& module) {
       .value("timing_only", LaunchMode::TimingOnly)
       .value("dry_run", LaunchMode::DryRun);
 
-  using execute::Stray;
-  nb::enum_<Stray::Kind>(module, "OutOfBoundsKind")
-      .value("unmasked", Stray::Kind::asked)
-      .value("masked_lane", Stray::Kind::masked_lane)
-      .value("masked_scalar", Stray::Kind::masked_scalar)
-      .value("masked_atomic", Stray::Kind::masked_atomic)
-      .value("rest_of_row", Stray::Kind::rest_of_row);
-  nb::class_<Stray>(module, "OutOfBounds")
-      .def_ro("description", &Stray::what)
-      .def_ro("is_store", &Stray::is_store)
-      .def_ro("kind", &Stray::kind)
-      .def_prop_ro("file", [](const Stray& access) { return access.loc.file; })
-      .def_prop_ro("line", [](const Stray& access) { return access.loc.line; });
+  using execute::OutOfBounds;
+  nb::enum_<OutOfBounds::Kind>(module, "OutOfBoundsKind")
+      .value("unmasked", OutOfBounds::Kind::Unmasked)
+      .value("masked_lane", OutOfBounds::Kind::MaskedLane)
+      .value("masked_scalar", OutOfBounds::Kind::MaskedScalar)
+      .value("masked_atomic", OutOfBounds::Kind::MaskedAtomic)
+      .value("rest_of_row", OutOfBounds::Kind::RestOfRow);
+  nb::class_<OutOfBounds>(module, "OutOfBounds")
+      .def_ro("description", &OutOfBounds::description)
+      .def_ro("is_store", &OutOfBounds::is_store)
+      .def_ro("kind", &OutOfBounds::kind)
+      .def_prop_ro("file", [](const OutOfBounds& access) { return access.loc.file; })
+      .def_prop_ro("line", [](const OutOfBounds& access) { return access.loc.line; });
   nb::class_<execute::LaunchResult>(module, "LaunchOutput")
-      .def(nb::init<std::vector<Stray>, std::string>())
+      .def(nb::init<std::vector<OutOfBounds>, std::string>())
       .def_ro("printed", &execute::LaunchResult::printed)
-      .def_ro("out_of_bounds", &execute::LaunchResult::strays);
+      .def_ro("out_of_bounds", &execute::LaunchResult::out_of_bounds);
 
   nb::class_<PointerUses>(module, "PointerUses")
       .def_ro("reads", &PointerUses::reads)

@@ -7,7 +7,7 @@
 namespace piton::execute {
 namespace {
 
-constexpr int64_t kSliceWork = 30'000;
+constexpr int64_t kSliceWork = 30'000;  // the budget of each core in one time slice
 constexpr size_t kSpareRunners = 64;
 
 }  // namespace
@@ -44,17 +44,17 @@ std::vector<Loc> BlockRunner::waiting_at() const {
 
 void BlockRunner::report_deadlock() const {
   const Loc first = waiting_at().front();
-  std::vector<std::string> fates;
+  std::vector<std::string> states;
   for (size_t core = 0; core < cores_; ++core) {
     const Machine& machine = machines_[core];
-    fates.push_back(is_done_[core]
-                        ? cat(machine.kind(), " has finished")
-                        : cat(machine.kind(), " waits at ", line_of(machine.waiting_at(), first)));
+    states.push_back(is_done_[core]
+                         ? cat(machine.kind(), " has finished")
+                         : cat(machine.kind(), " waits at ", line_of(machine.waiting_at(), first)));
   }
-  fates.erase(std::ranges::unique(fates).begin(), fates.end());
-  if (cores_ == 1) fates.emplace_back("the kernel uses no other core");
+  states.erase(std::ranges::unique(states).begin(), states.end());
+  if (cores_ == 1) states.emplace_back("the kernel uses no other core");
   fail(Fault::Deadlock, first, "the cores of program ", machines_[0].program_id(),
-       " wait for flags that none of them sets: ", join(fates, ", and "));
+       " wait for flags that none of them sets: ", join(states, ", and "));
 }
 
 BlockRunner::Status BlockRunner::run_slice(buffer::TraceBatch& batch) {
@@ -65,15 +65,17 @@ BlockRunner::Status BlockRunner::run_slice(buffer::TraceBatch& batch) {
     if (is_done_[core]) continue;
     Machine& machine = machines_[core];
     const int from = machine.pc();
-    const int64_t signals = flags_.changes;
+    const int64_t changes_before = flags_.changes;
     const Machine::Status status = machine.run(kSliceWork);
-    is_done &= is_done_[core] = status == Machine::Status::Done;
-    const bool is_idle =
-        flags_.changes == signals && (status == Machine::Status::Stuck ||
-                                      (status == Machine::Status::Blocked && machine.pc() == from));
-    has_moved |= !is_idle;
-    is_spinning |= status == Machine::Status::Stuck;
-    // A trip that changed nothing is left out of the trace: the simulator times it as a wait.
+    is_done_[core] = status == Machine::Status::Done;
+    if (!is_done_[core]) is_done = false;
+    const bool is_idle = flags_.changes == changes_before &&
+                         (status == Machine::Status::Stuck ||
+                          (status == Machine::Status::Blocked && machine.pc() == from));
+    if (!is_idle) has_moved = true;
+    if (status == Machine::Status::Stuck) is_spinning = true;
+    // An iteration that changed nothing is left out of the trace. The simulator times the whole
+    // spin as one wait for the write that ends it.
     if (machine.launch->traces && !is_idle) {
       const size_t begin = batch.words.size();
       batch.words.insert(batch.words.end(), machine.trace.begin(), machine.trace.end());
@@ -84,10 +86,13 @@ BlockRunner::Status BlockRunner::run_slice(buffer::TraceBatch& batch) {
   }
   if (Watcher* watcher = machines_[0].launch->watcher; is_done && watcher != nullptr)
     watcher->finish(block());
-  if (is_done || has_moved) return is_done ? Status::Done : Status::Running;
+  if (is_done) return Status::Done;
+  if (has_moved) return Status::Running;
   if (is_spinning) return Status::Stuck;
-  // The Vector cores take different paths if they read different values from a volatile load.
-  if (has_flags_ && flags_.end_turns()) return Status::Running;
+  // Every unfinished core is blocked. Lockstep can cause that, since the Vector cores take
+  // different paths if a volatile load gives them different values. So it is given up before this
+  // fails.
+  if (has_flags_ && flags_.end_lockstep()) return Status::Running;
   report_deadlock();
 }
 

@@ -1,4 +1,5 @@
-// Runs one block at a time: its cores take turns, each until it needs another or has had its share.
+// A `BlockRunner` runs one block at a time. It interleaves the block's cores as coroutines: each
+// runs until it has to wait for another or has used up its time slice.
 #pragma once
 
 #include <memory>
@@ -9,15 +10,17 @@ namespace piton::execute {
 
 class BlockRunner {
  public:
+  // `Stuck` means that the block made no progress, and spins until another block changes GM.
   enum class Status { Done, Running, Stuck };
 
   void bind(const Executable& executable, LaunchState& launch);
   void start(int64_t block);
-  // Runs a short slice, the same on any host, and appends what it traced to `batch`.
+  // Gives each core one time slice, and appends their traces to `batch`. A slice is measured in
+  // estimated work and not by a clock, so it is the same on every host.
   Status run_slice(buffer::TraceBatch& batch);
 
   int64_t block() const { return machines_[0].block; }
-  // Where its unfinished cores wait, once it is stuck.
+  // Returns the source lines at which the unfinished cores have yielded.
   std::vector<Loc> waiting_at() const;
 
  private:
@@ -26,15 +29,16 @@ class BlockRunner {
   std::array<Machine, kMaxCoresInBlock> machines_;
   std::array<bool, kMaxCoresInBlock> is_done_{};
   size_t cores_ = 0;
-  bool has_flags_ = false;  // between cores, of which one side may be missing
+  bool has_flags_ = false;  // whether `flags_` is used, even if only by a core that waits forever
   Arena workspace_;
   CrossFlags flags_;
 };
 
-// "line 7", or with its file if that is not the one of `near`.
+// Formats a location as "line 7", or as "file:7" if its file is not that of `near`.
 std::string line_of(Loc loc, Loc near);
 
-// Runners keep their arenas from launch to launch.
+// The pool recycles runners, so that their arenas are not allocated again for each launch. It is
+// thread-safe.
 class RunnerPool {
  public:
   using Runner = std::unique_ptr<BlockRunner>;

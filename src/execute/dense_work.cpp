@@ -1,3 +1,5 @@
+// This file executes the instructions that work on whole dense tiles, such as reductions, sorts,
+// gathers and matrix products, and also prints and assertions.
 #include <algorithm>
 #include <cmath>
 
@@ -17,8 +19,8 @@ void write_i32(std::byte* to, int64_t index, int64_t value) {
   std::memcpy(to + 4 * index, &narrow, sizeof narrow);
 }
 
-// Maps an element to an unsigned key that is smaller for the one that a min or max op prefers.
-// NaN comes first for the ops that keep it, and last for those that skip it.
+// A `Ranking` maps an element to an unsigned sort key. The element that a min or max op would pick
+// has the smallest key. NaN comes first for the ops that propagate it, and last for the others.
 class Ranking {
  public:
   Ranking(MathOp op, DType dtype)
@@ -34,7 +36,7 @@ class Ranking {
       const int64_t magnitude = value & ((int64_t{1} << (bits(dtype_) - 1)) - 1);
       value = value < 0 ? -magnitude : magnitude;
     }
-    // Sign extension keeps the unsigned order.
+    // The value was sign-extended, which preserves the order of unsigned values too.
     return (static_cast<uint64_t>(value) ^ (is_unsigned_ ? 0 : uint64_t{1} << 63)) ^ flip_;
   }
 
@@ -45,7 +47,8 @@ class Ranking {
   uint64_t flip_;
 };
 
-// Calls `visit(line, first)` for each line along the middle axis; `first` counts elements.
+// Calls `visit(line, first)` for each one-dimensional slice along the middle axis. `line` numbers
+// the slices, and `first` is the index of the slice's first element.
 template <class Visit>
 void for_each_line(const AxisSplit& extents, const Visit& visit) {
   for (int64_t line = 0; line < extents.outer * extents.inner; ++line) {
@@ -61,6 +64,7 @@ std::string show_element(const std::byte* element, DType dtype, bool is_signed, 
   return is_float(dtype) || is_signed ? show_constant(value, dtype) : std::to_string(pattern);
 }
 
+// Each public function of this class decodes the instruction of the same name.
 class Decoder {
  public:
   Decoder(const Layout& layout, const Instr& instr)

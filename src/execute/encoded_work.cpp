@@ -1,4 +1,5 @@
-// Instructions on integers that no DType names: unsigned ones, and nibbles.
+// This file executes SWFT's conversions with a rounding mode, and its instructions on integers that
+// have no DType: unsigned ones, and nibbles (4-bit integers, packed two to a byte).
 #include <algorithm>
 #include <cmath>
 
@@ -19,10 +20,11 @@ T* elements_at(const Machine& machine, const Place& place) {
 int32_t low_nibble(int32_t byte) { return ((byte & 0xf) ^ 8) - 8; }
 int32_t high_nibble(int32_t signed_byte) { return signed_byte >> 4; }
 
-// Calls `visit` with the function that rounds in this way. The first needs no call to libm.
+// Calls `visit` with the function that rounds to an integer in the given mode. Rounding to even
+// is done by an addition, which avoids a call to libm.
 template <class Visit>
 void with_rounding(Rounding rounding, const Visit& visit) {
-  constexpr double kShift = 0x1.8p52;  // adding it leaves no bits for a fraction
+  constexpr double kShift = 0x1.8p52;  // a sum with this has no bits left for a fraction
   switch (rounding) {
     case Rounding::Away: return visit([](double x) { return std::round(x); });
     case Rounding::Down: return visit([](double x) { return std::floor(x); });
@@ -32,7 +34,7 @@ void with_rounding(Rounding rounding, const Visit& visit) {
   }
 }
 
-// The result saturates, and NaN gives zero.
+// Converts floats to integers of `width` bits. The result saturates, and NaN gives zero.
 TileWork to_integers(const Place& in, const Place& out, int64_t count, int width, Rounding rounding,
                      Encoding encoding) {
   const double lowest = encoding == Encoding::Unsigned ? 0 : -std::ldexp(1, width - 1);
@@ -57,7 +59,8 @@ TileWork to_integers(const Place& in, const Place& out, int64_t count, int width
   };
 }
 
-// Rounds to nearest, then moves each inexact even result to its neighbour on the other side.
+// Converts fp32 to fp16 with round-to-odd. It rounds to nearest, and then moves each result that is
+// inexact and even to its neighbour on the other side of the exact value.
 TileWork to_odd_halves(Layout& layout, const Instr& instr) {
   const Operand nearest = layout.temporary(2, DType::F32, instr.out.shape);
   const TileWork round = then(decode_copy(layout, instr.out, instr.ins[0], Relu::None, instr.loc),
@@ -73,7 +76,10 @@ TileWork to_odd_halves(Layout& layout, const Instr& instr) {
         for (int64_t i = 0; i < count; ++i) {
           const float a = std::abs(exact[i]);
           const float b = std::abs(rounded[i]);
-          halves[i] += (static_cast<int>(a > b) - static_cast<int>(a < b)) * (~halves[i] & 1);
+          // This is written without branches so that the loop vectorises.
+          const int towards_exact = (a > b ? 1 : 0) - (a < b ? 1 : 0);
+          const int is_even = ~halves[i] & 1;
+          halves[i] += towards_exact * is_even;
         }
       });
 }
@@ -93,16 +99,18 @@ TileWork from_nibbles(Layout& layout, const Instr& instr) {
   return then(unpack, decode_copy(layout, instr.out, bytes, Relu::None, instr.loc));
 }
 
-// L0A and L0B hold each byte as the float of its signed value. Part 1 is the high nibbles.
+// Reinterprets the bytes of L0A or L0B, which the host stores as the floats of their signed values.
+// For nibbles, part 0 gives the low ones and part 1 the high ones.
 void decode_bytes(float* to, const float* from, int64_t count, Encoding encoding, int part) {
   const auto each = [&](const auto& decode) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
       to[i] = static_cast<float>(decode(static_cast<int32_t>(from[i])));
   };
-  if (encoding == Encoding::Nibbles) {
-    part == 0 ? each([](int32_t byte) { return low_nibble(byte); })
-              : each([](int32_t byte) { return high_nibble(byte); });
+  if (encoding == Encoding::Nibbles && part == 0) {
+    each([](int32_t byte) { return low_nibble(byte); });
+  } else if (encoding == Encoding::Nibbles) {
+    each([](int32_t byte) { return high_nibble(byte); });
   } else {
     each([mask = encoding == Encoding::Unsigned ? 0xff : -1](int32_t byte) { return byte & mask; });
   }
@@ -125,7 +133,8 @@ TileWork decode_convert(Layout& layout, const Instr& instr) {
                   to == Encoding::Nibbles ? 4 : bits(instr.out.dtype), rounding, to));
 }
 
-// Nibbles pair up along K, so their product is that of the low ones plus that of the high ones.
+// Nibbles are paired along K, so their matrix product is that of the low nibbles plus that of the
+// high nibbles.
 TileWork decode_encoded_mmad(Layout& layout, const Instr& instr) {
   struct Factor {
     Place bytes;

@@ -1,7 +1,7 @@
 #include "execute/executable.h"
 
+#include "execute/lockstep.h"
 #include "execute/tile_work.h"
-#include "execute/turns.h"
 #include "support/stop.h"
 
 namespace piton::execute {
@@ -11,11 +11,17 @@ using namespace buffer;
 
 constexpr size_t kInstrsBetweenStops = 1024;
 
+// Estimates the host time of an instruction, roughly in nanoseconds. It only sizes time slices, and
+// has nothing to do with simulated time.
 int64_t estimate_work(const Instr& instr) {
   constexpr int64_t kOverhead = 20;
-  const int64_t elements = element_count(instr.ins.empty() || instr.op == Op::Load ? instr.out.shape
-                                         : instr.is_transfer() ? Transfer(instr).tile().shape
-                                                               : instr.ins[0].shape);
+  const Operand* main_tile = &instr.out;
+  if (instr.is_transfer()) {
+    main_tile = &Transfer(instr).tile();
+  } else if (!instr.ins.empty()) {
+    main_tile = instr.ins.data();
+  }
+  const int64_t elements = element_count(main_tile->shape);
   if (instr.op == Op::Mmad) return elements * instr.out.shape[1] / 32;
   return kOverhead + std::max(elements, element_count(instr.out.shape)) /
                          (instr.assigned.pipe == Pipe::Scalar ? 1 : 8);
@@ -30,15 +36,17 @@ TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
   if (instr.op == Op::SortRuns || instr.op == Op::Merge) return decode_records(layout, instr);
   if (instr.op != Op::Math && instr.op != Op::Copy) return decode_dense(layout, instr);
   return then(layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : TileWork{},
-              decode_map(layout, instr));
+              decode_elementwise(layout, instr));
 }
 
+// Decodes an instruction whose values are not needed. If it touches GM, it is still traced.
 TileWork decode_footprint(Layout& layout, const Instr& instr) {
   if (instr.is_transfer()) return decode_transfer_trace(layout, instr);
   return layout.program.touches_gm(instr) ? decode_workspace_trace(layout, instr) : [](Machine&) {};
 }
 
-// Nothing is left of what orders the pipes of one core, since the host runs in program order.
+// Decodes one instruction, or returns nothing if the host has no work for it. That includes
+// barriers and flags within a core, since the host runs each core's code in program order anyway.
 std::optional<Action> decode(Layout& layout, const Instr& instr, int target, bool polls,
                              bool is_needed) {
   constexpr int64_t kLoopWork = 20;
@@ -56,7 +64,7 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
     case Op::WaitFlag:
       if (!layout.program.flags[instr.attrs.flag].crosses_cores()) return std::nullopt;
       return Action{
-          instr.op == Op::SetFlag ? Action::Signal : Action::Await, {}, instr.attrs.flag.index};
+          instr.op == Op::SetFlag ? Action::SetFlag : Action::WaitFlag, {}, instr.attrs.flag.index};
     default: break;
   }
   if (instr.op == Op::Math && instr.out.is_register()) {
@@ -68,12 +76,14 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
       return action;
     }
   }
-  // What is left out keeps its work, so that blocks take turns as they do in a full run.
+  // An instruction that is left out keeps its estimate of work, so that time slices end where they
+  // do in a full run, and blocks interleave in the same way.
   TileWork tile = is_needed ? decode_tile(layout, instr, polls) : decode_footprint(layout, instr);
   return Action{Action::Tile, {}, 0, estimate_work(instr), nullptr, std::move(tile)};
 }
 
-bool is_followed(const Program& program, const Instr& instr) {
+// Returns whether `Watcher::follow` is to see the instruction.
+bool is_shown_to_watcher(const Program& program, const Instr& instr) {
   return instr.op == Op::SetFlag || instr.op == Op::WaitFlag || instr.op == Op::Barrier ||
          (!instr.is_transfer() && program.workspace_view(instr) != nullptr);
 }
@@ -89,7 +99,7 @@ CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int 
   CoreImage image{kind};
   Layout layout(program, kernels, image);
   const CoreCode code = code_of(program, kind);
-  const std::vector<bool> turns = find_turns(program, code, kind);
+  const std::vector<bool> in_lockstep = find_lockstep_points(program, code, kind);
   std::vector<int> action_at;
   for (size_t at = 0; at < code.instrs.size(); ++at) {
     const Instr& instr = *code.instrs[at];
@@ -100,13 +110,14 @@ CoreImage decode_core(const Program& program, const simd::Kernels& kernels, int 
       image.actions.push_back(std::move(action));
     };
     const bool is_needed = needed.empty() || needed[&instr - program.code.data()];
-    const bool is_shown = shows_flags && is_followed(program, instr);
-    if (turns[at]) add({Action::Turn});
+    const bool is_shown = shows_flags && is_shown_to_watcher(program, instr);
+    if (in_lockstep[at]) add({Action::Lockstep});
     if (is_shown && instr.op != Op::WaitFlag) add(show_to_watcher(instr));
     if (auto action = decode(layout, instr, code.targets[at], code.polls[at], is_needed))
       add(std::move(*action));
     if (is_shown && instr.op == Op::WaitFlag) add(show_to_watcher(instr));
   }
+  // Jump targets are still indices of instructions, and now become indices of actions.
   action_at.push_back(static_cast<int>(image.actions.size()));
   for (Action& action : image.actions) {
     if (action.kind >= Action::Jump) action.target = action_at[action.target];
@@ -126,8 +137,9 @@ Executable::Executable(const Program& program, const simd::Kernels& kernels,
       images.push_back(decode_core(program, kernels, kind, needed, shows_flags));
   }
   for (const Instr& instr : program.code) {
-    has_unknown_origin |= instr.is_transfer() && !instr.attrs.origin;
-    is_ordered |= instr.op == Op::Atomic || instr.op == Op::Print || instr.attrs.is_volatile;
+    if (instr.is_transfer() && !instr.attrs.origin) has_unknown_origin = true;
+    if (instr.op == Op::Atomic || instr.op == Op::Print || instr.attrs.is_volatile)
+      is_ordered = true;
   }
 }
 

@@ -1,4 +1,5 @@
-// A compiled program, decoded once so that the host can run it many times.
+// An `Executable` is a compiled program that has been decoded once, so that the host can run it
+// many times.
 #pragma once
 
 #include "execute/machine.h"
@@ -6,16 +7,18 @@
 namespace piton::execute {
 
 struct Executable {
-  // The first two must outlive the executable. If `needed` is given, an instruction that it leaves
-  // out computes and moves nothing, but is still checked and traced (program/steering.h).
-  // With `shows_flags`, the launch's watcher is told what `Watcher::follow` describes.
+  // The program and the kernels must outlive the executable. `needed`, if given, has an entry for
+  // each instruction (see ir/buffer/address_slice.h). One that is not needed computes and moves
+  // nothing, but its addresses are still checked and traced. With `shows_flags`, the executable
+  // calls `Watcher::follow`.
   Executable(const buffer::Program& program, const simd::Kernels& kernels,
              const std::vector<bool>& needed = {}, bool shows_flags = false);
 
   const buffer::Program& program;
   std::vector<CoreImage> images;  // one for each kind of core that the program uses
-  bool has_unknown_origin = false;
-  // Its blocks can tell in which order they ran, so they run in one fixed order, on one thread.
+  bool has_unknown_origin = false;  // whether some address cannot be traced back to a parameter
+  // This is true if the order of the blocks is observable, through atomics, volatile loads or
+  // prints. They then run in a fixed order, on one thread.
   bool is_ordered = false;
 };
 

@@ -7,7 +7,7 @@
 namespace piton::execute {
 namespace {
 
-constexpr int64_t kAlignment = 512;  // what the vendor's allocator guarantees
+constexpr int64_t kAlignment = 512;  // the alignment that the vendor's allocator guarantees
 
 }  // namespace
 
@@ -21,8 +21,9 @@ void GlobalMemory::detach(int64_t host) {
   if (entry && entry.mapped().storage.device >= 0) release(entry.mapped().storage.device);
 }
 
-// A storage is placed when a kernel first sees it, so PyTorch's temporaries leave no mark.
-const Storage& GlobalMemory::placed(Entry& entry) {
+// Returns the storage, after giving it a device address if it has none. That happens only when a
+// kernel first uses it, so PyTorch's own temporaries do not affect the addresses.
+const Storage& GlobalMemory::with_device_address(Entry& entry) {
   if (entry.storage.device < 0) entry.storage.device = reserve(entry.storage.bytes);
   return entry.storage;
 }
@@ -31,7 +32,7 @@ std::optional<Storage> GlobalMemory::find(int64_t address) {
   auto after = storages_.upper_bound(address);
   if (after == storages_.begin()) return std::nullopt;
   Entry& entry = std::prev(after)->second;
-  return entry.storage.holds(address, 0) ? std::optional(placed(entry)) : std::nullopt;
+  return entry.storage.holds(address, 0) ? std::optional(with_device_address(entry)) : std::nullopt;
 }
 
 bool GlobalMemory::holds(int64_t address) const {
@@ -46,9 +47,10 @@ void GlobalMemory::attach_all(const GlobalMemory& other) {
 }
 
 std::vector<Storage> GlobalMemory::all() {
+  // Storages get their device addresses in order of creation, which does not depend on the host.
   std::map<int64_t, Entry*> by_age;
   for (auto& [host, entry] : storages_) by_age[entry.serial] = &entry;
-  for (const auto& [serial, entry] : by_age) placed(*entry);
+  for (const auto& [serial, entry] : by_age) with_device_address(*entry);
   std::vector<Storage> storages;
   storages.reserve(storages_.size());
   for (const auto& [host, entry] : storages_) storages.push_back(entry.storage);
@@ -74,9 +76,11 @@ int64_t GlobalMemory::reserve(int64_t bytes) {
 void GlobalMemory::release(int64_t device) {
   int64_t end = device + taken_.extract(device).mapped();
   if (on_release) on_release(device, end - device);
+  // The freed range is merged with the gaps just after and just before it.
   if (const auto next = gaps_.extract(end)) end += next.mapped();
   if (auto before = gaps_.lower_bound(device); before != gaps_.begin()) {
-    if (--before; before->first + before->second == device) device = gaps_.extract(before).key();
+    --before;
+    if (before->first + before->second == device) device = gaps_.extract(before).key();
   }
   if (end == top_) {
     top_ = device;

@@ -11,9 +11,11 @@ namespace {
 
 using namespace buffer;
 
-// Zero for the register that Layout relies on, and room for a kernel to read past the last.
+// The register file has spare entries at its end: one that always holds zero, for `decode_copy`,
+// and padding because SIMD kernels may read past the end of their inputs.
 constexpr size_t kSpareRegisters = 1 + simd::kOverRead / sizeof(int64_t);
 
+// Copies the arguments into their registers, and finds the storage behind each pointer.
 void bind_arguments(LaunchState& state, const Launch& launch, GlobalMemory& memory) {
   const Program& program = *state.program;
   if (launch.args.size() != program.params.size()) {
@@ -35,7 +37,7 @@ void bind_arguments(LaunchState& state, const Launch& launch, GlobalMemory& memo
   }
 }
 
-// Holds the workspace's device addresses for the length of a launch.
+// A reservation holds a range of device addresses until it is destroyed.
 class Reservation {
  public:
   Reservation(GlobalMemory& memory, int64_t bytes)
@@ -103,11 +105,15 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   state.workspace = workspace.address;
 
   const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.groups)};
-  executable.is_ordered ? run_in_order(job) : run_in_parallel(job);
-  std::ranges::sort(state.strays, {}, [](const Stray& stray) {
-    return std::tuple(stray.loc.file, stray.loc.line, stray.kind, stray.is_store);
+  if (executable.is_ordered) {
+    run_in_order(job);
+  } else {
+    run_in_parallel(job);
+  }
+  std::ranges::sort(state.out_of_bounds, {}, [](const OutOfBounds& access) {
+    return std::tuple(access.loc.file, access.loc.line, access.kind, access.is_store);
   });
-  return {std::move(state.strays), std::move(state.printed)};
+  return {std::move(state.out_of_bounds), std::move(state.printed)};
 }
 
 }  // namespace piton::execute

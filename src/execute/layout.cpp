@@ -22,15 +22,18 @@ Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& 
       kernels(kernels),
       image_(image),
       host_bytes_(program.buffers.size() + kTemporaries) {
-  // For each buffer that this core uses, how far its memory is stretched.
-  std::map<BufferId, int64_t> stretch;
+  // For each buffer that this core uses, find by what factor its addresses are scaled.
+  std::map<BufferId, int64_t> factors;
   const auto note = [&](const Operand& view) {
     if (!view.is_view()) return;
     const Space space = program.space_of(view);
-    const int64_t factor = holds_fp32(space)                                ? 4
-                           : view.dtype == DType::Bool && is_on_chip(space) ? 8
-                                                                            : 1;
-    stretch[view.buffer] = std::max(stretch[view.buffer], factor);
+    int64_t factor = 1;
+    if (holds_fp32(space)) {
+      factor = 4;  // enough for a byte to become a float
+    } else if (view.dtype == DType::Bool && is_on_chip(space)) {
+      factor = 8;  // a bit becomes a byte
+    }
+    factors[view.buffer] = std::max(factors[view.buffer], factor);
   };
   for (const Instr& instr : program.code) {
     if (!instr.runs_on(image.kind)) continue;
@@ -38,8 +41,9 @@ Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& 
     std::ranges::for_each(instr.ins, note);
   }
   image.regions.resize(1 + host_bytes_.size());
+  // The buffers of one memory that have the same factor share a section of the arena.
   std::map<std::pair<int64_t, Space>, std::vector<BufferId>> sections;
-  for (const auto& [buffer, factor] : stretch)
+  for (const auto& [buffer, factor] : factors)
     sections[{factor, program.buffers[buffer].space}].push_back(buffer);
   for (const auto& [section, buffers] : sections) {
     const auto [factor, space] = section;

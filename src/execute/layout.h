@@ -1,8 +1,9 @@
-// Where a program's on-chip addresses lie in a core's arena on the host.
+// A `Layout` maps a program's on-chip addresses to offsets in a core's arena on the host.
 //
 // Each memory keeps the addresses that the compiler planned, so a wrong plan gives wrong values.
-// Only the representation differs: rows are not padded, a bool takes a byte and not a bit, and L0A,
-// L0B and the bias table hold fp32. Such memories are stretched to make room.
+// Only the representation differs from the chip's: rows are not padded, a bool takes a byte instead
+// of a bit, and L0A, L0B and the bias table hold fp32. Where that needs more room, all addresses in
+// the memory are multiplied by a constant factor.
 #pragma once
 
 #include "execute/machine.h"
@@ -13,13 +14,14 @@ class Layout {
  public:
   Layout(const buffer::Program& program, const simd::Kernels& kernels, CoreImage& image);
 
-  // The operand as the host holds it.
+  // Returns the operand with the element type in which the host stores it.
   buffer::Operand on_host(buffer::Operand operand) const;
-  // Takes an operand that is `on_host`.
+  // Returns the location of an operand, which must have been through `on_host`.
   Place place(const buffer::Operand& operand, Loc loc) const;
-  // A dense view of host memory that lasts for one instruction. There are a few slots.
+  // Returns a dense view of scratch memory that is valid during one instruction. Temporaries that
+  // are live together must use different slots, of which there are `kTemporaries`.
   buffer::Operand temporary(int slot, DType dtype, const Shape& shape);
-  // Gives the temporaries their place, once their sizes are known.
+  // Allocates the temporaries. Call it after decoding, when their sizes are known.
   void finish();
 
   const buffer::Program& program;
@@ -29,7 +31,8 @@ class Layout {
   static constexpr int kTemporaries = 3;
 
   CoreImage& image_;
-  IdVector<buffer::BufferId, int64_t> host_bytes_;  // of each buffer, then of each temporary
+  // These are the sizes of the buffers, followed by those of the temporaries.
+  IdVector<buffer::BufferId, int64_t> host_bytes_;
 };
 
 }  // namespace piton::execute

@@ -12,7 +12,8 @@ namespace piton::execute {
 
 using namespace buffer;
 
-// Estimates of work can be hundreds of times too low, as for a sort or under a watcher.
+// This is the estimated work between two checks for Ctrl-C. It is small because an estimate can be
+// hundreds of times too low, as for a sort or under a watcher.
 constexpr int64_t kWorkBetweenStops = 1 << 18;
 
 void Arena::Free::operator()(void* memory) const { std::free(memory); }  // NOLINT(*-no-malloc)
@@ -30,8 +31,8 @@ std::byte* Arena::reserve(int64_t bytes) {
 
 void CrossFlags::reset(const Program& program) {
   program_ = &program;
-  turns_.fill(0);
-  keeps_turns_ = true;
+  passed_.fill(0);
+  is_in_lockstep_ = true;
   counts_.resize(program.flags.size());
   for (size_t flag = 0; flag < counts_.size(); ++flag) {
     for (auto& waiters : counts_[flag]) waiters.fill(program.flags[FlagId(flag)].initial);
@@ -54,16 +55,16 @@ bool CrossFlags::try_wait(int flag, int instance) {
   return true;
 }
 
-bool CrossFlags::try_take_turn(int instance, int instances) {
-  const bool is_next =
-      instance == 0 ? turns_[0] == turns_[instances - 1] : turns_[instance] < turns_[instance - 1];
-  if (keeps_turns_ && !is_next) return false;
-  ++turns_[instance];
+bool CrossFlags::try_pass_lockstep(int instance, int instances) {
+  const bool is_next = instance == 0 ? passed_[0] == passed_[instances - 1]
+                                     : passed_[instance] < passed_[instance - 1];
+  if (is_in_lockstep_ && !is_next) return false;
+  ++passed_[instance];
   ++changes;
   return true;
 }
 
-bool CrossFlags::end_turns() { return std::exchange(keeps_turns_, false); }
+bool CrossFlags::end_lockstep() { return std::exchange(is_in_lockstep_, false); }
 
 void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, std::byte* workspace,
                    CrossFlags& flags) {
@@ -86,7 +87,8 @@ void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, st
   regions_[0] = reinterpret_cast<std::byte*>(registers_.data());
 }
 
-// Every other register is written before it is read, and it does not matter which copy comes first.
+// Only the program ids need to be reset. Every other register is written before it is read, and it
+// does not matter which copy of a multibuffered buffer comes first.
 void Machine::start(int64_t number) {
   block = number;
   pc_ = 0;
@@ -110,13 +112,15 @@ void Machine::outside_tile(const Place& place) const {
        " takes a slice or an element outside its tile");
 }
 
+// Ends one iteration of a polling loop. The core is stuck if the iteration wrote nothing new to GM
+// and left its registers and its UB exactly as the previous iteration did.
 Machine::Status Machine::finish_poll() {
   const std::span state(memory_, image_->state_bytes);
   const bool repeats = !changed_gm && polled_pc_ == pc_ && polled_registers_ == registers_;
   if (repeats && std::ranges::equal(polled_memory_, state)) return Status::Stuck;
   polled_pc_ = pc_;
   polled_registers_ = registers_;
-  // Copying UB is costly, so it waits until the registers have settled.
+  // Copying UB is costly, so that is done only once the registers have stopped changing.
   polled_memory_.clear();
   if (repeats) polled_memory_.assign(state.begin(), state.end());
   return Status::Polled;
@@ -161,12 +165,12 @@ Machine::Status Machine::run(int64_t budget) {
     switch (action.kind) {
       case Action::Tile: action.tile(*this); break;
       case Action::Rotate: std::swap(regions_[action.target], other_copies_[action.target]); break;
-      case Action::Signal: flags_->set(action.target, instance_); break;
-      case Action::Await:
+      case Action::SetFlag: flags_->set(action.target, instance_); break;
+      case Action::WaitFlag:
         if (!flags_->try_wait(action.target, instance_)) return stop(&action, Status::Blocked);
         break;
-      case Action::Turn:
-        if (!flags_->try_take_turn(instance_, launch->program->cores[image_->kind].instances))
+      case Action::Lockstep:
+        if (!flags_->try_pass_lockstep(instance_, launch->program->cores[image_->kind].instances))
           return stop(&action, Status::Blocked);
         break;
       case Action::Jump: next = actions + action.target; break;

@@ -1,4 +1,5 @@
-// One core of one block: a resumable interpreter of that core's code.
+// A `Machine` is a resumable interpreter for the code of one core of one block. This header also
+// defines the decoded form of that code, and the state that machines share.
 #pragma once
 
 #include <array>
@@ -21,77 +22,88 @@ namespace piton::execute {
 
 using Grid = std::array<int64_t, 3>;
 
-// "(x, y, z)" for a block that runs one program.
+// Formats the program id of a block as "(x, y, z)".
 std::string program_id(const Grid& grid, int64_t block);
 
-// An operand, resolved as far as it can be before a block runs.
+// A place is the location of an operand in host memory, resolved as far as is possible before the
+// program runs. `Machine::at` turns it into a pointer.
 struct Place {
-  int region = 0;  // 0 is the registers; buffers and then temporaries follow
-  int64_t offset = 0;
-  buffer::RegId reg = {};  // adds this many elements, which must be within the bounds below
+  int region = 0;          // region 0 is the registers, then come the buffers and the temporaries
+  int64_t offset = 0;      // in bytes
+  buffer::RegId reg = {};  // a register with a further offset in elements, in [lowest, highest]
   int64_t element_bytes = 0;
   int64_t lowest = 0;
   int64_t highest = 0;
   Loc loc = {};
 };
 
+// This is what the host does for one instruction on tiles (see tile_work.h).
 using TileWork = std::function<void(Machine&)>;
 
+// An action is one decoded instruction.
 struct Action {
   enum Kind : uint8_t {
-    Scalar,
-    Tile,
-    Rotate,
-    Signal,
-    Await,
-    Turn,
-    Jump,
-    Branch,
-    Repeat,
-    Poll,
-    End
+    Scalar,    // calls `scalar` on registers
+    Tile,      // calls `tile`
+    Rotate,    // switches a multibuffered buffer to its other copy
+    SetFlag,   // sets a flag between cores
+    WaitFlag,  // waits for a flag between cores
+    Lockstep,  // waits until this Vector core is next in lockstep
+    Jump,      // always jumps
+    Branch,    // jumps if its condition is false
+    Repeat,    // ends a loop: jumps back if its condition is true
+    Poll,      // is like `Repeat`, but the loop waits for another block, so the machine yields
+    End,
   };
 
   Kind kind = End;
-  std::array<int, 4> regs{};  // the result, then the operands; a condition is the first
-  int target = 0;             // an action, a region or a flag
-  int64_t work = 0;           // roughly in nanoseconds
+  std::array<int, 4> regs{};  // the result and then the operands, or else a jump's condition
+  int target = 0;             // the index of an action, a region or a flag
+  int64_t work = 0;           // its estimated host time, roughly in nanoseconds
   simd::ScalarKernel scalar = nullptr;
   TileWork tile = {};
   Loc loc = {};
 };
 
-// Where a buffer's copies lie in a core's arena, or in its block's workspace.
+// A region gives the offsets of a buffer's one or two copies in host memory.
 struct Region {
-  bool is_shared = false;
+  bool is_shared = false;  // whether it is in the block's workspace and not in the core's arena
   std::array<int64_t, 2> offsets{};
 };
 
-// A program, decoded for the host.
+// An image is the decoded code and the memory layout of one kind of core.
 struct CoreImage {
   int kind = 0;
   std::vector<Action> actions;
   std::vector<Region> regions;
   int64_t arena_bytes = 0;
-  int64_t state_bytes = 0;  // the start of the arena, which holds UB
+  int64_t state_bytes = 0;  // the size of UB, at the arena's start, which polling loops compare
 };
 
-// An access outside its tensor that did not stop the launch: a load read zeros, and a store was
-// dropped.
-struct Stray {
-  // All but the first are lanes that the source masks off, and the real compiler's lowering
-  // touches.
-  enum class Kind : uint8_t { asked, masked_lane, masked_scalar, masked_atomic, rest_of_row };
+// This records an out-of-bounds access that did not stop the launch: a load, which read zeros, or a
+// store, which was dropped.
+struct OutOfBounds {
+  // All kinds but the first are lanes that the source masks off, but that the real compiler's
+  // lowering accesses anyway. Only `--check` reports those.
+  enum class Kind : uint8_t {
+    Unmasked,      // a lane that the kernel itself asks for
+    MaskedLane,    // a lane of a tile with a discrete mask
+    MaskedScalar,  // a masked access to a scalar
+    MaskedAtomic,  // an atomic whose mask is a scalar
+    RestOfRow,     // the part of a gathered row that lies beyond the row's bounds
+  };
+  static constexpr size_t kKinds = 5;
 
   int64_t block;
   Loc loc;
   bool is_store;
   Kind kind;
-  std::string what;
+  std::string description;
 };
 
-// What all the blocks of a launch share.
+// This is the state that all the blocks of a launch share.
 struct LaunchState {
+  // A signal is a word of GM through which blocks synchronise. Its version counts the writes to it.
   struct Signal {
     buffer::Word id;
     buffer::Word version;
@@ -99,28 +111,32 @@ struct LaunchState {
 
   const buffer::Program* program = nullptr;
   Grid grid{};
-  std::vector<int64_t> registers;        // as each core starts, but for its own ids
-  IdVector<ParamId, Storage> arguments;  // for each parameter
-  std::vector<Storage> storages;         // all of them, if some address has no known origin
-  // The whole storage of each parameter, if masked-off lanes that a chip touches are to be checked
-  // against it. Otherwise this is empty.
+  std::vector<int64_t> registers;  // the initial registers of every core, apart from its own ids
+  IdVector<ParamId, Storage> arguments;  // the memory that each parameter may access
+  std::vector<Storage> storages;         // all live storages, if some address has no known origin
+  // Under `--check`, this holds the whole storage of each parameter. Lanes that are masked off but
+  // that a chip would still touch are checked against it. In any other launch it is empty.
   IdVector<ParamId, Storage> masked_bounds;
-  int64_t workspace = 0;  // the device address of block 0's
+  int64_t workspace = 0;  // the device address of block 0's workspace
   int64_t workspace_bytes = 0;
-  bool traces = false;
+  bool traces = false;  // whether the machines record traces
   Watcher* watcher = nullptr;
-  bool watches_skipped_transfers = false;  // those that a run without values does not carry out
+  // This says whether the watcher also sees the transfers that a run without values leaves out.
+  bool watches_skipped_transfers = false;
 
+  // For each source line and kind, this keeps the access of the lowest block. `mutex` guards it.
+  std::vector<OutOfBounds> out_of_bounds;
   std::mutex mutex;
-  std::vector<Stray> strays;  // for each line and kind, that of the lowest block
-  // Only launches that run in one fixed order use these.
+  // Only launches that run in a fixed order use the next two, so they need no lock.
   std::map<int64_t, Signal> signals;  // by address
   std::string printed;
 };
 
-// Zeroed memory that only grows. The system maps its pages when they are first touched.
+// An arena is a block of host memory that is zeroed when it is allocated, and never shrinks. The
+// operating system maps its pages only when they are first touched.
 class Arena {
  public:
+  // Returns at least `bytes` of page-aligned memory. Growing discards the old contents.
   std::byte* reserve(int64_t bytes);
 
  private:
@@ -131,42 +147,48 @@ class Arena {
   int64_t capacity_ = -1;
 };
 
-// The flags between the cores of one block.
+// `CrossFlags` holds the counters of the flags between the cores of one block.
 class CrossFlags {
  public:
   void reset(const buffer::Program& program);
   void set(int flag, int instance);
+  // Consumes one set from each core that sets the flag. Returns false if one has not set it yet.
   bool try_wait(int flag, int instance);
-  // The Vector cores go in rotation, starting with core 0 (see execute/turns.h).
-  bool try_take_turn(int instance, int instances);
+  // Passes a lockstep point if this core is next, and returns whether it did. The Vector cores go
+  // in rotation, starting with core 0 (see execute/lockstep.h).
+  bool try_pass_lockstep(int instance, int instances);
   // Lets all cores run freely from now on. Returns false if they already do.
-  bool end_turns();
+  bool end_lockstep();
 
-  int64_t changes = 0;  // sets, successful waits and turns so far
+  int64_t changes = 0;  // counts sets, successful waits and lockstep points, to detect progress
 
  private:
   const buffer::Program* program_ = nullptr;
-  std::array<int64_t, kMaxCoresOfKind> turns_{};  // how many each Vector core has taken
-  bool keeps_turns_ = true;
-  std::vector<std::array<std::array<int64_t, kMaxCoresOfKind>, kMaxCoresOfKind>>
-      counts_;  // by setter, then waiter
+  std::array<int64_t, kMaxCoresOfKind> passed_{};  // the lockstep points passed
+  bool is_in_lockstep_ = true;
+  // These are the sets that no wait has consumed yet, by flag, setter and waiter.
+  std::vector<std::array<std::array<int64_t, kMaxCoresOfKind>, kMaxCoresOfKind>> counts_;
 };
 
 class Machine {
  public:
   enum class Status {
     Done,
-    Paused,   // it has used its budget
-    Polled,   // it has come round a loop that watches other blocks
-    Stuck,    // the same, and the trip changed nothing
-    Blocked,  // on a flag from another core, or until its turn
+    Paused,   // It has used up its budget.
+    Polled,   // It has finished an iteration of a loop that waits for another block.
+    Stuck,    // As `Polled`, but the iteration changed nothing.
+    Blocked,  // It waits for another core's flag, or at a lockstep point.
   };
 
+  // Prepares the machine for a launch. It can then run any number of blocks, one after another.
   void bind(const CoreImage& image, LaunchState& launch, int instance, std::byte* workspace,
             CrossFlags& flags);
   void start(int64_t block);
+  // Runs until the block ends or the machine has to yield. It yields at the end of a loop once the
+  // actions' estimated work exceeds `budget`.
   Status run(int64_t budget);
 
+  // Returns the host address of an operand. Throws if a run-time offset leaves the buffer.
   std::byte* at(const Place& place) const {
     std::byte* address = regions_[place.region] + place.offset;
     if (!place.reg) [[likely]]
@@ -176,23 +198,24 @@ class Machine {
     return address + moved * place.element_bytes;
   }
   int64_t reg(buffer::RegId id) const { return registers_[id.index]; }
+  // Returns the device address of a byte of this block's workspace.
   int64_t workspace_address(const std::byte* host) const {
     return launch->workspace + block * launch->workspace_bytes + (host - workspace_);
   }
-  // "(x, y, z)": the program that the block runs, or its first.
+  // Returns "(x, y, z)" for the program that the block runs, or for the first if it runs several.
   std::string program_id() const { return execute::program_id(launch->grid, block); }
-  // The line of the flag or the polling loop at which it has yielded.
+  // Returns the source line at which the machine last yielded.
   Loc waiting_at() const { return yielded_at_->loc; }
   const std::string& kind() const { return launch->program->cores[image_->kind].name; }
   int pc() const { return pc_; }
-  // The index of its kind in the program's cores, and which core of that kind it is.
+  // These return the index of the core's kind in the program, and which core of that kind it is.
   int kind_index() const { return image_->kind; }
   int instance() const { return instance_; }
 
   LaunchState* launch = nullptr;
   int64_t block = 0;
-  std::vector<buffer::Word> trace;
-  bool changed_gm = false;
+  std::vector<buffer::Word> trace;  // what it has traced since the runner last collected it
+  bool changed_gm = false;          // whether the latest call of `run` may have changed GM
 
  private:
   [[noreturn]] void outside_tile(const Place& place) const;
@@ -203,7 +226,7 @@ class Machine {
   int instance_ = 0;
   int pc_ = 0;
   const Action* yielded_at_ = nullptr;
-  int64_t unchecked_work_ = 0;  // since the last stop point
+  int64_t unchecked_work_ = 0;  // the estimated work since the last check for Ctrl-C
   std::vector<int64_t> registers_;
   std::vector<std::byte*> regions_;
   std::vector<std::byte*> other_copies_;
@@ -212,7 +235,7 @@ class Machine {
   std::byte* workspace_ = nullptr;
   CrossFlags* flags_ = nullptr;
 
-  // As they were when the core last came round a polling loop.
+  // These hold the core's state at the end of the previous iteration of a polling loop.
   static constexpr int kNotPolling = -1;
   int polled_pc_ = kNotPolling;
   std::vector<int64_t> polled_registers_;

@@ -1,4 +1,5 @@
-// Sorting and merging records: the largest key comes first, and equal keys keep their order.
+// This file executes SWFT's instructions that sort and merge records. The largest key comes first,
+// and records with equal keys keep their order.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -16,7 +17,7 @@ struct RecordType {
   DType dtype;
 
   int64_t bytes() const { return kRecordElements * byte_size(dtype); }
-  // NaN comes last.
+  // Returns a record's key. NaN becomes minus infinity, so that it sorts last.
   float key(const std::byte* record) const {
     const int64_t size = byte_size(dtype);
     const float key = decode_float(read_integer(record + kRecordKey * size, size), dtype);
@@ -55,7 +56,8 @@ struct Cursor {
   int64_t left;
 };
 
-// Returns the end of what it wrote.
+// Merges sorted lists, and returns the end of what it wrote. With `stops_early` it stops as soon as
+// any list is exhausted.
 std::byte* merge_into(std::byte* to, std::vector<Cursor> lists, RecordType type, bool stops_early) {
   std::erase_if(lists, [](const Cursor& list) { return list.left == 0; });
   while (!lists.empty()) {
@@ -70,7 +72,7 @@ std::byte* merge_into(std::byte* to, std::vector<Cursor> lists, RecordType type,
   return to;
 }
 
-// A repeat takes the next records of each list. What no record reaches is zero.
+// Each repeat merges the next records of each list. The unused end of the output is zeroed.
 TileWork merge(const Layout& layout, const Instr& instr) {
   std::vector<SortedList> lists;
   for (size_t i = 0; i < instr.ins.size(); i += 2) {

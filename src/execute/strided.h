@@ -1,4 +1,4 @@
-// Copying boxes of elements between any two layouts.
+// These helpers read and copy elements whose size is known only at run time.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +22,7 @@ void with_size(int64_t bytes, const Visit& visit) {
   }
 }
 
+// Reads a signed integer of 1, 2, 4 or 8 bytes, and sign-extends it.
 inline int64_t read_integer(const std::byte* from, int64_t bytes) {
   int64_t value = 0;
   with_size(bytes, [&]<class T>(T bits) {
@@ -31,7 +32,7 @@ inline int64_t read_integer(const std::byte* from, int64_t bytes) {
   return value;
 }
 
-// Steps count bytes.
+// Copies `count` elements of `size` bytes between two strided arrays. Steps are in bytes.
 inline void copy_line(std::byte* to, int64_t to_step, const std::byte* from, int64_t from_step,
                       int64_t count, int64_t size) {
   if (to_step == size && from_step == size) {

@@ -1,5 +1,6 @@
-// An observer that sees a launch's accesses as they happen, with their values. Several threads call
-// it at once, unless the launch runs in one fixed order.
+// A `Watcher` observes the GM accesses of a launch as they happen, with their values. The checker
+// is one. Unless the launch runs in a fixed order, several threads call it at once, though never
+// for the same block.
 #pragma once
 
 #include <cstddef>
@@ -13,16 +14,17 @@ namespace piton::execute {
 class Machine;
 struct LaunchState;
 
-// Evenly spaced lanes of a transfer, all asked for and all inside one storage. Steps count bytes.
+// A line is a run of evenly spaced lanes of a transfer. All of them are enabled by the mask and lie
+// inside one storage. Steps are in bytes.
 struct Line {
   int64_t address;
   int64_t step;
   int64_t count;
-  const std::byte* values;  // that a store sends
+  const std::byte* values;  // the values that a store or an atomic sends
   int64_t value_step;
 };
 
-// Lasts for one execution of a transfer.
+// A `TransferWatch` observes one execution of one transfer, and is destroyed when that ends.
 class TransferWatch {
  public:
   TransferWatch() = default;
@@ -30,7 +32,8 @@ class TransferWatch {
   TransferWatch& operator=(const TransferWatch&) = delete;
   virtual ~TransferWatch() = default;
 
-  // Returns how many of the lanes, at least one, may move before it is asked about the rest.
+  // Sees a line before it is moved. Returns how many of its lanes, at least one, may now move. It
+  // is then called again with the rest.
   virtual int64_t before(const Line& line) = 0;
 };
 
@@ -41,18 +44,19 @@ class Watcher {
   Watcher& operator=(const Watcher&) = delete;
   virtual ~Watcher() = default;
 
-  // It may narrow the memory that each argument can reach.
+  // Runs once before any block starts. It may narrow the memory that each argument can access.
   virtual void begin(LaunchState& launch, int64_t blocks) = 0;
-  // Null for a transfer that is of no interest.
+  // Starts to observe one execution of a transfer. Returns null if the transfer is of no interest.
   virtual std::unique_ptr<TransferWatch> open(const Machine& machine,
                                               const buffer::Instr& transfer) = 0;
-  // Whether it has to see flags, barriers and copies through the workspace, which is slower.
+  // Returns whether `follow` should be called, which slows the launch down.
   virtual bool follows_flags() const = 0;
-  // Sees one of those: a wait once it has passed, and any other before it runs.
+  // Sees a flag, a barrier or a copy through the workspace. A wait is reported after it has passed,
+  // and any other instruction before it runs.
   virtual void follow(const Machine& machine, const buffer::Instr& instr) = 0;
-  // All the cores of a block have finished.
+  // Runs when all the cores of a block have finished.
   virtual void finish(int64_t block) = 0;
-  // Runs a `watch` instruction on its dense operands.
+  // Executes a `watch` instruction, whose operands are dense tiles (see check/track_undefined.h).
   virtual void watch(const Machine& machine, const buffer::Instr& instr, std::byte* out,
                      std::span<const std::byte* const> ins) = 0;
 };

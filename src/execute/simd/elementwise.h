@@ -1,3 +1,4 @@
+// These are the SIMD kernels for elementwise ops, casts and copies.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,8 @@
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
-// The tail goes through the same code as the rest, so a value does not depend on its position.
+// Applies a function to every element of some rows. The last, partial vector of a row goes through
+// the same code as the rest, so a result does not depend on the element's position.
 template <class Out, class Function, class... Ins, size_t... kInput>
 void map_each_row(const Rows rows, std::index_sequence<kInput...> /*inputs*/) {
   constexpr int kWidth =
@@ -17,7 +19,7 @@ void map_each_row(const Rows rows, std::index_sequence<kInput...> /*inputs*/) {
   // xsimd's functions need whole registers of floats, whatever the other types are.
   constexpr int N = std::max(kWidth, kRegisterBytes / 4);
   constexpr int64_t kSize = sizeof(typename Out::Stored);
-  // An input that repeats an element stands still on N copies of it.
+  // An input that is broadcast along the row is read, with a step of 0, from N copies of its value.
   std::tuple<Vec<typename Ins::Stored, N>...> copies;
   const auto start = [&]<class In>(In, size_t input, int64_t row, auto& repeated) {
     const std::byte* at = rows.in[input] + row * rows.in_pitch[input];
@@ -49,7 +51,8 @@ template <class Out, class Function, class... Ins>
   map_each_row<Out, Function, Ins...>(rows, std::index_sequence_for<Ins...>{});
 }
 
-// Reads no byte that it does not copy, so it may work on GM. Rows must not overlap.
+// Copies rows of bytes, which must not overlap. Unlike the other kernels it never reads past the
+// end of its input, so it is safe to use on GM.
 inline void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
                       int64_t bytes, int64_t rows) {
   using Chunk = Vec<uint64_t, kRegisterBytes / 8>;
@@ -60,7 +63,7 @@ inline void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, in
       __builtin_prefetch(from + 8 * from_pitch + line);
     int64_t at = 0;
     for (; at + kStep <= bytes; at += kStep) {
-      // And it starts afresh on each page, and tiles are about a page long.
+      // The CPU's prefetcher also restarts at each page, and a tile is only about a page long.
       for (int64_t line = 0; rows == 1 && line < kStep; line += 64) {
         __builtin_prefetch(from + at + line + 2048);
         __builtin_prefetch(to + at + line + 2048);
@@ -90,6 +93,7 @@ struct Convert {
   }
 };
 
+// Calls `visit` with the integer `Element` of the same size, for ops that only move bits.
 template <class Visit>
 RowKernel with_bits(DType dtype, const Visit& visit) {
   switch (byte_size(dtype)) {

@@ -1,6 +1,6 @@
-// The helpers that the expressions in ir/math_ops.def use, and a functor for each of its rows.
-// What Triton leaves undefined (a division by zero, a long shift, a cast out of range) gets one
-// fixed result here.
+// This header defines the helpers that the expressions in ir/math_ops.def use, and a functor
+// `Apply` for each row of that table. Wherever Triton leaves a result undefined, as for a division
+// by zero, an overlong shift or a cast that is out of range, these give one fixed result.
 #pragma once
 
 #include <cmath>
@@ -12,13 +12,14 @@
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
-// No level lets xsimd fuse multiplies and adds, so that all round alike.
+// This batch type has no fused multiply-add at any level, so xsimd rounds alike on all of them.
 #ifdef __AVX2__
 using Batch = xsimd::batch<float, xsimd::avx2>;
 #else
 using Batch = xsimd::batch<float>;
 #endif
 
+// Applies a function of xsimd batches to a vector, which may be several batches wide.
 template <class V, class Function>
 V in_batches(V value, Function function) {
   static_assert(sizeof(V) % sizeof(Batch) == 0);
@@ -29,7 +30,7 @@ V in_batches(V value, Function function) {
 
 #define PITON_XSIMD(function, value) in_batches(value, [](Batch x) { return xsimd::function(x); })
 
-// a * b + c with one rounding, on every level.
+// Computes a * b + c with a single rounding, even at a level that has no such instruction.
 template <class V>
 V fused(V a, V b, V c) {
 #ifdef __FMA__
@@ -40,10 +41,11 @@ V fused(V a, V b, V c) {
 #endif
 }
 
-// Adding this leaves a float's nearest integer in its low bits.
+// Adding this constant to a float rounds it to an integer, which ends up in the sum's low bits.
 constexpr float kRoundingShift = 0x1.8p23F;
 
-// 2^whole * e^rest, for a small `rest`; the scaling takes two steps so as to reach subnormals.
+// Computes 2^whole * e^rest for a small `rest`, where `shifted_whole` is whole + kRoundingShift.
+// The power of two is applied as two factors, so that the result can be subnormal.
 template <class V>
 V scaled_exponential(V shifted_whole, V rest) {
   V series = splat<V>(1.0F / 5040);
@@ -57,7 +59,8 @@ V scaled_exponential(V shifted_whole, V rest) {
   return series * same_bits<V>(half << 23) * same_bits<V>((biased - half) << 23);
 }
 
-// Runs `power` only where the result can be above zero: some CPUs underflow very slowly.
+// Returns `power(x)` with x capped at `highest`, and 0 where x <= `lowest`. Those lanes do not go
+// through `power`, since some CPUs underflow very slowly.
 template <class V, class Power>
 V within(V x, float lowest, float highest, Power power) {
   const auto vanishes = x <= lowest;
@@ -100,7 +103,7 @@ V magnitude(V a) {
   }
 }
 
-// Rounding to zero keeps the sign, which xsimd's SSE2 code drops.
+// Gives `rounded` the sign of `original`. xsimd's SSE2 code loses the sign when it rounds to zero.
 template <class V>
 V signed_like(V original, V rounded) {
   using Bits = Vec<uint32_t, kLanes<V>>;
@@ -112,13 +115,16 @@ bool is_minus_one(T value) {
   return std::is_signed_v<T> && value == static_cast<T>(-1);
 }
 
+// Divides integers without trapping. A division by 0 gives 0, and one by -1 wraps around.
 template <class V>
 V quotient(V a, V b) {
   using T = Lane<V>;
-  return each([](T x, T y) -> T { return y == 0            ? 0
-                                         : is_minus_one(y) ? negated(x)
-                                                           : x / y; }, a,
-              b);
+  const auto divide = [](T x, T y) -> T {
+    if (y == 0) return 0;
+    if (is_minus_one(y)) return negated(x);
+    return x / y;
+  };
+  return each(divide, a, b);
 }
 
 template <class V>
@@ -152,7 +158,7 @@ inline float log_gamma(float x) {
   return ::lgammaf_r(x, &sign);
 }
 
-// Newton's method on log(erfc), which stays well behaved in the tails.
+// Inverts erf by Newton's method on log(erfc), which stays well behaved in the tails.
 inline float inverse_erf(float y) {
   const double tail = 1.0 - ::fabsf(y);
   if (!(tail > 0)) return tail == 0 ? y * HUGE_VALF : NAN;
@@ -164,7 +170,8 @@ inline float inverse_erf(float y) {
   return ::copysignf(static_cast<float>(x), y);
 }
 
-// Out of range, a float saturates at 32 or 64 bits, and narrower integers take the low bits.
+// Converts floats to integers. NaN gives 0. A value that is out of range saturates at 32 or 64
+// bits, and a narrower type then takes the low bits of that.
 template <class To, class V>
 auto to_integer(V value) {
   if constexpr (sizeof(To) == 8 || std::is_same_v<To, uint32_t>) {
@@ -218,7 +225,8 @@ struct OpTag {
   static constexpr MathOp kValue = kOp;
 };
 
-// Calls `make(OpTag, Element)` for a row of the table and a type that it accepts; else gives null.
+// Turns a run-time op and type into template arguments: it returns `make(OpTag, Element)`, or null
+// if the op is not in the table or does not accept the type.
 template <class Kernel, class Make>
 Kernel with_op(MathOp op, DType dtype, const Make& make) {
   const auto for_op = [&](auto tag) {

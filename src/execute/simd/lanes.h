@@ -1,5 +1,6 @@
-// Vectors of N elements, and how each DType loads into them and stores from them. Everything here
-// has internal linkage, because each SIMD level compiles it with other instructions.
+// This header defines `Vec`, a vector of N lanes, and how each DType is loaded into one and stored
+// from it. Everything here has internal linkage, because each SIMD level compiles it to different
+// instructions, and the linker must not mix those up.
 #pragma once
 
 #include <cstring>
@@ -54,7 +55,7 @@ constexpr int kLanes = sizeof(V) / sizeof(Lane<V>);  // NOLINT(bugprone-sizeof-e
 template <class To, class V>
 Vec<To, kLanes<V>> convert(V value) {
 #ifdef __AVX2__
-  // GCC takes these, which every mask goes through, one lane at a time.
+  // GCC would convert these two cases one lane at a time, and every mask goes through them.
   using Result = Vec<To, kLanes<V>>;
   if constexpr (kLanes<V> == 8 && std::is_same_v<Lane<V>, uint8_t> && std::is_integral_v<To> &&
                 sizeof(To) == 4) {
@@ -104,7 +105,8 @@ using Unsigned = std::conditional_t<
     kBytes == 1, uint8_t,
     std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
 
-// A DType as kernels see it: floats compute in fp32, and a bool is 0 or 1 in a byte.
+// An `Element` says how the kernels hold one DType: `Stored` in memory, and `Value` in registers.
+// All floats are computed in fp32, and a bool is a byte that holds 0 or 1.
 template <DType kType, bool kSigned = false>
 struct Element {
   static constexpr DType kDType = kType;

@@ -1,4 +1,5 @@
-// Compiled once for each SIMD level, which PITON_LEVEL names.
+// This file is compiled once for each SIMD level, and defines that level's table of kernels. The
+// macro PITON_LEVEL names the level.
 #include "execute/simd/elementwise.h"
 #include "execute/simd/matrices.h"
 #include "execute/simd/reductions.h"

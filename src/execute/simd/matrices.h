@@ -1,4 +1,4 @@
-// The register-blocked matmul, and the transpose that feeds it.
+// These are the SIMD kernels for a register-blocked matrix product and for a transpose.
 #pragma once
 
 #include "execute/simd/functions.h"
@@ -6,22 +6,25 @@
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
-using Fused = xsimd::batch<float>;  // the widest, with fused multiply-add if the level has it
+// This is the level's widest batch. It has a fused multiply-add if the level does.
+using Fused = xsimd::batch<float>;
 
-// 6 rows of 2 registers use 12 of 16; AVX-512 has twice as many.
+// A block of C is 6 rows of 2 registers, which takes 12 of the 16 vector registers. AVX-512 has
+// twice as many registers, so its blocks are twice as wide.
 constexpr int kBlockRows = 6;
 constexpr int kBlockRegisters = kRegisterBytes == 64 ? 4 : 2;
 constexpr int64_t kPanelWidth = kBlockRegisters * Fused::size;
-// Sums of this many products of int8 are exact in fp32.
+// A sum of this many products of int8 is still exact in fp32, so integers can use the same code.
 constexpr int64_t kPanelDepth = 128;
 
+// A panel is a part of B, packed contiguously and padded with zeros to the full width.
 struct Panel {
   alignas(64) std::array<float, kPanelDepth * kPanelWidth> b;
   int64_t depth;
   int64_t width;
 };
 
-// Adds a block of sums into C, or writes it, in the cases that the registers cannot do directly.
+// Writes or adds one row of sums to C. This is the slow path, for integers and for partial panels.
 inline void finish_row(const Product& product, std::byte* c, const float* sums, int64_t width,
                        bool adds) {
   for (int64_t j = 0; j < width; ++j, c += 4) {
@@ -34,6 +37,7 @@ inline void finish_row(const Product& product, std::byte* c, const float* sums, 
   }
 }
 
+// Multiplies `kRows` rows of A by one panel, and writes or adds the result to C.
 template <int kRows>
 [[gnu::noinline]] void multiply_block(const Product& product, const float* a, const Panel& panel,
                                       std::byte* c, bool adds) {
@@ -68,8 +72,8 @@ template <int kRows>
         is_direct ? reinterpret_cast<float*>(c) + i * product.c_pitch : &spilled[i * kPanelWidth];
 #pragma GCC unroll 4
     for (int j = 0; j < kBlockRegisters; ++j, row += Fused::size) {
-      (is_direct && adds ? Fused::load_unaligned(row) + sums[i][j] : sums[i][j])
-          .store_unaligned(row);
+      const Fused total = is_direct && adds ? Fused::load_unaligned(row) + sums[i][j] : sums[i][j];
+      total.store_unaligned(row);
     }
   }
   for (int i = 0; !is_direct && i < kRows; ++i) {
@@ -80,7 +84,8 @@ template <int kRows>
 template <int kRows = kBlockRows>
 void multiply_rows(const Product& product, const float* a, const Panel& panel, std::byte* c,
                    int64_t rows, bool adds) {
-  // Too few rows cannot hide the latency of a multiply-add, so 8 are done as 4 and 4.
+  // Rows are taken in blocks of 6, then 4, 2 and 1. A small block cannot hide the latency of a
+  // multiply-add, so 8 remaining rows are split as 4 + 4 and not as 6 + 2.
   for (; rows >= kRows && (kRows != kBlockRows || rows != 8); rows -= kRows) {
     multiply_block<kRows>(product, a, panel, c, adds);
     a += kRows * product.k;

@@ -1,4 +1,5 @@
-// Reductions and scans. Floats accumulate in fp32, in an order that no SIMD level changes.
+// These are the SIMD kernels for reductions and scans. Floats are accumulated in fp32, in an order
+// that is the same at every SIMD level.
 #pragma once
 
 #include "execute/simd/functions.h"
@@ -8,12 +9,12 @@ namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
 
 template <MathOp kOp, class V>
 V combine(V a, V b) {
-  // C++ would multiply these as signed ints, which may overflow.
+  // C++ would promote uint16_t to a signed int, whose product can overflow.
   using Wide = std::conditional_t<std::is_same_v<V, uint16_t>, uint32_t, V>;
   return static_cast<V>(Apply<kOp>::to(static_cast<Wide>(a), static_cast<Wide>(b)));
 }
 
-// Folds the upper half of the lanes onto the lower, until one is left.
+// Reduces a vector to one lane, by repeatedly combining its upper half with its lower half.
 template <MathOp kOp, class V>
 auto fold_lanes(V value) {
   if constexpr (kIsVector<V>) {
@@ -24,7 +25,8 @@ auto fold_lanes(V value) {
   }
 }
 
-// Element i goes to partial result i mod kPartials, and those past the last whole round come last.
+// Reduces contiguous elements. Element i goes into partial result i mod kPartials, whatever the
+// width of the registers. The elements left over at the end are reduced separately and added last.
 template <MathOp kOp, class E, int kPartials>
 typename E::Value reduce_line(const std::byte* in, int64_t length) {
   using T = typename E::Value;

@@ -1,4 +1,4 @@
-// Integer ops on registers, from the same expressions as the kernels on tiles.
+// These kernels run integer ops on registers. They use the same expressions as those for tiles.
 #include "execute/simd/functions.h"
 
 namespace piton::simd {

@@ -1,3 +1,5 @@
+// This file executes elementwise instructions and copies. It merges the axes of the operands into
+// as few loops as possible, and hands the two innermost to a SIMD kernel.
 #include <algorithm>
 
 #include "execute/strided.h"
@@ -13,7 +15,8 @@ using namespace buffer;
 using Addresses = std::array<std::byte*, kMaxViews>;
 using Levels = std::vector<LoopLevel>;
 
-// Strides count bytes here.
+// Calls `visit` with the operands' addresses in each iteration of a loop nest. Strides are in
+// bytes.
 template <class Visit>
 void for_each_position(std::span<const LoopLevel> levels, Addresses at, const Visit& visit) {
   if (levels.empty()) return visit(at);
@@ -30,7 +33,8 @@ LoopLevel take_innermost(Levels& levels) {
   return level;
 }
 
-// Some views of one shape, the output first, and the loops that walk them.
+// A walk is a loop nest that steps through several views of one shape together. The output is the
+// first view.
 struct Walk {
   Walk(const Layout& layout, const std::vector<Operand>& views, Loc loc) : count(views.size()) {
     std::vector<const Operand*> pointers;
@@ -45,6 +49,8 @@ struct Walk {
     }
   }
 
+  // Returns whether the innermost loop is contiguous in the output, and contiguous or a broadcast
+  // in each input.
   bool has_contiguous_rows() const {
     const auto& strides = levels.back().strides;
     for (size_t i = 0; i < count; ++i) {
@@ -58,7 +64,11 @@ struct Walk {
   void run(Machine& machine, const Visit& visit) const {
     Addresses at{};
     for (size_t i = 0; i < count; ++i) at[i] = machine.at(places[i]);
-    levels.empty() ? visit(at) : for_each_position(levels, at, visit);
+    if (levels.empty()) {
+      visit(at);
+    } else {
+      for_each_position(levels, at, visit);
+    }
   }
 
   size_t count;
@@ -67,7 +77,9 @@ struct Walk {
   Levels levels;
 };
 
-TileWork map_with(const Layout& layout, MathOp op, const std::vector<Operand>& views, Loc loc) {
+// Decodes an elementwise op whose result is `views[0]`. A cast that changes nothing becomes a copy.
+TileWork decode_row_kernel(const Layout& layout, MathOp op, const std::vector<Operand>& views,
+                           Loc loc) {
   const simd::RowKernel kernel = layout.kernels.elementwise(op, views.back().dtype, views[0].dtype);
   ensure(kernel != nullptr, "a kernel for each op and type", loc);
   Walk walk(layout, views, loc);
@@ -97,7 +109,8 @@ TileWork map_with(const Layout& layout, MathOp op, const std::vector<Operand>& v
   };
 }
 
-// For two views of one type whose rows are not both contiguous.
+// Decodes a copy between two views of one type whose rows are not both contiguous. It uses the SIMD
+// transpose where that applies, and otherwise copies element by element.
 TileWork rearrange(const Layout& layout, Walk walk) {
   const int64_t size = walk.sizes[0];
   const LoopLevel along = take_innermost(walk.levels);
@@ -131,18 +144,19 @@ Operand permute(Operand view, const Shape& order) {
 TileWork decode_copy(Layout& layout, const Operand& to, const Operand& from, Relu relu, Loc loc) {
   if (relu != Relu::None) {
     const Operand rectified = layout.temporary(0, from.dtype, from.shape);
-    // The register past the program's own always holds zero.
+    // The register after the program's last one always holds zero.
     const Operand zero{from.dtype, RegId(layout.program.registers.size())};
     const MathOp op = relu == Relu::KeepsNan ? MathOp::Max : MathOp::MaxNum;
-    return then(map_with(layout, op, {rectified, from, zero}, loc),
+    return then(decode_row_kernel(layout, op, {rectified, from, zero}, loc),
                 decode_copy(layout, to, rectified, Relu::None, loc));
   }
   const Walk walk(layout, {to, from}, loc);
   if (walk.has_contiguous_rows() || !from.is_view())
-    return map_with(layout, MathOp::Cast, {to, from}, loc);
+    return decode_row_kernel(layout, MathOp::Cast, {to, from}, loc);
   if (to.dtype == from.dtype) return rearrange(layout, walk);
 
-  // Convert in the source's own order, where SIMD can, and rearrange after.
+  // This copy both converts and rearranges. It first converts in the source's memory order, where
+  // SIMD applies, and then rearranges the result.
   Shape order(from.shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(),
@@ -150,14 +164,14 @@ TileWork decode_copy(Layout& layout, const Operand& to, const Operand& from, Rel
   Shape inverse(order.size());
   for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
   const Operand converted = layout.temporary(1, to.dtype, permuted(from.shape, order));
-  return then(map_with(layout, MathOp::Cast, {converted, permute(from, order)}, loc),
+  return then(decode_row_kernel(layout, MathOp::Cast, {converted, permute(from, order)}, loc),
               decode_copy(layout, to, permute(converted, inverse), Relu::None, loc));
 }
 
-TileWork decode_map(Layout& layout, const Instr& instr) {
+TileWork decode_elementwise(Layout& layout, const Instr& instr) {
   std::vector<Operand> views{layout.on_host(instr.out)};
   for (const Operand& in : instr.ins) views.push_back(layout.on_host(in));
-  if (instr.op == Op::Math) return map_with(layout, instr.attrs.math, views, instr.loc);
+  if (instr.op == Op::Math) return decode_row_kernel(layout, instr.attrs.math, views, instr.loc);
   return decode_copy(layout, views[0], views[1], instr.attrs.relu, instr.loc);
 }
 
