@@ -15,22 +15,26 @@ using buffer::Op;
 using execute::Line;
 using execute::Machine;
 
-// A transfer of more elements than this releases and acquires through its whole tensor.
-constexpr int64_t kMostSignalWords = 64;
+// A transfer with more elements than this is taken to synchronise through its whole tensor, since
+// a vector clock for each word would be too slow.
+constexpr int64_t kMaxSignalWords = 64;
 
 CoreId core_of(const Machine& machine) { return {machine.kind_index(), machine.instance()}; }
 
-bool combines(const Instr& instr) {
+bool is_combining_atomic(const Instr& instr) {
   return instr.op == Op::Atomic && instr.attrs.mode == AtomicKind::Combine;
 }
 
-// Whether it takes a lock or reads a flag, so that a plain store to the same word is a signal and
-// not a race. Any other atomic that acquires is still an update, which such a store can undo.
+// Returns whether the access only takes a lock or polls a flag. A plain store to the same word then
+// releases it, and is no race. That does not hold for an `atomic_add` whose result is used in some
+// other way: it acquires too, but it is also an update, which a plain store can overwrite.
 bool only_synchronises(const Instr& instr) {
-  return acquires(instr) && (!combines(instr) || instr.attrs.sync == buffer::Sync::Waits);
+  return acquires(instr) &&
+         (!is_combining_atomic(instr) || instr.attrs.sync == buffer::Sync::Waits);
 }
 
-// Whether `insert-sync` leaves some accesses to one tensor unordered, as the real compiler does.
+// Returns whether the program may have accesses to one tensor that no flag orders. `insert-sync`
+// leaves those unordered wherever the real compiler does.
 bool leaves_gm_unordered(const buffer::Program& program) {
   const auto parallel_loops =
       std::ranges::count_if(program.code, [](const Instr& instr) { return instr.attrs.parallel; });
@@ -40,6 +44,7 @@ bool leaves_gm_unordered(const buffer::Program& program) {
 
 }  // namespace
 
+// A `Watch` checks one execution of one transfer.
 class Checker::Watch final : public execute::TransferWatch {
  public:
   Watch(Checker& checker, const Machine& machine, const Instr& instr, Tensor* tensor)
@@ -50,7 +55,7 @@ class Checker::Watch final : public execute::TransferWatch {
         tensor_(tensor) {}
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
-  // An access is not ordered by what it acquires itself.
+  // An acquire takes effect only here, at the end, so that it does not order the access itself.
   ~Watch() override {
     if (signalled_ == nullptr || !acquires(instr_)) return;
     if (checker_.order_) checker_.order_->acquire(block_, acquired_);
@@ -63,7 +68,7 @@ class Checker::Watch final : public execute::TransferWatch {
     const bool may_race = !only_synchronises(instr_) && !only_polls(line);
     int64_t lanes = line.count;
     if (may_race && tensor_->races && checker_.order_) {
-      // It is numbered once, before any of its lanes releases.
+      // The access gets its id once, before any of its lanes releases and so starts a new segment.
       if (access_ == 0) access_ = checker_.order_->access(block_, instr_);
       lanes = tensor_->races->add(access_, line, held_);
     }
@@ -75,7 +80,8 @@ class Checker::Watch final : public execute::TransferWatch {
   }
 
  private:
-  // Adding zero is how a flag is read atomically.
+  // Returns whether this is an atomic add, or, or xor of zeros, which is how kernels read a flag
+  // atomically. It changes nothing, so it cannot race.
   bool only_polls(const Line& line) const {
     const MathOp op = instr_.attrs.math;
     if (!acquires(instr_) || (op != MathOp::Add && op != MathOp::Or && op != MathOp::Xor))
@@ -94,13 +100,14 @@ class Checker::Watch final : public execute::TransferWatch {
       throw checker_.describer_.race(block_, *race);
   }
 
+  // Records the releases and acquires of an access to a tensor through which programs synchronise.
   void signal(Signals& signals, const Line& line, int64_t lanes) {
     const bool is_first = std::exchange(signalled_, &signals) != &signals;
     const bool releases = instr_.op != Op::Load;
     if (is_first && releases && checker_.follows_flags_)
       checker_.cores_of(block_).clocks.release(core_);
     if (!checker_.order_) return;
-    if (element_count(buffer::Transfer(instr_).tile().shape) > kMostSignalWords) {
+    if (element_count(buffer::Transfer(instr_).tile().shape) > kMaxSignalWords) {
       if (is_first && acquires(instr_)) signals.acquire_all(acquired_);
       if (is_first && releases) signals.release_all(checker_.order_->release(block_));
       return;
@@ -112,6 +119,7 @@ class Checker::Watch final : public execute::TransferWatch {
     }
   }
 
+  // Marks the lanes as written. An atomic that reads the old value needs them written already.
   void mark(const Line& line, int64_t lanes) {
     const int64_t size = byte_size(instr_.attrs.gm_dtype);
     const bool reads =
@@ -138,9 +146,9 @@ class Checker::Watch final : public execute::TransferWatch {
   Tensor* tensor_;
   AccessId access_ = 0;
   std::optional<Epoch> epoch_;
-  const Signals* signalled_ = nullptr;
+  const Signals* signalled_ = nullptr;  // the signals that it has synchronised through, if any
   VectorClock acquired_;
-  std::unique_lock<std::mutex> held_;
+  std::unique_lock<std::mutex> held_;  // the lock of the shard that the current lanes are in
 };
 
 Checker::Checker(const buffer::Program& program, Spans spans, Checks checks)
@@ -148,7 +156,8 @@ Checker::Checker(const buffer::Program& program, Spans spans, Checks checks)
   follows_flags_ = checks_.within_programs && (leaves_gm_unordered(program) || has_aliases());
 }
 
-// Whether the program writes through one argument what it may touch through another.
+// Returns whether the program writes through one argument to memory that it may also access through
+// another.
 bool Checker::has_aliases() const {
   const buffer::Effects effects = buffer::effects_of(program_);
   for (const auto& [param, span] : describer_.spans) {
@@ -188,6 +197,7 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
     plan(tensor, blocks);
     describer_.storages.push_back(host);
   }
+  // Each argument's accessible memory is narrowed to its span, so the executor reports the rest.
   for (const auto& [param, span] : describer_.spans) {
     execute::Storage& reach = launch.arguments.at(param.index);
     if (reach.holds(span.first, span.second))
@@ -195,7 +205,8 @@ void Checker::begin(execute::LaunchState& launch, int64_t blocks) {
   }
 }
 
-// There can be a race only on a tensor that the kernel writes, and not with atomics alone.
+// Decides which checks a tensor needs. There can be no race if the kernel only loads from it, or
+// only updates it with atomics.
 void Checker::plan(Tensor& tensor, int64_t blocks) {
   const auto may_touch = [&](const Instr& transfer) {
     if (buffer::Transfer(transfer).base().reg == buffer::kBarrierCounter)
@@ -251,6 +262,8 @@ void Checker::finish(int64_t block) {
   if (order_) order_->finish(block);
 }
 
+// A `watch` with a result computes the shadow of a load. One without is reached only if an
+// undefined value arrives at a sink, except that a `WrittenBack` sink is no error.
 void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
                     std::span<const std::byte* const> ins) {
   if (instr.out) return find_unwritten(machine, instr, out, ins);
@@ -265,6 +278,8 @@ void Checker::watch(const Machine& machine, const Instr& instr, std::byte* out,
   });
 }
 
+// Computes the shadow of a load from its addresses (`ins[0]`) and its mask (`ins[1]`). A lane that
+// read unwritten memory gets the load's number as a source, and any other lane gets 0.
 void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::byte* out,
                              std::span<const std::byte* const> ins) {
   const int64_t number = instr.attrs.site;
@@ -275,6 +290,7 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
   std::memset(out, 0, lanes * shadow_bytes);
   std::optional<int64_t> first;
   const Tensor* tensor = nullptr;
+  // The lanes are taken in runs of consecutive addresses, so that most runs need only one lookup.
   for (int64_t lane = 0, end = 0; lane < lanes; lane = end) {
     const int64_t address = address_of(end++);
     if (tensor == nullptr || !tensor->storage.holds(address, size)) tensor = tensor_at(address);
@@ -296,6 +312,8 @@ void Checker::find_unwritten(const Machine& machine, const Instr& instr, std::by
   unwritten_reads_[{machine.block, number}] = *first;
 }
 
+// Marks as unwritten again the lanes in which a store only wrote back unwritten memory. `ins[0]` is
+// the stored value's shadow, and `ins[1]` holds the addresses.
 void Checker::unmark(const Instr& instr, std::span<const std::byte* const> ins) {
   const int64_t size = checks_.sites.sinks[instr.attrs.site].element_bytes;
   const int64_t shadow_bytes = byte_size(instr.ins[0].dtype);

@@ -1,4 +1,9 @@
-// Watches one run of a launch, for what a chip would hide.
+// The `Checker` implements `--check`. It watches one run of a launch for bugs that a chip would not
+// report:
+//   - races between programs (races.h), given the order that locks create (program_order.h);
+//   - races between the cores and pipes of one program (core_races.h);
+//   - uses of undefined values (track_undefined.h) and of unwritten memory (written_bytes.h);
+//   - accesses outside the memory that each argument spans.
 #pragma once
 
 #include <atomic>
@@ -14,13 +19,14 @@
 
 namespace piton::check {
 
-// What to look for in a run. Accesses outside the spans are always found.
+// These options say what to look for in a run. Accesses outside the spans are always reported.
 struct Checks {
-  // Races between programs, and the masked-off lanes that a chip touches. Each block must run one
-  // program.
+  // This enables the search for races between programs, and the bounds check of masked-off lanes
+  // that a chip would touch. It requires that each block runs exactly one program.
   bool between_programs = true;
-  bool within_programs = true;  // races between cores and pipes
-  Sites sites = {};             // of a kernel that `track_undefined` has prepared
+  bool within_programs = true;  // whether to look for races between cores and pipes
+  Sites sites = {};             // the result of `track_undefined`, if that has prepared the kernel
+  // These are the storages that have not been fully written yet. The run updates them.
   std::vector<std::shared_ptr<WrittenBytes>> uninitialised = {};
 };
 
@@ -37,23 +43,23 @@ class Checker final : public execute::Watcher {
   void watch(const execute::Machine& machine, const buffer::Instr& instr, std::byte* out,
              std::span<const std::byte* const> ins) override;
 
-  // The rest are for when the launch has ended. A race within a program is thrown at once.
-  // A race goes first, since it can be why a value is undefined.
+  // Throws the bug that the finished launch had, if any. A race takes precedence over an undefined
+  // value, which it may have caused. (A race within a program is thrown during the launch.)
   void throw_finding() const;
-  // The uninitialised storages to which this run has not written.
+  // Returns the uninitialised storages to which the finished launch has not written.
   std::vector<std::shared_ptr<WrittenBytes>> unmarked() const;
 
  private:
   class Watch;
 
-  // A storage that the launch may touch.
+  // This is the checker's state for one storage that the launch may access.
   struct Tensor {
     execute::Storage storage;
-    WrittenBytes* written = nullptr;
-    std::atomic<bool> was_marked = false;
-    std::optional<RaceFinder> races;
-    std::optional<Signals> signals;  // if some program acquires through it
-    bool may_race_within = false;
+    WrittenBytes* written = nullptr;       // null unless the storage is uninitialised
+    std::atomic<bool> was_marked = false;  // whether this launch has updated `written`
+    std::optional<RaceFinder> races;       // present if programs could race on it
+    std::optional<Signals> signals;        // present if programs synchronise through it
+    bool may_race_within = false;          // whether the cores or pipes of one program could race
   };
 
   bool has_aliases() const;
@@ -75,11 +81,13 @@ class Checker final : public execute::Watcher {
   IdVector<ParamId, Tensor*> of_param_;
   int64_t barrier_counter_ = 0;  // its address
   std::optional<ProgramOrder> order_;
-  std::vector<std::unique_ptr<CoreRaceFinder>> cores_;  // of each block, while it runs
+  std::vector<std::unique_ptr<CoreRaceFinder>> cores_;  // by block; null unless it is running
 
-  std::mutex mutex_;
-  std::map<std::pair<int64_t, int64_t>, int64_t> unwritten_reads_;  // by block and source
-  std::optional<std::pair<int64_t, Error>> undefined_;              // of the lowest block
+  std::mutex mutex_;  // guards the two members below
+  // This maps a block and a source's number to the unwritten address that the load last read.
+  std::map<std::pair<int64_t, int64_t>, int64_t> unwritten_reads_;
+  // This is the first use of an undefined value in the lowest block that has one.
+  std::optional<std::pair<int64_t, Error>> undefined_;
 };
 
 }  // namespace piton::check

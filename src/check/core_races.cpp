@@ -18,6 +18,8 @@ bool CoreRaceFinder::is_unordered(const CoreAccess& earlier, const CoreAccess& n
          !share_lock(program_, *earlier.instr, *now.instr);
 }
 
+// Returns whether one pipe's stores, ordered before the load, cover the whole range. Any other
+// store that is still on record wrote the same values, so the load need not be ordered with it.
 bool CoreRaceFinder::follows_a_store(const CoreAccess& load, int64_t begin, int64_t end) const {
   return std::ranges::any_of(histories_, [&](const History& history) {
     int64_t covered = 0;
@@ -47,6 +49,7 @@ std::optional<CoreRace> CoreRaceFinder::add_range(const CoreAccess& now, int64_t
     history.ranges.visit(begin, end, [&](int64_t from, int64_t to, const CoreAccess& earlier) {
       if (race || !is_unordered(earlier, now)) return;
       if (op == Op::Load && history.op == Op::Store && follows_a_store(now, from, to)) return;
+      // A store races with a load or another store only from the first byte that it changes.
       if (op == Op::Store && history.op != Op::Atomic) {
         const std::byte* sent = values + (from - begin);
         from += std::mismatch(sent, sent + (to - from), execute::host_pointer(from)).first - sent;

@@ -1,5 +1,6 @@
-// Finds races inside one block: accesses by its cores or pipes to the same bytes of GM, one of them
-// a write, that no flag or barrier orders. The exceptions are those of races.h.
+// `CoreRaceFinder` finds races inside one block. A race is two accesses by its cores or pipes to the
+// same bytes of GM, at least one of them a write, that no flag or barrier orders. As in races.h,
+// two atomics do not race, and neither do two stores of the same value.
 #pragma once
 
 #include <map>
@@ -28,21 +29,21 @@ class CoreRaceFinder {
  public:
   explicit CoreRaceFinder(const buffer::Program& program) : clocks(program), program_(program) {}
 
-  // Adds the first lanes of a line that has not moved yet.
+  // Records the first `lanes` lanes of a line, before they move, and returns any race that they have.
   std::optional<CoreRace> add(const CoreAccess& access, const execute::Line& line, int64_t lanes);
-  // Adds a copy to or from the workspace. Only those of different kinds of core can race.
+  // Records a copy to or from the workspace. Only copies by different kinds of core can race.
   std::optional<CoreRace> add_hand_over(const CoreAccess& access);
 
   PipeClocks clocks;
 
  private:
-  // The last access of one kind, by one pipe, to each byte. The stores that are kept for a byte all
-  // sent the value that it holds.
+  // A history holds the latest access to each byte, for one pipe and one kind of access. All the
+  // stores that the histories keep for a byte wrote the value that it holds now.
   struct History {
     CoreId core;
     Pipe pipe;
     buffer::Op op;
-    bool merges;
+    bool merges;  // whether these are the reads that precede a store with a discrete mask
     RangeMap<CoreAccess> ranges = {};
   };
 
@@ -54,7 +55,7 @@ class CoreRaceFinder {
 
   const buffer::Program& program_;
   std::vector<History> histories_;
-  // By buffer, core, pipe, and whether it writes.
+  // These are the latest copies of each workspace buffer, by core, pipe and whether they write.
   std::map<buffer::BufferId, std::map<std::tuple<CoreId, Pipe, bool>, CoreAccess>> hand_overs_;
 };
 

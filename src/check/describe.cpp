@@ -12,15 +12,17 @@ std::string at(Loc loc, Loc from) {
   return loc.file == from.file ? cat("on line ", loc.line) : cat("at ", loc.file, ':', loc.line);
 }
 
-// The access that a race is reported at: a merge, or else the one that writes.
-const Instr& blamed(const Instr& first, const Instr& second) {
+// Returns the access at whose line a race is reported: the read-modify-write of a store with a
+// discrete mask if there is one, and otherwise one that writes.
+const Instr& access_to_report(const Instr& first, const Instr& second) {
   if (first.attrs.only_to_merge || second.attrs.only_to_merge)
     return first.attrs.only_to_merge ? first : second;
   return second.op == Op::Load ? first : second;
 }
 
-// What an access does to the element, and where. `before` is the other one, if it was named first.
-std::string deed(const Instr& instr, const Instr* before, Loc from) {
+// Says what an access does to the element, and on which line. `before` is the other access of the
+// race if the message has already named it, and otherwise null.
+std::string describe_access(const Instr& instr, const Instr* before, Loc from) {
   std::string_view verb = "updates it";
   if (instr.op == Op::Load)
     verb = instr.attrs.only_to_merge ? "writes its old value back" : "loads it";
@@ -38,6 +40,7 @@ std::string explain_merge(const buffer::Program& program) {
                            : "Keep the tiles apart, or pass enable_sync_block_lock=True");
 }
 
+// Explains why two accesses within one program are unordered, and how to fix that.
 std::string explain_within(const buffer::Program& program, const CoreRace& race) {
   const CoreId one = race.earlier.epoch.core;
   const CoreId other = race.later.epoch.core;
@@ -60,7 +63,7 @@ std::string explain_within(const buffer::Program& program, const CoreRace& race)
         " overlap, but the real compiler's lowering takes arguments to be apart and does not "
         "order them. Make both accesses through one argument, or pass a copy");
   }
-  return "The trips of a `parallel` loop are not ordered in GM: loop over `range` instead";
+  return "The iterations of a `parallel` loop are not ordered in GM: loop over `range` instead";
 }
 
 }  // namespace
@@ -76,7 +79,8 @@ std::string Describer::element(ParamId origin, int64_t address, int64_t bytes) c
   if (origin) return cat(program.params[origin].name, '[', (address - args[origin]) / bytes, ']');
   const auto after = std::ranges::upper_bound(storages, address);
   if (after == storages.begin()) return "an address in no npu tensor";
-  return cat("element ", (address - *std::prev(after)) / bytes, " of a tensor that is no argument");
+  return cat("element ", (address - *std::prev(after)) / bytes,
+             " of a tensor that is not an argument");
 }
 
 std::string Describer::source(const Site& site, int64_t address) const {
@@ -106,13 +110,14 @@ std::string Describer::sink(const Site& site, Loc from, int64_t address) const {
 }
 
 Error Describer::race(int64_t address, ProgramAccess one, ProgramAccess other) const {
-  // Which of the two came first depends on the threads.
+  // Which access came first depends on the threads, so the message names them in block order.
   if (one.block > other.block) std::swap(one, other);
-  const Instr& writer = blamed(*one.instr, *other.instr);
+  const Instr& writer = access_to_report(*one.instr, *other.instr);
   return {Fault::Race, writer.loc,
           cat("race on ", element(writer.attrs.origin, address, byte_size(writer.attrs.gm_dtype)),
-              ": ", program_name(one.block), ' ', deed(*one.instr, nullptr, writer.loc), ", and ",
-              program_name(other.block), ' ', deed(*other.instr, one.instr, writer.loc), ". ",
+              ": ", program_name(one.block), ' ', describe_access(*one.instr, nullptr, writer.loc),
+              ", and ", program_name(other.block), ' ',
+              describe_access(*other.instr, one.instr, writer.loc), ". ",
               writer.attrs.only_to_merge
                   ? explain_merge(program)
                   : "Programs run in no fixed order: give each its own elements, use atomics, or "
@@ -134,13 +139,13 @@ Error Describer::race(int64_t block, const CoreRace& race) const {
                 " moves it ", at(first.loc, second.loc), ", and ", who(race.later), ' ',
                 at(second.loc, second.loc), ". ", explain_within(program, race))};
   }
-  const Instr& writer = blamed(first, second);
+  const Instr& writer = access_to_report(first, second);
   return {
       Fault::Race, writer.loc,
       cat("race on ", element(writer.attrs.origin, race.address, byte_size(writer.attrs.gm_dtype)),
           " within ", program_name(block), ": ", who(race.earlier), ' ',
-          deed(first, nullptr, writer.loc), ", and ", who(race.later), ' ',
-          deed(second, &first, writer.loc), ". ", explain_within(program, race))};
+          describe_access(first, nullptr, writer.loc), ", and ", who(race.later), ' ',
+          describe_access(second, &first, writer.loc), ". ", explain_within(program, race))};
 }
 
 }  // namespace piton::check

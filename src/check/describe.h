@@ -1,4 +1,4 @@
-// Puts the checker's findings into words.
+// The `Describer` turns the checker's findings into messages for the user.
 #pragma once
 
 #include <map>
@@ -12,7 +12,8 @@
 
 namespace piton::check {
 
-// For each argument, an address and how many bytes it may reach, however far its storage goes on.
+// For each argument, this gives the address and the size in bytes of the memory that it may access.
+// A span can be smaller than the storage, as when the argument is a view.
 using Spans = std::map<ParamId, std::pair<int64_t, int64_t>>;
 
 struct ProgramAccess {
@@ -22,11 +23,14 @@ struct ProgramAccess {
 
 struct Describer {
   std::string program_name(int64_t block) const;
-  // Such as "x[3]".
+  // Names the element at an address, such as "x[3]".
   std::string element(ParamId origin, int64_t address, int64_t bytes) const;
-  // `address` is the first unwritten one that a load has read, if that is the source.
+  // Describes where an undefined value came from. If that is unwritten memory, `address` is the
+  // first unwritten address that the load read.
   std::string source(const Site& site, int64_t address) const;
+  // Describes how an undefined value was used. `from` is the line that the error is reported at.
   std::string sink(const Site& site, Loc from, int64_t address) const;
+  // These build the error for a race between two programs, and for one within a program.
   Error race(int64_t address, ProgramAccess one, ProgramAccess other) const;
   Error race(int64_t block, const CoreRace& race) const;
 
@@ -34,7 +38,7 @@ struct Describer {
   Spans spans;
   execute::Grid grid = {};
   IdVector<ParamId, int64_t> args = {};
-  std::vector<int64_t> storages = {};  // their addresses, in order
+  std::vector<int64_t> storages = {};  // the host addresses of the storages, in ascending order
 };
 
 }  // namespace piton::check

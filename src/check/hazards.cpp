@@ -21,10 +21,10 @@ struct Access {
   auto operator<=>(const Access&) const = default;
 };
 
-// The latest run of each access, by address.
+// A history holds the latest execution of each distinct access, sorted by address.
 struct History {
   std::map<Access, std::pair<Epoch, const Instr*>> latest;
-  int64_t widest = 0;
+  int64_t widest = 0;  // the size of the largest access, which bounds the search for overlaps
 };
 
 struct Core {
@@ -35,6 +35,7 @@ struct Core {
   std::map<BufferId, int64_t> rotations = {};
 };
 
+// A replay steps through the code of one block's cores, each as far as its flags allow.
 class Replay {
  public:
   Replay(const Program& program, const std::map<int, std::vector<Word>>& traces,
@@ -50,7 +51,9 @@ class Replay {
   }
 
   void run() {
-    for (bool moved = true; std::exchange(moved, false);) {
+    bool moved = true;
+    while (moved) {
+      moved = false;
       for (Core& core : cores_) {
         while (core.pc < std::ssize(core.code.instrs) && step(core)) moved = true;
       }
@@ -63,6 +66,7 @@ class Replay {
   }
 
  private:
+  // Replays the core's next instruction. Returns false if it waits for a flag that is not yet set.
   bool step(Core& core) {
     const Instr& instr = *core.code.instrs[core.pc];
     const bool synchronises =
@@ -71,7 +75,9 @@ class Replay {
     const bool polls = core.code.polls[core.pc];
     const int target = core.code.targets[core.pc++];
     if (instr.op == Op::If || instr.op == Op::EndLoop) {
-      if ((*core.trace++ != 0) == (instr.op == Op::EndLoop)) core.pc = target;
+      const bool condition = *core.trace++ != 0;
+      const bool jumps = instr.op == Op::EndLoop ? condition : !condition;
+      if (jumps) core.pc = target;
     } else if (instr.op == Op::Else) {
       core.pc = target;
     } else if (instr.op == Op::Rotate) {
@@ -103,7 +109,8 @@ class Replay {
     touch_buffer(core, instr, now, instr.out, true);
     touch_buffer(core, instr, now, Operand::of_buffer(instr.assigned.scratch), true);
     if (!program_.touches_gm(instr)) return;
-    const Footprint footprint(core.trace += polls ? Ticket(core.trace).size() : 0);
+    if (polls) core.trace += Ticket(core.trace).size();
+    const Footprint footprint(core.trace);
     core.trace += footprint.size();
     if (!instr.is_transfer()) return;
     footprint.for_each_row([&](int64_t address) {
@@ -132,7 +139,7 @@ class Replay {
          ++next) {
       const auto& [earlier, last] = *next;
       if (earlier.end <= access.begin) continue;
-      // Twin cores have their own on-chip memories, and their own halves of a workspace tile.
+      // Cores of one kind each have their own on-chip memories and own part of a workspace tile.
       const bool is_other_core = earlier.core != now.core;
       if (access.space != Space::GM && is_other_core && earlier.core.kind == now.core.kind)
         continue;
@@ -150,7 +157,7 @@ class Replay {
   std::set<std::string>& hazards_;
   std::vector<Core> cores_;
   PipeClocks clocks_;
-  // Kept apart, so that the many small reads of a gather are not compared with one another.
+  // Reads and writes are kept apart, so that a gather's many reads are not compared with each other.
   std::array<History, kSpaces.size()> reads_;
   std::array<History, kSpaces.size()> writes_;
 };

@@ -1,8 +1,9 @@
-// Replays the traces of a launch with vector clocks, and reports each two accesses to the same
-// bytes, one of them a write, that the program's flags and barriers leave unordered. It works from
-// real addresses and the paths really taken, and covers the on-chip memories too.
+// `HazardFinder` lets tests verify the flags that the compiler inserts. It replays the traces of a
+// launch with vector clocks, and reports every pair of accesses to the same bytes, at least one of
+// them a write, that the program's flags and barriers leave unordered. It uses the real addresses
+// and the branches really taken, and unlike the checker it covers the on-chip memories too.
 //
-// It keeps whole traces, so it suits small launches.
+// It stores whole traces, so it suits only small launches.
 #pragma once
 
 #include <map>
@@ -22,6 +23,7 @@ class HazardFinder : public buffer::TraceSink {
   size_t backlog(int64_t /*block*/) const override { return 0; }
   size_t unstarted_backlog() const override { return 0; }
 
+  // Replays the traces, and returns a description of each hazard.
   std::set<std::string> finish() const;
 
  private:

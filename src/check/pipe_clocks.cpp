@@ -30,7 +30,7 @@ Epoch PipeClocks::issue(CoreId core, Pipe pipe) {
   return {core, pipe, issued_[lane]};
 }
 
-// What a pipe knows includes what Scalar knew when it issued to it.
+// A pipe also knows whatever Scalar knew when it issued the instruction to that pipe.
 bool PipeClocks::has_finished(const Epoch& earlier, CoreId core, Pipe pipe) const {
   const size_t lane = lane_of(earlier.core, earlier.pipe);
   return earlier.count <=

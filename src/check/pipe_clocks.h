@@ -1,5 +1,6 @@
-// Vector clocks for the pipes of one block's cores. They say which instructions the program's flags
-// and barriers put in order, and share no reasoning with the pass that placed those.
+// `PipeClocks` keeps a vector clock for each pipe of one block's cores. The clocks say which
+// instructions the program's flags and barriers put in order. This shares no code with the pass that
+// placed those flags, so it is an independent check of that pass.
 #pragma once
 
 #include <array>
@@ -12,14 +13,14 @@
 
 namespace piton::check {
 
-// One core of a block: its kind, and which of that kind it is.
+// A `CoreId` names one core of a block by its kind, and by which core of that kind it is.
 struct CoreId {
   int kind;
   int instance;
   auto operator<=>(const CoreId&) const = default;
 };
 
-// One run of an instruction: the `count`th on a pipe of a core.
+// An epoch names one execution of an instruction: it is number `count` on a pipe of a core.
 struct Epoch {
   CoreId core;
   Pipe pipe;
@@ -32,14 +33,16 @@ class PipeClocks {
   explicit PipeClocks(const buffer::Program& program)
       : program_(program), tokens_(program.flags.size() * kMaxCoresOfKind * kMaxCoresOfKind) {}
 
+  // Records that the pipe is given another instruction, and returns its epoch.
   Epoch issue(CoreId core, Pipe pipe);
-  // Whether `earlier` has surely finished when the pipe starts its next instruction.
+  // Returns whether `earlier` is certain to have finished when the pipe starts its next instruction.
   bool has_finished(const Epoch& earlier, CoreId core, Pipe pipe) const;
 
-  // Follows a `set_flag`, a `wait_flag` or a `barrier`. Returns false, and changes nothing, for a
+  // Applies a `set_flag`, a `wait_flag` or a `barrier`. Returns false, and changes nothing, for a
   // wait whose flag has not been set.
   bool synchronise(CoreId core, const buffer::Instr& instr);
-  // A signal through GM: what a core has issued before a release precedes any later acquire.
+  // These model synchronisation through a word of GM. Everything that a core has issued before a
+  // release precedes whatever any core does after a later acquire.
   void release(CoreId core);
   void acquire(CoreId core);
 
@@ -49,17 +52,18 @@ class PipeClocks {
   using Clock = std::array<int32_t, kLanes>;
 
   size_t lane_of(CoreId core, Pipe pipe) const;
+  // Returns what is known to have finished once the pipe has finished all its instructions.
   Clock drained(CoreId core, Pipe pipe) const;
   std::deque<Clock>& tokens(buffer::FlagId flag, int setter, int waiter);
-  // The instances at one end of a flag, as a half-open range.
+  // Returns the half-open range of instances at one end of a flag that `core` sets or waits for.
   std::pair<int, int> partners(CoreId core, const buffer::Flag& flag, Unit end) const;
   bool wait(CoreId core, const buffer::Instr& instr);
 
   const buffer::Program& program_;
-  Clock issued_{};
-  std::array<Clock, kLanes> known_{};
+  Clock issued_{};                     // how many instructions each pipe has been given
+  std::array<Clock, kLanes> known_{};  // the clock of each pipe
   Clock released_{};
-  // The sets that no wait has taken yet, by flag, setter and waiter.
+  // These are the clocks of the sets that no wait has consumed yet, by flag, setter and waiter.
   std::vector<std::optional<std::deque<Clock>>> tokens_;
 };
 

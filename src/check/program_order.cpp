@@ -46,12 +46,12 @@ ProgramOrder::ProgramOrder(const buffer::Program& program, int64_t blocks)
 }
 
 AccessId ProgramOrder::access(int64_t block, const buffer::Instr& transfer) {
-  if (!programs_.empty() && programs_[block].stretch == History::kNoStretch) {
-    programs_[block].stretch = std::ssize(blocks_);
+  if (!programs_.empty() && programs_[block].segment == History::kNoSegment) {
+    programs_[block].segment = std::ssize(blocks_);
     blocks_.push_back(block);
   }
-  const int64_t stretch = programs_.empty() ? block : programs_[block].stretch;
-  const int64_t id = 1 + (stretch << shift_) + number_of_[&transfer - program_.code.data()];
+  const int64_t segment = programs_.empty() ? block : programs_[block].segment;
+  const int64_t id = 1 + (segment << shift_) + number_of_[&transfer - program_.code.data()];
   if (id > kMaxAccessId)
     fail(Fault::Limit, transfer.loc, "the launch has too many programs to check for races");
   return static_cast<AccessId>(id);
@@ -59,8 +59,10 @@ AccessId ProgramOrder::access(int64_t block, const buffer::Instr& transfer) {
 
 const VectorClock& ProgramOrder::release(int64_t block) {
   History& own = programs_[block];
-  if (own.stretch != History::kNoStretch)
-    own.clock.raise(block, std::exchange(own.stretch, History::kNoStretch) + 1);
+  if (own.segment != History::kNoSegment) {
+    own.clock.raise(block, own.segment + 1);
+    own.segment = History::kNoSegment;
+  }
   return own.clock;
 }
 

@@ -12,13 +12,15 @@ namespace {
 
 using buffer::Op;
 
+// A shard has at least 2^14 bytes, and a storage has at most about 2^12 shards.
 constexpr int kMinShardShift = 14;
 constexpr int kMaxShardsShift = 12;
 
 int log2_of(int64_t value) { return std::countr_zero(std::bit_ceil(static_cast<uint64_t>(value))); }
 
-// Nobody holds a shard for as long as it takes to sleep and wake.
-std::unique_lock<std::mutex> hold(std::mutex& mutex) {
+// Locks a shard's mutex. It spins first, since a shard is held for less time than it takes a thread
+// to sleep and wake up.
+std::unique_lock<std::mutex> lock_shard(std::mutex& mutex) {
   constexpr int kTries = 1000;
   for (int i = 0; i < kTries; ++i) {
     if (mutex.try_lock()) return {mutex, std::adopt_lock};
@@ -26,16 +28,18 @@ std::unique_lock<std::mutex> hold(std::mutex& mutex) {
   return std::unique_lock(mutex);
 }
 
-// The accesses of one kind. Two programs are enough to remember, as no later access is both's.
+// This is the history of one kind of access to each cell. Remembering two programs is enough,
+// since a later access must be by a different program than at least one of them.
 struct Accesses {
   explicit Accesses(int64_t cells) : last(cells), other(cells) {}
 
-  Plane last;
-  Plane other;  // by another program, and not ordered with the one after it
+  AccessMap last;   // the latest access
+  AccessMap other;  // an earlier access by another program, which was unordered with its successor
 };
 
 }  // namespace
 
+// A shard holds the access history of one contiguous part of the storage.
 class RaceFinder::Shard {
  public:
   Shard(int64_t host, int64_t cells, int shift, bool is_read, const ProgramOrder& order)
@@ -54,9 +58,9 @@ class RaceFinder::Shard {
     const int64_t size = byte_size(instr.attrs.gm_dtype);
     const bool is_run = line.step == size && (line.value_step == size || instr.op != Op::Store);
     const int64_t count = (is_run ? lanes * size : size) >> shift_;
-    // The usual strided store is the first to touch its cells.
-    const bool may_claim = count == 1 && instr.op == Op::Store && loads_.last.is_blank() &&
-                           merges_.last.is_blank() && atomics_.last.is_blank();
+    // A strided store is usually the first access to its cells, so that case has a fast path.
+    const bool may_claim = count == 1 && instr.op == Op::Store && loads_.last.is_empty() &&
+                           merges_.last.is_empty() && atomics_.last.is_empty();
     for (int64_t i = 0; i < (is_run ? 1 : lanes); ++i) {
       const int64_t first = (line.address + i * line.step - host_) >> shift_;
       if (may_claim && stores_.last.claim(first, access)) continue;
@@ -67,12 +71,13 @@ class RaceFinder::Shard {
     }
   }
 
-  std::optional<Race> lowest;
+  std::optional<Race> lowest;  // the race at the lowest address so far
 
  private:
-  bool is_rival(AccessId id) const { return id != 0 && !order_.comes_before(id, current_); }
+  // Returns whether an earlier access is unordered with the current one.
+  bool is_concurrent(AccessId id) const { return id != 0 && !order_.comes_before(id, current_); }
   bool conflicts(AccessId id) const {
-    return is_rival(id) &&
+    return is_concurrent(id) &&
            !share_lock(order_.program(), order_.instr_of(id), order_.instr_of(current_));
   }
   int64_t address_of(int64_t cell) const { return host_ + (cell << shift_); }
@@ -91,18 +96,18 @@ class RaceFinder::Shard {
 
   void record(Accesses& kind, int64_t first, int64_t count) {
     kind.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
-      if (is_rival(id)) kind.other.fill(cell, cells, id);
+      if (is_concurrent(id)) kind.other.fill(cell, cells, id);
       return current_;
     });
   }
 
-  // Where several programs store the same value, a read has to follow only one of them. Returns the
-  // first cell for which it does not.
+  // If several programs store the same value, a read needs to be ordered after only one of them.
+  // Returns the first cell in a range for which the current read is ordered after none.
   std::optional<int64_t> first_not_stored_before(int64_t first, int64_t count) {
     std::optional<int64_t> found;
     const auto own = contested_.find(order_.block_of(current_));
     stores_.other.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
-      if (found || (id != 0 && !is_rival(id))) return id;
+      if (found || (id != 0 && !is_concurrent(id))) return id;
       int64_t next = cell;
       if (own != contested_.end()) {
         own->second.visit(cell, cell + cells, [&](int64_t begin, int64_t end, std::monostate) {
@@ -131,6 +136,7 @@ class RaceFinder::Shard {
     record(atomics_, first, count);
   }
 
+  // A store races with an earlier load or store only where it changes the value in memory.
   void add_store(int64_t first, int64_t count, const std::byte* values) {
     const auto first_change = [&](int64_t cell, int64_t cells) -> std::optional<int64_t> {
       const std::span sent(values + ((cell - first) << shift_), cells << shift_);
@@ -140,16 +146,16 @@ class RaceFinder::Shard {
       return address_of(cell) + (differs - sent.begin());
     };
     const auto compare = [&](AccessId id, int64_t cell, int64_t cells) {
-      if (!is_rival(id)) return;
+      if (!is_concurrent(id)) return;
       if (const auto address = first_change(cell, cells)) note(*address, id);
     };
     check_against(atomics_, first, count);
     stores_.other.visit(first, count, compare);
     stores_.last.update(first, count, [&](AccessId id, int64_t cell, int64_t cells) {
-      if (!is_rival(id)) {
+      if (!is_concurrent(id)) {
         const bool changes = id != 0 && first_change(cell, cells);
-        // The stores that agreed on the old value no longer vouch for a read.
-        if (changes && !stores_.other.is_blank()) stores_.other.fill(cell, cells, 0);
+        // Earlier stores of the old value can no longer make a later read safe.
+        if (changes && !stores_.other.is_empty()) stores_.other.fill(cell, cells, 0);
         if (id == 0 || changes) {
           check_against(loads_, cell, cells);
           check_against(merges_, cell, cells);
@@ -171,10 +177,10 @@ class RaceFinder::Shard {
   bool is_read_;
   const ProgramOrder& order_;
   Accesses loads_;
-  Accesses merges_;
+  Accesses merges_;  // the reads that precede a store with a discrete mask
   Accesses stores_;
   Accesses atomics_;
-  // By program, the cells to which both it and a rival have stored.
+  // For each program, these are the cells that it and another, unordered program both stored to.
   std::map<int64_t, RangeMap<std::monostate>> contested_;
   AccessId current_ = 0;
 };
@@ -198,9 +204,9 @@ int64_t RaceFinder::add(AccessId access, const execute::Line& line,
   Slot& slot = slots_[index];
   if (held.mutex() != &slot.mutex) {
     held = {};
-    held = hold(slot.mutex);
+    held = lock_shard(slot.mutex);
   }
-  // It has cells to spare, for an element that is not aligned and lies across its end.
+  // A shard has a few spare cells, for a misaligned element that crosses its end.
   if (!slot.shard)
     slot.shard =
         std::make_unique<Shard>(begin, (bytes + 8) >> cell_shift_, cell_shift_, is_read_, order_);

@@ -1,13 +1,14 @@
-// Finds accesses by different programs to one element, at least one of them a write, that nothing
-// orders. Atomics do not race with each other, nor do stores of the same value. The masked-off
-// lanes that a store with a discrete mask writes back count as read.
+// `RaceFinder` finds races between programs. A race is two accesses by different programs to one
+// element, at least one of them a write, that nothing orders. Two atomics do not race, and neither
+// do two stores of the same value. A store with a discrete mask reads its whole tile and writes it
+// back, so its masked-off lanes count as reads.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <optional>
 
-#include "check/plane.h"
+#include "check/access_map.h"
 #include "check/program_order.h"
 #include "execute/machine.h"
 
@@ -19,20 +20,23 @@ struct Race {
   AccessId later;
 };
 
-// The accesses of one launch to one storage. It is cut into shards, so that threads seldom meet.
+// One finder covers the accesses of one launch to one storage. The storage is divided into shards
+// with a lock each, so that threads seldom contend.
 class RaceFinder {
  public:
-  // No access is smaller than `cell_bytes`, a power of two. `is_read` if any of them is a load.
+  // `cell_bytes` is a power of two that is no larger than any element accessed. `is_read` says
+  // whether the kernel has any load from the storage.
   RaceFinder(const execute::Storage& storage, int64_t cell_bytes, bool is_read,
              const ProgramOrder& order);
   RaceFinder(const RaceFinder&) = delete;
   RaceFinder& operator=(const RaceFinder&) = delete;
   ~RaceFinder();
 
-  // Adds the first lanes of a line that has not moved yet, and returns how many. They must move
-  // under `held`, so that the next store is compared with what this one leaves.
+  // Records the first lanes of a line, before they move, and returns how many. It leaves their
+  // shard locked in `held`. The caller must move them before it unlocks, since the next store is
+  // compared with the values in memory.
   int64_t add(AccessId access, const execute::Line& line, std::unique_lock<std::mutex>& held);
-  // By address.
+  // Returns the race at the lowest address, if there is any.
   std::optional<Race> lowest() const;
 
  private:

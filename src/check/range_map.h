@@ -1,4 +1,4 @@
-// A map from disjoint ranges of addresses to values.
+// A `RangeMap` maps disjoint, half-open ranges of addresses to values.
 #pragma once
 
 #include <algorithm>

@@ -12,7 +12,8 @@ namespace {
 
 using namespace tile;
 
-// One lane of a tile, computed from scalars, so that a report keeps no tile of addresses alive.
+// Emits code that recomputes one lane of a tile from scalars, following at most `budget` ops back.
+// Extracting the lane would keep a whole tile of addresses live just for an error message.
 Value lane_of(Builder& b, Value tile, Values position, int& budget) {
   const Shape& shape = b.type(tile).shape;
   if (shape.empty()) return tile;
@@ -34,16 +35,17 @@ Value lane_of(Builder& b, Value tile, Values position, int& budget) {
   return b.emit(Opcode::Math, lanes, {b.type(tile).dtype}, op->attrs);
 }
 
-// An absent shadow stands for a value that is defined throughout.
+// The tracker copies a function, and adds the shadows and the checks. A value that is defined in
+// all its lanes has a null `Value` as its shadow, and costs nothing.
 class Tracker : public Rewriter {
  public:
   Tracker(const Function& function, const std::set<ParamId>& unwritten)
       : Rewriter(function),
         unwritten_(unwritten),
         origins_(pointer_origins(function)),
-        suspect_(function),
+        may_be_undefined_(function),
         shadows_(function) {
-    find_suspects();
+    find_possibly_undefined();
     int64_t count = 0;
     walk(source.body, [&](const Op& op) { count += sources_in(op); });
     dtype_ = count <= INT8_MAX ? DType::I8 : DType::I32;
@@ -53,6 +55,7 @@ class Tracker : public Rewriter {
   std::vector<Site> sinks;
 
  private:
+  // Returns whether the op is a masked load for which the kernel gives no `other` value.
   static bool masks_lanes(const Op& op) {
     return op.opcode == Opcode::Load && op.operands[1] &&
            (!op.operands[2] || op.attrs.implicit_other);
@@ -74,19 +77,22 @@ class Tracker : public Rewriter {
     return op.opcode == Opcode::Undef && !source.type(op.result()).is_scalar();
   }
 
-  // A load can be two.
+  // Returns how many sources of undefined values the op has. A load can have two.
   int sources_in(const Op& op) const {
     const std::array kinds{masks_lanes(op), may_read_unwritten(op), may_divide_by_zero(op),
                            is_fresh_buffer(op)};
     return static_cast<int>(std::ranges::count(kinds, true));
   }
 
-  void find_suspects() {
+  // Finds all values that may be undefined, by propagating from the sources to a fixed point.
+  void find_possibly_undefined() {
     bool changed = true;
     const auto mark = [&](Value value, bool is_source, const Values& inputs) {
-      const auto is_suspect = [&](Value input) { return input && suspect_[input]; };
-      if (!suspect_[value] && (is_source || std::ranges::any_of(inputs, is_suspect)))
-        suspect_[value] = changed = true;
+      const auto is_tainted = [&](Value input) { return input && may_be_undefined_[input]; };
+      if (!may_be_undefined_[value] && (is_source || std::ranges::any_of(inputs, is_tainted))) {
+        may_be_undefined_[value] = true;
+        changed = true;
+      }
     };
     const auto visit = [&](const Op& op) {
       for (size_t i = 0; i < op.results.size(); ++i) {
@@ -94,7 +100,10 @@ class Tracker : public Rewriter {
         if (op.is_loop()) mark(op.carried()[i], false, {op.results[i]});
       }
     };
-    while (std::exchange(changed, false)) walk(source.body, visit);
+    while (changed) {
+      changed = false;
+      walk(source.body, visit);
+    }
   }
 
   Value defined() { return b.constant(dtype_, 0); }
@@ -103,36 +112,40 @@ class Tracker : public Rewriter {
   Value whole_shadow(Value old) {
     return b.broadcast(or_defined(shadow(old)), source.type(old).shape);
   }
-  // The condition under which a shadow is plainly 0. Most kernels store under the mask that they
-  // loaded with, and then need no shadow at all.
+  // If the shadow has the form `select(condition, 0, ...)`, returns that condition. Most kernels
+  // store under the mask that they loaded with, and spotting that lets the whole shadow fold away.
   Value defined_where(Value lanes) const {
     const Function& built = b.function();
     const Op* op = lanes ? built.def(built.unbroadcast(lanes)) : nullptr;
     const bool selects = op != nullptr && op->is(MathOp::Select);
     return selects && built.constant(op->operands[1]) == 0 ? op->operands[0] : Value{};
   }
-  Value worst(Value first, Value second) {
+  // Combines two shadows. A lane of the result is undefined if it is undefined in either.
+  Value merge(Value first, Value second) {
     if (!first || !second) return first ? first : second;
     const Value lanes = b.math(MathOp::Max, {first, second});
     const Value where = defined_where(first);
     return where && where == defined_where(second) ? choose(where, {}, lanes) : lanes;
   }
+  // Selects between two shadows, any of which may be null. A null condition is always true.
   Value choose(Value condition, Value taken, Value otherwise) {
     if (condition && defined_where(taken) == b.function().unbroadcast(condition)) taken = {};
     if (!condition || (!taken && !otherwise)) return taken;
     return b.math(MathOp::Select, {condition, or_defined(taken), or_defined(otherwise)});
   }
-  Value worst_along(Value tile, size_t axis) {
+  // Reduces a shadow along one axis.
+  Value merge_along(Value tile, size_t axis) {
     if (!tile) return tile;
     const Value stored = b.function().unbroadcast(tile);
     Type type = b.type(stored);
-    if (type.is_scalar() || std::exchange(type.shape[axis], 1) == 1) return stored;
+    if (type.is_scalar() || type.shape[axis] == 1) return stored;
+    type.shape[axis] = 1;
     return b.emit(Opcode::Reduce, {stored}, type,
                   {.math = MathOp::Max, .axis = static_cast<int64_t>(axis)});
   }
   Value flat(Value tile) { return b.reshape(tile, {element_count(b.type(tile).shape)}); }
-  Value worst_of_all(Value tile) {
-    return b.reshape(worst_along(flat(b.function().unbroadcast(tile)), 0), {});
+  Value merge_all(Value tile) {
+    return b.reshape(merge_along(flat(b.function().unbroadcast(tile)), 0), {});
   }
 
   Site site_of(Site::Kind kind, const Op& op) const {
@@ -141,7 +154,8 @@ class Tracker : public Rewriter {
     return {kind, op.loc, origin_of(op), byte_size(source.type(moved).dtype)};
   }
 
-  Value address_of_worst(Value lanes, Value addresses) {
+  // Emits code that finds the address of an undefined lane, for the error message.
+  Value address_of_undefined_lane(Value lanes, Value addresses) {
     const Shape& shape = b.type(addresses).shape;
     Value index = b.first_element(b.emit(Opcode::ArgReduce, {flat(b.broadcast(lanes, shape))},
                                          {DType::I32, {1}}, {.math = MathOp::Max, .axis = 0}));
@@ -154,20 +168,22 @@ class Tracker : public Rewriter {
     return lane_of(b, addresses, position, budget);
   }
 
-  void forbid(Value lanes, Site::Kind kind, const Op& op) {
+  // Emits a sink: a check that reports an error at run time if any lane of the shadow is not 0.
+  void require_defined(Value lanes, Site::Kind kind, const Op& op) {
     if (!lanes) return;
-    const Value number = worst_of_all(lanes);
+    const Value number = merge_all(lanes);
     b.branch(b.math(MathOp::Ne, {number, defined()}), [&](bool taken) {
       if (!taken) return Values{};
       const Value address =
-          kind == Site::Control ? b.i64(0) : address_of_worst(lanes, get(op.operands[0]));
+          kind == Site::Control ? b.i64(0) : address_of_undefined_lane(lanes, get(op.operands[0]));
       b.emit({Opcode::Watch, {flat(number), flat(address)}, {.site = std::ssize(sinks)}}, {});
       sinks.push_back(site_of(kind, op));
       return Values{};
     });
   }
 
-  // To write back, unchanged, what was loaded from the same place makes nothing depend on it.
+  // Returns the shadow that a store is checked against. It leaves out the lanes that were loaded
+  // from the same addresses and are written back unchanged, since that does not use their values.
   Value shadow_as_stored(const Op& store) {
     const auto own = [&](Value old) {
       const Op* load = source.def(old, Opcode::Load);
@@ -180,25 +196,26 @@ class Tracker : public Rewriter {
     if (op == nullptr || !shadow(stored)) return shadow(stored);
     const Values& in = op->operands;
     if (op->is(MathOp::Select))
-      return worst(shadow(in[0]), choose(get(in[0]), own(in[1]), own(in[2])));
+      return merge(shadow(in[0]), choose(get(in[0]), own(in[1]), own(in[2])));
     if (op->opcode != Opcode::Insert || own(in[0])) return own(stored);
     Values operands = get_all(in);
     operands[0] = b.broadcast(defined(), source.type(stored).shape);
     operands[1] = whole_shadow(in[1]);
-    return worst(emit_like(*op, operands, b.type(operands[0])), worst_operand(*op, 2));
+    return merge(emit_like(*op, operands, b.type(operands[0])), merge_operands(*op, 2));
   }
 
   void check_access(const Op& op) {
     const Value mask = get(op.operands[1]);
-    forbid(shadow(op.operands[1]), Site::Mask, op);
-    forbid(choose(mask, shadow(op.operands[0]), {}), Site::Address, op);
+    require_defined(shadow(op.operands[1]), Site::Mask, op);
+    require_defined(choose(mask, shadow(op.operands[0]), {}), Site::Address, op);
     if (op.opcode == Opcode::Load) return;
     const bool stores = op.opcode == Opcode::Store;
-    const Value sent = stores ? shadow_as_stored(op) : worst_operand(op, 2);
-    forbid(choose(mask, sent, {}), stores ? Site::StoredValue : Site::AtomicValue, op);
+    const Value sent = stores ? shadow_as_stored(op) : merge_operands(op, 2);
+    require_defined(choose(mask, sent, {}), stores ? Site::StoredValue : Site::AtomicValue, op);
   }
 
-  // The store has marked all its lanes as written, but those that it wrote back are not.
+  // At run time a store marks all its lanes as written. This emits a `watch` that takes the mark
+  // off the lanes in which it only wrote back unwritten memory.
   void unmark_written_back(const Op& store) {
     const Value lanes = choose(get(store.operands[1]), shadow(store.operands[2]), {});
     if (!lanes || !unwritten_.contains(origin_of(store)) ||
@@ -216,7 +233,7 @@ class Tracker : public Rewriter {
     Value loaded;
     if (may_read_unwritten(op)) {
       sources.push_back(site_of(Site::UnwrittenMemory, op));
-      // The loaded tile is an operand only so that the Vector core asks after the load.
+      // The loaded tile is an operand only to make the `watch` run after the load, on its core.
       const Values operands{flat(get(op.operands[0])), mask ? flat(b.broadcast(mask, shape)) : mask,
                             flat(get(op.result()))};
       loaded = b.reshape(b.emit(Opcode::Watch, operands, {dtype_, {element_count(shape)}},
@@ -228,14 +245,15 @@ class Tracker : public Rewriter {
     return choose(mask, loaded, b.constant(dtype_, std::ssize(sources)));
   }
 
-  Value worst_operand(const Op& op, size_t first = 0) {
+  Value merge_operands(const Op& op, size_t first = 0) {
     Value lanes;
     for (size_t i = first; i < op.operands.size(); ++i)
-      lanes = worst(lanes, shadow(op.operands[i]));
+      lanes = merge(lanes, shadow(op.operands[i]));
     return lanes;
   }
 
-  // `tl.flip` swaps the lanes of each pair by `x ^ xor_sum(x)`, in which a lane cancels itself.
+  // `tl.flip` swaps the two lanes of each pair with `x ^ xor_sum(x)`, in which a lane cancels
+  // itself. If the op is that pattern, this returns the swapped shadow, and otherwise null.
   Value shadow_of_swap(const Op& op) {
     const Op* sum = op.is(MathOp::Xor) ? source.def(op.operands[1], Opcode::Reduce) : nullptr;
     const Shape& shape = source.type(op.result()).shape;
@@ -253,17 +271,18 @@ class Tracker : public Rewriter {
     const Values& in = op.operands;
     if (const Value swapped = shadow_of_swap(op)) return swapped;
     if (op.is(MathOp::Select))
-      return worst(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
-    Value lanes = worst_operand(op);
+      return merge(shadow(in[0]), choose(get(in[0]), shadow(in[1]), shadow(in[2])));
+    Value lanes = merge_operands(op);
     if (may_divide_by_zero(op)) {
       sources.push_back({Site::ZeroDivisor, op.loc, ParamId{}, 1});
       const Value is_zero =
           b.math(MathOp::Eq, {get(in[1]), b.constant(source.type(in[1]).dtype, 0)});
-      // A divisor that is itself undefined is the better thing to report.
+      // If the divisor is itself undefined, its source is reported instead of the division.
       const Value own = choose(is_zero, b.constant(dtype_, std::ssize(sources)), {});
       return lanes ? choose(b.math(MathOp::Eq, {lanes, defined()}), own, lanes) : own;
     }
-    // A defined 0 decides an integer `and` or product. No float does, since the other may be NaN.
+    // A defined 0 fixes the result of an integer `and` or product whatever the other operand is,
+    // and all ones do so for `or`. No float does, since the other operand may be NaN.
     const DType dtype = source.type(in[0]).dtype;
     if (is_float(dtype) || !(op.is(MathOp::And) || op.is(MathOp::Mul) || op.is(MathOp::Or)))
       return lanes;
@@ -278,12 +297,13 @@ class Tracker : public Rewriter {
     return lanes;
   }
 
-  // The same op, on the shadows of its first `tiles` operands.
+  // Returns the shadow of an op that only moves lanes, by applying the same op to the shadows of
+  // its first `tiles` operands. The remaining operands are indices, and affect the result too.
   Value rearranged(const Op& op, size_t tiles) {
     Values operands = get_all(op.operands);
     for (size_t i = 0; i < tiles; ++i) operands[i] = whole_shadow(op.operands[i]);
     const Value moved = emit_like(op, operands, {dtype_, source.type(op.result()).shape});
-    return worst(moved, worst_operand(op, tiles));
+    return merge(moved, merge_operands(op, tiles));
   }
 
   Value shadow_of(const Op& op) {
@@ -307,19 +327,20 @@ class Tracker : public Rewriter {
       case Insert: return rearranged(op, 2);
       case Reduce:
       case ArgReduce:
-      case Sort: return worst_along(first, op.attrs.axis);
+      case Sort: return merge_along(first, op.attrs.axis);
       case Scan:
         return b.emit(Scan, {whole_shadow(op.operands[0])}, b.type(whole_shadow(op.operands[0])),
                       {.math = MathOp::Max, .axis = op.attrs.axis, .reverse = op.attrs.reverse});
       case Histogram:
-        return worst_along(worst(choose(get(op.operands[1]), first, {}), shadow(op.operands[1])),
+        return merge_along(merge(choose(get(op.operands[1]), first, {}), shadow(op.operands[1])),
                            0);
       case Dot: {
         const size_t last = source.type(op.result()).rank() - 1;
-        return worst(worst(worst_along(first, last), worst_along(shadow(op.operands[1]), last - 1)),
+        return merge(merge(merge_along(first, last), merge_along(shadow(op.operands[1]), last - 1)),
                      shadow(op.operands[2]));
       }
-      // No default, so that a new op must be given a rule. None of these passes a value on here.
+      // There is no default, so that the compiler demands a rule for each new op. The ops below
+      // never give an undefined value here.
       // clang-format off
       case Const: case Undef: case ProgramId: case NumPrograms: case SubCore: case Iota: case Move:
       case Store: case DmaLoad: case DmaStore: case DmaAtomic: case For: case Loop: case If:
@@ -331,29 +352,31 @@ class Tracker : public Rewriter {
     fail(Fault::Internal, op.loc, "the checker has no rule for ", info(op.opcode).name);
   }
 
+  // Rebuilds a loop or a branch. Its bounds and conditions must be defined, and it carries a shadow
+  // for each of its results that may be undefined.
   void rewrite_control(const Op& op) {
-    Value steering;
+    Value control;
     for (size_t i = 0; i < op.operands.size() - op.inits().size(); ++i)
-      steering = worst(steering, shadow(op.operands[i]));
-    forbid(steering, Site::Control, op);
+      control = merge(control, shadow(op.operands[i]));
+    require_defined(control, Site::Control, op);
     const auto with_shadows = [&](const Values& old) {
       Values values = get_all(old);
       for (size_t i = 0; i < old.size(); ++i) {
-        if (suspect_[op.results[i]]) values.push_back(whole_shadow(old[i]));
+        if (may_be_undefined_[op.results[i]]) values.push_back(whole_shadow(old[i]));
       }
       return values;
     };
     const auto adopt = [&](const Values& old, const Values& values) {
       map_all(old, values);
       for (size_t i = 0, next = old.size(); i < old.size(); ++i) {
-        if (suspect_[op.results[i]]) shadows_[old[i]] = values[next++];
+        if (may_be_undefined_[op.results[i]]) shadows_[old[i]] = values[next++];
       }
     };
     adopt(op.results,
           rebuild(op, with_shadows(op.inits()), [&](const Block& old, const Values& carried) {
             adopt(op.carried(), carried);
             rewrite_ops(old);
-            forbid(shadow(old.condition), Site::Control, op);
+            require_defined(shadow(old.condition), Site::Control, op);
             return with_shadows(old.yields);
           }));
   }
@@ -364,16 +387,16 @@ class Tracker : public Rewriter {
       check_access(op);
     copy(op);
     if (op.opcode == Opcode::Store) unmark_written_back(op);
-    if (op.results.empty() || !suspect_[op.result()]) return;
+    if (op.results.empty() || !may_be_undefined_[op.result()]) return;
     if (const Value lanes = shadow_of(op))
       shadows_[op.result()] = b.broadcast(lanes, source.type(op.result()).shape);
   }
 
   const std::set<ParamId>& unwritten_;
   ValueMap<ParamId> origins_;
-  ValueMap<bool> suspect_;
+  ValueMap<bool> may_be_undefined_;
   ValueMap<Value> shadows_;
-  DType dtype_ = DType::I8;
+  DType dtype_ = DType::I8;  // the shadows' type, which is wide enough to number all sources
 };
 
 }  // namespace

@@ -1,11 +1,12 @@
-// Makes a kernel follow its undefined values. Beside each value that may be undefined, the result
-// computes a shadow of the same shape: 0 in a defined lane, else the number of a source.
+// `track_undefined` instruments a kernel to detect uses of undefined values, as MemorySanitizer
+// does. Beside each value that may be undefined, the new kernel computes a shadow of the same shape.
+// A lane of the shadow is 0 if the value's lane is defined, and otherwise the number of its source.
 //
 //     %x = load %p, %m            %x = load %p, %m       %sx = select %m, 0, 1
 //     %s = reduce add %x          %s = reduce add %x     %ss = reduce max %sx
 //     store %q, %s                if %ss != 0 { watch %ss, %q }; store %q, %s
 //
-// So `where`, masks and slices discard undefined lanes exactly as they discard the values.
+// In this way `where`, masks and slices discard undefined lanes exactly as they discard the values.
 #pragma once
 
 #include <set>
@@ -14,20 +15,22 @@
 
 namespace piton::check {
 
-// A place where undefined values come from, or where they must not arrive.
+// A site is either a source, where undefined values arise, or a sink, where they must not arrive.
 struct Site {
   enum Kind : uint8_t {
-    MaskedLanes,
-    ZeroDivisor,
-    FreshBuffer,
-    UnwrittenMemory,  // its `watch` maps addresses and a mask to a shadow
-    // The `watch` of each of these is given a source's number and an address.
+    // These are the sources.
+    MaskedLanes,      // the masked-off lanes of a load that has no `other`
+    ZeroDivisor,      // an integer division by zero
+    FreshBuffer,      // a tile that was allocated and not yet written
+    UnwrittenMemory,  // a load, whose `watch` maps its addresses and mask to a shadow
+    // These are the sinks. The `watch` of each is given a source's number and an address.
     StoredValue,
     AtomicValue,
     Address,
     Mask,
-    Control,
-    // A store that leaves lanes as it loaded them. Its `watch` is given their shadow and addresses.
+    Control,  // the condition of a branch, or the bounds or the condition of a loop
+    // This is a store that writes some lanes back as it loaded them, which is no error. Its `watch`
+    // is given their shadow and their addresses.
     WrittenBack,
   };
 
@@ -47,8 +50,9 @@ struct Tracked {
   Sites sites;
 };
 
-// `unwritten` holds the origins whose memory is not all written yet; it may hold the unknown one.
-// The attribute of a `watch` with a result numbers a source; that of any other indexes a sink.
+// `unwritten` holds the parameters whose memory is not fully written yet, and may include the
+// unknown origin. In the new kernel, a `watch` that has a result carries the number of a source,
+// and any other `watch` the index of a sink.
 Tracked track_undefined(const tile::Function& function, const std::set<ParamId>& unwritten);
 
 }  // namespace piton::check

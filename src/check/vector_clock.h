@@ -1,7 +1,8 @@
-// A vector clock with an entry for each program of a launch, all 0 at first.
+// A `VectorClock` has an entry for each program of a launch. All entries are 0 at first.
 //
-// It is an immutable radix tree whose copies share their nodes. A lock's holders pass on clocks
-// that differ in one entry, so a join costs only the path to it, however many programs there are.
+// It is a persistent radix tree, so copies share their nodes. The clocks that successive holders of
+// a lock pass on differ in one entry, so a join visits only the path to that entry, however many
+// programs there are.
 #pragma once
 
 #include <array>
@@ -13,15 +14,16 @@ namespace piton::check {
 class VectorClock {
  public:
   int64_t at(int64_t program) const;
-  // Raises one entry to at least `time`, or each entry to at least that of `other`.
+  // Raises one entry to at least `time`.
   void raise(int64_t program, int64_t time);
+  // Raises each entry to at least its value in `other`.
   void join(const VectorClock& other);
 
  private:
   static constexpr int kBits = 3;
   struct Node;
   using Tree = std::shared_ptr<const Node>;
-  // Program n is at the end of the path that spells n in base 8, from its lowest digit.
+  // The path to the node of program n is the digits of n in base 8, with the lowest digit first.
   struct Node {
     int64_t time = 0;
     std::array<Tree, 1 << kBits> children;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kWordBits = 64;
 
-// Calls `visit(word, bits)` for the words that hold a range of bits.
+// Calls `visit(word, bits)` for each word that a range of bits covers, with the mask of those bits.
 template <class Visit>
 void for_each_word(int64_t first, int64_t count, const Visit& visit) {
   for (const int64_t end = first + count; first < end;) {
@@ -31,8 +31,11 @@ WrittenBytes::WrittenBytes(int64_t host, int64_t bytes)
 void WrittenBytes::mark_line(int64_t address, int64_t bytes, int64_t step, int64_t count) {
   ensure(storage.holds(address, bytes) && storage.holds(address + (count - 1) * step, bytes),
          "a write inside its storage");
-  if (step == bytes) bytes *= std::exchange(count, 1);
-  // An atomic `or` is slow, so the lanes that share a word share one.
+  if (step == bytes) {
+    bytes *= count;
+    count = 1;
+  }
+  // An atomic `or` is slow, so the bits of all lanes in one word are gathered and set together.
   int64_t open = 0;
   uint64_t gathered = 0;
   const auto flush = [&] {
@@ -42,7 +45,10 @@ void WrittenBytes::mark_line(int64_t address, int64_t bytes, int64_t step, int64
   };
   for (int64_t i = 0; i < count; ++i) {
     for_each_word(address - storage.host + i * step, bytes, [&](int64_t word, uint64_t bits) {
-      if (word != open) flush(), gathered = 0;
+      if (word != open) {
+        flush();
+        gathered = 0;
+      }
       open = word;
       gathered |= bits;
     });
@@ -72,7 +78,11 @@ void WrittenBytes::mark_view(int64_t address, int64_t bytes, const Shape& shape,
     if (strides.at(axis) != 0 && shape[axis] > 1) axes.emplace_back(strides[axis], shape[axis]);
   }
   std::ranges::sort(axes, std::greater());
-  for (; !axes.empty() && axes.back().first == bytes; axes.pop_back()) bytes *= axes.back().second;
+  // Contiguous inner axes are merged into one long element.
+  while (!axes.empty() && axes.back().first == bytes) {
+    bytes *= axes.back().second;
+    axes.pop_back();
+  }
   const auto mark_from = [&](const auto& self, size_t axis, int64_t at) -> void {
     if (axis == axes.size()) return mark_line(at, bytes, bytes, 1);
     for (int64_t i = 0; i < axes[axis].second; ++i) self(self, axis + 1, at + i * axes[axis].first);

@@ -1,5 +1,6 @@
-// Which bytes of a storage that started uninitialised have been written since. Any thread may
-// mark and ask, except that one at a time asks whether it is complete.
+// `WrittenBytes` is a bitmap of the bytes that have been written in a storage which started
+// uninitialised, as from `torch.empty`. It is thread-safe, except that only one thread at a time
+// may call `is_complete`.
 #pragma once
 
 #include "execute/machine.h"
@@ -11,15 +12,18 @@ class WrittenBytes {
  public:
   WrittenBytes(int64_t host, int64_t bytes);
 
-  // Addresses are the host's, and lie inside the storage.
+  // Marks `count` elements of `bytes` each, `step` bytes apart. Here and below, addresses are host
+  // addresses and must lie inside the storage.
   void mark_line(int64_t address, int64_t bytes, int64_t step, int64_t count);
-  // A view whose elements have `bytes` each; its strides count bytes too.
+  // Marks a strided view whose elements have `bytes` each. Its strides are in bytes too.
   void mark_view(int64_t address, int64_t bytes, const Shape& shape, const Shape& strides);
-  // Only for bytes that the running launch has marked.
+  // Clears marks. Only those that the running launch has set may be cleared, since `is_complete`
+  // remembers what it has seen.
   void unmark(int64_t address, int64_t bytes);
+  // Returns whether all the bytes of a range have been written.
   bool has(int64_t address, int64_t bytes) const;
   bool is_complete();
-  // One bit for each byte, for a capture to save and restore.
+  // Returns the bitmap, with one bit for each byte, so that a capture can save and restore it.
   std::span<char> bits() {
     return {reinterpret_cast<char*>(bits_), static_cast<size_t>((storage.bytes + 7) / 8)};
   }
@@ -29,7 +33,7 @@ class WrittenBytes {
  private:
   execute::Arena arena_;
   uint64_t* bits_;
-  int64_t complete_ = 0;  // so many bytes from the start are known to be written
+  int64_t complete_ = 0;  // the length of the prefix that is known to be written
 };
 
 }  // namespace piton::check

@@ -1,4 +1,4 @@
-// Every SIMD level that this CPU has must give the baseline's bits.
+// These tests check that every SIMD level that this CPU has gives the same bits as the baseline.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -14,7 +14,8 @@ using Bytes = std::vector<std::byte>;
 
 constexpr int64_t kLength = 1003;  // not a whole number of registers at any level
 
-// Random bits reach every exponent; ordinary numbers reach the usual paths.
+// Fills a tile with random bits, which cover every exponent, alternating with ordinary numbers,
+// which cover the common paths.
 Bytes random_tile(DType dtype, unsigned seed) {
   std::mt19937_64 random(seed);
   Bytes bytes(kLength * byte_size(dtype) + kOverRead);
@@ -29,7 +30,8 @@ Bytes random_tile(DType dtype, unsigned seed) {
   return bytes;
 }
 
-// Which NaN an op returns depends on the order of its operands, which the compiler chooses.
+// Replaces every NaN with one canonical NaN. Which NaN an op returns depends on the order of its
+// operands, which the C++ compiler chooses.
 Bytes with_one_nan(Bytes bytes, DType dtype) {
   for (size_t at = 0; is_float(dtype) && at < bytes.size(); at += byte_size(dtype)) {
     int64_t value = 0;

@@ -1,4 +1,4 @@
-// Replays the fuzzer's seeds and findings. tests/fuzz/README.md describes the files.
+// These tests replay the fuzzer's seeds and findings. tests/fuzz/README.md describes the files.
 #include <gtest/gtest.h>
 
 #include "frontend/triton/import.h"
@@ -32,7 +32,7 @@ TEST_P(Reader, TakesItsSeeds) {
   EXPECT_GT(seeds, 0);
 }
 
-TEST_P(Reader, AnswersWhatOnceBrokeIt) {
+TEST_P(Reader, HandlesInputsThatOnceBrokeIt) {
   constexpr std::string_view kHeading = "//== ";
   const std::string all = contents_of(path_of("findings") / target.name);
   ASSERT_TRUE(all.starts_with(kHeading));

@@ -1,5 +1,5 @@
-// Takes the kernels of tests/fuzz/triton_seeds.py from text to values and times, on several
-// threads, so that the sanitizers see the whole core at work.
+// These tests take the kernels of tests/fuzz/triton_seeds.py from text to values and simulated
+// times. They use several threads, so that the sanitizers see the whole core at work.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -122,7 +122,7 @@ class Pipeline : public testing::Test {
     return finder.finish();
   }
 
-  // The kind of the checker's finding, if it has one.
+  // Runs the kernel under the checker, and returns the kind of bug that it finds, if any.
   std::optional<Fault> check(const tile::Function& function, int64_t blocks,
                              const std::shared_ptr<check::WrittenBytes>& unwritten = nullptr) {
     const check::Tracked tracked = check::track_undefined(function, {});
@@ -175,7 +175,7 @@ TEST_F(VectorKernel, TakesOneTimeOnAnyThreadsWithOrWithoutValues) {
   EXPECT_EQ(out, expected);
 }
 
-// Long blocks are put aside until the simulator has caught up, and go on in another thread.
+// Long blocks are paused until the simulator has caught up, and may resume on another thread.
 TEST_F(Pipeline, HandsLongTracesOverToTheSimulator) {
   constexpr int64_t kBlocks = 6;
   constexpr int64_t kTrips = 2000;

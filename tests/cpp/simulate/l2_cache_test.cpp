@@ -22,8 +22,8 @@ TEST(L2Cache, HoldsWhatFits) {
   EXPECT_EQ(misses(l2, 0, 10), 10);
 }
 
-// As measured on a chip: a loop over half as much again as L2 holds never hits.
-TEST(L2Cache, HasACliff) {
+// As measured on a chip, a loop over 1.5 times the capacity of L2 never hits.
+TEST(L2Cache, NeverHitsInALoopThatExceedsIt) {
   L2Cache l2(kLines * kLine, kLine);
   for (int pass = 0; pass < 3; ++pass) EXPECT_EQ(misses(l2, 0, kLines * 3 / 2), kLines * 3 / 2);
 }

@@ -1,5 +1,6 @@
-// An id for each cell of a tensor, all 0 at first. Tiles cover long runs of cells, so a page keeps
-// one id for all its cells until they differ.
+// An `AccessMap` stores an access id for each cell (the unit of race detection) of a tensor. All
+// ids are 0 at first. Tiles cover long runs of cells, so a page of 64 cells stores a single id
+// until its cells differ. Only then is it split into an id for each cell.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +12,11 @@
 
 namespace piton::check {
 
-class Plane {
+class AccessMap {
  public:
   using Id = AccessId;
 
-  explicit Plane(int64_t cells) : cells_(cells) {}
+  explicit AccessMap(int64_t cells) : cells_(cells) {}
 
   // Gives each run of equal ids in a range the id that `change(id, first, count)` returns.
   template <class Change>
@@ -29,7 +30,8 @@ class Plane {
     }
   }
 
-  // Gives one cell an id, if it has none yet.
+  // Gives one cell an id if it has none and its page is already split, and returns whether it did.
+  // This is a fast path: if it fails, the caller uses `update`.
   bool claim(int64_t cell, Id id) {
     if (pages_.empty() || pages_[cell / kPage] < kSplit) return false;
     Id& held = split_[pages_[cell / kPage] - kSplit][cell % kPage];
@@ -37,7 +39,7 @@ class Plane {
     held = id;
     return true;
   }
-  bool is_blank() const { return pages_.empty(); }
+  bool is_empty() const { return pages_.empty(); }
 
   void fill(int64_t first, int64_t count, Id id) {
     update(first, count, [id](Id, int64_t, int64_t) { return id; });
@@ -55,7 +57,8 @@ class Plane {
 
  private:
   static constexpr int64_t kPage = 64;
-  static constexpr Id kSplit = kMaxAccessId + 1;  // the rest of the entry is an index into `split_`
+  // A page's entry is an id if it is below this. Otherwise it is this plus an index into `split_`.
+  static constexpr Id kSplit = kMaxAccessId + 1;
 
   template <class Change>
   void update_page(int64_t base, int64_t low, int64_t high, const Change& change) {
@@ -63,7 +66,10 @@ class Plane {
     if (entry < kSplit) {
       const Id id = change(entry, base + low, high - low);
       if (id == entry) return;
-      if (high - low == kPage) return void(entry = id);
+      if (high - low == kPage) {
+        entry = id;
+        return;
+      }
       auto& cells = split_.emplace_back();
       cells.fill(entry);
       std::fill(cells.begin() + low, cells.begin() + high, id);
@@ -71,10 +77,12 @@ class Plane {
       return;
     }
     auto& cells = split_[entry - kSplit];
-    for (int64_t stop = low + 1; low < high; low = stop++) {
+    while (low < high) {
+      int64_t stop = low + 1;
       while (stop < high && cells[stop] == cells[low]) ++stop;
       const Id id = change(cells[low], base + low, stop - low);
       if (id != cells[low]) std::fill(cells.begin() + low, cells.begin() + stop, id);
+      low = stop;
     }
   }
 
