@@ -59,8 +59,10 @@ class SettingsStack:
 
     def current(self) -> Settings:
         loops = _core.is_switched_on("TRITON_ALL_BLOCKS_PARALLEL")
-        of_parents = self.of_parents() if self.of_parents else _NO_CHANGES
         of_thread = self._thread.changes
+        if self.of_parents is None and of_thread is _NO_CHANGES:
+            return self._resolved[loops]
+        of_parents = self.of_parents() if self.of_parents else _NO_CHANGES
         if not of_parents and not of_thread:
             return self._resolved[loops]
         return self._resolve(loops, of_parents, of_thread)

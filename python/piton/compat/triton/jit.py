@@ -55,13 +55,21 @@ def _file_and_line(function: Any) -> tuple[str, int]:
     return shown, line
 
 
-def extend_cache_key(suffix: Callable[[], str]) -> None:
-    """Appends `suffix()` to the key under which a jit function keeps each compiled kernel."""
+def extend_cache_key(settings: Callable[[], Any]) -> None:
+    """Appends `settings().compile_key` to the key of each kernel in a jit function's cache."""
     jit: Any = importlib.import_module("triton.runtime.jit")
     compute = jit.compute_cache_key
-    jit.compute_cache_key = lambda cache, specialization, options: (
-        compute(cache, specialization, options) + suffix()
-    )
+
+    def compute_with_settings(cache: dict[Any, str], specialization: Any, options: Any) -> str:
+        # Every launch calls this, so the whole key is memoised, in the same way as Triton's part.
+        suffix = settings().compile_key
+        inputs = tuple(specialization), str(options), suffix
+        key = cache.get(inputs)
+        if key is None:
+            key = cache[inputs] = compute(cache, specialization, options) + suffix
+        return key
+
+    jit.compute_cache_key = compute_with_settings
 
 
 def clear_compiled_kernels(function: Any) -> None:

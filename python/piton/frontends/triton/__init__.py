@@ -15,8 +15,7 @@ def install() -> None:
     from piton.frontends.triton import backend, kernel, language, limits, modules, semantic, timing
 
     jit.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
-    settings = runtime.current().settings_stack
-    jit.extend_cache_key(lambda: settings.current().compile_key)
+    jit.extend_cache_key(runtime.current().settings_stack.current)
     front_end.use_semantic(semantic.AscendSemantic)
     front_end.carry_every_assigned_variable()
     jit.accept_grid_keyword()

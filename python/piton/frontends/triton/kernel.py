@@ -209,17 +209,28 @@ class CompiledKernel:
     def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> None:
         return None
 
-    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
-        """Launches the kernel.
-
-        `rest` has a stream, three handles, two hooks, then the arguments.
-        """
-        grid, args = (operator.index(x), operator.index(y), operator.index(z)), rest[6:]
+    def run(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: Any,
+        function: Any,
+        packed_metadata: Any,
+        launch_metadata: Any,
+        enter_hook: Any,
+        exit_hook: Any,
+        *args: Any,
+    ) -> None:
+        """Launches the kernel. Triton fixes the signature; only the grid and `args` matter."""
+        grid = operator.index(x), operator.index(y), operator.index(z)
         active = runtime.current()
         kernel, settings = self, active.settings_stack.current()
         if settings is not self.settings:  # a script may have kept this object since they changed
             kernel = self._recompiled(settings, {}, self._aliases)
-        active.launch(kernel._for_arguments(args), grid, args, settings)
+        if kernel._is_mixed:
+            kernel = kernel._for_arguments(args)
+        active.launch(kernel, grid, args, settings)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:
