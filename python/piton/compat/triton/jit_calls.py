@@ -85,7 +85,8 @@ def decorators_of_call(function: Any) -> Decorators:
             heuristics.update(decorator.values)
         else:
             configs += decorator.configs
-            pre_hook = pre_hook or decorator.best_config.pre_hook
+            if pre_hook is None and hasattr(decorator, "best_config"):
+                pre_hook = decorator.best_config.pre_hook
     return Decorators(heuristics, configs, pre_hook)
 
 
