@@ -1,6 +1,6 @@
 // `PipeClocks` keeps a vector clock for each pipe of one block's cores. The clocks say which
-// instructions the program's flags and barriers put in order. This shares no code with the pass that
-// placed those flags, so it is an independent check of that pass.
+// instructions the program's flags and barriers put in order. This shares no code with the pass
+// that placed those flags, so it is an independent check of that pass.
 #pragma once
 
 #include <array>
@@ -35,7 +35,8 @@ class PipeClocks {
 
   // Records that the pipe is given another instruction, and returns its epoch.
   Epoch issue(CoreId core, Pipe pipe);
-  // Returns whether `earlier` is certain to have finished when the pipe starts its next instruction.
+  // Returns whether `earlier` is certain to have finished when the pipe starts its next
+  // instruction.
   bool has_finished(const Epoch& earlier, CoreId core, Pipe pipe) const;
 
   // Applies a `set_flag`, a `wait_flag` or a `barrier`. Returns false, and changes nothing, for a
@@ -48,7 +49,8 @@ class PipeClocks {
 
  private:
   static constexpr size_t kLanes = kMaxCoresInBlock * kPipes.size();
-  // For each pipe of each core, how many of its instructions are known to have finished.
+  // A clock has one entry, or lane, for each pipe of each core. The entry says how many of that
+  // pipe's instructions are known to have finished.
   using Clock = std::array<int32_t, kLanes>;
 
   size_t lane_of(CoreId core, Pipe pipe) const;

@@ -27,7 +27,6 @@ constexpr double kLeadCycles = 1024;
 constexpr int64_t kEffortBetweenStops = 1 << 20;
 constexpr int64_t kMinRowBytes = 4;
 // With this many flags, even setting up the slots takes long enough to need such checks.
-constexpr int64_t kNoLine = -1;
 constexpr size_t kManyFlags = 1000;
 
 // An event says that a core can continue, or that a slot is free. Its id is
