@@ -26,7 +26,7 @@ class LaunchOutput:
     out_of_bounds: list[OutOfBounds]
     def __init__(self, out_of_bounds: Sequence[OutOfBounds], printed: str, /) -> None: ...
 
-# The index of a storage, an offset and a length in bytes, and whether those lines are dirty.
+# A range of bytes in L2: its storage's index, its offset, its length, and whether it is dirty.
 L2Run: TypeAlias = tuple[int, int, int, bool]
 _Grid: TypeAlias = tuple[int, int, int]
 _Spans: TypeAlias = dict[int, tuple[int, int]]
@@ -98,9 +98,10 @@ class Timing:
     pipes: dict[str, tuple[float, dict[str, float]]]
 
 class Progress:
-    # The finished blocks, all blocks, and the cycles so far.
+    # Returns the finished blocks, all blocks, and the cycles so far.
     def read(self) -> tuple[int, int, float]: ...
 
+# What a simulation should record or assume. `src/simulate` documents each field.
 class Request:
     attributes: bool
     timeline_events: int
@@ -111,6 +112,7 @@ class Request:
     tiles_start_in_l2: bool
     spreads_evenly: bool
 
+# A launch's costs as plain rows. `piton.profiling.rows` has the struct for each table.
 class Tables:
     launch_cycles: float
     dispatch_cycles: float
@@ -169,10 +171,11 @@ class Checker:
 
 class Footprint:
     work_checksum: int
-    # The address of a storage, and then the other fields of `footprints.Region`.
+    # Each tuple is the address of a storage, and then the other fields of `footprints.Region`.
     def regions(self) -> list[tuple[int, str, str, str, int, str, int, bytes]]: ...
 
-# Work with a name has the time limit. `check` also raises what Ctrl-C would, on any thread.
+# Lets Python code be stopped like the core: `check` raises after a Ctrl-C, on any thread. If `work`
+# names the work, it also raises once the time limit has passed.
 class Stopper:
     def __init__(self, work: str = "") -> None: ...
     def check(self, file: str = "", line: int = 0) -> None: ...
@@ -225,8 +228,8 @@ def import_triton(
     text: str, library: Sequence[str], on_notice: Callable[[str, str, int], None] | None = None
 ) -> Function: ...
 
-# A method of `owner` that calls `checked`. While `guarded` is empty, code that has `trust_mark`
-# among its globals gets `native` instead.
+# Makes a method of `owner` that calls `checked`. While `guarded` is empty, code that has
+# `trust_mark` among its globals gets `native` instead.
 def data_ptr_method(
     owner: type,
     native: Callable[[Any], int],

@@ -66,7 +66,7 @@ def saved(launch, path, **choice):
     return Capture.load(path)
 
 
-def test_it_holds_helpers_globals_closures_and_views(tmp_path):
+def test_a_capture_holds_helpers_globals_closures_and_views(tmp_path):
     source = tmp_path / "program.py"
     source.write_text(PROGRAM)
     program = runpy.run_path(str(source))
@@ -96,7 +96,7 @@ def increment(x, n, BLOCK: tl.constexpr):
 
 
 @pytest.mark.parametrize(("number", "n", "before"), [(None, 9000, 1), (3, 200, 2)])
-def test_it_takes_the_longest_launch_or_the_one_asked_for(number, n, before, tmp_path):
+def test_the_longest_launch_or_the_requested_one_is_captured(number, n, before, tmp_path):
     x = torch.zeros(9000).npu()
 
     def program():
@@ -108,7 +108,7 @@ def test_it_takes_the_longest_launch_or_the_one_asked_for(number, n, before, tmp
 
 
 @pytest.mark.parametrize("lengths", [(64, 9000, 640), (9000, 64, 640), (64, 640, 9000)])
-def test_it_takes_the_longest_launch_when_the_length_is_in_a_tensor(lengths, tmp_path):
+def test_the_longest_launch_is_captured_when_the_length_is_in_a_tensor(lengths, tmp_path):
     @triton.jit
     def clear(x, length):
         for start in range(0, tl.load(length), 8):
@@ -123,7 +123,7 @@ def test_it_takes_the_longest_launch_when_the_length_is_in_a_tensor(lengths, tmp
     assert saved(program, tmp_path / "launch").replay()["length"].item() == 9000
 
 
-def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(turn_on_check):
+def test_a_launch_that_fails_the_check_is_preferred_to_a_longer_one(turn_on_check):
     @triton.jit
     def racy(x):
         tl.store(x, tl.program_id(0))
@@ -137,7 +137,7 @@ def test_it_takes_a_launch_that_fails_the_check_over_a_longer_one(turn_on_check)
         watcher.kept["racy"].capture.replay()
 
 
-def test_it_knows_what_was_unwritten_if_it_was_made_under_check(turn_on_check, tmp_path, capsys):
+def test_a_capture_made_under_check_records_unwritten_bytes(turn_on_check, tmp_path, capsys):
     def launch(written):
         x = torch.empty(128, device="npu")
         x[:written] = 0
@@ -154,7 +154,7 @@ def test_it_knows_what_was_unwritten_if_it_was_made_under_check(turn_on_check, t
     assert "made without --check" in capsys.readouterr().err
 
 
-def test_it_replays_on_another_chip(tmp_path):
+def test_a_capture_replays_on_another_chip(tmp_path):
     def launch():
         increment[(100,)](torch.zeros(6400).npu(), 6400, 64)
 
@@ -162,7 +162,7 @@ def test_it_replays_on_another_chip(tmp_path):
     assert profiled(capture.replay, chip="910B2").cycles == profiled(launch, chip="910B2").cycles
 
 
-def test_it_holds_a_descriptor(tmp_path):
+def test_a_capture_holds_a_descriptor(tmp_path):
     @triton.jit
     def corner(source, out):
         tl.store(out, tl.sum(source.load([4, 0])))
@@ -173,7 +173,7 @@ def test_it_holds_a_descriptor(tmp_path):
     assert capture.replay()["out"].item() == sum(range(32, 64))
 
 
-def test_it_refuses_a_table_of_addresses(tmp_path):
+def test_a_table_of_addresses_cannot_be_captured(tmp_path):
     @triton.jit
     def through(table):
         tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)

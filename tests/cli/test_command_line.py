@@ -67,7 +67,7 @@ def test_compile_prints_only_the_kernels(piton, words, shown):
     assert "Ascend910B3" not in done.stdout
 
 
-def test_compile_outlives_its_reader(tmp_path):
+def test_compile_survives_a_closed_pipe(tmp_path):
     (tmp_path / "fill.py").write_text(SCRIPT)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*PITON, "compile", tmp_path / "fill.py"], text=True, **pipes) as process:
@@ -86,7 +86,7 @@ def test_compile_outlives_its_reader(tmp_path):
         (["demo", "nothing"], "unknown demo 'nothing'"),
     ],
 )
-def test_a_mistake_gets_one_line(piton, words, complaint):
+def test_a_usage_error_is_one_line(piton, words, complaint):
     done = piton(*words)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert complaint in done.stderr
@@ -127,7 +127,7 @@ endless[(4,)](out, 2)
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         text=True,
-        # A shell's background job would hand down a SIGINT that is ignored.
+        # If pytest runs as a shell's background job, its children inherit an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:

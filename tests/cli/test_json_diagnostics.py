@@ -1,6 +1,7 @@
 """`--json` gives each error and warning a kind, a line, a message and a fix, in both languages."""
 
 import json
+import pickle
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from piton.cli import diagnostics
 from piton.cli.script import Script
+from piton.errors import StrayLoadWarning
 
 TRITON = """\
 import torch, triton, triton.language as tl
@@ -104,3 +106,11 @@ def test_a_script_that_cannot_start(tmp_path):
     done = piton("run", "--json", "missing.py", folder=tmp_path)
     (found,) = json.loads(done.stderr)["diagnostics"]
     assert (done.returncode, found["kind"], found["line"]) == (2, "argument", None)
+
+
+def test_a_warning_keeps_its_fields_whatever_its_text_looks_like():
+    reason, file = "a.py:1: in kernel other: looks like a location", "this kernel. b.py"
+    with pytest.warns(StrayLoadWarning) as caught:
+        StrayLoadWarning.issue(reason, "加", file, 7)
+    found = diagnostics.of_warning(pickle.loads(pickle.dumps(caught[0].message)), "", 0)
+    assert (found.file, found.line, found.kernel, found.message) == (file, 7, "加", reason)

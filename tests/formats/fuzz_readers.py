@@ -125,7 +125,7 @@ def mutated(data, seed):
 
 
 def attempt(name, data, folder):
-    """Returns whether the reader took it."""
+    """Returns whether the reader accepted the data."""
     (path := folder / "input").write_bytes(data)
     with contextlib.suppress(piton.Error):
         READERS[name][0](path)

@@ -75,7 +75,7 @@ def test_only_plain_files_are_replaced_and_links_are_followed(tmp_path):
     assert target.read_text() == "new"
 
 
-def test_a_set_waits_for_another_writer_of_its_folder(tmp_path):
+def test_a_set_of_files_waits_for_another_writer_of_its_folder(tmp_path):
     other = os.open(tmp_path, os.O_RDONLY)
     fcntl.flock(other, fcntl.LOCK_EX)
     writer = threading.Thread(target=files.write_together, args=(tmp_path, [("a", "ours")]))
@@ -87,7 +87,7 @@ def test_a_set_waits_for_another_writer_of_its_folder(tmp_path):
     assert contents(tmp_path) == {tmp_path / "a": b"ours"}
 
 
-def test_ctrl_c_between_two_files_does_not_split_a_set(tmp_path, monkeypatch):
+def test_ctrl_c_between_two_renames_does_not_mix_two_sets_of_files(tmp_path, monkeypatch):
     replace = os.replace
 
     def interrupted(*paths):

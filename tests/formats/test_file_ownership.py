@@ -71,7 +71,7 @@ def test_a_tuning_replaces_its_own_files_and_no_other(tmp_path, tuning, name):
     assert (tmp_path / name).read_bytes() == MINE
 
 
-def test_edited_configs_are_the_users(tmp_path, tuning):
+def test_an_edited_configs_file_is_not_replaced(tmp_path, tuning):
     tune.save([tuning], tmp_path)
     configs = tmp_path / "configs.py"
     *lines, checksum = configs.read_text().splitlines(keepends=True)

@@ -99,7 +99,7 @@ def test_a_huge_file_is_refused_unread(saved):
         piton.Profile.load(path)
 
 
-def test_a_profile_may_have_a_mark_and_crlf_but_its_keys_keep_their_case(saved):
+def test_a_profile_may_have_a_bom_and_crlf_but_its_keys_keep_their_case(saved):
     text = (fuzz_readers.STORED / "profile.json").read_text()
     assert piton.Profile.load(saved(text.replace("\n", "\r\n\r\n"), "utf-8-sig")).cycles == 6311
     for old, new, complaint in (
@@ -124,7 +124,7 @@ def test_a_space_keeps_text_as_text_except_in_place_of_a_number():
         check_kinds(space, {"M": "text", "B": 32})
 
 
-def test_formulas_take_wide_marks_and_refuse_what_would_not_end():
+def test_formulas_accept_full_width_punctuation_and_refuse_huge_input():
     assert formulas.split("cdiv\uff08n\uff0cB\uff09; 2") == ["cdiv(n, B)", "2"]
     for formula, complaint in (
         ("-" * 900 + "1", "nests at most"),

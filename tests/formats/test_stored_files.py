@@ -72,7 +72,7 @@ def test_the_capture_replays():
     assert out.tolist() == [3.0 * n for n in range(200)]
 
 
-def test_the_space_gives_records_with_all_that_the_stored_ones_have(tmp_path, monkeypatch):
+def test_a_new_tuning_has_every_field_of_the_stored_one(tmp_path, monkeypatch):
     # The command would leave its settings on the device that other tests share.
     monkeypatch.setattr("piton.cli.tune.install_for_children_too", lambda *args, **kwargs: None)
     words = [

@@ -1,4 +1,4 @@
-"""Every cycle is counted once, and is put down to the right line and buffer."""
+"""Every cycle is counted once, and is attributed to the right line and buffer."""
 
 import inspect
 from collections import Counter
@@ -45,7 +45,7 @@ def explained(launch, **settings):
 
 
 @pytest.mark.parametrize("name", LAUNCHES)
-def test_all_accounts_balance(name):
+def test_the_tables_add_up_to_the_launchs_cycles(name):
     launch, detail = explained(LAUNCHES[name], timeline_events=10**6)
     plain = profiled(LAUNCHES[name], detail="times")
     assert (launch.cycles, launch.pipes) == (plain.cycles, plain.pipes)
@@ -54,7 +54,8 @@ def test_all_accounts_balance(name):
         assert use["busy"] + sum(use["waits"].values()) == pytest.approx(1)
         waits = Counter()
         for stall in launch.stalls:
-            waits[stall["waits_for"]] += stall["share"] * (stall["pipe"] == pipe)
+            if stall["pipe"] == pipe:
+                waits[stall["waits_for"]] += stall["share"]
         assert +waits == pytest.approx(use["waits"])
         by_line = sum(row["busy"] for row in detail["lines"] if row["pipe"] == pipe)
         kind, own = pipe.split(".")
@@ -68,7 +69,7 @@ def test_all_accounts_balance(name):
 
 
 @pytest.mark.parametrize("name", LAUNCHES)
-def test_the_spans_of_a_lane_tile_its_cores_time(name):
+def test_the_spans_of_a_lane_cover_its_cores_time_without_gaps(name):
     launch, detail = explained(LAUNCHES[name], timeline_events=10**6)
     timeline = detail["timeline"]
     assert timeline["is_whole"]
@@ -112,7 +113,7 @@ def test_a_wait_names_both_lines_and_the_buffer():
         pipe: tuple(longest[pipe][key] for key in ("line", "waits_for", "cause_line", "reason"))
         for pipe in ("aiv.mte2", "aiv.vector", "aiv.mte3")
     }
-    # The result takes its input's place, so the next load waits for the store.
+    # The result reuses its input's buffer, so the next load waits for the store.
     assert found == {
         "aiv.vector": (exp, "aiv.mte2", load, "data"),
         "aiv.mte3": (store, "aiv.vector", exp, "data"),
@@ -122,7 +123,7 @@ def test_a_wait_names_both_lines_and_the_buffer():
 
 
 def test_with_no_overlap_all_work_is_on_the_critical_path_however_long():
-    # So many trips make the simulator prune its paths several times.
+    # The loop is long enough for the simulator to prune its critical paths several times.
     launch, detail = explained(run_chain(40_000, multibuffer=False), timing_only=True)
     for pipe in ("aiv.mte2", "aiv.vector", "aiv.mte3"):
         work = [row for row in launch.critical_path if row["activity"] != "flag"]
@@ -160,7 +161,7 @@ def test_a_spin_waits_for_another_program():
 
 
 @pytest.mark.parametrize("name", ["vector", "cube", "mix"])
-def test_no_two_values_are_in_one_place_at_once(name):
+def test_no_two_values_occupy_one_address_at_once(name):
     _, detail = explained(LAUNCHES[name])
     buffers = {buffer["id"]: buffer for buffer in detail["buffers"]}
     last_end, addresses = {}, {}

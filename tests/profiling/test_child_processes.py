@@ -47,7 +47,7 @@ if __name__ == "__main__" and sys.argv[1:]:
 elif __name__ == "__main__":
     work(1)
     fork, spawn = map(multiprocessing.get_context, ["fork", "spawn"])
-    with fork.Pool(1) as pool:  # which kills its workers at the end
+    with fork.Pool(1) as pool:  # Leaving this block kills the workers.
         pool.map(work, [2])
     if os.fork() == 0:
         work(3)
@@ -108,7 +108,7 @@ def test_a_child_that_could_still_launch_fails_a_diff(tmp_path):
     assert done.returncode == 2 and "launches may be missing" in done.stderr
 
 
-def test_a_launch_in_a_child_is_recorded_as_it_is_here(tmp_path):
+def test_a_child_records_the_same_row_as_its_parent(tmp_path):
     here = profiled(lambda: work(50), l2="cold", chip="910B4")
     with piton.profile(l2="cold", chip="910B4") as profile:
         in_child(work, 50)
@@ -128,7 +128,7 @@ def test_launches_keep_their_order_and_show_while_the_profile_is_open():
     assert grids(profile) == [1, 2, 3, 4]
 
 
-def test_the_window_of_launches_counts_all_processes():
+def test_launch_skip_and_launch_count_span_all_processes():
     with piton.profile(launch_skip=2, launch_count=2) as profile:
         work(1)
         in_child(lambda: [work(2), work(3)])
@@ -137,7 +137,7 @@ def test_the_window_of_launches_counts_all_processes():
     assert grids(profile) == [3, 4]
 
 
-def test_a_worker_that_is_older_than_the_profile_follows_it():
+def test_a_worker_started_before_the_profile_is_recorded():
     with FORK.Pool(1) as pool:
         pool.map(work, [1])
         with piton.profile(chip="910B4", kernel="add*") as profile:

@@ -74,9 +74,8 @@ def test_loads_are_not_blamed_for_the_start_up_of_stores(step):
 
 
 def test_every_row_of_the_symptom_table_has_a_case():
-    rules = (
-        (Path(__file__).parents[2] / "docs/reference/findings.md").read_text().partition("\n## ")[0]
-    )
+    page = (Path(__file__).parents[2] / "docs/reference/findings.md").read_text()
+    rules = page.partition("\n## Rules\n")[2].partition("\n## ")[0]
     documented = re.findall(r"^\| `([a-z2-]+)` \|", rules, re.MULTILINE)
     tested = {case.finding for case in CASES.values()} | NOTHING_TO_FIX | {"option-without-effect"}
     assert set(documented) == tested
@@ -85,7 +84,7 @@ def test_every_row_of_the_symptom_table_has_a_case():
 @pytest.mark.parametrize(
     "name", ["many-programs", "few-programs", "uneven", "strided", "unaligned", "layout"]
 )
-def test_a_what_if_foretells_the_rewritten_kernel(name):
+def test_a_what_if_predicts_the_time_of_the_rewritten_kernel(name):
     what_if = timed(CASES[name].slow).findings[0]["what_if"]
     assert what_if["after_us"] == pytest.approx(timed(CASES[name].fixed).duration_us, rel=0.15)
 
@@ -136,7 +135,7 @@ def test_a_well_tuned_kernel_gets_no_advice(name, l2):
 
 
 @pytest.mark.parametrize(("name", "limit"), [("add", "HBM"), ("matmul", "Cube")])
-def test_a_kernel_at_a_limit_is_told_which(name, limit):
+def test_the_finding_names_the_hardware_limit(name, limit):
     (finding,) = timed(WELL_TUNED[name], "cold").findings
     assert finding["id"] == "at-hardware-limit"
     assert limit in finding["evidence"]
@@ -177,7 +176,7 @@ def test_what_ifs_change_no_value_and_no_later_time():
     assert [each.cycles for each in full.launches] == [each.cycles for each in plain.launches]
 
 
-def test_a_kernel_that_uses_up_its_work_gets_no_what_if():
+def test_a_kernel_that_overwrites_its_loop_bound_gets_no_what_if():
     @triton.jit
     def drain(x, tiles):
         for tile in range(tl.load(tiles)):

@@ -32,7 +32,7 @@ def three_kinds(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hostile(tmp_path_factory):
-    """The same for a kernel whose file, source, constant and name are full of markup, and that."""
+    """A profile whose every text holds markup, the folder where it is saved, and that markup."""
     folder = tmp_path_factory.mktemp("hostile")
     file = folder / "=核, \"<b>'.py"
     file.write_text(HOSTILE_SOURCE, encoding="utf-8")

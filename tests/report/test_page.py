@@ -22,7 +22,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A laptop's window. Any message, error, dialog or request for another file fails the test."""
+    """Opens pages at a laptop's size. Any message, error, dialog or request fails the test."""
     page = browser.new_page(viewport={"width": 1280, "height": 720})
     page.set_default_timeout(60_000)
     trouble = []
@@ -44,7 +44,7 @@ def choose(page, kernel):
     page.locator("#launches tbody tr", has_text=kernel).first.click()
 
 
-def test_each_kind_of_kernel_shows_the_profiles_figures(page, three_kinds):
+def test_each_kind_of_kernel_shows_the_profiles_numbers(page, three_kinds):
     profile, folder = three_kinds
     visit(page, folder)
     assert f"4 launches, {profile.duration_us:.2f} us" in page.inner_text("#headline")

@@ -60,7 +60,7 @@ def test_diff_fails_only_past_its_threshold(diff):
     assert diff(after, after, "--threshold", "0").exit_code == 0
 
 
-def test_a_kernel_cannot_hide_in_the_total_nor_behind_a_new_name(diff):
+def test_diff_checks_each_kernel_and_also_the_total(diff):
     hidden = diff(profile_of(quick, other), profile_of(slow), "--threshold", "5")
     assert hidden.exit_code == 1
     assert "Regression: add_kernel" in hidden.stdout and "gone" in hidden.stdout
@@ -69,7 +69,7 @@ def test_a_kernel_cannot_hide_in_the_total_nor_behind_a_new_name(diff):
     assert "Regression: total" in renamed.stdout and "new" in renamed.stdout
 
 
-def test_a_broken_run_does_not_pass_for_a_quick_one(diff):
+def test_diff_refuses_the_profile_of_a_failed_run(diff):
     whole = profile_of(quick)
     for broken, threshold, complaint in (
         (dataclasses.replace(whole, exit_status=1), "5", "ended with status 1"),

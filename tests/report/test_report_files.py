@@ -1,4 +1,4 @@
-"""The terminal, the JSON, msprof's files and the trace tell one story."""
+"""The terminal summary, the JSON, msprof's files and the trace agree with each other."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from piton.report.summary import print_summary
 from piton.validation.kernels.elementwise import map_span
 from support import faults
 
-# As exported by msprof from a 910B3.
+# This header is what msprof exported on a 910B3.
 OP_SUMMARY = (
     "Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,Task Start Time(us),"
     "Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,Input Shapes,"
@@ -45,7 +45,7 @@ def small(**settings):
     return profile
 
 
-def test_op_summary_has_msprofs_columns_and_the_profiles_figures(three_kinds):
+def test_op_summary_has_msprofs_columns_and_the_profiles_numbers(three_kinds):
     profile, folder = three_kinds
     (path,) = folder.glob("op_summary_*.csv")
     header = path.read_text().splitlines()[0]
@@ -110,7 +110,7 @@ def test_the_op_level_files_add_up_to_their_launch(three_kinds):
     ]
 
 
-def test_a_later_run_removes_its_own_stale_files_but_not_a_chips(three_kinds, tmp_path):
+def test_a_later_run_removes_its_stale_files_but_not_those_from_a_board(three_kinds, tmp_path):
     shutil.copytree(three_kinds[1], tmp_path, dirs_exist_ok=True)
     (tmp_path / "Memory.csv").write_text("block_id,sub_block_id\n")
     small().save(tmp_path)
@@ -124,7 +124,7 @@ def test_a_later_run_removes_its_own_stale_files_but_not_a_chips(three_kinds, tm
     ]
 
 
-def test_the_terminal_shows_the_profiles_figures(three_kinds):
+def test_the_terminal_shows_the_profiles_numbers(three_kinds):
     profile, _ = three_kinds
     text = summary_of(profile)
     assert f"4 launches, {profile.duration_us:.2f} us simulated" in text
@@ -297,7 +297,7 @@ def test_torch_npus_profiler_warns_of_the_ops_that_it_leaves_out(tmp_path):
         torch.ones(4).npu().exp()
 
 
-def test_a_narrow_terminal_cuts_no_pipes_figure():
+def test_a_narrow_terminal_cuts_off_no_busy_share():
     with piton.profile() as profile:
         faults.add(8 * 64, 64, 1)
     lines = summary_of(profile, width=56).splitlines()
@@ -306,7 +306,7 @@ def test_a_narrow_terminal_cuts_no_pipes_figure():
         assert f" {use['busy']:.0%} " in line
 
 
-def test_a_bandwidth_counts_msprofs_gb(three_kinds):
+def test_bandwidths_use_msprofs_binary_gigabyte(three_kinds):
     row = rows_of(three_kinds[1] / "Memory.csv")[1]
     gib = float(row["GM_to_UB_datas(KB)"]) / 2**20
     assert gib > 0

@@ -57,7 +57,7 @@ def reversed_copy(source):
 
 @contextlib.contextmanager
 def timing_only():
-    """Gives the profile, and a function that counts the launches which have not been computed."""
+    """Yields the profile, and a function that counts the launches which are still deferred."""
     active = runtime.current()
     before = active.deferred.count
     with active.settings_stack.override(timing_only=True), piton.profile() as profile:
@@ -75,11 +75,11 @@ def program():
 def test_only_producers_of_indices_run_until_the_host_reads():
     with piton.profile() as full:
         expected = program().cpu()
-    with timing_only() as (quick, skipped):
+    with timing_only() as (quick, deferred):
         out = program()
-        assert skipped() == 2
+        assert deferred() == 2
         assert torch.equal(out.cpu(), expected)
-        assert skipped() == 0
+        assert deferred() == 0
     for field in ("cycles", "bytes", "traffic"):
         assert [each[field] for each in quick.launches] == [each[field] for each in full.launches]
 
@@ -87,14 +87,14 @@ def test_only_producers_of_indices_run_until_the_host_reads():
 @pytest.mark.parametrize("overwrite", [lambda x: x.zero_(), lambda x: x.copy_(torch.zeros(64))])
 def test_a_launch_runs_before_the_host_changes_its_input(overwrite):
     x = torch.arange(64.0).npu()
-    with timing_only() as (_, skipped):
+    with timing_only() as (_, deferred):
         out = reversed_copy(x)
-        assert (x + 1).sum().item() == 2080 and skipped() == 1
+        assert (x + 1).sum().item() == 2080 and deferred() == 1
         overwrite(x)
     assert out.tolist() == list(range(63, -1, -1))
 
 
-def test_batch_norm_changes_its_statistics_though_its_schema_hides_that():
+def test_batch_norms_undeclared_write_waits_for_deferred_launches():
     mean, variance, x = torch.zeros(64).npu(), torch.ones(64).npu(), torch.ones(4, 64).npu()
     with timing_only():
         out = reversed_copy(mean)
@@ -118,9 +118,9 @@ def test_a_launch_may_have_tensors_that_it_never_touches():
         tl.store(out, 7.0)
 
     out = torch.zeros(1).npu()
-    with timing_only() as (_, skipped):
+    with timing_only() as (_, deferred):
         seven[(1,)](out, torch.ones(9).npu(), torch.ones(0).npu())
-        assert skipped() == 1
+        assert deferred() == 1
     assert out.item() == 7
 
 
@@ -130,13 +130,13 @@ def test_a_kernel_that_prints_runs_with_its_producers(capsys):
     assert "63" in capsys.readouterr().out
 
 
-def test_what_nobody_can_read_is_let_go():
+def test_a_launch_whose_outputs_are_freed_is_dropped():
     x = torch.arange(64.0).npu()
-    with timing_only() as (_, skipped):
+    with timing_only() as (_, deferred):
         for _ in range(50):
             out = reversed_copy(x)
         x.zero_()
-        assert skipped() >= 48
+        assert deferred() >= 48
     assert out[0].item() == 63
 
 
@@ -191,9 +191,9 @@ READERS = {
 @pytest.mark.parametrize("reader", READERS)
 def test_every_way_to_read_gives_the_launchs_values(reader):
     out = torch.full((16,), -1.0).npu()
-    with timing_only() as (_, skipped):
+    with timing_only() as (_, deferred):
         fill[(1,)](out, 5.0)
-        assert skipped() == 1
+        assert deferred() == 1
         assert float(READERS[reader](out)[0]) == 5
 
 
@@ -253,8 +253,8 @@ def test_a_launch_runs_before_its_inputs_storage_changes(writer):
     assert out.tolist() == [1] * 32
 
 
-def test_a_path_that_the_device_does_not_know_raises():
-    """This is what the C++ of an extension would call."""
+def test_an_unguarded_access_to_a_deferred_launchs_tensor_raises():
+    """The test calls the address function directly, as the C++ of an extension would."""
     out = torch.zeros(16).npu()
     with timing_only():
         fill[(1,)](out, 5.0)
@@ -293,14 +293,14 @@ def test_a_scalar_in_a_tensor_is_read_at_the_launch():
 @pytest.mark.parametrize("context", [contextlib.nullcontext(), torch.device("npu")])
 def test_a_benchmarks_loop_is_not_computed(context):
     x, out = torch.arange(64).int().npu(), torch.zeros(64).int().npu()
-    with timing_only() as (_, skipped), context:
+    with timing_only() as (_, deferred), context:
         for _ in range(20):
             reverse[(2,)](triton.reinterpret(x, tl.int32), out, 64, 32)
             torch.npu.synchronize()
-        assert skipped() == 20
+        assert deferred() == 20
         pickle.dumps(out), copy.deepcopy(out)
         reverse[(2,)](x, out, 64, 32)
-        assert skipped() == 1
+        assert deferred() == 1
 
 
 def test_an_interrupted_launch_leaves_no_stale_values():
@@ -308,8 +308,8 @@ def test_an_interrupted_launch_leaves_no_stale_values():
     with timing_only():
         fill[(1,)](out, 5.0)
         increment[(1,)](counter)
-    skipped = runtime.current().deferred
-    with mock.patch.object(skipped, "_device", wraps=skipped._device) as device:
+    deferred = runtime.current().deferred
+    with mock.patch.object(deferred, "_device", wraps=deferred._device) as device:
         device.run.side_effect = KeyboardInterrupt
         for tensor in (out, counter):
             with pytest.raises(KeyboardInterrupt):
@@ -320,4 +320,4 @@ def test_an_interrupted_launch_leaves_no_stale_values():
     # Once the tensor is gone, a launch that may read anything need not wait for it.
     del counter, tensor
     gc.collect()
-    skipped._compute_all()
+    deferred._compute_all()

@@ -100,13 +100,13 @@ def integers(count, high=1):
 @pytest.mark.parametrize(
     ("kernel", "high"), [(work_queue, 1), (reads_back, 1), (locked_sum, 1), (trips_from_a_dot, 4)]
 )
-def test_values_that_steer_are_computed(kernel, high):
+def test_the_address_slice_is_computed(kernel, high):
     first, out = integers(256, high), integers(800)
     second = first if kernel is reads_back else integers(100, 9)
     assert_timed_as_in_full(lambda: kernel[(7,)](first, second, out), [first, second, out])
 
 
-def test_only_the_indices_steer_a_gather():
+def test_only_the_indices_are_in_a_gathers_address_slice():
     args = torch.randn(9, 64).npu(), integers(5, 9), torch.zeros(5, 64).npu()
     uses = _core.uses_of(collected(lambda: gather[(5,)](*args, 64)).kernel.binary)
     assert (uses.reads, uses.writes, uses.address_inputs) == ({0, 1}, {2}, {1})
@@ -118,7 +118,7 @@ def test_a_store_outside_its_tensor_still_faults():
         runtime.current().dry_run(*collected(lambda: gather[(5,)](*args, 64)))
 
 
-def test_a_dry_run_leaves_the_clock_the_profile_and_l2():
+def test_a_dry_run_changes_neither_the_clock_nor_the_profile_nor_l2():
     device = runtime.current()
     args = torch.randn(64, 16384).npu(), integers(64, 64), torch.zeros(64, 16384).npu()
 

@@ -60,7 +60,7 @@ def time_limit(seconds):
 def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with time_limit(20):  # so that a fault fails the test, and does not hang it
+        with time_limit(20):  # With this limit, a bug fails the test instead of hanging it.
             yield
     finally:
         signal.signal(signal.SIGINT, before)
@@ -147,7 +147,7 @@ def test_ctrl_c_stops_the_launches_of_other_threads(mode):
     outs = [zeros() for _ in range(3)]
     with MODES[mode](), interruptible(), ThreadPoolExecutor(3) as pool:
         launches = [pool.submit(count_up[(8,)], out, 0, 0, False) for out in outs]
-        # Those that wait for their turn stop too. The second is for a thread that started late.
+        # Threads that wait for the lock stop too. A second Ctrl-C stops any that started late.
         for patience in (0.1, 2):
             wait(launches, patience)
             with pytest.raises(KeyboardInterrupt):
@@ -220,7 +220,7 @@ def test_a_swft_launch_stops():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_the_cpu_operator_of_hisa(threads):
-    """In full this is half a teraflop."""
+    """Uninterrupted, this call would do half a teraflop of work."""
     count, length = 20_000, 1 << 16
     queries, weights, keys = (
         torch.ones(count, 16, 16),

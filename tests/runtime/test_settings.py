@@ -76,14 +76,14 @@ print(json.dumps([inside, torch.npu.get_device_name()]))
     assert json.loads(python("-c", script, cwd=tmp_path).stdout) == ["Ascend910B4", "Ascend910B3"]
 
 
-def test_a_child_that_installs_has_what_its_parent_named(tmp_path):
+def test_a_child_that_installs_inherits_its_parents_settings(tmp_path):
     (tmp_path / "racy.py").write_text(RACY)
     with checking(), piton.profile(chip="910B2"):
         done = python("racy.py", cwd=tmp_path)
     assert done.stdout == "Ascend910B2\n" and "RaceError" in done.stderr
 
 
-def test_a_call_changes_only_what_it_names():
+def test_install_changes_only_the_settings_that_it_is_given():
     before = runtime.current().settings
     with checking():
         piton.install(allow_overflow=False)

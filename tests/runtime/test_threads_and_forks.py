@@ -30,7 +30,7 @@ def shift(x, out, by, n, BLOCK: tl.constexpr):
 
 
 def in_threads(work):
-    """Calls `work(number)` on each, all at once and with many switches."""
+    """Calls `work(number)` on several threads at once, with frequent thread switches."""
     barrier, interval = threading.Barrier(THREADS), sys.getswitchinterval()
 
     def start(number):
@@ -47,8 +47,8 @@ def in_threads(work):
 
 def shift_often(kernel, number, rounds=ROUNDS, **settings):
     """Each round frees the tensors of the one before."""
-    for turn in range(rounds):
-        n = 1000 + turn % 2
+    for index in range(rounds):
+        n = 1000 + index % 2
         x, out = torch.arange(n).float().npu() * 2, torch.empty(n, device="npu")
         kernel[lambda meta, n=n: (triton.cdiv(n, meta["BLOCK"]),)](
             x, out, float(number), n, **settings
@@ -57,7 +57,7 @@ def shift_often(kernel, number, rounds=ROUNDS, **settings):
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, checking])
-def test_values_from_the_first_compile_on(mode):
+def test_threads_get_right_values_even_while_compiling(mode):
     kernel, filters = triton.jit(shift), list(warnings.filters)
     with mode():
         in_threads(lambda number: shift_often(kernel, number, BLOCK=128))
@@ -76,7 +76,7 @@ def test_one_profile_records_every_launch_and_host_op(timing_only):
     assert clock.now().kernel_us - start.kernel_us == pytest.approx(recorded.duration_us)
 
 
-def test_a_window_of_launches_keeps_its_size():
+def test_launch_count_is_exact_with_many_threads():
     kernel = triton.jit(shift)
     with piton.profile(launch_skip=3, launch_count=5, detail="times") as recorded:
         in_threads(lambda number: shift_often(kernel, number, 5, BLOCK=128))
@@ -127,14 +127,14 @@ def until_released(flags):
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, piton.profile])
 def test_a_child_that_is_forked_during_a_launch_can_launch(mode):
     kernel, older = triton.jit(shift), torch.ones(1 << 18, device="npu")
-    kernel[(256,)](older, older, 1.0, len(older), 1024)  # starts OpenMP's threads
+    kernel[(256,)](older, older, 1.0, len(older), 1024)  # This starts OpenMP's threads.
 
     def child():
         kernel[(256,)](older, older, 1.0, len(older), 1024)
         sys.exit(int((older + 1).sum() != 4 * len(older)))
 
     flags = torch.zeros(3, dtype=torch.int32, device="npu")
-    seen = (ctypes.c_int32 * 3).from_address(flags.data_ptr())  # a tensor op would wait
+    seen = (ctypes.c_int32 * 3).from_address(flags.data_ptr())  # A tensor op would block.
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     with mode(), ThreadPoolExecutor(1) as pool:
         launch = pool.submit(until_released[(1,)], flags)

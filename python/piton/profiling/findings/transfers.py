@@ -91,10 +91,13 @@ def _bad_layout(
         gain = share * (1 - evidence.efficiency([row]))
         if gain < SIGNIFICANT:
             return None
-    elif what_if.gain < (SIGNIFICANT if _has_plain_rows(row, 256) else WORTHWHILE):
-        return None
+    else:
+        # Tiles of a matrix are always strided, so for those the gain must be larger.
+        gain = what_if.gain
+        if gain < (SIGNIFICANT if _has_plain_rows(row, 256) else WORTHWHILE):
+            return None
     seen = f"{subject(row)} {fault}. Such {row.activity}s are {share:.0%} of the critical path"
-    return evidence.advice(rule, flawed, what_if.gain if what_if else gain, seen, action, what_if)
+    return evidence.advice(rule, flawed, gain, seen, action, what_if)
 
 
 def _no_overlap(
