@@ -33,6 +33,9 @@ namespace piton::bindings {
 
 namespace nb = nanobind;
 
+// In place of a pass's name, this asks `dump_after` for the listing of the finished program.
+inline constexpr std::string_view kListing = "listing";
+
 void bind_errors();
 void bind_compiler(nb::module_& module);
 void bind_swft(nb::module_& module);

@@ -2,6 +2,8 @@
 
 #include "bindings/stopper.h"
 #include "frontend/triton/import.h"
+#include "ir/buffer/listing.h"
+#include "ir/buffer/text.h"
 #include "ir/tile/text.h"
 #include "passes/pipeline.h"
 #include "runtime/device.h"
@@ -22,21 +24,28 @@ const simd::Kernels& kernels_named(const std::optional<std::string>& level) {
   fail(Fault::Invalid, {}, "this CPU has no SIMD level '", *level, "'");
 }
 
-// Stops at the pass, so that what comes before a failing pass can still be seen.
+// Returns the IR after a pass, and runs no later pass, so that it works even if one of those fails.
 std::string dump_after(const tile::Function& function, const Chip& chip, const Options& options,
-                       std::string_view wanted) {
-  struct Reached {
-    std::string text;
-  };
-  try {
-    passes::compile(function, chip, options, [&](std::string_view pass, const auto& print) {
-      if (pass == wanted) throw Reached{print()};  // NOLINT(hicpp-exception-baseclass)
-    });
-  } catch (const Reached& reached) {
-    return reached.text;
-  }
-  fail(Fault::Invalid, {}, "there is no pass '", wanted, "'; the passes are ",
-       join(passes::pass_names(), ", "));
+                       std::string_view pass) {
+  if (pass == kListing) return buffer::listing_of(passes::compile(function, chip, options));
+  return passes::print_ir(passes::compile_until(function, pass, chip, options));
+}
+
+// Reads IR, runs either the named passes or a range of them, and prints the result.
+std::string run_passes(std::string_view text, std::string_view file, const Chip& chip,
+                       const Options& options, const std::vector<std::string>& names,
+                       std::string_view first, std::string_view last) {
+  passes::Ir ir = passes::parse_ir(text, chip, file);
+  std::vector<std::string_view> chosen(names.begin(), names.end());
+  if (!first.empty() || !last.empty()) chosen = passes::passes_between(ir, first, last);
+  return passes::print_ir(passes::run_passes(std::move(ir), chosen, chip, options));
+}
+
+std::shared_ptr<Kernel> load_program(std::string_view text, const std::shared_ptr<Chip>& chip) {
+  buffer::Program program = buffer::parse(text, *chip);
+  if (program.stage != buffer::Stage::Synchronised)
+    fail(Fault::Invalid, program.loc, "only a program at the stage `synchronised` can run");
+  return std::make_shared<Kernel>(std::move(program), chip, simd::default_kernels());
 }
 
 tile::Function import_triton(std::string_view text, const std::vector<std::string>& library,
@@ -116,15 +125,20 @@ void bind_compiler(nb::module_& module) {
       .def_prop_ro("line", [](const tile::Function& function) { return function.loc.line; });
 
   nb::class_<Kernel>(module, "Kernel")
-      .def("__str__", [](const Kernel& kernel) { return buffer::print(kernel.program); })
+      .def("__str__", [](const Kernel& kernel) { return buffer::listing_of(kernel.program); })
+      .def_prop_ro("ir", [](const Kernel& kernel) { return buffer::print(kernel.program); })
       .def_prop_ro("kind", kind_of)
       .def_prop_ro("memory", peak_memory)
       .def_prop_ro("flag_count", [](const Kernel& kernel) { return kernel.program.flags.size(); })
       .def("without_flag", without_flag,
-           "A broken copy, to show that the hazard check would catch it.");
+           "Returns a copy that lacks one flag, so that tests can see the hazard check catch it.");
 
   module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
-  module.def("parse_ir", tile::parse, "text"_a);
+  module.def("parse_ir", [](std::string_view text) { return tile::parse(text); }, "text"_a);
+  module.def("load_program", load_program, "text"_a, "chip"_a, nb::call_guard<Compiling>());
+  module.def("run_passes", run_passes, "text"_a, "file"_a, "chip"_a, "options"_a, "names"_a,
+             "first"_a, "last"_a, nb::call_guard<Compiling>());
+  module.attr("LISTING") = kListing;
   module.def("pass_names", passes::pass_names);
   module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a,
              nb::call_guard<Compiling>());

@@ -4,6 +4,7 @@
 #include "bindings/stopper.h"
 #include "frontend/swft/lower.h"
 #include "frontend/swft/verify.h"
+#include "ir/buffer/listing.h"
 #include "passes/pipeline.h"
 #include "runtime/device.h"
 #include "support/error.h"
@@ -22,20 +23,22 @@ std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage,
       simd::default_kernels());
 }
 
-// A stage enters after the tile passes, so for those it prints as it was traced.
+// Returns the IR after a pass. A stage never goes through the tile passes, so for those it prints
+// as it was traced. It also does if it cannot be compiled as far as the pass.
 std::string dump_stage(const Stage& stage, const Chip& chip, const Options& options,
-                       std::string_view wanted) {
+                       std::string_view pass) {
   swft::verify(stage);
-  std::optional<std::string> text;
   try {
-    passes::compile(swft::lower(stage, chip, options.loop_over_grid), chip, options,
-                    [&](std::string_view pass, const auto& print) {
-                      if (pass == wanted) text = print();
-                    });
+    buffer::Program lowered = swft::lower(stage, chip, options.loop_over_grid);
+    if (pass == kListing)
+      return buffer::listing_of(passes::compile(std::move(lowered), chip, options));
+    passes::Ir ir = std::move(lowered);
+    std::vector<std::string_view> names;
+    if (pass != "bufferize") names = passes::passes_between(ir, "", pass);
+    return passes::print_ir(passes::run_passes(std::move(ir), names, chip, options));
   } catch (const Error&) {
-    if (!text) return swft::print(stage);
+    return swft::print(stage);
   }
-  return text ? *text : swft::print(stage);
 }
 
 }  // namespace

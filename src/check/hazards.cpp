@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "check/pipe_clocks.h"
+#include "ir/buffer/core_code.h"
 #include "support/text.h"
 
 namespace piton::check {
@@ -157,7 +158,8 @@ class Replay {
   std::set<std::string>& hazards_;
   std::vector<Core> cores_;
   PipeClocks clocks_;
-  // Reads and writes are kept apart, so that a gather's many reads are not compared with each other.
+  // Reads and writes are kept apart, so that a gather's many reads are not compared with each
+  // other.
   std::array<History, kSpaces.size()> reads_;
   std::array<History, kSpaces.size()> writes_;
 };

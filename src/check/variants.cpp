@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/buffer/listing.h"
 #include "support/error.h"
 
 namespace piton::check {
@@ -45,7 +46,7 @@ std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& functio
     options.allow_overflow = true;
     program = passes::compile(function, *plain.chip, options);
   }
-  if (print(program) == print(plain.program)) return nullptr;
+  if (listing_of(program) == listing_of(plain.program)) return nullptr;
   return without_grid_limit(std::move(program), *plain.chip);
 }
 

@@ -220,7 +220,8 @@ class Decoder {
     places.reserve(instr_.ins.size());
     for (const Operand& in : instr_.ins) places.push_back(place(in));
     return [out = out_, places, instr = &instr_](Machine& machine) {
-      ensure(machine.launch->watcher != nullptr, "a watcher for a checked kernel", instr->loc);
+      if (machine.launch->watcher == nullptr)
+        fail(Fault::Invalid, instr->loc, "a program with a `watch` runs only under the checker");
       std::vector<const std::byte*> ins;
       ins.reserve(places.size());
       for (const Place& in : places) ins.push_back(machine.at(in));

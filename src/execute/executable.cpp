@@ -2,6 +2,7 @@
 
 #include "execute/lockstep.h"
 #include "execute/tile_work.h"
+#include "ir/buffer/core_code.h"
 #include "support/stop.h"
 
 namespace piton::execute {

@@ -11,7 +11,7 @@
 
 #include <vector>
 
-#include "ir/buffer/program.h"
+#include "ir/buffer/core_code.h"
 
 namespace piton::execute {
 

@@ -69,6 +69,8 @@ Field(const char*, T Attrs::*, Rest...) -> Field<Attrs, T>;
 // A set of attributes, with one bit for each row of `Attrs::kFields`.
 using AttrSet = uint64_t;
 
+inline constexpr AttrSet kAllAttrs = ~AttrSet{0};
+
 // Calls `visit(field, bit)` for each row of `Attrs::kFields`.
 template <class Attrs, class Visit>
 constexpr void for_each_field(const Visit& visit) {
@@ -100,7 +102,7 @@ consteval AttrSet attr_set(std::string_view names) {
 // number that its enum does not have. Returns nothing if all is well.
 template <class Attrs>
 std::string_view find_invalid_attr(const Attrs& attrs, AttrSet allowed) {
-  static const Attrs kDefaults{};
+  [[maybe_unused]] static const Attrs kDefaults{};
   std::string_view invalid;
   for_each_field<Attrs>([&]<class T>(const Field<Attrs, T>& field, AttrSet bit) {
     const T& value = attrs.*field.member;
@@ -117,6 +119,7 @@ std::string_view find_invalid_attr(const Attrs& attrs, AttrSet allowed) {
 // class, and adds overloads of `show` and `read`.
 struct AttrSyntax {
   static std::string show(int64_t value) { return std::to_string(value); }
+  static std::string show(int value) { return std::to_string(value); }
   static std::string show(const Shape& values) { return cat('[', join(values, ", "), ']'); }
   template <class Enum>
     requires std::is_enum_v<Enum>
@@ -129,6 +132,7 @@ struct AttrSyntax {
   }
 
   static void read(Scanner& in, int64_t& value) { value = in.integer(); }
+  static void read(Scanner& in, int& value) { value = in.small_integer(); }
   static void read(Scanner& in, Shape& values) {
     in.expect("[");
     in.list("]", [&] { values.push_back(in.integer()); });
@@ -201,7 +205,7 @@ Attrs read_attrs(Scanner& in, std::string_view op, AttrSet allowed, Syntax&& syn
       }
     });
   };
-  if (in.accept("{")) in.list("}", read_one);
+  if (!in.at_line_end() && in.accept("{")) in.list("}", read_one);
   for_each_field<Attrs>([&](const auto& field, AttrSet bit) {
     if (field.spelling != Spelling::Optional && (bit & allowed & ~seen) != 0)
       in.reject(cat(op, " needs the attribute '", field.name, "'"));

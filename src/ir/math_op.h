@@ -1,4 +1,4 @@
-// Elementwise ops, shared by the tile IR and the AI Core program. The table is math_ops.def.
+// The elementwise ops, which both IRs share. math_ops.def has their table.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +11,18 @@ namespace piton {
 enum class MathOp : uint8_t {
 #define PITON_MATH(id, ...) id,
 #include "ir/math_ops.def"
-  // These three mix element types, so their kernels and recipes are written out.
+  // These three mix element types, so they have special code in the executor and the cost model.
   Select,
   Cast,   // integers are signed; a cast to the same type copies
   CastU,  // integers are unsigned
 };
 
+// The element types that an op takes, and how it reads integers.
 enum class MathDomain : uint8_t {
   Float,
   Signed,
   Unsigned,
-  Bits,      // integers, where the width does not matter
+  Bits,      // integers, as strings of bits
   Wrapping,  // floats, and integers that wrap around
   Ordered,   // floats and signed integers
   Any,
@@ -61,11 +62,15 @@ constexpr bool accepts(MathDomain domain, DType dtype) {
   }
 }
 
-// The ops that a reduction, a scan or an atomic can combine with.
+constexpr bool is_min_or_max(MathOp op) {
+  using enum MathOp;
+  return op == Min || op == Max || op == MinNum || op == MaxNum || op == MinU || op == MaxU;
+}
+
+// Returns whether a reduction, a scan or an atomic can combine elements with this op.
 constexpr bool is_combiner(MathOp op) {
   using enum MathOp;
-  return op == Add || op == Mul || op == Min || op == Max || op == MinNum || op == MaxNum ||
-         op == MinU || op == MaxU || op == And || op == Or || op == Xor;
+  return is_min_or_max(op) || op == Add || op == Mul || op == And || op == Or || op == Xor;
 }
 
 }  // namespace piton

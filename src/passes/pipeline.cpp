@@ -1,19 +1,25 @@
 // The order of the passes is here, and nowhere else.
 #include "passes/pipeline.h"
 
+#include <algorithm>
 #include <array>
 
+#include "ir/buffer/text.h"
+#include "ir/buffer/verify.h"
 #include "ir/tile/eliminate_dead_code.h"
+#include "ir/tile/stages.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "passes/buffer/assign_cores.h"
 #include "passes/buffer/assign_pipes.h"
 #include "passes/buffer/bufferize.h"
+#include "passes/buffer/insert_select_waits.h"
 #include "passes/buffer/insert_sync.h"
 #include "passes/buffer/multibuffer.h"
 #include "passes/buffer/pad_rows.h"
 #include "passes/buffer/plan_memory.h"
 #include "passes/buffer/reuse_in_place.h"
+#include "passes/buffer/splat_scalars.h"
 #include "passes/tile/analyze_access.h"
 #include "passes/tile/cut_stages.h"
 #include "passes/tile/fuse_dots.h"
@@ -31,116 +37,194 @@ using buffer::Program;
 using tile::Function;
 using tile::Opcode;
 
-struct Target {
+struct Context {
   const Chip& chip;
   const Options& options;
 };
 
+// A pass takes IR at the stage `needs`, and leaves it at the stage `gives`.
 struct TilePass {
   std::string_view name;
-  bool (*applies)(const Function& function, Target target);
-  Function (*run)(const Function& function, Target target);
+  tile::Stage needs;
+  tile::Stage gives;
+  bool (*applies)(const Function& function, Context context);
+  Function (*run)(const Function& function, Context context);
 };
 
 struct BufferPass {
   std::string_view name;
-  void (*run)(Program& program, Target target);
+  buffer::Stage needs;
+  buffer::Stage gives;
+  void (*run)(Program& program, Context context);
 };
 
-bool always(const Function& /*function*/, Target /*target*/) { return true; }
+bool always(const Function& /*function*/, Context /*context*/) { return true; }
 
 template <bool Options::* kOption>
-bool if_option(const Function& /*function*/, Target target) {
-  return target.options.*kOption;
+bool if_option(const Function& /*function*/, Context context) {
+  return context.options.*kOption;
 }
 
 template <Opcode kOpcode>
-bool if_any(const Function& function, Target /*target*/) {
-  bool found = false;
-  tile::walk(function.body, [&](const tile::Op& op) { found |= op.opcode == kOpcode; });
-  return found;
+bool if_any(const Function& function, Context /*context*/) {
+  return tile::contains_op(function, kOpcode);
 }
 
+// Also records who shared the work between the Vector cores, which the executor and the checker
+// ask.
+Function split_and_record(const Function& function, Context context) {
+  Function split =
+      split_subtiles(function, context.chip.vector_cores_per_ai_core(), context.options.as_vendor);
+  if (!contains_op(function, Opcode::SubCore) && contains_op(split, Opcode::SubCore))
+    split.properties = {.splits_subtiles = true, .vendor_splits = vendor_can_split(function)};
+  return split;
+}
+
+// This step takes a front end's kernel in. It drops dead code, and notes which parameters alias.
 constexpr std::string_view kImport = "import";
-constexpr std::string_view kSplitSubtiles = "split-subtiles";
+// This step goes from the tile IR to the buffer IR.
 constexpr std::string_view kBufferize = "bufferize";
+
+using enum tile::Stage;
+using enum buffer::Stage;
 
 // clang-format off
 constexpr std::array kTilePasses{
-    TilePass{"loop-over-grid",  if_option<&Options::loop_over_grid>, [](const Function& f, Target) { return loop_over_grid(f); }},
-    TilePass{"analyze-access",  always,                              [](const Function& f, Target t) { return analyze_access(f, t.options.as_vendor); }},
-    // From here on, it matters whether a tile comes straight from a regular DMA.
-    TilePass{"fuse-dots",       if_any<Opcode::Dot>,                 [](const Function& f, Target t) { return fuse_dots(f, t.chip); }},
-    TilePass{"place-tiles",     always,                              [](const Function& f, Target) { return place_tiles(f); }},
-    TilePass{"legalize-math",   always,                              [](const Function& f, Target t) { return legalize_math(f, t.chip); }},
-    TilePass{"pipeline-stages", if_any<Opcode::Move>,                [](const Function& f, Target t) { return pipeline_stages(f, t.options.workspace_depth); }},
-    TilePass{kSplitSubtiles,    if_option<&Options::subtile>,        [](const Function& f, Target t) { return split_subtiles(f, t.chip.vector_cores_per_ai_core(), t.options.as_vendor); }},
-    TilePass{"cut-stages",      if_any<Opcode::Move>,                [](const Function& f, Target t) { return cut_stages(f, t.options.vector_pieces, t.options.cube_pieces); }},
-    TilePass{"lower-meetings",  if_any<Opcode::GridBarrier>,                [](const Function& f, Target t) { return lower_grid_barriers(f, t.chip.vector_cores_per_ai_core()); }},
+    TilePass{"loop-over-grid",  Source, Source, if_option<&Options::loop_over_grid>, [](const Function& f, Context) { return loop_over_grid(f); }},
+    TilePass{"analyze-access",  Source, Dmas,   always,                              [](const Function& f, Context c) { return analyze_access(f, c.options.as_vendor); }},
+    // The next two passes need to know whether a tile comes straight from a regular DMA.
+    TilePass{"fuse-dots",       Dmas,   Dmas,   if_any<Opcode::Dot>,                 [](const Function& f, Context c) { return fuse_dots(f, c.chip); }},
+    TilePass{"place-tiles",     Dmas,   Placed, always,                              [](const Function& f, Context) { return place_tiles(f); }},
+    TilePass{"legalize-math",   Placed, Placed, always,                              [](const Function& f, Context c) { return legalize_math(f, c.chip); }},
+    TilePass{"pipeline-stages", Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return pipeline_stages(f, c.options.workspace_depth); }},
+    TilePass{"split-subtiles",  Placed, Placed, if_option<&Options::subtile>,        split_and_record},
+    TilePass{"cut-stages",      Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return cut_stages(f, c.options.vector_pieces, c.options.cube_pieces); }},
+    // This pass follows the split, which decides how many cores arrive at a grid barrier.
+    TilePass{"lower-meetings",  Placed, Placed, if_any<Opcode::GridBarrier>,         [](const Function& f, Context c) { return lower_grid_barriers(f, c.chip.vector_cores_per_ai_core()); }},
 };
 
 constexpr std::array kBufferPasses{
-    // Before pipes, since the copies that it removes may have no route.
-    BufferPass{"reuse-in-place", [](Program& p, Target) { reuse_in_place(p); }},
-    BufferPass{"pad-rows",       [](Program& p, Target t) { pad_rows(p, t.chip); }},
-    BufferPass{"assign-pipes",   [](Program& p, Target t) { assign_pipes(p, t.chip); }},
-    BufferPass{"assign-cores",   [](Program& p, Target t) { assign_cores(p, t.chip); }},
-    // After merging, so that a chain from a load to a store is doubled as one.
-    BufferPass{"multibuffer",    [](Program& p, Target t) { multibuffer(p, t.options); }},
-    BufferPass{"plan-memory",    [](Program& p, Target t) { plan_memory(p, t.chip, t.options.allow_overflow); }},
-    // Last, because buffers that share an address need ordering too.
-    BufferPass{"insert-sync",    [](Program& p, Target t) { insert_sync(p, t.options); }},
+    // This pass comes before pipes, since the copies that it removes may have no route.
+    BufferPass{"reuse-in-place",      Buffers,   Buffers,      [](Program& p, Context) { reuse_in_place(p); }},
+    BufferPass{"pad-rows",            Buffers,   Buffers,      [](Program& p, Context c) { pad_rows(p, c.chip); }},
+    BufferPass{"splat-scalars",       Buffers,   Buffers,      [](Program& p, Context) { splat_scalars(p); }},
+    BufferPass{"assign-pipes",        Buffers,   Pipes,        [](Program& p, Context c) { assign_pipes(p, c.chip); }},
+    BufferPass{"insert-select-waits", Pipes,     Pipes,        [](Program& p, Context c) { insert_select_waits(p, c.chip); }},
+    BufferPass{"assign-cores",        Pipes,     Cores,        [](Program& p, Context c) { assign_cores(p, c.chip); }},
+    // Buffers have been merged by now, so a chain from a load to a store is doubled as one buffer.
+    BufferPass{"multibuffer",         Cores,     Cores,        [](Program& p, Context c) { multibuffer(p, c.options); }},
+    BufferPass{"plan-memory",         Cores,     Addresses,    [](Program& p, Context c) { plan_memory(p, c.chip, c.options.allow_overflow); }},
+    // This pass is last, because buffers that share an address need ordering too.
+    BufferPass{"insert-sync",         Addresses, Synchronised, [](Program& p, Context c) { insert_sync(p, c.options); }},
 };
 // clang-format on
 
+// Runs a check, and throws what it finds as a fault of the given kind, after an explanation.
+template <class Check, class... Parts>
+void explain_failure(const Check& check, Fault fault, const Parts&... explanation) {
+  try {
+    check();
+  } catch (const Error& error) {
+    if (error.fault != Fault::Invalid) throw;
+    fail(fault, error.loc, explanation..., error.what());
+  }
+}
+
+// A pass that turns valid IR into invalid IR has a bug.
+template <class Check>
+void check_output_of(std::string_view pass, const Check& check) {
+  explain_failure(check, Fault::Internal, "internal error, after the pass ", pass, ": ");
+}
+
+Function import(const Function& function, Context context) {
+  tile::verify(function);
+  tile::verify_stage(function, Source);
+  Function imported = tile::eliminate_dead_code(function);
+  for (const auto& [param, earlier] : context.options.aliases)
+    imported.params.at(param).same_memory_as = ParamId(earlier);
+  return imported;
+}
+
+// Runs passes on one kernel, whose IR is valid between any two of them.
+class Runner {
+ public:
+  Runner(Ir ir, Context context) : ir_(std::move(ir)), context_(context) {}
+
+  Ir run(std::span<const std::string_view> names) {
+    for (const std::string_view name : names) {
+      if (const auto index = find_named<size_t>(kTilePasses, name)) {
+        run(kTilePasses[*index]);
+      } else if (const auto other = find_named<size_t>(kBufferPasses, name)) {
+        run(kBufferPasses[*other]);
+      } else if (name == kImport) {
+        ir_ = import(function_at(Source, name), context_);
+      } else {
+        run_bufferize();
+      }
+    }
+    return std::move(ir_);
+  }
+
+ private:
+  const Function& function_at(tile::Stage stage, std::string_view pass) {
+    const auto* function = std::get_if<Function>(&ir_);
+    if (function == nullptr) fail(Fault::Invalid, {}, pass, " takes tile IR, not buffer IR");
+    if (tile_stage_ != stage) {
+      explain_failure([&] { tile::verify_stage(*function, stage); }, Fault::Invalid, pass,
+                      " takes tile IR at the stage `", AttrSyntax::show(stage), "`: ");
+    }
+    tile_stage_ = stage;
+    return *function;
+  }
+
+  void run(const TilePass& pass) {
+    const Function& function = function_at(pass.needs, pass.name);
+    tile_stage_ = pass.gives;
+    if (!pass.applies(function, context_)) return;
+    const Function made = pass.run(function, context_);
+    check_output_of(pass.name, [&] { tile::verify(made); });
+    ir_ = tile::eliminate_dead_code(made);
+    check_output_of(pass.name, [&] { tile::verify_stage(std::get<Function>(ir_), pass.gives); });
+  }
+
+  // Hand-written tile IR can be valid and yet ask for an instruction that the chip does not have,
+  // so an invalid program here counts as bad input.
+  void run_bufferize() {
+    Program program = bufferize(function_at(Placed, kBufferize), context_.chip);
+    program.loops_over_grid = context_.options.loop_over_grid;
+    program.orders_cores = context_.options.order_gm_between_cores;
+    program.locks_merges = context_.options.lock_merges;
+    buffer::verify(program, context_.chip);
+    ir_ = std::move(program);
+  }
+
+  void run(const BufferPass& pass) {
+    auto* program = std::get_if<Program>(&ir_);
+    if (program == nullptr)
+      fail(Fault::Invalid, {}, pass.name, " takes buffer IR: run ", kBufferize, " first");
+    if (program->stage != pass.needs) {
+      fail(Fault::Invalid, {}, pass.name, " takes buffer IR at the stage `",
+           AttrSyntax::show(pass.needs), "`, not `", AttrSyntax::show(program->stage), '`');
+    }
+    pass.run(*program, context_);
+    program->stage = pass.gives;
+    check_output_of(pass.name, [&] { buffer::verify(*program, context_.chip); });
+  }
+
+  Ir ir_;
+  Context context_;
+  std::optional<tile::Stage> tile_stage_;  // that the function is known to be at
+};
+
+ptrdiff_t position_of(std::string_view pass) {
+  const std::vector<std::string_view> names = pass_names();
+  const auto found = std::ranges::find(names, pass);
+  if (found == names.end())
+    fail(Fault::Invalid, {}, "unknown pass '", pass, "': the passes are ", join(names, ", "));
+  return found - names.begin();
+}
+
 }  // namespace
-
-Program compile(const Function& function, const Chip& chip, const Options& options,
-                const Observer& observe) {
-  const Target target{chip, options};
-  Function tiles;
-  const auto settle = [&](const Function& made) {
-    tile::verify(made);
-    tiles = tile::eliminate_dead_code(made);
-  };
-  const auto show = [&](std::string_view pass) {
-    if (observe) observe(pass, [&] { return tile::print(tiles); });
-  };
-  tile::verify_source(function);
-  tiles = tile::eliminate_dead_code(function);
-  show(kImport);
-  for (const auto& [param, earlier] : options.aliases)
-    tiles.params.at(param).same_memory_as = ParamId(earlier);
-  const bool is_split_by_author = if_any<Opcode::SubCore>(tiles, target);
-  bool is_split_by_vendor = false;
-  for (const TilePass& pass : kTilePasses) {
-    if (pass.name == kSplitSubtiles) is_split_by_vendor = vendor_can_split(tiles);
-    if (pass.applies(tiles, target)) settle(pass.run(tiles, target));
-    show(pass.name);
-  }
-
-  Program program = bufferize(tiles, chip);
-  program.loops_over_grid = options.loop_over_grid;
-  program.splits_subtiles = program.vector_cores > 1 && !is_split_by_author;
-  program.twins_can_race = program.vector_cores > 1 && (is_split_by_author || is_split_by_vendor);
-  program.orders_cores = options.order_gm_between_cores;
-  program.locks_merges = options.lock_merges;
-  return compile(std::move(program), chip, options, observe);
-}
-
-Program compile(Program program, const Chip& chip, const Options& options,
-                const Observer& observe) {
-  const Target target{chip, options};
-  const auto show = [&](std::string_view pass) {
-    if (observe) observe(pass, [&] { return print(program); });
-  };
-  show(kBufferize);
-  for (const BufferPass& pass : kBufferPasses) {
-    pass.run(program, target);
-    show(pass.name);
-  }
-  return program;
-}
 
 std::vector<std::string_view> pass_names() {
   std::vector<std::string_view> names{kImport};
@@ -148,6 +232,58 @@ std::vector<std::string_view> pass_names() {
   names.push_back(kBufferize);
   for (const BufferPass& pass : kBufferPasses) names.push_back(pass.name);
   return names;
+}
+
+std::vector<std::string_view> passes_between(const Ir& ir, std::string_view first,
+                                             std::string_view last) {
+  if (first.empty()) first = std::holds_alternative<Function>(ir) ? kImport : kBufferPasses[0].name;
+  if (last.empty()) last = kBufferPasses.back().name;
+  const ptrdiff_t begin = position_of(first);
+  const ptrdiff_t end = position_of(last) + 1;
+  if (end <= begin) fail(Fault::Invalid, {}, "the pass ", last, " comes before ", first);
+  const std::vector<std::string_view> names = pass_names();
+  return {names.begin() + begin, names.begin() + end};
+}
+
+Ir run_passes(Ir ir, std::span<const std::string_view> names, const Chip& chip,
+              const Options& options) {
+  for (const std::string_view name : names) position_of(name);
+  if (const auto* function = std::get_if<Function>(&ir)) {
+    tile::verify(*function);
+  } else {
+    buffer::verify(std::get<Program>(ir), chip);
+  }
+  return Runner(std::move(ir), {chip, options}).run(names);
+}
+
+Ir compile_until(const Function& function, std::string_view last, const Chip& chip,
+                 const Options& options) {
+  Ir ir = import(function, {chip, options});
+  const std::vector<std::string_view> names = passes_between(ir, kImport, last);
+  return Runner(std::move(ir), {chip, options}).run(std::span(names).subspan(1));
+}
+
+Program compile(const Function& function, const Chip& chip, const Options& options) {
+  return std::get<Program>(compile_until(function, "", chip, options));
+}
+
+Program compile(Program program, const Chip& chip, const Options& options) {
+  std::vector<std::string_view> names;
+  for (const BufferPass& pass : kBufferPasses) {
+    if (pass.needs >= program.stage) names.push_back(pass.name);
+  }
+  return std::get<Program>(run_passes(std::move(program), names, chip, options));
+}
+
+Ir parse_ir(std::string_view text, const Chip& chip, std::string_view file) {
+  Scanner in(text, file);
+  if (in.next_word() == "func") return tile::parse(text, file);
+  if (in.next_word() == "program") return buffer::parse(text, chip, file);
+  in.reject("expected `func`, which begins tile IR, or `program`, which begins buffer IR");
+}
+
+std::string print_ir(const Ir& ir) {
+  return std::visit([](const auto& kernel) { return print(kernel); }, ir);
 }
 
 }  // namespace piton::passes

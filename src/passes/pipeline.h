@@ -1,8 +1,10 @@
+// Runs the compiler's passes: all of them on a kernel, or chosen ones on IR of any stage.
 #pragma once
 
-#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "ir/buffer/program.h"
@@ -12,17 +14,34 @@
 
 namespace piton::passes {
 
-// Called after each pass with its name, and a way to print what it made.
-using Observer =
-    std::function<void(std::string_view pass, const std::function<std::string()>& print)>;
+// Compiles a kernel as a front end gives it.
+buffer::Program compile(const tile::Function& function, const Chip& chip, const Options& options);
 
-buffer::Program compile(const tile::Function& function, const Chip& chip, const Options& options,
-                        const Observer& observe = {});
+// Finishes a program from a front end that makes buffer IR itself. This verifies the program, and
+// runs the passes from the first that takes its stage: none, if it is already synchronised.
+buffer::Program compile(buffer::Program program, const Chip& chip, const Options& options);
 
-// For a front end that places its own tiles: the passes from `bufferize` on.
-buffer::Program compile(buffer::Program program, const Chip& chip, const Options& options,
-                        const Observer& observe = {});
+// A kernel in either IR.
+using Ir = std::variant<tile::Function, buffer::Program>;
 
+// Reads either text form, which the first word tells apart. `file` names the text in errors.
+Ir parse_ir(std::string_view text, const Chip& chip, std::string_view file);
+std::string print_ir(const Ir& ir);
+
+// Returns the names of the passes, in order.
 std::vector<std::string_view> pass_names();
+// Returns the passes from `first` to `last`. An empty `first` stands for the first pass of the IR
+// that `ir` is in, and an empty `last` for the last pass of all.
+std::vector<std::string_view> passes_between(const Ir& ir, std::string_view first,
+                                             std::string_view last);
+
+// Runs the named passes, and verifies the IR before the first and after each. Throws
+// Fault::Invalid if a name is unknown, or if the IR is not at the stage that a pass needs.
+Ir run_passes(Ir ir, std::span<const std::string_view> names, const Chip& chip,
+              const Options& options);
+
+// Runs the pipeline on a front end's kernel, up to and including the pass `last`.
+Ir compile_until(const tile::Function& function, std::string_view last, const Chip& chip,
+                 const Options& options);
 
 }  // namespace piton::passes

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/buffer/bursts.h"
+#include "ir/buffer/core_code.h"
 #include "support/text.h"
 
 namespace piton::simulate {

@@ -33,10 +33,11 @@ inline constexpr std::array<DTypeInfo, 8> kDTypes{{
 constexpr std::string_view name(DType dtype) { return kDTypes[index_of(dtype)].name; }
 constexpr int bits(DType dtype) { return kDTypes[index_of(dtype)].bits; }
 constexpr bool is_float(DType dtype) { return kDTypes[index_of(dtype)].is_float; }
-// Bytes in GM and on the host, where a bool takes one.
+// Returns the size of an element in GM and on the host, where a bool takes a byte.
 constexpr int64_t byte_size(DType dtype) { return (bits(dtype) + 7) / 8; }
 
-// A constant is held as its bits, sign-extended to 64 (a bool as 0 or 1).
+// A constant is held as its bits, sign-extended to 64 (a bool as 0 or 1). `wrap` cuts a number
+// down to the type, and returns it in that form.
 int64_t wrap(int64_t value, DType dtype);
 int64_t encode_float(float value, DType dtype);
 float decode_float(int64_t encoded, DType dtype);

@@ -1,4 +1,4 @@
-// Errors, kept apart by whose fault they are. The bindings turn each kind into a Python class.
+// Piton's errors, by kind. The bindings turn each kind into a Python exception class.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +19,10 @@ enum class Fault {
   Memory,       // an access outside a tensor or a tile
   Race,         // between programs, or between the cores of one
   Undefined,    // a result depends on a value that nothing defined
-  Deadlock,
-  Assertion,  // the kernel's own assertion failed
-  Limit,
-  Internal,  // a bug in Piton
+  Deadlock,     // cores or programs wait for each other
+  Assertion,    // the kernel's own assertion failed
+  Limit,        // the kernel or the launch passes one of Piton's limits
+  Internal,     // a bug in Piton
 };
 
 class Error : public std::runtime_error {
@@ -38,10 +38,11 @@ class Error : public std::runtime_error {
 struct LiveTile {
   std::string what;
   Loc loc;
-  int64_t bytes;  // all copies
+  int64_t bytes;  // of all its copies together
   int copies;
 };
 
+// The error for buffers that do not fit an on-chip memory.
 class Overflow : public Error {
  public:
   Overflow(Loc loc, std::string memory, int64_t needed, int64_t available,
@@ -63,7 +64,7 @@ template <class... Parts>
   throw Error(fault, loc, cat(parts...));
 }
 
-// States an invariant of Piton's own.
+// Checks an invariant of Piton's own. A failure is a bug in Piton, and never the user's fault.
 inline void ensure(bool holds, const char* invariant, Loc loc = {}) {
   if (!holds) fail(Fault::Internal, loc, "internal error, expected: ", invariant);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <utility>
 
 #include "support/error.h"
 
@@ -16,6 +17,11 @@ bool is_word(char c) { return std::isalnum(static_cast<uint8_t>(c)) != 0 || is_o
 
 }  // namespace
 
+Scanner::Scanner(std::string_view text, std::string_view what) : text_(text), what_(what) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
+}
+
 char Scanner::peek() {
   while (at_ < text_.size()) {
     const char c = text_[at_];
@@ -24,7 +30,10 @@ char Scanner::peek() {
     } else if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
       ++at_;
     } else {
-      if (c == '\0') reject("the text holds a NUL byte");
+      if (c == '\0') {
+        consume_to(at_);
+        reject("the text holds a NUL byte");
+      }
       return c;
     }
   }
@@ -33,7 +42,7 @@ char Scanner::peek() {
 
 bool Scanner::accept(std::string_view token) {
   if (peek() != token[0] || !text_.substr(at_).starts_with(token)) return false;
-  at_ += token.size();
+  consume_to(at_ + token.size());
   return true;
 }
 
@@ -51,8 +60,12 @@ std::string_view Scanner::next_word() {
 std::string_view Scanner::word() {
   const std::string_view found = next_word();
   if (found.empty()) reject("expected a name or a number");
-  at_ += found.size();
+  consume_to(at_ + found.size());
   return found;
+}
+
+bool Scanner::accept_word(std::string_view wanted) {
+  return next_word() == wanted && accept(wanted);
 }
 
 int64_t Scanner::integer() {
@@ -60,8 +73,14 @@ int64_t Scanner::integer() {
   int64_t value = 0;
   const auto [end, error] = std::from_chars(text_.data() + at_, text_.data() + text_.size(), value);
   if (error != std::errc{}) reject("expected an integer");
-  at_ = end - text_.data();
+  consume_to(end - text_.data());
   return value;
+}
+
+int Scanner::small_integer() {
+  const int64_t value = integer();
+  if (!std::in_range<int>(value)) reject(cat(value, " is too large"));
+  return static_cast<int>(value);
 }
 
 std::string Scanner::quoted() {
@@ -86,7 +105,7 @@ std::string Scanner::quoted() {
     }
   }
   if (at_ >= text_.size() || text_[at_] != '"') reject("a string has no end");
-  ++at_;
+  consume_to(at_ + 1);
   return value;
 }
 
@@ -105,12 +124,31 @@ std::string_view Scanner::balanced(std::string_view stops) {
     if (is_one_of(c, ">)]}")) --depth;
     at_ += text_.substr(at_).starts_with("->") ? 2 : 1;
   }
+  consume_to(at_);
   return text_.substr(begin, at_ - begin);
 }
 
+int Scanner::line() {
+  peek();
+  line_ += static_cast<int>(std::count(text_.begin() + counted_to_, text_.begin() + at_, '\n'));
+  counted_to_ = at_;
+  return line_;
+}
+
+bool Scanner::at_line_end() {
+  return peek() == '\0' || is_one_of('\n', text_.substr(token_end_, at_ - token_end_));
+}
+
+// The line is that of the last token, since what is missing belongs after it. A reader that has
+// asked for the next token's line has moved on to that one.
 void Scanner::reject(const std::string& reason) const {
-  const std::string_view before = text_.substr(0, at_);
-  fail(Fault::Invalid, {}, what_, ", line ", 1 + std::ranges::count(before, '\n'), ": ", reason);
+  const std::string_view before =
+      text_.substr(0, token_end_ == 0 ? at_ : std::max(token_end_, counted_to_));
+  reject_at(1 + static_cast<int>(std::ranges::count(before, '\n')), reason);
+}
+
+void Scanner::reject_at(int line, const std::string& reason) const {
+  fail(Fault::Invalid, {}, what_, ", line ", line, ": ", reason);
 }
 
 Scanner::Nested::Nested(Scanner& scanner) : scanner_(scanner) {

@@ -1,3 +1,4 @@
+// Shapes of tiles, and arithmetic on them.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@ namespace piton {
 
 using Shape = std::vector<int64_t>;
 
-inline constexpr size_t kMaxRank = 24;  // `tl.sort` works on a cube with sides of 2
+inline constexpr size_t kMaxRank = 24;  // `tl.sort` reshapes its tile to 2x2x2x...
 inline constexpr int64_t kMaxTileElements = 1 << 20;
 
 constexpr int64_t ceil_div(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
@@ -26,6 +27,7 @@ inline Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
+// Returns the shape without its axes of extent 1.
 inline Shape without_units(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -39,7 +41,8 @@ std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
   return result;
 }
 
-// For a reshape that only adds or drops axes of extent 1: carries per-axis items over.
+// Carries one item for each axis across a reshape that only adds or drops axes of extent 1. The new
+// axes of extent 1 get `for_unit`.
 template <class T>
 std::vector<T> across_units(const std::vector<T>& items, const Shape& from, const Shape& to,
                             const T& for_unit) {
@@ -53,7 +56,7 @@ std::vector<T> across_units(const std::vector<T>& items, const Shape& from, cons
   return result;
 }
 
-// A tile seen as three nested runs, the middle one being `axis`.
+// A shape collapsed to three axes: all those before a chosen axis, that axis, and all those after.
 struct AxisSplit {
   int64_t outer = 1;
   int64_t length = 1;

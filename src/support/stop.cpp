@@ -7,7 +7,7 @@ namespace {
 
 thread_local const StopCheck* current_check = nullptr;
 
-struct LeaderStopped : std::exception {};
+struct OwnerStopped : std::exception {};
 
 }  // namespace
 
@@ -20,7 +20,7 @@ StopCheck::StopCheck(std::function<void(Loc)> check)
 
 StopCheck::~StopCheck() { current_check = outer_; }
 
-TeamStop::TeamStop() : leaders_check_(current_check) {}
+TeamStop::TeamStop() : owners_check_(current_check) {}
 
 StopCheck TeamStop::join() {
   return StopCheck([this](Loc loc) { check(loc); });
@@ -33,13 +33,13 @@ void TeamStop::rethrow() const {
 void TeamStop::check(Loc loc) {
   {
     const std::scoped_lock lock(mutex_);
-    if (cause_) throw LeaderStopped();
+    if (cause_) throw OwnerStopped();
     if (loc.line != 0) latest_ = loc;
     loc = latest_;
   }
-  if (leaders_check_ == nullptr || std::this_thread::get_id() != leader_) return;
+  if (owners_check_ == nullptr || std::this_thread::get_id() != owner_) return;
   try {
-    (*leaders_check_)(loc);
+    (*owners_check_)(loc);
   } catch (...) {
     const std::scoped_lock lock(mutex_);
     cause_ = std::current_exception();

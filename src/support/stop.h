@@ -1,7 +1,7 @@
-// Stopping long work from outside it, as Ctrl-C and a time limit do.
+// Lets Ctrl-C or a time limit stop long work.
 //
-// Whoever starts the work gives its thread a check. The work passes a stop point every few
-// milliseconds, where the check runs and may throw.
+// The caller installs a check on its thread. The work calls `stop_point` every few milliseconds,
+// which runs the check, and the check throws if the work must stop.
 #pragma once
 
 #include <exception>
@@ -13,10 +13,10 @@
 
 namespace piton {
 
-// `loc` is the line that the work has reached, if it has one.
+// Runs this thread's check. `loc` is the source line that the work has reached, if it has one.
 void stop_point(Loc loc = {});
 
-// This thread's check, for as long as the object lives.
+// Installs a check on this thread for as long as the object lives.
 class StopCheck {
  public:
   explicit StopCheck(std::function<void(Loc)> check);
@@ -31,23 +31,24 @@ class StopCheck {
   const StopCheck* outer_;
 };
 
-// Makes the threads of a parallel region stop with the leader, which is the one that made this.
+// Makes all the threads of a parallel region stop when the thread that made this object does.
 class TeamStop {
  public:
   TeamStop();
 
-  // Each member holds the result while it works, the leader too, and catches what is thrown.
+  // Every thread of the region, the owner too, holds the result while it works, and catches what
+  // its stop points throw.
   [[nodiscard]] StopCheck join();
-  // Throws what stopped the leader, if anything did. For after the region.
+  // Throws what stopped the owner, if anything did. Call it after the region.
   void rethrow() const;
 
  private:
   void check(Loc loc);
 
-  const std::thread::id leader_ = std::this_thread::get_id();
-  const StopCheck* const leaders_check_;
-  std::mutex mutex_;  // guards the rest
-  Loc latest_;        // for a leader that waits for the others
+  const std::thread::id owner_ = std::this_thread::get_id();
+  const StopCheck* const owners_check_;
+  std::mutex mutex_;  // guards the members below
+  Loc latest_;        // the last line that any thread has reached
   std::exception_ptr cause_;
 };
 

@@ -35,6 +35,11 @@ constexpr std::array kSynonyms{
     " BOOL INT4 INT8 UINT8 INT16 UINT16 INT32 UINT32 FP16 FP32 ",
     " UB L1 L0A L0B L0C BT workspace GM scalar ",
     " ND NZ split whole ",
+    " buffers pipes cores addresses synchronised ",
+    " aic aiv ",
+    " scalar vector cube mte1 mte2 mte3 fixpipe ",
+    " fresh pads volatile zero_fills parallel reverse may_stray fractal whole_rows only_to_merge ",
+    " copy read iota reduce arg_reduce scan sort gather histogram declare set_flag wait_flag barrier if else end_if loop end_loop print assert ",
     " add sub mul offset min max minnum maxnum minu maxu div divs divu rems remu and or xor shl shrs eq ne lt ge ltu abs relu fma exp floor select cast castu "};
 // clang-format on
 

@@ -8,10 +8,22 @@ import numpy as np
 import torch
 
 import piton
-from piton import chips
+from piton import _core, chips
 from piton.frontends.swft import trace
 
 SEEDS = Path(__file__).parent / "seeds"
+# The kernels that also give a seed of buffer IR, each with the pass after which it is printed.
+BUFFER_SEEDS = {
+    "vector": "insert-sync",
+    "product": "assign-cores",
+    "mixed": "insert-sync",
+    "atomics": "bufferize",
+    "reductions": "bufferize",
+    "rearranging": "plan-memory",
+    "signals": "assign-pipes",
+    "careless": "bufferize",
+    "sorting": "bufferize",
+}
 
 
 def without_paths(text):
@@ -31,6 +43,10 @@ def write_triton():
         heading = f"// {comment}\n" if comment else ""
         for path, form in ((f"triton/{name}.mlir", "ttir"), (f"tile/{name}", "tile")):
             (SEEDS / path).write_text(heading + without_paths(compiled.asm[form]).rstrip() + "\n")
+        if name in BUFFER_SEEDS:
+            after = BUFFER_SEEDS[name]
+            text = _core.dump_after(compiled.tile_ir, compiled.chip.core, _core.Options(), after)
+            (SEEDS / "buffer" / name).write_text(without_paths(text))
 
 
 class StageText:
@@ -64,6 +80,10 @@ def write_swft():
     def write(stage):
         with mock.patch.object(trace._core, "SwftStage", StageText):
             (SEEDS / "swft" / stage.name).write_text(str(to_core(stage)))
+        if stage.name in BUFFER_SEEDS:
+            chip, after = chips.load("310P3").core, BUFFER_SEEDS[stage.name]
+            text = to_core(stage).dump_after(chip, _core.Options(), after)
+            (SEEDS / "buffer" / stage.name).write_text("// 310P3\n" + without_paths(text))
         return to_core(stage)
 
     with mock.patch.object(trace.Stage, "to_core", write):

@@ -7,6 +7,7 @@
 #include "frontend/swft/lower.h"
 #include "frontend/triton/import.h"
 #include "inputs.h"
+#include "ir/buffer/text.h"
 #include "ir/tile/text.h"
 #include "passes/pipeline.h"
 #include "runtime/device.h"
@@ -91,6 +92,20 @@ void take_tile(std::string_view text) {
   compile_and_launch(function, seed_chip("910B3"), text);
 }
 
+// A program may be at any stage. The passes that are left finish it.
+void take_buffer(std::string_view text) {
+  const auto chip = seed_chip(asks_for(text, "// 310P3") ? "310P3" : "910B3");
+  buffer::Program program = buffer::parse(text, *chip);
+  const std::string printed = buffer::print(program);
+  try {
+    ensure(buffer::print(buffer::parse(printed, *chip)) == printed, "it to read back as it was");
+  } catch (const Error& error) {
+    fail(Fault::Internal, {}, "the printed form: ", error.what());
+  }
+  if (only_reads()) return;
+  launch({passes::compile(std::move(program), *chip, {}), chip, simd::default_kernels()});
+}
+
 void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
   buffer::Program lowered = swft::lower(stage, *chip, true);
   swft::print(stage);
@@ -112,7 +127,10 @@ void take_chip(std::string_view text) {
 
 }  // namespace
 
-const std::array<Target, 4> kTargets{
-    {{"triton", take_triton}, {"tile", take_tile}, {"chip", take_chip}, {"swft", take_swft}}};
+const std::array<Target, 5> kTargets{{{"triton", take_triton},
+                                      {"tile", take_tile},
+                                      {"buffer", take_buffer},
+                                      {"chip", take_chip},
+                                      {"swft", take_swft}}};
 
 }  // namespace piton::fuzz

@@ -30,7 +30,7 @@ def _to_host(array, dtype):
     return torch.from_numpy(array).to(torch.bool if dtype == "int1" else getattr(torch, dtype))
 
 
-class _Arguments:
+class Arguments:
     """A case's tensors, cut to what the reference touched so that any other access is out of
     bounds.
     """
@@ -105,7 +105,7 @@ def configurations(case, values_only=False):
 
 def check(case, only=None, values_only=False):
     """Raises unless Piton is right. Returns how many configurations did not fit on the chip."""
-    arguments, wanted, skipped = _Arguments(case), only or configurations(case, values_only), 0
+    arguments, wanted, skipped = Arguments(case), only or configurations(case, values_only), 0
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", piton.StrayLoadWarning)
         warnings.simplefilter("ignore", piton.SemanticsWarning)

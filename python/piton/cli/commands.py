@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import piton
-from piton.cli import chips, compile, demo, diff, profile, run, tune, validate
+from piton.cli import chips, compile, demo, diff, opt, profile, run, tune, validate
 from piton.errors import Error
 
 _USAGE_ERROR = 2
@@ -43,6 +43,7 @@ app.command(context_settings=_PASS_THROUGH)(run.run)
 app.command(context_settings=_PASS_THROUGH)(profile.profile)
 app.command(context_settings=_PASS_THROUGH)(tune.tune)
 app.command("compile", context_settings=_PASS_THROUGH)(compile.compile_)
+app.command()(opt.opt)
 app.command()(diff.diff)
 app.command()(chips.chips)
 app.command()(validate.validate)

@@ -1,4 +1,4 @@
-"""`piton compile`."""
+"""`piton compile`, which prints each kernel that a script compiles."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def compile_(
     words: Words = None,
     chip: ChipOption = DEFAULT_CHIP,
     after: Annotated[
-        str | None, typer.Option(metavar="PASS", help="Print the kernel as this pass leaves it.")
+        str | None, typer.Option(metavar="PASS", help="Print the IR that this pass leaves.")
     ] = None,
     allow_overflow: OverflowOption = False,
     as_json: JsonOption = False,
@@ -33,18 +33,19 @@ def compile_(
         wanted = _pass_named(after)
         script = Script.from_words(words or [])
         install_for_children_too(chip, allow_overflow, time_limit=time_limit)
-        from piton import runtime
+        from piton import _core, runtime
         from piton.runtime.events import CompileEvent, Listener
 
         programs: list[dict[str, str]] = report.extra.setdefault("programs", [])
 
         def show(title: str, dump_after: Callable[[str], str]) -> None:
-            # The compile that follows raises the same error, with its explanation.
+            # If the kernel does not compile, the launch itself raises that error, with advice.
             with contextlib.suppress(Error):
+                text = dump_after(wanted if after else _core.LISTING)
                 if as_json:
-                    programs.append({"kernel": title, "after": wanted, "text": dump_after(wanted)})
+                    programs.append({"kernel": title, "after": wanted, "text": text})
                 else:
-                    _print_to(listing, f"// {title}, after {wanted}\n{dump_after(wanted)}")
+                    print_to(listing, f"// {title}, after {wanted}\n{text}")
 
         class Printer(Listener):
             def on_compile(self, event: CompileEvent) -> None:
@@ -55,8 +56,8 @@ def compile_(
             report.run(script, to_exit=True)
 
 
-def _print_to(listing: TextIO, text: str) -> None:
-    """A reader that has seen enough, such as `head`, is no fault of the script's."""
+def print_to(listing: TextIO, text: str) -> None:
+    """Prints, and ignores a reader that closes the pipe early, as `head` does."""
     try:
         print(text, file=listing, flush=True)
     except BrokenPipeError:

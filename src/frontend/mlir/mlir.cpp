@@ -9,7 +9,7 @@ namespace {
 constexpr std::string_view kWhat = "Triton IR";
 constexpr int64_t kMaxResults = 4096;
 constexpr int kMaxAliasDepth = 64;
-constexpr size_t kMaxResultNameBytes = 1 << 20;  // of all that one name stands for
+constexpr size_t kMaxResultNameBytes = 1 << 20;  // of all the names that `%x:N` expands to
 
 class Reader {
  public:
@@ -180,7 +180,7 @@ Loc Module::resolve(std::string_view loc) const {
     const std::string text = in.quoted();
     if (in.accept(":")) return Loc::at(text, static_cast<int>(in.integer()));
     if (!in.accept("(")) break;
-    loc = in.balanced(")");  // the text was a variable's name, wrapped around its place
+    loc = in.balanced(")");  // the form is "name"(location)
   }
   return {};
 }

@@ -40,7 +40,7 @@ struct Operation {
   std::string_view attr(std::string_view attr) const;
   int64_t integer(std::string_view attr) const;
   std::vector<int64_t> integers(std::string_view attr) const;
-  // A string, or the name of a symbol.
+  // Returns an attribute that is a string, or the name of a symbol.
   std::string string(std::string_view attr) const;
 };
 
@@ -48,9 +48,9 @@ struct Module {
   Operation root;
   std::map<std::string_view, std::string_view> aliases;
 
-  // The innermost file and line of a location; the file is empty if it has none.
+  // Returns the innermost file and line of a location. The file is empty if it has none.
   Loc resolve(std::string_view loc) const;
-  // The name of the variable that a location belongs to, or nothing.
+  // Returns the name of the variable that a location belongs to, or an empty string.
   std::string variable_at(std::string_view loc) const;
 };
 

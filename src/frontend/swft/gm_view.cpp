@@ -42,7 +42,8 @@ GmView GmView::from(Emitter& out, std::span<const Operand> starts) const {
       moved.address = out.scalar(MathOp::Offset, DType::I64, {moved.address, bytes});
     }
   }
-  // Always a new register, since a pointer may be moved while the view lives.
+  // A base of unknown origin may be reassigned while the view is live, so the view gets a copy of
+  // it.
   if (known_bytes != 0 || (moved.address == address && !origin))
     moved.address = out.scalar(MathOp::Offset, DType::I64,
                                {moved.address, out.i64(static_cast<int64_t>(known_bytes))});

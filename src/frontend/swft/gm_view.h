@@ -16,10 +16,10 @@ class GmView {
   using Operand = buffer::Operand;
 
   GmView() = default;
-  // The whole of a tensor.
+  // Makes a view of a whole tensor.
   GmView(const Value& tensor, Operand address, ParamId origin);
 
-  // The same layout, from another first element. Starts are i64 registers, in stored elements.
+  // Returns a view with the same layout that begins at `starts`, i64 registers that count elements.
   GmView from(passes::Emitter& out, std::span<const Operand> starts) const;
   // Loads or stores the tile, as far along each axis as `ends` say. A register is one element.
   void transfer(passes::Emitter& out, buffer::Op op, const Operand& tile,
@@ -45,7 +45,7 @@ class GmView {
   int64_t fractal_stride_ = 0;  // from one column of fractals to the next
 };
 
-// Arithmetic on i64 registers that folds constants.
+// Emits an Add, a Mul or a DivS of an i64 register and a number, or folds it if it can.
 buffer::Operand compute(passes::Emitter& out, MathOp op, const buffer::Operand& a, int64_t b);
 
 }  // namespace piton::swft

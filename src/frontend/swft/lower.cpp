@@ -50,7 +50,7 @@ void broadcast(Operands& views) {
   }
 }
 
-// A matrix of a batch. An operand with fewer axes repeats along the ones that it lacks.
+// Returns one matrix of a batch. An operand with fewer axes repeats along the ones that it lacks.
 Operand matrix_of(Operand matrices, int64_t batch) {
   const Shape shape(matrices.shape.end() - 2, matrices.shape.end());
   matrices.offset += batch * element_count(shape) % element_count(matrices.shape);
@@ -62,14 +62,14 @@ class Lowerer {
   Lowerer(const Stage& stage, const Chip& chip)
       : stage_(stage),
         chip_(chip),
+        program_(buffer::empty_program(stage.name, stage.loc, chip)),
         out_(program_),
         operands_(stage.values.size()),
         gm_(stage.values.size()) {}
 
   buffer::Program run(bool shares_cores) {
-    program_.name = stage_.name;
-    program_.loc = out_.loc = stage_.loc;
-    program_.orders_l0 = false;
+    out_.loc = stage_.loc;
+    program_.orders_cores = true;
     program_.loops_over_grid = shares_cores && stage_.blocks > chip_.groups;
 
     for (const Param& param : stage_.params) {
@@ -161,7 +161,8 @@ class Lowerer {
     }
   }
 
-  // What is pointed elsewhere later gets its own register, and may lie in any tensor.
+  // Binds a value in GM. If the kernel later reassigns the value, its address gets a register of
+  // its own, and its origin is unknown.
   void set_gm(ValueId id, GmView view) {
     if (overwritten_.contains(id)) {
       view.address = out_.scalar(MathOp::Cast, DType::I64, {view.address});
@@ -198,7 +199,7 @@ class Lowerer {
     return operand;
   }
 
-  // For an instruction that knows no strides.
+  // Returns an operand for an instruction that takes no strides.
   const Operand& get_dense(const Op& op, size_t index) {
     if (!get(op, index).is_dense())
       fail(Fault::Unsupported, op.loc, "this slice has gaps: copy it first");
@@ -221,7 +222,7 @@ class Lowerer {
     return known ? out_.i64(*known) : out_.scalar(MathOp::Cast, DType::I64, {integer});
   }
 
-  // The operands after the first two, one for each axis, as i64 counts of stored elements.
+  // Returns the operands after the first two, one for each axis, as i64 counts of stored elements.
   Operands positions(const Op& op) {
     Operands found = get_from(op, 2);
     for (Operand& position : found) position = wide(position);
@@ -247,7 +248,8 @@ class Lowerer {
         out_.part(get(op, 1), positions(op), stored_shape(view), Shape(view.shape.size(), 1));
   }
 
-  // SWFT does not compare the sizes, so the buffer grows to hold a view that is larger.
+  // Views a value's bytes with another type or shape. SWFT does not compare the two sizes, so the
+  // buffer grows if the new view is larger.
   void relabel(const Op& op) {
     const Value& made = value(op, 0);
     if (made.space == Space::GM) {
@@ -255,7 +257,8 @@ class Lowerer {
       return set_gm(op.values[0], {made, first.address, first.origin});
     }
     Operand view = reshaped(get(op, 1), stored_shape(made));
-    const int64_t before = byte_size(std::exchange(view.dtype, type_of(made).dtype));
+    const int64_t before = byte_size(view.dtype);
+    view.dtype = type_of(made).dtype;
     const int64_t size = byte_size(view.dtype);
     if (!get(op, 1).is_dense() || view.offset * before % size != 0) {
       fail(Fault::Unsupported, op.loc,
@@ -367,7 +370,8 @@ class Lowerer {
                 {.repeats = op.attrs.repeats, .stops_early = op.attrs.stops_early});
   }
 
-  // The Cube adds in place. If the sum that it starts from is used no more, the copy merges away.
+  // The Cube adds in place, so the starting sum is first copied to the result. `reuse-in-place`
+  // removes that copy if nothing else uses the starting sum.
   void mmad(const Op& op) {
     const Operands views = get_all_dense(op, 0);
     const bool accumulates = views.size() > 3;
@@ -394,7 +398,7 @@ class Lowerer {
   buffer::Program program_;
   Emitter out_;
   Operand block_;
-  Operands operands_;  // by value, as is the next
+  Operands operands_;  // this and `gm_` are indexed by ValueId
   std::vector<GmView> gm_;
   std::set<ValueId> overwritten_;
 };

@@ -1,6 +1,11 @@
-// Turns a traced SWFT stage into a program at the buffer level, which the shared passes finish.
+// Lowers a traced SWFT stage to the buffer IR, which the buffer passes then finish.
 //
-//     v1:UB = load v0; v2:UB = math v1 "exp"   =>   declare b0; b0 = load GM[x]; b1 = exp b0
+//     load v1:UB, v0:GM
+//     math v2:UB, v1 "exp"
+//   becomes
+//     b0 = declare
+//     b0 = load gm[x]
+//     b1 = exp b0
 #pragma once
 
 #include "frontend/swft/stage.h"

@@ -5,10 +5,8 @@
 
 namespace piton::swft {
 
-constexpr AttrSet kAnyAttr = ~AttrSet{0};
-
 Attrs parse_attrs(Scanner& in, std::string_view op) {
-  return read_attrs<Attrs>(in, op, kAnyAttr, AttrSyntax{});
+  return read_attrs<Attrs>(in, op, kAllAttrs, AttrSyntax{});
 }
 
 std::string print(const Stage& stage) {
@@ -31,7 +29,7 @@ std::string print(const Stage& stage) {
     if (op.name == "else" || op.name.starts_with("end_")) --depth;
     text += cat(std::string(2 * depth, ' '), op.name, op.values.empty() ? "" : " ",
                 join(op.values, ", ", show));
-    const std::string attrs = print_attrs(op.attrs, kAnyAttr, AttrSyntax{});
+    const std::string attrs = print_attrs(op.attrs, kAllAttrs, AttrSyntax{});
     if (!attrs.empty()) text += ' ' + attrs;
     if (!op.text.empty()) text += ' ' + quote(op.text);
     text += cat("  // ", op.loc.file.substr(op.loc.file.rfind('/') + 1), ':', op.loc.line, '\n');

@@ -20,7 +20,7 @@ using ValueId = int;
 struct Value {
   std::string dtype;           // by SWFT's name
   std::optional<Space> space;  // absent for a scalar
-  Shape shape;                 // logical, and what one block sees
+  Shape shape;                 // as one block sees it, before INT4 is packed
   bool is_nz = false;
   std::optional<double> constant;
 };
@@ -47,7 +47,7 @@ struct Attrs {
 // lower.cpp has the table of ops, with their operands.
 struct Op {
   std::string name;
-  std::vector<ValueId> values;  // the one that it writes or makes comes first
+  std::vector<ValueId> values;  // the result, or the value that it writes, comes first
   Attrs attrs;
   std::string text;
   Loc loc;
@@ -56,7 +56,7 @@ struct Op {
 struct Param {
   std::string name;
   ValueId value;
-  bool is_split;  // each block has its own `value`, one after another
+  bool is_split;  // the tensor holds one `value` for each block, back to back
 };
 
 struct Stage {

@@ -37,7 +37,7 @@ inline const Type& type_of(const Value& value) {
   return kTypes[*found];
 }
 
-// In L0B, INT4 pairs up along K, which is the axis before the last.
+// Returns a value's shape with INT4 packed in bytes: along the last axis, or in L0B along K.
 inline Shape stored_shape(const Value& value) {
   Shape shape = value.shape;
   if (!shape.empty())

@@ -12,7 +12,8 @@ constexpr int64_t kMaxElements = int64_t{1} << 40;
 constexpr int64_t kMaxMatrices = 1 << 16;  // in a batch, since each is an instruction
 constexpr size_t kMaxDepth = 1000;
 
-// Axes align from the right, and a shorter one repeats.
+// Returns whether `part` broadcasts to `whole` in SWFT: axes align from the right, and an axis
+// repeats if its extent divides the other's.
 bool repeats_into(const Shape& part, const Shape& whole) {
   return part.size() <= whole.size() &&
          std::equal(part.rbegin(), part.rend(), whole.rbegin(),
@@ -75,7 +76,7 @@ class Verifier {
     require(value.space ? value.shape.size() >= (is_matrix ? 2 : 1) && !value.constant
                         : value.shape.empty(),
             "has a value of the wrong rank");
-    // Zero pads a tile, and is the same in both halves of a byte.
+    // An INT4 scalar is needed only as the zero that pads a tile, which is also zero as a byte.
     require(value.space || type.encoding != buffer::Encoding::Nibbles || value.constant == 0,
             "has an INT4 scalar other than zero");
     require(value.shape.size() <= kMaxRank, "has a value of the wrong rank");
@@ -325,15 +326,25 @@ class Verifier {
     require(count() == 1 && is_scalar(0) && dtype(0) == DType::Bool, "needs one BOOL scalar");
   }
 
+  void require_no_values() const { require(count() == 0, "has the wrong number of values"); }
+
   void open() {
-    op_->name == "if" ? condition() : require(count() == 0, "has the wrong number of values");
+    if (op_->name == "if") {
+      condition();
+    } else {
+      require_no_values();
+    }
     require(open_.size() < kMaxDepth, "nests too deeply");
     open_.emplace_back(op_->name);
   }
 
   void close() {
     const bool ends_loop = op_->name == "end_loop";
-    ends_loop ? condition() : require(count() == 0, "has the wrong number of values");
+    if (ends_loop) {
+      condition();
+    } else {
+      require_no_values();
+    }
     require(!open_.empty() && (open_.back() == "loop") == ends_loop && open_.back() != op_->name,
             "has no beginning");
     open_.pop_back();
@@ -342,7 +353,7 @@ class Verifier {
 
   const Stage& stage_;
   const Op* op_ = nullptr;
-  std::vector<Shape> shapes_;  // as stored, which for permuted INT4 the value does not say
+  std::vector<Shape> shapes_;  // the stored shape of each value, with INT4 packed
   std::vector<bool> has_address_;
   std::vector<std::string_view> open_;
 };

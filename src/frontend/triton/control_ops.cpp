@@ -26,7 +26,7 @@ void for_loop(Importer& in, const Operation& op) {
                                  }));
 }
 
-// The test goes inside a loop that runs at least once, and guards the body.
+// Turns `while (test) body` into `do { go = test; if (go) body } while (go)`.
 void while_loop(Importer& in, const Operation& op) {
   const Values inits = in.operands(op);
   in.define_all(op,

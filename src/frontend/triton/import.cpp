@@ -12,7 +12,8 @@ namespace piton::triton {
 namespace {
 
 constexpr int kMaxInlineDepth = 400;
-// Calls can double the work at each level and yet add no op, since equal ops are shared.
+// The number of Triton ops to translate is limited too. Nested calls can double it at each level
+// without reaching the limit on tile ops, since the builder reuses equal ops.
 constexpr int64_t kMaxSteps = 1 << 22;
 constexpr int64_t kStepsBetweenStops = 1024;
 
@@ -35,7 +36,8 @@ const std::vector<Operation>& top_level(const mlir::Module& module) {
   return module.root.regions[0][0].ops;
 }
 
-// MLIR spells the bytes of a name that are not ASCII in hex.
+// Returns a parameter's name. MLIR garbles a name that is not ASCII, but its location has the
+// original.
 std::string param_name(const mlir::Module& module, const mlir::Block& entry, size_t index) {
   const std::string given = module.variable_at(entry.arg_locs[index]);
   const bool is_ascii = std::ranges::all_of(given, [](uint8_t byte) { return byte < 0x80; });
@@ -223,7 +225,7 @@ void Importer::import_kernel(const Operation& function) {
     require(type.is_window || type.type.is_scalar(), function, "takes a tile");
     const DType dtype = type.is_window ? DType::I64 : type.type.dtype;
     args.push_back(b.add_param({name, type.is_window || type.pointee.has_value()}, dtype));
-    // The launcher passes every part of a descriptor that was made on the host.
+    // A descriptor that was made on the host arrives as one argument for each of its parts.
     for (size_t part = 1; type.is_window && part < window_parts(type.type.rank()); ++part) {
       args.push_back(b.add_param({cat(name, '.', part)}, DType::I64));
     }

@@ -10,7 +10,7 @@
 
 namespace piton::triton {
 
-// Something that the author should know: the real toolchain does not treat an op as Triton says.
+// A warning for the author, that the real toolchain does not treat an op as Triton says.
 struct Notice {
   Loc loc;
   std::string text;

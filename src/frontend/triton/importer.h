@@ -18,10 +18,10 @@ using tile::Values;
 struct SourceType {
   tile::Type type;               // i64 for pointers
   std::optional<DType> pointee;  // set for pointers
-  bool is_window = false;        // a block pointer or a tensor descriptor; `type` is its tile's
+  bool is_window = false;        // it is a block pointer or a descriptor; `type` is its tile's
 };
 
-// What the importer of a kernel shares with those of its combiners.
+// The state that a kernel's importer shares with the importers of its reductions' combiners.
 struct Import {
   const mlir::Module& module;
   const std::vector<std::string>& library;
@@ -31,7 +31,8 @@ struct Import {
   int64_t steps = 0;
 };
 
-// A handler may take what the op should have with `at`: if it is missing, the IR is refused.
+// A handler translates one op, through this class. It may index the op's parts with `at` and no
+// check of its own: the importer turns std::out_of_range into an error about malformed IR.
 class Importer {
  public:
   Importer(Import& shared, tile::Builder& builder);
@@ -41,7 +42,7 @@ class Importer {
   SourceType parse_type(std::string_view text) const;
   tile::Type result_type(const Operation& op, size_t index = 0) const;
 
-  // A window is several scalars; anything else is one value.
+  // Returns the values that stand for an operand: several scalars for a window, or else one value.
   const Values& parts(const Operation& op, size_t index) const;
   Value operand(const Operation& op, size_t index) const { return parts(op, index).at(0); }
   Values operands(const Operation& op, size_t first = 0) const;
@@ -51,7 +52,8 @@ class Importer {
   // Translates a region with these arguments, and returns the operands of its last op.
   Values inline_region(const mlir::Region& region, const Values& args);
   Values call(const Operation& op);
-  // The combiner of a reduction or a scan, as a function of its own that yields its results.
+  // Imports the combiner of a reduction or a scan as a function of its own, which yields its
+  // results.
   tile::Function combiner_of(const Operation& op);
 
   template <class... Parts>
@@ -89,7 +91,7 @@ Handlers memory_handlers();
 Handlers reduction_handlers();
 Handlers tile_handlers();
 
-// How many scalars stand for a window on a tile of this rank.
+// Returns how many scalars stand for a window on a tile of this rank.
 constexpr size_t window_parts(size_t rank) { return 2 + 3 * rank; }
 
 }  // namespace piton::triton

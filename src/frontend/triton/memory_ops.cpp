@@ -13,8 +13,8 @@ Value offset_by(tile::Builder& b, Value address, Value elements, DType pointee) 
   return b.math(MathOp::Offset, {address, bytes});
 }
 
-// A block pointer or a tensor descriptor, all in i64: base, whether it pads with NaN, then the
-// extents, strides and offsets.
+// A window is a block pointer or a tensor descriptor. Its parts are i64 scalars: the base, whether
+// it pads with NaN, and then the extents, the strides and the offsets.
 struct Window {
   Values parts;
   tile::Type tile;
@@ -33,7 +33,7 @@ Window window_of(const Importer& in, const Operation& op) {
   return {in.parts(op, 0), in.parse_type(op.operand_types.at(0)).type};
 }
 
-// The window of operand 0, moved by the operands from `first` on.
+// Returns the window of operand 0, moved by the operands from `first` on.
 Window moved_window(Importer& in, const Operation& op, size_t first) {
   Window window = window_of(in, op);
   for (size_t axis = 0; axis < window.tile.rank(); ++axis) {

@@ -10,8 +10,8 @@
 namespace piton::triton {
 namespace {
 
-// Runs a combiner that only compares and selects its arguments. Such a one cannot tell inputs apart
-// that are in the same order, so a few of them show what it does for all.
+// Interprets a combiner that only compares and selects its arguments. The result of such a combiner
+// depends only on the order of its inputs, so a few samples show what it does for all inputs.
 class PairEvaluator {
  public:
   struct Pair {
@@ -21,7 +21,7 @@ class PairEvaluator {
 
   explicit PairEvaluator(const tile::Function& combiner) : combiner_(combiner), known_(combiner) {}
 
-  // Nothing if the combiner does anything else.
+  // Returns nothing if the combiner does more than compare and select.
   std::optional<Pair> combine(Pair first, Pair second) {
     const tile::Values& args = combiner_.body.args;
     known_[args[0]] = {Role::Value, first.value};
@@ -105,7 +105,7 @@ class PairEvaluator {
   tile::ValueMap<Sample> known_;
 };
 
-// The <, > and == tests of a combiner, in order.
+// Returns the <, > and == tests of a combiner, in order.
 std::string tests_of(const tile::Function& combiner) {
   using enum MathOp;
   std::string tests;
@@ -127,7 +127,7 @@ bool has_unsigned_values(const tile::Function& combiner) {
 }  // namespace
 
 std::optional<Choice> choice_by_form(const tile::Function& combiner) {
-  // `getReduceWithIndexParams` in Triton-Ascend's lib/Utils/Utils.cpp.
+  // These are the forms of `getReduceWithIndexParams`, in Triton-Ascend's lib/Utils/Utils.cpp.
   static const std::map<std::string, Choice> kForms{
       {"<", {false, false}},  {"=<<", {false, false}}, {"<=<", {false, false}},
       {">", {true, false}},   {"=<>", {true, false}},  {">=<", {true, false}},
@@ -146,19 +146,19 @@ std::optional<MathOp> op_if_it_chooses(const tile::Function& combiner, Choice ch
   const double better = choice.is_max ? 2 : 0;
   bool keeps_nan = true;
   for (const double own : {0.0, 1.0}) {
-    const Pair rival{1, 1 - own};
+    const Pair other{1, 1 - own};
     const double tie_winner = choice.takes_last ? 1 : 0;
     for (const bool comes_first : {true, false}) {
-      const auto against_rival = [&](double value) {
+      const auto against_other = [&](double value) {
         const Pair pair{value, own};
-        return comes_first ? evaluator.combine(pair, rival) : evaluator.combine(rival, pair);
+        return comes_first ? evaluator.combine(pair, other) : evaluator.combine(other, pair);
       };
-      const auto win = against_rival(better);
-      const auto tie = against_rival(rival.value);
+      const auto win = against_other(better);
+      const auto tie = against_other(other.value);
       if (!win || win->value != better || win->index != own) return std::nullopt;
       if (!tie || (breaks_ties && tie->index != tie_winner)) return std::nullopt;
-      const auto with_nan = against_rival(std::numeric_limits<double>::quiet_NaN());
-      keeps_nan &= with_nan && std::isnan(with_nan->value);
+      const auto with_nan = against_other(std::numeric_limits<double>::quiet_NaN());
+      if (!with_nan || !std::isnan(with_nan->value)) keeps_nan = false;
     }
   }
   using enum MathOp;

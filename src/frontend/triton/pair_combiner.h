@@ -1,4 +1,4 @@
-// What the real front end makes of a `tl.reduce` over (value, index) pairs.
+// Models how the real front end reads a `tl.reduce` over (value, index) pairs.
 //
 // It lists the combiner's <, > and == tests in the order of the text, and looks that list up in a
 // table of argmax and argmin forms. It reads nothing else, so it can take a combiner for one that
@@ -13,13 +13,14 @@ namespace piton::triton {
 
 struct Choice {
   bool is_max;
-  bool takes_last;  // of equal values
+  bool takes_last;  // a tie goes to the last element, not the first
 };
 
-// Nothing if the real front end refuses the combiner.
+// Returns the reduction that the real front end takes the combiner for, or nothing if it refuses
+// it.
 std::optional<Choice> choice_by_form(const tile::Function& combiner);
 
-// The op that picks the value, if the combiner really makes this choice for all inputs.
+// Returns the op that picks the value, if the combiner really makes this choice for all inputs.
 std::optional<MathOp> op_if_it_chooses(const tile::Function& combiner, Choice choice);
 
 }  // namespace piton::triton

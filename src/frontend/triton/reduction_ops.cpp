@@ -8,7 +8,7 @@
 namespace piton::triton {
 namespace {
 
-// The op that a combiner applies to its two arguments, if that is all it does.
+// Returns the op that a combiner applies to its two arguments, if that is all it does.
 std::optional<MathOp> as_single_op(const tile::Function& combiner) {
   const tile::Op* op = combiner.def(combiner.body.yields.at(0), Opcode::Math);
   const bool is_plain = op != nullptr && is_combiner(op->math()) &&
@@ -74,7 +74,7 @@ void define_reshaped(Importer& in, const Operation& op, Values results) {
   in.define_all(op, results);
 }
 
-// Whether a tile holds 0, 1, 2, ... along an axis.
+// Returns whether a tile holds 0, 1, 2, ... along an axis.
 bool counts_along(const tile::Function& function, Value tile, int64_t axis) {
   const int64_t length = function.type(tile).shape[axis];
   if (length == 1) return function.constant(tile) == 0;
@@ -135,7 +135,8 @@ bool adds_bools(const Importer& in, const Operation& op, std::optional<MathOp> c
 }
 
 void reduce(Importer& in, const Operation& op) {
-  // A combiner may compute a value only to ask for its type, which must not hide its form.
+  // A combiner may have dead ops, left by code that only asked for a type. They would hide its
+  // form.
   const tile::Function function = tile::eliminate_dead_code(in.combiner_of(op));
   if (op.operands.size() == 2) return define_reshaped(in, op, reduce_pairs(in, op, function));
   std::optional<MathOp> combiner = as_single_op(function);

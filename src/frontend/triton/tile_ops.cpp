@@ -7,9 +7,10 @@
 namespace piton::triton {
 namespace {
 
+// Returns the position of the first element of a tile.
 Values origin(tile::Builder& b, size_t rank) {
-  return Values(rank, b.i32(0));
-}  // NOLINT(*-braced-init-list)
+  return Values(rank, b.i32(0));  // NOLINT(*-braced-init-list)
+}
 
 void make_range(Importer& in, const Operation& op) {
   in.define(op, in.b.add(in.b.iota(in.result_type(op).shape.at(0)), in.b.i32(op.integer("start"))));

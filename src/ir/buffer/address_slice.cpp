@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/buffer/core_code.h"
+#include "ir/buffer/nesting.h"
+
 namespace piton::buffer {
 namespace {
 
 bool reads_gm(const Instr& instr) { return instr.op == Op::Load || instr.op == Op::Atomic; }
 bool writes_gm(const Instr& instr) { return instr.op == Op::Store || instr.op == Op::Atomic; }
 
-// Whether a spin has changed anything is judged on the whole state of its core.
+// Returns whether the program spins on another block. The executor compares all of a core's state
+// to tell whether such a loop is stuck, so nothing can be left out of that program.
 bool polls(const Program& program) {
   for (int core = 0; core < std::ssize(program.cores); ++core) {
     if (std::ranges::count(code_of(program, core).polls, true) > 0) return true;
@@ -17,13 +21,15 @@ bool polls(const Program& program) {
   return false;
 }
 
-// Walks the code backwards until nothing more is found. A buffer is followed from point to point,
-// since in-place reuse can put indices and data in the same one. A register is wanted for good.
+// This is a backward dataflow analysis. It tracks at each point which buffers hold a value that the
+// slice needs, since in-place reuse can put indices and data in the same buffer. It tracks
+// registers flow-insensitively: once the slice needs a register, it needs every write to it.
 class Slicer {
  public:
   Slicer(const Program& program, const Origins& observed)
       : program_(program),
         observed_(observed),
+        nesting_(program.code),
         needed_(program.code.size()),
         registers_(program.registers.size()) {}
 
@@ -38,32 +44,25 @@ class Slicer {
  private:
   using Buffers = std::set<BufferId>;
 
-  struct Scope {
-    int end;
-    Buffers other_way;  // wanted on the path that skips the part being walked
-  };
-
   void sweep() {
     buffers_.clear();
-    std::vector<Scope> open;
     for (int at = static_cast<int>(program_.code.size()) - 1; at >= 0; --at) {
-      switch (program_.code[at].op) {
-        case Op::EndIf: open.push_back({at, buffers_}); break;
-        case Op::Else: std::swap(buffers_, open.back().other_way); break;
-        case Op::If:
-          buffers_.merge(open.back().other_way);
-          open.pop_back();
-          break;
-        case Op::EndLoop:
-          buffers_.insert(loop_heads_[at].begin(), loop_heads_[at].end());
-          open.push_back({at, {}});
-          break;
-        case Op::Loop:
-          for (const BufferId buffer : buffers_)
-            changed_ |= loop_heads_[open.back().end].insert(buffer).second;
-          open.pop_back();
-          break;
-        default: break;
+      const Op op = program_.code[at].op;
+      if (op == Op::If) {
+        buffers_.merge(other_path_[at]);
+        other_path_.erase(at);
+      } else if (op == Op::Else) {
+        std::swap(buffers_, other_path_[nesting_.block_at(at).first]);
+      } else if (op == Op::EndIf) {
+        other_path_[nesting_.block_at(at).first] = buffers_;
+      } else if (op == Op::Loop) {
+        Buffers& at_top = loop_tops_[at];
+        const size_t known = at_top.size();
+        at_top.insert(buffers_.begin(), buffers_.end());
+        if (at_top.size() > known) changed_ = true;
+      } else if (op == Op::EndLoop) {
+        const Buffers& at_top = loop_tops_[nesting_.block_at(at).first];
+        buffers_.insert(at_top.begin(), at_top.end());
       }
       visit(at);
     }
@@ -92,15 +91,21 @@ class Slicer {
 
   void want_register(RegId reg) {
     if (!reg || registers_[reg]) return;
-    registers_[reg] = changed_ = true;
+    registers_[reg] = true;
+    changed_ = true;
   }
 
   const Program& program_;
   const Origins& observed_;
+  const Nesting nesting_;
   std::vector<bool> needed_;
   IdVector<RegId, bool> registers_;
-  Buffers buffers_;                    // those whose contents are wanted at this point
-  std::map<int, Buffers> loop_heads_;  // the same at the top of each loop, by the loop's end
+  // These hold the buffers whose contents are needed: at the current point, at the top of each
+  // loop, and on the other path through each branch that is being walked. The maps go by the
+  // position of the `loop` or the `if`.
+  Buffers buffers_;
+  std::map<int, Buffers> loop_tops_;
+  std::map<int, Buffers> other_path_;
   bool changed_ = false;
 };
 
@@ -123,7 +128,7 @@ Effects effects_of(const Program& program) {
   for (const Instr& instr : program.code) {
     if (reads_gm(instr) && !instr.attrs.only_to_merge) effects.reads.insert(instr.attrs.origin);
     if (writes_gm(instr)) effects.writes.insert(instr.attrs.origin);
-    effects.reports |= instr.op == Op::Print || instr.op == Op::Assert;
+    if (instr.op == Op::Print || instr.op == Op::Assert) effects.reports = true;
   }
   return effects;
 }

@@ -22,12 +22,12 @@ struct AddressSlice {
   Origins touched;           // the GM that those instructions read or write
 };
 
-// `observed` is the GM whose new contents are needed too, because the launch reads them back.
+// `observed` holds the tensors whose new contents the slice needs, because it reads them back.
 AddressSlice find_address_slice(const Program& program, const Origins& observed = {});
 
-// What a run with values does to the world outside it.
+// The effects that a full run of a program has outside the chip.
 struct Effects {
-  Origins reads;  // without those that only merge a masked store
+  Origins reads;  // leaves out loads that only fetch old values for a masked store
   Origins writes;
   bool reports = false;  // it prints or asserts
 };

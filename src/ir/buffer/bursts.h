@@ -1,12 +1,12 @@
-// How a transfer's tile falls into bursts, as far as the compiler can tell.
+// Works out at compile time how a transfer divides into bursts, its contiguous runs of GM.
 #pragma once
 
 #include "ir/buffer/program.h"
 
 namespace piton::buffer {
 
-// The elements of each burst, or 0 if the whole tile is one. A stride that is known only at run
-// time may be anything, and a bound may cut a row, so the chip plans for rows in both cases.
+// Returns the number of elements in each burst, or 0 if the whole tile is one burst. A stride that
+// is known only at run time may be anything, and a bound may shorten a row, so either ends a burst.
 inline int64_t burst_length(const Program& program, const Instr& instr) {
   const Transfer transfer(instr);
   int64_t run = 1;
@@ -21,7 +21,8 @@ inline int64_t burst_length(const Program& program, const Instr& instr) {
   return run == element_count(transfer.tile().shape) ? 0 : run;
 }
 
-// Such a transfer moves the elements between too, and Vector parts or joins them.
+// Returns whether a transfer takes every other element. The chip then moves all the elements, and
+// Vector separates or interleaves them.
 inline bool skips_odd_lanes(const Program& program, const Instr& instr) {
   const Transfer transfer(instr);
   return transfer.terms() == 0 && transfer.rank() > 0 &&

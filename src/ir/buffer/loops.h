@@ -1,7 +1,8 @@
-// The fewest nested loops that walk several views of one shape together. The executor runs them,
-// and their innermost extent is also what one Vector instruction can cover in a row.
+// Finds the fewest nested loops that walk several views of one shape together. The executor runs
+// these loops. The innermost one is also the longest run that a Vector instruction can cover.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <vector>
@@ -17,7 +18,7 @@ struct LoopLevel {
   std::array<int64_t, kMaxViews> strides{};  // in elements; 0 for a register
 };
 
-// Outermost first, and never empty.
+// Returns at least one loop, with the outermost first.
 inline std::vector<LoopLevel> joint_loops(const Shape& shape,
                                           std::span<const Operand* const> views) {
   std::vector<LoopLevel> loops;
@@ -39,19 +40,20 @@ inline std::vector<LoopLevel> joint_loops(const Shape& shape,
   return loops;
 }
 
-// Those of an elementwise instruction or a copy: its output is view 0.
+// Returns the loops of an elementwise instruction or a copy, whose output is view 0.
 inline std::vector<LoopLevel> joint_loops(const Instr& instr) {
   std::vector<const Operand*> views{&instr.out};
   for (const Operand& in : instr.ins) views.push_back(&in);
   return joint_loops(instr.out.shape, views);
 }
 
-// The lowest and highest element that a view reaches, relative to its first.
+// Returns the lowest and highest element that a view reaches, relative to its first.
 inline std::pair<int64_t, int64_t> reach_of(const Operand& view) {
   std::pair<int64_t, int64_t> reach{0, 0};
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     const int64_t span = (view.shape[axis] - 1) * view.strides[axis];
-    (span < 0 ? reach.first : reach.second) += span;
+    reach.first += std::min<int64_t>(span, 0);
+    reach.second += std::max<int64_t>(span, 0);
   }
   return reach;
 }

@@ -1,157 +1,195 @@
-// The listing that `piton compile` shows.
 #include <algorithm>
-#include <iomanip>
+#include <cctype>
 #include <set>
-#include <sstream>
 
-#include "ir/buffer/program.h"
-#include "support/scanner.h"
-#include "support/text.h"
+#include "ir/buffer/nesting.h"
+#include "ir/buffer/text.h"
+#include "ir/locations.h"
+#include "support/stop.h"
 
 namespace piton::buffer {
 namespace {
 
-constexpr int kAllCores = -1;
-constexpr int kPipeWidth = 9;
-constexpr int kCodeWidth = 76;
+bool is_identifier(std::string_view text) {
+  const auto is_name_char = [](uint8_t c) {
+    return c < 0x80 && (std::isalnum(c) != 0 || c == '_');
+  };
+  return !text.empty() && std::isdigit(static_cast<uint8_t>(text[0])) == 0 &&
+         std::ranges::all_of(text, is_name_char);
+}
 
-struct ListedAttrs : AttrSyntax {
-  using AttrSyntax::show;
-  template <class Tag>
-  static std::string show(Id<Tag> id) {
-    return std::to_string(id.index);
-  }
-};
-
-class Printer {
+// The overloads of `show` also serve `print_attrs`, for the types that only this IR has.
+class Printer : public AttrSyntax {
  public:
-  explicit Printer(const Program& program) : program_(program) {}
+  explicit Printer(const Program& program)
+      : program_(program),
+        registers_(program.registers.size()),
+        is_written_(program.registers.size()),
+        is_used_(program.buffers.size()) {
+    for (const Instr& instr : program.code) {
+      if (instr.out.is_register()) is_written_[instr.out.reg] = true;
+      for_each_buffer(instr, [&](BufferId buffer) { is_used_[buffer] = true; });
+    }
+    for (int index = 0; index < kFixedRegisters; ++index) {
+      const RegId reg(index);
+      registers_[reg] = {std::string(kFixedRegisterNames[index].name),
+                         reg == kBarrierCounter ? DType::I64 : DType::I32};
+    }
+  }
 
   std::string run() {
-    out_ << "kernel " << program_.name << '('
-         << join(program_.params, ", ", [](const Param& p) { return p.name; }) << ")\n";
-    print_buffers();
-    if (program_.cores.empty()) print_code(kAllCores);
-    for (int core = 0; core < std::ssize(program_.cores); ++core) {
-      const CoreUse& use = program_.cores[core];
-      if (use.instances == 0) continue;
-      out_ << "core " << use.name << (use.instances > 1 ? cat(" x", use.instances) : "") << '\n';
-      print_code(core);
+    print_header();
+    print_declarations();
+    const Nesting nesting(program_.code);
+    for (int at = 0; at < std::ssize(program_.code); ++at) {
+      const Instr& instr = program_.code[at];
+      stop_point(instr.loc);
+      const int depth = nesting.block_at(at).depth + (instr.ends_block() ? 0 : 1);
+      text_.append(2 * static_cast<size_t>(depth), ' ');
+      print_instr(instr);
     }
-    return out_.str();
+    return text_ + "}\n";
+  }
+
+  using AttrSyntax::show;
+  static std::string show(BufferId buffer) { return cat('b', buffer.index); }
+  static std::string show(FlagId flag) { return cat('f', flag.index); }
+  std::string show(ParamId param) const { return registers_[param_register(param)].name; }
+  std::string show(Unit unit) const {
+    return cat(program_.cores[unit.core].name, '.', name(unit.pipe));
+  }
+  std::string show(unsigned cores) const {
+    std::vector<std::string> names;
+    for (int core = 0; core < std::ssize(program_.cores); ++core) {
+      if ((cores & core_bit(core)) != 0) names.push_back(program_.cores[core].name);
+    }
+    return cat('[', join(names, ", "), ']');
+  }
+  static std::string show(const std::vector<Step>& steps) {
+    const auto show_step = [](const Step& step) {
+      return step.name + print_attrs(step, kAllAttrs, AttrSyntax{});
+    };
+    return cat('[', join(steps, ", ", show_step), ']');
   }
 
  private:
-  void print_buffers() {
-    std::set<BufferId> used;
-    for (const Instr& instr : program_.code)
-      used.insert({instr.out.buffer, instr.assigned.scratch});
-    used.erase(BufferId{});
-    for (const BufferId id : used) {
+  // A register shows its type where it first appears, and later only where it is used as another.
+  struct RegisterName {
+    std::string name;
+    DType dtype = DType::I64;
+  };
+
+  std::string next_number() { return cat('%', numbered_++); }
+
+  void print_header() {
+    std::set<std::string_view> taken;
+    std::vector<std::string> params;
+    for (const ParamId id : program_.params.ids()) {
+      const Param& param = program_.params[id];
+      const bool keeps_name = is_identifier(param.name) && taken.insert(param.name).second;
+      const RegId reg = param_register(id);
+      registers_[reg] = {keeps_name ? '%' + param.name : next_number(),
+                         program_.registers[reg].dtype};
+      params.push_back(cat(registers_[reg].name, keeps_name ? "" : ' ' + quote(param.name),
+                           param.is_pointer ? " ptr: " : ": ", name(registers_[reg].dtype)));
+    }
+    text_ =
+        cat("program", print_attrs<Properties>(program_, kAllAttrs, *this), ' ',
+            quote(program_.name), '(', join(params, ", "), ") ", print_loc(program_.loc), " {\n");
+  }
+
+  void print_declarations() {
+    for (const CoreUse& core : program_.cores) {
+      if (core.instances > 0) text_ += cat("  core ", core.name, " x", core.instances, '\n');
+    }
+    for (const BufferId id : program_.buffers.ids()) {
       const Buffer& buffer = program_.buffers[id];
-      std::string line = cat("  b", id.index, " = ", name(buffer.space), ' ', buffer.what, ", ",
-                             buffer.bytes, " B");
-      if (buffer.copies > 1) line += cat(" x", buffer.copies);
-      if (!buffer.addresses.empty()) line += cat(" at ", join(buffer.addresses, ", "));
-      print_line(line, buffer.loc);
+      // The last buffer is printed even if it is unused, so that new ones get the same numbers.
+      const bool is_last = id.index + 1 == std::ssize(program_.buffers);
+      if (!is_used_[id] && buffer.addresses.empty() && !is_last) continue;
+      text_ += cat("  ", show(id), " = buffer", print_attrs(buffer, kAllAttrs, *this),
+                   buffer.what.empty() ? "" : ' ' + quote(buffer.what), ' ',
+                   print_loc(buffer.loc, program_.loc), '\n');
+    }
+    for (const FlagId id : program_.flags.ids()) {
+      const std::string attrs = print_attrs(program_.flags[id], kAllAttrs, *this);
+      text_ += cat("  ", show(id), " = flag", attrs, '\n');
     }
   }
 
-  void print_line(const std::string& line, Loc loc) {
-    if (loc.line == 0) {
-      out_ << line << '\n';
-      return;
-    }
-    out_ << std::left << std::setw(kCodeWidth) << line << " // "
-         << loc.file.substr(loc.file.rfind('/') + 1) << ':' << loc.line << '\n';
+  // Registers are numbered as they appear, so that equal programs print alike.
+  std::string show_register(RegId reg, DType dtype) {
+    const std::string type = cat(':', name(dtype));
+    if (const std::optional<int64_t> bits = program_.registers[reg].constant)
+      return print_constant(*bits, dtype) + (dtype == DType::I64 ? "" : type);
+    RegisterName& known = registers_[reg];
+    if (!known.name.empty()) return known.dtype == dtype ? known.name : known.name + type;
+    if (!is_written_[reg]) return "undef" + type;
+    known = {next_number(), dtype};
+    return known.name + type;
   }
 
-  std::string show_register(RegId reg) const {
-    const Register& about = program_.registers[reg];
-    if (about.constant) return show_constant(*about.constant, about.dtype);
-    const RegId first_count = num_programs_register(0);
-    if (reg < first_count) return cat("pid", reg.index);
-    if (reg < kSubCore) return cat("programs", reg.index - first_count.index);
-    if (reg == kSubCore) return "sub_core";
-    if (reg == kBarrierCounter) return "barrier_counter";
-    const ParamId param(reg.index - kFixedRegisters);
-    return program_.params.contains(param) ? program_.params[param].name : cat('r', reg.index);
-  }
-
-  std::string show(const Operand& operand) const {
+  std::string show_operand(const Operand& operand) {
     if (!operand) return "_";
-    if (operand.is_register()) return show_register(operand.reg);
-    std::string text = cat('b', operand.buffer.index);
-    if (operand.offset != 0) text += cat('+', operand.offset);
-    if (operand.reg) text += cat('+', show_register(operand.reg));
-    text += cat('[', join(operand.shape, "x"));
-    return text + (operand.is_dense() ? "]" : cat(" by ", join(operand.strides, ","), ']'));
+    if (operand.is_register()) return show_register(operand.reg, operand.dtype);
+    std::string text =
+        cat(show(operand.buffer), ':', name(operand.dtype), '[', join(operand.shape, "x"));
+    if (operand.strides != dense_strides(operand.shape))
+      text += " by " + join(operand.strides, ", ");
+    if (operand.offset != 0 || operand.reg) text += cat(" at ", operand.offset);
+    if (operand.reg) text += " + " + show_register(operand.reg, DType::I64);
+    return text + ']';
   }
 
-  std::string show_gm(const Instr& instr) const {
+  void print_operand(std::string_view before, const Operand& operand) {
+    text_ += before;
+    text_ += show_operand(operand);
+  }
+
+  void print_transfer(const Instr& instr) {
     const Transfer transfer(instr);
-    std::vector<std::string> parts;
-    parts.reserve(transfer.rank());
-    for (size_t axis = 0; axis < transfer.rank(); ++axis) {
-      parts.push_back(cat(show(transfer.begin(axis)), ':', show(transfer.end(axis)), " by ",
-                          show(transfer.stride(axis))));
+    if (instr.op != Op::Load) {
+      print_operand(" ", transfer.tile());
+      text_ += ',';
     }
-    std::string text = cat("GM[", show(transfer.base()));
+    print_operand(" gm[", transfer.base());
     for (size_t term = 0; term < transfer.terms(); ++term) {
-      text += cat(" + ", show(transfer.index(term)), " * ", show(transfer.scale(term)));
+      print_operand(" + ", transfer.index(term));
+      print_operand(" * ", transfer.scale(term));
     }
-    text += parts.empty() ? "]" : cat("; ", join(parts, ", "), ']');
-    return transfer.mask() ? cat(text, " where ", show(transfer.mask())) : text;
+    for (size_t axis = 0; axis < transfer.rank(); ++axis) {
+      print_operand(axis == 0 ? "; " : ", ", transfer.begin(axis));
+      print_operand(" to ", transfer.end(axis));
+      print_operand(" by ", transfer.stride(axis));
+    }
+    text_ += ']';
+    if (transfer.mask()) print_operand(" where ", transfer.mask());
+    if (transfer.expected()) print_operand(" expected ", transfer.expected());
   }
 
-  std::string show_flag(const Instr& instr) const {
-    const Flag& flag = program_.flags[instr.attrs.flag];
-    const auto unit = [&](Unit end) {
-      return flag.crosses_cores() ? cat(program_.cores[end.core].name, '.', name(end.pipe))
-                                  : std::string(name(end.pipe));
-    };
-    return cat('f', instr.attrs.flag.index, ' ', unit(flag.from), "->", unit(flag.to),
-               flag.initial > 0 ? cat(", preset ", flag.initial) : "");
-  }
-
-  std::string show(const Instr& instr) const {
-    std::string text = instr.out ? show(instr.out) + " = " : "";
-    if (instr.op == Op::Rotate) return cat("rotate b", instr.out.buffer.index);
-    if (instr.op == Op::Math) {
-      text += cat(name(instr.attrs.math), '.', name(instr.out.dtype));
+  void print_instr(const Instr& instr) {
+    if (instr.out && instr.op != Op::Rotate) text_ += show_operand(instr.out) + " = ";
+    text_ += name(instr.op);
+    text_ += print_attrs(instr.attrs, info(instr.op).attrs, *this);
+    if (instr.op == Op::Rotate) text_ += ' ' + show(instr.out.buffer);
+    if (instr.is_transfer()) {
+      print_transfer(instr);
     } else {
-      text += name(instr.op);
-      if (is_combiner(instr.attrs.math)) text += cat('.', name(instr.attrs.math));
+      for (size_t i = 0; i < instr.ins.size(); ++i)
+        print_operand(i == 0 ? " " : ", ", instr.ins[i]);
     }
-    if (instr.op == Op::SetFlag || instr.op == Op::WaitFlag)
-      return cat(text, ' ', show_flag(instr));
-    if (instr.op == Op::Load) return cat(text, ' ', show_gm(instr));
-    if (instr.is_transfer())
-      return cat(text, ' ', show(Transfer(instr).tile()), " to ", show_gm(instr));
-    if (!instr.ins.empty()) {
-      text += ' ' + join(instr.ins, ", ", [&](const Operand& in) { return show(in); });
-    }
-    constexpr AttrSet kShownElsewhere = attr_set<Attrs>("math pads fresh");
-    const std::string attrs =
-        print_attrs(instr.attrs, info(instr.op).attrs & ~kShownElsewhere, ListedAttrs{});
-    if (!attrs.empty()) text += ' ' + attrs;
-    return instr.text.empty() ? text : cat(text, ' ', quote(instr.text));
-  }
-
-  void print_code(int core) {
-    size_t depth = 0;
-    for (const Instr& instr : program_.code) {
-      if (core != kAllCores && (!instr.runs_on(core) || instr.op == Op::Declare)) continue;
-      if (instr.op == Op::Else || instr.op == Op::EndIf || instr.op == Op::EndLoop) --depth;
-      std::string pipe(core == kAllCores ? "" : name(instr.assigned.pipe));
-      if (core != kAllCores) pipe.resize(kPipeWidth, ' ');
-      print_line(cat("  ", pipe, std::string(2 * depth, ' '), show(instr)), instr.loc);
-      if (instr.op == Op::If || instr.op == Op::Else || instr.op == Op::Loop) ++depth;
-    }
+    if (!instr.text.empty()) text_ += ' ' + quote(instr.text);
+    if (instr.assigned != Assignment{})
+      text_ += " on" + print_attrs(instr.assigned, kAllAttrs, *this);
+    text_ += cat(' ', print_loc(instr.loc, program_.loc), '\n');
   }
 
   const Program& program_;
-  std::ostringstream out_;
+  IdVector<RegId, RegisterName> registers_;
+  IdVector<RegId, bool> is_written_;
+  IdVector<BufferId, bool> is_used_;
+  int numbered_ = 0;
+  std::string text_;
 };
 
 }  // namespace

@@ -5,41 +5,28 @@
 #include "support/text.h"
 
 namespace piton::buffer {
-namespace {
 
-// Reads that can observe what another block is doing.
-bool observes(const Instr& instr) {
-  return (instr.op == Op::Atomic && instr.out) || (instr.op == Op::Load && instr.attrs.is_volatile);
+Program empty_program(std::string name, Loc loc, const Chip& chip) {
+  Program program;
+  program.name = std::move(name);
+  program.loc = loc;
+  program.registers.assign(kFixedRegisters, {DType::I32});
+  for (const CoreKind& kind : chip.cores) program.cores.push_back({kind.name});
+  return program;
 }
-
-// A kernel that observes other blocks from inside a loop may be waiting for them. Then each small
-// write can be the signal, and each observing read the one that sees it.
-void mark_polling(CoreCode& code) {
-  code.polls.assign(code.instrs.size(), false);
-  int last_observer = -1;
-  bool any = false;
-  for (int at = 0; at < std::ssize(code.instrs); ++at) {
-    if (observes(*code.instrs[at])) last_observer = at;
-    if (code.instrs[at]->op == Op::EndLoop && last_observer >= code.targets[at]) {
-      code.polls[at] = any = true;
-    }
-  }
-  for (size_t at = 0; any && at < code.instrs.size(); ++at) {
-    const Instr& instr = *code.instrs[at];
-    const bool signals = instr.is_transfer() && instr.op != Op::Load &&
-                         element_count(Transfer(instr).tile().shape) == 1;
-    if (signals || observes(instr)) code.polls[at] = true;
-  }
-}
-
-}  // namespace
 
 bool Operand::is_dense() const {
-  const Shape dense = dense_strides(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+  int64_t dense_stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != dense_stride) return false;
+    dense_stride *= shape[axis];
   }
   return true;
+}
+
+Instr sync_instr(Op op, Unit unit, Loc loc, FlagId flag) {
+  return {
+      .op = op, .attrs = {.flag = flag}, .loc = loc, .assigned = {unit.pipe, core_bit(unit.core)}};
 }
 
 bool Transfer::is_irregular(size_t axis) const {
@@ -76,6 +63,11 @@ std::optional<int64_t> Program::constant(const Operand& operand) const {
   return operand.is_register() ? registers[operand.reg].constant : std::nullopt;
 }
 
+Unit Program::setter_of(const Instr& set) const {
+  const Unit from = flags[set.attrs.flag].from;
+  return {from.core, set.attrs.set_by.value_or(from.pipe)};
+}
+
 int64_t Program::peak_bytes(Space space) const {
   int64_t peak = 0;
   for (const Buffer& buffer : buffers) {
@@ -95,23 +87,6 @@ const Operand* Program::workspace_view(const Instr& instr) const {
     if (operand->is_view() && space_of(*operand) == Space::Workspace) return operand;
   }
   return nullptr;
-}
-
-CoreCode code_of(const Program& program, int core) {
-  CoreCode code;
-  std::vector<int> open;
-  for (const Instr& instr : program.code) {
-    if (!instr.runs_on(core) || instr.op == Op::Declare) continue;
-    const auto at = static_cast<int>(code.instrs.size());
-    code.instrs.push_back(&instr);
-    code.targets.push_back(CoreCode::kNoTarget);
-    if (instr.op == Op::Else || instr.op == Op::EndIf) code.targets[open.back()] = at + 1;
-    if (instr.op == Op::EndLoop) code.targets[at] = open.back() + 1;
-    if (instr.op == Op::Else || instr.op == Op::EndIf || instr.op == Op::EndLoop) open.pop_back();
-    if (instr.op == Op::If || instr.op == Op::Else || instr.op == Op::Loop) open.push_back(at);
-  }
-  mark_polling(code);
-  return code;
 }
 
 }  // namespace piton::buffer

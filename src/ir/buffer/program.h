@@ -12,6 +12,7 @@
 
 #include "ir/buffer/opcode.h"
 #include "support/source.h"
+#include "target/chip.h"
 
 namespace piton::buffer {
 
@@ -55,7 +56,14 @@ struct Step {
   std::string name;
   int64_t count = 1;  // of instructions
   int64_t units = 1;  // repeats, fractals or elements, summed over those instructions
+
+  bool operator==(const Step&) const = default;
+
+  static constexpr std::tuple kFields{Field{"count", &Step::count}, Field{"units", &Step::units}};
 };
+
+// Returns the set of cores that holds only this kind. `core` indexes the chip's list of kinds.
+constexpr unsigned core_bit(int core) { return 1U << core; }
 
 // Where and how the chip runs an instruction. `assign-pipes` and `assign-cores` fill this in.
 struct Assignment {
@@ -64,6 +72,16 @@ struct Assignment {
   std::vector<Step> steps = {};
   BufferId scratch = {};   // holds the steps' temporaries
   bool estimated = false;  // the steps are our estimate of what the real compiler emits
+
+  bool operator==(const Assignment&) const = default;
+
+  static constexpr std::tuple kFields{
+      Field{"pipe", &Assignment::pipe, Spelling::Required},
+      Field{"cores", &Assignment::cores},
+      Field{"steps", &Assignment::steps},
+      Field{"scratch", &Assignment::scratch},
+      Field{"estimated", &Assignment::estimated},
+  };
 };
 
 struct Instr {
@@ -75,10 +93,26 @@ struct Instr {
   Loc loc = {};
   Assignment assigned = {};
 
-  bool runs_on(int core) const { return (assigned.cores >> core & 1U) != 0; }
+  bool runs_on(int core) const { return (assigned.cores & core_bit(core)) != 0; }
   bool is_transfer() const { return op == Op::Load || op == Op::Store || op == Op::Atomic; }
-  bool is_control() const { return op >= Op::If && op <= Op::EndLoop; }
+  bool starts_block() const { return op == Op::If || op == Op::Else || op == Op::Loop; }
+  bool ends_block() const { return op == Op::Else || op == Op::EndIf || op == Op::EndLoop; }
+  bool is_control() const { return starts_block() || ends_block(); }
 };
+
+// Returns a `set_flag`, a `wait_flag` or a `barrier` that is assigned to a pipe.
+Instr sync_instr(Op op, Unit unit, Loc loc, FlagId flag = {});
+
+// Visits each buffer that an instruction reads or writes, its scratch buffer included.
+template <class Visit>
+void for_each_buffer(const Instr& instr, const Visit& visit) {
+  if (instr.op == Op::Rotate) return;
+  if (instr.out.is_view()) visit(instr.out.buffer);
+  if (instr.assigned.scratch) visit(instr.assigned.scratch);
+  for (const Operand& in : instr.ins) {
+    if (in.is_view()) visit(in.buffer);
+  }
+}
 
 // Names the inputs of a load, a store or an atomic. ir/tile/dma.h says what they mean.
 class Transfer {
@@ -118,6 +152,13 @@ struct Buffer {
   Loc loc = {};
   int copies = 1;
   std::vector<int64_t> addresses = {};  // one for each copy, once memory is planned
+
+  static constexpr std::tuple kFields{
+      Field{"space", &Buffer::space, Spelling::Required},
+      Field{"bytes", &Buffer::bytes, Spelling::Required},
+      Field{"copies", &Buffer::copies},
+      Field{"addresses", &Buffer::addresses},
+  };
 };
 
 // A flag is a counting semaphore between two pipes. `set_flag` adds one when its pipe has finished
@@ -129,6 +170,12 @@ struct Flag {
   int initial = 0;
 
   bool crosses_cores() const { return from.core != to.core; }
+
+  static constexpr std::tuple kFields{
+      Field{"from", &Flag::from, Spelling::Required},
+      Field{"to", &Flag::to, Spelling::Required},
+      Field{"initial", &Flag::initial},
+  };
 };
 
 struct Register {
@@ -147,15 +194,15 @@ struct CoreUse {
   int instances = 0;
 };
 
-struct Program {
-  std::string name;
-  Loc loc;
-  IdVector<ParamId, Param> params;
-  IdVector<RegId, Register> registers = IdVector<RegId, Register>(kFixedRegisters, {DType::I32});
-  IdVector<BufferId, Buffer> buffers;
-  IdVector<FlagId, Flag> flags;
-  std::vector<Instr> code;
-  std::vector<CoreUse> cores;  // one for each of the chip's kinds
+// How far the passes have taken a program. verify.h says what holds at each stage.
+enum class Stage : uint8_t { Buffers, Pipes, Cores, Addresses, Synchronised };
+constexpr auto names_of(Stage /*tag*/) {
+  return name_table("buffers", "pipes", "cores", "addresses", "synchronised");
+}
+
+// The facts that hold for a program as a whole.
+struct Properties {
+  Stage stage = Stage::Buffers;
   // The number of Vector cores that share the work of a mixed kernel's block.
   int vector_cores = 1;
   // The number of blocks that one AI Core runs at once. A Vector kernel has one on each Vector
@@ -164,15 +211,41 @@ struct Program {
   // Each block runs several programs in a loop, so the chip starts no more blocks than it holds.
   bool loops_over_grid = false;
   // The code already has the flags for L0A and L0B, so `insert-sync` ignores those memories.
-  bool orders_l0 = true;
+  bool orders_l0 = false;
   // The compiler, and not the author, shared the work between the Vector cores.
   bool splits_subtiles = false;
   // The compiler's flags order Cube and Vector accesses to GM. Otherwise only the author's do.
-  bool orders_cores = true;
+  bool orders_cores = false;
   // A chip would also share the work between Vector cores, and nothing orders those.
   bool twins_can_race = false;
   // Each store that merges with old values holds a lock of its own while it does so.
   bool locks_merges = false;
+  // The buffers do not fit the chip, and the user has asked to run the program all the same.
+  bool overflows = false;
+
+  static constexpr std::tuple kFields{
+      Field{"stage", &Properties::stage},
+      Field{"vector_cores", &Properties::vector_cores},
+      Field{"blocks_per_group", &Properties::blocks_per_group},
+      Field{"loops_over_grid", &Properties::loops_over_grid},
+      Field{"orders_l0", &Properties::orders_l0},
+      Field{"splits_subtiles", &Properties::splits_subtiles},
+      Field{"orders_cores", &Properties::orders_cores},
+      Field{"twins_can_race", &Properties::twins_can_race},
+      Field{"locks_merges", &Properties::locks_merges},
+      Field{"overflows", &Properties::overflows},
+  };
+};
+
+struct Program : Properties {
+  std::string name;
+  Loc loc;
+  IdVector<ParamId, Param> params;
+  IdVector<RegId, Register> registers;
+  IdVector<BufferId, Buffer> buffers;
+  IdVector<FlagId, Flag> flags;
+  std::vector<Instr> code;
+  std::vector<CoreUse> cores;  // one for each of the chip's kinds
 
   // Adds a parameter, and returns its register. Parameters come before any other new register.
   Operand add_param(Param param, DType dtype);
@@ -182,6 +255,8 @@ struct Program {
 
   Space space_of(const Operand& view) const { return buffers[view.buffer].space; }
   std::optional<int64_t> constant(const Operand& operand) const;
+  // Returns the pipe that runs a `set_flag`.
+  Unit setter_of(const Instr& set) const;
   // Returns how many blocks a chip with this number of AI Cores holds at once.
   int resident_blocks(int groups) const { return groups * blocks_per_group; }
   // Returns the end of the highest buffer in a memory.
@@ -192,19 +267,7 @@ struct Program {
   const Operand* workspace_view(const Instr& instr) const;
 };
 
-// The instructions that one kind of core runs, with their jumps resolved.
-struct CoreCode {
-  static constexpr int kNoTarget = -1;
-
-  std::vector<const Instr*> instrs;
-  // Where an `if` jumps when it is false, an `else` always, and an `end_loop` when it is true.
-  std::vector<int> targets;
-  // Whether each instruction, a loop's end or a transfer, takes part in waiting for another block.
-  std::vector<bool> polls;
-};
-
-CoreCode code_of(const Program& program, int core);
-
-std::string print(const Program& program);
+// Returns a program for this chip that has the built-in registers, and no parameters or code yet.
+Program empty_program(std::string name, Loc loc, const Chip& chip);
 
 }  // namespace piton::buffer

@@ -1,9 +1,9 @@
-// What execution resolves, and all that an observer needs to follow a core through its code.
+// The trace that the executor writes and the simulator reads. It holds what only execution can
+// know, and the program supplies the rest.
 //
-// A core's trace is a run of words, in the order of its instructions:
-//   if, end_loop      1 if the condition held, else 0
-//   a GM access       a Footprint; and first, where the access polls, a Ticket
-// Everything else about the instruction stream can be read off the program.
+// A core's trace is a sequence of words, in the order of its instructions:
+//   an if or an end_loop    1 if the condition held, else 0
+//   a GM access             a Footprint, after a Ticket if the access polls
 #pragma once
 
 #include <cstdint>
@@ -14,11 +14,12 @@ namespace piton::buffer {
 
 using Word = int64_t;
 
-// The most that may wait unread, in a core or in a sink: 1 GiB.
+// A core or a sink may hold this many unread words, which is 1 GiB.
 inline constexpr size_t kMaxTraceWords = size_t{1} << 27;
 
-// Orders the accesses to the words through which blocks signal each other. This access comes after
-// so many writes to each signal that it covers, and may itself be a write to the first.
+// A ticket orders the accesses to signals, the addresses through which blocks wait for each other.
+// For each signal that an access covers, it gives a version: the number of writes that came before
+// the access. It also says whether the access writes the first signal.
 class Ticket {
  public:
   enum Field : size_t { kWrites, kSignals, kHeaderWords };
@@ -35,17 +36,17 @@ class Ticket {
   const Word* words_;
 };
 
-// The GM that an access covers: from each piece's address, rows of contiguous bytes that repeat
-// along some loops. Addresses are the device's, never the host's.
+// A footprint is the GM that an access covers: from each piece's address, rows of contiguous bytes
+// that repeat along some loops. Addresses are the device's, never the host's.
 class Footprint {
  public:
   enum Field : size_t { kAskedBytes, kRowBytes, kLoops, kPieces, kHeaderWords };
 
-  static constexpr Word kNowhere = INT64_MIN / 2;  // a piece that is outside all tensors
+  static constexpr Word kNowhere = INT64_MIN / 2;  // the address of a piece outside all tensors
 
   explicit Footprint(const Word* words) : words_(words) {}
 
-  // Less than what is covered where a discrete mask leaves lanes out.
+  // Returns the bytes that the kernel asked for. With a discrete mask, the access covers more.
   Word asked_bytes() const { return words_[kAskedBytes]; }
   Word row_bytes() const { return words_[kRowBytes]; }
   Word loops() const { return words_[kLoops]; }
@@ -69,14 +70,18 @@ class Footprint {
     const Word step = stride(loop);
     const bool innermost = loop + 1 == loops();
     for (Word left = count(loop); left > 0; --left, address += step) {
-      innermost ? visit(address) : rows_from(address, loop + 1, visit);
+      if (innermost) {
+        visit(address);
+      } else {
+        rows_from(address, loop + 1, visit);
+      }
     }
   }
 
   const Word* words_;
 };
 
-// The next stretches of some cores' traces. A block's cores are numbered kind by kind.
+// A batch holds the next parts of some cores' traces. A block's cores are numbered kind by kind.
 struct TraceBatch {
   struct Stretch {
     int64_t block;
@@ -90,6 +95,7 @@ struct TraceBatch {
   std::vector<Stretch> stretches;
 };
 
+// A sink consumes traces while the launch is still running.
 class TraceSink {
  public:
   TraceSink() = default;
@@ -99,8 +105,9 @@ class TraceSink {
 
   // One thread at a time calls these. A core's stretches arrive in order.
   virtual void consume(std::span<const TraceBatch> batches) = 0;
-  // The words that it holds unread: for one block, and for the blocks that it has not yet started.
-  // The executor holds back those that are far ahead, which bounds the memory that traces take.
+  // These return the number of unread words: of one block, and of the blocks that the sink has not
+  // started. The executor pauses blocks that are far ahead, which limits the memory that traces
+  // take.
   virtual size_t backlog(int64_t block) const = 0;
   virtual size_t unstarted_backlog() const = 0;
 };

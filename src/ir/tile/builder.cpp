@@ -18,13 +18,19 @@ Values with_front(Values front, const Values& rest) {
   return front;
 }
 
-// The operand that an integer op with one constant operand comes to, if it is either.
+// Applies identities such as x + 0 = x and x * 0 = 0 to an integer op. Returns the operand that
+// equals the result, or no value.
 Value apply_identity(const Function& function, MathOp op, Value a, Value b) {
   const DType dtype = function.type(a).dtype;
   const auto left = function.constant(a);
   const auto right = function.constant(b);
   const auto either = [&](int64_t neutral) {
-    return right == neutral ? a : left == neutral ? b : Value{};
+    if (right == neutral) return a;
+    return left == neutral ? b : Value{};
+  };
+  const auto zero_or_either = [&](int64_t neutral) {
+    if (right == 0) return b;
+    return left == 0 ? a : either(neutral);
   };
   switch (op) {
     case MathOp::Add:
@@ -32,8 +38,8 @@ Value apply_identity(const Function& function, MathOp op, Value a, Value b) {
     case MathOp::Sub:
     case MathOp::Offset: return right == 0 ? a : Value{};
     case MathOp::DivS: return right == 1 ? a : Value{};
-    case MathOp::Mul: return right == 0 ? b : left == 0 ? a : either(1);
-    case MathOp::And: return right == 0 ? b : left == 0 ? a : either(wrap(-1, dtype));
+    case MathOp::Mul: return zero_or_either(1);
+    case MathOp::And: return zero_or_either(wrap(-1, dtype));
     case MathOp::Min:
     case MathOp::Max: return a == b ? a : Value{};
     default: return {};

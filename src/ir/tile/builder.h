@@ -1,6 +1,6 @@
-// Builds a function op by op. As it goes it folds integer constants, shares equal ops, moves
-// invariant ops out of loops and computes on tiles before they are broadcast, so every pass that
-// rebuilds a function also cleans it up.
+// Builds a function op by op, and optimises as it goes. It folds integer constants, reuses equal
+// ops, hoists invariant ops out of loops, and applies elementwise ops before a broadcast and not
+// after. Every pass that rebuilds a function therefore also cleans it up.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,8 @@ class Builder {
   const Function& function() const { return function_; }
   const Type& type(Value value) const { return function_.type(value); }
 
-  // The general form, which the helpers below go through. The op has no results or regions yet.
+  // Adds an op that has no results yet, and returns its results, or existing values that equal
+  // them. All the helpers below call this.
   Values emit(Op op, const std::vector<Type>& result_types);
   Value emit(Opcode opcode, Values operands, const Type& type, Attrs attrs = {});
 
@@ -39,7 +40,7 @@ class Builder {
   Value broadcast(Value value, const Shape& shape);
   Value reshape(Value value, const Shape& shape);
   Value transpose(Value value, const Shape& order);
-  // 0, 1, 2, ... along one axis of a tile whose other extents are 1.
+  // Returns a tile that holds 0, 1, 2, ... along one axis, and whose other extents are 1.
   Value iota(int64_t length, size_t axis = 0, size_t rank = 1);
   // Steps default to 1.
   Value slice(Value tile, const Values& starts, const Shape& shape, Shape steps = {});
@@ -47,22 +48,24 @@ class Builder {
   Value extract(Value tile, const Values& indices);
   Value first_element(Value tile);
 
-  // A `for`, `loop` or `if`; the last `carried` operands of a loop are its initial values.
+  // Adds a `for`, a `loop` or an `if`. The last `carried` operands of a loop are its initial
+  // values.
   Values control(Op op, size_t carried, const RegionBody& body);
   Values counted_loop(Value start, Value stop, Value step, const Values& inits,
                       const std::function<Values(Value counter, const Values& carried)>& body,
                       LoopKind kind = LoopKind::Serial);
   Values branch(Value condition, const std::function<Values(bool taken)>& body);
 
-  Loc loc;                // given to each new op
-  bool verifies = false;  // each op before it is simplified, for a reader of untrusted input
+  Loc loc;  // the line that each new op gets
+  // Whether to verify each op before it is simplified, which a reader of untrusted input needs.
+  bool verifies = false;
 
  private:
   using Key = std::tuple<Opcode, Values, Attrs, DType, Shape, Space>;
   struct Scope {
     Block block;
     bool is_loop = false;
-    std::map<Key, Value> known;
+    std::map<Key, Value> known;  // the results of the ops that may be reused
   };
 
   Value simplify(const Op& op, const Type& result);
@@ -74,11 +77,11 @@ class Builder {
 
   Function function_;
   std::vector<Scope> scopes_;  // the blocks under construction, outermost first
-  std::vector<size_t> depth_;  // of the scope that defines each value
-  size_t emitted_ = 0;         // those that were folded or shared too
+  std::vector<size_t> depth_;  // for each value, the depth of the scope that defines it
+  size_t emitted_ = 0;         // counts calls of `emit`, to space out the stop points
 };
 
-// The shape that the operands of an elementwise op broadcast to.
+// Returns the shape that the operands of an elementwise op broadcast to.
 Shape joint_shape(const Function& function, const Values& operands);
 
 }  // namespace piton::tile

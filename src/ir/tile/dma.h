@@ -1,9 +1,10 @@
-// The operands of dma_load, dma_store and dma_atomic, by name. Lane (i, j, ...) is at
+// Names the operands of dma_load, dma_store and dma_atomic. Lane (i, j, ...) has the address
 //
 //     base + i * axes[0].stride + j * axes[1].stride + ... + sum(term.tile[i, j, ...] * term.scale)
 //
-// and takes part if begin <= index < end on every axis, and its lane of `mask` is set.
-// Addresses, strides, bounds and scales are i64 scalars; the first two and scales count bytes.
+// and takes part if begin <= index < end on every axis, and its lane of `mask` is set. The base,
+// the strides, the bounds and the scales are i64 scalars. The bounds count elements, and the rest
+// bytes.
 #pragma once
 
 #include <vector>
@@ -29,13 +30,14 @@ struct Dma {
   Value base;
   Value value;     // what a store or an atomic sends; the padding of a load, if it has any
   Value mask;      // optional
-  Value expected;  // of a compare-and-swap
+  Value expected;  // what a compare-and-swap compares with
   std::vector<Axis> axes;
   std::vector<Term> terms;
 
+  static constexpr size_t kMaskOperand = 2;
   static constexpr size_t kFixedOperands = 4;
 
-  // The tile that the op moves.
+  // Returns the tile that the op moves.
   static Value tile_of(const Op& op) {
     return op.opcode == Opcode::DmaLoad ? op.result() : op.operands[1];
   }

@@ -24,7 +24,10 @@ class DeadCodeEliminator : public Rewriter {
 
  private:
   void mark(Value value) {
-    if (value && !live_[value]) live_[value] = changed_ = true;
+    if (value && !live_[value]) {
+      live_[value] = true;
+      changed_ = true;
+    }
   }
 
   bool is_needed(const Op& op) const {

@@ -1,5 +1,5 @@
-// Drops ops whose results nothing needs, and values that loops and branches carry for nothing.
-// What the function itself yields is kept.
+// Removes the ops whose results nothing needs, and the values that loops and branches carry without
+// need. The values that the function itself yields are kept.
 #pragma once
 
 #include "ir/tile/ir.h"

@@ -1,3 +1,4 @@
+// Constant folding, for the ops that addresses and bounds are made of.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace piton::tile {
 
-// The value of an op on constants, for the ops that addresses and bounds are made of.
+// Returns the bits of the op's result, or nothing if the op is not one that is folded.
 std::optional<int64_t> fold(MathOp op, DType from, DType to, std::span<const int64_t> operands);
 
 }  // namespace piton::tile

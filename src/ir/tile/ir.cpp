@@ -63,6 +63,12 @@ ValueMap<int> count_uses(const Function& function) {
   return uses;
 }
 
+bool contains_op(const Function& function, Opcode opcode) {
+  bool found = false;
+  walk(function.body, [&](const Op& op) { found = found || op.opcode == opcode; });
+  return found;
+}
+
 bool has_side_effect(const Op& op) {
   switch (info(op.opcode).effect) {
     case Effect::Writes: return true;

@@ -16,7 +16,7 @@
 
 namespace piton::tile {
 
-// A scalar has no axes. An address is an i64.
+// The type of a tile, or of a scalar, which has no axes. An address is an i64.
 struct Type {
   DType dtype = DType::I32;
   Shape shape = {};
@@ -42,14 +42,14 @@ struct Block {
   Values args;  // a `for` body has its counter first, then the carried values
   std::vector<const Op*> ops;
   Values yields;    // one for each result of the enclosing op
-  Value condition;  // of a `loop` body: whether to run again
+  Value condition;  // in the body of a `loop`, says whether to run again
 };
 
 struct Op {
   Opcode opcode = Opcode::Undef;
   Values operands = {};
   Attrs attrs = {};
-  std::string text = {};
+  std::string text = {};  // the prefix of a `print`, or the message of an `assert`
   Values results = {};
   std::vector<Block> regions = {};
   Loc loc = {};
@@ -58,10 +58,10 @@ struct Op {
   MathOp math() const { return attrs.math; }
   bool is(MathOp op) const { return opcode == Opcode::Math && math() == op; }
   bool is_loop() const { return opcode == Opcode::For || opcode == Opcode::Loop; }
-  // The values that a loop carries from trip to trip: before the first, and inside the body.
+  // These return the values that a loop carries: the initial ones, and the body's arguments.
   Values inits() const;
   Values carried() const;
-  // Every value that can become result `index` of a control op.
+  // Returns every value that can become result `index` of a loop or a branch.
   Values incoming(size_t index) const;
 };
 
@@ -70,6 +70,15 @@ struct Param {
   bool is_pointer = false;
   // An earlier parameter whose tensor this one overlaps. Pointers are otherwise taken to be apart.
   ParamId same_memory_as = {};
+};
+
+// The facts that hold for a function as a whole.
+struct Properties {
+  bool splits_subtiles = false;  // the compiler, not the author, shared work between Vector cores
+  bool vendor_splits = false;    // the real compiler would share it too
+
+  static constexpr std::tuple kFields{Field{"splits_subtiles", &Properties::splits_subtiles},
+                                      Field{"vendor_splits", &Properties::vendor_splits}};
 };
 
 class Function {
@@ -82,15 +91,15 @@ class Function {
   ~Function() = default;
 
   const Type& type(Value value) const { return values_[value.id].type; }
-  // Null for block arguments.
+  // Returns the op that defines a value, or null for the argument of a block.
   const Op* def(Value value) const { return values_[value.id].def; }
   const Op* def(Value value, Opcode opcode) const;
   size_t value_count() const { return values_.size(); }
   size_t op_count() const { return ops_.size(); }
 
-  // The bits of a constant scalar, or of a tile filled with one.
+  // Returns the bits of a constant scalar, or of a tile filled with one.
   std::optional<int64_t> constant(Value value) const;
-  // What a broadcast repeats; any other value is its own source.
+  // Returns the operand of a broadcast, and any other value unchanged.
   Value unbroadcast(Value value) const;
 
   Value add_value(Type type);
@@ -99,6 +108,7 @@ class Function {
   std::string name;
   Loc loc;
   std::vector<Param> params;  // one for each argument of the body
+  Properties properties;
   Block body;
 
  private:
@@ -106,7 +116,7 @@ class Function {
     Type type;
     const Op* def = nullptr;
   };
-  // Deques, so that references stay valid while the function grows.
+  // These are deques, so that references stay valid while the function grows.
   std::deque<ValueInfo> values_;
   std::deque<Op> ops_;
 };
@@ -148,8 +158,9 @@ void for_each_use(const Op& op, const Visit& visit) {
 }
 
 ValueMap<int> count_uses(const Function& function);
+bool contains_op(const Function& function, Opcode opcode);
 
-// Whether the op must run even when nothing uses its results.
+// Returns whether the op must run even when nothing uses its results.
 bool has_side_effect(const Op& op);
 
 }  // namespace piton::tile

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/locations.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "support/error.h"
@@ -19,22 +20,30 @@ struct AttrReader : AttrSyntax {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text, "tile IR") {}
+  Parser(std::string_view text, std::string_view file) : in_(text, file), locations_(file) {}
 
   Function run() {
+    const int line = in_.line();
     in_.expect("func");
+    function_.properties = read_attrs<Properties>(in_, "func", kAllAttrs, AttrSyntax{});
     function_.name = in_.quoted();
     in_.expect("(");
     in_.list(")", [&] {
       const std::string_view value = read_name();
-      function_.params.push_back({in_.quoted(), in_.accept("ptr")});
+      const std::string name = in_.peek() == '"' ? in_.quoted() : std::string(value);
+      function_.params.push_back({name, in_.accept("ptr")});
       in_.expect(":");
       function_.body.args.push_back(define(value, read_type()));
       if (in_.accept("aliases")) function_.params.back().same_memory_as = read_param();
     });
-    function_.loc = read_loc();
+    function_.loc = locations_.read_header(in_, line);
     read_block(function_.body);
     if (in_.peek() != '\0') in_.reject("text follows the function");
+    try {
+      verify(function_);
+    } catch (const InvalidFunction& error) {
+      in_.reject_at(error.culprit != nullptr ? lines_.at(error.culprit) : line, error.what());
+    }
     return std::move(function_);
   }
 
@@ -85,17 +94,6 @@ class Parser {
     return type;
   }
 
-  Loc read_loc() {
-    Loc loc = function_.loc;
-    if (!in_.accept("@")) return loc;
-    if (in_.peek() == '"') {
-      loc = Loc::at(in_.quoted(), 0);
-      in_.expect(":");
-    }
-    loc.line = static_cast<int>(in_.integer());
-    return loc;
-  }
-
   ConstantBits constant(std::string_view word, const std::vector<Type>& types) {
     if (types.empty()) in_.reject("a constant needs a result");
     const std::optional<int64_t> bits = parse_constant(word, types[0].dtype);
@@ -136,6 +134,7 @@ class Parser {
   }
 
   const Op& read_op() {
+    const int line = in_.line();
     std::vector<std::string_view> names;
     if (in_.peek() == '%') in_.list("=", [&] { names.push_back(read_name()); });
     Op op{look_up<Opcode>(kOpcodes, in_.word(), "op")};
@@ -150,14 +149,18 @@ class Parser {
       types.push_back(read_type());
     }
     if (op.opcode == Opcode::Const) op.attrs.value = constant(reader.constant_word, types);
-    op.loc = read_loc();
+    op.loc = locations_.read(in_, line);
     while (in_.accept("(")) read_region(op);
     for (size_t i = 0; i < names.size(); ++i) op.results.push_back(define(names[i], types[i]));
-    return function_.add_op(std::move(op));
+    const Op& added = function_.add_op(std::move(op));
+    lines_[&added] = line;
+    return added;
   }
 
   Scanner in_;
+  LocationReader locations_;
   Function function_;
+  std::map<const Op*, int> lines_;  // of the text, for the verifier's complaints
   std::map<std::string_view, Value> values_;
 };
 
@@ -167,10 +170,6 @@ Attrs parse_attrs(Scanner& in, Opcode opcode) {
   return read_attrs<Attrs>(in, info(opcode).name, info(opcode).attrs, AttrReader{});
 }
 
-Function parse(std::string_view text) {
-  Function function = Parser(text).run();
-  verify(function);
-  return function;
-}
+Function parse(std::string_view text, std::string_view file) { return Parser(text, file).run(); }
 
 }  // namespace piton::tile

@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "ir/locations.h"
 #include "ir/tile/text.h"
 #include "support/scanner.h"
 #include "support/text.h"
@@ -27,8 +28,9 @@ class Printer {
       return cat(show(value), ' ', quote(about.name), about.is_pointer ? " ptr: " : ": ",
                  print(function_.type(value)), alias);
     };
-    out_ << "func " << quote(function_.name) << '(' << join(function_.body.args, ", ", param)
-         << ") @" << quote(function_.loc.file) << ':' << function_.loc.line;
+    out_ << "func" << print_attrs(function_.properties, kAllAttrs, AttrSyntax{}) << ' '
+         << quote(function_.name) << '(' << join(function_.body.args, ", ", param) << ") "
+         << print_loc(function_.loc);
     print_block(function_.body, "");
     out_ << '\n';
     return out_.str();
@@ -70,9 +72,7 @@ class Printer {
     if (!op.results.empty()) {
       out_ << ' ' << join(op.results, ", ", [&](Value v) { return print(function_.type(v)); });
     }
-    out_ << " @";
-    if (op.loc.file != function_.loc.file) out_ << quote(op.loc.file) << ':';
-    out_ << op.loc.line;
+    out_ << ' ' << print_loc(op.loc, function_.loc);
     for (const Block& region : op.regions) {
       out_ << " (" << show(region.args) << ')';
       print_block(region, indent);

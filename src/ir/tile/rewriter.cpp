@@ -11,7 +11,9 @@ Function Rewriter::run() {
     map(param, b.add_param(source.params[i], source.type(param).dtype));
   }
   rewrite_body();
-  return b.finish();
+  Function rewritten = b.finish();
+  rewritten.properties = source.properties;
+  return rewritten;
 }
 
 void Rewriter::rewrite_ops(const Block& block) {

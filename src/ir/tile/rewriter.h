@@ -25,14 +25,14 @@ class Rewriter {
   virtual void rewrite(const Op& op) { copy(op); }
   void rewrite_ops(const Block& block);
   void copy(const Op& op);
-  // Copies a control op, with `inits` as the first values of what it carries.
+  // Copies a loop or a branch. A loop gets `inits` as its initial values.
   void copy_control(const Op& op, const Values& inits);
-  // Emits an op like `op`, which has no regions and one result, from other parts.
+  // Emits a copy of an op that has one result and no regions, with other operands and another type.
   Value emit_like(const Op& op, Values operands, const Type& type);
-  // Emits a control op like `op` that carries other values.
+  // Emits a loop or a branch like `op`, which may carry a different list of values.
   Values rebuild(const Op& op, const Values& inits, const RegionRewrite& rewrite_region);
 
-  // The new value that stands for an old one.
+  // Returns the new value that stands for an old one.
   virtual Value get(Value old) { return old ? mapped[old] : old; }
   Values get_all(const Values& old);
   void map(Value old, Value replacement) { mapped[old] = replacement; }

@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <span>
 
-#include "ir/tile/builder.h"
 #include "ir/tile/dma.h"
 #include "support/error.h"
 
 namespace piton::tile {
 namespace {
-
-constexpr std::array kOrders{MathOp::Min,    MathOp::Max,  MathOp::MinNum,
-                             MathOp::MaxNum, MathOp::MinU, MathOp::MaxU};
 
 bool broadcasts_to(const Shape& from, const Shape& to) {
   return from.empty() ||
@@ -45,26 +41,7 @@ class Verifier {
     check_types(op);
   }
 
-  void check_source() {
-    op_ = nullptr;
-    require(function_.body.yields.empty() && !function_.body.condition, "must yield nothing");
-    walk(function_.body, [&](const Op& op) { check_source(op); });
-  }
-
  private:
-  void check_source(const Op& op) {
-    op_ = &op;
-    require(!is_dma(op) && op.opcode != Opcode::Move && op.opcode != Opcode::BarrierCounter &&
-                (op.opcode != Opcode::For || op.attrs.kind != LoopKind::Pipelined) &&
-                op.attrs.id != kGridBarrierFlag,
-            "is for a pass to make");
-    for (const Value result : op.results)
-      require(function_.type(result).space == Space::UB, "is for a pass to place");
-    require(op.opcode != Opcode::Math ||
-                function_.type(op.result()).shape == joint_shape(function_, op.operands),
-            "is larger than its operands");
-  }
-
   void check_block(const Block& block) {
     for (const Value arg : block.args) define(arg);
     for (const Op* op : block.ops) check_op(*op);
@@ -82,8 +59,8 @@ class Verifier {
   }
 
   [[noreturn]] void reject(std::string_view complaint) const {
-    fail(Fault::Invalid, op_ != nullptr ? op_->loc : function_.loc,
-         "invalid tile IR: ", op_ != nullptr ? info(op_->opcode).name : "func", ' ', complaint);
+    if (op_ == nullptr) throw InvalidFunction(function_.loc, cat("func ", complaint), nullptr);
+    throw InvalidFunction(op_->loc, cat(info(op_->opcode).name, ' ', complaint), op_);
   }
 
   const Type& type(Value value) const {
@@ -122,10 +99,10 @@ class Verifier {
             "has the wrong number of operands");
     const std::string_view invalid = find_invalid_attr(op.attrs, about.attrs);
     if (!invalid.empty()) reject(cat("has an invalid attribute '", invalid, "'"));
-    require(op.regions.size() == (op.opcode == Opcode::If ? 2U
-                                  : op.is_loop()          ? 1U
-                                                          : 0U),
-            "has the wrong number of regions");
+    size_t regions = 0;
+    if (op.is_loop()) regions = 1;
+    if (op.opcode == Opcode::If) regions = 2;
+    require(op.regions.size() == regions, "has the wrong number of regions");
   }
 
   void check_op(const Op& op) {
@@ -146,7 +123,9 @@ class Verifier {
   }
 
   void check_control(const Op& op) {
-    const size_t controls = op.opcode == Opcode::For ? 3 : op.opcode == Opcode::If ? 1 : 0;
+    size_t controls = 0;  // the operands that come before the initial values
+    if (op.opcode == Opcode::If) controls = 1;
+    if (op.opcode == Opcode::For) controls = 3;
     const size_t carried = op.is_loop() ? op.results.size() : 0;
     require(op.operands.size() == controls + carried, "needs an initial value for each result");
 
@@ -188,7 +167,7 @@ class Verifier {
             "has the wrong result type");
   }
 
-  // The operands from `first` on are one integer scalar for each axis of operand 0.
+  // Checks that the operands from `first` on are one integer scalar for each axis of operand 0.
   void check_position(size_t first) const {
     require(op_->operands.size() == first + operand(0).rank() && !operand(0).is_scalar(),
             "needs an index for each axis");
@@ -216,8 +195,7 @@ class Verifier {
     require(axis >= 0 && axis < std::ssize(operand(0).shape), "has no such axis");
     require(is_combiner(op.math()) && accepts(info(op.math()).domain, operand(0).dtype),
             "cannot combine this type with this op");
-    const bool orders = std::ranges::count(kOrders, op.math()) > 0;
-    require(orders || op.opcode == Opcode::Reduce || op.opcode == Opcode::Scan,
+    require(is_min_or_max(op.math()) || op.opcode == Opcode::Reduce || op.opcode == Opcode::Scan,
             "needs a min or a max");
     Type expected = operand(0);
     if (op.opcode == Opcode::Reduce || op.opcode == Opcode::ArgReduce) expected.shape[axis] = 1;
@@ -355,7 +333,9 @@ class Verifier {
       case Sort: return check_along_axis(op);
       case Gather: return check_gather(op);
       case Histogram:
-        check_optional(op.operands[1], DType::Bool, operand(0).shape);
+        require(!op.operands[1] ||
+                    (operand(1).dtype == DType::Bool && operand(1).shape == operand(0).shape),
+                "has a mask of the wrong type");
         return require(operand(0).rank() == 1 && !is_float(operand(0).dtype) &&
                            result().rank() == 1 && result().dtype == DType::I32,
                        "counts a row of integers");
@@ -385,10 +365,10 @@ class Verifier {
   }
 
   const Function& function_;
-  std::optional<ValueMap<bool>> visible_;
+  std::optional<ValueMap<bool>> visible_;  // the values in scope, unless only one op is checked
   const Op* op_ = nullptr;
   size_t result_count_ = 0;
-  const Type* result_ = nullptr;  // if there is just one
+  const Type* result_ = nullptr;  // null unless the op has exactly one
 };
 
 }  // namespace
@@ -397,12 +377,6 @@ void verify(const Function& function) { Verifier(function).check_function(); }
 
 void verify(const Function& function, const Op& op, const std::vector<Type>& result_types) {
   Verifier(function).check_alone(op, result_types);
-}
-
-void verify_source(const Function& function) {
-  Verifier verifier(function);
-  verifier.check_function();
-  verifier.check_source();
 }
 
 }  // namespace piton::tile

@@ -1,7 +1,9 @@
 #include "passes/buffer/assign_cores.h"
 
+#include <bit>
 #include <utility>
 
+#include "ir/buffer/nesting.h"
 #include "support/error.h"
 #include "support/stop.h"
 
@@ -10,43 +12,52 @@ namespace {
 
 using namespace buffer;
 
-// Returns, for each register, the cores that read it.
-IdVector<RegId, unsigned> spread_needs(Program& program) {
-  IdVector<RegId, unsigned> needs(program.registers.size());
-  bool changed = true;
-  const auto widen = [&](unsigned& cores, unsigned more) {
-    changed |= (more & ~cores) != 0;
+// Spreads cores backwards, from each instruction to those that compute its registers and to the
+// loops and branches around it, until nothing changes.
+class CoreSpreader {
+ public:
+  explicit CoreSpreader(Program& program)
+      : program_(program), nesting_(program.code), readers_(program.registers.size()) {}
+
+  // Returns the cores that read each register.
+  IdVector<RegId, unsigned> run() {
+    do {
+      stop_point(program_.loc);
+      changed_ = false;
+      for (int at = static_cast<int>(program_.code.size()) - 1; at >= 0; --at) visit(at);
+    } while (changed_);
+    return std::move(readers_);
+  }
+
+ private:
+  void widen(unsigned& cores, unsigned more) {
+    if ((more & ~cores) != 0) changed_ = true;
     cores |= more;
-  };
-  while (std::exchange(changed, false)) {
-    stop_point(program.loc);
-    struct Open {
-      std::vector<Instr*> markers;
-      unsigned cores = 0;
-    };
-    std::vector<Open> open(1);
-    for (auto instr = program.code.rbegin(); instr != program.code.rend(); ++instr) {
-      if (instr->op == Op::EndIf || instr->op == Op::EndLoop) open.emplace_back();
-      if (instr->is_control()) open.back().markers.push_back(&*instr);
-      if (instr->op == Op::If || instr->op == Op::Loop) {
-        for (Instr* marker : open.back().markers) widen(marker->assigned.cores, open.back().cores);
-        open.pop_back();
-      }
-      if (instr->out.is_register()) {
-        open.back().cores |= needs[instr->out.reg];
-        if (instr->op != Op::Read) widen(instr->assigned.cores, needs[instr->out.reg]);
-      }
-      open.back().cores |= instr->assigned.cores;
-      if (instr->out.is_view() && instr->out.reg)
-        widen(needs[instr->out.reg], instr->assigned.cores);
-      for (const Operand& in : instr->ins) {
-        if (in.reg) widen(needs[in.reg], instr->assigned.cores);
-      }
+  }
+
+  void visit(int at) {
+    Instr& instr = program_.code[at];
+    const unsigned need_result = instr.out.is_register() ? readers_[instr.out.reg] : 0;
+    // Only the Vector core can read UB, so a `read` stays there and its result is handed over.
+    if (instr.op != Op::Read) widen(instr.assigned.cores, need_result);
+    if (nesting_.block_of(at) != Nesting::kTopLevel) {
+      unsigned& around = program_.code[nesting_.block_at(at).first].assigned.cores;
+      widen(around, instr.assigned.cores | need_result);
+      if (instr.ends_block()) widen(instr.assigned.cores, around);
+    }
+    if (instr.out.is_view() && instr.out.reg) widen(readers_[instr.out.reg], instr.assigned.cores);
+    for (const Operand& in : instr.ins) {
+      if (in.reg) widen(readers_[in.reg], instr.assigned.cores);
     }
   }
-  return needs;
-}
 
+  Program& program_;
+  const Nesting nesting_;
+  IdVector<RegId, unsigned> readers_;
+  bool changed_ = false;
+};
+
+// Sends each element that another core needs from UB through the workspace.
 void hand_over_scalars(Program& program, const IdVector<RegId, unsigned>& needs, const Chip& chip) {
   std::vector<Instr> code;
   for (const Instr& instr : program.code) {
@@ -77,33 +88,34 @@ void assign_cores(Program& program, const Chip& chip) {
   const int vector = chip.unit_of(Pipe::Vector).core;
   unsigned used = 0;
   for (const Instr& instr : program.code) used |= instr.assigned.cores;
-  if (used == 0) used = 1U << vector;
-  const unsigned lead = (used >> vector & 1U) != 0 ? 1U << vector : used;
+  if (used == 0) used = core_bit(vector);
+  // Some scalar instructions must run though no core needs them. Vector runs them, if it is used.
+  const unsigned lead = (used & core_bit(vector)) != 0 ? core_bit(vector) : used;
   for (Instr& instr : program.code) {
     const bool must_run =
         instr.op == Op::Print || instr.op == Op::Assert || instr.attrs.is_volatile;
     if (instr.assigned.cores == 0 && must_run) instr.assigned.cores = lead;
     if (instr.op == Op::Barrier) instr.assigned.cores = used;
   }
-  hand_over_scalars(program, spread_needs(program), chip);
+  hand_over_scalars(program, CoreSpreader(program).run(), chip);
   std::erase_if(program.code, [](const Instr& instr) {
     return instr.assigned.cores == 0 && instr.op != Op::Declare;
   });
 
-  const bool is_mixed = (used & (used - 1)) != 0;
+  const bool is_mixed = std::popcount(used) > 1;
   if (!is_mixed && program.vector_cores > 1) {
     fail(Fault::Unsupported, program.loc,
          "sub_vec_id needs a kernel that uses both Cube and Vector");
   }
   const CoreKind& cube = chip.cores[chip.core_with(Space::L0C)];
-  if (used != 1U << vector && cube.per_ai_core > 1) {
+  if (used != core_bit(vector) && cube.per_ai_core > 1) {
     fail(Fault::Unsupported, program.loc, "the ", chip.name, " has ", cube.per_ai_core,
          " Cube cores in an AI Core, and Piton models only one");
   }
-  if (used == 1U << vector) program.blocks_per_group = chip.vector_cores_per_ai_core();
+  if (used == core_bit(vector)) program.blocks_per_group = chip.vector_cores_per_ai_core();
   for (int core = 0; core < std::ssize(chip.cores); ++core) {
     const int instances = is_mixed && core == vector ? program.vector_cores : 1;
-    program.cores.push_back({chip.cores[core].name, (used >> core & 1U) != 0 ? instances : 0});
+    program.cores[core].instances = (used & core_bit(core)) != 0 ? instances : 0;
   }
 }
 

@@ -1,8 +1,5 @@
 #include "passes/buffer/assign_pipes.h"
 
-#include <map>
-#include <tuple>
-
 #include "passes/buffer/vector_steps.h"
 #include "support/text.h"
 
@@ -13,9 +10,10 @@ using namespace buffer;
 
 void run_on(Instr& instr, Unit unit) {
   instr.assigned.pipe = unit.pipe;
-  instr.assigned.cores = 1U << unit.core;
+  instr.assigned.cores = core_bit(unit.core);
 }
 
+// Returns the name of the cost of an elementwise op on registers.
 const char* scalar_step(const Instr& instr) {
   using enum MathOp;
   const MathOp op = instr.attrs.math;
@@ -37,21 +35,26 @@ void assign_transfer(const Program& program, Instr& instr, const Chip& chip) {
   const bool loads = instr.op == Op::Load;
   run_on(instr, chip.route(loads ? Space::GM : space, loads ? space : Space::GM, instr.loc).unit);
   if (instr.op == Op::Atomic) {
+    // The DMA engine itself can add, or take a min or a max, but cannot return the old value.
     const bool has_mode = instr.attrs.math == MathOp::Add || instr.attrs.math == MathOp::Min ||
                           instr.attrs.math == MathOp::Max;
     const bool in_dma = has_mode && instr.attrs.mode == AtomicKind::Combine &&
                         instr.attrs.gm_dtype != DType::I64 && !instr.out;
     instr.assigned.steps.push_back({in_dma ? "atomic" : "atomic_in_software"});
   }
-  // The chip loops over the irregular axes, and moves the rest by DMA if it makes whole blocks.
+  // Scalar loops over the irregular axes. If the axes after the last of those make whole 32-byte
+  // blocks, each piece moves by DMA. Otherwise it moves one element at a time.
   int64_t per_piece = 1;
   int64_t trailing = 1;
   bool is_irregular = false;
   for (size_t axis = 0; axis < transfer.rank(); ++axis) {
-    const int64_t extent = transfer.tile().shape[axis];
-    is_irregular |= transfer.is_irregular(axis);
-    trailing = transfer.is_irregular(axis) ? 1 : trailing * extent;
-    per_piece *= transfer.is_irregular(axis) ? 1 : extent;
+    if (transfer.is_irregular(axis)) {
+      is_irregular = true;
+      trailing = 1;
+    } else {
+      trailing *= transfer.tile().shape[axis];
+      per_piece *= transfer.tile().shape[axis];
+    }
   }
   if (!is_irregular) return;
   if (trailing * byte_size(instr.attrs.gm_dtype) % chip.block_bytes == 0) {
@@ -107,11 +110,7 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
     case Op::Atomic: return assign_transfer(program, instr, chip);
     case Op::Copy: return assign_copy(program, instr, chip);
     case Op::Mmad: return assign_mmad(instr, chip);
-    case Op::SetFlag: {
-      // The author's own flags may be set from another pipe each time.
-      const Flag& flag = program.flags[instr.attrs.flag];
-      return run_on(instr, {flag.from.core, instr.attrs.set_by.value_or(flag.from.pipe)});
-    }
+    case Op::SetFlag: return run_on(instr, program.setter_of(instr));
     case Op::WaitFlag: return run_on(instr, program.flags[instr.attrs.flag].to);
     case Op::Rotate: return run_on(instr, {chip.unit_of(Pipe::Cube).core, Pipe::Scalar});
     case Op::Read:
@@ -137,70 +136,14 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
   }
 }
 
-// A comparison of floats takes no scalar, so the scalar fills a tile. For a constant that is done
-// once, at the start, and the tile then takes up room until its last use.
-void splat_compared_scalars(Program& program) {
-  std::map<std::tuple<DType, int64_t, Shape>, Operand> splats;
-  std::vector<Instr> first;
-  std::vector<Instr> code;
-  for (Instr& instr : program.code) {
-    const bool compares =
-        instr.op == Op::Math && instr.out.is_view() &&
-        (info(instr.attrs.math).result == MathResult::Bool || tests_nan(instr.attrs.math));
-    for (Operand& in : instr.ins) {
-      if (!compares || !in.is_register() || !is_float(in.dtype)) continue;
-      const auto constant = program.constant(in);
-      Operand own;
-      Operand& tile = constant ? splats[{in.dtype, *constant, instr.out.shape}] : own;
-      if (!tile) {
-        tile = program.add_buffer(Space::UB, in.dtype, instr.out.shape, instr.loc);
-        program.buffers[tile.buffer].what += " of one compared value";
-        Instr& fill = (constant ? first : code).emplace_back(Instr{Op::Copy, tile, {in}});
-        fill.loc = instr.loc;
-        fill.attrs.fresh = true;
-      }
-      in = tile;
-    }
-    code.push_back(std::move(instr));
-  }
-  code.insert(code.begin(), first.begin(), first.end());
-  program.code = std::move(code);
-}
-
-// In a select between tiles Scalar waits for Vector, and so cannot issue later loads early. The NaN
-// tests end in one; there the wait follows the whole sequence, of which it is nearly the last part.
-void add_select_waits(Program& program, const Chip& chip) {
-  const Unit vector = chip.unit_of(Pipe::Vector);
-  std::vector<Instr> code;
-  FlagId flag;
-  for (Instr& instr : program.code) {
-    const bool waits =
-        instr.op == Op::Math && instr.assigned.pipe == Pipe::Vector &&
-        (tests_nan(instr.attrs.math) ||
-         (instr.attrs.math == MathOp::Select && instr.ins[1].is_view() && instr.ins[2].is_view()));
-    const bool waits_first = instr.attrs.math == MathOp::Select;
-    const Loc loc = instr.loc;
-    code.push_back(std::move(instr));
-    if (!waits) continue;
-    if (!flag) flag = program.flags.add({vector, {vector.core, Pipe::Scalar}});
-    for (const Op op : {Op::SetFlag, Op::WaitFlag}) {
-      Instr& added = *code.insert(code.end() - (waits_first ? 1 : 0), {op, {}, {}, {.flag = flag}});
-      added.loc = loc;
-      assign(program, added, chip);
-    }
-  }
-  program.code = std::move(code);
-}
-
 }  // namespace
 
 void assign_pipes(Program& program, const Chip& chip) {
-  splat_compared_scalars(program);
   for (Instr& instr : program.code) {
     assign(program, instr, chip);
-    instr.attrs.pads &= !chip.compiler.padding_stalls;
+    // In such a release the fill is ordered like any other write, even when it does not run.
+    if (chip.compiler.padding_stalls) instr.attrs.pads = false;
   }
-  add_select_waits(program, chip);
 }
 
 }  // namespace piton::passes

@@ -1,7 +1,9 @@
-// Gives each instruction its pipe, the steps that the chip runs for it, and a buffer for their
-// temporaries. An instruction on tiles also gets its kind of core, which its memory decides.
+// Gives each instruction its pipe, the hardware steps that the chip runs for it, and a scratch
+// buffer if those steps need temporaries. An instruction on tiles also gets the kind of core that
+// has them.
 //
-// The steps of a transfer are the Scalar work for each of its pieces; its route prices the rest.
+// The steps of a transfer are only the Scalar work for each of its pieces. The simulator takes the
+// time of the data movement from the chip's route.
 #pragma once
 
 #include "ir/buffer/program.h"

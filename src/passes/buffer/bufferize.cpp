@@ -20,10 +20,10 @@ using tile::Value;
 using tile::Values;
 using Operands = std::vector<Operand>;
 
-// The ops inside a `while` on whose results its condition depends.
+// Returns the ops inside a `loop` that its condition depends on.
 std::set<const tile::Op*> deciding_ops(const tile::Function& function, const tile::Op& loop) {
   std::set<const tile::Op*> inside;
-  std::map<Value, Values> inputs;  // of the values that control ops pass on
+  std::map<Value, Values> inputs;  // what flows into each value of a loop or a branch
   const auto link = [&](const tile::Op& op) {
     inside.insert(&op);
     for (size_t i = 0; !op.regions.empty() && i < op.results.size(); ++i) {
@@ -48,12 +48,14 @@ std::set<const tile::Op*> deciding_ops(const tile::Function& function, const til
   return found;
 }
 
-// A tile is a view; or a register, if it repeats a scalar; or absent, if it is undefined.
+// Each tile maps to an operand. That is usually a view. It is a register if the tile is a broadcast
+// scalar, and absent if the tile is undefined.
 class Bufferizer {
  public:
   Bufferizer(const tile::Function& function, const Chip& chip)
       : function_(function),
         chip_(chip),
+        program_(buffer::empty_program(function.name, function.loc, chip)),
         out_(program_),
         matmul_(out_, chip),
         operands_(function),
@@ -61,8 +63,7 @@ class Bufferizer {
         origins_(tile::pointer_origins(function)) {}
 
   buffer::Program run() {
-    program_.name = function_.name;
-    program_.loc = function_.loc;
+    program_.orders_l0 = true;
 
     for (size_t i = 0; i < function_.params.size(); ++i) {
       const Value param = function_.body.args[i];
@@ -77,6 +78,11 @@ class Bufferizer {
       if (op.opcode == Opcode::Loop) ends_while_.merge(deciding_ops(function_, op));
     });
     lower_block(function_.body);
+    if (program_.vector_cores > 1) {
+      const tile::Properties& split = function_.properties;
+      program_.splits_subtiles = split.splits_subtiles;
+      program_.twins_can_race = !split.splits_subtiles || split.vendor_splits;
+    }
     return std::move(program_);
   }
 
@@ -111,12 +117,13 @@ class Bufferizer {
     return operands;
   }
 
-  // A view in which every element is stored.
+  // Returns a view of the value that is not a broadcast, and copies the value if it must.
   Operand stored(Value value) {
     const Operand& view = operands_[value];
     bool repeats = !view.is_view();
-    for (size_t axis = 0; axis < view.shape.size(); ++axis)
-      repeats |= view.strides[axis] == 0 && view.shape[axis] > 1;
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] == 0 && view.shape[axis] > 1) repeats = true;
+    }
     return repeats ? copy_of(value) : view;
   }
 
@@ -139,7 +146,7 @@ class Bufferizer {
     }
   }
 
-  // All at once: a source that lives in one of the targets is saved first.
+  // Assigns in parallel: a source that one of the assignments would overwrite is copied first.
   void assign_all(const Operands& targets, const Values& values) {
     Operands sources;
     for (size_t i = 0; i < values.size(); ++i) {
@@ -156,17 +163,18 @@ class Bufferizer {
   void lower_region(const tile::Op& op, const tile::Block& region, const Operands& results) {
     lower_block(region);
     out_.loc = op.loc;
-    if (region.condition && function_.def(region.condition) == nullptr) {
-      operands_[region.condition] =
-          copy_of(region.condition);  // it may be carried, and change below
-    }
+    // A condition that the loop carries would change in the assignments below, so it is copied.
+    if (region.condition && function_.def(region.condition) == nullptr)
+      operands_[region.condition] = copy_of(region.condition);
     assign_all(results, region.yields);
   }
 
   void lower_control(const tile::Op& op) {
     Operands results;
-    for (const Value result : op.results)
-      results.push_back(operands_[result] = storage_for(result));
+    for (const Value result : op.results) {
+      operands_[result] = storage_for(result);
+      results.push_back(operands_[result]);
+    }
     const Values carried = op.carried();
     for (size_t i = 0; i < carried.size(); ++i) operands_[carried[i]] = results[i];
     if (op.opcode == Opcode::If) {
@@ -193,7 +201,8 @@ class Bufferizer {
   void lower_for(const tile::Op& op, const Operands& results) {
     const Operand stop = get(op.operands[1]);
     const Operand step = get(op.operands[2]);
-    const Operand counter = operands_[op.regions[0].args[0]] = copy_of(op.operands[0]);
+    const Operand counter = copy_of(op.operands[0]);
+    operands_[op.regions[0].args[0]] = counter;
     const auto test = [&](MathOp how, const Operand& a, const Operand& b) {
       return out_.scalar(how, DType::Bool, {a, b});
     };
@@ -204,6 +213,7 @@ class Bufferizer {
       out_.emit(Op::Assert, {}, {test(MathOp::Ne, step, zero)}).text =
           "the step of a loop must not be zero";
     const Operand upwards = rises ? Operand{} : test(MathOp::Gt, step, zero);
+    // Applies a test to the counter and the end, which swap if the step turns out to be negative.
     const auto either_way = [&](const auto& holds) {
       const Operand rising = holds(counter, stop, true);
       return rises ? rising
@@ -213,7 +223,7 @@ class Bufferizer {
     const auto starts = [&](const Operand& low, const Operand& high, bool) {
       return test(MathOp::Lt, low, high);
     };
-    // Measures what is left before stepping, since the counter may wrap after its last trip.
+    // This compares the distance to the end with the step, since the last step may overflow.
     const auto goes_on = [&](const Operand& low, const Operand& high, bool up) {
       const Operand left = out_.scalar(MathOp::Sub, step.dtype, {high, low});
       return test(MathOp::GtU, left,
@@ -231,13 +241,14 @@ class Bufferizer {
     if (!surely_runs) out_.emit(Op::EndIf);
   }
 
-  // The real compiler fills the whole buffer first, but only when the bounds cut the tile.
+  // Gives a load's masked-off lanes their `other` value. As in the real compiler, the whole buffer
+  // is filled before the load, but only if the bounds leave part of the tile out.
   void pad_if_cut(const tile::Dma& dma, const Operand& tile) {
     bool always = false;
     Operand cut;
     const auto note = [&](MathOp beyond, Value bound, int64_t limit) {
       if (const auto known = function_.constant(bound)) {
-        always |= beyond == MathOp::Gt ? *known > limit : *known < limit;
+        if (beyond == MathOp::Gt ? *known > limit : *known < limit) always = true;
         return;
       }
       const Operand cuts = out_.scalar(beyond, DType::Bool, {get(bound), out_.i64(limit)});
@@ -295,9 +306,13 @@ class Bufferizer {
     Operands ins;
     for (const Value operand : op.operands) {
       const bool is_sent = !loads && ins.size() == Transfer::kValue;
-      ins.push_back(ins.size() == Transfer::kExpected ? dense(operand)
-                    : is_sent                         ? stored(operand)
-                                                      : Emitter::spread(get(operand), moved.shape));
+      if (ins.size() == Transfer::kExpected) {
+        ins.push_back(dense(operand));
+      } else if (is_sent) {
+        ins.push_back(stored(operand));
+      } else {
+        ins.push_back(Emitter::spread(get(operand), moved.shape));
+      }
     }
     const bool returns = loads || (op.opcode == Opcode::DmaAtomic && uses_[op.result()] > 0);
     Operand result = returns ? storage_for(op.result()) : Operand{};
@@ -321,7 +336,7 @@ class Bufferizer {
     return result;
   }
 
-  // Vector instructions need their last axis contiguous, so such a view is copied.
+  // Returns the view, or a dense copy of it if its last axis has gaps, which Vector cannot read.
   Operand usable(const tile::Op& op, const Operand& view) {
     const Shape strides =
         across_units<int64_t>(view.strides, view.shape, without_units(view.shape), 0);
@@ -358,7 +373,8 @@ class Bufferizer {
   Operand lower_insert(const tile::Op& op) {
     const Value part = op.operands[1];
     // A move that only feeds this insert goes straight to its part of the workspace.
-    const tile::Op* move = type(part).space == Space::Workspace ? function_.def(part) : nullptr;
+    const tile::Op* move =
+        type(part).space == Space::Workspace ? function_.def(part, Opcode::Move) : nullptr;
     const Value sent = move != nullptr ? move->operands[0] : part;
     const Operand from = type(op.result()).space == Space::UB ? get(sent) : stored(sent);
     Operand whole = copy_of(op.operands[0]);
@@ -379,7 +395,7 @@ class Bufferizer {
   Operand lower_dot(const tile::Op& op) {
     const Value start = op.operands[2];
     Operand sum = start ? copy_of(start) : storage_for(op.result());
-    matmul_.emit(sum, get(op.operands[0]), get(op.operands[1]), static_cast<bool>(start),
+    matmul_.emit(sum, stored(op.operands[0]), stored(op.operands[1]), static_cast<bool>(start),
                  op.attrs.hf32);
     return sum;
   }
@@ -471,10 +487,12 @@ class Bufferizer {
       case WaitFlag: return lower_flag(op);
       case Print: return lower_debug(Op::Print, op);
       case Assert: return lower_debug(Op::Assert, op);
+      case GridBarrier:
+        fail(Fault::Invalid, op.loc, "bufferize takes no grid_barrier: run lower-meetings first");
       case Load:
       case Store:
       case Atomic:
-      case GridBarrier:
+
       case For:
       case Loop:
       case If: break;
@@ -490,11 +508,13 @@ class Bufferizer {
   tile::ValueMap<Operand> operands_;
   tile::ValueMap<int> uses_;
   tile::ValueMap<ParamId> origins_;
-  std::set<Value> inserted_;
-  std::set<ParamId> written_;  // origins
-  std::set<const tile::Op*> ends_while_;
-  int open_whiles_ = 0;
-  bool only_waits_ = false;  // in a `while` that changes nothing, so that it cannot end by itself
+  std::set<Value> inserted_;   // the parts that an `insert` writes straight to the workspace
+  std::set<ParamId> written_;  // the origins of the kernel's stores and atomics
+  std::set<const tile::Op*> ends_while_;  // the ops that the condition of a `loop` depends on
+  int open_whiles_ = 0;                   // the number of `loop` ops around the current op
+  // The current `loop` changes nothing, so only another program can make it end.
+  bool only_waits_ = false;
+  // The author's flags, by whether the Cube core sets them and by their id.
   std::map<std::pair<bool, int64_t>, buffer::FlagId> user_flags_;
 };
 

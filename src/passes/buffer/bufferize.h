@@ -1,8 +1,8 @@
-// Takes a function from tiles to buffers and registers.
+// Lowers a function from the tile IR to the buffer IR.
 //
-// Every result gets a buffer of its own, and loops and branches copy what they carry; later passes
-// share and place the buffers. Reshapes, slices and broadcasts become views. A dot becomes the
-// steps of the real matmul routine: K is sliced through the halves of L0A and L0B.
+// Every tile gets a buffer of its own and every scalar a register. Loops and branches copy the
+// values that they carry; `reuse-in-place` later removes most of those copies. Reshapes, slices and
+// broadcasts become views. A dot becomes the instructions of the matmul routine (matmul.h).
 #pragma once
 
 #include "ir/buffer/program.h"

@@ -15,7 +15,7 @@ class Emitter {
 
   buffer::Instr& emit(buffer::Op op, Operand out = {}, std::vector<Operand> ins = {},
                       const buffer::Attrs& attrs = {});
-  // Emits an instruction whose output holds nothing of value until then.
+  // Emits an instruction that starts a new value in its output, whose old contents are dead.
   buffer::Instr& define(buffer::Op op, Operand out, std::vector<Operand> ins = {},
                         const buffer::Attrs& attrs = {});
 
@@ -28,9 +28,9 @@ class Emitter {
   // Copies a view or a register into a register, or into all of a buffer.
   void assign(const Operand& to, const Operand& from);
 
-  // A view repeated along its axes of extent 1; a register stays as it is.
+  // Broadcasts a view along its axes of extent 1. A register stays as it is.
   static Operand spread(Operand operand, const Shape& shape);
-  // The part of a view that begins at `starts`, which are registers.
+  // Returns the part of a view that begins at `starts`, which are registers.
   Operand part(Operand view, const std::vector<Operand>& starts, const Shape& shape,
                const Shape& steps);
 

@@ -1,5 +1,4 @@
-// When each buffer holds something that is still needed. Instruction i reads at time 2i and writes
-// at time 2i + 1.
+// Finds the live range of each buffer: the times at which it holds a value that is still needed.
 #pragma once
 
 #include <vector>
@@ -8,43 +7,42 @@
 
 namespace piton::passes {
 
-class Life {
+// Each instruction takes two times, so that an input can die before the output is born.
+constexpr int read_time(int at) { return 2 * at; }
+constexpr int write_time(int at) { return 2 * at + 1; }
+constexpr int position_at(int time) { return time / 2; }
+
+class LiveRange {
  public:
+  // Both ends are included.
   struct Span {
     int first;
     int last;
   };
 
+  LiveRange() = default;
+  explicit LiveRange(Span span) : spans_{span} {}
+
+  // The span must not start before any that has been added.
   void add(Span span);
-  void merge(const Life& other);
-  bool overlaps(const Life& other) const;
-  bool contains(int time) const { return overlaps(Life({time, time})); }
+  void merge(const LiveRange& other);
+  bool overlaps(const LiveRange& other) const;
+  bool contains(int time) const { return overlaps(LiveRange({time, time})); }
   bool empty() const { return spans_.empty(); }
   const std::vector<Span>& spans() const { return spans_; }
 
-  Life() = default;
-  explicit Life(Span span) : spans_{span} {}
-
  private:
-  std::vector<Span> spans_;  // in order
+  std::vector<Span> spans_;  // sorted, and no two touch
 };
 
-// With `in_place`, an input that the instruction could overwrite as it goes dies when it is read.
-// Otherwise inputs live until the output is written.
-IdVector<buffer::BufferId, Life> buffer_lives(const buffer::Program& program, bool in_place);
+using LiveRanges = IdVector<buffer::BufferId, LiveRange>;
 
+// With `in_place`, an input that its instruction could overwrite dies when it is read. Otherwise
+// every input lives until the output is written.
+LiveRanges live_ranges(const buffer::Program& program, bool in_place);
+
+// Returns whether the instruction can write its output over this input as it goes.
 bool can_overwrite(const buffer::Program& program, const buffer::Instr& instr,
                    const buffer::Operand& input);
-
-// Visits each buffer that an instruction reads or writes, its scratch included.
-template <class Visit>
-void for_each_buffer(const buffer::Instr& instr, const Visit& visit) {
-  if (instr.op == buffer::Op::Rotate) return;
-  if (instr.out.is_view()) visit(instr.out.buffer);
-  if (instr.assigned.scratch) visit(instr.assigned.scratch);
-  for (const buffer::Operand& in : instr.ins) {
-    if (in.is_view()) visit(in.buffer);
-  }
-}
 
 }  // namespace piton::passes

@@ -1,5 +1,6 @@
-// The matmul routine. It slices K so that the longer of M and N fills half of L0A or L0B, and loads
-// one half while the Cube reads the other. Like the real one, it brings its own flags.
+// Emits the instructions of the real compiler's matmul routine. The routine slices K so that the
+// longer of M and N fills half of L0A or L0B, and loads one half while the Cube reads the other. It
+// has its own flags for that, so `insert-sync` leaves L0A and L0B alone.
 #pragma once
 
 #include "passes/buffer/emitter.h"

@@ -1,7 +1,10 @@
-// Doubles each buffer that a loop fills from GM or empties to it, so that one iteration's transfer
-// overlaps another's work. A buffer outside all loops, or carried across iterations, stays single.
+// Gives a second copy to each buffer that a loop loads from GM or stores to it, so that one
+// iteration's transfer overlaps another's computation. A buffer stays single if it is outside all
+// loops, or if it carries a value from one iteration to the next.
 //
-//     loop { b0 = load; ... }   =>   loop { rotate b0; b0 = load; ... }
+//     loop { b0 = load; ... }
+//   becomes
+//     loop { rotate b0; b0 = load; ... }
 #pragma once
 
 #include "ir/buffer/program.h"

@@ -7,9 +7,10 @@
 namespace piton::passes {
 namespace {
 
-// Calls `visit(node, is_covered)` for the fewest nodes that cover the span, and for those above.
+// Calls `visit(node, is_covered)` for the fewest nodes that cover the span, and their ancestors.
 template <class Visit>
-void for_each_node(size_t node, size_t first, size_t count, Life::Span span, const Visit& visit) {
+void for_each_node(size_t node, size_t first, size_t count, LiveRange::Span span,
+                   const Visit& visit) {
   const size_t last = first + count - 1;
   if (std::cmp_greater(first, span.last) || std::cmp_less(last, span.first)) return;
   const bool is_covered =
@@ -25,7 +26,8 @@ void for_each_node(size_t node, size_t first, size_t count, Life::Span span, con
 void AddressSet::add(int64_t begin, int64_t end) {
   auto after = ends_.upper_bound(begin);
   const bool extends = after != ends_.begin() && std::prev(after)->second >= begin;
-  int64_t& reach = (extends ? std::prev(after) : ends_.emplace_hint(after, begin, end))->second;
+  const auto range = extends ? std::prev(after) : ends_.emplace_hint(after, begin, end);
+  int64_t& reach = range->second;
   reach = std::max(reach, end);
   for (; after != ends_.end() && after->first <= reach; after = ends_.erase(after))
     reach = std::max(reach, after->second);
@@ -40,7 +42,9 @@ int64_t AddressSet::next_gap(int64_t from, int64_t bytes) const {
 
 int64_t lowest_gap(std::span<const AddressSet* const> sets, int64_t bytes) {
   int64_t address = 0;
-  for (int64_t before = -1; std::exchange(before, address) != address;) {
+  int64_t before = -1;
+  while (address != before) {
+    before = address;
     for (const AddressSet* set : sets) address = set->next_gap(address, bytes);
   }
   return address;
@@ -49,8 +53,8 @@ int64_t lowest_gap(std::span<const AddressSet* const> sets, int64_t bytes) {
 Occupancy::Occupancy(int times)
     : leaves_(std::bit_ceil(static_cast<size_t>(times))), nodes_(2 * leaves_) {}
 
-void Occupancy::add(const Life& life, int64_t begin, int64_t end) {
-  for (const Life::Span span : life.spans()) {
+void Occupancy::add(const LiveRange& range, int64_t begin, int64_t end) {
+  for (const LiveRange::Span span : range.spans()) {
     for_each_node(1, 0, leaves_, span, [&](size_t node, bool is_covered) {
       nodes_[node].partly.add(begin, end);
       if (is_covered && node < leaves_) nodes_[node].throughout.add(begin, end);
@@ -58,9 +62,9 @@ void Occupancy::add(const Life& life, int64_t begin, int64_t end) {
   }
 }
 
-std::vector<const AddressSet*> Occupancy::during(const Life& life) const {
+std::vector<const AddressSet*> Occupancy::during(const LiveRange& range) const {
   std::vector<const AddressSet*> sets;
-  for (const Life::Span span : life.spans()) {
+  for (const LiveRange::Span span : range.spans()) {
     for_each_node(1, 0, leaves_, span, [&](size_t node, bool is_covered) {
       sets.push_back(is_covered ? &nodes_[node].partly : &nodes_[node].throughout);
     });

@@ -12,7 +12,7 @@ namespace {
 
 using namespace buffer;
 
-// The rows that an instruction works in, or 0 if it runs straight through.
+// Returns the length of the rows that an instruction works on, or 0 if it has one contiguous run.
 int64_t row_length(const Program& program, const Instr& instr) {
   if (instr.op == Op::Math || instr.op == Op::Copy) {
     const std::vector<LoopLevel> loops = joint_loops(instr);
@@ -25,8 +25,8 @@ int64_t row_length(const Program& program, const Instr& instr) {
   return instr.is_transfer() ? burst_length(program, instr) : 0;
 }
 
-// Single elements get a block each, or twice their size if every other one is wanted. Vector then
-// packs them, so this padding does not spread.
+// A transfer of scattered single elements gives each a block of its own. If it takes every other
+// element, it needs only twice their size. Vector then packs them, so this padding does not spread.
 void spread_elements(Program& program, const Instr& instr, const Chip& chip) {
   const Operand& tile = Transfer(instr).tile();
   if (!tile.is_view() || program.space_of(tile) != Space::UB || Transfer(instr).terms() > 0) return;
@@ -39,7 +39,7 @@ void spread_elements(Program& program, const Instr& instr, const Chip& chip) {
 }  // namespace
 
 void pad_rows(Program& program, const Chip& chip) {
-  IdVector<BufferId, int64_t> rows_of(program.buffers.size());
+  IdVector<BufferId, int64_t> rows_of(program.buffers.size());  // 0 until it is padded
   bool changed = true;
   const auto pad = [&](const Operand& view, int64_t row) {
     if (!view.is_view() || row == 0 || rows_of[view.buffer] != 0 || !view.is_dense()) return;
@@ -56,7 +56,11 @@ void pad_rows(Program& program, const Chip& chip) {
     for (const Instr& instr : program.code) {
       int64_t row = row_length(program, instr);
       if (instr.is_transfer()) {
-        row == 1 ? spread_elements(program, instr, chip) : pad(Transfer(instr).tile(), row);
+        if (row == 1) {
+          spread_elements(program, instr, chip);
+        } else {
+          pad(Transfer(instr).tile(), row);
+        }
         continue;
       }
       if (instr.op == Op::Math && instr.out.is_view() && row == 0) {

@@ -1,5 +1,9 @@
-// Pads the rows of a UB buffer to whole blocks, where an instruction cannot treat it as one dense
-// run. The padding spreads through elementwise instructions. It changes footprints, not views.
+// Makes room for padding each row of a UB buffer to whole 32-byte blocks, which the chip needs
+// where an instruction cannot treat the buffer as one contiguous run. Padding spreads through
+// elementwise instructions. Only the buffers' sizes change: views keep their strides, since the
+// host does not pad.
+//
+//     b1 = reduce b0:f32[4x3] along axis 1      b0 grows from 48 bytes to 4 * 32
 #pragma once
 
 #include "ir/buffer/program.h"

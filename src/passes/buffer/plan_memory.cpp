@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/buffer/nesting.h"
 #include "passes/buffer/liveness.h"
 #include "passes/buffer/occupancy.h"
 #include "support/error.h"
@@ -17,16 +18,22 @@ namespace {
 
 using namespace buffer;
 
-enum class Sharing { WithinOnePipe, AcrossLoops, Anywhere };
+// Which dead buffers a new one may share addresses with, from the choice that adds the least
+// waiting.
+enum class Sharing {
+  WithinOnePipe,  // only those that the same single pipe uses, which needs no flag
+  AcrossLoops,    // also those that are not in the same loop, which needs a flag but only once
+  Anywhere,
+};
 
 struct Usage {
-  Life life;
-  std::set<int> loops;  // the outermost loops that use the buffer, numbered from 1
-  unsigned pipes = 0;
+  LiveRange range;
+  std::set<BlockId> loops;  // the bodies of the outermost loops that use the buffer
+  unsigned pipes = 0;       // has a bit for each pipe that uses the buffer
   bool is_transferred = false;
 };
 
-// One copy of a buffer.
+// A slot is one copy of a buffer, with its size rounded up to the alignment.
 struct Slot {
   BufferId buffer;
   int64_t bytes;
@@ -34,7 +41,7 @@ struct Slot {
 };
 
 // The real compiler writes a comparison's mask over an input that dies there, so all of that
-// input's room stays taken for as long as the mask lives.
+// input's memory stays in use for as long as the mask is live.
 void keep_compared_tiles(const Program& program, IdVector<BufferId, Usage>& usage) {
   for (int at = 0; at < std::ssize(program.code); ++at) {
     const Instr& instr = program.code[at];
@@ -42,63 +49,62 @@ void keep_compared_tiles(const Program& program, IdVector<BufferId, Usage>& usag
         info(instr.attrs.math).result != MathResult::Bool)
       continue;
     const auto dying = std::ranges::find_if(instr.ins, [&](const Operand& in) {
-      return in.is_view() && !usage[in.buffer].life.contains(2 * at + 2);
+      return in.is_view() && !usage[in.buffer].range.contains(read_time(at + 1));
     });
-    if (dying != instr.ins.end()) usage[dying->buffer].life.merge(usage[instr.out.buffer].life);
+    if (dying != instr.ins.end()) usage[dying->buffer].range.merge(usage[instr.out.buffer].range);
   }
 }
 
 IdVector<BufferId, Usage> find_usage(const Program& program) {
   IdVector<BufferId, Usage> usage;
-  for (Life& life : buffer_lives(program, false)) usage.push_back({std::move(life), {}});
+  for (LiveRange& range : live_ranges(program, false)) usage.push_back({std::move(range), {}});
   keep_compared_tiles(program, usage);
-  int depth = 0;
-  int loop = 0;
-  for (const Instr& instr : program.code) {
-    if (instr.op == Op::Loop && depth++ == 0) ++loop;
-    if (instr.op == Op::EndLoop) --depth;
+  const Nesting nesting(program.code);
+  for (int at = 0; at < std::ssize(program.code); ++at) {
+    const Instr& instr = program.code[at];
+    const BlockId loop = nesting.block_at(at).outermost_loop;
     if (instr.op == Op::Declare) continue;
     for_each_buffer(instr, [&](BufferId buffer) {
       usage[buffer].pipes |= 1U << index_of(instr.assigned.pipe);
-      usage[buffer].is_transferred |= program.touches_gm(instr);
-      if (depth > 0) usage[buffer].loops.insert(loop);
+      if (program.touches_gm(instr)) usage[buffer].is_transferred = true;
+      if (loop) usage[buffer].loops.insert(loop);
     });
   }
   return usage;
 }
 
-// The room that a buffer must keep clear of, given those that have been placed.
+// Records the buffers that have been placed, and finds the lowest address that suits the next.
 class Placed {
  public:
   Placed(int times, std::set<unsigned> pipe_sets)
       : live_(times), pipe_sets_(std::move(pipe_sets)) {}
 
   void add(const Usage& usage, int64_t begin, int64_t end) {
-    live_.add(usage.life, begin, end);
+    live_.add(usage.range, begin, end);
     for (const unsigned pipes : pipe_sets_) {
       if (std::has_single_bit(pipes | usage.pipes)) continue;
       of_other_pipes_[{pipes, kAllCode}].add(begin, end);
-      for (const int loop : usage.loops) of_other_pipes_[{pipes, loop}].add(begin, end);
+      for (const BlockId loop : usage.loops) of_other_pipes_[{pipes, loop}].add(begin, end);
     }
   }
 
   int64_t lowest_fit(const Usage& usage, int64_t bytes, Sharing sharing) {
-    std::vector<const AddressSet*> taken = live_.during(usage.life);
+    std::vector<const AddressSet*> taken = live_.during(usage.range);
     if (sharing == Sharing::WithinOnePipe)
       taken.push_back(&of_other_pipes_[{usage.pipes, kAllCode}]);
     if (sharing == Sharing::AcrossLoops) {
-      for (const int loop : usage.loops) taken.push_back(&of_other_pipes_[{usage.pipes, loop}]);
+      for (const BlockId loop : usage.loops) taken.push_back(&of_other_pipes_[{usage.pipes, loop}]);
     }
     return lowest_gap(taken, bytes);
   }
 
  private:
-  static constexpr int kAllCode = 0;
+  static constexpr BlockId kAllCode = Nesting::kTopLevel;
 
   Occupancy live_;
-  std::set<unsigned> pipe_sets_;  // that any buffer has
-  // For a buffer with these pipes in this loop, what it could share only by adding a flag.
-  std::map<std::pair<unsigned, int>, AddressSet> of_other_pipes_;
+  std::set<unsigned> pipe_sets_;  // every value of Usage::pipes that occurs
+  // The addresses that a buffer with these pipes, in this loop, could share only by adding a flag.
+  std::map<std::pair<unsigned, BlockId>, AddressSet> of_other_pipes_;
 };
 
 class Planner {
@@ -107,14 +113,17 @@ class Planner {
       : program_(program), usage_(usage), space_(space), memory_(memory) {
     for (const BufferId buffer : usage.ids()) {
       const Buffer& about = program.buffers[buffer];
-      if (about.space != space || usage[buffer].life.empty()) continue;
+      if (about.space != space || usage[buffer].range.empty()) continue;
       slots_.insert(slots_.end(), about.copies, {buffer, round_up(about.bytes, memory.alignment)});
     }
   }
 
   void run(bool allow_overflow) {
     int64_t total = 0;
-    for (Slot& slot : slots_) slot.address = std::exchange(total, total + slot.bytes);
+    for (Slot& slot : slots_) {
+      slot.address = total;
+      total += slot.bytes;
+    }
     if (is_on_chip(space_) && total > memory_.bytes) share(allow_overflow);
     for (const Slot& slot : slots_) program_.buffers[slot.buffer].addresses.push_back(slot.address);
   }
@@ -126,7 +135,7 @@ class Planner {
     std::ranges::stable_sort(slots_, {}, rank);
     std::set<unsigned> pipe_sets;
     for (const Slot& slot : slots_) pipe_sets.insert(usage_[slot.buffer].pipes);
-    Placed placed(2 * static_cast<int>(program_.code.size()), std::move(pipe_sets));
+    Placed placed(read_time(static_cast<int>(program_.code.size())), std::move(pipe_sets));
     int64_t peak = 0;
     for (Slot& slot : slots_) {
       stop_point(program_.buffers[slot.buffer].loc);
@@ -142,13 +151,14 @@ class Planner {
     return peak;
   }
 
+  // Tries the strategies in turn, until one makes the slots fit.
   void share(bool allow_overflow) {
     const auto transfers_first = [&](const Slot& slot) {
       return std::pair(!usage_[slot.buffer].is_transferred, -slot.bytes);
     };
     const auto largest_first = [](const Slot& slot) { return -slot.bytes; };
     const auto longest_lived_first = [&](const Slot& slot) {
-      const auto& spans = usage_[slot.buffer].life.spans();
+      const auto& spans = usage_[slot.buffer].range.spans();
       return spans.front().first - spans.back().last;
     };
     int64_t needed = std::numeric_limits<int64_t>::max();
@@ -163,26 +173,31 @@ class Planner {
     }
     constexpr int64_t kMostAllowed = int64_t{1} << 28;
     if (!allow_overflow || needed > kMostAllowed) report_overflow(needed);
+    program_.overflows = true;
   }
 
   [[noreturn]] void report_overflow(int64_t needed) const {
-    std::map<int, int64_t> changes;
+    std::map<int, int64_t> changes;  // to the number of live bytes, by time
     for (const Slot& slot : slots_) {
-      for (const Life::Span span : usage_[slot.buffer].life.spans()) {
+      for (const LiveRange::Span span : usage_[slot.buffer].range.spans()) {
         changes[span.first] += slot.bytes;
         changes[span.last + 1] -= slot.bytes;
       }
     }
     int64_t live = 0;
-    for (auto& [time, bytes] : changes) bytes = live += bytes;
-    const int fullest = std::ranges::max_element(changes, {}, [](const auto& entry) {
-                          return entry.second;
-                        })->first;
+    int64_t peak = -1;
+    int fullest = 0;
+    for (const auto& [time, change] : changes) {
+      live += change;
+      if (live <= peak) continue;
+      peak = live;
+      fullest = time;
+    }
 
     std::vector<LiveTile> tiles;
     for (const BufferId buffer : usage_.ids()) {
       const Buffer& about = program_.buffers[buffer];
-      if (about.space != space_ || !usage_[buffer].life.contains(fullest)) continue;
+      if (about.space != space_ || !usage_[buffer].range.contains(fullest)) continue;
       tiles.push_back({about.what, about.loc,
                        round_up(about.bytes, memory_.alignment) * about.copies, about.copies});
     }

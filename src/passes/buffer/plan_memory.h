@@ -1,8 +1,9 @@
 // Gives every copy of every buffer its address, or throws Overflow.
 //
-// If a memory's buffers fit side by side, nothing is shared. Otherwise buffers that never live at
-// once share space, those that DMA touches placed first, each where it adds the least waiting:
-// with buffers of the same single pipe, then with those of other loops, then anywhere.
+// If a memory's buffers fit side by side, no two share an address. Otherwise, buffers whose live
+// ranges do not overlap may share. Those that DMA touches are placed first. Each goes where it adds
+// the least waiting: over buffers that the same single pipe uses, or else over those of other
+// loops, or else anywhere.
 #pragma once
 
 #include "ir/buffer/program.h"

@@ -1,7 +1,10 @@
-// Merges buffers whose values never live at once: first the two sides of a copy, which then goes,
-// and then an elementwise result with an input that dies there.
+// Merges buffers whose live ranges do not overlap. It first merges the two sides of each copy, and
+// removes the copy. It then merges each elementwise result with an input that dies there.
 //
-//     b2 = add b0, b1; b3 = copy b2   =>   b0 = add b0, b1
+//     b2 = add b0, b1
+//     b3 = copy b2
+//   becomes
+//     b0 = add b0, b1
 #pragma once
 
 #include "ir/buffer/program.h"

@@ -30,8 +30,12 @@ Recipe parse_recipe(std::string_view text, bool for_floats) {
   std::istringstream words{std::string(text)};
   for (std::string word; words >> word;) {
     const size_t star = word.find('*');
-    if (word == "?" || word == "f32:" || word == "loop") {
-      (word == "?" ? recipe.estimated : word == "loop" ? recipe.loops : recipe.widens) = true;
+    if (word == "?") {
+      recipe.estimated = true;
+    } else if (word == "loop") {
+      recipe.loops = true;
+    } else if (word == "f32:") {
+      recipe.widens = true;
     } else if (word[0] == 't') {
       recipe.temporaries = std::stoi(word.substr(1));
     } else {
@@ -42,6 +46,7 @@ Recipe parse_recipe(std::string_view text, bool for_floats) {
   return recipe;
 }
 
+// Returns the base-2 logarithm, rounded up.
 int64_t halvings(int64_t count) {
   return static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(count - 1)));
 }
@@ -50,6 +55,8 @@ bool is_one_of(MathOp op, std::initializer_list<MathOp> set) {
   return std::ranges::find(set, op) != set.end();
 }
 
+// A `width` below is the number of bits in an element. A repeat is the amount of each operand that
+// a Vector instruction reads at once.
 class Lowerer {
  public:
   Lowerer(const Instr& instr, const Chip& chip) : instr_(instr), chip_(chip) {}
@@ -58,7 +65,11 @@ class Lowerer {
     switch (instr_.op) {
       case Op::Math:
         set_shape();
-        is_cast(instr_.attrs.math) ? lower_cast() : lower_math();
+        if (is_cast(instr_.attrs.math)) {
+          lower_cast();
+        } else {
+          lower_math();
+        }
         break;
       case Op::Copy:
         set_shape();
@@ -99,7 +110,8 @@ class Lowerer {
     if (count > 0) result_.steps.push_back({std::move(name), count, units});
   }
 
-  // One instruction repeats along the rows or down them, whichever is longer.
+  // Adds an op on a matrix. A hardware instruction repeats in only one direction, so it takes the
+  // longer one, and there is one instruction for each position in the other.
   void add_on_rows(const std::string& name, int width, int64_t rows, int64_t row) {
     const int64_t across = repeats(row, width);
     const int64_t count =
@@ -111,8 +123,11 @@ class Lowerer {
 
   void add_on_tile(const std::string& name, int width, int64_t times = 1) {
     for (int64_t i = 0; i < times; ++i) {
-      name[0] == '~' ? add_on_rows(name.substr(1), 1, 1, elements())
-                     : add_on_rows(name, width, rows_, row_);
+      if (name[0] == '~') {
+        add_on_rows(name.substr(1), 1, 1, elements());
+      } else {
+        add_on_rows(name, width, rows_, row_);
+      }
     }
   }
 
@@ -124,7 +139,7 @@ class Lowerer {
     result_ = {Pipe::Scalar, {{"scalar_element", 1, elements}}};
   }
 
-  // Repeats a value along each row, through one block a row.
+  // Adds the step that broadcasts one value to each row. It fills a 32-byte block for each row.
   void add_row_broadcast() {
     constexpr int64_t kBlocksPerRepeat = 8;
     const int64_t units = ceil_div(rows_, kBlocksPerRepeat);
@@ -164,7 +179,8 @@ class Lowerer {
         if (chip_.has_cost(last + 's')) {
           last += 's';
         } else if (last != "vsel" && last != "vshift") {
-          // With no scalar form, the value fills one block that every repeat reads.
+          // The instruction takes no scalar, so the value fills one block, which every repeat
+          // reads.
           add("vdup", width, 1, 1);
           result_.scratch_bytes += chip_.block_bytes;
         }
@@ -219,12 +235,13 @@ class Lowerer {
     } else {
       const bool transposes =
           std::ranges::any_of(loops_, [](const LoopLevel& level) { return level.strides[1] == 1; });
-      row_ *= std::exchange(rows_, 1);
+      row_ *= rows_;
+      rows_ = 1;
       add_on_tile(transposes && written == 1 ? "vtranspose" : "vgather", width);
     }
   }
 
-  // The first repeat is written out, and each step doubles what there is.
+  // Four additions make the first repeat's values, and each further one doubles their number.
   void lower_iota() {
     const int64_t units = repeats(element_count(instr_.out.shape), 32);
     add("vadds", 32, 4 + halvings(units), 4 + units);
@@ -262,7 +279,8 @@ class Lowerer {
     reduce_rows(split, width, pairwise);
   }
 
-  // Rows are halved down to one repeat each, which one instruction then reduces.
+  // Reduces along the last axis. The two halves of each row are combined until one repeat is left,
+  // which a single instruction then reduces.
   void reduce_rows(const AxisSplit& split, int width, const std::string& pairwise) {
     const int64_t across = repeats(split.length, width);
     const int64_t passes = ceil_div(split.outer, chip_.max_repeats);
@@ -319,7 +337,7 @@ class Lowerer {
     result_.scratch_bytes = 5 * round_up(split.length, kRun) * 4;
   }
 
-  // Lengths that are known only at run time count as the most that fits.
+  // A merge's lengths are known only at run time, so its cost is that of filling the output.
   void lower_records() {
     constexpr int64_t kUnit = 32;
     const int64_t units = ceil_div(element_count(instr_.out.shape) / kRecordElements, kUnit);

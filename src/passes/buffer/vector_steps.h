@@ -1,5 +1,5 @@
-// What the real compiler's library runs for an instruction on UB: which hardware instructions, on
-// which pipe, with how much temporary space. None of this changes a value.
+// Models what the real compiler's library runs for an instruction on UB: the hardware instructions,
+// their pipe, and their temporaries. These decide time and memory, and never a value.
 #pragma once
 
 #include "ir/buffer/program.h"
@@ -14,8 +14,10 @@ struct Lowering {
   bool estimated = false;
 };
 
+// Returns whether the op compares its operands with themselves, so as to skip NaN.
 constexpr bool tests_nan(MathOp op) { return op == MathOp::MinNum || op == MathOp::MaxNum; }
-// The library's select never works in place, and has Scalar write the mask's address for it.
+// Returns whether the op is, or ends in, the library's select. That never works in place, and it
+// has Scalar write the mask's address to a temporary.
 constexpr bool selects(MathOp op) { return op == MathOp::Select || tests_nan(op); }
 
 Lowering vector_steps(const buffer::Instr& instr, const Chip& chip);

@@ -10,22 +10,25 @@ namespace {
 
 using namespace tile;
 
+// A position in the function: a block, the op that has the block, and the innermost loop around it.
 struct Place {
   const Op* parent = nullptr;
   const Block* block = nullptr;
   const Op* loop = nullptr;
 };
 
-// A value flows into a dot's result, or into a slot of a control op.
+// An edge along which an accumulator may be passed: into a dot's result, or into a result of a loop
+// or a branch.
 struct Flow {
   Value from;
   Value to;
   Place place;
 };
 
+// A loop or a branch.
 struct Control {
   const Op* op;
-  Values entering;  // defined before it, and handed on within it
+  Values entering;  // the values defined before it that flow somewhere inside it
 };
 
 class Finder {
@@ -42,13 +45,15 @@ class Finder {
 
   Accumulators run() {
     ValueMap<bool>& in_l0c = found_.in_l0c;
+    // First everything that an accumulator flows into is taken to be in L0C. Values are then moved
+    // back to UB until the rest can really stay there.
     settle(true, [&](const Flow& flow) { return static_cast<bool>(in_l0c[flow.from]); });
-    for (bool changed = true; changed; changed = part_rivals()) {
+    do {
       settle(false, [&](const Flow& flow) {
         return !starts_accumulator(function_, flow.from) &&
                !(in_l0c[flow.from] && can_hand_on(flow.from));
       });
-    }
+    } while (evict_conflicts());
     for (const Flow& flow : flows_) {
       if (in_l0c[flow.to]) found_.handed_on[flow.from] = true;
     }
@@ -61,9 +66,12 @@ class Finder {
     if (twin_[value]) found_.in_l0c[twin_[value]] = in_l0c;
   }
 
+  // Sets whether the target of each flow that `applies` is in L0C, until nothing changes.
   template <class Applies>
   void settle(bool state, const Applies& applies) {
-    for (bool changed = true; std::exchange(changed, false);) {
+    bool changed = true;
+    while (changed) {
+      changed = false;
       for (const Flow& flow : flows_) {
         if (found_.in_l0c[flow.to] == state || !applies(flow)) continue;
         put(flow.to, state);
@@ -72,39 +80,40 @@ class Finder {
     }
   }
 
-  // What flows together shares one buffer, since nothing copies within L0C. So a loop or branch
-  // that swaps two accumulators, or chooses between them, must do that in UB.
-  bool part_rivals() {
+  // Moves conflicting accumulators to UB, and returns whether there were any. Values that flow into
+  // each other share one buffer, since nothing copies within L0C. Two of them conflict if they are
+  // live at once, as when a loop swaps two accumulators or a branch chooses between them.
+  bool evict_conflicts() {
     const ValueMap<bool>& in_l0c = found_.in_l0c;
-    ValueMap<Value> leader(function_);
+    ValueMap<Value> parent(function_);  // a union-find of the values that share a buffer
     const auto buffer_of = [&](Value value) {
       Value root = value;
-      while (leader[root]) root = leader[root];
-      while (leader[value]) value = std::exchange(leader[value], root);
+      while (parent[root]) root = parent[root];
+      while (parent[value]) value = std::exchange(parent[value], root);
       return root;
     };
     const auto join = [&](Value one, Value other) {
-      if (buffer_of(one) != buffer_of(other)) leader[buffer_of(one)] = buffer_of(other);
+      if (buffer_of(one) != buffer_of(other)) parent[buffer_of(one)] = buffer_of(other);
     };
     for (const Flow& flow : flows_) {
       if (in_l0c[flow.to] && in_l0c[flow.from]) join(flow.from, flow.to);
       if (in_l0c[flow.to] && twin_[flow.to]) join(twin_[flow.to], flow.to);
     }
-    const auto has_rivals = [&](Value buffer, const Values& live_together) {
+    const auto has_conflict = [&](Value buffer, const Values& live_together) {
       return std::ranges::count_if(live_together, [&](Value value) {
                return in_l0c[value] && buffer_of(value) == buffer;
              }) > 1;
     };
-    Values parted;
+    Values evicted;
     for (const auto& [op, entering] : controls_) {
       for (const Value result : op->results) {
         const Value buffer = buffer_of(result);
-        if (in_l0c[result] && (has_rivals(buffer, op->results) || has_rivals(buffer, entering)))
-          parted.push_back(result);
+        if (in_l0c[result] && (has_conflict(buffer, op->results) || has_conflict(buffer, entering)))
+          evicted.push_back(result);
       }
     }
-    for (const Value result : parted) put(result, false);
-    return !parted.empty();
+    for (const Value result : evicted) put(result, false);
+    return !evicted.empty();
   }
 
   void add_flow(Value from, Value to, Place place) {
@@ -147,7 +156,8 @@ class Finder {
     }
   }
 
-  // Once in the loop that defines it, or once on each side of a branch.
+  // Returns whether the value is passed on only once, or once in each arm of a branch, and not from
+  // inside a deeper loop, which would pass it on in every iteration.
   bool can_hand_on(Value value) const {
     const std::vector<Place>& uses = outgoing_[value];
     const bool in_its_loop =
@@ -161,11 +171,11 @@ class Finder {
   Accumulators found_;
   std::vector<Flow> flows_;
   std::vector<Control> controls_;
-  std::vector<size_t> open_;  // those around what is being collected
+  std::vector<size_t> open_;  // the entries of `controls_` around the current op
   ValueMap<const Op*> home_;  // the innermost loop around each definition
-  ValueMap<size_t> depth_;    // how many loops and branches are around it
+  ValueMap<size_t> depth_;    // how many loops and branches are around each definition
   ValueMap<std::vector<Place>> outgoing_;
-  ValueMap<Value> twin_;  // for a loop's result, the same slot inside the body
+  ValueMap<Value> twin_;  // for a loop's result, the matching argument of the body
 };
 
 }  // namespace

@@ -7,6 +7,21 @@ namespace piton::passes {
 
 using namespace tile;
 
+namespace {
+
+// Returns the comparison that gives the same result with its operands swapped.
+MathOp mirrored(MathOp test) {
+  switch (test) {
+    case MathOp::Lt: return MathOp::Gt;
+    case MathOp::Gt: return MathOp::Lt;
+    case MathOp::Le: return MathOp::Ge;
+    case MathOp::Ge: return MathOp::Le;
+    default: return test;
+  }
+}
+
+}  // namespace
+
 AffineForms::AffineForms(const Function& source, Builder& builder, Lookup get, bool as_vendor)
     : source_(source),
       b_(builder),
@@ -97,7 +112,8 @@ std::optional<Affine> AffineForms::derive_math(const Op& op) {
   }
 }
 
-// A 32-bit op on nothing but terms of its own size stays a tile op, so that it wraps as written.
+// A 32-bit sum of two full-size tiles without structure is left as it is. Split into terms, it
+// would be computed in 64 bits, and would not wrap around as the source does.
 std::optional<Affine> AffineForms::derive_sum(const Op& op) {
   const Type& type = source_.type(op.result());
   Affine sum = affine(op.operands[0], type.rank());
@@ -212,12 +228,13 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
     tighten(MathOp::Min, both.end[axis], other.end[axis]);
   }
   tighten(MathOp::And, both.enabled, other.enabled);
-  both.is_discrete |= other.is_discrete;
+  both.is_discrete = both.is_discrete || other.is_discrete;
   return both;
 }
 
-// The real front end follows a range through additions, but not through `-`, `where` or a
-// narrowing cast. Nor does it take a loaded tile for a scalar, even if all its lanes are the same.
+// Returns whether the real front end fails to see the range in a tile. It follows a range through
+// additions, but not through `-`, `where` or a narrowing cast. Nor does it take a loaded tile for a
+// scalar, even if all its lanes are the same.
 bool AffineForms::hides_range(Value tile) const {
   const auto is_tile = [&](Value value) {
     return !source_.type(source_.unbroadcast(value)).is_scalar();
@@ -264,29 +281,31 @@ bool AffineForms::is_box_when_split(Value mask) const {
 
 bool AffineForms::is_gathered_by_rows(Value addresses) const {
   bool is_irregular = false;
-  // Each value goes with whether it is a part of a dividend or a divisor.
+  // The second of each pair says whether the value feeds a division.
   std::set<std::pair<Value, bool>> seen;
   for (std::vector<std::pair<Value, bool>> work{{addresses, false}}; !work.empty();) {
     const auto [value, in_division] = work.back();
     work.pop_back();
     if (!value || source_.constant(value) || !seen.emplace(value, in_division).second) continue;
     if (source_.type(value).is_scalar()) {
-      is_irregular |= in_division;
+      if (in_division) is_irregular = true;
       continue;
     }
     const Op* op = source_.def(value);
     if (op == nullptr) return false;
     using enum MathOp;
     const bool divides = op->is(DivS) || op->is(RemS);
-    is_irregular |= !divides && !op->is(Add) && !op->is(Sub) && !op->is(Mul) && !op->is(Offset) &&
-                    !op->is(Cast) && op->opcode != Opcode::Iota &&
-                    op->opcode != Opcode::Broadcast && op->opcode != Opcode::Reshape;
+    const bool is_regular = divides || op->is(Add) || op->is(Sub) || op->is(Mul) ||
+                            op->is(Offset) || op->is(Cast) || op->opcode == Opcode::Iota ||
+                            op->opcode == Opcode::Broadcast || op->opcode == Opcode::Reshape;
+    if (!is_regular) is_irregular = true;
     for (const Value operand : op->operands) work.emplace_back(operand, in_division || divides);
   }
   return is_irregular;
 }
 
-// Only what the modelled compiler recognises: a range plus a scalar on the left of <, <=, >= or ==.
+// Returns the box of a comparison, but only in the forms that the real compiler recognises: a range
+// plus a scalar on the left of <, <=, >= or ==.
 std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   using enum MathOp;
   // The real front end also sees through `where(box, 1, 0) != 0`.
@@ -301,7 +320,7 @@ std::optional<Box> AffineForms::derive_comparison(const Op& op) {
   // MLIR moves a constant to the right before the real front end looks.
   if (as_vendor_ && sides.size() == 2 && source_.constant(sides[0])) {
     std::swap(sides[0], sides[1]);
-    test = test == Lt ? Gt : test == Gt ? Lt : test == Le ? Ge : test == Ge ? Le : test;
+    test = mirrored(test);
   }
   if ((test != Lt && test != Le && test != Ge && test != Eq) ||
       !can_index(source_.type(sides[0]))) {

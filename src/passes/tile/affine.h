@@ -1,4 +1,5 @@
-// What access analysis knows about integer tiles and masks, in terms of scalars.
+// Describes integer tiles as affine functions of the lane, and masks as bounds on each axis. Both
+// descriptions are made of scalars, so that `analyze-access` can put them in a DMA descriptor.
 #pragma once
 
 #include <optional>
@@ -8,6 +9,7 @@
 
 namespace piton::passes {
 
+// The affine form of an integer tile.
 // Lane (i, j, ...) holds offset + i * strides[0] + j * strides[1] + ... + the sum of the terms.
 // An axis of extent 1 has stride 0, so broadcasting leaves the form as it is.
 struct Affine {
@@ -20,7 +22,7 @@ struct Affine {
   }
 };
 
-// A mask is false outside these bounds. Absent values do not bound.
+// The box of a mask: the bounds on each axis outside which it is false. A bound may be absent.
 struct Box {
   tile::Values begin;
   tile::Values end;
@@ -28,7 +30,8 @@ struct Box {
   bool is_discrete = false;  // the mask may also be false inside the bounds
 };
 
-// Both forms for each value of a function, kept up as a pass rebuilds it.
+// Holds the affine form or the box of each value of a function, while a pass rebuilds that
+// function.
 class AffineForms {
  public:
   using Lookup = std::function<tile::Value(tile::Value)>;
@@ -40,17 +43,18 @@ class AffineForms {
   void derive(const tile::Op& op);
   void assume(tile::Value value, Affine form) { affine_[value] = std::move(form); }
 
-  // Never fail: a tile with no structure is one term, and a mask with none is discrete.
+  // These two always succeed. A tile with no structure is one term, and such a mask is discrete.
   Affine affine(tile::Value value, size_t rank);
   Box box(tile::Value mask, size_t rank);
 
-  // Whether a mask bounds only ranges, and their quotients and remainders by constants. The real
-  // front end splits such an axis in two, and then has a box.
+  // Returns whether a mask bounds only ranges, and their quotients and remainders by constants. The
+  // real front end splits such an axis in two, and then has a box.
   bool is_box_when_split(tile::Value mask) const;
 
-  // Whether the real front end may load these irregular addresses a row at a time. It goes element
-  // by element if they depend on a tile that a loop carries, and it finds regular axes in quotients
-  // and remainders of fixed ranges by constants.
+  // Returns whether the real front end loads these irregular addresses a row at a time. It does not
+  // if they depend on a tile that a loop carries: it then loads single elements. Nor does it if
+  // they are only quotients and remainders of ranges by constants, which it turns into regular
+  // axes.
   bool is_gathered_by_rows(tile::Value addresses) const;
 
   bool is_zero(tile::Value value) const { return b_.function().constant(value) == 0; }

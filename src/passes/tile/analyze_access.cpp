@@ -13,12 +13,12 @@ using namespace tile;
 
 class AccessAnalyzer : public Rewriter {
  public:
-  // `shapeless` holds the results of control ops whose form is known not to survive them.
-  AccessAnalyzer(const Function& function, std::set<Value>& shapeless, bool as_vendor)
+  // `non_affine` holds the results of loops and branches that are known to have no one affine form.
+  AccessAnalyzer(const Function& function, std::set<Value>& non_affine, bool as_vendor)
       : Rewriter(function),
         forms_(
             function, b, [this](Value old) { return get(old); }, as_vendor),
-        shapeless_(shapeless),
+        non_affine_(non_affine),
         as_vendor_(as_vendor) {}
 
  private:
@@ -30,12 +30,13 @@ class AccessAnalyzer : public Rewriter {
     forms_.derive(op);
   }
 
-  // Carries the offset of each integer tile beside the tile, in the hope that nothing else in its
-  // form changes. If that proves wrong the pass runs again, knowing better.
+  // Makes a loop or a branch carry the affine offset of each integer tile, beside the tile. This is
+  // optimistic: it assumes that the strides and terms are the same on every path. Where they are
+  // not, the result joins `non_affine_`, and the whole pass runs again.
   void rewrite_control(const Op& op) {
     std::vector<size_t> slots;
     for (size_t i = 0; i < op.results.size(); ++i) {
-      if (can_index(source.type(op.results[i])) && !shapeless_.contains(op.results[i]))
+      if (can_index(source.type(op.results[i])) && !non_affine_.contains(op.results[i]))
         slots.push_back(i);
     }
     std::vector<Affine> expected;
@@ -44,7 +45,7 @@ class AccessAnalyzer : public Rewriter {
       for (size_t i = 0; i < slots.size(); ++i) {
         const Affine form = forms_.affine(old[slots[i]], source.type(old[slots[i]]).rank());
         if (expected.size() == i) expected.push_back(form);
-        if (!form.differs_only_in_offset(expected[i])) shapeless_.insert(op.results[slots[i]]);
+        if (!form.differs_only_in_offset(expected[i])) non_affine_.insert(op.results[slots[i]]);
         values.push_back(form.offset);
       }
       return values;
@@ -52,7 +53,7 @@ class AccessAnalyzer : public Rewriter {
     const auto adopt = [&](const Values& old, const Values& values) {
       map_all(old, values);
       for (size_t i = 0; i < slots.size() && !old.empty(); ++i) {
-        if (shapeless_.contains(op.results[slots[i]])) continue;
+        if (non_affine_.contains(op.results[slots[i]])) continue;
         forms_.assume(old[slots[i]],
                       {values[old.size() + i], expected[i].strides, expected[i].terms});
       }
@@ -72,7 +73,7 @@ class AccessAnalyzer : public Rewriter {
       box = {Values(shape.size()), Values(shape.size()), {}, true};
     Dma dma{address.offset, {}, box.is_discrete ? get(op.operands[1]) : Value{}, {}, {},
             address.terms};
-    // A scalar condition empties one axis. In a gather, that has to be one that the chip loops
+    // A false scalar condition makes one axis empty. A gather needs that to be an axis it loops
     // over.
     size_t switched = 0;
     if (!address.terms.empty()) {
@@ -89,7 +90,8 @@ class AccessAnalyzer : public Rewriter {
     return dma;
   }
 
-  // A tile that is merely transposed moves in memory order, and is permuted on chip.
+  // Moves the axis that is contiguous in GM to the end, and returns the new order of the axes. A
+  // transposed tile is thus transferred in memory order, and permuted on chip.
   Shape to_memory_order(Dma& dma, const Type& type) {
     Shape order(type.rank());
     std::iota(order.begin(), order.end(), 0);
@@ -103,7 +105,7 @@ class AccessAnalyzer : public Rewriter {
     return order;
   }
 
-  // One address for the whole tile is one scalar load.
+  // Lowers a load whose lanes all have the same address to one scalar load.
   Value load_scalar(const Op& op, Value address, Value enabled) {
     const Type& type = source.type(op.result());
     const auto load = [&](Value mask = {}) {
@@ -155,12 +157,12 @@ class AccessAnalyzer : public Rewriter {
     return selects ? b.math(MathOp::Select, {mask, tile, other}) : tile;
   }
 
-  // Whether a mask is one scalar for all lanes, and not a constant.
+  // Returns whether a mask is one scalar for all lanes, and not a constant.
   bool is_condition(Value mask) const {
     return mask && !source.constant(mask) && source.type(source.unbroadcast(mask)).is_scalar();
   }
 
-  // Only DMA writes to GM, so a scalar goes as a tile of one element.
+  // Lowers a store or an atomic. Only DMA writes to GM, so a scalar becomes a tile of one element.
   void lower_write(const Op& op) {
     const Type& written = source.type(op.operands[2]);
     const Type type{written.dtype, written.is_scalar() ? Shape{1} : written.shape};
@@ -171,7 +173,7 @@ class AccessAnalyzer : public Rewriter {
       if (op.operands[3]) dma.expected = b.broadcast(get(op.operands[3]), type.shape);
       if (dma.mask)
         dma.value = b.math(MathOp::Select, {dma.mask, dma.value, b.constant(type.dtype, 0)});
-      // The real compiler ignores such a mask. Here it becomes the transfer's own, to be checked.
+      // The real compiler ignores a scalar mask here. It stays on the DMA, for the checker to see.
       if (as_vendor_ && is_condition(op.operands[1]) && dma.terms.empty() &&
           (element_count(type.shape) == 1 || std::ranges::any_of(dma.axes, moves))) {
         dma.mask = b.broadcast(get(op.operands[1]), type.shape);
@@ -180,7 +182,8 @@ class AccessAnalyzer : public Rewriter {
       return map(op.result(),
                  b.reshape(b.emit(Opcode::DmaAtomic, dma.pack(), type, op.attrs), written.shape));
     }
-    // The real compiler stores lane by lane through one address, and so needs no merge.
+    // A discrete mask needs the old values merged in. The exception is a store through one address
+    // for all lanes, which the real compiler does lane by lane.
     if (dma.mask && dma.terms.empty() && (!as_vendor_ || std::ranges::any_of(dma.axes, moves))) {
       const Value present =
           b.emit(Opcode::DmaLoad, Dma{dma.base, {}, dma.mask, {}, dma.axes, {}}.pack(), type,
@@ -192,18 +195,18 @@ class AccessAnalyzer : public Rewriter {
   }
 
   AffineForms forms_;
-  std::set<Value>& shapeless_;
+  std::set<Value>& non_affine_;
   bool as_vendor_;
 };
 
 }  // namespace
 
 Function analyze_access(const Function& function, bool as_vendor) {
-  std::set<Value> shapeless;
+  std::set<Value> non_affine;
   while (true) {
-    const size_t known = shapeless.size();
-    Function lowered = AccessAnalyzer(function, shapeless, as_vendor).run();
-    if (shapeless.size() == known) return lowered;
+    const size_t known = non_affine.size();
+    Function lowered = AccessAnalyzer(function, non_affine, as_vendor).run();
+    if (non_affine.size() == known) return lowered;
   }
 }
 

@@ -1,14 +1,16 @@
 // Turns loads, stores and atomics on tiles of addresses into DMA descriptors.
 //
-//     load (x + 4 * (start + iota)), (start + iota < n)   =>   dma_load x + 4 * start, by 4, 0 : n
-//     - start
+//     load (x + 4 * (start + iota)), mask (start + iota < n)
+//   becomes
+//     dma_load (x + 4 * start), stride 4, from 0 to (n - start)
 //
-// What is not affine stays a tile, and the chip loops over it. A mask that is not a box costs a
-// select, and for a store a read of what is there. The tiles of addresses are left for dead.
+// The part of an address that is not affine stays a tile of indices, which the chip loops over. A
+// mask that is not a box (a range on each axis) is called discrete. It costs a select, and a store
+// must first load the old values. Dead code elimination then removes the tiles of addresses.
 //
-// With `as_vendor`, exactly those masks are boxes that the real front end takes for boxes, an
-// atomic with a discrete or a scalar mask has no bounds, and a masked load of a scalar has no
-// branch around it.
+// With `as_vendor`, the pass makes the real compiler's choices: it finds only the boxes that its
+// front end finds, an atomic with a discrete or a scalar mask has no bounds, and a masked load of a
+// scalar has no branch around it.
 #pragma once
 
 #include "ir/tile/ir.h"

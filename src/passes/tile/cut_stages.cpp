@@ -16,13 +16,13 @@ using namespace tile;
 
 using Cut = std::pair<Value, int>;
 
-// A run of ops that begins where a tile arrives on a core. Its members are those on tiles in
-// `space`.
+// A stage is a run of ops that begins where a tile arrives on a core. Its members are its ops on
+// tiles in `space`, which is UB or L0C. A run of other ops has GM there, and no members.
 struct Stage {
   Space space;
   std::vector<const Op*> ops = {};
   std::vector<const Op*> members = {};
-  std::set<Value> made = {};
+  std::set<Value> made = {};  // the members' results
 };
 
 class StageCutter : public Rewriter {
@@ -45,7 +45,7 @@ class StageCutter : public Rewriter {
             }));
   }
 
-  // The tile that an op sends out, or else the one that it makes.
+  // Returns the type of the tile that an op sends out, or else of the one that it makes.
   const Type& tile_type(const Op& op) const {
     const Value sent = sent_tile(source, op);
     return source.type(sent ? sent : op.result());
@@ -61,9 +61,10 @@ class StageCutter : public Rewriter {
       const bool arrives =
           op->opcode == Opcode::Dot || (op->opcode == Opcode::Move && !sent_tile(source, *op));
       const auto is_made = [&](Value value) { return stages.back().made.contains(value); };
-      if (is_member
-              ? arrives || space != stages.back().space
-              : !is_plain || has_side_effect(*op) || std::ranges::any_of(op->operands, is_made)) {
+      const bool starts_stage = is_member ? arrives || space != stages.back().space
+                                          : !is_plain || has_side_effect(*op) ||
+                                                std::ranges::any_of(op->operands, is_made);
+      if (starts_stage) {
         stages.push_back({is_member ? space : Space::GM});
       }
       stages.back().ops.push_back(op);
@@ -74,8 +75,9 @@ class StageCutter : public Rewriter {
     return stages;
   }
 
-  // Cutting interleaves the accesses of a stage.
-  bool may_meet_in_gm(const Stage& stage) const {
+  // Returns whether a store of the stage may alias another of its accesses. Cutting would
+  // interleave the two.
+  bool may_conflict_in_gm(const Stage& stage) const {
     return std::ranges::any_of(stage.ops, [&](const Op* store) {
       return store->opcode == Opcode::DmaStore &&
              std::ranges::any_of(stage.ops, [&](const Op* other) {
@@ -85,7 +87,8 @@ class StageCutter : public Rewriter {
     });
   }
 
-  // The axis of each member that sends a tile out or whose result outlives the stage.
+  // Chooses the axis to cut for each output of the stage: each member that sends a tile out, or
+  // whose result is used after the stage. Returns nothing if the stage cannot be cut.
   std::map<const Op*, int> choose_axes(const Stage& stage, Cuts& cuts) const {
     std::map<Value, int> uses_inside;
     for (const Op* op : stage.members) for_each_use(*op, [&](Value used) { ++uses_inside[used]; });
@@ -111,9 +114,9 @@ class StageCutter : public Rewriter {
     const int count = stage.space == Space::UB ? vector_pieces_ : cube_pieces_;
     std::map<const Op*, int> outputs;
     Cuts cuts(source, count, [&](Value value) { return !stage.made.contains(value); });
-    if (count > 1 && !stage.members.empty() && !may_meet_in_gm(stage))
+    if (count > 1 && !stage.members.empty() && !may_conflict_in_gm(stage))
       outputs = choose_axes(stage, cuts);
-    // What is kept whole here and then not needed is left for dead.
+    // The ops are also copied whole. Dead code elimination removes the copies that nothing needs.
     for (const Op* op : stage.ops) {
       b.loc = op->loc;
       if (!outputs.contains(op) || !sent_tile(source, *op)) copy(*op);
@@ -126,7 +129,8 @@ class StageCutter : public Rewriter {
     for (const auto& [output, whole] : wholes_) map(output, whole);
   }
 
-  // An output takes the place of an input like it, piece by piece, as an accumulator does.
+  // Returns the tile that an output's pieces go into. If the stage has an input of the same type
+  // that nothing else uses, such as a running sum, the output overwrites that piece by piece.
   Value destination(const Stage& stage, const Cuts& cuts, Value output, int axis) {
     for (const Op* op : stage.members) {
       for (const Value input : op->operands) {
@@ -176,7 +180,7 @@ class StageCutter : public Rewriter {
   int cube_pieces_;
   ValueMap<int> uses_;
   ValueMap<ParamId> origins_;
-  std::map<Value, Value> wholes_;  // each output of the stage, as far as it is put together
+  std::map<Value, Value> wholes_;  // each output, with the pieces inserted so far
   std::map<Value, Value> reused_;  // for an input, the output that is overwriting it
 };
 

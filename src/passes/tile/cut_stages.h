@@ -1,7 +1,11 @@
-// Cuts each stage of a pipelined loop into pieces that run one after another, so that its
-// temporaries take less of UB, or its products less of L0C. A stage that cannot be cut stays whole.
+// Cuts each stage of a pipelined loop into pieces that run one after another, so that a Vector
+// stage needs less of UB and a Cube stage less of L0C. A stage that cannot be cut stays whole.
 //
-//     y = exp (move w); move y   =>   for each half: y = exp (move (slice w)); insert y
+//     y = exp (move w to UB)
+//     v = move y to the workspace
+//   becomes, for each piece i,
+//     y = exp (move (slice i of w) to UB)
+//     v = insert y as piece i of v
 #pragma once
 
 #include "ir/tile/ir.h"

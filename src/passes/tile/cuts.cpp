@@ -69,7 +69,8 @@ std::optional<int> Cuts::operand_axis(const Op& op, size_t index, int axis) cons
   if (from.is_scalar() || from.space == Space::Workspace) return kWhole;
   const auto only_if = [&](bool possible) { return possible ? std::optional(axis) : std::nullopt; };
   using enum Opcode;
-  // No default: an op that is wrongly taken to work lane by lane gives wrong values when it is cut.
+  // The switch has no default, since cutting an op that does not work lane by lane gives wrong
+  // values.
   switch (op.opcode) {
     case Transpose: return op.attrs.order[axis];
     case Reshape: return axis_before_reshape(from.shape, shape, axis);
@@ -155,7 +156,8 @@ Value Cuts::emit(Builder& b, const Op& op, Piece piece, const PieceOf& piece_of)
   }
   Type type = tile_type(op);
   const Value start = start_of(b, type.shape, piece)[piece.axis];
-  const int64_t extent = type.shape[piece.axis] /= piece.count;
+  const int64_t extent = type.shape[piece.axis] / piece.count;
+  type.shape[piece.axis] = extent;
   if (op.opcode == Opcode::Iota) return b.add(b.iota(extent), start);
   if (op.opcode == Opcode::Move) operands[0] = slice_piece(b, operands[0], piece);
   if (is_dma(op)) {
@@ -174,7 +176,10 @@ Value Cuts::emit(Builder& b, const Op& op, Piece piece, const PieceOf& piece_of)
 
 Value Cuts::emit_sent(Builder& b, const Op& op, Piece piece, const PieceOf& piece_of,
                       Value so_far) const {
-  if (is_dma(op)) return emit(b, op, piece, piece_of), Value{};
+  if (is_dma(op)) {
+    emit(b, op, piece, piece_of);
+    return {};
+  }
   Values starts = start_of(b, tile_type(op).shape, piece);
   Value part = piece_of(sent_tile(function_, op), piece.axis);
   const Type& whole = function_.type(op.result());
@@ -183,7 +188,7 @@ Value Cuts::emit_sent(Builder& b, const Op& op, Piece piece, const PieceOf& piec
       starts[axis] = b.add(starts[axis], piece_of(op.operands[2 + axis], kWhole));
     }
   } else if (b.type(part).space == Space::L0C) {
-    // FixPipe converts on the way, so the move stays, to be aimed at its part of the whole.
+    // The move stays, since it holds FixPipe's cast and ReLU. `bufferize` fuses it with the insert.
     part = b.emit(Opcode::Move, {part}, {whole.dtype, b.type(part).shape, whole.space}, op.attrs);
   }
   return b.insert(so_far ? so_far : b.emit(Opcode::Undef, {}, whole), part, starts);

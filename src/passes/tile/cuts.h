@@ -1,5 +1,6 @@
-// Cutting a computation on tiles into equal pieces along an axis: what each piece of a result needs
-// of its operands, and how to emit the op that makes it.
+// Cuts a computation on tiles into equal pieces along an axis. `split-subtiles` and `cut-stages`
+// use it to find which pieces of its operands each piece of a result needs, and to emit the cut
+// ops.
 #pragma once
 
 #include <functional>
@@ -10,6 +11,7 @@
 
 namespace piton::passes {
 
+// Piece number `index` of `count` along an axis.
 struct Piece {
   int axis;
   int64_t count;
@@ -18,7 +20,7 @@ struct Piece {
   Piece along(int other) const { return {other, count, index}; }
 };
 
-// The on-chip tile that an op stores or hands to the workspace, if it does either.
+// Returns the on-chip tile that an op stores or hands to the workspace, if it does either.
 tile::Value sent_tile(const tile::Function& function, const tile::Op& op);
 
 tile::Values start_of(tile::Builder& b, const Shape& whole, Piece piece);
@@ -30,14 +32,16 @@ class Cuts {
   // Gives the builder's value for an old one, cut along an axis or whole.
   using PieceOf = std::function<tile::Value(tile::Value old, int axis)>;
 
-  // A cut is carried back no further than a value that `is_given`.
+  // A cut propagates back from a result to its operands, and stops at values that `is_given`
+  // accepts.
   Cuts(const tile::Function& function, int64_t pieces,
        std::function<bool(tile::Value)> is_given = {});
 
-  // Each finds the first axis that works, and records the cuts that it needs. If none does, kWhole.
+  // These return the first axis along which a sent tile, or a value, can be cut, and record the
+  // cuts that this needs of earlier values. They return kWhole if there is no such axis.
   int demand_sent(const tile::Op& op);
   int demand_any(tile::Value value);
-  // The axes along which a value is needed cut.
+  // Returns the axes along which a value must be cut.
   std::vector<int> axes(tile::Value value) const;
 
   tile::Value emit(tile::Builder& b, const tile::Op& op, Piece piece,
@@ -50,8 +54,8 @@ class Cuts {
   using Cut = std::pair<tile::Value, int>;
 
   const tile::Type& tile_type(const tile::Op& op) const;
-  // The axis along which an operand must be cut so that the op is cut along `axis`; or kWhole; or
-  // nothing, if the op cannot be cut so.
+  // Returns the axis along which an operand must be cut for the op to be cut along `axis`. Returns
+  // kWhole if each piece needs the whole operand, and nothing if the op cannot be cut that way.
   std::optional<int> operand_axis(const tile::Op& op, size_t index, int axis) const;
   bool push_operands(const tile::Op& op, int axis, std::vector<Cut>& work) const;
   bool demand(std::vector<Cut> work);
@@ -59,7 +63,8 @@ class Cuts {
   const tile::Function& function_;
   int64_t pieces_;
   std::function<bool(tile::Value)> is_given_;
-  tile::ValueMap<tile::Values> linked_;  // a control op's slot is cut alike wherever it appears
+  // For a value that a loop or a branch carries, the values that must be cut in the same way.
+  tile::ValueMap<tile::Values> linked_;
   std::set<Cut> demanded_;
 };
 

@@ -23,7 +23,8 @@ class DotFuser : public Rewriter {
   }
 
  private:
-  // The loop and slot, if `value` is all that is used of a sum of dots that starts from zero.
+  // Returns the loop and the index of its result, if `value` is a sum of dots that starts from
+  // zero, and nothing else uses that sum or its partial sums.
   std::pair<const Op*, size_t> as_sum_of_dots(Value value) const {
     const Op* loop = source.def(value, Opcode::For);
     if (loop == nullptr || uses_[value] != 1) return {};

@@ -1,10 +1,15 @@
-// Gives the Cube the additions that it can do itself, and the dots that it can hold.
+// Folds additions into dots, since the Cube can start its sum from a given value.
 //
-//     x + dot(a, b, 0)                      =>  dot(a, b, x)
-//     for (acc = 0) {acc = dot(..)} + row   =>  for (acc = row) {acc = dot(..)}
+//     x + dot(a, b, 0)
+//   becomes
+//     dot(a, b, x)
 //
-// The second needs the row to be loaded before the loop, as in the real compiler. A batched dot
-// whose result does not fit L0C becomes a loop over the batch.
+//     (for acc = 0 { acc = dot(a, b, acc) }) + row
+//   becomes
+//     for acc = row { acc = dot(a, b, acc) }
+//
+// As in the real compiler, the second needs the row to be loaded before the loop. The pass also
+// turns a batched dot whose result does not fit L0C into a loop over the batch.
 #pragma once
 
 #include "ir/tile/ir.h"
@@ -14,8 +19,8 @@ namespace piton::passes {
 
 tile::Function fuse_dots(const tile::Function& function, const Chip& chip);
 
-// The loaded row under `value`, if that is all it repeats down the rows of a matrix: such a bias
-// enters through the bias table.
+// Returns the loaded row that `value` repeats down a matrix, if it is such a bias. The Cube reads a
+// bias from its bias table.
 tile::Value bias_row(const tile::Function& function, tile::Value value);
 
 }  // namespace piton::passes

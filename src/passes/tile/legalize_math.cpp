@@ -16,7 +16,8 @@ class MathLegalizer : public Rewriter {
  private:
   MathOp legal(MathOp op) const {
     if (chip_.compiler.tests_nan) return op;
-    return op == MathOp::MinNum ? MathOp::Min : op == MathOp::MaxNum ? MathOp::Max : op;
+    if (op == MathOp::MinNum) return MathOp::Min;
+    return op == MathOp::MaxNum ? MathOp::Max : op;
   }
 
   Value widen(Value old) {
@@ -26,7 +27,7 @@ class MathLegalizer : public Rewriter {
     return small == old ? wide : b.broadcast(wide, source.type(old).shape);
   }
 
-  // Does an op on one bf16 tile in fp32.
+  // Rewrites a reshape or a reduction of a bf16 tile to work on its fp32 form.
   void rewrite_widened(const Op& op) {
     const Type& type = source.type(op.result());
     const Value wide = widen(op.operands[0]);
@@ -34,8 +35,9 @@ class MathLegalizer : public Rewriter {
                              ? b.reshape(wide, type.shape)
                              : b.emit(op.opcode, {wide}, {DType::F32, type.shape}, op.attrs);
     unrounded_[op.result()] = result;
-    // A rounded copy that exists already is cheaper than a second one.
-    op.opcode == Opcode::Reshape ? copy(op) : map(op.result(), b.cast(result, type.dtype));
+    // The bf16 form of a reshape is a view of the rounded input, which saves a second cast.
+    if (op.opcode == Opcode::Reshape) return copy(op);
+    map(op.result(), b.cast(result, type.dtype));
   }
 
   bool continues_chain(const Op& op) const {

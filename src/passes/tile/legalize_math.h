@@ -1,11 +1,16 @@
-// Rewrites the Vector math that the modelled compiler does not run as written.
+// Rewrites the Vector math that the real compiler does not run as written.
 //
 // The chip has no bf16 arithmetic, so a chain of bf16 ops is widened once and stays in fp32:
 //
-//     y = (a * b) + a   =>   A = cast a; B = cast b; y = cast (A * B + A)
+//     y = a * b + a
+//   becomes
+//     A = cast a to fp32
+//     B = cast b to fp32
+//     y = cast (A * B + A) to bf16
 //
-// As on the chip, the chain is then rounded only where it ends. It goes on through reductions
-// and reshapes, but not into a scalar. A cast to bf16 always rounds.
+// As on the chip, the chain is rounded only where it ends. It continues through reductions and
+// reshapes, but not into a scalar. An explicit cast to bf16 always rounds.
+//
 // Releases that do not test for NaN also run `minnum` and `maxnum` as plain `min` and `max`.
 #pragma once
 

@@ -14,7 +14,7 @@ class GridLooper : public Rewriter {
  private:
   Value ask(Opcode what, int64_t axis) { return b.emit(what, {}, {DType::I32}, {.axis = axis}); }
 
-  // The programs in the axes from `first` on.
+  // Returns the product of the grid's sizes on the axes from `first` on.
   Value programs_from(int64_t first) {
     Value count = b.i32(1);
     for (int64_t axis = first; axis < kBlockAxis; ++axis)

@@ -28,8 +28,8 @@ class StagePipeliner : public Rewriter {
     return op.opcode == Opcode::Move && source.type(op.result()).space == Space::Workspace;
   }
 
-  // The earliest stages: an op comes one after a hand-over that it needs, and no earlier than
-  // whatever made its other inputs, in this iteration or the last.
+  // Returns the earliest stage of each op, or nothing if a carried value makes a cycle. An op comes
+  // one stage after a hand-over that it needs, and no earlier than the makers of its other inputs.
   std::optional<Stages> earliest_stages(const Op& loop) const {
     const Block& body = loop.regions[0];
     const Values carried = loop.carried();
@@ -38,7 +38,9 @@ class StagePipeliner : public Rewriter {
     if (most == 0) return std::nullopt;
     Stages stages(body.ops.size());
     ValueMap<int> ready(source);
-    for (bool changed = true; std::exchange(changed, false);) {
+    bool changed = true;
+    while (changed) {
+      changed = false;
       for (size_t i = 0; i < stages.size(); ++i) {
         for_each_use(*body.ops[i],
                      [&](Value used) { stages[i] = std::max(stages[i], ready[used]); });
@@ -47,14 +49,14 @@ class StagePipeliner : public Rewriter {
           ready[result] = stages[i] + (hands_over(*body.ops[i]) ? 1 : 0);
       }
       for (size_t i = 0; i < carried.size(); ++i) {
-        changed |= ready[carried[i]] < ready[body.yields[i]];
+        if (ready[carried[i]] < ready[body.yields[i]]) changed = true;
         ready[carried[i]] = std::max(ready[carried[i]], ready[body.yields[i]]);
       }
     }
     return stages;
   }
 
-  // An op that waits for no hand-over joins the first stage that uses it, to hold its tile briefly.
+  // Moves each op without side effects to the first stage that uses it, to shorten its live range.
   void sink_into_users(const Block& body, Stages& stages) const {
     constexpr int kUnused = std::numeric_limits<int>::max();
     ValueMap<int> first_use(source, kUnused);
@@ -70,7 +72,7 @@ class StagePipeliner : public Rewriter {
     }
   }
 
-  // Whether running the stages apart could reorder two accesses to the same memory.
+  // Returns whether running the stages apart could reorder two accesses to the same memory.
   bool reorders_memory(const Op& loop, const Stages& stages) const {
     struct Access {
       ParamId origin;
@@ -79,13 +81,14 @@ class StagePipeliner : public Rewriter {
       auto operator<=>(const Access&) const = default;
     };
     std::vector<Access> accesses;
-    bool is_opaque = false;
+    bool is_opaque = false;  // an op has an effect that must keep its order, such as an atomic
     for (size_t i = 0; i < stages.size(); ++i) {
       walk(Block{{}, {loop.regions[0].ops[i]}, {}, {}}, [&](const Op& op) {
         if (is_dma(op))
           accesses.push_back({origins_[op.operands[0]], op.opcode != Opcode::DmaLoad, stages[i]});
-        is_opaque |= op.opcode != Opcode::DmaStore && op.opcode != Opcode::For &&
-                     op.opcode != Opcode::If && has_side_effect(op);
+        const bool is_understood =
+            op.opcode == Opcode::DmaStore || op.opcode == Opcode::For || op.opcode == Opcode::If;
+        if (!is_understood && has_side_effect(op)) is_opaque = true;
       });
     }
     return is_opaque || std::ranges::any_of(accesses, [&](const Access& a) {

@@ -1,13 +1,14 @@
-// Overlaps Cube and Vector in a loop that passes tiles between them. It takes the loop in groups of
-// `depth` iterations and runs each stage over the whole group, so that what crosses stages, the
-// workspace included, exists `depth` times.
+// Overlaps Cube and Vector in a loop that hands tiles between them. The hand-overs divide the
+// loop's body into stages. The pass takes `depth` iterations at a time and runs each stage for all
+// of them before the next, so every tile that crosses stages exists `depth` times.
 //
-//     for i { C1(i); V1(i); C2(i) }   =>   for i by 2 { C1(i); C1(i+1); V1(i); V1(i+1); C2(i);
-//     C2(i+1) }
+//     for i { cube1(i); vector(i); cube2(i) }
+//   becomes
+//     for i by 2 { cube1(i); cube1(i+1); vector(i); vector(i+1); cube2(i); cube2(i+1) }
 //
-// The last few iterations run as written. A loop is left alone if an inner loop or branch mixes
-// both kinds of work, if a carried value ties a stage to a later one, or if it may read what it
-// writes.
+// The iterations that do not fill a group run as written. A loop is left alone if an inner loop or
+// branch uses both kinds of core, if a stage needs a value that a later stage made in the previous
+// iteration, or if the loop may read in GM what it writes.
 #pragma once
 
 #include "ir/tile/ir.h"

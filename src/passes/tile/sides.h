@@ -1,10 +1,10 @@
+// Finds which kinds of core work on the tiles of an op or a block, once tiles are placed.
 #pragma once
 
 #include "ir/tile/ir.h"
 
 namespace piton::passes {
 
-// Which kinds of core work on tiles for an op, once tiles are placed.
 struct Sides {
   bool cube = false;
   bool vector = false;
@@ -17,7 +17,11 @@ inline Sides sides_of(const tile::Function& function, const tile::Op& op) {
   const auto note = [&](tile::Value value) {
     const tile::Type& type = function.type(value);
     if (type.is_scalar() || !is_on_chip(type.space)) return;
-    (type.space == Space::UB ? sides.vector : sides.cube) = true;
+    if (type.space == Space::UB) {
+      sides.vector = true;
+    } else {
+      sides.cube = true;
+    }
   };
   tile::for_each_use(op, note);
   for (const tile::Value result : op.results) note(result);

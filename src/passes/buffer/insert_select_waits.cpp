@@ -1,0 +1,33 @@
+#include "passes/buffer/insert_select_waits.h"
+
+#include "passes/buffer/vector_steps.h"
+
+namespace piton::passes {
+
+using namespace buffer;
+
+void insert_select_waits(Program& program, const Chip& chip) {
+  const Unit vector = chip.unit_of(Pipe::Vector);
+  const Unit scalar{vector.core, Pipe::Scalar};
+  FlagId flag;
+  std::vector<Instr> code;
+  code.reserve(program.code.size());
+  const auto add_wait = [&](Loc loc) {
+    if (!flag) flag = program.flags.add({vector, scalar});
+    code.push_back(sync_instr(Op::SetFlag, vector, loc, flag));
+    code.push_back(sync_instr(Op::WaitFlag, scalar, loc, flag));
+  };
+  for (Instr& instr : program.code) {
+    const bool is_vector_math = instr.op == Op::Math && instr.assigned.pipe == Pipe::Vector;
+    const MathOp math = instr.attrs.math;
+    const Loc loc = instr.loc;
+    if (is_vector_math && math == MathOp::Select && instr.ins[1].is_view() &&
+        instr.ins[2].is_view())
+      add_wait(loc);
+    code.push_back(std::move(instr));
+    if (is_vector_math && tests_nan(math)) add_wait(loc);
+  }
+  program.code = std::move(code);
+}
+
+}  // namespace piton::passes
