@@ -59,9 +59,7 @@ class Function:
 class Kernel:
     kind: Literal["vector", "cube", "mix"]
     memory: dict[str, int]
-    flag_count: int
     ir: str
-    def without_flag(self, flag: int, /) -> Kernel: ...
 
 class SwftStage:
     def __init__(self, name: str, file: str, line: int, blocks: int, /) -> None: ...

@@ -81,15 +81,6 @@ nb::dict peak_memory(const Kernel& kernel) {
   return peaks;
 }
 
-std::shared_ptr<Kernel> without_flag(const Kernel& kernel, buffer::FlagId flag) {
-  buffer::Program broken = kernel.program;
-  std::erase_if(broken.code, [&](const buffer::Instr& instr) {
-    return (instr.op == buffer::Op::SetFlag || instr.op == buffer::Op::WaitFlag) &&
-           instr.attrs.flag == flag;
-  });
-  return std::make_shared<Kernel>(std::move(broken), kernel.chip, simd::default_kernels());
-}
-
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
@@ -128,10 +119,7 @@ void bind_compiler(nb::module_& module) {
       .def("__str__", [](const Kernel& kernel) { return buffer::listing_of(kernel.program); })
       .def_prop_ro("ir", [](const Kernel& kernel) { return buffer::print(kernel.program); })
       .def_prop_ro("kind", kind_of)
-      .def_prop_ro("memory", peak_memory)
-      .def_prop_ro("flag_count", [](const Kernel& kernel) { return kernel.program.flags.size(); })
-      .def("without_flag", without_flag,
-           "Returns a copy that lacks one flag, so that tests can see the hazard check catch it.");
+      .def_prop_ro("memory", peak_memory);
 
   module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
   module.def("parse_ir", [](std::string_view text) { return tile::parse(text); }, "text"_a);

@@ -1,6 +1,7 @@
 """Tests that flags order every reuse of a buffer, and that programs can wait for each other."""
 
 import contextlib
+import re
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import triton
 import triton.language as tl
 
 import piton
-from piton import runtime
+from piton import _core, runtime
 from support import captured_launches, profiled
 
 
@@ -67,6 +68,15 @@ def test_every_reuse_of_memory_is_ordered(kernel, options):
     assert runtime.current().device.find_hazards(*compiled(kernel, **options)) == set()
 
 
+def without_each_flag(program):
+    """Returns one broken copy of the program for each flag, which lacks its sets and waits."""
+    chip = runtime.current().chip.core
+    return [
+        _core.load_program(re.sub(rf".*\b(set|wait)_flag\{{{flag}\b.*\n", "", program.ir), chip)
+        for flag in re.findall(r"(f\d+) = flag\{", program.ir)
+    ]
+
+
 @pytest.mark.parametrize("multibuffer", [True, False])
 def test_removing_any_flag_is_caught(multibuffer):
     @triton.jit
@@ -76,9 +86,10 @@ def test_removing_any_flag_is_caught(multibuffer):
             tl.store(out + at, tl.load(x + at) + 1)
 
     program, *launch = compiled(add_one, multibuffer=multibuffer)
-    assert program.flag_count == 3
-    for flag in range(program.flag_count):
-        (hazard, *_) = runtime.current().device.find_hazards(program.without_flag(flag), *launch)
+    broken_programs = without_each_flag(program)
+    assert len(broken_programs) == 3
+    for broken in broken_programs:
+        (hazard, *_) = runtime.current().device.find_hazards(broken, *launch)
         assert hazard.startswith("UB: ")
         assert "is not ordered after" in hazard
 
@@ -86,8 +97,8 @@ def test_removing_any_flag_is_caught(multibuffer):
 def test_removing_flags_is_caught_in_every_memory_of_a_mixed_kernel():
     program, *launch = compiled(two_dots)
     memories = set()
-    for flag in range(program.flag_count):
-        hazards = runtime.current().device.find_hazards(program.without_flag(flag), *launch)
+    for broken in without_each_flag(program):
+        hazards = runtime.current().device.find_hazards(broken, *launch)
         memories |= {hazard.partition(":")[0] for hazard in hazards}
     assert memories == {"UB", "L1", "L0A", "L0B", "L0C", "workspace"}
 
