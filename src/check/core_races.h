@@ -1,6 +1,6 @@
-// `CoreRaceFinder` finds races inside one block. A race is two accesses by its cores or pipes to the
-// same bytes of GM, at least one of them a write, that no flag or barrier orders. As in races.h,
-// two atomics do not race, and neither do two stores of the same value.
+// `CoreRaceFinder` finds races inside one block. A race is two accesses by its cores or pipes to
+// the same bytes of GM, at least one of them a write, that no flag or barrier orders. As in
+// races.h, two atomics do not race, and neither do two stores of the same value.
 #pragma once
 
 #include <map>
@@ -29,7 +29,8 @@ class CoreRaceFinder {
  public:
   explicit CoreRaceFinder(const buffer::Program& program) : clocks(program), program_(program) {}
 
-  // Records the first `lanes` lanes of a line, before they move, and returns any race that they have.
+  // Records the first `lanes` lanes of a line, before they move, and returns any race that they
+  // have.
   std::optional<CoreRace> add(const CoreAccess& access, const execute::Line& line, int64_t lanes);
   // Records a copy to or from the workspace. Only copies by different kinds of core can race.
   std::optional<CoreRace> add_hand_over(const CoreAccess& access);

@@ -1,6 +1,7 @@
 // `track_undefined` instruments a kernel to detect uses of undefined values, as MemorySanitizer
-// does. Beside each value that may be undefined, the new kernel computes a shadow of the same shape.
-// A lane of the shadow is 0 if the value's lane is defined, and otherwise the number of its source.
+// does. Beside each value that may be undefined, the new kernel computes a shadow of the same
+// shape. A lane of the shadow is 0 if the value's lane is defined, and otherwise the number of its
+// source.
 //
 //     %x = load %p, %m            %x = load %p, %m       %sx = select %m, 0, 1
 //     %s = reduce add %x          %s = reduce add %x     %ss = reduce max %sx

@@ -22,8 +22,8 @@ VectorClock::Tree VectorClock::raised(const Tree& tree, int64_t path, int64_t ti
   return std::make_shared<const Node>(std::move(node));
 }
 
-// Returns the entry-wise maximum. Where that equals one of the arguments, it returns that very node,
-// so that later joins can skip the subtree by comparing pointers.
+// Returns the entry-wise maximum. Where that equals one of the arguments, it returns that very
+// node, so that later joins can skip the subtree by comparing pointers.
 VectorClock::Tree VectorClock::joined(const Tree& one, const Tree& other) {
   if (!one || !other || one == other) return one ? one : other;
   Node node{std::max(one->time, other->time)};

@@ -15,7 +15,7 @@ struct Executable {
              const std::vector<bool>& needed = {}, bool shows_flags = false);
 
   const buffer::Program& program;
-  std::vector<CoreImage> images;  // one for each kind of core that the program uses
+  std::vector<CoreImage> images;    // one for each kind of core that the program uses
   bool has_unknown_origin = false;  // whether some address cannot be traced back to a parameter
   // This is true if the order of the blocks is observable, through atomics, volatile loads or
   // prints. They then run in a fixed order, on one thread.
