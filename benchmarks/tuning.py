@@ -1,4 +1,4 @@
-"""Measures how good and how quick `piton tune` is (docs/how-to/tune.md).
+"""Measures how good and how quick `piton tune` is (docs/results.md).
 
 python benchmarks/tuning.py quality    the default search against an exhaustive one
 python benchmarks/tuning.py speed      configs a second, and timing-only against a full run

@@ -1,4 +1,4 @@
-"""A capture: a file that holds one launch with its kernel and inputs (docs/how-to/tune.md).
+"""A capture: a file that holds one launch with its kernel and inputs (docs/reference/formats.md).
 
 Importing this package imports neither PyTorch nor NumPy.
 """

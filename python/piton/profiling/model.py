@@ -1,4 +1,4 @@
-"""The contents of a profile: the simulated launches of a run (docs/how-to/profile.md)."""
+"""The contents of a profile: the simulated launches of a run (docs/reference/profile.md)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Defines the tuning record, as `tuning.json` and `trials.csv` hold it (docs/how-to/tune.md)."""
+"""Defines the record in `tuning.json` and `trials.csv` (docs/reference/formats.md)."""
 
 from __future__ import annotations
 
