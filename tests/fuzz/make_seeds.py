@@ -12,6 +12,8 @@ from piton import _core, chips
 from piton.frontends.swft import trace
 
 SEEDS = Path(__file__).parent / "seeds"
+# The kernels that also give a seed of tile IR whose tiles are placed.
+PLACED_SEEDS = ("product", "mixed")
 # The kernels that also give a seed of buffer IR, each with the pass after which it is printed.
 BUFFER_SEEDS = {
     "vector": "insert-sync",
@@ -43,6 +45,11 @@ def write_triton():
         heading = f"// {comment}\n" if comment else ""
         for path, form in ((f"triton/{name}.mlir", "ttir"), (f"tile/{name}", "tile")):
             (SEEDS / path).write_text(heading + without_paths(compiled.asm[form]).rstrip() + "\n")
+        if name in PLACED_SEEDS:
+            options = _core.Options()
+            text = _core.dump_after(compiled.tile_ir, compiled.chip.core, options, "place-tiles")
+            placed = f"{heading}// placed\n{without_paths(text)}"
+            (SEEDS / "tile" / f"{name}.placed").write_text(placed)
         if name in BUFFER_SEEDS:
             after = BUFFER_SEEDS[name]
             text = _core.dump_after(compiled.tile_ir, compiled.chip.core, _core.Options(), after)

@@ -59,15 +59,18 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
   simulate::stalls(kernel.timed, timing);
 }
 
+passes::Options options_in(std::string_view text) {
+  const int depth = asks_for(text, "// pipelined") ? 2 : 1;
+  return {.workspace_depth = depth,
+          .vector_pieces = depth,
+          .cube_pieces = depth,
+          .loop_over_grid = asks_for(text, "// looped")};
+}
+
 void compile_and_launch(const tile::Function& function, const std::shared_ptr<const Chip>& chip,
                         std::string_view text) {
   if (only_reads()) return;
-  const int depth = asks_for(text, "// pipelined") ? 2 : 1;
-  const passes::Options options{.workspace_depth = depth,
-                                .vector_pieces = depth,
-                                .cube_pieces = depth,
-                                .loop_over_grid = asks_for(text, "// looped")};
-  launch({passes::compile(function, *chip, options), chip, simd::default_kernels()});
+  launch({passes::compile(function, *chip, options_in(text)), chip, simd::default_kernels()});
   if (!asks_for(text, "// checked")) return;
   const check::Tracked tracked = check::track_undefined(function, {});
   const runtime::Kernel kernel(
@@ -89,7 +92,13 @@ void take_tile(std::string_view text) {
   } catch (const Error& error) {
     fail(Fault::Internal, {}, "the printed form: ", error.what());
   }
-  compile_and_launch(function, seed_chip("910B3"), text);
+  if (!asks_for(text, "// placed")) return compile_and_launch(function, seed_chip("910B3"), text);
+  if (only_reads()) return;
+  const auto chip = seed_chip("910B3");
+  passes::Ir ir = tile::parse(text);
+  const auto names = passes::passes_between(ir, "legalize-math", "");
+  ir = passes::run_passes(std::move(ir), names, *chip, options_in(text));
+  launch({std::get<buffer::Program>(std::move(ir)), chip, simd::default_kernels()});
 }
 
 // A program may be at any stage. The passes that are left finish it.

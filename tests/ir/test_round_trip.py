@@ -31,7 +31,8 @@ def run(text, names, chip=CHIP):
 
 def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program():
     changing = set()
-    kernels = {path.name: path.read_text() for path in (SEEDS / "tile").iterdir()}
+    sources = [path for path in (SEEDS / "tile").iterdir() if path.suffix != ".placed"]
+    kernels = {path.name: path.read_text() for path in sources}
     for kernel, source in (kernels | {"bf16": BF16_MATH}).items():
         text = run(source, [])
         at_once = run(text, _core.pass_names())
