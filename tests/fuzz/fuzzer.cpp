@@ -75,7 +75,7 @@ class Mutator {
     return text_.replace(span.at, span.size, with);
   }
 
-  // The x between two extents parts words too.
+  // The x in a shape such as 4x8 also separates words.
   bool is_word(size_t at) const {
     if (at >= text_.size()) return false;
     const char c = text_[at];
@@ -90,7 +90,7 @@ class Mutator {
     return {at, end - at};
   }
 
-  // Locations are a large part of the text, and have little effect.
+  // Source locations are skipped: they are much of the text, and have little effect.
   Span pick_word() {
     Span word{};
     for (int tries = 0; tries < 8; ++tries) {
@@ -109,7 +109,7 @@ class Mutator {
     return {at, std::min(text_.find('\n', at), text_.size() - 1) + 1 - at};
   }
 
-  // An item of a list, so that dropping or doubling it keeps the syntax.
+  // Returns a word with its comma, so that dropping or doubling it leaves a valid list.
   Span with_separator(Span word) const {
     if (word.at > 0 && text_[word.at - 1] == '%') word = {word.at - 1, word.size + 1};
     if (text_[word.at + word.size] == 'x') return {word.at, word.size + 1};

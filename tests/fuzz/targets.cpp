@@ -22,7 +22,7 @@ constexpr int64_t kTensorBytes = 1 << 13;
 constexpr int64_t kScalar = 3;
 constexpr int kMostStops = 1000;  // a kernel may well loop for ever
 
-// The passes and the launch take most of the time, which a reader can have to itself.
+// Returns whether to stop after the reader. The passes and the launch take most of the time.
 bool only_reads() {
   return std::getenv("PITON_FUZZ_READ_ONLY") != nullptr;  // NOLINT(concurrency-mt-unsafe)
 }
@@ -31,7 +31,7 @@ bool asks_for(std::string_view text, std::string_view comment) {
   return text.find(comment) != std::string_view::npos;
 }
 
-// On tensors of zeros, each an allocation of its own, so that ASan sees any access beside one.
+// Launches a kernel on tensors of zeros. Each is its own allocation, so ASan sees any overrun.
 void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) {
   runtime::Device device;
   std::vector<std::vector<std::byte>> tensors;
@@ -55,7 +55,7 @@ void launch(const runtime::Kernel& kernel, execute::Watcher* watcher = nullptr) 
            .simulate(kernel, launch, runtime::L2Start::Warm, runtime::LaunchMode::Full,
                      {.attributes = true, .timeline_events = 64})
            .second;
-  ensure(std::isfinite(timing.cycles) && timing.cycles >= 0, "a time that is one");
+  ensure(std::isfinite(timing.cycles) && timing.cycles >= 0, "a finite time");
   simulate::stalls(kernel.timed, timing);
 }
 

@@ -96,7 +96,7 @@ def careless(x, out, n):
     tl.store(out + tl.program_id(0) * n, tl.sum(tl.load(x + at, at < n)))
 
 
-# With their arguments, and what the fuzz targets are to do with them.
+# Each seed has its kernel, its arguments, and a comment that sets the fuzz target's options.
 SEEDS = {
     "vector": (vector, (float32, float32, float32, 3), "looped"),
     "product": (product, (float16, float16, float32, 3), ""),

@@ -1,4 +1,4 @@
-// A box of a tensor in GM, and the transfers between it and a tile.
+// A GmView is a rectangular part of a tensor in GM. It emits the transfers between that and a tile.
 //
 // On chip, a tile is always held by rows, whatever its format. In GM, an NZ tensor [..., R, C] lies
 // as [..., C / c0, R, c0], so its transfers walk the tile in that order.
@@ -41,7 +41,7 @@ class GmView {
 
   DType dtype_ = DType::I8;
   Shape strides_;               // in bytes; for NZ, those within one column of fractals
-  int64_t columns_ = 0;         // c0, or 0 where the tensor lies by rows
+  int64_t columns_ = 0;         // c0, the width of a fractal, or 0 for a row-major tensor
   int64_t fractal_stride_ = 0;  // from one column of fractals to the next
 };
 

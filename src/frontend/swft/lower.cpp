@@ -302,7 +302,8 @@ class Lowerer {
     if (views[0].shape != views[1].shape) {
       Operands spread = views;
       broadcast(spread);
-      // The output keeps its own shape where it can, which is what its route is priced by.
+      // The output keeps its own shape if it can, since the copy's cost is computed from that
+      // shape.
       const bool keeps = element_count(views[0].shape) == 1 || views[1].is_register();
       if (!keeps) views = spread;
       if (keeps && views[1].is_view()) views[1] = reshaped(views[1], views[0].shape);
@@ -316,7 +317,8 @@ class Lowerer {
     const Operands ends = positions(op);
     if (op.attrs.fresh) out_.define(Code::Declare, tile);
     gm_[op.values[1]].transfer(out_, Code::Load, tile, ends);
-    // Lanes past a run-time end read as zero, where one transfer covers the tile.
+    // If a single transfer covers the whole tile, the lanes beyond its run-time bounds read as
+    // zero.
     if (op.attrs.fresh &&
         element_count(program_.code.back().out.shape) == element_count(tile.shape))
       program_.code.back().attrs.zero_fills = true;

@@ -1,7 +1,7 @@
-// One call of a SWFT kernel, as its tracer records it (python/piton/frontends/swft).
+// A stage is one call of a SWFT kernel, as the tracer in python/piton/frontends/swft records it.
 //
-// The tracer has checked the language's rules and made each composite op from the few below. Values
-// are not SSA: an op writes into a value or into a view of one, and a loop reads what it left.
+// The tracer has checked the language's rules, and broken SWFT's ops down into a few basic ones.
+// Values are not SSA: an op writes into a value or a view of one, and a later iteration sees that.
 #pragma once
 
 #include <optional>

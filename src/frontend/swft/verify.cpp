@@ -128,7 +128,8 @@ class Verifier {
             "has an attribute that it does not take");
     for (const ValueId id : op.values) value_of(id);
     for (size_t i = 1; i < count(); ++i) require_address(i);
-    // A permuted view of INT4 has its pairs along another axis, and gets its shape from its op.
+    // The result of `permute` is skipped: its INT4 pairs lie along another axis, so `permute` sets
+    // its stored shape.
     for (size_t i = op.name == "permute" ? 1 : 0; i < count(); ++i)
       require(size(i) > 0, "has half a byte of INT4");
     const bool writes = row.check != &Verifier::condition && row.check != &Verifier::open &&

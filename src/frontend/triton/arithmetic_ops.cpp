@@ -1,4 +1,4 @@
-// Constants and elementwise ops.
+// This file translates Triton's constants and elementwise ops.
 #include <array>
 #include <charconv>
 
@@ -53,7 +53,7 @@ void compare_integers(Importer& in, const Operation& op) {
 
 void compare_floats(Importer& in, const Operation& op) {
   using enum MathOp;
-  // MLIR's numbers for the ordered predicates and for `une`, the ones that Triton emits.
+  // These are MLIR's numbers for the ordered predicates and for `une`, the ones that Triton emits.
   static const std::map<int64_t, MathOp> kPredicates{{1, Eq}, {2, Gt}, {3, Ge},
                                                      {4, Lt}, {5, Le}, {13, Ne}};
   const auto found = kPredicates.find(op.integer("predicate"));
@@ -68,7 +68,8 @@ void clamp(Importer& in, const Operation& op) {
   in.define(op, in.b.math(keeps_nan ? MathOp::Min : MathOp::MinNum, {raised, in.operand(op, 2)}));
 }
 
-// Rounds to nearest, then steps back where that moved away from zero.
+// Narrows a float with rounding towards zero. It rounds to nearest, and then subtracts one from the
+// bits wherever that increased the magnitude.
 Value narrow_towards_zero(tile::Builder& b, Value wide, DType to) {
   const Value nearest = b.cast(wide, to);
   const Value back = b.math(MathOp::Abs, {b.cast(nearest, b.type(wide).dtype)});

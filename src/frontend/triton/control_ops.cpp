@@ -1,4 +1,4 @@
-// Calls, loops, branches, the grid and debugging ops.
+// This file translates Triton's calls, loops, branches, grid queries and debugging ops.
 #include <algorithm>
 
 #include "frontend/triton/importer.h"

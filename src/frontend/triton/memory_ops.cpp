@@ -1,4 +1,5 @@
-// Pointer arithmetic, loads, stores and atomics, through pointers and through windows.
+// This file translates Triton's pointer arithmetic, loads, stores and atomics. They may go through
+// pointers, block pointers or tensor descriptors.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -161,7 +162,8 @@ void reduce_described(Importer& in, const Operation& op) {
 
 void atomic(Importer& in, const Operation& op) {
   using enum MathOp;
-  // Triton's RMWOp, which counts from 1 and ends with the exchange.
+  // This table follows Triton's enum RMWOp, which starts at 1. The value after these is the
+  // exchange.
   constexpr std::array kCombiners{And, Or, Xor, Add, Add, Max, Min, MaxU, MinU};
   const auto index = static_cast<size_t>(op.integer("atomic_rmw_op")) - 1;
   const bool exchanges = index == kCombiners.size();

@@ -141,7 +141,8 @@ std::optional<MathOp> op_if_it_chooses(const tile::Function& combiner, Choice ch
   using Pair = PairEvaluator::Pair;
   if (is_float(combiner.type(combiner.body.args[1]).dtype)) return std::nullopt;
   PairEvaluator evaluator(combiner);
-  // With one test, a tie goes to whichever pair comes second, and Triton fixes no order.
+  // A combiner with one test has no rule for ties: they go by the order of its arguments, which
+  // Triton leaves open. Ties are therefore checked only if it has more tests.
   const bool breaks_ties = tests_of(combiner).size() > 1;
   const double better = choice.is_max ? 2 : 0;
   bool keeps_nan = true;

@@ -1,4 +1,5 @@
-// Reductions and scans. The combiners that the chip has instructions for are known by their form.
+// This file translates Triton's reductions and scans. It recognises the combiner functions that the
+// chip has instructions for, and turns any other into scalar loops.
 #include <algorithm>
 
 #include "frontend/triton/importer.h"

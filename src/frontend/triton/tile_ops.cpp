@@ -1,4 +1,5 @@
-// Ops that reshape, gather from or multiply tiles, and Ascend's extensions.
+// This file translates the ops that reshape, gather from or multiply tiles, and Ascend's
+// extensions.
 #include <algorithm>
 
 #include "frontend/triton/importer.h"

@@ -74,7 +74,7 @@ bool has_side_effect(const Op& op) {
     case Effect::Writes: return true;
     case Effect::Reads: return op.attrs.is_volatile;
     case Effect::Nested:
-      // A `loop` may be what the kernel waits in, so it stays even when it computes nothing.
+      // A `loop` may be a spin loop, so it stays even if it computes nothing.
       return op.opcode == Opcode::Loop || std::ranges::any_of(op.regions, [](const Block& region) {
                return std::ranges::any_of(region.ops,
                                           [](const Op* inner) { return has_side_effect(*inner); });

@@ -92,7 +92,8 @@ class StageCutter : public Rewriter {
   std::map<const Op*, int> choose_axes(const Stage& stage, Cuts& cuts) const {
     std::map<Value, int> uses_inside;
     for (const Op* op : stage.members) for_each_use(*op, [&](Value used) { ++uses_inside[used]; });
-    // An accumulator is updated in place, so it is never cut apart from the dots on either side.
+    // An accumulator is updated in place, so a stage that receives one or passes one on stays
+    // whole.
     const auto is_handed_in = [&](const auto& use) {
       return source.type(use.first).space == Space::L0C && !stage.made.contains(use.first);
     };

@@ -137,7 +137,8 @@ Value bias_row(const Function& function, Value value) {
 }
 
 Function fuse_dots(const Function& function, const Chip& chip) {
-  // The first round turns `acc += dot` into the sums of dots that the second looks for.
+  // The pass runs twice. The first run turns `acc += dot(a, b)` into `acc = dot(a, b, acc)`, which
+  // is the form in which the second finds a loop that can start from a bias.
   const Function once = DotFuser(function, chip).run();
   return DotFuser(eliminate_dead_code(once), chip).run();
 }
