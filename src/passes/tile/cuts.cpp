@@ -69,6 +69,9 @@ std::optional<int> Cuts::operand_axis(const Op& op, size_t index, int axis) cons
   if (from.is_scalar() || from.space == Space::Workspace) return kWhole;
   const auto only_if = [&](bool possible) { return possible ? std::optional(axis) : std::nullopt; };
   using enum Opcode;
+  // A move between two on-chip memories is not cut, since its source may be on another core.
+  if (op.opcode == Move && function_.type(op.result()).space != Space::Workspace)
+    return std::nullopt;
   // The switch has no default, since cutting an op that does not work lane by lane gives wrong
   // values.
   switch (op.opcode) {
