@@ -27,6 +27,16 @@ void check_source(const Function& function, const Op& op) {
              "is larger than its operands");
 }
 
+// Only FixPipe, on the way out of L0C, and the load of the bias table can change the elements.
+void check_move(const Function& function, const Op& op) {
+  const Type& from = function.type(op.operands[0]);
+  const Type& to = function.type(op.result());
+  require_of(op, !to.is_scalar(), "takes a tile");
+  if (from.space == Space::L0C) return;
+  require_of(op, op.attrs.relu == Relu::None && (from.dtype == to.dtype || to.space == Space::BT),
+             "cannot convert or apply a ReLU on this route");
+}
+
 void check_placed(const Function& function, const Op& op) {
   const auto space_of = [&](Value value) { return function.type(value).space; };
   const auto require_in_ub = [&](const Values& values, size_t first) {
@@ -53,7 +63,7 @@ void check_placed(const Function& function, const Op& op) {
     case Slice:
       return require_of(op, space_of(op.operands[0]) == space_of(op.result()),
                         "cannot change the memory");
-    case Move: return require_of(op, !function.type(op.result()).is_scalar(), "takes a tile");
+    case Move: return check_move(function, op);
     case DmaLoad:
     case DmaStore: return require_in_ub(op.operands, Dma::kMaskOperand);
     case Undef:
