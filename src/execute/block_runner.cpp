@@ -13,7 +13,10 @@ constexpr size_t kSpareRunners = 64;
 }  // namespace
 
 void BlockRunner::bind(const Executable& executable, LaunchState& launch) {
-  std::byte* workspace = workspace_.reserve(launch.workspace_bytes);
+  int64_t shared_bytes = launch.workspace_bytes;
+  for (const CoreImage& image : executable.images)
+    shared_bytes = std::max(shared_bytes, image.shared_bytes);
+  std::byte* workspace = workspace_.reserve(shared_bytes);
   cores_ = 0;
   has_flags_ = executable.program.splits_subtiles ||
                std::ranges::any_of(executable.program.flags, &buffer::Flag::crosses_cores);

@@ -172,6 +172,7 @@ TileWork decode_elementwise(Layout& layout, const Instr& instr) {
   std::vector<Operand> views{layout.on_host(instr.out)};
   for (const Operand& in : instr.ins) views.push_back(layout.on_host(in));
   if (instr.op == Op::Math) return decode_row_kernel(layout, instr.attrs.math, views, instr.loc);
+  if (instr.attrs.remote_core) views[0] = layout.on_remote_core(views[0], *instr.attrs.remote_core);
   return decode_copy(layout, views[0], views[1], instr.attrs.relu, instr.loc);
 }
 

@@ -41,28 +41,54 @@ Layout::Layout(const Program& program, const simd::Kernels& kernels, CoreImage& 
     std::ranges::for_each(instr.ins, note);
   }
   image.regions.resize(1 + host_bytes_.size());
+  place_shared_memories();
   // The buffers of one memory that have the same factor share a section of the arena.
   std::map<std::pair<int64_t, Space>, std::vector<BufferId>> sections;
   for (const auto& [buffer, factor] : factors)
     sections[{factor, program.buffers[buffer].space}].push_back(buffer);
   for (const auto& [section, buffers] : sections) {
     const auto [factor, space] = section;
-    const int64_t base = space == Space::Workspace ? 0 : image.arena_bytes;
+    const bool is_shared = factor == 1 && shared_.contains(space);
+    const SharedMemory memory = is_shared ? shared_[space] : SharedMemory{image.arena_bytes};
+    const int64_t base = memory.base;
+    const int64_t instance_stride = memory.is_own ? memory.stride : 0;
     for (const BufferId buffer : buffers) {
       const Buffer& planned = program.buffers[buffer];
       ensure(!planned.addresses.empty() && planned.copies <= 2, "one or two planned copies",
              planned.loc);
       host_bytes_[buffer] = planned.bytes * factor;
+      if (!memory.is_own) host_bytes_[buffer] += (kMaxCoresOfKind - 1) * memory.stride;
       Region& region = image.regions[1 + buffer.index];
       region = {
-          space == Space::Workspace,
-          {base + planned.addresses.front() * factor, base + planned.addresses.back() * factor}};
+          is_shared,
+          {base + planned.addresses.front() * factor, base + planned.addresses.back() * factor},
+          instance_stride};
       if (region.is_shared) continue;
       const int64_t end = std::ranges::max(region.offsets) + host_bytes_[buffer];
       image.arena_bytes = std::max(image.arena_bytes, round_up(end, kSectionAlignment));
     }
-    if (space == Space::UB && factor == 1) image.state_bytes = image.arena_bytes;
+    if (space != Space::UB || factor != 1 || !memory.is_own) continue;
+    image.state = {is_shared, {base, base}, instance_stride};
+    image.state_bytes = is_shared ? memory.stride : image.arena_bytes;
   }
+}
+
+void Layout::place_shared_memories() {
+  shared_[Space::Workspace] = {};
+  image_.shared_bytes = round_up(program.peak_bytes(Space::Workspace), kSectionAlignment);
+  for (const Instr& instr : program.code) {
+    if (!instr.attrs.remote_core) continue;
+    const Space space = program.space_of(instr.out);
+    if (shared_.contains(space)) continue;
+    const int64_t stride = round_up(program.peak_bytes(space), kSectionAlignment);
+    shared_[space] = {image_.shared_bytes, stride, !instr.runs_on(image_.kind)};
+    image_.shared_bytes += kMaxCoresOfKind * stride;
+  }
+}
+
+Operand Layout::on_remote_core(Operand view, int64_t core) const {
+  view.offset += core * shared_.at(program.space_of(view)).stride / byte_size(view.dtype);
+  return view;
 }
 
 Operand Layout::on_host(Operand operand) const {

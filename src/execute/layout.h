@@ -4,7 +4,12 @@
 // Only the representation differs from the chip's: rows are not padded, a bool takes a byte instead
 // of a bit, and L0A, L0B and the bias table hold fp32. Where that needs more room, all addresses in
 // the memory are multiplied by a constant factor.
+//
+// A memory that another core writes, over a direct route, lies after the workspace in the memory
+// that a block's cores share. Each core that owns such a memory has its own copy there.
 #pragma once
+
+#include <map>
 
 #include "execute/machine.h"
 
@@ -16,6 +21,8 @@ class Layout {
 
   // Returns the operand with the element type in which the host stores it.
   buffer::Operand on_host(buffer::Operand operand) const;
+  // Returns the view of the same buffer in the memory of one core of the other kind.
+  buffer::Operand on_remote_core(buffer::Operand view, int64_t core) const;
   // Returns the location of an operand, which must have been through `on_host`.
   Place place(const buffer::Operand& operand, Loc loc) const;
   // Returns a dense view of scratch memory that is valid during one instruction. Temporaries that
@@ -30,6 +37,16 @@ class Layout {
  private:
   static constexpr int kTemporaries = 3;
 
+  // This says where a memory that two kinds of core use lies in the block's shared memory.
+  struct SharedMemory {
+    int64_t base = 0;
+    int64_t stride = 0;  // from one core's copy of the memory to the next
+    bool is_own = true;  // it belongs to this kind of core
+  };
+
+  void place_shared_memories();
+
+  std::map<Space, SharedMemory> shared_;
   CoreImage& image_;
   // These are the sizes of the buffers, followed by those of the temporaries.
   IdVector<buffer::BufferId, int64_t> host_bytes_;

@@ -73,14 +73,18 @@ void Machine::bind(const CoreImage& image, LaunchState& shared, int instance, st
   instance_ = instance;
   workspace_ = workspace;
   flags_ = &flags;
-  memory_ = arena_.reserve(image.arena_bytes);
+  std::byte* const memory = arena_.reserve(image.arena_bytes);
+  const auto base_of = [&](const Region& region) {
+    return region.is_shared ? workspace + instance * region.instance_stride : memory;
+  };
+  state_ = base_of(image.state) + image.state.offsets[0];
   registers_ = shared.registers;
   registers_[kSubCore.index] = instance;
   regions_.resize(image.regions.size());
   other_copies_.resize(image.regions.size());
   for (size_t i = 0; i < image.regions.size(); ++i) {
     const Region& region = image.regions[i];
-    std::byte* base = region.is_shared ? workspace : memory_;
+    std::byte* base = base_of(region);
     regions_[i] = base + region.offsets[0];
     other_copies_[i] = base + region.offsets[1];
   }
@@ -115,7 +119,7 @@ void Machine::outside_tile(const Place& place) const {
 // Ends one iteration of a polling loop. The core is stuck if the iteration wrote nothing new to GM
 // and left its registers and its UB exactly as the previous iteration did.
 Machine::Status Machine::finish_poll() {
-  const std::span state(memory_, image_->state_bytes);
+  const std::span state(state_, image_->state_bytes);
   const bool repeats = !changed_gm && polled_pc_ == pc_ && polled_registers_ == registers_;
   if (repeats && std::ranges::equal(polled_memory_, state)) return Status::Stuck;
   polled_pc_ = pc_;

@@ -69,6 +69,7 @@ struct Action {
 struct Region {
   bool is_shared = false;  // whether it is in the block's workspace and not in the core's arena
   std::array<int64_t, 2> offsets{};
+  int64_t instance_stride = 0;  // the distance to the same buffer of the next core of this kind
 };
 
 // An image is the decoded code and the memory layout of one kind of core.
@@ -77,7 +78,10 @@ struct CoreImage {
   std::vector<Action> actions;
   std::vector<Region> regions;
   int64_t arena_bytes = 0;
-  int64_t state_bytes = 0;  // the size of UB, at the arena's start, which polling loops compare
+  int64_t shared_bytes = 0;  // how much it needs of the memory that a block's cores share
+  // These give the start and the size of UB, whose contents a polling loop compares.
+  Region state;
+  int64_t state_bytes = 0;
 };
 
 // This records an out-of-bounds access that did not stop the launch: a load, which read zeros, or a
@@ -231,7 +235,7 @@ class Machine {
   std::vector<std::byte*> regions_;
   std::vector<std::byte*> other_copies_;
   Arena arena_;
-  std::byte* memory_ = nullptr;
+  std::byte* state_ = nullptr;
   std::byte* workspace_ = nullptr;
   CrossFlags* flags_ = nullptr;
 

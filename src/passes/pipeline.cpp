@@ -28,6 +28,7 @@
 #include "passes/tile/lower_grid_barriers.h"
 #include "passes/tile/pipeline_stages.h"
 #include "passes/tile/place_tiles.h"
+#include "passes/tile/route_hand_overs.h"
 #include "passes/tile/split_subtiles.h"
 
 namespace piton::passes {
@@ -70,8 +71,12 @@ bool if_any(const Function& function, Context /*context*/) {
   return tile::contains_op(function, kOpcode);
 }
 
-// Also records who shared the work between the Vector cores, which the executor and the checker
-// ask.
+bool if_has_routes(const Function& function, Context context) {
+  return has_hand_over_routes(context.chip) && tile::contains_op(function, Opcode::Move);
+}
+
+// Runs `split-subtiles`, and records that the compiler, not the author, shared the work among the
+// Vector cores. The executor and the checker need to know that.
 Function split_and_record(const Function& function, Context context) {
   Function split =
       split_subtiles(function, context.chip.vector_cores_per_ai_core(), context.options.as_vendor);
@@ -99,6 +104,8 @@ constexpr std::array kTilePasses{
     TilePass{"pipeline-stages", Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return pipeline_stages(f, c.options.workspace_depth); }},
     TilePass{"split-subtiles",  Placed, Placed, if_option<&Options::subtile>,        split_and_record},
     TilePass{"cut-stages",      Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return cut_stages(f, c.options.vector_pieces, c.options.cube_pieces); }},
+    // The passes above recognise a hand-over by its being in the workspace, so this one follows them.
+    TilePass{"route-hand-overs", Placed, Placed, if_has_routes,                      [](const Function& f, Context c) { return route_hand_overs(f, c.chip); }},
     // This pass follows the split, which decides how many cores arrive at a grid barrier.
     TilePass{"lower-meetings",  Placed, Placed, if_any<Opcode::GridBarrier>,         [](const Function& f, Context c) { return lower_grid_barriers(f, c.chip.vector_cores_per_ai_core()); }},
 };

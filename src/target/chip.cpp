@@ -223,6 +223,11 @@ Unit Chip::unit_of(Pipe pipe) const {
 
 int Chip::core_with(Space space) const { return unit_of(pipe_beside(space)).core; }
 
+bool Chip::crosses_cores(Space from, Space to) const {
+  return is_on_chip(from) && is_on_chip(to) && pipe_beside(from) != pipe_beside(to) &&
+         core_with(from) != core_with(to);
+}
+
 int Chip::vector_cores_per_ai_core() const { return cores[core_with(Space::UB)].per_ai_core; }
 
 std::string Chip::unit_name(Unit unit) const {

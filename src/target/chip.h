@@ -75,6 +75,8 @@ class Chip {
   Unit unit_of(Pipe pipe) const;
   // Returns the kind of core that an on-chip memory belongs to.
   int core_with(Space space) const;
+  // Returns whether two memories are on chip, and belong to different kinds of core.
+  bool crosses_cores(Space from, Space to) const;
   int vector_cores_per_ai_core() const;
   const Memory& memory(Space space) const { return memories_[index_of(space)]; }
   std::string unit_name(Unit unit) const;

@@ -49,6 +49,8 @@ struct Attrs {
   DType gm_dtype = DType::F32;  // the element type of a transfer's side in GM
   ParamId origin = {};          // the parameter that the address derives from, if that is known
   Relu relu = Relu::None;
+  // A copy writes the memory of the other kind of core, and this says which core of that kind.
+  std::optional<int64_t> remote_core = {};
   AtomicKind mode = AtomicKind::Combine;
   Sync sync = Sync::None;
   bool is_volatile = false;
@@ -87,6 +89,7 @@ struct Attrs {
       Field{"gm_dtype", &Attrs::gm_dtype, Spelling::Required},
       Field{"origin", &Attrs::origin},
       Field{"relu", &Attrs::relu},
+      Field{"remote_core", &Attrs::remote_core},
       Field{"mode", &Attrs::mode},
       Field{"sync", &Attrs::sync},
       Field{"volatile", &Attrs::is_volatile},

@@ -10,7 +10,7 @@
 #define PITON_TRANSFER_ATTRS "gm_dtype origin may_stray fractal"
 #define PITON_INSTRUCTIONS(X)                                                                                                     \
   X(Math,      "math",       "math fresh")                               /* register or view <- registers and views */            \
-  X(Copy,      "copy",       "relu pads fresh")                          /* view <- view or register */                           \
+  X(Copy,      "copy",       "relu remote_core pads fresh")              /* view <- view or register */                           \
   X(Read,      "read",       "")                                         /* register <- view of one element */                    \
   X(Iota,      "iota",       "fresh")                                    /* view <- */                                            \
   X(Reduce,    "reduce",     "math axis fresh")                          /* view <- view */                                       \

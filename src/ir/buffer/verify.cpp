@@ -34,6 +34,7 @@ class Verifier {
     for_each_instr([&](int at, const Instr& instr) {
       verify_operands(program_, at);
       if (instr.out.is_register()) writers_[instr.out.reg] |= instr.assigned.cores;
+      if (instr.op == Op::Copy) check_remote_core(instr);
       check_assignment(instr);
       for_each_buffer(instr, [&](BufferId buffer) { is_accessed_[buffer] = true; });
     });
@@ -211,6 +212,22 @@ class Verifier {
     // Scalar loads the elements of a gather itself, if they do not make whole blocks.
     const bool gathers = instr.op == Op::Load && is_on_scalar;
     require_unit(instr, gathers ? Unit{route.unit.core, Pipe::Scalar} : route.unit);
+  }
+
+  // A copy from one kind of core to the other must say which core of that kind it writes to.
+  void check_remote_core(const Instr& instr) const {
+    const Space to = program_.space_of(instr.out);
+    const Space from = instr.ins[0].is_view() ? program_.space_of(instr.ins[0]) : to;
+    if (!chip_.crosses_cores(from, to))
+      return require(!instr.attrs.remote_core, "has a remote_core, but stays within one core");
+    const Unit sender = chip_.route(from, to, instr.loc).unit;
+    require(sender.core == chip_.core_with(from), "reads the memory of another core");
+    require((to == Space::UB || to == Space::L1) && instr.out.dtype != DType::Bool,
+            "can send another core only numbers, to its UB or its L1");
+    int64_t cores = to == Space::UB ? program_.vector_cores : 1;
+    if (has_reached(Stage::Cores)) cores = program_.cores[chip_.core_with(to)].instances;
+    const int64_t core = instr.attrs.remote_core.value_or(-1);
+    require(core >= 0 && core < cores, "needs a remote_core that the program uses");
   }
 
   // A copy with steps is work within one core. Any other copy is priced by its route.

@@ -46,6 +46,8 @@ struct Attrs {
   bool hf32 = false;        // the Cube multiplies fp32 in its faster, less precise mode
   DType gm_dtype = DType::F32;  // the type that a store writes, which FixPipe can convert to
   Relu relu = Relu::None;
+  // A move to UB cuts its tile along this axis, and gives each Vector core one equal part.
+  std::optional<int64_t> split_axis = {};
   AtomicKind mode = AtomicKind::Combine;
 
   bool is_volatile = false;
@@ -77,6 +79,7 @@ struct Attrs {
       Field{"hf32", &Attrs::hf32},
       Field{"gm_dtype", &Attrs::gm_dtype, Spelling::Required},
       Field{"relu", &Attrs::relu},
+      Field{"split_axis", &Attrs::split_axis},
       Field{"mode", &Attrs::mode},
       Field{"volatile", &Attrs::is_volatile},
       Field{"implicit_other", &Attrs::implicit_other},

@@ -32,7 +32,7 @@
   X(Gather,         "gather",          Faults, 2, "axis")                               /* tile, indices */                       \
   X(Histogram,      "histogram",       Pure,   2, "")                                   /* values, [mask] */                      \
   X(Dot,            "dot",             Pure,   3, "hf32")                               /* a, b, [accumulator] */                 \
-  X(Move,           "move",            Pure,   1, "relu")                                                                         \
+  X(Move,           "move",            Pure,   1, "relu split_axis")                                                              \
   X(Load,           "load",            Reads,  3, "volatile implicit_other exact_mask") /* addresses, [mask], [other] */          \
   X(Store,          "store",           Writes, 3, "")                                   /* addresses, [mask], value */            \
   X(Atomic,         "atomic",          Writes, 4, "math mode")                          /* as store, then [expected] */           \

@@ -280,6 +280,16 @@ class Verifier {
     check_optional(dma.expected, moved.dtype, moved.shape);
   }
 
+  // Returns whether `part` is a tile in UB that results from cutting `whole` evenly along an axis.
+  static bool is_equal_part(const Type& part, const Type& whole, int64_t axis) {
+    if (part.space != Space::UB || part.rank() != whole.rank() || axis < 0 ||
+        axis >= std::ssize(part.shape))
+      return false;
+    Shape joined = part.shape;
+    joined[axis] = whole.shape[axis];
+    return joined == whole.shape && whole.shape[axis] % part.shape[axis] == 0;
+  }
+
   void check_view(const Op& op) const {
     const Type& from = operand(0);
     const Type& to = result();
@@ -295,6 +305,7 @@ class Verifier {
       fits = std::ranges::is_permutation(op.attrs.order, axes) &&
              permuted(from.shape, op.attrs.order) == to.shape;
     }
+    if (op.attrs.split_axis) fits = is_equal_part(to, from, *op.attrs.split_axis);
     require(fits, "has a shape that does not fit its source");
     require(op.opcode == Opcode::Move || from.dtype == to.dtype ||
                 (op.opcode == Opcode::Bitcast && bits(from.dtype) == bits(to.dtype)),

@@ -8,6 +8,7 @@
 #include "ir/tile/origins.h"
 #include "passes/buffer/emitter.h"
 #include "passes/buffer/matmul.h"
+#include "passes/buffer/moves.h"
 #include "support/error.h"
 
 namespace piton::passes {
@@ -71,8 +72,9 @@ class Bufferizer {
       operands_[param] = program_.add_param({about.name, about.is_pointer}, type(param).dtype);
     }
     tile::walk(function_.body, [&](const tile::Op& op) {
-      if (op.opcode == Opcode::Insert && type(op.operands[1]).space == Space::Workspace)
-        inserted_.insert(op.operands[1]);
+      if (op.opcode == Opcode::Insert && absorbs_move(op)) inserted_.insert(op.operands[1]);
+      if (op.opcode == Opcode::SubCore || op.attrs.split_axis)
+        program_.vector_cores = chip_.vector_cores_per_ai_core();
       if (tile::is_dma(op) && op.opcode != Opcode::DmaLoad)
         written_.insert(origins_[op.operands[0]]);
       if (op.opcode == Opcode::Loop) ends_while_.merge(deciding_ops(function_, op));
@@ -370,16 +372,38 @@ class Bufferizer {
     return usable(op, view);
   }
 
+  // Returns whether an insert builds a hand-over from a part that is moved out of L0C. That move
+  // can then write straight into the whole tile.
+  bool absorbs_move(const tile::Op& insert) const {
+    const Value part = insert.operands[1];
+    const tile::Op* move = function_.def(part, Opcode::Move);
+    if (move == nullptr || move->attrs.split_axis) return false;
+    if (type(part).space == Space::Workspace) return true;
+    const Value whole = insert.operands[0];
+    const tile::Op* previous = function_.def(whole, Opcode::Insert);
+    const bool builds_hand_over =
+        function_.def(whole, Opcode::Undef) != nullptr ||
+        (previous != nullptr && inserted_.contains(previous->operands[1]));
+    return builds_hand_over && uses_[part] == 1 && type(move->operands[0]).space == Space::L0C;
+  }
+
+  Operand lower_move(const tile::Op& op) {
+    if (inserted_.contains(op.result())) return {};
+    const Operand from = stored(op.operands[0]);
+    const Operand to = storage_for(op.result());
+    emit_move(out_, chip_, to, from, {.relu = op.attrs.relu, .fresh = true}, op.attrs.split_axis);
+    return to;
+  }
+
   Operand lower_insert(const tile::Op& op) {
     const Value part = op.operands[1];
-    // A move that only feeds this insert goes straight to its part of the workspace.
-    const tile::Op* move =
-        type(part).space == Space::Workspace ? function_.def(part, Opcode::Move) : nullptr;
+    const tile::Op* move = inserted_.contains(part) ? function_.def(part) : nullptr;
     const Value sent = move != nullptr ? move->operands[0] : part;
     const Operand from = type(op.result()).space == Space::UB ? get(sent) : stored(sent);
     Operand whole = copy_of(op.operands[0]);
-    out_.emit(Op::Copy, out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs.steps),
-              {from}, {.relu = move != nullptr ? move->attrs.relu : Relu::None});
+    emit_move(out_, chip_,
+              out_.part(whole, get_all(op.operands, 2), type(part).shape, op.attrs.steps), from,
+              {.relu = move != nullptr ? move->attrs.relu : Relu::None});
     return whole;
   }
 
@@ -451,9 +475,7 @@ class Bufferizer {
       case Undef: return {};
       case ProgramId: return {DType::I32, buffer::program_id_register(op.attrs.axis)};
       case NumPrograms: return {DType::I32, buffer::num_programs_register(op.attrs.axis)};
-      case SubCore:
-        program_.vector_cores = chip_.vector_cores_per_ai_core();
-        return {DType::I32, buffer::kSubCore};
+      case SubCore: return {DType::I32, buffer::kSubCore};
       case BarrierCounter:
         program_.registers[buffer::kBarrierCounter].dtype = DType::I64;
         return {DType::I64, buffer::kBarrierCounter};
@@ -474,11 +496,7 @@ class Bufferizer {
       case Histogram: return lower_dense(Op::Histogram, op);
       case Watch: return lower_dense(Op::Watch, op);
       case Dot: return lower_dot(op);
-      case Move: {
-        if (inserted_.contains(op.result())) return {};
-        const Operand from = stored(op.operands[0]);
-        return out_.define(Op::Copy, storage_for(op.result()), {from}, {.relu = op.attrs.relu}).out;
-      }
+      case Move: return lower_move(op);
       case DmaLoad:
       case DmaStore:
       case DmaAtomic: return lower_transfer(op);

@@ -118,7 +118,9 @@ class DependenceFinder {
     if (earlier.pads && earlier.unit == later.unit) return false;
     if (earlier.unit.core == later.unit.core || options_.order_gm_between_cores) return true;
     // The author's flags order the cores in GM. The real compiler leaves the workspace to them too.
-    return !resources_.is_gm(earlier.resource) && !options_.as_vendor;
+    if (resources_.is_gm(earlier.resource)) return false;
+    return !options_.as_vendor ||
+           is_on_chip(program_.buffers[Resources::buffer_of(earlier.resource)].space);
   }
 
   // Returns whether a loop or a branch has already ordered two of its accesses, one from its last

@@ -32,6 +32,11 @@ IdVector<BufferId, unsigned> find_movers(const Program& program, const Options& 
     if (program.space_of(tile) != Space::L0C || options.multibuffer_l0c)
       movers[tile.buffer] |= instr.assigned.cores;
   }
+  // A core that writes a doubled buffer of another core has to rotate it too.
+  for (const Instr& instr : program.code) {
+    if (instr.attrs.remote_core && movers[instr.out.buffer] != 0)
+      movers[instr.out.buffer] |= instr.assigned.cores;
+  }
   return movers;
 }
 
