@@ -8,8 +8,8 @@ from rich.console import Console
 
 import piton
 from block_pointers import transposed_keys
-from piton import chips
 from piton.report.summary import print_launch
+from piton.target import load_target
 from piton.units import size
 from stage1_vector import add, add_gpu_style, gather_scatter
 from stage2_cube import matmul_strided, matmul_tilings
@@ -80,7 +80,7 @@ def _comparison(runs: dict[str, Run], *columns: str, gains: bool = True) -> str:
 
 
 def machine() -> str:
-    chip = chips.load("910B3")
+    chip = load_target("910B3").chip
     holds = {
         "UB": "every tile that Vector reads or writes, on each Vector core",
         "L1": "the operands of dots",

@@ -38,25 +38,27 @@ def install(
     """
     environment.check()
     seconds = _seconds(time_limit)
-    from piton import _core, chips, npu, runtime
+    from piton import _core, npu, runtime
     from piton.frontends import inductor, swft, triton
     from piton.npu import uninitialised
     from piton.profiling import profiler
     from piton.runtime.npu_adapter import NpuAdapter
+    from piton.target import absolute_name, load_target
 
     switches = {"allow_overflow": allow_overflow, "check": check}
     named: dict[str, Any] = {name: bool(on) for name, on in switches.items() if on is not None}
     if chip is not None:
-        named["chip"] = chips.absolute(chip)
+        named["chip"] = absolute_name(chip)
     changes = dict(named)
     if not runtime.is_started():
         changes = {"chip": DEFAULT_CHIP} | inheritance.settings() | named
     if "chip" in changes:
-        changes["chip"] = chips.load(chip or changes["chip"])
+        name = changes.pop("chip")
+        changes["target"] = load_target(chip or name)
     if seconds is not None:
         changes["time_limit"] = seconds
 
-    active = runtime.current() if runtime.is_started() else runtime.start(changes["chip"])
+    active = runtime.current() if runtime.is_started() else runtime.start(changes["target"])
     profiler.current()  # In a child process, it must listen from the first launch on.
     active.settings_stack.update(**changes)
     _core.set_time_limit(active.settings.time_limit)
@@ -107,11 +109,12 @@ def profile(
     launch computes its values only if the script or a later launch needs them.
     """
     environment.check()
-    from piton import chips, runtime
+    from piton import runtime
     from piton.report.profile import open_profile
+    from piton.target import absolute_name, load_target
 
     options = ProfileOptions(
-        chips.absolute(chip) if chip else None,
+        absolute_name(chip) if chip else None,
         kernel,
         l2,
         detail,
@@ -124,7 +127,7 @@ def profile(
     active = runtime.current()
     with contextlib.ExitStack() as stack:
         if chip:
-            stack.enter_context(active.settings_stack.override(chip=chips.load(chip)))
+            stack.enter_context(active.settings_stack.override(target=load_target(chip)))
         recorded = stack.enter_context(open_profile(options, progress=progress))
         if timing_only:
             deferred_before = active.deferred.count

@@ -37,6 +37,7 @@ namespace nb = nanobind;
 inline constexpr std::string_view kListing = "listing";
 
 void bind_errors();
+void bind_target(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_swft(nb::module_& module);
 void bind_timing(nb::module_& module);

@@ -25,27 +25,27 @@ const simd::Kernels& kernels_named(const std::optional<std::string>& level) {
 }
 
 // Returns the IR after a pass, and runs no later pass, so that it works even if one of those fails.
-std::string dump_after(const tile::Function& function, const Chip& chip, const Options& options,
+std::string dump_after(const tile::Function& function, const Target& target, const Options& options,
                        std::string_view pass) {
-  if (pass == kListing) return buffer::listing_of(passes::compile(function, chip, options));
-  return passes::print_ir(passes::compile_until(function, pass, chip, options));
+  if (pass == kListing) return buffer::listing_of(passes::compile(function, target, options));
+  return passes::print_ir(passes::compile_until(function, pass, target, options));
 }
 
 // Reads IR, runs either the named passes or a range of them, and prints the result.
-std::string run_passes(std::string_view text, std::string_view file, const Chip& chip,
+std::string run_passes(std::string_view text, std::string_view file, const Target& target,
                        const Options& options, const std::vector<std::string>& names,
                        std::string_view first, std::string_view last) {
-  passes::Ir ir = passes::parse_ir(text, chip, file);
+  passes::Ir ir = passes::parse_ir(text, *target.chip, file);
   std::vector<std::string_view> chosen(names.begin(), names.end());
   if (!first.empty() || !last.empty()) chosen = passes::passes_between(ir, first, last);
-  return passes::print_ir(passes::run_passes(std::move(ir), chosen, chip, options));
+  return passes::print_ir(passes::run_passes(std::move(ir), chosen, target, options));
 }
 
-std::shared_ptr<Kernel> load_program(std::string_view text, const std::shared_ptr<Chip>& chip) {
-  buffer::Program program = buffer::parse(text, *chip);
+std::shared_ptr<Kernel> load_program(std::string_view text, const Target& target) {
+  buffer::Program program = buffer::parse(text, *target.chip);
   if (program.stage != buffer::Stage::Synchronised)
     fail(Fault::Invalid, program.loc, "only a program at the stage `synchronised` can run");
-  return std::make_shared<Kernel>(std::move(program), chip, simd::default_kernels());
+  return std::make_shared<Kernel>(std::move(program), target.chip, simd::default_kernels());
 }
 
 tile::Function import_triton(std::string_view text, const std::vector<std::string>& library,
@@ -84,16 +84,6 @@ nb::dict peak_memory(const Kernel& kernel) {
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<Chip>(module, "Chip")
-      .def("__init__",
-           [](Chip* self, std::string name,
-              const std::map<std::string, std::variant<double, std::string>>& values,
-              const std::set<std::string>& unmeasured) {
-             new (self) Chip(std::move(name), {{values.begin(), values.end()},
-                                               {unmeasured.begin(), unmeasured.end()}});
-           })
-      .def_ro("name", &Chip::name);
-
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("multibuffer", &Options::multibuffer)
@@ -123,21 +113,21 @@ void bind_compiler(nb::module_& module) {
 
   module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
   module.def("parse_ir", [](std::string_view text) { return tile::parse(text); }, "text"_a);
-  module.def("load_program", load_program, "text"_a, "chip"_a, nb::call_guard<Compiling>());
-  module.def("run_passes", run_passes, "text"_a, "file"_a, "chip"_a, "options"_a, "names"_a,
+  module.def("load_program", load_program, "text"_a, "target"_a, nb::call_guard<Compiling>());
+  module.def("run_passes", run_passes, "text"_a, "file"_a, "target"_a, "options"_a, "names"_a,
              "first"_a, "last"_a, nb::call_guard<Compiling>());
   module.attr("LISTING") = kListing;
   module.def("pass_names", passes::pass_names);
-  module.def("dump_after", dump_after, "function"_a, "chip"_a, "options"_a, "name"_a,
+  module.def("dump_after", dump_after, "function"_a, "target"_a, "options"_a, "name"_a,
              nb::call_guard<Compiling>());
   module.def(
       "compile",
-      [](const tile::Function& function, const std::shared_ptr<Chip>& chip, const Options& options,
+      [](const tile::Function& function, const Target& target, const Options& options,
          const std::optional<std::string>& simd) {
-        return std::make_shared<Kernel>(passes::compile(function, *chip, options), chip,
+        return std::make_shared<Kernel>(passes::compile(function, target, options), target.chip,
                                         kernels_named(simd));
       },
-      "function"_a, "chip"_a, "options"_a, "simd"_a = nb::none(), nb::call_guard<Compiling>());
+      "function"_a, "target"_a, "options"_a, "simd"_a = nb::none(), nb::call_guard<Compiling>());
   module.def("simd_levels", [] {
     std::vector<std::string_view> levels;
     for (const simd::Kernels* kernels : simd::available_kernels()) levels.push_back(kernels->level);

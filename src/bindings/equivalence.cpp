@@ -5,6 +5,7 @@
 #include "equivalence/footprint.h"
 #include "equivalence/perturb_rounding.h"
 #include "passes/tile/legalize_math.h"
+#include "target/target.h"
 
 namespace piton::bindings {
 namespace {
@@ -35,8 +36,9 @@ void bind_equivalence(nb::module_& module) {
   // A chain of bf16 ops rounds only at its end, so it is widened before it is perturbed.
   module.def(
       "perturb_rounding",
-      [](const tile::Function& function, const Chip& chip, int sample) {
-        return equivalence::perturb_rounding(passes::legalize_math(function, chip), sample);
+      [](const tile::Function& function, const Target& target, int sample) {
+        return equivalence::perturb_rounding(passes::legalize_math(function, target.toolchain),
+                                             sample);
       },
       nb::call_guard<Compiling>());
 }

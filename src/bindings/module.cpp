@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   piton::bindings::bind_errors();
   piton::bindings::bind_stopper(module);
+  piton::bindings::bind_target(module);
   piton::bindings::bind_compiler(module);
   piton::bindings::bind_swft(module);
   piton::bindings::bind_timing(module);

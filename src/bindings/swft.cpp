@@ -15,27 +15,26 @@ namespace {
 using passes::Options;
 using swft::Stage;
 
-std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage,
-                                               const std::shared_ptr<Chip>& chip,
+std::shared_ptr<runtime::Kernel> compile_stage(const Stage& stage, const Target& target,
                                                const Options& options) {
   return std::make_shared<runtime::Kernel>(
-      passes::compile(swft::lower(stage, *chip, options.loop_over_grid), *chip, options), chip,
-      simd::default_kernels());
+      passes::compile(swft::lower(stage, *target.chip, options.loop_over_grid), target, options),
+      target.chip, simd::default_kernels());
 }
 
 // Returns the IR after a pass. A stage never goes through the tile passes, so for those it prints
 // as it was traced. It also does if it cannot be compiled as far as the pass.
-std::string dump_stage(const Stage& stage, const Chip& chip, const Options& options,
+std::string dump_stage(const Stage& stage, const Target& target, const Options& options,
                        std::string_view pass) {
   swft::verify(stage);
   try {
-    buffer::Program lowered = swft::lower(stage, chip, options.loop_over_grid);
+    buffer::Program lowered = swft::lower(stage, *target.chip, options.loop_over_grid);
     if (pass == kListing)
-      return buffer::listing_of(passes::compile(std::move(lowered), chip, options));
+      return buffer::listing_of(passes::compile(std::move(lowered), target, options));
     passes::Ir ir = std::move(lowered);
     std::vector<std::string_view> names;
     if (pass != "bufferize") names = passes::passes_between(ir, "", pass);
-    return passes::print_ir(passes::run_passes(std::move(ir), names, chip, options));
+    return passes::print_ir(passes::run_passes(std::move(ir), names, target, options));
   } catch (const Error&) {
     return swft::print(stage);
   }

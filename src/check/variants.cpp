@@ -17,7 +17,7 @@ std::shared_ptr<runtime::Kernel> without_grid_limit(buffer::Program program, con
 
 }  // namespace
 
-std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
+std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Target& target,
                                              const passes::Options& asked,
                                              const std::set<ParamId>& unwritten) {
   Tracked tracked = track_undefined(function, unwritten);
@@ -29,11 +29,13 @@ std::optional<TrackedKernel> compile_tracked(const tile::Function& function, con
                                 .order_gm_between_cores = asked.order_gm_between_cores,
                                 .aliases = asked.aliases,
                                 .allow_overflow = true};
-  return TrackedKernel{without_grid_limit(passes::compile(tracked.function, chip, options), chip),
-                       std::move(tracked.sites)};
+  return TrackedKernel{
+      without_grid_limit(passes::compile(tracked.function, target, options), *target.chip),
+      std::move(tracked.sites)};
 }
 
 std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& function,
+                                                   const Target& target,
                                                    const runtime::Kernel& plain,
                                                    passes::Options options) {
   options.as_vendor = true;
@@ -41,10 +43,10 @@ std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& functio
   options.aliases.clear();
   buffer::Program program;
   try {
-    program = passes::compile(function, *plain.chip, options);
+    program = passes::compile(function, target, options);
   } catch (const Overflow&) {
     options.allow_overflow = true;
-    program = passes::compile(function, *plain.chip, options);
+    program = passes::compile(function, target, options);
   }
   if (listing_of(program) == listing_of(plain.program)) return nullptr;
   return without_grid_limit(std::move(program), *plain.chip);

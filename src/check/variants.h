@@ -20,13 +20,14 @@ struct TrackedKernel {
 
 // Compiles the variant that detects uses of undefined values. Returns nothing if no undefined value
 // can reach a sink. `unwritten` is as for `track_undefined`.
-std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Chip& chip,
+std::optional<TrackedKernel> compile_tracked(const tile::Function& function, const Target& target,
                                              const passes::Options& asked,
                                              const std::set<ParamId>& unwritten);
 
 // Compiles the variant that makes the real compiler's unsafe choices, which Piton normally avoids
 // because they can give wrong values. Returns null if that is the same program as `plain`.
 std::shared_ptr<runtime::Kernel> compile_as_vendor(const tile::Function& function,
+                                                   const Target& target,
                                                    const runtime::Kernel& plain,
                                                    passes::Options options);
 

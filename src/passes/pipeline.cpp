@@ -38,8 +38,13 @@ using buffer::Program;
 using tile::Function;
 using tile::Opcode;
 
+// A context is everything besides the IR that a pass may depend on.
 struct Context {
+  Context(const Target& target, const Options& options)
+      : chip(*target.chip), toolchain(target.toolchain), options(options) {}
+
   const Chip& chip;
+  const Toolchain& toolchain;
   const Options& options;
 };
 
@@ -100,7 +105,7 @@ constexpr std::array kTilePasses{
     // The next two passes need to know whether a tile comes straight from a regular DMA.
     TilePass{"fuse-dots",       Dmas,   Dmas,   if_any<Opcode::Dot>,                 [](const Function& f, Context c) { return fuse_dots(f, c.chip); }},
     TilePass{"place-tiles",     Dmas,   Placed, always,                              [](const Function& f, Context) { return place_tiles(f); }},
-    TilePass{"legalize-math",   Placed, Placed, always,                              [](const Function& f, Context c) { return legalize_math(f, c.chip); }},
+    TilePass{"legalize-math",   Placed, Placed, always,                              [](const Function& f, Context c) { return legalize_math(f, c.toolchain); }},
     TilePass{"pipeline-stages", Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return pipeline_stages(f, c.options.workspace_depth); }},
     TilePass{"split-subtiles",  Placed, Placed, if_option<&Options::subtile>,        split_and_record},
     TilePass{"cut-stages",      Placed, Placed, if_any<Opcode::Move>,                [](const Function& f, Context c) { return cut_stages(f, c.options.vector_pieces, c.options.cube_pieces); }},
@@ -114,13 +119,13 @@ constexpr std::array kBufferPasses{
     // This pass comes before pipes, since the copies that it removes may have no route.
     BufferPass{"reuse-in-place",      Buffers,   Buffers,      [](Program& p, Context) { reuse_in_place(p); }},
     BufferPass{"pad-rows",            Buffers,   Buffers,      [](Program& p, Context c) { pad_rows(p, c.chip); }},
-    BufferPass{"splat-scalars",       Buffers,   Buffers,      [](Program& p, Context) { splat_scalars(p); }},
-    BufferPass{"assign-pipes",        Buffers,   Pipes,        [](Program& p, Context c) { assign_pipes(p, c.chip); }},
-    BufferPass{"insert-select-waits", Pipes,     Pipes,        [](Program& p, Context c) { insert_select_waits(p, c.chip); }},
+    BufferPass{"splat-scalars",       Buffers,   Buffers,      [](Program& p, Context c) { if (c.toolchain.splats_compared_scalars) splat_scalars(p); }},
+    BufferPass{"assign-pipes",        Buffers,   Pipes,        [](Program& p, Context c) { assign_pipes(p, c.chip, c.toolchain); }},
+    BufferPass{"insert-select-waits", Pipes,     Pipes,        [](Program& p, Context c) { if (c.toolchain.select_waits_for_vector) insert_select_waits(p, c.chip); }},
     BufferPass{"assign-cores",        Pipes,     Cores,        [](Program& p, Context c) { assign_cores(p, c.chip); }},
     // Buffers have been merged by now, so a chain from a load to a store is doubled as one buffer.
     BufferPass{"multibuffer",         Cores,     Cores,        [](Program& p, Context c) { multibuffer(p, c.options); }},
-    BufferPass{"plan-memory",         Cores,     Addresses,    [](Program& p, Context c) { plan_memory(p, c.chip, c.options.allow_overflow); }},
+    BufferPass{"plan-memory",         Cores,     Addresses,    [](Program& p, Context c) { plan_memory(p, c.chip, c.toolchain, c.options.allow_overflow); }},
     // This pass is last, because buffers that share an address need ordering too.
     BufferPass{"insert-sync",         Addresses, Synchronised, [](Program& p, Context c) { insert_sync(p, c.options); }},
 };
@@ -252,34 +257,34 @@ std::vector<std::string_view> passes_between(const Ir& ir, std::string_view firs
   return {names.begin() + begin, names.begin() + end};
 }
 
-Ir run_passes(Ir ir, std::span<const std::string_view> names, const Chip& chip,
+Ir run_passes(Ir ir, std::span<const std::string_view> names, const Target& target,
               const Options& options) {
   for (const std::string_view name : names) position_of(name);
   if (const auto* function = std::get_if<Function>(&ir)) {
     tile::verify(*function);
   } else {
-    buffer::verify(std::get<Program>(ir), chip);
+    buffer::verify(std::get<Program>(ir), *target.chip);
   }
-  return Runner(std::move(ir), {chip, options}).run(names);
+  return Runner(std::move(ir), {target, options}).run(names);
 }
 
-Ir compile_until(const Function& function, std::string_view last, const Chip& chip,
+Ir compile_until(const Function& function, std::string_view last, const Target& target,
                  const Options& options) {
-  Ir ir = import(function, {chip, options});
+  Ir ir = import(function, {target, options});
   const std::vector<std::string_view> names = passes_between(ir, kImport, last);
-  return Runner(std::move(ir), {chip, options}).run(std::span(names).subspan(1));
+  return Runner(std::move(ir), {target, options}).run(std::span(names).subspan(1));
 }
 
-Program compile(const Function& function, const Chip& chip, const Options& options) {
-  return std::get<Program>(compile_until(function, "", chip, options));
+Program compile(const Function& function, const Target& target, const Options& options) {
+  return std::get<Program>(compile_until(function, "", target, options));
 }
 
-Program compile(Program program, const Chip& chip, const Options& options) {
+Program compile(Program program, const Target& target, const Options& options) {
   std::vector<std::string_view> names;
   for (const BufferPass& pass : kBufferPasses) {
     if (pass.needs >= program.stage) names.push_back(pass.name);
   }
-  return std::get<Program>(run_passes(std::move(program), names, chip, options));
+  return std::get<Program>(run_passes(std::move(program), names, target, options));
 }
 
 Ir parse_ir(std::string_view text, const Chip& chip, std::string_view file) {

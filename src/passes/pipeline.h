@@ -10,16 +10,17 @@
 #include "ir/buffer/program.h"
 #include "ir/tile/ir.h"
 #include "passes/options.h"
-#include "target/chip.h"
+#include "target/target.h"
 
 namespace piton::passes {
 
 // Compiles a kernel as a front end gives it.
-buffer::Program compile(const tile::Function& function, const Chip& chip, const Options& options);
+buffer::Program compile(const tile::Function& function, const Target& target,
+                        const Options& options);
 
 // Finishes a program from a front end that makes buffer IR itself. This verifies the program, and
 // runs the passes from the first that takes its stage: none, if it is already synchronised.
-buffer::Program compile(buffer::Program program, const Chip& chip, const Options& options);
+buffer::Program compile(buffer::Program program, const Target& target, const Options& options);
 
 // A kernel in either IR.
 using Ir = std::variant<tile::Function, buffer::Program>;
@@ -37,11 +38,11 @@ std::vector<std::string_view> passes_between(const Ir& ir, std::string_view firs
 
 // Runs the named passes, and verifies the IR before the first and after each. Throws
 // Fault::Invalid if a name is unknown, or if the IR is not at the stage that a pass needs.
-Ir run_passes(Ir ir, std::span<const std::string_view> names, const Chip& chip,
+Ir run_passes(Ir ir, std::span<const std::string_view> names, const Target& target,
               const Options& options);
 
 // Runs the pipeline on a front end's kernel, up to and including the pass `last`.
-Ir compile_until(const tile::Function& function, std::string_view last, const Chip& chip,
+Ir compile_until(const tile::Function& function, std::string_view last, const Target& target,
                  const Options& options);
 
 }  // namespace piton::passes

@@ -81,8 +81,6 @@ Chip::Chip(std::string name, Parameters parameters)
   prologue_cycles = number("launch.prologue_cycles", true);
   hidden_argument_bytes = count("launch.hidden_argument_bytes", kMaxCount);
   cube_sustained = number("cube.sustained");
-  compiler = {number("compiler.tests_nan", true) != 0,
-              number("compiler.padding_stalls", true) != 0};
 
   for (size_t space = 0; is_on_chip(static_cast<Space>(space)); ++space) {
     const std::string key = cat("memories.", kSpaces[space].name);

@@ -54,12 +54,6 @@ struct Cost {
   bool measured;
 };
 
-// Where releases of the real compiler differ in ways that measurements show.
-struct CompilerRelease {
-  bool tests_nan;       // in `tl.maximum` and `tl.minimum`
-  bool padding_stalls;  // a load that may need padding waits for Vector even if it needs none
-};
-
 class Chip {
  public:
   // Throws Fault::Invalid for a parameter that is missing or makes no sense.
@@ -85,7 +79,6 @@ class Chip {
   double mhz;
   int groups;  // the number of AI Cores
   std::vector<CoreKind> cores;
-  CompilerRelease compiler;
 
   int64_t block_bytes;   // UB is addressed in blocks of this size
   int64_t repeat_bytes;  // the bytes of an operand that Vector reads in one repeat

@@ -39,7 +39,6 @@ from doc_pages import PAGES, ROOT, blocks_of, commands_of, matches, refreshed
 # The pages whose blocks do not follow these conventions yet.
 PENDING = """
 
-docs/reference/chips.md
 
 CONTRIBUTING.md
 docs/internals/architecture.md

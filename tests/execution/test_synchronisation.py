@@ -70,7 +70,7 @@ def test_every_reuse_of_memory_is_ordered(kernel, options):
 
 def without_each_flag(program):
     """Returns one broken copy of the program for each flag, which lacks its sets and waits."""
-    chip = runtime.current().chip.core
+    chip = runtime.current().target.core
     return [
         _core.load_program(re.sub(rf".*\b(set|wait)_flag\{{{flag}\b.*\n", "", program.ir), chip)
         for flag in re.findall(r"(f\d+) = flag\{", program.ir)

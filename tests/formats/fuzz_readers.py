@@ -17,11 +17,11 @@ from pathlib import Path
 from rich.console import Console
 
 import piton
-from piton import chips
 from piton.capture import Capture, formulas
 from piton.cli.space import parse_space
 from piton.profiling.details import limits_of
 from piton.report import diff, msprof, msprof_op, page, summary, trace
+from piton.target import load_target
 from piton.validation import board, measurements, plot, scoring
 from piton.validation.tables import Table
 
@@ -38,7 +38,7 @@ _ODD = [
 
 
 def read_chip(path):
-    limits_of(chips.load(path))
+    limits_of(load_target(path).chip)
 
 
 def read_profile(path):
@@ -101,7 +101,10 @@ READERS = {
         read_chip,
         "\n".join(
             ["format = 1"]
-            + [f"{key} = {json.dumps(f.value)}" for key, f in chips.load("910B3").figures.items()]
+            + [
+                f"{key} = {json.dumps(f.value)}"
+                for key, f in load_target("910B3").chip.parameters.items()
+            ]
         ).encode(),
     ),
     "profile": (read_profile, _stored("profile.json")),

@@ -7,10 +7,10 @@ import fuzz_readers
 import pytest
 
 import piton
-from piton import chips
 from piton.capture import formulas
 from piton.cli.space import check_kinds, parse_space
 from piton.support import reading
+from piton.target import load_target
 from piton.validation import board, measurements
 from piton.validation.tables import Table
 
@@ -69,8 +69,8 @@ def test_msprofs_rows_are_found_under_a_title_and_a_near_name_is_pointed_out(sav
 
 def test_a_chip_file_takes_names_in_any_case(saved):
     text = 'format = 1\rextends = "ascend910b4"\rai_cores = { value = 4, basis = "Measured" }'
-    chip = chips.load(saved(text))
-    assert (chip.mhz, chip.cube_cores, chip.figures["ai_cores"].basis) == (1650, 4, "measured")
+    chip = load_target(saved(text)).chip
+    assert (chip.mhz, chip.cube_cores, chip.parameters["ai_cores"].basis) == (1650, 4, "measured")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_chip_file_takes_names_in_any_case(saved):
 )
 def test_a_bad_chip_file_names_its_cause(saved, text, complaint):
     with pytest.raises(piton.InvalidInputError, match=re.escape(complaint)):
-        chips.load(saved(text, "gbk"))
+        load_target(saved(text, "gbk"))
 
 
 def test_a_huge_file_is_refused_unread(saved):

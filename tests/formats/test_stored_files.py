@@ -14,9 +14,10 @@ import pytest
 from typer.testing import CliRunner
 
 import piton
-from piton import chips
 from piton.capture import Capture
 from piton.cli.commands import app
+from piton.target import load_target
+from piton.target.chip import Parameter
 from piton.tune.journal import Journal
 from piton.validation import board, measurements
 from piton.validation.tables import Table
@@ -39,8 +40,8 @@ def test_the_profile_opens_whole(tmp_path):
 
 
 def test_the_chip_file_opens():
-    chip = chips.load(STORED / "chip.toml")
-    assert chip.figures["launch.fixed_us"] == chips.Figure(1.26, "fitted", "launch time x 1.2")
+    chip = load_target(STORED / "chip.toml").chip
+    assert chip.parameters["launch.fixed_us"] == Parameter(1.26, "fitted", "launch time x 1.2")
     assert (chip.number("hbm.latency_cycles"), chip.vector_cores) == (307.84, 40)
 
 
@@ -105,7 +106,7 @@ def test_a_new_tuning_has_every_field_of_the_stored_one(tmp_path, monkeypatch):
     ("name", "old", "new", "read"),
     [
         ("profile.json", '"format": 1', '"format": 2', piton.Profile.load),
-        ("chip.toml", "format = 1", "format = 2", chips.load),
+        ("chip.toml", "format = 1", "format = 2", load_target),
         ("journal.jsonl", '"format": 1', '"format": 2', lambda path: Journal(path, SEARCH)),
         ("times.csv", "source\n", "source\n,,910B3,,,,,1,,,,,2\n", measurements.times),
     ],

@@ -68,6 +68,14 @@ std::shared_ptr<const Chip> seed_chip(std::string_view name) {
   return chip;
 }
 
+piton::Target target_of(std::shared_ptr<const Chip> chip) {
+  return {std::move(chip),
+          {.max_tests_nan = true,
+           .splats_compared_scalars = true,
+           .select_waits_for_vector = true,
+           .mask_reuses_compared_tile = true}};
+}
+
 swft::Stage read_stage(std::string_view text) {
   Scanner in(text, "stage");
   swft::Stage stage{"stage", {}, 1};

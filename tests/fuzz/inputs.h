@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "frontend/swft/stage.h"
-#include "target/chip.h"
+#include "target/target.h"
 
 namespace piton::fuzz {
 
@@ -19,6 +19,8 @@ std::string contents_of(const std::filesystem::path& path);
 // line `extends NAME`, they change the chip seeds/chip/NAME.
 Parameters read_parameters(std::string_view text);
 std::shared_ptr<const Chip> seed_chip(std::string_view name);
+// Returns a target of this chip, with the lowering choices of the default toolchain.
+piton::Target target_of(std::shared_ptr<const Chip> chip);
 
 //     blocks 2
 //     value FP16 GM [4, 32] ND        the values are numbered from 0

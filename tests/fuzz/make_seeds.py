@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 import piton
-from piton import _core, chips
+from piton import _core
 from piton.frontends.swft import trace
+from piton.target import load_target
 
 SEEDS = Path(__file__).parent / "seeds"
 # The kernels that also give a seed of tile IR whose tiles are placed.
@@ -52,7 +53,7 @@ def write_triton():
             (SEEDS / "tile" / f"{name}.placed").write_text(placed)
         if name in BUFFER_SEEDS:
             after = BUFFER_SEEDS[name]
-            text = _core.dump_after(compiled.tile_ir, compiled.chip.core, _core.Options(), after)
+            text = _core.dump_after(compiled.tile_ir, compiled.target.core, _core.Options(), after)
             (SEEDS / "buffer" / name).write_text(without_paths(text))
 
 
@@ -88,7 +89,7 @@ def write_swft():
         with mock.patch.object(trace._core, "SwftStage", StageText):
             (SEEDS / "swft" / stage.name).write_text(str(to_core(stage)))
         if stage.name in BUFFER_SEEDS:
-            chip, after = chips.load("310P3").core, BUFFER_SEEDS[stage.name]
+            chip, after = load_target("310P3").core, BUFFER_SEEDS[stage.name]
             text = to_core(stage).dump_after(chip, _core.Options(), after)
             (SEEDS / "buffer" / stage.name).write_text("// 310P3\n" + without_paths(text))
         return to_core(stage)
@@ -101,7 +102,7 @@ def write_swft():
 
 def write_chips():
     for name in ("910B3", "310P3"):
-        values = {key: figure.value for key, figure in chips.load(name).figures.items()}
+        values = {key: figure.value for key, figure in load_target(name).chip.parameters.items()}
         (SEEDS / "chip" / name).write_text(
             "".join(
                 f'{key} "{value}"\n' if isinstance(value, str) else f"{key} {value:.12g}\n"

@@ -70,12 +70,13 @@ passes::Options options_in(std::string_view text) {
 void compile_and_launch(const tile::Function& function, const std::shared_ptr<const Chip>& chip,
                         std::string_view text) {
   if (only_reads()) return;
-  launch({passes::compile(function, *chip, options_in(text)), chip, simd::default_kernels()});
+  launch({passes::compile(function, target_of(chip), options_in(text)), chip,
+          simd::default_kernels()});
   if (!asks_for(text, "// checked")) return;
   const check::Tracked tracked = check::track_undefined(function, {});
   const runtime::Kernel kernel(
-      passes::compile(tracked.function, *chip, {.multibuffer = false, .as_vendor = true}), chip,
-      simd::default_kernels());
+      passes::compile(tracked.function, target_of(chip), {.multibuffer = false, .as_vendor = true}),
+      chip, simd::default_kernels());
   check::Checker checker(kernel.program, {}, {.sites = tracked.sites});
   launch(kernel, &checker);
 }
@@ -97,7 +98,7 @@ void take_tile(std::string_view text) {
   const auto chip = seed_chip("910B3");
   passes::Ir ir = tile::parse(text);
   const auto names = passes::passes_between(ir, "legalize-math", "");
-  ir = passes::run_passes(std::move(ir), names, *chip, options_in(text));
+  ir = passes::run_passes(std::move(ir), names, target_of(chip), options_in(text));
   launch({std::get<buffer::Program>(std::move(ir)), chip, simd::default_kernels()});
 }
 
@@ -112,14 +113,14 @@ void take_buffer(std::string_view text) {
     fail(Fault::Internal, {}, "the printed form: ", error.what());
   }
   if (only_reads()) return;
-  launch({passes::compile(std::move(program), *chip, {}), chip, simd::default_kernels()});
+  launch({passes::compile(std::move(program), target_of(chip), {}), chip, simd::default_kernels()});
 }
 
 void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
   buffer::Program lowered = swft::lower(stage, *chip, true);
   swft::print(stage);
   if (only_reads()) return;
-  launch({passes::compile(std::move(lowered), *chip, {.loop_over_grid = true}), chip,
+  launch({passes::compile(std::move(lowered), target_of(chip), {.loop_over_grid = true}), chip,
           simd::default_kernels()});
 }
 

@@ -2,9 +2,10 @@
 
 import pytest
 
-from piton import InvalidInputError, _core, chips
+from piton import InvalidInputError, _core
+from piton.target import load_target
 
-CHIP = chips.load("910B3").core
+TARGET = load_target("910B3").core
 HEADER = 'program{{stage={}}} "k"(%x ptr: i64, %c: i1, %n: i32) {{\n'
 UNPLANNED = """
   b0 = buffer{space=UB, bytes=256}
@@ -19,7 +20,7 @@ GM = "gm[%x; 0 to 8 by 4]"
 
 
 def read(text):
-    return _core.run_passes(text, "k.ir", CHIP, _core.Options(), [], "", "")
+    return _core.run_passes(text, "k.ir", TARGET, _core.Options(), [], "", "")
 
 
 def assert_refused(text, complaint):

@@ -2,19 +2,22 @@
 
 import copy
 import functools
+import itertools
 import runpy
 from pathlib import Path
 
 import pytest
 
-from piton import _core, chips, runtime
+from piton import _core, runtime
 from piton.cli.opt import pass_options
+from piton.target import load_target
 from random_kernels.compare import Arguments
 from random_kernels.statements import generate
 from support import profiled
 
 SEEDS = Path(__file__).parents[1] / "fuzz" / "seeds"
-CHIP = chips.load("910B3").core
+TARGET = load_target("910B3").core
+WITH_ROUTES = load_target(Path(__file__).parents[1] / "passes" / "direct-routes.toml").core
 SETTINGS = ["workspace_depth=2", "vector_pieces=2", "cube_pieces=2", "loop_over_grid=true"]
 
 
@@ -25,20 +28,20 @@ BF16_MATH = """func "k"(%s: bf16) {
 }"""
 
 
-def run(text, names, chip=CHIP):
-    return _core.run_passes(text, "text", chip, pass_options(SETTINGS), names, "", "")
+def run(text, names, target=TARGET):
+    return _core.run_passes(text, "text", target, pass_options(SETTINGS), names, "", "")
 
 
 def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program():
     changing = set()
     sources = [path for path in (SEEDS / "tile").iterdir() if path.suffix != ".placed"]
-    kernels = {path.name: path.read_text() for path in sources}
-    for kernel, source in (kernels | {"bf16": BF16_MATH}).items():
+    kernels = {path.name: path.read_text() for path in sources} | {"bf16": BF16_MATH}
+    for (kernel, source), target in itertools.product(kernels.items(), (TARGET, WITH_ROUTES)):
         text = run(source, [])
-        at_once = run(text, _core.pass_names())
+        at_once = run(text, _core.pass_names(), target)
         for name in _core.pass_names():
-            before, text = text, run(text, [name])
-            assert run(text, []) == text, (kernel, name)
+            before, text = text, run(text, [name], target)
+            assert run(text, [], target) == text, (kernel, name)
             if text != before:
                 changing.add(name)
         assert text == at_once, kernel
@@ -48,7 +51,7 @@ def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program
 def test_the_instructions_that_only_swft_makes_read_back():
     text = (SEEDS / "buffer" / "sorting").read_text().removeprefix("// 310P3\n")
     assert all(name in text for name in ("sort_runs", "merge"))
-    assert run(text, [], chips.load("310P3").core) == text
+    assert run(text, [], load_target("310P3").core) == text
 
 
 def products_and_others(count):
@@ -65,7 +68,7 @@ def test_a_program_that_is_read_back_gives_the_same_values_and_cycles(tmp_path):
         path.write_text(case.source)
         kernel = runpy.run_path(str(path))["kernel"].warmup(*arguments.values, grid=case.grid)
         reread = copy.copy(kernel)
-        reread.binary = _core.load_program(kernel.binary.ir, kernel.chip.core)
+        reread.binary = _core.load_program(kernel.binary.ir, kernel.target.core)
         cycles = []
         for each in (kernel, reread):
             arguments.reset()

@@ -3,6 +3,7 @@
 A case starts with a line `// CASE: title`, and is a few lines of IR among comments like these:
 
     // SET: NAME=VALUE ...   options of the passes, as for `piton opt --set`
+    // CHIP: FILE            a chip file in this folder, in place of the 910B3
     // FROM: PASS            start at this earlier pass, and not at the file's own
     // CHECK: text           a line of the output contains this, after that of the previous CHECK
     // CHECK-NEXT: text      the same, on the very next line
@@ -19,12 +20,13 @@ from pathlib import Path
 
 import pytest
 
-from piton import CapacityError, Error, _core, chips
+from piton import CapacityError, Error, _core
 from piton.cli.opt import pass_options
+from piton.target import load_target
 
-CHIP = chips.load("910B3").core
+TARGET = load_target("910B3").core
 FILES = sorted(Path(__file__).parent.glob("*.ir"))
-DIRECTIVES = ("CASE", "SET", "FROM", "CHECK", "CHECK-NEXT", "CHECK-NOT", "ERROR")
+DIRECTIVES = ("CASE", "SET", "CHIP", "FROM", "CHECK", "CHECK-NEXT", "CHECK-NOT", "ERROR")
 
 
 def cases():
@@ -72,8 +74,12 @@ def test_case(name, text):
     given = dict(directives)
     options = pass_options(given.get("SET", "").split())
 
+    target = (
+        load_target(Path(__file__).with_name(given["CHIP"])).core if "CHIP" in given else TARGET
+    )
+
     def run():
-        return _core.run_passes(text, "case", CHIP, options, [], given.get("FROM", name), name)
+        return _core.run_passes(text, "case", target, options, [], given.get("FROM", name), name)
 
     if "ERROR" in given:
         with pytest.raises(Error, match=as_regex(given["ERROR"], set())):
@@ -82,7 +88,7 @@ def test_case(name, text):
     assert "CHECK" in given
     output = run()
     check(simplified(output), directives)
-    assert _core.run_passes(output, "output", CHIP, options, [], "", "") == output
+    assert _core.run_passes(output, "output", target, options, [], "", "") == output
 
 
 def test_every_pass_has_cases():
@@ -113,5 +119,5 @@ def test_an_overflow_counts_both_copies_and_their_alignment():
       end_loop %c
     }"""
     with pytest.raises(CapacityError) as raised:
-        _core.run_passes(text, "case", CHIP, _core.Options(), [], "", "plan-memory")
+        _core.run_passes(text, "case", TARGET, _core.Options(), [], "", "plan-memory")
     assert (raised.value.needed, raised.value.available) == (2 * (98304 + 32), 192 * 1024)

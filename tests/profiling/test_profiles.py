@@ -12,8 +12,8 @@ from rich.console import Console
 from triton.backends.ascend.testing import do_bench_npu
 
 import piton
-from piton import chips
 from piton.report.summary import print_summary
+from piton.target import load_target
 from support import profiled
 
 
@@ -74,7 +74,7 @@ def test_a_profile_may_choose_its_chip_and_its_kernels(launch):
         launch()
     assert (slow.chip, none.launches) == ("910B4", [])
     assert slow.launches[0].duration_us == pytest.approx(
-        slow.launches[0].cycles / chips.load("910B4").mhz
+        slow.launches[0].cycles / load_target("910B4").chip.mhz
     )
     assert torch.npu.get_device_name() == "Ascend910B3"
 

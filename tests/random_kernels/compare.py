@@ -66,8 +66,8 @@ def _check_configuration(kernel, grid, arguments, options, values_only):
         device.launch(kernel, grid, arguments.values)
 
     for level in reversed(_core.simd_levels()):
-        settings = LaunchOptions(options).for_core(loop_over_grid=False)
-        kernel.binary = _core.compile(kernel.tile_ir, device.chip.core, settings, level)
+        settings = LaunchOptions(options, device.target.toolchain).for_core(loop_over_grid=False)
+        kernel.binary = _core.compile(kernel.tile_ir, device.target.core, settings, level)
         launch()
         arguments.verify()
     if values_only:

@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 
 import piton
-from piton import _core, chips, runtime
+from piton import _core, runtime
 from piton.profiling.recorder import describe
+from piton.target import load_target
 from random_kernels.compare import configurations
 from random_kernels.reference import evaluate
 from random_kernels.statements import generate
@@ -132,7 +133,7 @@ def test_a_dry_run_changes_neither_the_clock_nor_the_profile_nor_l2():
         assert device.clock.now() == start
         launch()
         carried = device.dry_run(*call, l2="carry").timing.cycles
-        device.dry_run(*call, l2="cold", chip=chips.load("910B4"))
+        device.dry_run(*call, l2="cold", target=load_target("910B4"))
         launch()
     assert [each.cycles for each in recorded.launches] == [round(cold), round(carried)]
     assert warm < cold and carried < cold
@@ -142,7 +143,7 @@ def test_a_dry_run_takes_other_options_and_another_chip():
     args = torch.randn(9, 64).npu(), integers(50, 9), torch.zeros(50, 64).npu()
     call = collected(lambda: gather[(50,)](*args, 64))
     options = {"inject_barrier_all": True}
-    dry = describe(runtime.current().dry_run(*call, options=options, chip=chips.load("910B2")))
+    dry = describe(runtime.current().dry_run(*call, options=options, target=load_target("910B2")))
     full = profiled(lambda: gather[(50,)](*args, 64, **options), chip="910B2", l2="cold")
     assert (dry.duration_us, dry.options) == (full.duration_us, full.options)
     with pytest.raises(piton.InvalidInputError, match="multibufer"):

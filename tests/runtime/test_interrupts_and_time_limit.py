@@ -197,7 +197,7 @@ def test_the_front_end_stops_on_a_line_of_the_kernel():
 def test_the_passes_stop_on_a_line_of_the_kernel():
     function = unrolled.warmup(zeros(), 100, grid=(1,)).tile_ir
     with time_limit(1e-9), pytest.raises(piton.TimeLimitError, match="compile") as raised:
-        _core.compile(function, runtime.current().chip.core, _core.Options())
+        _core.compile(function, runtime.current().target.core, _core.Options())
     assert raised.value.file == __file__
 
 

@@ -22,7 +22,6 @@ RELEASED_PATHS = [
     "piton.Profile.to_dict",
     "piton.capture.Capture.load",
     "piton.capture.Capture.replay",
-    "piton.chips.load",
     "piton.hisa.DecodeState",
     "piton.hisa.PagedKeyCache",
     "piton.hisa.hisa_select",

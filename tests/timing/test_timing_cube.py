@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import piton
-from piton import chips
+from piton.target import load_target
 from stage3_fusion import linear_fused, linear_two_kernels
 from support import profiled
 
@@ -18,8 +18,8 @@ MHZ = 1800
 L1_BYTES = 512 * 1024
 L0C_BYTES = 128 * 1024
 FP16_MACS_PER_CYCLE = 16 * 16 * 16
-L1_BYTES_PER_CYCLE = chips.load("910B3").number("routes.GM.L1.bytes_per_cycle")
-SUSTAINED = chips.load("910B3").number("cube.sustained")
+L1_BYTES_PER_CYCLE = load_target("910B3").chip.number("routes.GM.L1.bytes_per_cycle")
+SUSTAINED = load_target("910B3").chip.number("cube.sustained")
 
 MIB = 1 << 20
 GOOD_TILES = (128, 256, 256)
@@ -267,7 +267,7 @@ def test_a_long_k_loop_makes_vector_wait_for_the_cube():
     launch = mixed(K=4096, exps=1)
     # B's tile is one run. A's has 128 rows of 256 B, each of which takes a burst's time at least.
     row_cycles = max(
-        256 / L1_BYTES_PER_CYCLE, chips.load("910B3").number("routes.GM.L1.burst_cycles")
+        256 / L1_BYTES_PER_CYCLE, load_target("910B3").chip.number("routes.GM.L1.burst_cycles")
     )
     step_cycles = 128 * row_cycles + 2 * 128 * 128 / L1_BYTES_PER_CYCLE
     assert 1 < launch.cycles / (TILES * 4096 / 128 * step_cycles) < 1.1

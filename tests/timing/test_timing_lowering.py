@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 
 import piton
-from piton import chips
+from piton.target import load_target
 from support import profiled
 
-figure = chips.load("910B3").number
+figure = load_target("910B3").chip.number
 TILE = 4096
 
 
@@ -94,4 +94,4 @@ def test_short_rows_in_one_request_are_served_serially():
 
 def test_an_unknown_release_is_refused():
     with pytest.raises(piton.InvalidInputError, match=r"release '9'.*1\.0"):
-        chips.load("910B3@9")
+        load_target("910B3@9")

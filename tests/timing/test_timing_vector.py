@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 import piton
-from piton import chips
+from piton.target import load_target
 from support import profiled
 
 # These are the 910B3's parameters, from its chip file.
@@ -14,7 +14,7 @@ CORES = 40
 MHZ = 1800
 HBM_GB_PER_S = 1550
 L2_GB_PER_S = 6000
-figure = chips.load("910B3").number
+figure = load_target("910B3").chip.number
 DISPATCH_US = figure("launch.dispatch_us")
 START_US = figure("launch.fixed_us") + CORES * DISPATCH_US + figure("launch.prologue_cycles") / MHZ
 MIXED_GB_PER_S = HBM_GB_PER_S / (1 + figure("hbm.turnaround"))
@@ -201,5 +201,5 @@ def test_a_warm_l2_holds_no_more_than_its_size(small_l2):
 
 def test_chips_differ_as_their_hbm_does():
     launch = profiled(read(zeros(40 * MIB)), chip="910B4")
-    rate = chips.load("910B4").number("hbm.gb_per_s")
+    rate = load_target("910B4").chip.number("hbm.gb_per_s")
     assert 0.9 * rate < gb_per_s(40 * MIB, launch) <= rate < 0.55 * HBM_GB_PER_S

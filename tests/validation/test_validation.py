@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from piton import chips, validation
+from piton import validation
+from piton.target import load_target
 from piton.validation import fitting, measurements, scoring, simulation
 from piton.validation.calibrate import PARAMETERS
 from piton.validation.measurements import Measurement, Workload
@@ -74,14 +75,14 @@ def test_the_results_page_gives_todays_errors(scored):
 
 def test_verdicts_are_the_real_ones():
     verdicts = measurements.verdicts()
-    wrong = [v for v in verdicts if simulation.fits(v.workload, chips.load(v.chip)) != v.fits]
+    wrong = [v for v in verdicts if simulation.fits(v.workload, load_target(v.chip)) != v.fits]
     assert all(not each.is_from_user for each in wrong)
     assert len(wrong) <= 0.05 * len([each for each in verdicts if not each.is_from_user])
 
 
 def test_fitted_parameters_keep_their_bounds():
     for each in PARAMETERS:
-        figure = chips.load(each.chip or "910B3").figures[each.key]
+        figure = load_target(each.chip or "910B3").chip.parameters[each.key]
         assert figure.basis == "fitted"
         assert each.low <= figure.value <= each.high
 

@@ -33,13 +33,15 @@ def capture_of(call: jit_calls.JitCall) -> Capture:
         formulas = tracing.trace(heuristic, call.kwargs | args, constants)
         if name in args and formulas and len(formulas) == 1:
             derived[name] = formulas[0]
-    option_names = vars(LaunchOptions({})).keys() - {"stream"} - args.keys()
+    option_names = (
+        vars(LaunchOptions({}, settings.target.toolchain)).keys() - {"stream"} - args.keys()
+    )
     options = {name: value for name, value in call.kwargs.items() if name in option_names}
     encoder = Encoder()
     encoder.encode(function, function.__name__)
     return Capture(
         kernel=function.__name__,
-        chip=settings.chip.name,
+        chip=settings.target.name,
         functions=encoder.functions,
         args={k: encoder.encode(v, f"the argument {k!r}") for k, v in args.items()},
         options={k: encoder.encode(v, f"the option {k!r}") for k, v in options.items()},

@@ -45,7 +45,7 @@ class _L2Histogram:
     counts: Counter[tuple[int, int]] = dataclasses.field(default_factory=Counter)
 
     def add(self, call: runtime.Call, capture: Capture) -> None:
-        chip = call.kernel.chip
+        chip = call.kernel.target.chip
         addresses = [storage.data_ptr() for storage in storages_of(call)]
         if len(addresses) != len(capture.storages):
             return

@@ -1,4 +1,4 @@
-"""`piton chips`."""
+"""`piton chips` lists the built-in chips, or shows the parameters of one chip."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from piton.api import DEFAULT_CHIP
 
 def chips(
     name: Annotated[
-        str | None, typer.Argument(help="Show each figure of this chip, with its source.")
+        str | None, typer.Argument(help="Show each parameter of this chip, with its source.")
     ] = None,
 ) -> None:
     """List the chips."""
-    from piton import chips as chip_files
+    from piton.target import chip_files, load_target
 
     table = Table(box=None, pad_edge=False)
     if name is not None:
-        for heading in ("figure", "value", "basis", "source"):
+        for heading in ("parameter", "value", "basis", "source"):
             table.add_column(heading, overflow="fold")
-        for key, figure in chip_files.load(name).figures.items():
-            value = figure.value if isinstance(figure.value, str) else f"{figure.value:.12g}"
-            table.add_row(key, value, figure.basis, figure.source)
+        for key, parameter in load_target(name).chip.parameters.items():
+            value = (
+                parameter.value if isinstance(parameter.value, str) else f"{parameter.value:.12g}"
+            )
+            table.add_row(key, value, parameter.basis, parameter.source)
     else:
         table.add_column("chip")
         for heading in (
@@ -39,13 +41,14 @@ def chips(
             "TFLOP/s",
         ):
             table.add_column(heading, justify="right")
-        for chip in map(chip_files.load, chip_files.names()):
+        for built_in in chip_files.built_in_names():
+            chip = load_target(built_in).chip
             sizes = (
                 chip.number("memories.UB.bytes") / 2**10,
                 chip.number("l2.bytes") / 2**20,
                 chip.number("hbm.bytes") / 2**30,
             )
-            figures = (
+            numbers = (
                 chip.cube_cores,
                 chip.vector_cores,
                 chip.mhz,
@@ -54,8 +57,8 @@ def chips(
                 chip.cube_tflops,
             )
             table.add_row(
-                chip.name + " *" * (chip.name == DEFAULT_CHIP),
-                *(f"{figure:.0f}" for figure in figures),
+                f"{chip.name} *" if chip.name == DEFAULT_CHIP else chip.name,
+                *(f"{number:.0f}" for number in numbers),
             )
         table.caption = "* the default. HBM GB/s is sustained; TFLOP/s is the Cube's fp16 peak."
     Console(highlight=False, markup=False, emoji=False).print(table)

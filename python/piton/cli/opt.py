@@ -41,7 +41,8 @@ def opt(
     chip: ChipOption = DEFAULT_CHIP,
 ) -> None:
     """Verify a file of IR, run compiler passes on it, and print the result."""
-    from piton import _core, chips
+    from piton import _core
+    from piton.target import load_target
 
     if passes and (first or last):
         raise InvalidInputError("give either --pass, or --from and --to")
@@ -50,7 +51,7 @@ def opt(
     names = [_dashed(name) for name in passes or []]
     # A file's name may hold bytes that are not UTF-8, which the core does not take.
     shown = str(file).encode(errors="replace").decode()
-    core = chips.load(chip).core
+    core = load_target(chip).core
     result = _core.run_passes(text, shown, core, options, names, _dashed(first), _dashed(last))
     print_to(sys.stdout, result.removesuffix("\n"))
 

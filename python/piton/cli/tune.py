@@ -143,20 +143,20 @@ def _launches_of(
 
 def _matching_spec(captures: list[Capture | Error], spec: SearchSpec) -> list[Capture | Error]:
     """Keeps the kernels that have any of the parameters that the user named, if any were."""
-    from piton.tune.space import LAUNCH_PARAMETERS
+    from piton.tune.space import launch_parameters
 
-    named = (spec.values.keys() - LAUNCH_PARAMETERS.keys()) | spec.derived.keys()
+    named = (spec.values.keys() - launch_parameters().keys()) | spec.derived.keys()
     usable = [each for each in captures if not isinstance(each, Error)]
     known = {name for each in usable for name in each.args}
     if usable and (unknown := named - known):
         name = min(unknown)
         kernels = ", ".join(each.kernel for each in usable)
-        hint = suggestion(name, (known | LAUNCH_PARAMETERS.keys()) - {name})
+        hint = suggestion(name, (known | launch_parameters().keys()) - {name})
         raise InvalidInputError(
             f"{name} is neither a launch option nor a parameter of {kernels}{hint}"
         )
     for each in usable:
-        check_kinds(spec.values, LAUNCH_PARAMETERS | each.args)
+        check_kinds(spec.values, launch_parameters() | each.args)
     return [each for each in usable if named & each.args.keys()] if named and usable else captures
 
 

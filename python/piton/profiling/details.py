@@ -9,9 +9,9 @@ import linecache
 import warnings
 from collections.abc import Callable, Hashable
 
-from piton.chips import Chip
 from piton.profiling.model import MAX_OP_LEVEL_LAUNCHES, ProfileData
 from piton.profiling.rows import Detail, Launch, Limits, LineCost
+from piton.target.chip import Chip
 
 MAX_GROUPS = 24
 # A group displaces another only if it costs this many times as much. Otherwise a run of ever larger
@@ -21,7 +21,7 @@ _DISPLACEMENT_FACTOR = 1.25
 
 def limits_of(chip: Chip) -> Limits:
     lanes = chip.number("vector.repeat_bytes") / 4
-    sizes = (key.split(".") for key in chip.figures if key.startswith("memories."))
+    sizes = (key.split(".") for key in chip.parameters if key.startswith("memories."))
     return Limits(
         clock_mhz=chip.mhz,
         ai_cores=chip.cube_cores,
@@ -31,13 +31,13 @@ def limits_of(chip: Chip) -> Limits:
         cube_tflops=chip.cube_tflops,
         vector_tflops=lanes * chip.vector_cores * chip.mhz / 1e6,
         has_measured_costs=any(
-            key.startswith("costs.") and figure.basis == "measured"
-            for key, figure in chip.figures.items()
+            key.startswith("costs.") and parameter.basis == "measured"
+            for key, parameter in chip.parameters.items()
         ),
         memory={key[1]: int(chip.number(".".join(key))) for key in sizes if key[2] == "bytes"},
         route_bytes_per_cycle={
             "->".join(key.split(".")[1:3]): chip.number(key)
-            for key in chip.figures
+            for key in chip.parameters
             if key.startswith("routes.") and key.endswith(".bytes_per_cycle")
         },
     )

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from piton import chips
 from piton.profiling.channels import Channel, HostOpMessage, LaunchMessage, open_channels
 from piton.profiling.model import ProfileData
 from piton.profiling.options import ProfileOptions
 from piton.profiling.recording import Recording
 from piton.support.locks import Lock
+from piton.target import load_target
 
 
 class ParentRecording(Recording):
@@ -18,7 +18,7 @@ class ParentRecording(Recording):
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(ProfileOptions(**channel.options), channel, ProfileData(""))
-        self.chip = chips.load(self.options.chip) if self.options.chip else None
+        self.target = load_target(self.options.chip) if self.options.chip else None
         self._source_lines_sent = 0
 
     def finish_launch(self, index: int) -> None:
@@ -68,6 +68,6 @@ class ParentProfiles:
         """Returns the settings that the parents' profiles override. The newest profile wins."""
         settings = {}
         for each in self.recordings():
-            if each.chip is not None and each.channel.folder not in self._without_chip:
-                settings["chip"] = each.chip
+            if each.target is not None and each.channel.folder not in self._without_chip:
+                settings["target"] = each.target
         return settings

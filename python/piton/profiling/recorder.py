@@ -69,7 +69,7 @@ class LaunchRecorder:
         elif self._recordings:
             launch = describe(run)
             for recording in self._recordings:
-                recording.finish_launch(recording.add(launch, run.kernel.chip))
+                recording.finish_launch(recording.add(launch, run.kernel.target.chip))
 
     def _record_with_analysis(self, run: SimulatedLaunch) -> None:
         # The profile that wants most does the analysis, and the others share its result.
@@ -78,7 +78,7 @@ class LaunchRecorder:
         evidence = deepest.analyst.evidence(describe(run), run, tables)
         launch = evidence.launch
         # The launch is added before the slow steps, so that it is kept if Ctrl-C interrupts them.
-        indices = {each: each.add(launch, run.kernel.chip) for each in self._recordings}
+        indices = {each: each.add(launch, run.kernel.target.chip) for each in self._recordings}
         try:
             detail = functools.partial(_detail_of, tables, evidence.lines)
             for recording in self._analysing:
@@ -119,7 +119,7 @@ def describe(run: SimulatedLaunch) -> Launch:
         constants=kernel.constants,
         options=kernel.options,
         cycles=cycles,
-        duration_us=cycles / kernel.chip.mhz,
+        duration_us=cycles / kernel.target.chip.mhz,
         basis="simulated",
         uncalibrated=sorted(timing.uncalibrated.union(kernel.ignored)),
         bytes={
@@ -139,7 +139,7 @@ def describe(run: SimulatedLaunch) -> Launch:
         l2=run.l2,
         autotune_trial=run.in_trial,
         origin=Origin(**origin) if origin else None,
-        chip=kernel.chip.name,
+        chip=kernel.target.name,
         blocks=timing.blocks,
         block_cycles=round(timing.block_cycles),
         inputs=sorted(inputs),

@@ -11,13 +11,13 @@ from collections.abc import Callable, Hashable
 import msgspec
 
 from piton import _core
-from piton.chips import Chip
 from piton.profiling.channels import Channel, HostOpMessage, LaunchMessage
 from piton.profiling.details import DetailSampler, SourceKeeper, limits_of
 from piton.profiling.findings import Analyst
 from piton.profiling.model import ProfileData
 from piton.profiling.options import ProfileOptions
 from piton.profiling.rows import Detail, Launch, Limits
+from piton.target.chip import Chip
 
 _MESSAGE_LOST = "a child process could not finish sending a launch"
 

@@ -36,7 +36,7 @@ def open_profile(options: ProfileOptions, *, progress: bool = False) -> Iterator
     from piton.profiling import profiler
     from piton.profiling.progress import progress_bar
 
-    profile = Profile(runtime.current().chip.name)
+    profile = Profile(runtime.current().target.name)
     with (
         profiler.current().recording(profile, options) as recording,
         progress_bar(recording) if progress else contextlib.nullcontext(),

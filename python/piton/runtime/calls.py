@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from piton import _core
-from piton.chips import Chip
 from piton.errors import Error
+from piton.target import Target
 
 Grid = tuple[int, int, int]
 
@@ -23,7 +23,7 @@ class Launchable(Protocol):
     name: str
     file: str
     line: int
-    chip: Chip  # the chip that `binary` is compiled for
+    target: Target  # the target that `binary` is compiled for
     binary: _core.Kernel
     constants: dict[str, Any]
     options: dict[str, Any]
@@ -38,7 +38,9 @@ class Launchable(Protocol):
     def run_checked(self, grid: Grid, args: Sequence[Any]) -> _core.LaunchOutput | None:
         """Computes the values under `--check`, and raises any fault that the checker finds."""
 
-    def variant(self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]) -> Launchable:
+    def variant(
+        self, args: Sequence[Any], target: Target, options: Mapping[str, Any]
+    ) -> Launchable:
         """Returns this kernel compiled for these arguments on `chip`, with some options changed."""
 
 

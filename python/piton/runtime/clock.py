@@ -54,7 +54,7 @@ class Clock(Listener):
         event.when_finished(self._advance)
 
     def _advance(self, launch: SimulatedLaunch) -> None:
-        self._kernel_us += round(launch.timing.cycles) / launch.kernel.chip.mhz
+        self._kernel_us += round(launch.timing.cycles) / launch.kernel.target.chip.mhz
 
     def on_host_op(self, event: HostOpEvent) -> None:
         with self._lock:

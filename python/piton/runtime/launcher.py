@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from piton import _core
-from piton.chips import Chip
 from piton.errors import Error
 from piton.runtime import clock
 from piton.runtime.calls import Call, Grid, Launchable, attribute_to
@@ -21,13 +20,15 @@ from piton.runtime.output import WarnOnce, show_output
 from piton.runtime.pins import pinned
 from piton.runtime.settings import Settings, SettingsStack
 from piton.support.locks import Lock
+from piton.target import Target
+from piton.target.chip import Chip
 
 
 class Runtime:
     """Launches kernels on the device. Each process has one, and any thread may call it."""
 
-    def __init__(self, chip: Chip) -> None:
-        self.settings_stack = SettingsStack(chip)
+    def __init__(self, target: Target) -> None:
+        self.settings_stack = SettingsStack(target)
         self.device = _core.Device()
         self.events = Events()
         self.clock = clock.Clock(self.events)
@@ -43,16 +44,20 @@ class Runtime:
         return self.settings_stack.current()
 
     @property
+    def target(self) -> Target:
+        return self.settings_stack.current().target
+
+    @property
     def chip(self) -> Chip:
-        return self.settings_stack.current().chip
+        return self.target.chip
 
     @property
     def in_trial(self) -> bool:
         return self.thread.in_trial
 
-    def on_chip(self, chip: Chip) -> contextlib.AbstractContextManager[None]:
-        """Changes the chip for this thread alone."""
-        return self.settings_stack.override_in_thread(chip=chip)
+    def on_target(self, target: Target) -> contextlib.AbstractContextManager[None]:
+        """Changes the target for this thread alone."""
+        return self.settings_stack.override_in_thread(target=target)
 
     @contextlib.contextmanager
     def autotune_trial(self, without_values: str | None = None) -> Iterator[None]:
@@ -158,7 +163,7 @@ class Runtime:
         args: Sequence[Any],
         *,
         options: Mapping[str, Any] | None = None,
-        chip: Chip | None = None,
+        target: Target | None = None,
         l2: str = "cold",
         request: _core.Request | None = None,
     ) -> SimulatedLaunch | None:
@@ -169,7 +174,7 @@ class Runtime:
         Addresses and branches follow what the tensors hold now. An empty grid gives None.
         """
         try:
-            kernel = kernel.variant(args, chip or kernel.chip, options or {})
+            kernel = kernel.variant(args, target or kernel.target, options or {})
             with pinned():
                 call = Call(kernel, grid, args)
                 _, timing = self._simulate(call, _core.LaunchMode.dry_run, l2, request)
@@ -188,6 +193,6 @@ class Runtime:
     def elapsed_ms(self, start: clock.Timestamp, end: clock.Timestamp) -> float:
         """Returns a timer's reading. The first one also tells the user that it is simulated."""
         if self.warn_once.is_first("timers are simulated") and not self.in_trial:
-            print(f"piton: timers give simulated {self.chip.name} time", file=sys.stderr)
+            print(f"piton: timers give simulated {self.target.name} time", file=sys.stderr)
         # A trial's own PyTorch ops are not counted, so any that were come from another thread.
         return clock.elapsed_ms(start, end, ignores_host_ops=self.in_trial)

@@ -17,7 +17,7 @@ class NpuAdapter:
 
     @property
     def chip_name(self) -> str:
-        return self._runtime.chip.name
+        return self._runtime.target.name
 
     @property
     def cube_cores(self) -> int:

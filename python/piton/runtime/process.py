@@ -7,16 +7,16 @@ import os
 import torch
 
 from piton import _core
-from piton.chips import Chip
 from piton.errors import Error
 from piton.runtime.launcher import Runtime
+from piton.target import Target
 
 _runtime: Runtime | None = None
 
 
-def start(chip: Chip) -> Runtime:
+def start(target: Target) -> Runtime:
     global _runtime
-    _runtime = Runtime(chip)
+    _runtime = Runtime(target)
     _core.count_interrupts()
     # If autograd ran launches on a thread of its own, one Ctrl-C would reach the script twice.
     torch.autograd.set_multithreading_enabled(False)

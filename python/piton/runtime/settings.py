@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from piton import _core
-from piton.chips import Chip
 from piton.support.locks import Lock
+from piton.target import Target
 
 # New values for some fields of `Settings`, by name.
 Changes = Mapping[str, Any]
@@ -22,7 +22,7 @@ _NO_CHANGES: Changes = types.MappingProxyType({})
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    chip: Chip
+    target: Target
     allow_overflow: bool = False
     check: bool = False
     time_limit: float = math.inf  # seconds on the host's clock, for one compile or one launch
@@ -32,7 +32,7 @@ class Settings:
     @functools.cached_property
     def compile_key(self) -> str:
         """The settings that can change a compiled kernel. Every cache of kernels is keyed on it."""
-        return f"{self.chip.digest}-{self.allow_overflow:d}{self.loop_over_grid:d}"
+        return f"{self.target.digest}-{self.allow_overflow:d}{self.loop_over_grid:d}"
 
 
 class _ThreadState(threading.local):
@@ -49,10 +49,10 @@ class SettingsStack:
     5. the open `override_in_thread` blocks of this thread.
     """
 
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, target: Target) -> None:
         # In a child process, the profiler sets this to a function that returns layer 3.
         self.of_parents: Callable[[], Changes] | None = None
-        self._installed: Changes = {"chip": chip}
+        self._installed: Changes = {"target": target}
         self._thread = _ThreadState()
         self._lock = Lock()
         self._set_blocks({})

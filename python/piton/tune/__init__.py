@@ -21,11 +21,11 @@ from typing import Any
 import piton
 from piton import _core, runtime, validation
 from piton.capture import Capture
-from piton.chips import Chip
 from piton.frontends.triton.autotune.updates import updated_tensors
 from piton.frontends.triton.equivalence import MIN_TOLERANCE
 from piton.support import ownership
 from piton.support.files import prepare_folder, write_together
+from piton.target import Target
 from piton.tune import records, summary
 from piton.tune.bench import Bench, Setup
 from piton.tune.cluster import RayWorkers
@@ -71,15 +71,13 @@ def tune(
     on_progress: Callable[[Trials], None] = lambda trials: None,
 ) -> Tuning:
     """Tunes a launch on the installed chip. With `journal`, an interrupted search resumes."""
-    chip = runtime.current().chip
+    target = runtime.current().target
     if runtime.current().settings.loop_over_grid:
         capture = dataclasses.replace(capture, loops_over_grid=True)
-    setup = Setup(
-        capture, chip.name, chip.figures, settings.l2, settings.tolerance, settings.timeout_s
-    )
+    setup = Setup(capture, target, settings.l2, settings.tolerance, settings.timeout_s)
     bench = Bench(setup)
     kernel, grid, args = bench.original
-    space = find_space(capture, bench.function, kernel.binary.kind, chip, spec)
+    space = find_space(capture, bench.function, kernel.binary.kind, target, spec)
     reference = bench.reference  # before the workers fork, so that they share its runs
     workers: Workers = (
         RayWorkers(setup)
@@ -87,7 +85,9 @@ def tune(
         else LocalWorkers(bench, settings.jobs or len(os.sched_getaffinity(0)))
     )
     with contextlib.closing(workers):
-        results = Journal(journal, _fingerprint(capture, bench, chip, settings) if journal else "")
+        results = Journal(
+            journal, _fingerprint(capture, bench, target, settings) if journal else ""
+        )
         inputs_key = (
             f"{bench.digest(address_inputs_only=False)}-{settings.tolerance}" if journal else ""
         )
@@ -101,7 +101,7 @@ def tune(
         kernel=kernel.name,
         file=kernel.file,
         line=kernel.line,
-        chip=chip.name,
+        chip=target.name,
         l2=settings.l2,
         args=kernel.describe_args(args),
         constants=kernel.constants,
@@ -161,7 +161,7 @@ def _supplied(capture: Capture, space: Space) -> dict[str, Any]:
     }
 
 
-def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings) -> str:
+def _fingerprint(capture: Capture, bench: Bench, target: Target, settings: Settings) -> str:
     """Hashes all that a time depends on. Inputs that only affect values are left out."""
     sources = [(each["source"], each["globals"]) for each in capture.functions]
     launch = [sources, capture.args, capture.options, capture.grid, capture.loops_over_grid]
@@ -169,7 +169,8 @@ def _fingerprint(capture: Capture, bench: Bench, chip: Chip, settings: Settings)
         [len(storage) for storage in capture.storages],
         bench.digest(address_inputs_only=True),
     ]
-    model = [piton.__version__, {key: figure.value for key, figure in chip.figures.items()}]
+    parameters = {key: each.value for key, each in target.chip.parameters.items()}
+    model = [piton.__version__, parameters, dataclasses.asdict(target.toolchain)]
     digest = hashlib.sha256(Path(_core.__file__).read_bytes())
     l2 = capture.l2 if settings.l2 == "carry" else settings.l2
     digest.update(json.dumps([launch, inputs, model, l2]).encode())

@@ -22,12 +22,12 @@ import triton
 import piton
 from piton import _core, runtime
 from piton.capture import Capture
-from piton.chips import Chip, Figure
 from piton.compat.triton import jit
 from piton.errors import CapacityError, CapacityWarning, Error, LimitError, MemoryFault
 from piton.frontends.triton.autotune.roles import Roles, read_roles
 from piton.frontends.triton.equivalence import Reference, WrongResultError
 from piton.runtime.memory_use import memory_of
+from piton.target import Target
 from piton.tune.records import measures_of
 from piton.tune.space import Point
 
@@ -42,8 +42,7 @@ class Setup:
     """Everything that a worker needs to build a bench, in a form that can be pickled."""
 
     capture: Capture
-    chip_name: str
-    chip_figures: dict[str, Figure]
+    target: Target
     l2: str
     tolerance: float | None
     timeout_s: float
@@ -59,7 +58,7 @@ class _TimedOut(Exception):  # noqa: N818
 class Bench:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self.chip = Chip(setup.chip_name, setup.chip_figures)
+        self.target = setup.target
         self._device = _core.Device()
         self._memory = [_tensor_of(storage) for storage in setup.capture.storages]
         for storage in filter(len, self._memory):
@@ -68,7 +67,7 @@ class Bench:
         self._compiles = 0
         if setup.l2 == "carry":
             addresses = [storage.data_ptr() for storage in self._memory]
-            self._device.set_l2_contents(self.chip.core, addresses, setup.capture.l2)
+            self._device.set_l2_contents(self.target.chip.core, addresses, setup.capture.l2)
         x, y, z, *_ = *setup.capture.grid, 1, 1
         self.original = self._compile_any_size(Point({}, {}, (x, y, z)))
         self._original_is_out_of_bounds = self._simulate(self.original)[0] is not None
@@ -96,7 +95,7 @@ class Bench:
             return {"reason": "out-of-bounds", "message": out_of_bounds}
         if timing is None:
             return {"reason": "empty-grid", "message": "the grid has no programs"}
-        return measures_of(call, timing, self.chip)
+        return measures_of(call, timing, self.target.chip)
 
     def screen(self, point: Point) -> dict[str, Any]:
         """Runs the quick first part of `check`. Returns a rejection, or else an empty dict."""
@@ -152,7 +151,7 @@ class Bench:
 
     def _settings(self, **changes: Any) -> contextlib.AbstractContextManager[None]:
         return runtime.current().settings_stack.override_in_thread(
-            chip=self.chip, loop_over_grid=self._setup.capture.loops_over_grid, **changes
+            target=self.target, loop_over_grid=self._setup.capture.loops_over_grid, **changes
         )
 
     def _compile_any_size(self, point: Point) -> runtime.Call:
@@ -169,8 +168,8 @@ class Bench:
                 warnings.simplefilter("ignore", CapacityWarning)
                 self.function[point.grid](**self._given | point.args | point.options)
                 kernel, grid, args = calls[0]
-                if math.prod(grid) > self.chip.number("launch.max_blocks"):
-                    kernel = kernel.variant(args, self.chip, {"loop_over_grid": True})
+                if math.prod(grid) > self.target.chip.number("launch.max_blocks"):
+                    kernel = kernel.variant(args, self.target, {"loop_over_grid": True})
         finally:
             jit.clear_compiled_kernels(self.function)
         return runtime.Call(kernel, grid, args)

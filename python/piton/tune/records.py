@@ -14,8 +14,8 @@ from piton.tune.space import ineffective_options
 
 if TYPE_CHECKING:
     from piton import _core
-    from piton.chips import Chip
     from piton.runtime import Call
+    from piton.target.chip import Chip
 
 FORMAT = 1
 _DIGITS = 5

@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 from piton.capture import Capture
-from piton.chips import Chip
 from piton.frontends.triton.autotune.roles import Role, Roles
+from piton.target.chip import Chip
 from piton.tune.grids import GRID_PARAMETERS
 
 _SIZE_NAME = re.compile(r"block|tile|chunk|sub|step|_per_|^b[a-z]$", re.IGNORECASE)

@@ -8,11 +8,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from piton import runtime
 from piton.capture import Capture, formulas
-from piton.chips import Chip
 from piton.errors import InvalidInputError
 from piton.frontends.triton.autotune.roles import read_roles
 from piton.frontends.triton.options import LaunchOptions
+from piton.target import Target
 from piton.tune.grids import GRID_PARAMETERS, infer_counts, infer_grid
 from piton.tune.sizes import grid_candidates, size_candidates
 
@@ -33,8 +34,12 @@ _OPTIONS: dict[str, dict[str, list[Any]]] = {
     "cube": _CUBE_OPTIONS,
     "mix": _MIX_OPTIONS,
 }
-# The parameters that can be tuned besides a kernel's arguments, with their defaults.
-LAUNCH_PARAMETERS = vars(LaunchOptions({})) | dict.fromkeys(GRID_PARAMETERS, 1)
+
+
+def launch_parameters() -> dict[str, Any]:
+    """Returns the parameters that can be tuned besides kernel arguments, with their defaults."""
+    options = LaunchOptions({}, runtime.current().target.toolchain)
+    return vars(options) | dict.fromkeys(GRID_PARAMETERS, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,20 +113,22 @@ def ineffective_options(config: Config) -> list[str]:
     return [name for name in ineffective if is_local and not name.startswith("limit_")]
 
 
-def find_space(capture: Capture, function: Any, kind: str, chip: Chip, spec: SearchSpec) -> Space:
+def find_space(
+    capture: Capture, function: Any, kind: str, target: Target, spec: SearchSpec
+) -> Space:
     """Builds the space from the user's spec, and infers what that leaves open from the source."""
     roles = read_roles(function)
-    options = vars(LaunchOptions(capture.options))
+    options = vars(LaunchOptions(capture.options, target.toolchain))
     grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
     derived = capture.derived | {k: v for k, v in spec.derived.items() if k in capture.args}
-    cores = chip.vector_cores if kind == "vector" else chip.cube_cores
+    cores = target.chip.vector_cores if kind == "vector" else target.chip.cube_cores
 
     if spec.values:
         parameters = {name: list(values) for name, values in spec.values.items() if name in known}
         derived = {name: formula for name, formula in derived.items() if name not in parameters}
     else:
-        parameters = size_candidates(capture, function, roles, chip, cores, derived)
+        parameters = size_candidates(capture, function, roles, target.chip, cores, derived)
         if spec.grid is None:
             parameters |= grid_candidates(capture, roles, cores)
         parameters |= _OPTIONS[kind] if roles.has_loop or capture.loops_over_grid else {}

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piton import chips
 from piton.errors import InvalidInputError
 from piton.profiling.rows import Launch
 from piton.report.profile import Profile
+from piton.target import load_target, split_release
+from piton.target.chip import Parameter as ChipParameter
 from piton.validation import fitting
 from piton.validation.measurements import Measurement
 from piton.validation.scoring import Result
@@ -187,21 +188,21 @@ def fit(matches: Sequence[Match], chip: str) -> tuple[str, dict[str, float]]:
     fitted = fitting.minimise(parameters, residuals, start, rounds=20)
     factors = dict(zip(_PARTS, fitted.tolist(), strict=True))
 
-    base = chips.load(chip)
-    name, release = chips.split_release(chip)
-    figures = {key: base.figures[key] for key in chips.RELEASES.get(release, ())}
+    base = load_target(chip)
+    name, release = split_release(chip)
+    changed = {}
     for part, factor in factors.items():
         if factor == 1:
             continue
-        for key, figure in base.figures.items():
+        for key, original in base.chip.parameters.items():
             if re.fullmatch(_PARTS[part].costs, key):
-                value = float(figure.value) * factor
+                value = float(original.value) * factor
             elif re.fullmatch(_PARTS[part].rates, key):
-                value = float(figure.value) / factor
+                value = float(original.value) / factor
             else:
                 continue
-            basis = figure.basis if figure.basis in _UNBACKED else "fitted"
-            figures[key] = chips.Figure(value, basis, f"{part} time x {factor:g}")
-    extends = str(Path(name).resolve()) if os.path.isfile(name) else chips.load(name).name
+            basis = original.basis if original.basis in _UNBACKED else "fitted"
+            changed[key] = ChipParameter(value, basis, f"{part} time x {factor:g}")
+    extends = str(Path(name).resolve()) if os.path.isfile(name) else load_target(name).name
     comment = f"Fitted by `piton validate` to {len(matches)} measured kernels."
-    return fitting.chip_file(comment, extends, figures), factors
+    return fitting.chip_file(comment, extends, changed, release), factors

@@ -7,18 +7,19 @@ leaves that family out, and gives its held-out times. This rewrites the fitted c
 
 from __future__ import annotations
 
+import argparse
 import csv
 import dataclasses
 import io
 import math
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from piton import chips
 from piton.support.files import write_whole
+from piton.target import chip_files, load_target, split_release
+from piton.target.chip import Parameter as ChipParameter
 from piton.validation import fitting, measurements
 from piton.validation.fitting import Array, Parameter
 from piton.validation.measurements import Measurement
@@ -70,7 +71,7 @@ class _Model:
 
     def _overrides(self, row: Measurement, values: Array) -> tuple[tuple[str, float], ...]:
         """Returns the parameters that can affect this row, each with its value."""
-        chip, _ = chips.split_release(row.chip)
+        chip, _ = split_release(row.chip)
         overrides = []
         for parameter, value in zip(PARAMETERS, values, strict=True):
             if parameter.chip not in ("", chip):
@@ -104,23 +105,27 @@ class _Model:
 
 
 def _write_chip_files(values: Array) -> None:
-    folder = Path(chips.__file__).parent
     for name, extends, chip in (
         ("_910b_fitted", "_910b_core", ""),
         ("_910b4_fitted", "_910b_fitted", "910B4"),
     ):
-        figures = {}
+        fitted = {}
         for parameter, value in zip(PARAMETERS, values, strict=True):
             if parameter.chip == chip:
                 source = f"from a prior of {parameter.prior:g} ({parameter.prior_source})"
-                figures[parameter.key] = chips.Figure(value, "fitted", source)
+                fitted[parameter.key] = ChipParameter(value, "fitted", source)
         comment = "Written by `python -m piton.validation.calibrate`."
-        write_whole(folder / f"{name}.toml", fitting.chip_file(comment, extends, figures))
+        write_whole(chip_files.FOLDER / f"{name}.toml", fitting.chip_file(comment, extends, fitted))
 
 
 def main() -> None:
+    argparse.ArgumentParser(
+        "python -m piton.validation.calibrate", description=__doc__
+    ).parse_args()
     # Starting from the shipped values saves rounds. The loss depends only on the priors.
-    start = np.array([chips.load(each.chip or "910B3").number(each.key) for each in PARAMETERS])
+    start = np.array(
+        [load_target(each.chip or "910B3").chip.number(each.key) for each in PARAMETERS]
+    )
     model = _Model([row for row in measurements.times() if row.use != "dropped"], start)
     linear = fitting.linearise(model.residuals, start)
     fitted = fitting.minimise(PARAMETERS, model.residuals, linear, rounds=3)

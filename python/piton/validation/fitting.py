@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from piton.chips import Figure
+from piton.target.chip import Parameter as ChipParameter
 
 Array = NDArray[np.float64]
 
@@ -114,12 +114,17 @@ def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def chip_file(comment: str, extends: str, figures: Mapping[str, Figure]) -> str:
+def chip_file(
+    comment: str, extends: str, changed: Mapping[str, ChipParameter], release: str = ""
+) -> str:
     """Returns the text of a chip file that changes these parameters of the chip `extends`."""
-    lines = [f"# {comment}", "format = 1", f"extends = {_toml_string(extends)}", ""]
-    for key, figure in figures.items():
+    lines = [f"# {comment}", "format = 1", f"extends = {_toml_string(extends)}"]
+    if release:
+        lines.append(f"toolchain = {_toml_string(release)}")
+    lines.append("")
+    for key, parameter in changed.items():
         lines.append(
-            f'{key} = {{ value = {figure.value:g}, basis = "{figure.basis}", '
-            f"source = {_toml_string(figure.source)} }}"
+            f'{key} = {{ value = {parameter.value:g}, basis = "{parameter.basis}", '
+            f"source = {_toml_string(parameter.source)} }}"
         )
     return "\n".join(lines) + "\n"

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 import torch
 
 import piton
-from piton import _core, chips, runtime
-from piton.chips import Chip
+from piton import _core, runtime
 from piton.errors import CapacityError, InvalidInputError
+from piton.target import Target, load_target
+from piton.target.chip import Chip
 from piton.validation import measurements, scoring
 from piton.validation.kernels import Tensor
 from piton.validation.measurements import Measurement, Verdict, Workload
@@ -42,30 +43,30 @@ def _make_tensor(spec: Tensor) -> torch.Tensor:
     return values.to(dtype).to("npu")
 
 
-def _collect(workload: Workload, chip: Chip) -> list[runtime.Call]:
+def _collect(workload: Workload, target: Target) -> list[runtime.Call]:
     """Compiles the workload's launches and returns them, without running any."""
     if not runtime.is_started():
         piton.install()
     make = functools.cache(_make_tensor)  # launches that share a description share the tensor
     active = runtime.current()
-    with active.on_chip(chip), active.collecting() as collected:
+    with active.on_target(target), active.collecting() as collected:
         for call in workload.calls():
             args = [make(arg) if isinstance(arg, Tensor) else arg for arg in call.args]
             call.kernel[call.grid](*args, **call.constants)
     return collected
 
 
-def fits(workload: Workload, chip: Chip) -> bool:
+def fits(workload: Workload, target: Target) -> bool:
     """Tells whether all the workload's kernels fit the chip's on-chip memories."""
     try:
-        for kernel, _, args in _collect(workload, chip):
-            kernel.variant(args, chip, {})
+        for kernel, _, args in _collect(workload, target):
+            kernel.variant(args, target, {})
     except CapacityError:
         return False
     return True
 
 
-def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction:
+def time_calls(calls: Sequence[runtime.Call], target: Target, l2: str) -> Prediction:
     """Returns the sum of the launches' times, and the pipe ratios of the longest launch."""
     device = runtime.current().device
     device.flush_l2(by_writing=l2 == "cold")
@@ -74,7 +75,7 @@ def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction
         timings = []
         for kernel, grid, args in calls:
             _, timing = device.simulate(
-                kernel.variant(args, chip, {}).binary,
+                kernel.variant(args, target, {}).binary,
                 grid,
                 kernel.core_args(args),
                 1,
@@ -85,9 +86,9 @@ def time_calls(calls: Sequence[runtime.Call], chip: Chip, l2: str) -> Prediction
                 timings.append(timing)
     longest = max(timings, key=lambda timing: timing.cycles)
     return Prediction(
-        sum(timing.cycles for timing in timings) / chip.mhz,
+        sum(timing.cycles for timing in timings) / target.chip.mhz,
         {pipe: busy for pipe, (busy, _) in longest.pipes.items()},
-        _roofline_us(calls, sum(timing.cube_flops for timing in timings), chip),
+        _roofline_us(calls, sum(timing.cube_flops for timing in timings), target.chip),
     )
 
 
@@ -101,11 +102,11 @@ def _roofline_us(calls: Sequence[runtime.Call], flops: int, chip: Chip) -> float
 
 def predict(row: Measurement, overrides: Mapping[str, float] | None = None) -> Prediction:
     """Times the fastest of the row's candidates that fit. `overrides` replaces chip parameters."""
-    chip = _load_chip(row.chip, tuple(sorted((overrides or {}).items())))
+    target = _load_changed(row.chip, tuple(sorted((overrides or {}).items())))
     best = Prediction(math.inf, {}, math.inf)
     for workload in row.candidates:
         try:
-            prediction = time_calls(_collect(workload, chip), chip, row.l2)
+            prediction = time_calls(_collect(workload, target), target, row.l2)
         except CapacityError:
             continue
         if prediction.time_us < best.time_us:
@@ -114,9 +115,9 @@ def predict(row: Measurement, overrides: Mapping[str, float] | None = None) -> P
 
 
 @functools.lru_cache(maxsize=16)
-def _load_chip(name: str, overrides: tuple[tuple[str, float], ...]) -> Chip:
-    chip = chips.load(name)
-    return chip.replacing(dict(overrides)) if overrides else chip
+def _load_changed(name: str, overrides: tuple[tuple[str, float], ...]) -> Target:
+    target = load_target(name)
+    return target.replacing(dict(overrides)) if overrides else target
 
 
 def result_of(row: Measurement, held_out_us: float | None = None) -> Result:
@@ -143,5 +144,5 @@ def built_in_results(*uses: str) -> list[Result]:
 def agreement(verdicts: Sequence[Verdict], *, on_fits: bool) -> tuple[int, int]:
     """Counts the real fits, or the real overflows, that Piton agrees with, and all of them."""
     chosen = [verdict for verdict in verdicts if verdict.fits == on_fits]
-    agreed = [each for each in chosen if fits(each.workload, chips.load(each.chip)) == on_fits]
+    agreed = [each for each in chosen if fits(each.workload, load_target(each.chip)) == on_fits]
     return len(agreed), len(chosen)

@@ -138,11 +138,11 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
 
 }  // namespace
 
-void assign_pipes(Program& program, const Chip& chip) {
+void assign_pipes(Program& program, const Chip& chip, const Toolchain& toolchain) {
   for (Instr& instr : program.code) {
     assign(program, instr, chip);
     // In such a release the fill is ordered like any other write, even when it does not run.
-    if (chip.compiler.padding_stalls) instr.attrs.pads = false;
+    if (toolchain.padding_always_waits) instr.attrs.pads = false;
   }
 }
 

@@ -55,10 +55,10 @@ void keep_compared_tiles(const Program& program, IdVector<BufferId, Usage>& usag
   }
 }
 
-IdVector<BufferId, Usage> find_usage(const Program& program) {
+IdVector<BufferId, Usage> find_usage(const Program& program, const Toolchain& toolchain) {
   IdVector<BufferId, Usage> usage;
   for (LiveRange& range : live_ranges(program, false)) usage.push_back({std::move(range), {}});
-  keep_compared_tiles(program, usage);
+  if (toolchain.mask_reuses_compared_tile) keep_compared_tiles(program, usage);
   const Nesting nesting(program.code);
   for (int at = 0; at < std::ssize(program.code); ++at) {
     const Instr& instr = program.code[at];
@@ -214,9 +214,10 @@ class Planner {
 
 }  // namespace
 
-void plan_memory(Program& program, const Chip& chip, bool allow_overflow) {
+void plan_memory(Program& program, const Chip& chip, const Toolchain& toolchain,
+                 bool allow_overflow) {
   using enum Space;
-  const IdVector<BufferId, Usage> usage = find_usage(program);
+  const IdVector<BufferId, Usage> usage = find_usage(program, toolchain);
   for (const Space space : {L0C, L1, UB, L0A, L0B, BT, Workspace}) {
     Planner(program, usage, space, chip.memory(space)).run(allow_overflow);
   }

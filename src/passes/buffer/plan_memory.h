@@ -8,9 +8,11 @@
 
 #include "ir/buffer/program.h"
 #include "target/chip.h"
+#include "target/toolchain.h"
 
 namespace piton::passes {
 
-void plan_memory(buffer::Program& program, const Chip& chip, bool allow_overflow);
+void plan_memory(buffer::Program& program, const Chip& chip, const Toolchain& toolchain,
+                 bool allow_overflow);
 
 }  // namespace piton::passes

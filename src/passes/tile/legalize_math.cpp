@@ -11,11 +11,12 @@ using namespace tile;
 
 class MathLegalizer : public Rewriter {
  public:
-  MathLegalizer(const Function& function, const Chip& chip) : Rewriter(function), chip_(chip) {}
+  MathLegalizer(const Function& function, const Toolchain& toolchain)
+      : Rewriter(function), toolchain_(toolchain) {}
 
  private:
   MathOp legal(MathOp op) const {
-    if (chip_.compiler.tests_nan) return op;
+    if (toolchain_.max_tests_nan) return op;
     if (op == MathOp::MinNum) return MathOp::Min;
     return op == MathOp::MaxNum ? MathOp::Max : op;
   }
@@ -65,14 +66,14 @@ class MathLegalizer : public Rewriter {
     if (type.dtype == DType::BF16) unrounded_[op.result()] = result;
   }
 
-  const Chip& chip_;
+  const Toolchain& toolchain_;
   std::map<Value, Value> unrounded_;  // from an old bf16 result to the new fp32 one
 };
 
 }  // namespace
 
-Function legalize_math(const Function& function, const Chip& chip) {
-  return MathLegalizer(function, chip).run();
+Function legalize_math(const Function& function, const Toolchain& toolchain) {
+  return MathLegalizer(function, toolchain).run();
 }
 
 }  // namespace piton::passes

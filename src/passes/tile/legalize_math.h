@@ -15,10 +15,10 @@
 #pragma once
 
 #include "ir/tile/ir.h"
-#include "target/chip.h"
+#include "target/toolchain.h"
 
 namespace piton::passes {
 
-tile::Function legalize_math(const tile::Function& function, const Chip& chip);
+tile::Function legalize_math(const tile::Function& function, const Toolchain& toolchain);
 
 }  // namespace piton::passes

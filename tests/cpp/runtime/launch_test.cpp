@@ -34,7 +34,7 @@ tile::Function imported(std::string_view name) {
 Kernel compiled(const tile::Function& function, const passes::Options& options = {},
                 const simd::Kernels& level = simd::default_kernels()) {
   const auto chip = fuzz::seed_chip("910B3");
-  return {passes::compile(function, *chip, options), chip, level};
+  return {passes::compile(function, fuzz::target_of(chip), options), chip, level};
 }
 
 template <class T>
@@ -376,9 +376,9 @@ TEST_F(Pipeline, RunsASwftStage) {
   args = {attach(a), attach(b), attach(out)};
   const auto chip = fuzz::seed_chip("310P3");
   const swft::Stage stage = fuzz::read_stage(seed("swft/product"));
-  time(
-      {passes::compile(swft::lower(stage, *chip, false), *chip, {}), chip, simd::default_kernels()},
-      2, kThreads);
+  time({passes::compile(swft::lower(stage, *chip, false), fuzz::target_of(chip), {}), chip,
+        simd::default_kernels()},
+       2, kThreads);
   EXPECT_EQ(
       out, filled<float>(32 * 16, [](int64_t i) { return 2 * 32 * (i / 16 % 16) * (i % 16 - 5); }));
 }

@@ -9,7 +9,7 @@ from torch import randint, randn
 from torch.nn import functional
 
 import piton
-from piton import chips
+from piton.target import load_target
 from support import checking
 
 
@@ -95,7 +95,7 @@ def test_tiles_fill_ub_and_programs_loop_over_them(chip):
     x = torch.empty(4096, 2048, device="npu")
     with piton.profile(chip, detail="times", timing_only=True) as profile:
         torch.compile(lambda x: (x * 2).relu())(x)
-    (launch,), figures = profile.launches, chips.load(chip)
+    (launch,), figures = profile.launches, load_target(chip).chip
     assert 0.9 * figures.vector_cores <= launch.grid[0] <= figures.vector_cores
     assert launch.memory["UB"] > figures.number("memories.UB.bytes") / 3
     assert launch.options["multibuffer"] and scalar_share(launch) < 0.2

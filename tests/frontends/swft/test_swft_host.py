@@ -14,7 +14,7 @@ from swft_support import floats
 
 import piton
 import swft
-from piton import chips
+from piton.target import load_target
 from support import profiled
 
 
@@ -167,7 +167,7 @@ def test_a_child_process_can_import_swft():
 
 
 def test_no_time_of_the_310p_claims_a_measurement():
-    figures = chips.load("310P3").figures
+    figures = load_target("310P3").chip.parameters
     timed = [key for key in figures if key.startswith(("costs.", "routes.", "launch.", "flags."))]
     assert {figures[key].basis for key in timed} == {"assumed", "vendor-model"}
 

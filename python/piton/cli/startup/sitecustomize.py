@@ -24,7 +24,7 @@ class _InstallOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         # A child that is already installing, as `piton run` does, needs no help.
-        if name not in _TRIGGERS or "piton.chips" in sys.modules:
+        if name not in _TRIGGERS or "piton.target" in sys.modules:
             return None
         is_stand_in = name in ("torch_npu", "swft")
         spec = None if is_stand_in else importlib.machinery.PathFinder.find_spec(name)

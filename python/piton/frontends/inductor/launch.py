@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from piton import runtime
-from piton.chips import Chip
 from piton.errors import CapacityError, Error, UnsupportedError
 from piton.frontends.inductor import tiling
 from piton.frontends.inductor.tiling import KernelCost, ProductShape, ceil_div
 from piton.runtime.calls import ORIGIN
+from piton.target import Target
+from piton.target.chip import Chip
 
 # The estimate of UB use can err either way, so ever smaller budgets are tried until one compiles.
 _UB_FRACTIONS = tuple(1.2 * 0.75**attempt for attempt in range(20))
@@ -52,16 +53,16 @@ class Launcher:
         raise NotImplementedError
 
     def __call__(self, extents: Sequence[int], *args: Any, origin: dict[str, Any]) -> None:
-        chip = runtime.current().chip
+        target = runtime.current().target
         planned = [
             tiling.planned_extent(max(extent, 1), is_static)
             for extent, is_static in zip(extents, self._static, strict=True)
         ]
         token = ORIGIN.set(origin)
         try:
-            plan = self._plans.get((chip, *planned))
+            plan = self._plans.get((target, *planned))
             if plan is None:
-                plan = self._plans[(chip, *planned)] = self._choose(chip, planned, args)
+                plan = self._plans[(target, *planned)] = self._choose(target, planned, args)
             grid_blocks = zip(extents, plan.blocks, strict=True)
             if tiles := math.prod(
                 ceil_div(extent, block) for extent, block in grid_blocks if block
@@ -76,16 +77,16 @@ class Launcher:
         finally:
             ORIGIN.reset(token)
 
-    def _choose(self, chip: Chip, extents: Sequence[int], args: Sequence[Any]) -> Plan:
+    def _choose(self, target: Target, extents: Sequence[int], args: Sequence[Any]) -> Plan:
         overflowing: list[Plan] = []
-        for plan in self.plans(chip, extents):
+        for plan in self.plans(target.chip, extents):
             if plan in overflowing:
                 continue
             try:
                 with runtime.current().autotune_trial():
                     compiled = self._kernel.warmup(*args, grid=(1,), **plan.settings)
-                    # Triton may have cached the kernel for another chip.
-                    compiled.variant([*args, *plan.settings.values()], chip, {})
+                    # Triton may have cached the kernel for another target.
+                    compiled.variant([*args, *plan.settings.values()], target, {})
             except CapacityError:
                 overflowing.append(plan)
             else:
@@ -133,7 +134,7 @@ class Product(Launcher):
         self._dtype, self._itemsize, self._epilogue = dtype, itemsize, epilogue
 
     def plans(self, chip: Chip, extents: Sequence[int]) -> Iterator[Plan]:
-        if "routes.L0C.GM.pipe" not in chip.figures:
+        if chip.kind == "310P":
             raise UnsupportedError(f"Triton's products do not run on the {chip.name}")
         shape = ProductShape(*extents)
         rows, columns, depth = tiling.plan_product(
@@ -147,7 +148,7 @@ class Product(Launcher):
         # With a short K the Cube would wait for Vector, unless it can run a tile ahead.
         if shape.k * self._itemsize <= _SHORT_SUM_BYTES:
             settings |= _PIPELINED
-        cores_per_cube = chip.vector_cores // chip.cube_cores
+        cores_per_cube = chip.vector_cores_per_ai_core
         ub_bytes = _UB_FRACTIONS[0] * chip.number("memories.UB.bytes")
         for strip in range(rows, 0, -cores_per_cube):
             fits = self._epilogue.ub_bytes((1, strip // cores_per_cube, columns)) <= ub_bytes

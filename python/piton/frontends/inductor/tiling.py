@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from piton.chips import Chip
+from piton.target.chip import Chip
 
 _ROW_STEP = 16  # elements; rows of any float type then fill whole 32 B blocks
 MIN_EFFICIENT_ROW = 64  # elements; a DMA of shorter rows wastes much of each request
@@ -163,7 +163,7 @@ def plan_product(
     )
 
     cores_per_cube, flag = (
-        chip.vector_cores // chip.cube_cores,
+        chip.vector_cores_per_ai_core,
         chip.number("flags.cross_core_cycles"),
     )
 

@@ -190,8 +190,8 @@ def exec_kernel(
     """Reads `input/NAME.bin`, runs each stage once, and writes `output/NAME_actual.bin`."""
     folder = Path(prefix_path) / kernel_name
     program = _program_at(folder / f"{kernel_name}.cce")
-    chip = program[0].chip
-    cores = min(chip.cube_cores, max(stage.blocks for stage in program))
+    target = program[0].target
+    cores = min(target.chip.cube_cores, max(stage.blocks for stage in program))
     if block_dim < cores:
         raise unsupported(
             f"block_dim is {block_dim}, but the kernel is compiled for {cores} cores",
@@ -211,7 +211,7 @@ def exec_kernel(
     if profiling > 0:
         print(
             f"program avg duration {clock.now().kernel_us - before.kernel_us:.2f} us "
-            f"(simulated; no measurement on a {chip.name} backs it)",
+            f"(simulated; no measurement on a {target.name} backs it)",
             flush=True,
         )
     _write_outputs(folder / "output", results)

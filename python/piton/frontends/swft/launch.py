@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from piton import _core, chips, runtime
+from piton import _core, runtime
 from piton.errors import CapacityError, CapacityWarning, Error
 from piton.frontends.swft import trace
 from piton.frontends.swft.dtypes import DTYPES
@@ -17,15 +17,16 @@ from piton.frontends.swft.scalar import Scalar
 from piton.frontends.swft.tensor import Tensor
 from piton.runtime.arguments import plain
 from piton.runtime.checking import Runs, run_checked
+from piton.target import Target, load_target
 
 DEFAULT_CHIP = "310P3"
 _MAX_TILES_SHOWN = 8
 
 
-def target_chip() -> chips.Chip:
-    """Returns the current chip if its Cube and Vector share a core, and otherwise the 310P3."""
-    chip = runtime.current().chip
-    return chip if "routes.L0C.UB.pipe" in chip.figures else chips.load(DEFAULT_CHIP)
+def swft_target() -> Target:
+    """Returns the current target if its chip is a 310P, which SWFT needs, or else the 310P3."""
+    target = runtime.current().target
+    return target if target.chip.kind == "310P" else load_target(DEFAULT_CHIP)
 
 
 class CompiledStage:
@@ -40,7 +41,7 @@ class CompiledStage:
         self.ignored: list[str] = []
         self.idle_options: list[str] = []
         self.core_args: Callable[[Sequence[Any]], Sequence[Any]] = list
-        self.chip = target_chip()
+        self.target = swft_target()
         self._traced = stage.to_core()
         self._scratch = {
             param.value: DeviceArray(self.blocks * param.value.nbytes)
@@ -62,7 +63,7 @@ class CompiledStage:
         return options
 
     def _compile(self, **changes: bool) -> _core.Kernel:
-        return self._traced.compile(self.chip.core, self._core_options(**changes))
+        return self._traced.compile(self.target.core, self._core_options(**changes))
 
     def _compile_to_fit(self) -> None:
         """Compiles with double buffering if that fits on chip, and otherwise without it."""
@@ -86,16 +87,16 @@ class CompiledStage:
         self.binary = self._compile(allow_overflow=True)
 
     def _announce(self) -> None:
-        dump = functools.partial(self._traced.dump_after, self.chip.core, self._core_options())
+        dump = functools.partial(self._traced.dump_after, self.target.core, self._core_options())
         runtime.current().announce_compile(self.name, dump)
 
     def variant(
-        self, args: Sequence[Any], chip: chips.Chip, options: Mapping[str, Any]
+        self, args: Sequence[Any], target: Target, options: Mapping[str, Any]
     ) -> CompiledStage:
         other = copy.copy(self)
-        other.chip = chip
+        other.target = target
         other.options = {name: options.get(name, value) for name, value in self.options.items()}
-        if (other.chip, other.options) != (self.chip, self.options):
+        if (other.target, other.options) != (self.target, self.options):
             other.binary = other._compile(allow_overflow=bool(self.ignored))
         return other
 
@@ -132,7 +133,7 @@ class CompiledStage:
         return [each.address if isinstance(each, DeviceArray) else each for each in held]
 
     def launch(self, held: Sequence[Any]) -> None:
-        with runtime.current().on_chip(self.chip):
+        with runtime.current().on_target(self.target):
             runtime.current().launch(self, (self.blocks, 1, 1), self.addresses(held))
 
 

@@ -34,7 +34,7 @@ class Backend(BaseBackend):
         return f"piton-{self.target.arch}"
 
     def parse_options(self, options: dict[str, Any]) -> LaunchOptions:
-        return LaunchOptions(options)
+        return LaunchOptions(options, runtime.current().target.toolchain)
 
     def add_stages(self, *args: Any) -> None:
         raise UnsupportedError(
@@ -54,7 +54,7 @@ class Backend(BaseBackend):
 
 class DeviceUtils:
     def get_arch(self) -> str:
-        return f"Ascend{runtime.current().chip.name}"
+        return f"Ascend{runtime.current().target.name}"
 
     def get_aicore_num(self) -> int:
         return runtime.current().chip.cube_cores

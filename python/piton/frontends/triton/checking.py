@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from piton import _core, runtime
-from piton.chips import Chip
 from piton.npu import uninitialised
 from piton.runtime.arguments import overlapping, span_of, tensors_among
 from piton.runtime.checking import Runs, Spans, run_checked
+from piton.target import Target
 
 _UNKNOWN_ORIGIN = -1  # stands for an address that the kernel loads, or chooses at run time
 
@@ -27,12 +27,12 @@ class CheckedKernel:
         self,
         tile_ir: _core.Function,
         binary: _core.Kernel,
-        chip: Chip,
+        target: Target,
         options: Callable[[], _core.Options],
     ) -> None:
         self._tile_ir = tile_ir
         self._binary = binary
-        self._chip = chip
+        self._target = target
         self._options = options
         self._aliases = options().aliases
         self._has_dot = binary.kind != "vector"
@@ -57,7 +57,9 @@ class CheckedKernel:
 
     @functools.cached_property
     def _vendor(self) -> _core.Kernel | None:
-        return _core.compile_as_vendor(self._tile_ir, self._binary, self._options())
+        return _core.compile_as_vendor(
+            self._tile_ir, self._target.core, self._binary, self._options()
+        )
 
     def _tracked_for(
         self, aliases: dict[int, int], unwritten: set[int]
@@ -70,7 +72,7 @@ class CheckedKernel:
             options = self._options()
             options.aliases = aliases
             self._tracked[key] = _core.compile_tracked(
-                self._tile_ir, self._chip.core, options, unwritten
+                self._tile_ir, self._target.core, options, unwritten
             )
         return self._tracked[key]
 

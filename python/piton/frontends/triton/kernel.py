@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import triton
 
 from piton import _core, runtime
-from piton.chips import Chip
 from piton.compat.triton import front_end, jit
 from piton.errors import CapacityError, Error, InvalidInputError, UnsupportedError
 from piton.frontends.triton import checking, limits, overflow
@@ -25,6 +24,7 @@ from piton.frontends.triton.resizing import Resizer
 from piton.frontends.triton.semantic import warn_of_semantics
 from piton.runtime.arguments import overlapping, plain
 from piton.runtime.settings import Settings
+from piton.target import Target
 
 
 class _Translation(NamedTuple):
@@ -39,16 +39,16 @@ _TRANSLATIONS: dict[object, _Translation] = {}
 _MAX_TRANSLATIONS = 512
 
 
-def _translate(source: Any, options: LaunchOptions, chip: Chip) -> _Translation:
+def _translate(source: Any, options: LaunchOptions, target: Target) -> _Translation:
     """Runs the front end, which takes most of a compile. The cache ignores launch options."""
     # A kernel can query the chip's name and its number of Vector cores per AI Core.
-    target = (chip.name, chip.vector_cores // chip.cube_cores)
-    key = (source.fn, source.hash(), repr(source.constants), options.debug, target)
+    queried = (target.name, target.chip.vector_cores_per_ai_core)
+    key = (source.fn, source.hash(), repr(source.constants), options.debug, queried)
     if (known := _TRANSLATIONS.get(key)) is not None:
         return known
     hints: list[str] = []
     try:
-        with limits.translating(), runtime.current().on_chip(chip):
+        with limits.translating(), runtime.current().on_target(target):
             text = front_end.to_generic_ir(source, options, codegen_hooks(hints), module_map())
     except triton.CompilationError as error:
         # Triton wraps whatever a builtin raises.
@@ -84,8 +84,8 @@ class CompiledKernel:
     ) -> None:
         self.src = source
         self.name: str = source.name
-        self.settings, self.chip = settings, settings.chip
-        self._ttir, self.tile_ir, hints = _translate(source, options, self.chip)
+        self.settings, self.target = settings, settings.target
+        self._ttir, self.tile_ir, hints = _translate(source, options, self.target)
         self.file, self.line = self.tile_ir.file, self.tile_ir.line
         self._arguments = Arguments(source)
         self.core_args = self._arguments.for_core
@@ -103,20 +103,20 @@ class CompiledKernel:
         self.binary = self._compile()
         self._is_mixed = self.binary.kind == "mix"
         self._checked = checking.CheckedKernel(
-            self.tile_ir, self.binary, self.chip, self._core_options
+            self.tile_ir, self.binary, self.target, self._core_options
         )
 
     def variant(
-        self, args: Sequence[Any], chip: Chip, options: Mapping[str, Any]
+        self, args: Sequence[Any], target: Target, options: Mapping[str, Any]
     ) -> CompiledKernel:
-        """Returns this kernel compiled for `args` on `chip`, with some launch options changed.
+        """Returns this kernel compiled for `args` on `target`, with some launch options changed.
 
         If any option is changed, the variant must fit on chip even under `allow_overflow`.
         """
         changes = dict(options)
         settings = dataclasses.replace(
             self.settings,
-            chip=chip,
+            target=target,
             loop_over_grid=changes.pop("loop_over_grid", self.settings.loop_over_grid),
             allow_overflow=self.settings.allow_overflow and not options,
         )
@@ -141,7 +141,7 @@ class CompiledKernel:
             return self
         key = (settings.compile_key, repr(sorted(changes.items())), *aliases.items())
         if key not in self._variants:
-            options = LaunchOptions({**vars(self._launch_options), **changes})
+            options = self._launch_options.changed(changes, settings.target.toolchain)
             self._variants[key] = CompiledKernel(self.src, options, settings, aliases)
         return self._variants[key]
 
@@ -155,10 +155,10 @@ class CompiledKernel:
         title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
         runtime.current().announce_compile(
             f"{self.name}[{title}]",
-            functools.partial(_core.dump_after, self.tile_ir, self.chip.core, options),
+            functools.partial(_core.dump_after, self.tile_ir, self.target.core, options),
         )
         try:
-            return _core.compile(self.tile_ir, self.chip.core, options)
+            return _core.compile(self.tile_ir, self.target.core, options)
         except CapacityError as error:
             explained = self._explained(error)
             if not self.settings.allow_overflow:
@@ -166,7 +166,7 @@ class CompiledKernel:
             warnings.warn(explained.as_warning(), stacklevel=1)
             self.ignored.append(f"{error.memory} overflow")
             options.allow_overflow = True
-            return _core.compile(self.tile_ir, self.chip.core, options)
+            return _core.compile(self.tile_ir, self.target.core, options)
         except Error as error:
             error.kernel = self.name
             raise
@@ -183,11 +183,11 @@ class CompiledKernel:
         return overflow.CapacityError(error, self.name, self._fits_single_buffered, resizer)
 
     def _fits_single_buffered(self) -> bool:
-        options = LaunchOptions(vars(self._launch_options) | {"multibuffer": False})
+        options = self._launch_options.changed({"multibuffer": False}, self.target.toolchain)
         core_options = options.for_core(self.settings.loop_over_grid)
         core_options.aliases = self._aliases
         try:
-            _core.compile(self.tile_ir, self.chip.core, core_options)
+            _core.compile(self.tile_ir, self.target.core, core_options)
         except Error:
             return False
         return True
@@ -254,7 +254,10 @@ def compile_kernel(
     if not isinstance(src, triton.compiler.ASTSource):
         raise UnsupportedError("Piton compiles kernels from their Python source, not from IR files")
     try:
-        return CompiledKernel(src, LaunchOptions(options or {}), runtime.current().settings)
+        settings = runtime.current().settings
+        return CompiledKernel(
+            src, LaunchOptions(options or {}, settings.target.toolchain), settings
+        )
     except Error as error:
         error.kernel = src.name
         raise

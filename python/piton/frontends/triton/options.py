@@ -6,24 +6,16 @@ See docs/reference/options.md.
 from __future__ import annotations
 
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from piton import _core
 from piton.errors import InvalidInputError, UnsupportedError
+from piton.target.toolchain import Toolchain
 
 MAX_DEPTH = 16
 
-_MODELLED: dict[str, Any] = {
-    "multibuffer": True,
-    "limit_auto_multi_buffer_only_for_local_buffer": True,
-    "limit_auto_multi_buffer_of_local_buffer": "no-l0c",
-    "set_workspace_multibuffer": 2,
-    "tile_mix_vector_loop": 1,
-    "tile_mix_cube_loop": 1,
-    "enable_auto_bind_sub_block": True,
-    "inject_barrier_all": False,
-    "disable_auto_inject_block_sync": False,
-}
+# The options that Piton models take their defaults from the toolchain. All others are listed here.
 
 # These can change the time on a chip. A launch that sets one says so under `uncalibrated`.
 _NOT_MODELLED: dict[str, Any] = {
@@ -81,24 +73,33 @@ _INERT: dict[str, Any] = {
     vf_merge_level""".split()  # noqa: SIM905
 )
 
-_DEFAULTS = _MODELLED | _NOT_MODELLED | _REFUSED | _INERT
+_OTHER_DEFAULTS = _NOT_MODELLED | _REFUSED | _INERT
 
 
 class LaunchOptions(types.SimpleNamespace):
     """A launch's options, one attribute each. None selects the default, as in Triton-Ascend."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
-        super().__init__(
-            **{
-                name: default if given.get(name) is None else given[name]
-                for name, default in _DEFAULTS.items()
-            }
-        )
+    # This is a slot, so that `vars` of an instance gives the options alone.
+    __slots__ = ("_modelled",)
+
+    def __init__(self, given: Mapping[str, Any], toolchain: Toolchain) -> None:
+        self._modelled = dict(toolchain.option_defaults)
+        values = {}
+        for name, default in (self._modelled | _OTHER_DEFAULTS).items():
+            values[name] = default if given.get(name) is None else given[name]
+        super().__init__(**values)
         if refused := self._changed(_REFUSED):
             name = refused[0]
             raise UnsupportedError(
                 f"{name}={getattr(self, name)!r} is for the Ascend 950, which Piton does not model"
             )
+
+    def changed(self, changes: Mapping[str, Any], toolchain: Toolchain) -> LaunchOptions:
+        """Returns these options with `changes`. Those left at their default take `toolchain`'s."""
+        names = self._changed(self._modelled | _OTHER_DEFAULTS)
+        return LaunchOptions(
+            {**{name: getattr(self, name) for name in names}, **changes}, toolchain
+        )
 
     def hash(self) -> str:
         return repr(self)
@@ -116,7 +117,7 @@ class LaunchOptions(types.SimpleNamespace):
 
     def for_profile(self) -> dict[str, Any]:
         """Returns `multibuffer` and the options that differ from their defaults."""
-        changed = self._changed(_MODELLED | _NOT_MODELLED)
+        changed = self._changed(self._modelled | _NOT_MODELLED)
         return {"multibuffer": bool(self.multibuffer)} | {
             name: getattr(self, name) for name in changed
         }
@@ -130,7 +131,7 @@ class LaunchOptions(types.SimpleNamespace):
         if self._pipelines():
             return []
         shaping = ("set_workspace_multibuffer", "tile_mix_vector_loop", "tile_mix_cube_loop")
-        return [name for name in shaping if name in self._changed(_MODELLED)]
+        return [name for name in shaping if name in self._changed(self._modelled)]
 
     def _pipelines(self) -> bool:
         return bool(self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer)
@@ -142,7 +143,7 @@ class LaunchOptions(types.SimpleNamespace):
                 "limit_auto_multi_buffer_of_local_buffer must be 'no-l0c' or 'no-limit', "
                 f"not {scope!r}"
             )
-        for name, default in _MODELLED.items():
+        for name, default in self._modelled.items():
             if type(default) is bool and getattr(self, name) not in (True, False):
                 raise InvalidInputError(
                     f"{name} must be True or False, not {getattr(self, name)!r}"

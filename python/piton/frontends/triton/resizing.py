@@ -234,7 +234,7 @@ class Resizer:
         args = tuple(self._launch.arguments.values())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CapacityWarning)
-            kernel = self._compile_original().variant(args, self._settings.chip, {})
+            kernel = self._compile_original().variant(args, self._settings.target, {})
         return runtime.Call(kernel, (x, y, z), args)
 
     @functools.cached_property
@@ -267,7 +267,7 @@ class Resizer:
         with (
             active.thread.set(hides_compiles=True),
             active.settings_stack.override_in_thread(
-                chip=settings.chip, loop_over_grid=settings.loop_over_grid, allow_overflow=False
+                target=settings.target, loop_over_grid=settings.loop_over_grid, allow_overflow=False
             ),
         ):
             yield

@@ -79,7 +79,7 @@ class Analyst:
             *(use.busy for use in launch.pipes.values()),
         )
         if key not in self._evidence:
-            self._evidence[key] = Evidence.of(launch, run.kernel.chip, tables)
+            self._evidence[key] = Evidence.of(launch, run.kernel.target.chip, tables)
         cached = self._evidence[key]
         explained = msgspec.structs.replace(
             launch,

@@ -12,8 +12,8 @@ import msgspec
 import torch
 
 from piton import _core
-from piton.chips import Chip
 from piton.profiling.rows import Finding, Launch, LineCost, PathStep, Stall, WhatIf
+from piton.target.chip import Chip
 
 Location = tuple[str, int]
 
@@ -179,12 +179,12 @@ def _item_bytes(dtype: str) -> int:
 def _rates(chip: Chip, pipe: str) -> tuple[float, float]:
     """Returns the bytes per cycle of a pipe's best route to or from GM, for L2 hits and misses."""
     rates = []
-    for key, figure in chip.figures.items():
-        if figure.value == pipe and ".GM." in key:
+    for key, parameter in chip.parameters.items():
+        if parameter.value == pipe and ".GM." in key:
             hit, miss = (
                 key.removesuffix("pipe") + way + "bytes_per_cycle" for way in ("", "miss_")
             )
-            rates.append((chip.number(hit), chip.number(miss if miss in chip.figures else hit)))
+            rates.append((chip.number(hit), chip.number(miss if miss in chip.parameters else hit)))
     return max(rates, default=(math.inf, math.inf))
 
 

@@ -66,7 +66,7 @@ class WhatIfs:
             l2, before_us = baseline
             what_if = None
             if timing := self._time(l2, options, request):
-                after_us = round(timing.cycles) / self._run.kernel.chip.mhz
+                after_us = round(timing.cycles) / self._run.kernel.target.chip.mhz
                 what_if = WhatIf(change, shown, l2, before_us, after_us, before_us - after_us)
             self._cache.results[change] = what_if
         return self._cache.results[change]
@@ -96,7 +96,7 @@ class WhatIfs:
             if abs(timing.cycles / real.cycles - 1) < WORTHWHILE / 2:
                 break
         l2 = min(cycles, key=lambda state: abs(cycles[state] - real.cycles))
-        cache.baseline = l2, round(cycles[l2]) / self._run.kernel.chip.mhz
+        cache.baseline = l2, round(cycles[l2]) / self._run.kernel.target.chip.mhz
         return cache.baseline
 
     def _time(

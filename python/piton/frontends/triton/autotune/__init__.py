@@ -178,7 +178,7 @@ class AutoTilingTuner(bases.Autotuner):
         for call in calls:
             report_updates(call, self._restored(named))
             if self.auto_profile_dir is not None and (run := active.dry_run(*call, l2="warm")):
-                Profile(active.chip.name, [describe(run)]).save(self.auto_profile_dir)
+                Profile(active.target.name, [describe(run)]).save(self.auto_profile_dir)
 
     def _restored(self, named: dict[str, Any]) -> set[int]:
         """Returns the addresses of the storages that hooks have written, or may have written."""

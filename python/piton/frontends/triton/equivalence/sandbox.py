@@ -84,8 +84,8 @@ class Sandbox:
     def run_perturbed(self, call: Call, inputs: Contents, sample: int) -> Contents:
         """Like `run`, with a version of the kernel that rounds differently."""
         kernel: Any = call.kernel
-        function = _core.perturb_rounding(kernel.tile_ir, kernel.chip.core, sample)
-        return self.run(call, inputs, _core.compile(function, kernel.chip.core, _options(call)))
+        function = _core.perturb_rounding(kernel.tile_ir, kernel.target.core, sample)
+        return self.run(call, inputs, _core.compile(function, kernel.target.core, _options(call)))
 
     def footprint(self, call: Call, inputs: Contents) -> Footprint:
         """Returns the bytes that the launch touches, found by a dry run."""
@@ -114,7 +114,9 @@ class Sandbox:
         are None.
         """
         kernel: Any = call.kernel
-        vendor = _core.compile_as_vendor(kernel.tile_ir, kernel.binary, _options(call, False))
+        vendor = _core.compile_as_vendor(
+            kernel.tile_ir, kernel.target.core, kernel.binary, _options(call, False)
+        )
         binary = vendor or kernel.binary
         memory = self._with_outputs_copied(call, inputs)
         device, launch = self._prepare(call, memory)
@@ -165,7 +167,9 @@ class Sandbox:
 
 def _options(call: Call, allow_overflow: bool = True) -> _core.Options:
     kernel: Any = call.kernel
-    options = LaunchOptions(vars(kernel.metadata)).for_core(kernel.settings.loop_over_grid)
+    options = LaunchOptions(vars(kernel.metadata), kernel.target.toolchain).for_core(
+        kernel.settings.loop_over_grid
+    )
     options.aliases = overlapping(kernel.core_args(call.args))
     options.allow_overflow = allow_overflow
     return options

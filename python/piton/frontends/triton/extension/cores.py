@@ -52,7 +52,7 @@ def sub_vec_id(_semantic: Any = None) -> Any:
 @builtin
 def sub_vec_num(_semantic: Any = None) -> Any:
     chip = runtime.current().chip
-    return tl.constexpr(chip.vector_cores // chip.cube_cores)
+    return tl.constexpr(chip.vector_cores_per_ai_core)
 
 
 class PIPE(enum.Enum):

@@ -1,15 +1,17 @@
 import pytest
 
 import piton
-from piton import chips
+from piton.target import chip_files, load_target
 
 HEAD = 'format = 1\nextends = "910B3"\n'
 
 
-@pytest.mark.parametrize("name", chips.names())
+@pytest.mark.parametrize("name", chip_files.built_in_names())
 def test_every_figure_of_a_built_in_chip_has_a_source(name):
     assert not [
-        key for key, figure in chips.load(name).figures.items() if figure.source.endswith(".toml")
+        key
+        for key, figure in load_target(name).chip.parameters.items()
+        if figure.source.endswith(".toml")
     ]
 
 
@@ -24,7 +26,7 @@ def test_every_figure_of_a_built_in_chip_has_a_source(name):
     ],
 )
 def test_chips_have_their_documented_cores_and_clock(name, cube, vector, mhz):
-    chip = chips.load(name)
+    chip = load_target(name).chip
     assert (chip.cube_cores, chip.vector_cores, chip.mhz) == (cube, vector, mhz)
     assert chip.cube_tflops == pytest.approx(2 * 4096 * cube * mhz / 1e6)
 
@@ -33,14 +35,14 @@ def test_chips_have_their_documented_cores_and_clock(name, cube, vector, mhz):
 def test_a_file_overrides_single_figures(tmp_path, encoding):
     path = tmp_path / "我的 chip.toml"
     path.write_text(HEAD + "ai_cores = 4\n[hbm]\ngb_per_s = 100\n", encoding, newline="\r\n")
-    chip = chips.load(path)
+    chip = load_target(path).chip
     assert (chip.name, chip.vector_cores, chip.number("hbm.gb_per_s"), chip.mhz) == (
         "我的 chip",
         8,
         100,
         1800,
     )
-    assert chip.figures["ai_cores"].basis == "assumed"
+    assert chip.parameters["ai_cores"].basis == "assumed"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,7 @@ def test_a_file_overrides_single_figures(tmp_path, encoding):
         ("format = 2", "format is 2, and this Piton reads 1"),
         ("format = 1", "lacks clock_mhz"),
         ("format = 1\nextends = 'bad.toml'", "extends itself"),
-        (HEAD + "ai_core = 4", "ai_core is not a figure"),
+        (HEAD + "ai_core = 4", "ai_core is not a parameter"),
         (HEAD + "ai_cores = '4'", "ai_cores has the wrong type"),
         (HEAD + "ai_cores = 2.5", "ai_cores must be a whole number"),
         (HEAD + "clock_mhz = 0", "clock_mhz must be a positive number"),
@@ -62,4 +64,4 @@ def test_a_file_overrides_single_figures(tmp_path, encoding):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, text, complaint):
     (tmp_path / "bad.toml").write_text(text + "\n")
     with pytest.raises(piton.InvalidInputError, match=f"bad.toml: .*{complaint}"):
-        chips.load(tmp_path / "bad.toml")
+        load_target(tmp_path / "bad.toml")

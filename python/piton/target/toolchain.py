@@ -1,0 +1,47 @@
+"""The releases of the vendor's toolchain that Piton models, as `toolchains.toml` describes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from piton import _core
+from piton.errors import InvalidInputError
+
+_TABLE = tomllib.loads(Path(__file__).with_name("toolchains.toml").read_text(encoding="utf-8"))
+DEFAULT_RELEASE: str = _TABLE["default"]
+RELEASES: list[str] = list(_TABLE["releases"])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Toolchain:
+    release: str
+    choices: Mapping[str, bool]  # how it lowers a kernel, by the names in src/target/toolchain.h
+    option_defaults: Mapping[str, Any]  # for the launch options that Piton models
+
+    @property
+    def core(self) -> _core.Toolchain:
+        """The lowering choices, as the C++ core takes them."""
+        return _core.Toolchain(**self.choices)
+
+    def choosing(self, choices: Mapping[str, bool]) -> Toolchain:
+        """Returns this toolchain with some of its lowering choices changed."""
+        return dataclasses.replace(self, choices={**self.choices, **choices})
+
+
+@functools.cache
+def toolchain_of_release(release: str) -> Toolchain:
+    if release not in RELEASES:
+        raise InvalidInputError(
+            f"unknown compiler release '{release}': give one of {', '.join(RELEASES)}"
+        )
+    entry = _TABLE["releases"][release]
+    choices, defaults = entry.get("choices", {}), entry.get("option_defaults", {})
+    if "extends" in entry:
+        base = toolchain_of_release(entry["extends"])
+        choices, defaults = {**base.choices, **choices}, {**base.option_defaults, **defaults}
+    return Toolchain(release, choices, defaults)
