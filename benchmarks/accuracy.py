@@ -1,6 +1,6 @@
 """Collects the figures of `piton validate`: python benchmarks/renew_results.py accuracy"""
 
-import figures
+import record
 from piton import validation
 from piton.validation import Result, measurements, scoring, simulation, survey
 
@@ -17,15 +17,15 @@ def add_times() -> None:
     scored = [result for result in results if result.measurement.use == "score"]
     kinds = scoring.simulated, scoring.held_out, scoring.roofline
     for family, group in (scoring.grouped(scored, "family") | {"**all**": scored}).items():
-        figures.add_row("families", family, len(group), *(describe(group, kind) for kind in kinds))
+        record.add_row("families", family, len(group), *(describe(group, kind) for kind in kinds))
 
     by_error = sorted(scored, key=lambda result: -abs(result.error(result.held_out_us)))
     for result in by_error[:WORST_ROWS]:
         error = result.error(result.held_out_us)
-        figures.add_row("worst", result.measurement.id, f"`{result.workload}`", f"{error:+.0%}")
+        record.add_row("worst", result.measurement.id, f"`{result.workload}`", f"{error:+.0%}")
 
     pipes = scoring.pipe_agreement(scored)
-    figures.add_values(
+    record.add_values(
         launches=len(scored),
         held_out_median=f"{scoring.errors(scored, scoring.held_out).median:.1%}",
         ranked="{} of {}".format(*scoring.rankings(scored)),
@@ -41,7 +41,7 @@ def add_verdicts() -> None:
     for title, from_users in (("reported by users", True), ("from AscendNPU-IR 1.1.0", False)):
         verdicts = [each for each in measurements.verdicts() if each.is_from_user == from_users]
         counts = [simulation.agreement(verdicts, on_fits=on_fits) for on_fits in (True, False)]
-        figures.add_row("verdicts", title, *(f"{agreed} of {total}" for agreed, total in counts))
+        record.add_row("verdicts", title, *(f"{agreed} of {total}" for agreed, total in counts))
 
 
 def add_survey() -> None:
@@ -49,8 +49,8 @@ def add_survey() -> None:
     for family, group in (scoring.grouped(results, "family") | {"**all**": results}).items():
         ratios = [result.simulated_us / result.measurement.time_us for result in group]
         spread = f"{min(ratios):.3f} to {max(ratios):.2f}"
-        figures.add_row("survey", family, len(group), describe(group), spread)
-    figures.add_values(
+        record.add_row("survey", family, len(group), describe(group), spread)
+    record.add_values(
         survey_measurements=survey.MEASUREMENTS,
         survey_median=f"{survey.MEDIAN_ERROR:.0%}",
         survey_version=survey.PITON_VERSION,
@@ -59,7 +59,7 @@ def add_survey() -> None:
 
 
 if __name__ == "__main__":
-    figures.add_values(machine="any, since the times are simulated")
+    record.add_values(machine="any, since the times are simulated")
     add_times()
     add_verdicts()
     add_survey()

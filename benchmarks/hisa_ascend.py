@@ -5,8 +5,8 @@ from unittest import mock
 
 import torch
 
-import figures
 import piton
+import record
 from piton import hisa
 from piton.hisa.self_test import random_inputs
 
@@ -77,7 +77,7 @@ def table(name, header, rows):
     yield f"| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}"
     for row in rows:
         cells = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row]
-        figures.add_row(name, *cells)
+        record.add_row(name, *cells)
         yield f"| {' | '.join(cells)} |"
     yield ""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-import figures
+import record
 from piton import hisa
 from piton.hisa.self_test import random_inputs
 
@@ -137,10 +137,10 @@ def report():
         rate = 2 * HEADS * DEPTH * int((seen if name == dense else scored).sum()) / time_s
         ratio, share = time_s / took[ours], rate / matmul_rate
         yield f"| {name} | {time_s * 1e3:.0f} | {ratio:.1f} | {share:.0%} |"
-        figures.add_row("times", name, f"{time_s * 1e3:.0f}", f"{ratio:.1f}", f"{share:.0%}")
+        record.add_row("times", name, f"{time_s * 1e3:.0f}", f"{ratio:.1f}", f"{share:.0%}")
     command = [sys.executable, __file__, "--memory"]
     memory = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-    figures.add_values(matmul_gflops=f"{matmul_rate / 1e9:.0f}", memory_growth=memory)
+    record.add_values(matmul_gflops=f"{matmul_rate / 1e9:.0f}", memory_growth=memory)
     yield (
         f"\n{torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}; "
         f"a {MATMUL_SIDE}³ fp32 matmul ran at {matmul_rate / 1e9:.0f} GFLOP/s.\n"

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import torch
 
-import figures
 import hisa_gpu_peers as peers
+import record
 from hisa_gpu_peers import BLOCK, FP8, PAGE, TOP_K, TOP_M, Select
 from piton import hisa
 
@@ -239,7 +239,7 @@ def main() -> None:
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
         f"fp8 matmul {flop_rate / 1e6:.0f} TFLOP/s, copy {byte_rate / 1e6:.2f} TB/s"
     )
-    figures.add_values(
+    record.add_values(
         machine=f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}",
         matmul_tflops=f"{flop_rate / 1e6:.0f}",
         copy_tb_per_s=f"{byte_rate / 1e6:.2f}",
@@ -255,7 +255,7 @@ def main() -> None:
             others = _against(times, "dense") + _against(times, "authors")
             row = [f"{length // 1024}K", kind, f"{times['Piton']:.0f}", *others, f"{share:.0%}"]
             _print_row(*row)
-            figures.add_row("prefill", *row)
+            record.add_row("prefill", *row)
 
     if options.only != "prefill":
         _print_head("decode", "batch", "keys", "Piton µs", "select alone", *columns, "of copy rate")
@@ -270,7 +270,7 @@ def main() -> None:
                 others = _against(times, "dense") + _against(times, "authors")
                 row = [f"{length // 1024}K", batch, kind, *ours, *others, f"{share:.0%}"]
                 _print_row(*row)
-                figures.add_row("decode", *row)
+                record.add_row("decode", *row)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import figures
+import record
 
 TOKENS = 2048
 # Microseconds of the vendor's bf16 operators on 2048 tokens, as hudingyi688/aiconfigurator-npu
@@ -46,11 +46,11 @@ def main(chip: str) -> None:
     print(f"the layer takes {profile.duration_us:.0f} us, simulated on a {chip}")
     wall_s = time.perf_counter() - start
     print(f"importing, compiling and profiling took {wall_s:.1f} s\n")
-    figures.add_values(wall_s=f"{wall_s:.0f}")
+    record.add_values(wall_s=f"{wall_s:.0f}")
 
     def row(name: str, ours: float, theirs: float) -> None:
         print(f"{name:42}{ours:13.1f}{theirs:11.1f}{ours / theirs:7.2f}")
-        figures.add_row("kernels", name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
+        record.add_row("kernels", name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
 
     def empty(*shape: int) -> torch.Tensor:
         return torch.empty(shape, dtype=torch.bfloat16, device="npu")

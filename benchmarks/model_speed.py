@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-import figures
 import piton
+import record
 
 ROUNDS = 9
 SLOWEST_PROFILE = 5  # the largest acceptable ratio to eager
@@ -50,7 +50,7 @@ def main() -> None:
 
     first_profile_s = seconds(profiled)
     print(f"first profile: {first_profile_s:.2f} s")
-    figures.add_values(compile_s=f"{compile_s:.0f}", first_profile_s=f"{first_profile_s:.1f}")
+    record.add_values(compile_s=f"{compile_s:.0f}", first_profile_s=f"{first_profile_s:.1f}")
     cases = {
         "PyTorch eager": lambda: reference(**inputs),
         "compiled, under `piton run`": lambda: compiled(**on_npu),
@@ -64,7 +64,7 @@ def main() -> None:
     print(f"{f'on {torch.get_num_threads()} threads':36}{'ms':>8}{'/ eager':>9}")
     for name, median in medians.items():
         print(f"{name:36}{median * 1e3:8.0f}{median / eager:9.2f}")
-        figures.add_row("passes", name, f"{median * 1e3:.0f}", f"{median / eager:.2f}")
+        record.add_row("passes", name, f"{median * 1e3:.0f}", f"{median / eager:.2f}")
     if medians["profiled"] > SLOWEST_PROFILE * eager:
         sys.exit(f"a profiled pass takes more than {SLOWEST_PROFILE} times eager")
 

@@ -15,9 +15,9 @@ import triton
 import triton.language as tl
 
 import cases
-import figures
 import kernels
 import piton
+import record
 from piton.compat.triton import front_end
 
 
@@ -54,7 +54,7 @@ def compile_times() -> None:
         print(f"{name:14}{theirs:14.1f}{ours:10.1f}")
         front_end_ms.append(theirs)
         piton_ms.append(ours)
-    figures.add_values(
+    record.add_values(
         front_end_ms=f"{min(front_end_ms):.1f} to {max(front_end_ms):.1f}",
         compile_ms=f"{min(piton_ms):.1f} to {max(piton_ms):.1f}",
     )
@@ -69,7 +69,7 @@ def launch_time() -> None:
     launch()
     each = statistics.median(timeit.repeat(launch, number=1000, repeat=9)) / 1000
     print(f"\na cached launch of 8 programs: {each * 1e6:.1f} us")
-    figures.add_values(launch_us=f"{each * 1e6:.1f}")
+    record.add_values(launch_us=f"{each * 1e6:.1f}")
 
 
 def resident_mb(field: str) -> float:
@@ -88,7 +88,7 @@ def extra_memory() -> None:
             strided_count[(programs,)](x, len(x), BLOCK=32)
         extra_mb.append(resident_mb("VmHWM") - before)
         print(f"{programs:10}{len(x) // 32 // programs:12}{extra_mb[-1]:20.1f}")
-    figures.add_values(extra_mb=f"{max(extra_mb):.1f}")
+    record.add_values(extra_mb=f"{max(extra_mb):.1f}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from typing import Any
 
 import jinja2
 
-import figures
+import record
 
 BENCHMARKS = Path(__file__).resolve().parent
 RESULTS = BENCHMARKS / "results"
@@ -89,8 +89,8 @@ def measure(name: str) -> Result:
         # Some benchmarks fail when a figure passes their threshold. The figure is still true.
         if stop.code:
             print(f"{script} reports a failure: {stop.code}", file=sys.stderr)
-    machine = figures.values.pop("machine", None) or describe_machine()
-    return {"machine": machine, "values": figures.values, "tables": figures.tables}
+    machine = record.values.pop("machine", None) or describe_machine()
+    return {"machine": machine, "values": record.values, "tables": record.tables}
 
 
 def main() -> None:

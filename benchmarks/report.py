@@ -14,8 +14,8 @@ from pathlib import Path
 import torch
 from playwright.sync_api import sync_playwright
 
-import figures
 import piton
+import record
 
 piton.install()
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
@@ -58,7 +58,7 @@ def levels() -> None:
         modes = (("times", False), ("full", False), ("full", True))
         ratios = [best(launch, *mode) / plain for mode in modes]
         print(f"{name:10}{1e3 * plain:8.1f}" + "".join(f"{ratio:7.2f}x" for ratio in ratios))
-        figures.add_row("levels", name, *(f"{ratio:.1f}x" for ratio in ratios))
+        record.add_row("levels", name, *(f"{ratio:.1f}x" for ratio in ratios))
 
 
 def many_launches() -> None:
@@ -76,7 +76,7 @@ def many_launches() -> None:
         f"{saving:.1f} s. The page has {sizes[0]:.1f} MB and opens in {opening:.2f} s; "
         f"profile.json has {sizes[1]:.0f} MB."
     )
-    figures.add_values(
+    record.add_values(
         saving=f"{saving:.0f} s",
         opening=f"{opening:.1f} s",
         page_mb=f"{sizes[0]:.0f}",

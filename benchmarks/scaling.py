@@ -18,8 +18,8 @@ import torch
 import triton
 import triton.language as tl
 
-import figures
 import piton
+import record
 
 GROWTH = 10
 WORST_RATIO = 15  # caches can make linear work look somewhat worse; quadratic work gives 100
@@ -128,7 +128,7 @@ def main(word: str = "") -> int:
                 cells = [name, f"{size:,}", f"`{command}`", f"{seconds:.3f}", f"{more_seconds:.3f}"]
                 cells += [f"{more_seconds / seconds:.1f}", f"{mb:.0f}", f"{more_mb:.0f}"]
                 print(" | ".join(cells), flush=True)
-                figures.add_row("growth", *cells)
+                record.add_row("growth", *cells)
     return 1 if worst > WORST_RATIO else 0
 
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-import figures
+import record
 from cases import GROUPS, MEGABYTES, TILES, Case
 
 ROUNDS = 15
@@ -124,13 +124,13 @@ def add_figures(times: Times) -> None:
 
     def add_running(title: str, size: str, took: dict[str, float], milliseconds: str = "") -> None:
         to_eager, to_interpreter = took["run"] / took["eager"], took["interpreter"] / took["run"]
-        figures.add_row(
+        record.add_row(
             "running", title, size, milliseconds, f"{to_eager:.2f}", f"{to_interpreter:.0f}"
         )
 
     def add_profiling(title: str, took: dict[str, float]) -> None:
         factors = (took[way] / took["run"] for way in ("times", "profile", "check"))
-        figures.add_row("profiling", title, *(f"{factor:.2f}" for factor in factors))
+        record.add_row("profiling", title, *(f"{factor:.2f}" for factor in factors))
 
     for kernel, title in VECTOR_TITLES.items():
         for megabytes in MEGABYTES:
@@ -144,7 +144,7 @@ def add_figures(times: Times) -> None:
 
     fair = mean_of(name for name in GROUPS["vector"] if not re.search("_norm .* 100MB", name))
     analysis_ms = [(took["profile"] - took["times"]) * 1e3 for took in times.values()]
-    figures.add_values(
+    record.add_values(
         mean_without_large_norms=f"{fair['run'] / fair['eager']:.2f}",
         analysis_ms=f"up to {max(analysis_ms):.0f}",
     )

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import figures
 import piton
+import record
 
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "swft"))
 
@@ -74,7 +74,7 @@ def compare(tokens):
     for job, (ours, theirs) in rows.items():
         times = f"{ours:9.2f} {theirs:9.2f} {theirs / ours:7.1f}x"
         print(f"{tokens:6} {job:22} {times}  {peers[peer].__name__}")
-        figures.add_row("jobs", tokens, job, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}")
+        record.add_row("jobs", tokens, job, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}")
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ import torch  # noqa: E402
 import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
 
-import figures  # noqa: E402
 import kernels  # noqa: E402
+import record  # noqa: E402
 from piton import runtime, validation  # noqa: E402
 from piton.capture.watch import Watcher  # noqa: E402
 from piton.tune import SearchSpec, Settings, tune  # noqa: E402
@@ -107,7 +107,7 @@ def quality(names, seeds, l2, folder):
             f"{len(found[0].trials):7}  {' '.join(f'{gap:.1%}' for gap in gaps)}",
             flush=True,
         )
-        figures.add_row(
+        record.add_row(
             "searches", name, f"{start_us:.0f}", configs, f"{best_us:.1f}", f"{max(gaps):.0%}"
         )
     return worst <= MAX_GAP
@@ -145,7 +145,7 @@ def speed():
         f"full runs {full_s:.1f} s, timing only {quick_s:.2f} s: {full_s / quick_s:.1f}x "
         f"(each: {min(ratios):.1f}x to {max(ratios):.1f}x, median {statistics.median(ratios):.1f}x)"
     )
-    figures.add_values(
+    record.add_values(
         configs_a_second=f"{rate:.0f}",
         configs=len(tuning.trials),
         configs_that_fit=len(tuning.accepted),
@@ -179,7 +179,7 @@ def silicon():
         )
         print(f"{pair:36} {len(rows):7} " + " ".join(f"{loss:8.1%}" for loss in losses[-1]))
         if losses[-1][0] > 0:
-            figures.add_row("misses", f"`{pair}`", f"{losses[-1][0]:.1%}")
+            record.add_row("misses", f"`{pair}`", f"{losses[-1][0]:.1%}")
     for title, summarise in (
         ("median", statistics.median),
         ("mean", statistics.mean),
@@ -187,10 +187,10 @@ def silicon():
     ):
         summaries = [f"{summarise(column):.1%}" for column in zip(*losses, strict=True)]
         print(f"{title:44} " + " ".join(f"{summary:>8}" for summary in summaries))
-        figures.add_row("losses", title, *summaries)
+        record.add_row("losses", title, *summaries)
     exact = [sum(loss == 0 for loss in column) for column in zip(*losses, strict=True)]
     print(f"the measured best is picked in {exact[0]} of {len(groups)}, held out in {exact[1]}")
-    figures.add_values(launches=len(groups), best=exact[0], best_held_out=exact[1])
+    record.add_values(launches=len(groups), best=exact[0], best_held_out=exact[1])
     margin = validation.resolution()
     orders = [
         (faster.held_out_us * (1 + margin) < slower.held_out_us, is_faster(faster, slower))
@@ -202,8 +202,8 @@ def silicon():
         print(
             f"{title} the margin of {margin:.1%}, {sum(right)} of {len(right)} pairs are in order"
         )
-        figures.add_values(**{f"in_order_{title}": f"{sum(right)} of {len(right)}"})
-    figures.add_values(machine="any, since the times are simulated")
+        record.add_values(**{f"in_order_{title}": f"{sum(right)} of {len(right)}"})
+    record.add_values(machine="any, since the times are simulated")
     return True
 
 

@@ -35,8 +35,8 @@ def test_a_benchmark_renews_its_file_only_with_all_its_figures(renew, monkeypatc
     monkeypatch.setattr(renew, "PAGE", tmp_path / "page.md")
 
     def run_scaling(source):
-        (tmp_path / "scaling.py").write_text(f"import figures\n{source}")
-        monkeypatch.setattr(renew.figures, "tables", {})
+        (tmp_path / "scaling.py").write_text(f"import record\n{source}")
+        monkeypatch.setattr(renew.record, "tables", {})
         monkeypatch.setattr("sys.argv", ["renew_results.py", "scaling"])
         renew.main()
 
@@ -45,7 +45,7 @@ def test_a_benchmark_renews_its_file_only_with_all_its_figures(renew, monkeypatc
         run_scaling("")
     assert (results / "scaling.json").read_text() == before
 
-    run_scaling("figures.add_row('growth', 'a \"job\"', 7)")
+    run_scaling("record.add_row('growth', 'a \"job\"', 7)")
     saved = json.loads((results / "scaling.json").read_text())
     assert saved["tables"] == {"growth": [['a "job"', "7"]]}
     assert '| a "job" | 7 |' in renew.PAGE.read_text()
