@@ -22,6 +22,14 @@ def test_the_page_is_current(renew):
     assert renew.PAGE.read_text() == page, "run python benchmarks/renew_results.py"
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/internals/accuracy.md"])
+def test_the_pages_that_repeat_the_headline_errors_have_todays(renew, page):
+    text = (BENCHMARKS.parent / page).read_text()
+    values = renew.load_results()["accuracy"]["values"]
+    for name in ("launches", "held_out_median", "survey_measurements", "survey_median"):
+        assert values[name] in text
+
+
 def test_each_benchmark_has_a_script_and_is_named_on_the_page(renew):
     for name, (script, *_) in renew.COMMANDS.items():
         assert (BENCHMARKS / script).is_file()

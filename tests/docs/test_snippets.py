@@ -36,14 +36,6 @@ import pytest
 from doc_commands import Shell, check_without_running
 from doc_pages import PAGES, ROOT, blocks_of, commands_of, matches, refreshed
 
-# The pages whose blocks do not follow these conventions yet.
-PENDING = """
-
-
-CONTRIBUTING.md
-docs/internals/architecture.md
-""".split()  # noqa: SIM905
-
 # A synopsis, such as `piton run [OPTIONS] SCRIPT`, has brackets or a word in capitals.
 COMMAND_IN_TEXT = re.compile(r"^\s*(\$ |(piton|python|pytest|pip|\./dev) (?!.*(\[|\b[A-Z]{3,}\b)))")
 
@@ -138,7 +130,7 @@ def shell(tmp_path_factory):
         yield started
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in PENDING])
+@pytest.mark.parametrize("page", PAGES)
 def test_page(page, shell, tmp_path):
     check_page(ROOT / page, shell, tmp_path, refresh=os.environ.get("REFRESH_DOCS") == "1")
 
