@@ -34,9 +34,8 @@ def _code(file: str, *names: str) -> str:
 
 def files() -> dict[Path, str]:
     """What each generated file should hold."""
-    import pictures
-
     import figures
+    import pictures
 
     def fill(part: re.Match[str]) -> str:
         opening, kind, words, closing = part.groups()
@@ -48,9 +47,8 @@ def files() -> dict[Path, str]:
 
 
 def screenshot() -> None:
-    from playwright.sync_api import sync_playwright
-
     import figures
+    from playwright.sync_api import sync_playwright
 
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         figures.for_screenshot().save(folder)
