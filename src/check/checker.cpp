@@ -38,7 +38,7 @@ bool only_synchronises(const Instr& instr) {
 bool leaves_gm_unordered(const buffer::Program& program) {
   const auto parallel_loops =
       std::ranges::count_if(program.code, [](const Instr& instr) { return instr.attrs.parallel; });
-  return program.twins_can_race || !program.orders_cores ||
+  return program.vector_cores_can_race || !program.orders_cores ||
          parallel_loops > (program.loops_over_grid ? 1 : 0);
 }
 

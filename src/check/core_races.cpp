@@ -12,7 +12,7 @@ using buffer::Op;
 bool CoreRaceFinder::is_unordered(const CoreAccess& earlier, const CoreAccess& now) const {
   const CoreId one = earlier.epoch.core;
   const CoreId other = now.epoch.core;
-  if (one != other && one.kind == other.kind && !program_.twins_can_race) return false;
+  if (one != other && one.kind == other.kind && !program_.vector_cores_can_race) return false;
   return earlier.epoch != now.epoch &&
          !clocks.has_finished(earlier.epoch, now.epoch.core, now.epoch.pipe) &&
          !share_lock(program_, *earlier.instr, *now.instr);

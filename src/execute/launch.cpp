@@ -56,7 +56,7 @@ class Reservation {
 
 }  // namespace
 
-int64_t block_count(const Program& program, const Grid& grid, int groups) {
+int64_t block_count(const Program& program, const Grid& grid, int ai_cores) {
   int64_t programs = 1;
   for (const int64_t extent : grid) {
     if (extent < 0)
@@ -66,14 +66,14 @@ int64_t block_count(const Program& program, const Grid& grid, int groups) {
            ") has more than 2^30 programs. Use larger tiles, or loop over tiles inside the kernel");
     }
   }
-  return program.loops_over_grid ? std::min<int64_t>(programs, program.resident_blocks(groups))
+  return program.loops_over_grid ? std::min<int64_t>(programs, program.resident_blocks(ai_cores))
                                  : programs;
 }
 
 LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemory& memory,
                  RunnerPool& pool) {
   const Program& program = executable.program;
-  const int64_t blocks = block_count(program, launch.grid, launch.groups);
+  const int64_t blocks = block_count(program, launch.grid, launch.ai_cores);
   LaunchState state;
   state.program = &program;
   state.grid = launch.grid;
@@ -104,7 +104,7 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   const Reservation workspace(memory, blocks * state.workspace_bytes);
   state.workspace = workspace.address;
 
-  const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.groups)};
+  const Job job{executable, launch, state, pool, blocks, program.resident_blocks(launch.ai_cores)};
   if (executable.is_ordered) {
     run_in_order(job);
   } else {

@@ -15,7 +15,7 @@ namespace piton::execute {
 struct Launch {
   Grid grid;
   std::span<const int64_t> args;  // host addresses, and the bits of scalars
-  int groups;                     // the number of AI Cores on the chip
+  int ai_cores;                   // the number of AI Cores on the chip
   int threads = 1;
   buffer::TraceSink* sink = nullptr;  // if not null, it receives the traces
   Watcher* watcher = nullptr;         // if not null, it sees every access to GM
@@ -28,7 +28,7 @@ struct LaunchResult {
 
 // Returns how many blocks the chip starts for a grid: one for each program, or fewer if each block
 // loops over several programs. Throws if the grid is invalid or too large.
-int64_t block_count(const buffer::Program& program, const Grid& grid, int groups);
+int64_t block_count(const buffer::Program& program, const Grid& grid, int ai_cores);
 
 // Runs a launch. Values and traces do not depend on the number of threads, unless the kernel has a
 // race. The calling thread's `StopCheck` (support/stop.h) can interrupt it.

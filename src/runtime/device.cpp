@@ -60,8 +60,8 @@ execute::LaunchResult Device::dry_run(const Kernel& kernel, execute::Launch laun
 
 execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executable& executable,
                                   execute::Launch launch) {
-  launch.groups = kernel.chip->groups;
-  const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.groups);
+  launch.ai_cores = kernel.chip->ai_cores;
+  const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.ai_cores);
   if (blocks > kernel.chip->max_blocks) {
     fail(Fault::Limit, kernel.program.loc, "the grid has ", blocks, " programs, and the ",
          kernel.chip->name, " starts at most ", kernel.chip->max_blocks, " (coreDim=", blocks,
@@ -75,16 +75,16 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
     const Kernel& kernel, execute::Launch launch, L2Start start, LaunchMode mode,
     const simulate::Request& request) {
   if (mode == LaunchMode::DryRun) {
-    Device twin;
-    auto on_release = std::move(twin.memory.on_release);
-    twin.memory = memory;
-    twin.memory.on_release = std::move(on_release);
-    if (start == L2Start::Carry) twin.l2_ = l2_;
-    twin.l2_chip_ = l2_chip_;
-    twin.starts_cold_ = starts_cold_;
-    return twin.simulate(kernel, launch, start, LaunchMode::TimingOnly, request);
+    Device scratch;
+    auto on_release = std::move(scratch.memory.on_release);
+    scratch.memory = memory;
+    scratch.memory.on_release = std::move(on_release);
+    if (start == L2Start::Carry) scratch.l2_ = l2_;
+    scratch.l2_chip_ = l2_chip_;
+    scratch.starts_cold_ = starts_cold_;
+    return scratch.simulate(kernel, launch, start, LaunchMode::TimingOnly, request);
   }
-  const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->groups);
+  const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->ai_cores);
   if (blocks == 0) return {};
   const auto simulator =
       simulate::Simulator::create(kernel.timed, blocks, l2_for(kernel, launch, start), request);

@@ -56,7 +56,7 @@ class EventSimulator final : public Simulator {
         flags_(timed.program.flags),
         request_(request),
         blocks_(blocks),
-        resident_(timed.program.resident_blocks(timed.chip.groups)),
+        resident_(timed.program.resident_blocks(timed.chip.ai_cores)),
         slots_(std::min(blocks, resident_)),
         observer_(timed, slots_.size() * kMaxCoresInBlock, request),
         tiles_(l2, timed.chip.request_bytes, request.tiles_start_in_l2) {

@@ -49,7 +49,7 @@ bool has_memory(const CoreKind& core, size_t space) {
 Chip::Chip(std::string name, Parameters parameters)
     : name(std::move(name)), parameters_(std::move(parameters)) {
   mhz = number("clock_mhz");
-  groups = static_cast<int>(count("ai_cores", 1024));
+  ai_cores = static_cast<int>(count("ai_cores", 1024));
   block_bytes = power_of_two("vector.block_bytes");
   repeat_bytes = count("vector.repeat_bytes", kMaxCount);
   max_repeats = count("vector.max_repeats", kMaxCount);

@@ -77,7 +77,7 @@ class Chip {
 
   std::string name;
   double mhz;
-  int groups;  // the number of AI Cores
+  int ai_cores;
   std::vector<CoreKind> cores;
 
   int64_t block_bytes;   // UB is addressed in blocks of this size

@@ -70,7 +70,7 @@ class Lowerer {
   buffer::Program run(bool shares_cores) {
     out_.loc = stage_.loc;
     program_.orders_cores = true;
-    program_.loops_over_grid = shares_cores && stage_.blocks > chip_.groups;
+    program_.loops_over_grid = shares_cores && stage_.blocks > chip_.ai_cores;
 
     for (const Param& param : stage_.params) {
       const Value& value = stage_.values[param.value];

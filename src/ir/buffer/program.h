@@ -207,7 +207,7 @@ struct Properties {
   int vector_cores = 1;
   // The number of blocks that one AI Core runs at once. A Vector kernel has one on each Vector
   // core.
-  int blocks_per_group = 1;
+  int blocks_per_ai_core = 1;
   // Each block runs several programs in a loop, so the chip starts no more blocks than it holds.
   bool loops_over_grid = false;
   // The code already has the flags for L0A and L0B, so `insert-sync` ignores those memories.
@@ -217,7 +217,7 @@ struct Properties {
   // The compiler's flags order Cube and Vector accesses to GM. Otherwise only the author's do.
   bool orders_cores = false;
   // A chip would also share the work between Vector cores, and nothing orders those.
-  bool twins_can_race = false;
+  bool vector_cores_can_race = false;
   // Each store that merges with old values holds a lock of its own while it does so.
   bool locks_merges = false;
   // The buffers do not fit the chip, and the user has asked to run the program all the same.
@@ -226,12 +226,12 @@ struct Properties {
   static constexpr std::tuple kFields{
       Field{"stage", &Properties::stage},
       Field{"vector_cores", &Properties::vector_cores},
-      Field{"blocks_per_group", &Properties::blocks_per_group},
+      Field{"blocks_per_ai_core", &Properties::blocks_per_ai_core},
       Field{"loops_over_grid", &Properties::loops_over_grid},
       Field{"orders_l0", &Properties::orders_l0},
       Field{"splits_subtiles", &Properties::splits_subtiles},
       Field{"orders_cores", &Properties::orders_cores},
-      Field{"twins_can_race", &Properties::twins_can_race},
+      Field{"vector_cores_can_race", &Properties::vector_cores_can_race},
       Field{"locks_merges", &Properties::locks_merges},
       Field{"overflows", &Properties::overflows},
   };
@@ -258,7 +258,7 @@ struct Program : Properties {
   // Returns the pipe that runs a `set_flag`.
   Unit setter_of(const Instr& set) const;
   // Returns how many blocks a chip with this number of AI Cores holds at once.
-  int resident_blocks(int groups) const { return groups * blocks_per_group; }
+  int resident_blocks(int ai_cores) const { return ai_cores * blocks_per_ai_core; }
   // Returns the end of the highest buffer in a memory.
   int64_t peak_bytes(Space space) const;
   // Returns whether the instruction moves data to or from GM, the workspace included.

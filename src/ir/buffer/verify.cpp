@@ -96,13 +96,13 @@ class Verifier {
             "is for a chip with other kinds of core");
     const int most = chip_.vector_cores_per_ai_core();
     require(program_.vector_cores >= 1 && program_.vector_cores <= most &&
-                program_.blocks_per_group >= 1 && program_.blocks_per_group <= most,
+                program_.blocks_per_ai_core >= 1 && program_.blocks_per_ai_core <= most,
             "needs from one Vector core to as many as an AI Core has");
     for (int core = 0; core < std::ssize(chip_.cores); ++core) {
       const int64_t instances = program_.cores[core].instances;
-      require(
-          instances >= 0 && instances * program_.blocks_per_group <= chip_.cores[core].per_ai_core,
-          "uses more cores than an AI Core has");
+      require(instances >= 0 &&
+                  instances * program_.blocks_per_ai_core <= chip_.cores[core].per_ai_core,
+              "uses more cores than an AI Core has");
       if (instances > 0) used_cores_ |= core_bit(core);
     }
     if (has_reached(Stage::Cores)) {

@@ -112,7 +112,7 @@ void assign_cores(Program& program, const Chip& chip) {
     fail(Fault::Unsupported, program.loc, "the ", chip.name, " has ", cube.per_ai_core,
          " Cube cores in an AI Core, and Piton models only one");
   }
-  if (used == core_bit(vector)) program.blocks_per_group = chip.vector_cores_per_ai_core();
+  if (used == core_bit(vector)) program.blocks_per_ai_core = chip.vector_cores_per_ai_core();
   for (int core = 0; core < std::ssize(chip.cores); ++core) {
     const int instances = is_mixed && core == vector ? program.vector_cores : 1;
     program.cores[core].instances = (used & core_bit(core)) != 0 ? instances : 0;

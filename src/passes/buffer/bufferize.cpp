@@ -83,7 +83,7 @@ class Bufferizer {
     if (program_.vector_cores > 1) {
       const tile::Properties& split = function_.properties;
       program_.splits_subtiles = split.splits_subtiles;
-      program_.twins_can_race = !split.splits_subtiles || split.vendor_splits;
+      program_.vector_cores_can_race = !split.splits_subtiles || split.vendor_splits;
     }
     return std::move(program_);
   }
