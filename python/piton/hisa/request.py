@@ -82,7 +82,8 @@ class Request:
     query_sequences: Tensor | None = None
     # Block means that are up to date. If this is None, the back end computes any that it needs.
     means: Tensor | None = None
-    # Descending score, ties by ascending index. Otherwise any order, but the same on every run.
+    # Whether each row is ordered by descending score, with ties by ascending index. If not, its
+    # order is unspecified, but is the same on every run.
     sorted: bool = False
     # Add `keys.starts[s]` to each index other than -1.
     packed_indices: bool = False

@@ -112,7 +112,11 @@ OPTIMISERS = _names(
 
 
 def wide_types(stem: str, accumulates: bool) -> dict[torch.dtype, torch.dtype]:
-    """Maps each dtype that the ATen op named `stem` widens to the dtype in which it computes."""
+    """Maps each dtype that the ATen op named `stem` widens to the dtype in which it computes.
+
+    `accumulates` says that the call sets one of `ACCUMULATING_ARGUMENTS`. An op that otherwise only
+    moves elements then combines them, and so is widened too.
+    """
     wide: dict[torch.dtype, torch.dtype] = {}
     copies = stem in _NEVER_WIDENED or (stem.endswith("_copy") and stem != "index_copy")
     if accumulates or not copies:

@@ -150,7 +150,7 @@ def match(table: Table, profile: Profile) -> tuple[list[Match], list[str]]:
 
 
 def _part_of(activity: str, pipe: str) -> str:
-    """Returns the part that a step of a critical path belongs to."""
+    """Returns the group of costs (a key of `_PARTS`, or `_OTHER`) for a critical path's step."""
     if activity in _PARTS:
         return activity
     if activity in ("load", "store", "hand-over") and pipe != "scalar":

@@ -424,7 +424,8 @@ class Bufferizer {
     return sum;
   }
 
-  // Lowers an op whose instruction takes dense tiles and has the op's own attributes.
+  // Lowers an op whose instruction takes dense tiles. The instruction gets only the attributes that
+  // are copied here, and any other silently keeps its default.
   Operand lower_dense(Op kind, const tile::Op& op) {
     Operands ins;
     for (const Value operand : op.operands) ins.push_back(dense(operand));

@@ -19,8 +19,8 @@ namespace piton::passes {
 tile::Function split_subtiles(const tile::Function& function, int vector_cores, bool as_vendor);
 
 // Returns whether the real compiler can split a kernel. AscendNPU-IR 1.1.0 cannot if the kernel has
-// a scan, an index reduction, a slice, a gather, a scatter or an atomic, if Vector loads a tile
-// with a strided last axis, or if it reduces the result of a dot to one element.
+// a scan, a sort, an index reduction, a slice, a gather, a scatter or an atomic, if Vector loads a
+// tile with a strided last axis, or if it reduces the result of a dot to one element.
 bool vendor_can_split(const tile::Function& function);
 
 }  // namespace piton::passes

@@ -318,8 +318,9 @@ class Builder:
         is_small = [graph.holds(size < INT32_MAX) for size in sizes]
         if not any(is_small):
             return None
-        # One operand may be too large, as a label that is compared with all class indices is.
-        # Clamping it keeps the result, and pays off if it is the smaller tile.
+        # One operand may not fit in int32, such as a loaded label that is compared with every class
+        # index. Clamping it to int32 does not change the comparison, since the other operand fits.
+        # That pays off only if the other operand has an axis that this one lacks.
         at = 1 if is_small[0] else 0
         if not graph.holds(sizes[at] <= INT32_MAX):
             if args[1 - at].axes <= args[at].axes:

@@ -14,7 +14,10 @@ from piton.runtime.arguments import plain
 
 
 class Arguments:
-    """The mapping for one compiled kernel. `for_core(args)` returns the flat parameters."""
+    """Converts the launch arguments of one compiled kernel to the forms that Piton needs.
+
+    `for_core(args)` returns them as the flat list of parameters that the C++ core takes.
+    """
 
     def __init__(self, source: Any) -> None:
         self._names = source.fn.arg_names

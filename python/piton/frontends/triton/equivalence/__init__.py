@@ -132,7 +132,7 @@ class Reference:
 
     @functools.cached_property
     def _original_hazards(self) -> set[type]:
-        """The kinds of hazard that the original has too, and that so do not reject a config."""
+        """Returns the kinds of hazard that the original has. A config may have those too."""
         first = self._runs[0]
         return set(map(type, self._sandbox.run_checked(first.call, first.inputs)[0]))
 
