@@ -21,6 +21,26 @@ using tile::Value;
 using tile::Values;
 using Operands = std::vector<Operand>;
 
+// Copies each attribute of a tile op to the buffer IR's attribute of the same name. One that has no
+// such counterpart is an error, because dropping it would silently change the op's values.
+buffer::Attrs attrs_of(const tile::Op& op) {
+  buffer::Attrs attrs;
+  for_each_field<tile::Attrs>([&]<class T>(const Field<tile::Attrs, T>& from, AttrSet bit) {
+    if ((tile::info(op.opcode).attrs & bit) == 0) return;
+    bool is_copied = false;
+    for_each_field<buffer::Attrs>([&]<class U>(const Field<buffer::Attrs, U>& to, AttrSet) {
+      if constexpr (std::is_same_v<T, U>) {
+        if (to.name != from.name) return;
+        attrs.*to.member = op.attrs.*from.member;
+        is_copied = true;
+      }
+    });
+    if (!is_copied)
+      fail(Fault::Internal, op.loc, "the buffer IR has no attribute '", from.name, "'");
+  });
+  return attrs;
+}
+
 // Returns the ops inside a `loop` that its condition depends on.
 std::set<const tile::Op*> deciding_ops(const tile::Function& function, const tile::Op& loop) {
   std::set<const tile::Op*> inside;
@@ -424,16 +444,11 @@ class Bufferizer {
     return sum;
   }
 
-  // Lowers an op whose instruction takes dense tiles. The instruction gets only the attributes that
-  // are copied here, and any other silently keeps its default.
+  // Lowers an op whose instruction takes dense tiles and has the op's own attributes.
   Operand lower_dense(Op kind, const tile::Op& op) {
     Operands ins;
     for (const Value operand : op.operands) ins.push_back(dense(operand));
-    const buffer::Attrs attrs{.math = op.attrs.math,
-                              .axis = op.attrs.axis,
-                              .reverse = op.attrs.reverse,
-                              .takes_last = op.attrs.takes_last,
-                              .site = op.attrs.site};
+    const buffer::Attrs attrs = attrs_of(op);
     if (op.results.empty()) return out_.emit(kind, {}, ins, attrs).out;
     return out_.define(kind, storage_for(op.result()), ins, attrs).out;
   }
@@ -464,7 +479,7 @@ class Bufferizer {
   Operand lower_debug(Op kind, const tile::Op& op) {
     const Value value = op.operands[0];
     out_.emit(kind, {}, {value && !type(value).is_scalar() ? dense(value) : get(value)},
-              {.is_signed = op.attrs.is_signed, .hex = op.attrs.hex})
+              attrs_of(op))
         .text = op.text;
     return {};
   }
