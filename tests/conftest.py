@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import piton
@@ -17,3 +19,22 @@ def turn_on_check():
     """A function that turns on `--check` for the rest of the test."""
     yield lambda: piton.install(check=True)
     piton.install(check=False)
+
+
+@pytest.fixture
+def vendor_toolchain(tmp_path_factory, monkeypatch):
+    """The default release of the vendor's compiler, linked into a PITON_HOME of the test's own."""
+    from piton.vendor import toolchains, wheels
+
+    try:
+        installed = toolchains.find(wheels.DEFAULT_RELEASE)
+    except piton.Error as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+    monkeypatch.setenv("PITON_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("PITON_TOOLCHAIN", raising=False)
+    toolchains.root().mkdir()
+    for folder in (installed.front_end_folder, installed.compiler_folder):
+        (toolchains.root() / folder.name).symlink_to(folder)
+    return toolchains.find()

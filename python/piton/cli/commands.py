@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import piton
-from piton.cli import chips, compile, demo, diff, opt, profile, run, tune, validate
+from piton.cli import chips, compile, demo, diff, opt, profile, run, toolchain, tune, validate
 from piton.errors import Error
 
 _USAGE_ERROR = 2
@@ -46,6 +46,7 @@ app.command("compile", context_settings=_PASS_THROUGH)(compile.compile_)
 app.command()(opt.opt)
 app.command()(diff.diff)
 app.command()(chips.chips)
+app.add_typer(toolchain.app, name="toolchain")
 app.command()(validate.validate)
 app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})(demo.demo)
 
