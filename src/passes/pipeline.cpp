@@ -46,6 +46,7 @@ struct Context {
   const Chip& chip;
   const Toolchain& toolchain;
   const Options& options;
+  bool may_route_hand_overs = true;  // false keeps them in the workspace on any chip
 };
 
 // A pass takes IR at the stage `needs`, and leaves it at the stage `gives`.
@@ -77,7 +78,8 @@ bool if_any(const Function& function, Context /*context*/) {
 }
 
 bool if_has_routes(const Function& function, Context context) {
-  return has_hand_over_routes(context.chip) && tile::contains_op(function, Opcode::Move);
+  return context.may_route_hand_overs && has_hand_over_routes(context.chip) &&
+         tile::contains_op(function, Opcode::Move);
 }
 
 // Runs `split-subtiles`, and records that the compiler, not the author, shared the work among the
@@ -236,6 +238,27 @@ ptrdiff_t position_of(std::string_view pass) {
   return found - names.begin();
 }
 
+// Imports a front end's kernel, and runs the pipeline on it up to and including the pass `last`.
+Ir run_until(const Function& function, std::string_view last, Context context) {
+  Ir ir = import(function, context);
+  const std::vector<std::string_view> names = passes_between(ir, kImport, last);
+  return Runner(std::move(ir), context).run(std::span(names).subspan(1));
+}
+
+// Returns whether a kernel fits the chip if its hand-overs take the direct routes. It may fit only
+// without them, since a tile that waits in the workspace takes no room in UB or L1.
+bool fits_with_direct_hand_overs(const Function& function, const Target& target, Options options) {
+  options.allow_overflow = false;
+  try {
+    run_until(function, "plan-memory", {target, options});
+  } catch (const Error& error) {
+    if (error.fault == Fault::Limit) throw;
+    // Any other error is left to the pass that raises it, so the IR before that pass can be shown.
+    return error.fault != Fault::Capacity;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<std::string_view> pass_names() {
@@ -270,9 +293,11 @@ Ir run_passes(Ir ir, std::span<const std::string_view> names, const Target& targ
 
 Ir compile_until(const Function& function, std::string_view last, const Target& target,
                  const Options& options) {
-  Ir ir = import(function, {target, options});
-  const std::vector<std::string_view> names = passes_between(ir, kImport, last);
-  return Runner(std::move(ir), {target, options}).run(std::span(names).subspan(1));
+  Context context(target, options);
+  const bool reaches_routing = last.empty() || position_of(last) >= position_of("route-hand-overs");
+  if (reaches_routing && has_hand_over_routes(context.chip) && contains_op(function, Opcode::Dot))
+    context.may_route_hand_overs = fits_with_direct_hand_overs(function, target, options);
+  return run_until(function, last, context);
 }
 
 Program compile(const Function& function, const Target& target, const Options& options) {

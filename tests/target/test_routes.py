@@ -88,6 +88,31 @@ def test_direct_hand_overs_are_right_under_each_option(chip_with, vector_cores, 
     assert run_chain(chip, **options).bytes["workspace"] == 0
 
 
+@triton.jit
+def tall_products(a, b, out, tiles, M: tl.constexpr):
+    rows, columns, depth = tl.arange(0, M)[:, None], tl.arange(0, 128)[None, :], tl.arange(0, 16)
+    right = tl.load(b + depth[:, None] * 128 + columns)
+    for i in range(tiles):
+        product = tl.dot(tl.load(a + (i * M + rows) * 16 + depth[None, :]), right)
+        tl.store(out + (i * M + rows) * 128 + columns, tl.abs(product) * product + product * 3)
+
+
+@pytest.mark.parametrize("allow_overflow", [False, True])
+def test_a_kernel_that_fits_only_with_the_workspace_uses_it(chip_with, allow_overflow):
+    a, b = torch.randint(-3, 4, (3 * 256, 16)).half(), torch.randint(-3, 4, (16, 128)).half()
+    out = torch.empty(3 * 256, 128, device="npu")
+    options = {"limit_auto_multi_buffer_only_for_local_buffer": False, "tile_mix_vector_loop": 2}
+
+    def launch():
+        tall_products[(1,)](a.npu(), b.npu(), out, 3, 256, **options)
+
+    with runtime.current().settings_stack.override(allow_overflow=allow_overflow):
+        record = profiled(launch, chip=chip_with(TO_UB))
+    product = a.float() @ b.float()
+    assert torch.equal(out.cpu(), product.abs() * product + product * 3)
+    assert record.bytes["workspace"] == 2 * out.nbytes
+
+
 def test_random_kernels_with_dots_agree_with_numpy(chip_with):
     target = load_target(chip_with(TO_UB + FROM_UB + CUBE_TO_CUBE))
     with_dots = (case for case in map(generate, itertools.count()) if "tl.dot" in case.function)
