@@ -34,6 +34,26 @@ def test_the_pipeline_can_stop_and_go_on_at_any_pass(opt):
     assert opt("--pass", "insert-sync", text=planned) == (0, whole, "")
 
 
+def test_a_program_that_is_read_for_another_chip_names_that_chip(opt):
+    _, program, _ = opt("--from", "import", "--chip", "310P3")
+    assert opt("--chip", "310P3", text=program) == (0, program, "")
+    status, _, errors = opt(text=program)
+    assert status == 2
+    assert "(the chip is the 910B3)" in errors
+
+
+def test_an_op_on_constant_scalars_keeps_the_shape_of_its_result(opt):
+    kernel = """func "k"(%x ptr: i64) {
+      %two = const{2} : i64
+      %tile = math{cast} %two : f32[8]
+      %sum = reduce{add, axis=0} %tile : f32[1]
+      print %sum "sum" :
+    }"""
+    status, output, _ = opt("--pass", "place-tiles", text=kernel)
+    assert status == 0
+    assert ": f32[8]" in output
+
+
 def test_a_byte_order_mark_and_crlf_change_nothing(opt):
     assert opt(text="\ufeff" + KERNEL.replace("\n", "\r\n")) == opt()
 
@@ -42,6 +62,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(opt):
     ("words", "text", "complaint"),
     [
         ([], "", "k.ir, line 1: expected `func`"),
+        ([], 2 * KERNEL, "k.ir, line 4: text follows the function, but a file holds only one"),
         ([], b"func \xff", "k.ir:1: this is not UTF-8"),
         ([], KERNEL.replace("load", "lod"), "k.ir, line 2: unknown op 'lod'"),
         ([], KERNEL.replace("%x, _, %v", "%v, _, %v"), "k.ir, line 3: invalid tile IR: store"),

@@ -38,7 +38,8 @@ class Parser : public AttrSyntax {
       read_line();
       if (!in_.at_line_end()) in_.reject("unexpected text at the end of the line");
     }
-    if (in_.peek() != '\0') in_.reject("text follows the program");
+    if (in_.peek() != '\0')
+      in_.reject("text follows the program, but a file holds only one kernel");
     for (const auto& [name, reg] : registers_) {
       if (!reg.is_written) in_.reject_at(reg.line, cat("nothing writes %", name));
     }

@@ -78,6 +78,15 @@ class Verifier {
     if (!holds) reject(complaint);
   }
 
+  // A program's text does not name its chip, so a rule that depends on the chip names it.
+  [[noreturn]] void reject_for_chip(std::string_view complaint) const {
+    reject(cat(complaint, " (the chip is the ", chip_.name, ')'));
+  }
+
+  void require_for_chip(bool holds, std::string_view complaint) const {
+    if (!holds) reject_for_chip(complaint);
+  }
+
   void check_given_registers() const {
     const RegId end = param_register(ParamId(program_.params.size()));
     require(std::ssize(program_.registers) >= end.index, "lacks a register for a parameter");
@@ -95,14 +104,14 @@ class Verifier {
     require(std::ranges::equal(program_.cores, chip_.cores, {}, &CoreUse::name, &CoreKind::name),
             "is for a chip with other kinds of core");
     const int most = chip_.vector_cores_per_ai_core();
-    require(program_.vector_cores >= 1 && program_.vector_cores <= most &&
-                program_.blocks_per_ai_core >= 1 && program_.blocks_per_ai_core <= most,
-            "needs from one Vector core to as many as an AI Core has");
+    require_for_chip(program_.vector_cores >= 1 && program_.vector_cores <= most &&
+                         program_.blocks_per_ai_core >= 1 && program_.blocks_per_ai_core <= most,
+                     "needs from one Vector core to as many as an AI Core has");
     for (int core = 0; core < std::ssize(chip_.cores); ++core) {
       const int64_t instances = program_.cores[core].instances;
-      require(instances >= 0 &&
-                  instances * program_.blocks_per_ai_core <= chip_.cores[core].per_ai_core,
-              "uses more cores than an AI Core has");
+      require_for_chip(instances >= 0 &&
+                           instances * program_.blocks_per_ai_core <= chip_.cores[core].per_ai_core,
+                       "uses more cores than an AI Core has");
       if (instances > 0) used_cores_ |= core_bit(core);
     }
     if (has_reached(Stage::Cores)) {
@@ -132,9 +141,9 @@ class Verifier {
     if (buffer.space == Space::Workspace) limit = kMaxWorkspaceBytes;
     for (const int64_t address : buffer.addresses) {
       if (address < 0 || address > limit - buffer.bytes)
-        reject(cat("is not inside ", name(buffer.space), ", which has ", limit, " bytes"));
+        reject_for_chip(cat("is not inside ", name(buffer.space), ", which has ", limit, " bytes"));
       if (address % memory.alignment != 0)
-        reject(cat("is not aligned to ", memory.alignment, " bytes"));
+        reject_for_chip(cat("is not aligned to ", memory.alignment, " bytes"));
     }
     require(
         buffer.copies == 1 || std::abs(buffer.addresses[0] - buffer.addresses[1]) >= buffer.bytes,
@@ -149,7 +158,8 @@ class Verifier {
   void check_flag(FlagId id) {
     culprit_ = {.flag = id};
     const Flag& flag = program_.flags[id];
-    require(chip_has(flag.from) && chip_has(flag.to), "names a pipe that its core does not have");
+    require_for_chip(chip_has(flag.from) && chip_has(flag.to),
+                     "names a pipe that its core does not have");
     if (flag.initial < 0 || flag.initial > kMaxFlagCount)
       reject(cat("must start with a count from 0 to ", kMaxFlagCount));
   }
@@ -191,7 +201,7 @@ class Verifier {
 
   void require_unit(const Instr& instr, Unit unit) const {
     if (instr.assigned.pipe != unit.pipe || instr.assigned.cores != core_bit(unit.core))
-      reject(cat("must run on ", chip_.unit_name(unit)));
+      reject_for_chip(cat("must run on ", chip_.unit_name(unit)));
   }
 
   // An instruction on UB runs on Vector, or on that core's Scalar unit one element at a time.
@@ -219,7 +229,8 @@ class Verifier {
     const Space to = program_.space_of(instr.out);
     const Space from = instr.ins[0].is_view() ? program_.space_of(instr.ins[0]) : to;
     if (!chip_.crosses_cores(from, to))
-      return require(!instr.attrs.remote_core, "has a remote_core, but stays within one core");
+      return require_for_chip(!instr.attrs.remote_core,
+                              "has a remote_core, but stays within one core");
     const Unit sender = chip_.route(from, to, instr.loc).unit;
     require(sender.core == chip_.core_with(from), "reads the memory of another core");
     require((to == Space::UB || to == Space::L1) && instr.out.dtype != DType::Bool,
@@ -227,7 +238,7 @@ class Verifier {
     int64_t cores = to == Space::UB ? program_.vector_cores : 1;
     if (has_reached(Stage::Cores)) cores = program_.cores[chip_.core_with(to)].instances;
     const int64_t core = instr.attrs.remote_core.value_or(-1);
-    require(core >= 0 && core < cores, "needs a remote_core that the program uses");
+    require_for_chip(core >= 0 && core < cores, "needs a remote_core that the program uses");
   }
 
   // A copy with steps is work within one core. Any other copy is priced by its route.
@@ -267,13 +278,14 @@ class Verifier {
   void check_assignment(const Instr& instr) const {
     const Assignment& assigned = instr.assigned;
     if (instr.attrs.set_by)
-      require(chip_has(program_.setter_of(instr)), "is set by a pipe that its core does not have");
+      require_for_chip(chip_has(program_.setter_of(instr)),
+                       "is set by a pipe that its core does not have");
     if (!has_reached(Stage::Pipes))
       return require(assigned == Assignment{}, "has a pipe or steps before the stage `pipes`");
     require(assigned.cores >> chip_.cores.size() == 0, "runs on a core that does not exist");
     for (int core = 0; core < std::ssize(chip_.cores); ++core) {
-      require(!instr.runs_on(core) || chip_has({core, assigned.pipe}),
-              "runs on a pipe that its core does not have");
+      require_for_chip(!instr.runs_on(core) || chip_has({core, assigned.pipe}),
+                       "runs on a pipe that its core does not have");
     }
     for (const Step& step : assigned.steps) {
       require(step.count > 0 && step.count <= kMaxStepCount && step.units >= 0 &&

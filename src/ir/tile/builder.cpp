@@ -150,7 +150,7 @@ Value Builder::simplify_math(const Op& op, const Type& result) {
   const DType dtype = type(operands[0]).dtype;
   if (constants.size() == operands.size()) {
     if (const auto folded = fold(op.math(), dtype, result.dtype, constants)) {
-      return constant(result.dtype, *folded);
+      return broadcast(constant(result.dtype, *folded), result.shape);
     }
   }
   Value same;

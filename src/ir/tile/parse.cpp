@@ -38,7 +38,8 @@ class Parser {
     });
     function_.loc = locations_.read_header(in_, line);
     read_block(function_.body);
-    if (in_.peek() != '\0') in_.reject("text follows the function");
+    if (in_.peek() != '\0')
+      in_.reject("text follows the function, but a file holds only one kernel");
     try {
       verify(function_);
     } catch (const InvalidFunction& error) {
