@@ -13,6 +13,7 @@ import typer
 from doc_pages import COLUMNS, ROOT
 
 from piton.cli.commands import app
+from piton.vendor import toolchains, wheels
 
 # Programs of other projects, whose arguments are not checked.
 OTHER_PROGRAMS = {"cd", "cmake", "export", "git", "msprof", "pip", "pytest", "ray", ".ci/run"}
@@ -37,6 +38,8 @@ class Shell:
         self._log = folder / "output"
         env = {name: value for name, value in os.environ.items() if not name.startswith("PITON_")}
         env |= {
+            "PITON_HOME": str(toolchains.home()),
+            "PITON_TOOLCHAIN": wheels.DEFAULT_RELEASE,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]]),
             "COLUMNS": str(COLUMNS),
             "PYTHONUNBUFFERED": "1",

@@ -131,7 +131,9 @@ def shell(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_page(page, shell, tmp_path):
+def test_page(page, shell, tmp_path, request):
+    if page == "docs/how-to/vendor-compiler.md":
+        request.getfixturevalue("vendor_toolchain")
     check_page(ROOT / page, shell, tmp_path, refresh=os.environ.get("REFRESH_DOCS") == "1")
 
 

@@ -34,7 +34,7 @@ def capture_of(call: jit_calls.JitCall) -> Capture:
         if name in args and formulas and len(formulas) == 1:
             derived[name] = formulas[0]
     option_names = (
-        vars(LaunchOptions({}, settings.target.toolchain)).keys() - {"stream"} - args.keys()
+        LaunchOptions({}, settings.target.toolchain).values().keys() - {"stream"} - args.keys()
     )
     options = {name: value for name, value in call.kwargs.items() if name in option_names}
     encoder = Encoder()

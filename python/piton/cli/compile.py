@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -20,6 +19,9 @@ from piton.errors import Error, InvalidInputError
 def compile_(
     words: Words = None,
     chip: ChipOption = DEFAULT_CHIP,
+    compiler: Annotated[
+        str, typer.Option(metavar="NAME", help="`builtin`, or `vendor` for the real compiler.")
+    ] = "builtin",
     after: Annotated[
         str | None, typer.Option(metavar="PASS", help="Print the IR that this pass leaves.")
     ] = None,
@@ -30,30 +32,40 @@ def compile_(
     """Run a script, and print each kernel's AI Core program. The script's output goes to stderr."""
     listing = sys.stdout
     with reporting(listing if as_json else None) as report:
+        if compiler not in ("builtin", "vendor"):
+            raise InvalidInputError(f"unknown compiler '{compiler}': give builtin or vendor")
+        if compiler == "vendor" and after:
+            raise InvalidInputError("--after names a pass of the built-in compiler only")
         wanted = _pass_named(after)
         script = Script.from_words(words or [])
         install_for_children_too(chip, allow_overflow, time_limit=time_limit)
         from piton import _core, runtime
+        from piton.cli.vendor_verdicts import Verdicts
         from piton.runtime.events import CompileEvent, Listener
 
-        programs: list[dict[str, str]] = report.extra.setdefault("programs", [])
+        programs: list[dict[str, Any]] = report.extra.setdefault("programs", [])
 
-        def show(title: str, dump_after: Callable[[str], str]) -> None:
-            # If the kernel does not compile, the launch itself raises that error, with advice.
-            with contextlib.suppress(Error):
-                text = dump_after(wanted if after else _core.LISTING)
-                if as_json:
-                    programs.append({"kernel": title, "after": wanted, "text": text})
-                else:
-                    print_to(listing, f"// {title}, after {wanted}\n{text}")
+        def show(entry: dict[str, Any], text: str) -> None:
+            if as_json:
+                programs.append(entry)
+            else:
+                print_to(listing, text)
 
         class Printer(Listener):
             def on_compile(self, event: CompileEvent) -> None:
-                show(event.title, event.dump_after)
+                # If the kernel does not compile, the launch itself raises that error, with advice.
+                with contextlib.suppress(Error):
+                    text = event.dump_after(wanted if after else _core.LISTING)
+                    entry = {"kernel": event.title, "after": wanted, "text": text}
+                    show(entry, f"// {event.title}, after {wanted}\n{text}")
 
-        runtime.current().events.subscribe(Printer())
+        verdicts = Verdicts(show) if compiler == "vendor" else None
+        runtime.current().events.subscribe(verdicts or Printer())
         with output_to_stderr() if as_json else contextlib.redirect_stdout(sys.stderr):
             report.run(script, to_exit=True)
+        if verdicts:
+            print(f"piton: {verdicts.summary()}", file=sys.stderr)
+            report.status = report.status or verdicts.exit_status()
 
 
 def print_to(listing: TextIO, text: str) -> None:

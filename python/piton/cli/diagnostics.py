@@ -43,6 +43,7 @@ _KINDS = {
     "HostMemoryError": ("limit", "Use smaller tensors or a shorter kernel, or free some memory."),
     "LimitError": ("limit", "Stay within the limit that the message names."),
     "UnsupportedError": ("unsupported", "Write it with another op, dtype or option."),
+    "ToolchainError": ("toolchain", "Mend the vendor's compiler as the message says."),
     "InvalidInputError": ("argument", _CORRECT_THE_LINE),
     "InternalError": ("internal", "This is a bug in Piton: please report it, with the kernel."),
     "ShortInputWarning": ("input", "Save the file in the dtype and the shape that were declared."),

@@ -10,6 +10,7 @@ from typing import Any
 from piton import _core
 from piton.runtime.calls import Call, Grid, Launchable
 from piton.support.locks import Lock
+from piton.vendor.source import Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,7 @@ class CompileEvent:
 
     title: str
     dump_after: Callable[[str], str]  # returns the kernel's IR after the named pass
+    vendor_source: Source | None  # None unless it is a Triton kernel
 
 
 class Listener:

@@ -22,6 +22,7 @@ from piton.runtime.settings import Settings, SettingsStack
 from piton.support.locks import Lock
 from piton.target import Target
 from piton.target.chip import Chip
+from piton.vendor.source import Source
 
 
 class Runtime:
@@ -185,10 +186,12 @@ class Runtime:
             return None
         return SimulatedLaunch(kernel, grid, args, timing, l2, self.in_trial)
 
-    def announce_compile(self, title: str, dump_after: Callable[[str], str]) -> None:
+    def announce_compile(
+        self, title: str, dump_after: Callable[[str], str], vendor_source: Source | None = None
+    ) -> None:
         if not self.thread.hides_compiles:
             for listener in self.events.listeners:
-                listener.on_compile(CompileEvent(title, dump_after))
+                listener.on_compile(CompileEvent(title, dump_after, vendor_source))
 
     def elapsed_ms(self, start: clock.Timestamp, end: clock.Timestamp) -> float:
         """Returns a timer's reading. The first one also tells the user that it is simulated."""

@@ -39,7 +39,7 @@ _OPTIONS: dict[str, dict[str, list[Any]]] = {
 def launch_parameters() -> dict[str, Any]:
     """Returns the parameters that can be tuned besides kernel arguments, with their defaults."""
     options = LaunchOptions({}, runtime.current().target.toolchain)
-    return vars(options) | dict.fromkeys(GRID_PARAMETERS, 1)
+    return options.values() | dict.fromkeys(GRID_PARAMETERS, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +118,7 @@ def find_space(
 ) -> Space:
     """Builds the space from the user's spec, and infers what that leaves open from the source."""
     roles = read_roles(function)
-    options = vars(LaunchOptions(capture.options, target.toolchain))
+    options = LaunchOptions(capture.options, target.toolchain).values()
     grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
     derived = capture.derived | {k: v for k, v in spec.derived.items() if k in capture.args}

@@ -100,6 +100,8 @@ void extension(Importer& in, const Operation& op) {
   // Triton gives every call a result, even one that has no use for it.
   const auto define_unused_result = [&] { in.define(op, in.b.i32(0)); };
   if (symbol == kParallelLoopMarker) return define_unused_result();
+  // Only the driver of the vendor's compiler reads a note, and nothing uses its result.
+  if (symbol.starts_with("note:")) return;
   if (const auto math = find_named<MathOp>(kMathOps, symbol))
     return in.define(op, in.b.math(*math, in.operands(op)));
 

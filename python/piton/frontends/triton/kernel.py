@@ -25,6 +25,7 @@ from piton.frontends.triton.semantic import warn_of_semantics
 from piton.runtime.arguments import overlapping, plain
 from piton.runtime.settings import Settings
 from piton.target import Target
+from piton.vendor.source import Source
 
 
 class _Translation(NamedTuple):
@@ -120,7 +121,7 @@ class CompiledKernel:
             loop_over_grid=changes.pop("loop_over_grid", self.settings.loop_over_grid),
             allow_overflow=self.settings.allow_overflow and not options,
         )
-        if unknown := changes.keys() - vars(self._launch_options).keys():
+        if unknown := changes.keys() - self._launch_options.values().keys():
             raise InvalidInputError(f"there is no launch option {min(unknown)!r}")
         return self._recompiled(settings, changes, self._aliases)._for_arguments(args)
 
@@ -150,12 +151,27 @@ class CompiledKernel:
         options.aliases = self._aliases
         return options
 
+    @property
+    def vendor_source(self) -> Source:
+        """This kernel as `piton.vendor.driver.compile_kernel` takes it."""
+        return Source(
+            name=self.name,
+            file=self.file,
+            line=self.line,
+            ttir=self._ttir,
+            target=self.target,
+            options=self._launch_options.for_vendor(),
+            loop_over_grid=self.settings.loop_over_grid,
+            library_folders=library_folders(),
+        )
+
     def _compile(self) -> _core.Kernel:
         options = self._core_options()
         title = ", ".join(f"{name}={value}" for name, value in self.constants.items())
         runtime.current().announce_compile(
             f"{self.name}[{title}]",
             functools.partial(_core.dump_after, self.tile_ir, self.target.core, options),
+            self.vendor_source,
         )
         try:
             return _core.compile(self.tile_ir, self.target.core, options)

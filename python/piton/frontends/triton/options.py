@@ -74,12 +74,18 @@ _INERT: dict[str, Any] = {
 )
 
 _OTHER_DEFAULTS = _NOT_MODELLED | _REFUSED | _INERT
+# Triton-Ascend passes this flag for every chip, so a compiler that lacks it refuses the kernel.
+_INERT_BUT_PASSED = "enable_auto_vectorize_v2"
 
 
 class LaunchOptions(types.SimpleNamespace):
-    """A launch's options, one attribute each. None selects the default, as in Triton-Ascend."""
+    """A launch's options, one attribute each. None selects the default, as in Triton-Ascend.
 
-    # This is a slot, so that `vars` of an instance gives the options alone.
+    One more attribute, `explicit_options`, names those that the user gave. Triton hands a compile
+    only `vars` of this object, in which the defaults have been filled in.
+    """
+
+    # This is a slot, so that `vars` of an instance leaves it out.
     __slots__ = ("_modelled",)
 
     def __init__(self, given: Mapping[str, Any], toolchain: Toolchain) -> None:
@@ -87,7 +93,10 @@ class LaunchOptions(types.SimpleNamespace):
         values = {}
         for name, default in (self._modelled | _OTHER_DEFAULTS).items():
             values[name] = default if given.get(name) is None else given[name]
-        super().__init__(**values)
+        explicit = given.get("explicit_options")
+        if explicit is None:
+            explicit = [name for name in values if given.get(name) is not None]
+        super().__init__(**values, explicit_options=tuple(sorted(explicit)))
         if refused := self._changed(_REFUSED):
             name = refused[0]
             raise UnsupportedError(
@@ -97,9 +106,17 @@ class LaunchOptions(types.SimpleNamespace):
     def changed(self, changes: Mapping[str, Any], toolchain: Toolchain) -> LaunchOptions:
         """Returns these options with `changes`. Those left at their default take `toolchain`'s."""
         names = self._changed(self._modelled | _OTHER_DEFAULTS)
-        return LaunchOptions(
-            {**{name: getattr(self, name) for name in names}, **changes}, toolchain
-        )
+        kept = {name: getattr(self, name) for name in names}
+        explicit = {*self.explicit_options, *changes}
+        return LaunchOptions({**kept, **changes, "explicit_options": explicit}, toolchain)
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._modelled | _OTHER_DEFAULTS}
+
+    def for_vendor(self) -> dict[str, Any]:
+        """Returns the options that the user gave, and that can matter to the vendor's compiler."""
+        names = {*self._modelled, *_NOT_MODELLED, _INERT_BUT_PASSED}
+        return {name: getattr(self, name) for name in self.explicit_options if name in names}
 
     def hash(self) -> str:
         return repr(self)

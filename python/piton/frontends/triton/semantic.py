@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from typing import Any
 
@@ -40,6 +41,18 @@ class AscendSemantic(bases.Semantic):
     def note_unmodelled(self, what: str) -> None:
         """Lists a hint or feature that Piton does not model under the launch's `uncalibrated`."""
         self.builder.codegen_fns["ignored"].append(what)
+
+    def note_for_vendor(self, tile: Any = None, **note: Any) -> None:
+        """Leaves a note in the IR for `piton.vendor.spelling`. The built-in compiler skips it.
+
+        It is either a `hint` and its `value` for a tile, or the name of something `emulated` with
+        other ops, for which the vendor's compiler would give another program than on a board.
+        """
+        symbol = f"note:{json.dumps(note, default=lambda value: {'repr': repr(value)})}"
+        if tile is None:
+            self.external(symbol, [], tl.int32)
+        else:
+            self.external(symbol, [tile], tile.type)
 
     def warn(self, message: str) -> None:
         """Tells the author that the line being translated does not do what stock Triton says."""

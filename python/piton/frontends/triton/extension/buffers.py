@@ -111,6 +111,7 @@ def to_buffer(
 ) -> buffer:
     if not tensor.type.is_block():
         raise TypeError("a scalar cannot become a buffer")
+    _semantic.note_for_vendor(emulated="a buffer")
     space, target = unwrap(space), unwrap(bind_buffer)
     if target is None:
         if space not in (None, address_space.UB):

@@ -35,6 +35,13 @@ def compile_hint(ptr: Any, hint_name: Any, hint_val: Any = None, _semantic: Any 
     if name == "bitwise_mask" or (name == "overflow_mode" and unwrap(hint_val) == "saturate"):
         refuse(f"the hint {name}, which changes values,", _semantic)
     _semantic.note_unmodelled(f"hint {name}")
+    if not isinstance(ptr, tl.tensor) or ptr.dtype.is_ptr():
+        _semantic.note_for_vendor(emulated="a hint on anything but a tile of numbers")
+        return
+    value = unwrap(hint_val)
+    if isinstance(value, (list, tuple, tl.tuple)):
+        value = [unwrap(each) for each in value]
+    _semantic.note_for_vendor(ptr, hint=str(name), value=value)
 
 
 @builtin
@@ -81,8 +88,11 @@ _PIPE_NAMES = {
 _FLAG_IDS = range(16)
 
 
-def _flag(name: str, sender: Any, receiver: Any, event_id: Any, pipe: Any, semantic: Any) -> None:
-    ends, event_id, pipe = (unwrap(sender), unwrap(receiver)), unwrap(event_id), unwrap(pipe)
+def _flag(name: str, sender: Any, receiver: Any, event_id: Any, pipes: Any, semantic: Any) -> None:
+    ends, event_id = (unwrap(sender), unwrap(receiver)), unwrap(event_id)
+    pipe, receiver_pipe = map(unwrap, pipes)
+    if pipe is not None or receiver_pipe is not None:
+        semantic.note_for_vendor(emulated="a flag that names its pipes")
     if ends not in (("cube", "vector"), ("vector", "cube")):
         raise ValueError(f"a flag goes from 'cube' to 'vector' or back, not {ends}")
     if isinstance(event_id, tl.tensor):
@@ -106,7 +116,7 @@ def sync_block_set(
     receiver_pipe: Any = None,
     _semantic: Any = None,
 ) -> None:
-    _flag("set_flag", sender, receiver, event_id, sender_pipe, _semantic)
+    _flag("set_flag", sender, receiver, event_id, (sender_pipe, receiver_pipe), _semantic)
 
 
 @builtin
@@ -119,7 +129,7 @@ def sync_block_wait(
     _semantic: Any = None,
 ) -> None:
     """Waits for another core's flag. The wait blocks Scalar, and therefore every pipe."""
-    _flag("wait_flag", sender, receiver, event_id, sender_pipe, _semantic)
+    _flag("wait_flag", sender, receiver, event_id, (sender_pipe, receiver_pipe), _semantic)
 
 
 _BARRIER_SCOPES = ("all_cube", "all_vector", "all", "all_sub_vector")
@@ -130,7 +140,10 @@ def sync_block_all(mode: Any, event_id: Any, _semantic: Any = None) -> None:
     if unwrap(mode) not in _BARRIER_SCOPES or unwrap(event_id) not in _FLAG_IDS:
         raise ValueError(f"sync_block_all takes one of {_BARRIER_SCOPES}, and an id from 0 to 15")
     _semantic.note_unmodelled("sync_block_all")
-    _semantic.external(f"grid_barrier{{scope={unwrap(mode)}}}", [], tl.int32)
+    barrier = _semantic.external(f"grid_barrier{{scope={unwrap(mode)}}}", [], tl.int32)
+    barrier.handle.set_attr(
+        "piton.event_id", _semantic.builder.get_int32_attr(int(unwrap(event_id)))
+    )
 
 
 class scope:  # noqa: N801
@@ -141,6 +154,7 @@ class scope:  # noqa: N801
     def __init__(self, core_mode: Any = None, _semantic: Any = None, **hints: Any) -> None:
         if unwrap(core_mode) not in (None, "cube", "vector"):
             raise ValueError(f"core_mode is 'cube' or 'vector', not {unwrap(core_mode)!r}")
+        _semantic.note_for_vendor(emulated="scope")
         for name in hints:
             _semantic.note_unmodelled(f"hint {name}")
 

@@ -20,6 +20,7 @@ class _Lanes:
         self.addresses = base
         self.mask = semantic.to_tensor(True)
         self._semantic = semantic
+        semantic.note_for_vendor(emulated="the gathers and scatters of the extension")
 
     def along(self, axis: int, row: Any = None) -> Any:
         """Reshapes a vector, by default 0, 1, 2, ..., so that it lies along one axis."""

@@ -89,6 +89,7 @@ def cast(
     if mode not in (None, "trunc", "saturate"):
         raise ValueError(f"overflow_mode must be 'trunc' or 'saturate', not {mode!r}")
     if mode == "saturate" and dtype.is_int() and not dtype.is_bool() and not unwrap(bitcast):
+        _semantic.note_for_vendor(emulated="a saturating cast")
         if input.dtype.is_floating():
             input = _semantic.cast(input, tl.int64 if dtype.int_bitwidth >= 32 else tl.int32)
         low = max(dtype.get_int_min_value(), input.dtype.get_int_min_value())
