@@ -43,6 +43,8 @@ class Shell:
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]]),
             "COLUMNS": str(COLUMNS),
             "PYTHONUNBUFFERED": "1",
+            # In an editable install, pytest warns that the build's import hook is already imported.
+            "PYTEST_ADDOPTS": "'-Wignore:Module already imported so cannot be rewritten; _edit'",
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         }
         self._server = subprocess.Popen(
