@@ -41,10 +41,11 @@ _MAX_TRANSLATIONS = 512
 
 
 def _translate(source: Any, options: LaunchOptions, target: Target) -> _Translation:
-    """Runs the front end, which takes most of a compile. The cache ignores launch options."""
+    """Runs the front end, which takes most of a compile. The cache ignores most options."""
     # A kernel can query the chip's name and its number of Vector cores per AI Core.
     queried = (target.name, target.chip.vector_cores_per_ai_core)
-    key = (source.fn, source.hash(), repr(source.constants), options.debug, queried)
+    read = (options.debug, options.sanitize_overflow, options.default_dot_input_precision)
+    key = (source.fn, source.hash(), repr(source.constants), read, queried)
     if (known := _TRANSLATIONS.get(key)) is not None:
         return known
     hints: list[str] = []

@@ -79,10 +79,10 @@ _INERT_BUT_PASSED = "enable_auto_vectorize_v2"
 
 
 class LaunchOptions(types.SimpleNamespace):
-    """A launch's options, one attribute each. None selects the default, as in Triton-Ascend.
+    """A launch's options, one attribute each. None selects the default.
 
-    One more attribute, `explicit_options`, names those that the user gave. Triton hands a compile
-    only `vars` of this object, in which the defaults have been filled in.
+    One more attribute, `explicit_options`, has the name and value of each that the user gave.
+    Triton hands a compile only `vars` of this object, in which the defaults have been filled in.
     """
 
     # This is a slot, so that `vars` of an instance leaves it out.
@@ -95,8 +95,8 @@ class LaunchOptions(types.SimpleNamespace):
             values[name] = default if given.get(name) is None else given[name]
         explicit = given.get("explicit_options")
         if explicit is None:
-            explicit = [name for name in values if given.get(name) is not None]
-        super().__init__(**values, explicit_options=tuple(sorted(explicit)))
+            explicit = {name: given[name] for name in values if name in given}
+        super().__init__(**values, explicit_options=tuple(sorted(dict(explicit).items())))
         if refused := self._changed(_REFUSED):
             name = refused[0]
             raise UnsupportedError(
@@ -107,7 +107,7 @@ class LaunchOptions(types.SimpleNamespace):
         """Returns these options with `changes`. Those left at their default take `toolchain`'s."""
         names = self._changed(self._modelled | _OTHER_DEFAULTS)
         kept = {name: getattr(self, name) for name in names}
-        explicit = {*self.explicit_options, *changes}
+        explicit = {**dict(self.explicit_options), **changes}
         return LaunchOptions({**kept, **changes, "explicit_options": explicit}, toolchain)
 
     def values(self) -> dict[str, Any]:
@@ -116,7 +116,12 @@ class LaunchOptions(types.SimpleNamespace):
     def for_vendor(self) -> dict[str, Any]:
         """Returns the options that the user gave, and that can matter to the vendor's compiler."""
         names = {*self._modelled, *_NOT_MODELLED, _INERT_BUT_PASSED}
-        return {name: getattr(self, name) for name in self.explicit_options if name in names}
+        # Triton-Ascend passes no flag for `multibuffer=None`, which differs from leaving it out.
+        return {
+            name: value
+            for name, value in self.explicit_options
+            if name in names and (value is not None or name == "multibuffer")
+        }
 
     def hash(self) -> str:
         return repr(self)
