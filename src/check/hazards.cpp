@@ -82,7 +82,8 @@ class Replay {
     } else if (instr.op == Op::Else) {
       core.pc = target;
     } else if (instr.op == Op::Rotate) {
-      ++core.rotations[instr.out.buffer];
+      int64_t& rotations = core.rotations[instr.out.buffer];
+      rotations = instr.attrs.copy.value_or(rotations + 1);
     } else if (!synchronises) {
       work(core, instr, polls);
     }

@@ -1,5 +1,6 @@
 #include "execute/executable.h"
 
+#include "execute/imported_work.h"
 #include "execute/lockstep.h"
 #include "execute/tile_work.h"
 #include "ir/buffer/core_code.h"
@@ -29,7 +30,12 @@ int64_t estimate_work(const Instr& instr) {
 }
 
 TileWork decode_tile(Layout& layout, const Instr& instr, bool polls) {
+  if (instr.op == Op::Load && Transfer(instr).padding())
+    return then(decode_padding(layout, instr), decode_transfer(layout, instr, polls));
   if (instr.is_transfer()) return decode_transfer(layout, instr, polls);
+  if (!instr.out.extents.empty()) return decode_with_extents(layout, instr);
+  if (instr.op == Op::Iota && !instr.ins.empty()) return decode_progression(layout, instr);
+  if (layout.program.imported && is_staged(instr.op)) return decode_staged(layout, instr);
   if (instr.op == Op::Convert) return decode_convert(layout, instr);
   const bool is_encoded =
       instr.attrs.a_encoding != Encoding::Plain || instr.attrs.b_encoding != Encoding::Plain;
@@ -60,7 +66,10 @@ std::optional<Action> decode(Layout& layout, const Instr& instr, int target, boo
     case Op::EndLoop:
       return Action{
           polls ? Action::Poll : Action::Repeat, {instr.ins[0].reg.index}, target, kLoopWork};
-    case Op::Rotate: return Action{Action::Rotate, {}, 1 + instr.out.buffer.index};
+    case Op::Rotate:
+      if (const auto copy = instr.attrs.copy)
+        return Action{Action::Choose, {static_cast<int>(*copy)}, 1 + instr.out.buffer.index};
+      return Action{Action::Rotate, {}, 1 + instr.out.buffer.index};
     case Op::SetFlag:
     case Op::WaitFlag:
       if (!layout.program.flags[instr.attrs.flag].crosses_cores()) return std::nullopt;

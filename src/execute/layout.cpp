@@ -92,7 +92,9 @@ Operand Layout::on_remote_core(Operand view, int64_t core) const {
 }
 
 Operand Layout::on_host(Operand operand) const {
-  if (operand.is_view() && holds_fp32(program.space_of(operand))) operand.dtype = DType::F32;
+  // A register has no buffer, and a temporary's is not one of the program's.
+  if (program.buffers.contains(operand.buffer) && holds_fp32(program.space_of(operand)))
+    operand.dtype = DType::F32;
   return operand;
 }
 
@@ -100,11 +102,17 @@ Place Layout::place(const Operand& operand, Loc loc) const {
   if (!operand.is_view())
     return {0, std::max(operand.reg.index, 0) * static_cast<int64_t>(sizeof(int64_t))};
   const int64_t size = byte_size(operand.dtype);
-  const auto [low, high] = reach_of(operand);
+  // The machine adds the reach of run-time extents.
+  const auto [low, high] =
+      operand.extents.empty() ? reach_of(operand) : std::pair<int64_t, int64_t>{};
   const int64_t lowest = -(operand.offset + low);
   const int64_t highest = host_bytes_[operand.buffer] / size - 1 - (operand.offset + high);
   ensure(operand.reg || (lowest <= 0 && highest >= 0), "a view inside its buffer", loc);
-  return {1 + operand.buffer.index, operand.offset * size, operand.reg, size, lowest, highest, loc};
+  Place place{
+      1 + operand.buffer.index, operand.offset * size, operand.reg, size, lowest, highest, loc};
+  for (size_t axis = 0; axis < operand.extents.size(); ++axis)
+    place.extents.push_back({operand.extents[axis], operand.shape[axis], operand.strides[axis]});
+  return place;
 }
 
 Operand Layout::temporary(int slot, DType dtype, const Shape& shape) {

@@ -116,6 +116,31 @@ void Machine::outside_tile(const Place& place) const {
        " takes a slice or an element outside its tile");
 }
 
+// An empty view may lie anywhere, since nothing accesses it.
+std::byte* Machine::at_with_extents(const Place& place) const {
+  const auto is_zero = [&](const Place::Extent& extent) { return reg(extent.reg) == 0; };
+  if (std::ranges::any_of(place.extents, is_zero)) return regions_[place.region];
+  int64_t lowest = place.lowest;
+  int64_t highest = place.highest;
+  for (const auto& [extent_reg, most, stride] : place.extents) {
+    const int64_t extent = reg(extent_reg);
+    if (extent < 0 || extent > most) {
+      fail(Fault::Memory, place.loc, "program ", program_id(), " takes ", extent,
+           " elements along an axis that has room for ", most);
+    }
+    (stride < 0 ? lowest : highest) -= (extent - 1) * stride;
+  }
+  const int64_t moved = reg(place.reg);
+  if (moved < lowest || moved > highest) outside_tile(place);
+  return regions_[place.region] + place.offset + moved * place.element_bytes;
+}
+
+void Machine::choose_copy(int region, int copy) {
+  const std::array<int64_t, 2>& offsets = image_->regions[region].offsets;
+  if (other_copies_[region] - regions_[region] != offsets[1 - copy] - offsets[copy])
+    std::swap(regions_[region], other_copies_[region]);
+}
+
 // Ends one iteration of a polling loop. The core is stuck if the iteration wrote nothing new to GM
 // and left its registers and its UB exactly as the previous iteration did.
 Machine::Status Machine::finish_poll() {
@@ -169,6 +194,7 @@ Machine::Status Machine::run(int64_t budget) {
     switch (action.kind) {
       case Action::Tile: action.tile(*this); break;
       case Action::Rotate: std::swap(regions_[action.target], other_copies_[action.target]); break;
+      case Action::Choose: choose_copy(action.target, action.regs[0]); break;
       case Action::SetFlag: flags_->set(action.target, instance_); break;
       case Action::WaitFlag:
         if (!flags_->try_wait(action.target, instance_)) return stop(&action, Status::Blocked);

@@ -28,6 +28,13 @@ std::string program_id(const Grid& grid, int64_t block);
 // A place is the location of an operand in host memory, resolved as far as is possible before the
 // program runs. `Machine::at` turns it into a pointer.
 struct Place {
+  // One axis of a view whose size is known only at run time.
+  struct Extent {
+    buffer::RegId reg;
+    int64_t most;
+    int64_t stride;
+  };
+
   int region = 0;          // region 0 is the registers, then come the buffers and the temporaries
   int64_t offset = 0;      // in bytes
   buffer::RegId reg = {};  // a register with a further offset in elements, in [lowest, highest]
@@ -35,6 +42,8 @@ struct Place {
   int64_t lowest = 0;
   int64_t highest = 0;
   Loc loc = {};
+  // If there are any, `lowest` and `highest` bound the offset of each element, not of the first.
+  std::vector<Extent> extents = {};
 };
 
 // This is what the host does for one instruction on tiles (see tile_work.h).
@@ -46,6 +55,7 @@ struct Action {
     Scalar,    // calls `scalar` on registers
     Tile,      // calls `tile`
     Rotate,    // switches a multibuffered buffer to its other copy
+    Choose,    // switches it to the copy in `regs[0]`
     SetFlag,   // sets a flag between cores
     WaitFlag,  // waits for a flag between cores
     Lockstep,  // waits until this Vector core is next in lockstep
@@ -197,6 +207,7 @@ class Machine {
     std::byte* address = regions_[place.region] + place.offset;
     if (!place.reg) [[likely]]
       return address;
+    if (!place.extents.empty()) return at_with_extents(place);
     const int64_t moved = registers_[place.reg.index];
     if (moved < place.lowest || moved > place.highest) outside_tile(place);
     return address + moved * place.element_bytes;
@@ -223,6 +234,8 @@ class Machine {
 
  private:
   [[noreturn]] void outside_tile(const Place& place) const;
+  std::byte* at_with_extents(const Place& place) const;
+  void choose_copy(int region, int copy);
   Status finish_poll();
   void pass_stop_point(const Action& action);
 

@@ -431,12 +431,19 @@ class EventSimulator final : public Simulator {
     }
   }
 
+  // The verifier rules this out, except in an imported program.
+  [[noreturn, gnu::cold]] static void unbalanced(const Flag& flag) {
+    fail(Fault::Deadlock, {}, "the program does not set its flag from ", name(flag.from.pipe),
+         " to ", name(flag.to.pipe), " as often as it waits for it");
+  }
+
   void wait_flag(Slot& slot, Core& core, const TimedStep& step) {
     core.timeline.issue(step.pipe);
     const Flag& flag = flags_[step.target];
     if (!flag.crosses_cores()) {
       LocalFlag<Moment>& local = core.flags[step.target];
-      ensure(local.sets - local.waits - 1 < local.times.size(), "a set shortly before each wait");
+      if (local.sets - local.waits - 1 >= local.times.size()) [[unlikely]]
+        unbalanced(flag);
       return core.timeline.wait(step.pipe, local.times[local.waits++ % local.times.size()],
                                 cause_of(flag.from));
     }

@@ -112,9 +112,11 @@ class Slicer {
 }  // namespace
 
 AddressSlice find_address_slice(const Program& program, const Origins& observed) {
+  // In an imported program a value can pass between buffers that share an address, which the slicer
+  // does not follow.
+  const bool needs_all = program.imported || polls(program);
   AddressSlice slice{
-      polls(program) ? std::vector(program.code.size(), true) : Slicer(program, observed).run(),
-      {}};
+      needs_all ? std::vector(program.code.size(), true) : Slicer(program, observed).run(), {}};
   for (size_t at = 0; at < program.code.size(); ++at) {
     const Instr& instr = program.code[at];
     if (instr.op == Op::Print || instr.op == Op::Assert) slice.needed[at] = false;

@@ -60,8 +60,10 @@ struct Attrs {
   bool is_fractal = false;        // the chip keeps GM's NZ order, though the host holds rows
   bool touches_masked = false;    // a chip also accesses the lanes that the mask leaves out
   bool reads_whole_rows = false;  // a chip ignores the bounds on the regular axes of this gather
+  bool pads_blocks = false;       // a load's padding also fills the block in which each row ends
 
-  bool parallel = false;  // the loop's iterations do not depend on each other through GM
+  std::optional<int64_t> copy = {};  // the copy that a `rotate` switches to, if not the other one
+  bool parallel = false;             // the loop's iterations do not depend on each other through GM
   bool is_signed = false;
   bool hex = false;
   int64_t site = 0;    // the checker's number for a `watch` (see check/track_undefined.h)
@@ -99,6 +101,8 @@ struct Attrs {
       Field{"fractal", &Attrs::is_fractal},
       Field{"touches_masked", &Attrs::touches_masked},
       Field{"whole_rows", &Attrs::reads_whole_rows},
+      Field{"pads_blocks", &Attrs::pads_blocks},
+      Field{"copy", &Attrs::copy},
       Field{"parallel", &Attrs::parallel},
       Field{"signed", &Attrs::is_signed},
       Field{"hex", &Attrs::hex},

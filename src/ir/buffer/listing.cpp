@@ -84,7 +84,10 @@ class Lister {
     std::string text = cat('b', operand.buffer.index);
     if (operand.offset != 0) text += cat('+', operand.offset);
     if (operand.reg) text += cat('+', show_register(operand.reg));
-    text += cat('[', join(operand.shape, "x"));
+    const auto show_extent = [&](RegId extent) { return show_register(extent); };
+    text += '[';
+    text += operand.extents.empty() ? join(operand.shape, "x")
+                                    : join(operand.extents, " x ", show_extent);
     return text + (operand.is_dense() ? "]" : cat(" by ", join(operand.strides, ","), ']'));
   }
 
@@ -116,7 +119,10 @@ class Lister {
 
   std::string show(const Instr& instr) const {
     std::string text = instr.out ? show(instr.out) + " = " : "";
-    if (instr.op == Op::Rotate) return cat("rotate b", instr.out.buffer.index);
+    if (instr.op == Op::Rotate) {
+      return cat("rotate b", instr.out.buffer.index,
+                 instr.attrs.copy ? cat(" to copy ", *instr.attrs.copy) : "");
+    }
     if (instr.op == Op::Math) {
       text += cat(name(instr.attrs.math), '.', name(instr.out.dtype));
     } else {

@@ -12,7 +12,7 @@
   X(Math,      "math",       "math fresh")                               /* register or view <- registers and views */            \
   X(Copy,      "copy",       "relu remote_core pads fresh")              /* view <- view or register */                           \
   X(Read,      "read",       "")                                         /* register <- view of one element */                    \
-  X(Iota,      "iota",       "fresh")                                    /* view <- */                                            \
+  X(Iota,      "iota",       "fresh")                                    /* view <- [start, step] */                              \
   X(Reduce,    "reduce",     "math axis fresh")                          /* view <- view */                                       \
   X(ArgReduce, "arg_reduce", "math axis takes_last fresh")               /* view <- view */                                       \
   X(Scan,      "scan",       "math axis reverse fresh")                  /* view <- view */                                       \
@@ -23,11 +23,11 @@
   X(SortRuns,  "sort_runs",  "run_length fresh")                         /* records <- records */                                 \
   X(Merge,     "merge",      "repeats stops_early fresh")                /* records <- sorted records, their number, ... */       \
   X(Mmad,      "mmad",       "hf32 a_encoding b_encoding")               /* L0C <- L0A, L0B, [the output again] */                \
-  X(Load,      "load",       PITON_TRANSFER_ATTRS " sync volatile zero_fills only_to_merge touches_masked whole_rows")            \
+  X(Load,      "load",       PITON_TRANSFER_ATTRS " sync volatile zero_fills only_to_merge touches_masked whole_rows pads_blocks") \
   X(Store,     "store",      PITON_TRANSFER_ATTRS " relu")               /* class Transfer names the inputs of these three */     \
   X(Atomic,    "atomic",     PITON_TRANSFER_ATTRS " math mode sync touches_masked")                                               \
   X(Declare,   "declare",    "fresh")                                    /* view <- */                                            \
-  X(Rotate,    "rotate",     "")                                         /* buffer <- */                                          \
+  X(Rotate,    "rotate",     "copy")                                     /* buffer <- */                                          \
   X(SetFlag,   "set_flag",   "flag set_by")                                                                                       \
   X(WaitFlag,  "wait_flag",  "flag")                                                                                              \
   X(Barrier,   "barrier",    "")                                                                                                  \

@@ -210,6 +210,11 @@ class Parser : public AttrSyntax {
         view.reg = moved.reg;
       }
     }
+    for (bool more = in_.accept_word("using"); more; more = in_.accept(",")) {
+      const Operand extent = read_register();
+      if (extent.dtype != DType::I64) in_.reject("a view's extent must be an i64");
+      view.extents.push_back(extent.reg);
+    }
     in_.expect("]");
     return view;
   }
@@ -292,6 +297,7 @@ class Parser : public AttrSyntax {
     if (ins.size() != Transfer(instr).first_term())
       in_.reject(cat(name(instr.op), " needs bounds and a stride for each axis of its tile"));
     ins.insert(ins.end(), terms.begin(), terms.end());
+    if (instr.op == Op::Load && accept_on_line("padding")) ins[Transfer::kValue] = read_operand();
     if (accept_on_line("where")) ins[Transfer::kMask] = read_operand();
     if (accept_on_line("expected")) ins[Transfer::kExpected] = read_operand();
   }

@@ -138,6 +138,8 @@ class Printer : public AttrSyntax {
       text += " by " + join(operand.strides, ", ");
     if (operand.offset != 0 || operand.reg) text += cat(" at ", operand.offset);
     if (operand.reg) text += " + " + show_register(operand.reg, DType::I64);
+    for (size_t axis = 0; axis < operand.extents.size(); ++axis)
+      text += (axis == 0 ? " using " : ", ") + show_register(operand.extents[axis], DType::I64);
     return text + ']';
   }
 
@@ -163,6 +165,7 @@ class Printer : public AttrSyntax {
       print_operand(" by ", transfer.stride(axis));
     }
     text_ += ']';
+    if (instr.op == Op::Load && transfer.padding()) print_operand(" padding ", transfer.padding());
     if (transfer.mask()) print_operand(" where ", transfer.mask());
     if (transfer.expected()) print_operand(" expected ", transfer.expected());
   }

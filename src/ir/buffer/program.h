@@ -20,6 +20,9 @@ namespace piton::buffer {
 inline constexpr int64_t kRecordElements = 8;
 inline constexpr int64_t kRecordKey = 4;
 
+// A load that pads its rows fills them up to a multiple of this many bytes of UB.
+inline constexpr int64_t kPaddedBytes = 32;
+
 // A core finds the first registers filled in when it starts a block: its program id and the
 // grid's size on each axis, which Vector core of its AI Core it is, the address of the grid
 // barriers' counter, and then the kernel's parameters. After the grid's three axes comes one that
@@ -40,6 +43,9 @@ struct Operand {
   int64_t offset = 0;
   Shape shape = {};
   Shape strides = {};
+  // If a view's size is known only at run time, this has an i64 for each axis. `shape` then holds
+  // their upper bounds.
+  std::vector<RegId> extents = {};
 
   // Returns the operand of a `rotate`, which names a buffer but no elements of it.
   static Operand of_buffer(BufferId buffer) { return {DType::I8, {}, buffer}; }
@@ -122,6 +128,8 @@ class Transfer {
   explicit Transfer(const Instr& instr) : instr_(instr) {}
 
   const Operand& base() const { return instr_.ins[kBase]; }
+  // Returns the register with which a load pads its rows, if it does.
+  const Operand& padding() const { return instr_.ins[kValue]; }
   const Operand& mask() const { return instr_.ins[kMask]; }
   const Operand& expected() const { return instr_.ins[kExpected]; }
   // Returns the side of the transfer that is on chip.
@@ -222,6 +230,9 @@ struct Properties {
   bool locks_merges = false;
   // The buffers do not fit the chip, and the user has asked to run the program all the same.
   bool overflows = false;
+  // The vendor's compiler made the program, so no pass runs on it. Only such a program may use what
+  // docs/reference/ir.md lists under "Imported programs".
+  bool imported = false;
 
   static constexpr std::tuple kFields{
       Field{"stage", &Properties::stage},
@@ -234,6 +245,7 @@ struct Properties {
       Field{"vector_cores_can_race", &Properties::vector_cores_can_race},
       Field{"locks_merges", &Properties::locks_merges},
       Field{"overflows", &Properties::overflows},
+      Field{"imported", &Properties::imported},
   };
 };
 

@@ -43,7 +43,7 @@ class Verifier {
         require(is_accessed_[instr.out.buffer], "names a buffer that nothing reads or writes");
       if (has_reached(Stage::Cores)) check_cores(at, instr);
     });
-    check_flag_counts();
+    if (!program_.imported) check_flag_counts();
     for (const BufferId buffer : program_.buffers.ids()) check_addresses(buffer);
   }
 
@@ -101,6 +101,8 @@ class Verifier {
 
   void check_header() {
     check_given_registers();
+    require(!program_.imported || has_reached(Stage::Synchronised),
+            "is imported, and so must be at the stage `synchronised`");
     require(std::ranges::equal(program_.cores, chip_.cores, {}, &CoreUse::name, &CoreKind::name),
             "is for a chip with other kinds of core");
     const int most = chip_.vector_cores_per_ai_core();

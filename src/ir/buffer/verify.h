@@ -8,7 +8,8 @@
 //  - nothing writes a constant, a parameter or another register that a block starts with;
 //  - the markers of loops and branches pair up;
 //  - a flag joins pipes that the chip has. Within one core, each block sets a flag as often as it
-//    waits for it, and the count stays between 0 and kMaxFlagCount.
+//    waits for it, and the count stays between 0 and kMaxFlagCount. An imported program need not
+//    balance its flags in each block, so the simulator and the hazard finder count them instead.
 // From Stage::Pipes on, each instruction is on a pipe that can run it. Before that, none has one.
 // From Stage::Cores on, each instruction has cores, which also run the loops and branches around
 // it and compute the registers that it reads.

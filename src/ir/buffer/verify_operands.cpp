@@ -62,6 +62,22 @@ class OperandChecker {
     return buffer.bytes / byte_size(view.dtype);
   }
 
+  void require_imported(std::string_view feature) const {
+    if (!program_.imported) reject(cat(feature, ", which only an imported program may"));
+  }
+
+  // The executor checks that a view with run-time extents lies inside its buffer.
+  void check_extents(const Operand& view) const {
+    require_imported("has run-time extents");
+    require(view.reg && view.extents.size() == view.shape.size(),
+            "needs an offset register, and an extent for each axis of its view");
+    check_register(view.reg, DType::I64);
+    for (const RegId extent : view.extents) check_register(extent, DType::I64);
+    require(instr_.op == Op::Math || instr_.op == Op::Copy || instr_.is_transfer(),
+            "takes no view whose size is known only at run time");
+    require(program_.space_of(view) == Space::UB, "has run-time extents outside UB");
+  }
+
   void check_view(const Operand& view) const {
     require(program_.buffers.contains(view.buffer), "names a buffer that does not exist");
     require(view.shape.size() <= kMaxRank, "has a view with too many axes");
@@ -82,7 +98,10 @@ class OperandChecker {
     }
     const auto [low, high] = reach_of(view);
     const int64_t capacity = capacity_for(view);
-    if (view.reg) {
+    if (!view.extents.empty()) {
+      check_extents(view);
+      require(high - low < 2 * capacity, "has a view whose bounds are far larger than its buffer");
+    } else if (view.reg) {
       check_register(view.reg, DType::I64);
       require(high - low < capacity, "has a view that is larger than its buffer");
     } else {
@@ -93,7 +112,8 @@ class OperandChecker {
 
   void check_operand(const Operand& operand) const {
     if (operand.is_view()) return check_view(operand);
-    require(operand.shape.empty() && operand.strides.empty() && operand.offset == 0,
+    require(operand.shape.empty() && operand.strides.empty() && operand.offset == 0 &&
+                operand.extents.empty(),
             "gives a shape or an offset to an operand that is no view");
     if (operand.reg) check_register(operand.reg, operand.dtype);
   }
@@ -129,6 +149,21 @@ class OperandChecker {
     for (const Operand& in : ins_) require_dense(in);
   }
 
+  // Is like `require_all_dense`, but the views of an imported program may have any strides.
+  void require_all_tiles(size_t inputs) const {
+    if (!program_.imported) return require_all_dense(inputs);
+    require_inputs(inputs);
+    require(is_in(out_, Space::UB), "works on views of UB");
+    for (const Operand& in : ins_) {
+      require(is_in(in, Space::UB), "works on views of UB");
+      require_no_repeats(in);
+    }
+  }
+
+  void require_output_extents(const Operand& in) const {
+    require(in.is_register() || in.extents == out_.extents, "mixes run-time extents");
+  }
+
   // Checks an input that has one value for each lane of `shape`, or one register for all of them.
   void require_lanes(const Operand& in, const Shape& shape) const {
     require(in.is_register() || is_in(in, Space::UB), "needs a register or a view of UB");
@@ -154,6 +189,10 @@ class OperandChecker {
     require_inputs(0);
     require(out_ == Operand::of_buffer(out_.buffer) && program_.buffers.contains(out_.buffer),
             "needs a buffer");
+    if (!attrs_.copy) return;
+    require_imported("names a copy");
+    require(*attrs_.copy >= 0 && *attrs_.copy < program_.buffers[out_.buffer].copies,
+            "names a copy that its buffer does not have");
   }
 
   void check_math() const {
@@ -164,6 +203,7 @@ class OperandChecker {
     if (!accepts(about.domain, dtype)) reject(cat(about.name, " does not take ", name(dtype)));
     for (size_t i = 0; i < ins_.size(); ++i) {
       require_lanes(ins_[i], out_.shape);
+      require_output_extents(ins_[i]);
       require(out_.is_view() || ins_[i].is_register(), "computes a register only from registers");
       const bool is_condition = attrs_.math == MathOp::Select && i == 0;
       require(ins_[i].dtype == (is_condition ? DType::Bool : dtype), "mixes element types");
@@ -178,6 +218,8 @@ class OperandChecker {
     require(out_.is_view() && ins_[0], "copies a view or a register to a view");
     require(ins_[0].is_register() || ins_[0].shape == out_.shape, "mixes shapes");
     check_relu(ins_[0]);
+    require_output_extents(ins_[0]);
+    require(out_.extents.empty() || attrs_.relu == Relu::None, "has a ReLU and run-time extents");
     if (!attrs_.pads) return;
     const auto load =
         std::ranges::find(program_.code.begin() + at_, program_.code.end(), Op::Load, &Instr::op);
@@ -202,8 +244,22 @@ class OperandChecker {
     return true;
   }
 
+  void check_iota() const {
+    if (ins_.empty()) {
+      require_all_dense(0);
+      return require(out_.dtype == DType::I32 && out_.shape.size() == 1, "writes a row of i32");
+    }
+    require_imported("has inputs");
+    require_inputs(2);
+    require(is_scalar(ins_[0], DType::I64) && is_scalar(ins_[1], DType::I64),
+            "needs an i64 start and step");
+    require(is_in(out_, Space::UB) && out_.shape.size() == 1 && !is_float(out_.dtype) &&
+                out_.dtype != DType::Bool,
+            "writes a row of integers");
+  }
+
   void check_along_axis() const {
-    require_all_dense(1);
+    require_all_tiles(1);
     check_axis();
     const Operand& in = ins_[0];
     require_combiner(in.dtype);
@@ -218,7 +274,7 @@ class OperandChecker {
   }
 
   void check_gather() const {
-    require_all_dense(2);
+    require_all_tiles(2);
     check_axis();
     const Operand& indices = ins_[1];
     require(!is_float(indices.dtype) && match_beside_axis(ins_[0].shape, indices.shape),
@@ -243,12 +299,16 @@ class OperandChecker {
   }
 
   void check_convert() const {
-    require_all_dense(1);
+    require_all_tiles(1);
     const Operand& in = ins_[0];
-    require(in.shape.size() == 1 && out_.shape.size() == 1, "works on views with one axis");
     const bool unpacks = attrs_.from_encoding == Encoding::Nibbles;
     const bool packs = attrs_.to_encoding == Encoding::Nibbles;
-    require(in.shape[0] * (unpacks ? 2 : 1) == out_.shape[0] * (packs ? 2 : 1), "mixes shapes");
+    if (program_.imported && !unpacks && !packs) {
+      require(in.shape == out_.shape, "mixes shapes");
+    } else {
+      require(in.shape.size() == 1 && out_.shape.size() == 1, "works on views with one axis");
+      require(in.shape[0] * (unpacks ? 2 : 1) == out_.shape[0] * (packs ? 2 : 1), "mixes shapes");
+    }
     bool is_possible = false;
     if (unpacks) {
       is_possible = in.dtype == DType::I8 && is_float(out_.dtype) && !packs;
@@ -338,6 +398,34 @@ class OperandChecker {
     }
   }
 
+  // A transfer ends where the run-time extents of its tile do, since only those are checked against
+  // the buffer.
+  void check_transfer_extents(const Transfer& transfer) const {
+    const Operand& tile = transfer.tile();
+    const auto is_fixed = [&](const Operand& each) {
+      return &each == &tile || each.extents.empty();
+    };
+    require(is_fixed(out_) && std::ranges::all_of(ins_, is_fixed),
+            "takes run-time extents only in its tile");
+    if (tile.extents.empty()) return;
+    for (size_t axis = 0; axis < transfer.rank(); ++axis)
+      require(tile.extents[axis] == transfer.end(axis).reg, "must end at its tile's extents");
+    require(tile.dtype == attrs_.gm_dtype && attrs_.relu == Relu::None && !attrs_.zero_fills,
+            "cannot convert or zero a tile that has run-time extents");
+  }
+
+  void check_padding(const Transfer& transfer) const {
+    if (!transfer.padding()) return require(!attrs_.pads_blocks, "has no value to pad with");
+    require(program_.imported, "sends no value");
+    const Operand& tile = transfer.tile();
+    require(is_scalar(transfer.padding(), tile.dtype) && is_in(tile, Space::UB) &&
+                !tile.shape.empty() && tile.dtype != DType::Bool,
+            "pads rows of numbers in UB, with a register of their type");
+    require(!attrs_.pads_blocks || (tile.strides.back() == 1 &&
+                                    program_.buffers[tile.buffer].bytes % kPaddedBytes == 0),
+            "pads blocks only after contiguous rows, in a buffer of whole blocks");
+  }
+
   void check_transfer() const {
     require(ins_.size() >= Transfer::kAxes, "has the wrong number of inputs");
     const Transfer transfer(instr_);
@@ -345,6 +433,7 @@ class OperandChecker {
     require(static_cast<bool>(tile), "needs a tile or a register to transfer");
     if (tile.is_view()) require_no_repeats(tile);
     check_gm_address(transfer);
+    check_transfer_extents(transfer);
     if (const Operand& mask = transfer.mask()) {
       require_lanes(mask, tile.shape);
       require(mask.dtype == DType::Bool, "needs an i1 mask");
@@ -357,7 +446,7 @@ class OperandChecker {
       require_no_output();
       return check_relu(tile);
     }
-    require(!ins_[Transfer::kValue], "sends no value");
+    check_padding(transfer);
     require(!attrs_.zero_fills || reach_of(tile).first == 0, "cannot zero a reversed view");
   }
 
@@ -390,9 +479,7 @@ class OperandChecker {
       case Math: return check_math();
       case Copy: return check_copy();
       case Read: return check_read();
-      case Iota:
-        require_all_dense(0);
-        return require(out_.dtype == DType::I32 && out_.shape.size() == 1, "writes a row of i32");
+      case Iota: return check_iota();
       case Reduce:
       case ArgReduce:
       case Scan:

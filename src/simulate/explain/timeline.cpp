@@ -19,7 +19,8 @@ class OccupancyTracker {
 
   void add(const Instr& instr, double begin, double end) {
     if (instr.op == Op::Rotate) {
-      ++rotations_[instr.out.buffer];
+      auto& rotations = rotations_[instr.out.buffer];
+      rotations = instr.attrs.copy.value_or(rotations + 1);
       return;
     }
     for (const Operand& in : instr.ins) touch(in.buffer, Use::Read, begin, end);

@@ -1,0 +1,21 @@
+// These functions decode the forms of instruction that only an imported program has.
+// docs/reference/ir.md lists them.
+#pragma once
+
+#include "execute/layout.h"
+
+namespace piton::execute {
+
+// Decodes an elementwise instruction or a copy whose views have run-time extents.
+TileWork decode_with_extents(Layout& layout, const buffer::Instr& instr);
+// Decodes the padding of a load's rows. The load itself is decoded separately.
+TileWork decode_padding(Layout& layout, const buffer::Instr& instr);
+// Decodes an `iota` that has a start and a step.
+TileWork decode_progression(Layout& layout, const buffer::Instr& instr);
+
+// Returns whether the host needs dense tiles for an instruction that may have strided views.
+bool is_staged(buffer::Op op);
+// Decodes such an instruction, with copies to and from dense temporaries around it.
+TileWork decode_staged(Layout& layout, const buffer::Instr& instr);
+
+}  // namespace piton::execute
