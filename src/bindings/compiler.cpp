@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "bindings/stopper.h"
+#include "frontend/hivm/import.h"
 #include "frontend/triton/import.h"
 #include "ir/buffer/listing.h"
 #include "ir/buffer/text.h"
@@ -35,7 +36,8 @@ std::string dump_after(const tile::Function& function, const Target& target, con
 std::string run_passes(std::string_view text, std::string_view file, const Target& target,
                        const Options& options, const std::vector<std::string>& names,
                        std::string_view first, std::string_view last) {
-  passes::Ir ir = passes::parse_ir(text, *target.chip, file);
+  passes::Ir ir = hivm::is_mlir(text) ? hivm::import_program(text, *target.chip, file)
+                                      : passes::parse_ir(text, *target.chip, file);
   std::vector<std::string_view> chosen(names.begin(), names.end());
   if (!first.empty() || !last.empty()) chosen = passes::passes_between(ir, first, last);
   return passes::print_ir(passes::run_passes(std::move(ir), chosen, target, options));
@@ -46,6 +48,12 @@ std::shared_ptr<Kernel> load_program(std::string_view text, const Target& target
   if (program.stage != buffer::Stage::Synchronised)
     fail(Fault::Invalid, program.loc, "only a program at the stage `synchronised` can run");
   return std::make_shared<Kernel>(std::move(program), target.chip, simd::default_kernels());
+}
+
+std::shared_ptr<Kernel> import_hivm(std::string_view text, const Target& target,
+                                    std::string_view file) {
+  return std::make_shared<Kernel>(hivm::import_program(text, *target.chip, file), target.chip,
+                                  simd::default_kernels());
 }
 
 tile::Function import_triton(std::string_view text, const std::vector<std::string>& library,
@@ -112,6 +120,8 @@ void bind_compiler(nb::module_& module) {
       .def_prop_ro("memory", peak_memory);
 
   module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
+  module.def("import_hivm", import_hivm, "text"_a, "target"_a, "file"_a = "HIVM",
+             nb::call_guard<Compiling>());
   module.def("parse_ir", [](std::string_view text) { return tile::parse(text); }, "text"_a);
   module.def("load_program", load_program, "text"_a, "target"_a, nb::call_guard<Compiling>());
   module.def("run_passes", run_passes, "text"_a, "file"_a, "target"_a, "options"_a, "names"_a,

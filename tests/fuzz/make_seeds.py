@@ -11,6 +11,7 @@ import piton
 from piton import _core
 from piton.frontends.swft import trace
 from piton.target import load_target
+from piton.vendor import driver
 
 SEEDS = Path(__file__).parent / "seeds"
 # The kernels that also give a seed of tile IR whose tiles are placed.
@@ -34,15 +35,32 @@ def without_paths(text):
     return re.sub(r'"/[^"]*/(\w+\.py)"', r'"library/\1"', text)
 
 
+def compiled_for(kernel, arguments):
+    args = [
+        torch.zeros(1, dtype=each, device="npu") if isinstance(each, torch.dtype) else each
+        for each in arguments
+    ]
+    return kernel.warmup(*args, grid=(1,))
+
+
+def write_hivm():
+    import hivm_seeds
+
+    for name, (kernel, arguments) in hivm_seeds.SEEDS.items():
+        text = driver.compile_kernel(compiled_for(kernel, arguments).vendor_source).hivm
+        # The importer reads neither the routines' declarations nor the module's attributes.
+        text = re.sub(r' *"func.func".*"private"}> \(\{\n.*\n', "", text)
+        text = re.sub(r"^\}\) \{dlti.*\} : ", "}) : ", text, flags=re.MULTILINE)
+        text = text.replace(str(Path(__file__).parent) + "/", "")
+        text = re.sub(r'"/[^"]*?/((?:piton/frontends/)?triton/[^"]*)"', r'"library/\1"', text)
+        (SEEDS / "hivm" / f"{name}.mlir").write_text(text.rstrip() + "\n")
+
+
 def write_triton():
     import triton_seeds
 
     for name, (kernel, arguments, comment) in triton_seeds.SEEDS.items():
-        args = [
-            torch.zeros(1, dtype=each, device="npu") if isinstance(each, torch.dtype) else each
-            for each in arguments
-        ]
-        compiled = kernel.warmup(*args, grid=(1,))
+        compiled = compiled_for(kernel, arguments)
         heading = f"// {comment}\n" if comment else ""
         for path, form in ((f"triton/{name}.mlir", "ttir"), (f"tile/{name}", "tile")):
             (SEEDS / path).write_text(heading + without_paths(compiled.asm[form]).rstrip() + "\n")
@@ -114,5 +132,6 @@ def write_chips():
 if __name__ == "__main__":
     piton.install()
     write_triton()
+    write_hivm()
     write_swft()
     write_chips()

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "check/checker.h"
+#include "frontend/hivm/import.h"
 #include "frontend/swft/lower.h"
 #include "frontend/triton/import.h"
 #include "inputs.h"
@@ -116,6 +117,12 @@ void take_buffer(std::string_view text) {
   launch({passes::compile(std::move(program), target_of(chip), {}), chip, simd::default_kernels()});
 }
 
+void take_hivm(std::string_view text) {
+  const auto chip = seed_chip("910B3");
+  buffer::Program program = hivm::import_program(text, *chip, "HIVM");
+  if (!only_reads()) launch({std::move(program), chip, simd::default_kernels()});
+}
+
 void lower_and_launch(const swft::Stage& stage, const std::shared_ptr<const Chip>& chip) {
   buffer::Program lowered = swft::lower(stage, *chip, true);
   swft::print(stage);
@@ -137,9 +144,10 @@ void take_chip(std::string_view text) {
 
 }  // namespace
 
-const std::array<Target, 5> kTargets{{{"triton", take_triton},
+const std::array<Target, 6> kTargets{{{"triton", take_triton},
                                       {"tile", take_tile},
                                       {"buffer", take_buffer},
+                                      {"hivm", take_hivm},
                                       {"chip", take_chip},
                                       {"swft", take_swft}}};
 

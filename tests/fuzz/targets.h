@@ -12,6 +12,6 @@ struct Target {
   void (*take)(std::string_view text);
 };
 
-extern const std::array<Target, 5> kTargets;
+extern const std::array<Target, 6> kTargets;
 
 }  // namespace piton::fuzz

@@ -19,6 +19,7 @@ LAYERS = [
     ("frontend/triton", "piton::triton", ["frontend/mlir", "ir/tile"]),
     ("passes", "piton::passes", ["ir/tile", "ir/buffer"]),
     ("frontend/swft", "piton::swft", ["passes"]),
+    ("frontend/hivm", "piton::hivm", ["frontend/mlir", "passes"]),
     ("execute/simd", "piton::simd", ["ir"]),
     ("execute", "piton::execute", ["ir/buffer", "execute/simd"]),
     ("simulate", "piton::simulate", ["ir/buffer"]),
@@ -29,7 +30,15 @@ LAYERS = [
     (
         "bindings",
         "piton::bindings",
-        ["frontend/triton", "frontend/swft", "check", "equivalence", "hisa", "runtime"],
+        [
+            "frontend/triton",
+            "frontend/swft",
+            "frontend/hivm",
+            "check",
+            "equivalence",
+            "hisa",
+            "runtime",
+        ],
     ),
 ]
 NAMESPACES = {folder: namespace for folder, namespace, _ in LAYERS}

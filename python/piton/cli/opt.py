@@ -23,7 +23,7 @@ _MAX_COUNT = 64  # of iterations in flight, or of pieces
 
 
 def opt(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Tile IR or buffer IR.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Tile IR, buffer IR or HIVM.")],
     passes: Annotated[
         list[str] | None,
         typer.Option("--pass", metavar="PASS", help="Run this pass. It can be repeated."),

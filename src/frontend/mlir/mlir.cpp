@@ -6,22 +6,21 @@
 namespace piton::mlir {
 namespace {
 
-constexpr std::string_view kWhat = "Triton IR";
 constexpr int64_t kMaxResults = 4096;
 constexpr int kMaxAliasDepth = 64;
 constexpr size_t kMaxResultNameBytes = 1 << 20;  // of all the names that `%x:N` expands to
 
 class Reader {
  public:
-  explicit Reader(std::string_view text) : in_(text, kWhat) {}
+  Reader(std::string_view text, std::string_view what) : in_(text, what), what_(what) {}
 
   Module run() {
-    Module module;
+    Module module{{what_}};
     while (in_.peek() != '\0') {
       if (in_.accept("#")) {
         const std::string_view alias = in_.word();
         in_.expect("=");
-        module.aliases[alias] = read_loc();
+        module.aliases[alias] = in_.next_word() == "loc" ? read_loc() : in_.balanced("\n");
       } else {
         if (!module.root.name.empty()) in_.reject("text follows the module");
         module.root = read_operation();
@@ -106,7 +105,7 @@ class Reader {
   }
 
   Operation read_operation() {
-    Operation op;
+    Operation op{what_};
     if (in_.peek() == '%') in_.list("=", [&] { read_results(op); });
     op.name = in_.quoted();
     in_.expect("(");
@@ -136,24 +135,25 @@ class Reader {
   }
 
   Scanner in_;
+  std::string_view what_;
 };
 
 }  // namespace
 
 std::string_view Operation::attr(std::string_view attr) const {
   const auto found = attrs.find(attr);
-  if (found == attrs.end()) fail(Fault::Invalid, {}, kWhat, ": ", name, " lacks '", attr, "'");
+  if (found == attrs.end()) fail(Fault::Invalid, {}, what, ": ", name, " lacks '", attr, "'");
   return found->second;
 }
 
 int64_t Operation::integer(std::string_view key) const {
   const std::string_view text = attr(key);
   if (text == "true" || text == "false") return text == "true" ? 1 : 0;
-  return Scanner(text, kWhat).integer();
+  return Scanner(text, what).integer();
 }
 
 std::vector<int64_t> Operation::integers(std::string_view key) const {
-  Scanner in(attr(key), kWhat);
+  Scanner in(attr(key), what);
   in.expect("array<");
   in.word();
   std::vector<int64_t> values;
@@ -162,14 +162,14 @@ std::vector<int64_t> Operation::integers(std::string_view key) const {
 }
 
 std::string Operation::string(std::string_view key) const {
-  Scanner in(attr(key), kWhat);
+  Scanner in(attr(key), what);
   in.accept("@");
   return in.peek() == '"' ? in.quoted() : std::string(in.word());
 }
 
 Loc Module::resolve(std::string_view loc) const {
   for (int depth = 0; depth < kMaxAliasDepth; ++depth) {
-    Scanner in(loc, kWhat);
+    Scanner in(loc, root.what);
     if (in.accept("#")) {
       const auto found = aliases.find(in.word());
       if (found == aliases.end()) break;
@@ -186,16 +186,16 @@ Loc Module::resolve(std::string_view loc) const {
 }
 
 std::string Module::variable_at(std::string_view loc) const {
-  if (Scanner in(loc, kWhat); in.accept("#")) {
+  if (Scanner in(loc, root.what); in.accept("#")) {
     const auto found = aliases.find(in.word());
     if (found != aliases.end()) loc = found->second;
   }
-  Scanner in(loc, kWhat);
+  Scanner in(loc, root.what);
   if (in.peek() != '"') return {};
   const std::string text = in.quoted();
   return in.peek() == ':' ? std::string() : text;
 }
 
-Module read(std::string_view text) { return Reader(text).run(); }
+Module read(std::string_view text, std::string_view what) { return Reader(text, what).run(); }
 
 }  // namespace piton::mlir

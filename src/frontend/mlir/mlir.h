@@ -26,6 +26,7 @@ struct Block {
 using Region = std::vector<Block>;
 
 struct Operation {
+  std::string_view what;  // names the text in errors
   std::string name;
   std::vector<std::string> results;  // "x", or "x#0", "x#1", ... as the uses spell them
   std::vector<std::string> operands;
@@ -46,6 +47,7 @@ struct Operation {
 
 struct Module {
   Operation root;
+  // This holds what is inside `loc(...)` for a location, and the whole of any other attribute.
   std::map<std::string_view, std::string_view> aliases;
 
   // Returns the innermost file and line of a location. The file is empty if it has none.
@@ -54,6 +56,7 @@ struct Module {
   std::string variable_at(std::string_view loc) const;
 };
 
-Module read(std::string_view text);
+// `what` names the text in errors, and must outlive the module.
+Module read(std::string_view text, std::string_view what);
 
 }  // namespace piton::mlir

@@ -235,7 +235,7 @@ void Importer::import_kernel(const Operation& function) {
 
 tile::Function import_kernel(std::string_view text, const std::vector<std::string>& library,
                              std::vector<Notice>* notices) {
-  const mlir::Module module = mlir::read(text);
+  const mlir::Module module = mlir::read(text, "Triton IR");
   Import shared{module, library, notices};
   for (const Operation& function : top_level(module))
     shared.functions[function.string("sym_name")] = &function;

@@ -13,18 +13,6 @@ void run_on(Instr& instr, Unit unit) {
   instr.assigned.cores = core_bit(unit.core);
 }
 
-// Returns the name of the cost of an elementwise op on registers.
-const char* scalar_step(const Instr& instr) {
-  using enum MathOp;
-  const MathOp op = instr.attrs.math;
-  if (op == Div || op == DivS || op == DivU || op == RemS || op == RemU || op == Sqrt)
-    return "scalar_divide";
-  if (!is_float(instr.ins.back().dtype) && !is_float(instr.out.dtype)) return "scalar_integer";
-  const bool is_native =
-      info(op).domain != MathDomain::Float || op == MinNum || op == MaxNum || op == Fma;
-  return is_native ? "scalar_float" : "scalar_function";
-}
-
 void assign_transfer(const Program& program, Instr& instr, const Chip& chip) {
   const Transfer transfer(instr);
   if (!transfer.tile().is_view()) {
@@ -137,6 +125,17 @@ void assign(Program& program, Instr& instr, const Chip& chip) {
 }
 
 }  // namespace
+
+const char* scalar_step(const Instr& instr) {
+  using enum MathOp;
+  const MathOp op = instr.attrs.math;
+  if (op == Div || op == DivS || op == DivU || op == RemS || op == RemU || op == Sqrt)
+    return "scalar_divide";
+  if (!is_float(instr.ins.back().dtype) && !is_float(instr.out.dtype)) return "scalar_integer";
+  const bool is_native =
+      info(op).domain != MathDomain::Float || op == MinNum || op == MaxNum || op == Fma;
+  return is_native ? "scalar_float" : "scalar_function";
+}
 
 void assign_pipes(Program& program, const Chip& chip, const Toolchain& toolchain) {
   for (Instr& instr : program.code) {

@@ -14,4 +14,7 @@ namespace piton::passes {
 
 void assign_pipes(buffer::Program& program, const Chip& chip, const Toolchain& toolchain);
 
+// Returns the name of the cost of an elementwise op on registers.
+const char* scalar_step(const buffer::Instr& instr);
+
 }  // namespace piton::passes

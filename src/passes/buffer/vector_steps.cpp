@@ -81,7 +81,7 @@ class Lowerer {
       case Op::Scan: lower_scan(); break;
       case Op::Sort: lower_sort(); break;
       case Op::Convert:
-        row_ = std::max(instr_.out.shape[0], instr_.ins[0].shape[0]);
+        row_ = std::max(element_count(instr_.out.shape), element_count(instr_.ins[0].shape));
         add_on_tile("vconv", std::max(bits(instr_.out.dtype), bits(instr_.ins[0].dtype)));
         break;
       case Op::SortRuns:
@@ -91,6 +91,18 @@ class Lowerer {
       default: fail(Fault::Internal, instr_.loc, "there are no Vector steps for ", name(instr_.op));
     }
     return result_;
+  }
+
+  Lowering run_named(std::string_view names) {
+    int width = bits(instr_.out.dtype);
+    for (const Operand& in : instr_.ins) width = std::max(width, bits(in.dtype));
+    set_shape();
+    for (size_t i = 0; i < instr_.ins.size(); ++i) {
+      if (instr_.ins[i].is_view() && loops_.back().strides[i + 1] == 0) add_row_broadcast();
+    }
+    for (const auto& [name, times] : parse_recipe(names, true).steps)
+      add_on_tile(name, width, times);
+    return {.steps = result_.steps};
   }
 
  private:
@@ -363,5 +375,9 @@ class Lowerer {
 }  // namespace
 
 Lowering vector_steps(const Instr& instr, const Chip& chip) { return Lowerer(instr, chip).run(); }
+
+Lowering named_vector_steps(const Instr& instr, std::string_view names, const Chip& chip) {
+  return Lowerer(instr, chip).run_named(names);
+}
 
 }  // namespace piton::passes

@@ -1,0 +1,82 @@
+// `Importer` holds the state of one import. The handlers of HIVM's ops, which are in the files
+// named
+// `*_ops.cpp`, read their operands from it and give it their results.
+#pragma once
+
+#include <set>
+#include <variant>
+
+#include "frontend/hivm/builder.h"
+#include "frontend/hivm/types.h"
+#include "frontend/mlir/mlir.h"
+
+namespace piton::hivm {
+
+// A value that has no counterpart in the buffer IR. It is an error only if an op needs it.
+struct Unavailable {
+  std::string what;
+};
+
+using Value = std::variant<Unavailable, Scalar, Memref>;
+using Values = std::vector<Value>;
+
+class Importer : public Builder {
+ public:
+  Importer(buffer::Program& program, const Chip& chip, const mlir::Module& module)
+      : Builder(program, chip), module(module) {}
+
+  // Imports a region of one block, whose arguments get these values. Returns its last op, which is
+  // not imported, and which must have the name `terminator`.
+  const mlir::Operation& import_region(const mlir::Region& region, const Values& args,
+                                       std::string_view terminator);
+
+  const Value& value(const mlir::Operation& op, size_t operand) const;
+  Values values(const mlir::Operation& op, size_t first = 0) const;
+  Scalar as_scalar(const Value& value) const;
+  Memref as_memref(const Value& value) const;
+  Scalar scalar(const mlir::Operation& op, size_t at) const { return as_scalar(value(op, at)); }
+  Memref memref(const mlir::Operation& op, size_t at) const { return as_memref(value(op, at)); }
+  // Returns an operand that must be an `index`.
+  Scalar position(const mlir::Operation& op, size_t at) const;
+  Type result_type(const mlir::Operation& op) const;
+  void define(const mlir::Operation& op, const Values& results);
+
+  // HIVM can choose between two buffers as it runs, which is how it does double buffering. The
+  // result of such a choice is a buffer of its own, which has a copy at each address.
+  buffer::BufferId add_choice();
+  void add_alternative(buffer::BufferId choice, buffer::BufferId alternative);
+  // Switches a choice to the copy at the memref's address.
+  void switch_copy(const Memref& memref);
+
+  // The position of a `rotate` whose copy `finish` has yet to work out, and the address to go by.
+  struct Switch {
+    size_t at;
+    buffer::Operand address;
+  };
+
+  const mlir::Module& module;
+  std::map<buffer::BufferId, std::set<buffer::BufferId>> alternatives;
+  std::vector<Switch> switches;
+
+ private:
+  void import_op(const mlir::Operation& op);
+
+  std::map<std::string, Value, std::less<>> values_;
+};
+
+using Handler = std::function<void(Importer& in, const mlir::Operation& op)>;
+using Handlers = std::map<std::string_view, Handler>;
+
+Handlers scalar_handlers();
+Handlers affine_handlers();
+Handlers memref_handlers();
+Handlers control_handlers();
+void import_call(Importer& in, const mlir::Operation& op);
+
+// Returns the user's own line in a location, or else `fallback`.
+Loc source_line(const mlir::Module& module, std::string_view loc, Loc fallback);
+
+// Gives each choice its addresses, completes the switches, and removes unused scalar code.
+void finish(Importer& in);
+
+}  // namespace piton::hivm

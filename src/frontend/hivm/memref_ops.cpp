@@ -1,0 +1,281 @@
+// This file imports the ops that make memrefs and views of them, and Scalar's accesses to them.
+#include <algorithm>
+
+#include "frontend/hivm/importer.h"
+#include "support/scanner.h"
+
+namespace piton::hivm {
+namespace {
+
+using buffer::Op;
+using mlir::Operation;
+using Scalars = std::vector<Scalar>;
+
+Scalars static_indices(Importer& in, const Shape& values) {
+  Scalars indices;
+  for (const int64_t value : values) {
+    if (value == kDynamic) in.unsupported("its result has a run-time size or stride");
+    indices.push_back(in.index(value));
+  }
+  return indices;
+}
+
+// Reads a list attribute, and takes its run-time entries from the operands, starting at `next`.
+Scalars mixed_indices(Importer& in, const Operation& op, std::string_view attr, size_t& next) {
+  Scalars indices;
+  for (const int64_t value : op.integers(attr))
+    indices.push_back(value == kDynamic ? in.position(op, next++) : in.index(value));
+  return indices;
+}
+
+// Defines the result of an op that makes a view. What the result's type says is taken from there,
+// since the library sees the same.
+void define_view(Importer& in, const Operation& op, Memref view) {
+  const Type type = in.result_type(op);
+  in.require_valid(type.space == view.space && type.dtype == view.dtype &&
+                       type.shape.size() == view.rank() && view.strides.size() == view.rank(),
+                   "does not fit the type of its result");
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    if (type.shape[axis] != kDynamic) view.sizes[axis] = in.index(type.shape[axis]);
+    if (type.strides[axis] != kDynamic) view.strides[axis] = in.index(type.strides[axis]);
+  }
+  in.define(op, {view});
+}
+
+void import_pointer_cast(Importer& in, const Operation& op) {
+  const Type type = in.result_type(op);
+  const Scalar address = in.position(op, 0);
+  if (type.space != Space::UB || op.operands.size() != 1 || !in.known(address))
+    in.unsupported("it is not one buffer of a fixed size, at a fixed address in UB");
+  Memref memref{Space::UB, type.dtype, address};
+  memref.offset = in.index(0);
+  memref.sizes = static_indices(in, type.shape);
+  memref.strides = static_indices(in, type.strides);
+  memref.buffer = in.program.add_buffer(Space::UB, type.dtype, type.shape, in.loc).buffer;
+  buffer::Buffer& buffer = in.program.buffers[memref.buffer];
+  buffer.bytes = round_up(buffer.bytes, in.chip.block_bytes);
+  buffer.addresses = {address.most};
+  in.define(op, {memref});
+}
+
+void import_reinterpret_cast(Importer& in, const Operation& op) {
+  Memref view = in.memref(op, 0);
+  size_t next = 1;
+  const Scalars offsets = mixed_indices(in, op, "static_offsets", next);
+  in.require_valid(offsets.size() == 1, "needs one offset");
+  view.offset = offsets[0];
+  view.sizes = mixed_indices(in, op, "static_sizes", next);
+  view.strides = mixed_indices(in, op, "static_strides", next);
+  define_view(in, op, view);
+}
+
+// A subview may leave out axes of size 1. The type of its result shows which.
+void drop_unit_axes(const Importer& in, Memref& view, const Type& type) {
+  for (size_t axis = 0; axis < view.rank() && view.rank() > type.shape.size();) {
+    const bool is_kept = in.known(view.sizes[axis]) != 1 ||
+                         (axis < type.shape.size() && type.shape[axis] == 1 &&
+                          type.strides[axis] == in.known(view.strides[axis]).value_or(kDynamic));
+    if (is_kept) {
+      ++axis;
+    } else {
+      view.sizes.erase(view.sizes.begin() + static_cast<ptrdiff_t>(axis));
+      view.strides.erase(view.strides.begin() + static_cast<ptrdiff_t>(axis));
+    }
+  }
+}
+
+void import_subview(Importer& in, const Operation& op) {
+  Memref view = in.memref(op, 0);
+  size_t next = 1;
+  const Scalars starts = mixed_indices(in, op, "static_offsets", next);
+  Scalars sizes = mixed_indices(in, op, "static_sizes", next);
+  const Scalars steps = mixed_indices(in, op, "static_strides", next);
+  const size_t rank = view.rank();
+  in.require_valid(starts.size() == rank && sizes.size() == rank && steps.size() == rank,
+                   "needs an offset, a size and a stride for each axis");
+  for (size_t axis = 0; axis < rank; ++axis) {
+    view.offset = in.add(view.offset, in.mul(starts[axis], view.strides[axis]));
+    view.strides[axis] = in.mul(view.strides[axis], steps[axis]);
+    if (!in.known(sizes[axis]) && view.space == Space::UB)
+      sizes[axis].most = std::min(sizes[axis].most, view.sizes[axis].most);
+  }
+  view.sizes = sizes;
+  drop_unit_axes(in, view, in.result_type(op));
+  define_view(in, op, view);
+}
+
+// Returns how many consecutive axes each group of a reassociation has.
+std::vector<size_t> group_lengths(const Importer& in, const Operation& op, size_t axes) {
+  Scanner text(op.attr("reassociation"), "a reassociation");
+  std::vector<size_t> lengths;
+  size_t next = 0;
+  text.expect("[");
+  text.list("]", [&] {
+    const size_t first = next;
+    text.expect("[");
+    text.list("]", [&] {
+      in.require_valid(std::cmp_equal(text.integer(), next++), "has axes that are out of order");
+    });
+    in.require_valid(next > first, "has an empty group of axes");
+    lengths.push_back(next - first);
+  });
+  in.require_valid(next == axes || lengths.empty(), "does not group all the axes");
+  return lengths;
+}
+
+void import_collapse_shape(Importer& in, const Operation& op) {
+  const Memref source = in.memref(op, 0);
+  Memref view = source;
+  view.sizes.clear();
+  view.strides.clear();
+  size_t axis = 0;
+  for (const size_t length : group_lengths(in, op, source.rank())) {
+    Scalar size = in.index(1);
+    Scalar stride = source.strides[axis];
+    for (const size_t end = axis + length; axis < end; ++axis) {
+      int64_t most = 0;
+      if (__builtin_mul_overflow(size.most, source.sizes[axis].most, &most)) most = kUnbounded;
+      size = in.mul(size, source.sizes[axis]);
+      size.most = most;
+      if (in.known(source.sizes[axis]) != 1) stride = source.strides[axis];
+    }
+    view.sizes.push_back(size);
+    view.strides.push_back(stride);
+  }
+  define_view(in, op, view);
+}
+
+void import_expand_shape(Importer& in, const Operation& op) {
+  const Memref source = in.memref(op, 0);
+  Memref view = source;
+  size_t next = 1;
+  view.sizes = mixed_indices(in, op, "static_output_shape", next);
+  view.strides.assign(view.rank(), in.index(1));
+  const std::vector<size_t> lengths = group_lengths(in, op, view.rank());
+  in.require_valid(lengths.size() == source.rank(), "needs a group for each axis");
+  size_t axis = view.rank();
+  for (size_t group = lengths.size(); group-- > 0;) {
+    Scalar stride = source.strides[group];
+    for (const size_t first = axis - lengths[group]; axis > first;) {
+      view.strides[--axis] = stride;
+      stride = in.mul(stride, view.sizes[axis]);
+    }
+  }
+  define_view(in, op, view);
+}
+
+void import_reshape(Importer& in, const Operation& op) {
+  Memref view = in.memref(op, 0);
+  const Type type = in.result_type(op);
+  view.sizes = static_indices(in, type.shape);
+  view.strides = static_indices(in, type.strides);
+  define_view(in, op, view);
+}
+
+void import_memref_bitcast(Importer& in, const Operation& op) {
+  Memref view = in.memref(op, 0);
+  const DType dtype = in.result_type(op).dtype;
+  if (bits(dtype) != bits(view.dtype)) in.unsupported("it changes the width of the elements");
+  view.dtype = dtype;
+  define_view(in, op, view);
+}
+
+// In a Vector kernel, the compiler takes such a view only of the launcher's locks.
+void import_byte_view(Importer& in, const Operation& op) {
+  Memref view = in.memref(op, 0);
+  if (view.address.operand.reg != buffer::kBarrierCounter) in.unsupported("it is not of a lock");
+  if (in.known(in.position(op, 1)) != 0) in.unsupported("the kernel has more than one lock");
+  view.dtype = in.result_type(op).dtype;
+  define_view(in, op, view);
+}
+
+void import_metadata(Importer& in, const Operation& op) {
+  const Memref source = in.memref(op, 0);
+  Values results{
+      Memref{source.space, source.dtype, source.address, source.buffer, source.origin, in.index(0)},
+      source.offset};
+  results.insert(results.end(), source.sizes.begin(), source.sizes.end());
+  results.insert(results.end(), source.strides.begin(), source.strides.end());
+  in.define(op, results);
+}
+
+void import_dim(Importer& in, const Operation& op) {
+  const Memref source = in.memref(op, 0);
+  const int64_t axis = in.known(in.position(op, 1)).value_or(-1);
+  if (axis < 0 || axis >= std::ssize(source.sizes) || source.space != Space::UB)
+    in.unsupported("it does not name a fixed axis of a memref in UB");
+  in.define(op, {source.sizes[axis]});
+}
+
+// Returns the one element that a load or a store accesses. Its indices follow the memref.
+Memref accessed_element(Importer& in, const Operation& op, size_t at) {
+  Memref element = in.memref(op, at);
+  in.require_valid(op.operands.size() == at + 1 + element.rank(), "needs an index for each axis");
+  for (const Scalar& stride : element.strides)
+    element.offset = in.add(element.offset, in.mul(in.position(op, ++at), stride));
+  // Scalar accesses whole bytes, so only a mask of one element means the same to it as to Vector.
+  const auto is_one = [&](const Scalar& size) { return in.known(size) == 1; };
+  if (element.dtype == DType::Bool &&
+      (in.known(element.offset) != 0 || !std::ranges::all_of(element.sizes, is_one))) {
+    in.unsupported("it accesses one bit of a larger mask");
+  }
+  element.sizes.clear();
+  element.strides.clear();
+  return element;
+}
+
+void import_scalar_load(Importer& in, const Operation& op) {
+  const Memref element = accessed_element(in, op, 0);
+  const Scalar value = in.variable(element.dtype);
+  if (element.space == Space::UB) {
+    in.emit({Op::Read, value.operand, {in.view(element)}}, Pipe::Scalar, {{"scalar_ub_access"}});
+  } else {
+    in.emit({Op::Load,
+             value.operand,
+             {in.gm_address(element).operand, {}, {}, {}},
+             {.gm_dtype = element.dtype, .origin = element.origin}},
+            Pipe::Scalar, {{"scalar_gm_load"}});
+  }
+  in.define(op, {value});
+}
+
+void import_scalar_store(Importer& in, const Operation& op) {
+  const buffer::Operand value = in.scalar(op, 0).operand;
+  const Memref element = accessed_element(in, op, 1);
+  in.require_valid(value.dtype == element.dtype, "mixes types");
+  if (element.space == Space::UB) {
+    in.emit({Op::Copy, in.view(element), {value}}, Pipe::Scalar, {{"scalar_ub_access"}});
+  } else {
+    in.emit({Op::Store,
+             {},
+             {in.gm_address(element).operand, value, {}, {}},
+             {.gm_dtype = element.dtype, .origin = element.origin}},
+            Pipe::Scalar, {{"scalar_gm_load"}});
+  }
+}
+
+}  // namespace
+
+Handlers memref_handlers() {
+  return {
+      {"hivm.hir.pointer_cast", import_pointer_cast},
+      {"hivm.hir.bitcast", import_memref_bitcast},
+      {"memref.cast",
+       [](Importer& in, const Operation& op) { define_view(in, op, in.memref(op, 0)); }},
+      {"memref.reinterpret_cast", import_reinterpret_cast},
+      {"memref.subview", import_subview},
+      {"memref.collapse_shape", import_collapse_shape},
+      {"memref.expand_shape", import_expand_shape},
+      {"memref.view", import_byte_view},
+      {"memref.reshape", import_reshape},
+      // A reshape names its new shape with a global constant, but its type says the same.
+      {"memref.get_global",
+       [](Importer& in, const Operation& op) { in.define(op, {Unavailable{"a global"}}); }},
+      {"memref.extract_strided_metadata", import_metadata},
+      {"memref.dim", import_dim},
+      {"memref.load", import_scalar_load},
+      {"memref.store", import_scalar_store},
+  };
+}
+
+}  // namespace piton::hivm

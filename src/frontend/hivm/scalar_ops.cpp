@@ -1,0 +1,161 @@
+// This file imports the ops of the dialects `arith` and `math`, which HIVM uses only on scalars.
+#include <array>
+
+#include "frontend/hivm/importer.h"
+#include "support/scanner.h"
+
+namespace piton::hivm {
+namespace {
+
+using mlir::Operation;
+
+DType scalar_result(const Importer& in, const Operation& op) {
+  const Type type = in.result_type(op);
+  in.require_valid(!type.space, "needs a scalar result");
+  return type.dtype;
+}
+
+void import_constant(Importer& in, const Operation& op) {
+  const DType dtype = scalar_result(in, op);
+  if (!is_float(dtype)) return in.define(op, {in.constant(dtype, op.integer("value"))});
+  const auto encoded = parse_constant(Scanner(op.attr("value"), "a constant").word(), dtype);
+  in.require_valid(encoded.has_value(), "is not a number");
+  in.define(op, {in.constant(dtype, encoded.value_or(0))});
+}
+
+// Piton reads a true i1 as 1 in every op, while MLIR's signed ops read it as -1.
+void refuse_signed_bits(const Importer& in, MathOp math, const Scalar& operand) {
+  const MathDomain domain = info(math).domain;
+  const bool has_sign = domain == MathDomain::Signed || domain == MathDomain::Ordered;
+  if (operand.operand.dtype == DType::Bool && has_sign && math != MathOp::Eq && math != MathOp::Ne)
+    in.unsupported("it reads an i1 as signed");
+}
+
+Handler elementwise(MathOp math) {
+  return [math](Importer& in, const Operation& op) {
+    std::vector<Scalar> ins;
+    for (const Value& value : in.values(op)) ins.push_back(in.as_scalar(value));
+    refuse_signed_bits(in, math, in.scalar(op, 0));
+    in.define(op, {in.math(math, scalar_result(in, op), ins)});
+  };
+}
+
+Handler conversion(bool is_signed) {
+  return [is_signed](Importer& in, const Operation& op) {
+    Scalar value = in.scalar(op, 0);
+    const DType from = value.operand.dtype;
+    const DType to = scalar_result(in, op);
+    if (to == DType::Bool) {
+      if (is_float(from)) in.unsupported("it converts a float to an i1");
+      value = in.equals(in.binary(MathOp::And, value, in.constant(from, 1)), 1);
+    } else if (from == DType::Bool && is_signed) {
+      value = in.math(MathOp::Cast, to, {in.select(value, in.index(-1), in.index(0))});
+    } else {
+      value = in.math(is_signed ? MathOp::Cast : MathOp::CastU, to, {value});
+    }
+    in.define(op, {value});
+  };
+}
+
+void import_scalar_bitcast(Importer& in, const Operation& op) {
+  buffer::Operand operand = in.scalar(op, 0).operand;
+  const DType to = scalar_result(in, op);
+  in.require_valid(bits(to) == bits(operand.dtype), "changes the number of bits");
+  operand.dtype = to;
+  in.define(op, {Scalar{operand}});
+}
+
+void import_negation(Importer& in, const Operation& op) {
+  const Scalar value = in.scalar(op, 0);
+  const DType dtype = value.operand.dtype;
+  in.require_valid(is_float(dtype), "needs a float");
+  in.define(op, {in.binary(MathOp::Sub, in.constant(dtype, encode_float(-0.0F, dtype)), value)});
+}
+
+void import_cmpi(Importer& in, const Operation& op) {
+  using enum MathOp;
+  constexpr std::array kPredicates{Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU};
+  const int64_t predicate = op.integer("predicate");
+  in.require_valid(predicate >= 0 && predicate < std::ssize(kPredicates), "has no such predicate");
+  refuse_signed_bits(in, kPredicates[predicate], in.scalar(op, 0));
+  in.define(op, {in.binary(kPredicates[predicate], in.scalar(op, 0), in.scalar(op, 1))});
+}
+
+// MLIR numbers the predicates: false, oeq, ogt, oge, olt, ole, one, ord, and then their unordered
+// forms ueq, ugt, uge, ult, ule, une, uno, true. Each of the latter negates one of the former.
+void import_cmpf(Importer& in, const Operation& op) {
+  using enum MathOp;
+  constexpr std::array kOrdered{Eq, Gt, Ge, Lt, Le};
+  constexpr std::array<int64_t, 8> kNegated{6, 5, 4, 3, 2, 1, 7, 0};
+  const Scalar a = in.scalar(op, 0);
+  const Scalar b = in.scalar(op, 1);
+  const auto ordered = [&](int64_t predicate) {
+    if (predicate == 0) return in.truth(false);
+    if (predicate <= 5) return in.binary(kOrdered[predicate - 1], a, b);
+    const Scalar less = in.binary(Lt, a, b);
+    return in.binary(Or, less, in.binary(predicate == 6 ? Gt : Ge, a, b));
+  };
+  const int64_t predicate = op.integer("predicate");
+  in.require_valid(predicate >= 0 && predicate < 16, "has no such predicate");
+  in.define(op, {predicate < 8 ? ordered(predicate) : in.negate(ordered(kNegated[predicate - 8]))});
+}
+
+void import_block_index(Importer& in, const Operation& op) {
+  const Scalar block{{DType::I32, buffer::program_id_register(buffer::kBlockAxis)}};
+  in.define(op, {in.math(MathOp::Cast, DType::I64, {block})});
+}
+
+}  // namespace
+
+Handlers scalar_handlers() {
+  using enum MathOp;
+  return {
+      {"arith.constant", import_constant},
+      {"arith.addi", elementwise(Add)},
+      {"arith.addf", elementwise(Add)},
+      {"arith.subi", elementwise(Sub)},
+      {"arith.subf", elementwise(Sub)},
+      {"arith.muli", elementwise(Mul)},
+      {"arith.mulf", elementwise(Mul)},
+      {"arith.divf", elementwise(Div)},
+      {"arith.divsi", elementwise(DivS)},
+      {"arith.divui", elementwise(DivU)},
+      {"arith.remsi", elementwise(RemS)},
+      {"arith.remui", elementwise(RemU)},
+      {"arith.andi", elementwise(And)},
+      {"arith.ori", elementwise(Or)},
+      {"arith.xori", elementwise(Xor)},
+      {"arith.shli", elementwise(Shl)},
+      {"arith.shrsi", elementwise(ShrS)},
+      {"arith.shrui", elementwise(ShrU)},
+      {"arith.minsi", elementwise(Min)},
+      {"arith.maxsi", elementwise(Max)},
+      {"arith.minui", elementwise(MinU)},
+      {"arith.maxui", elementwise(MaxU)},
+      {"arith.minimumf", elementwise(Min)},
+      {"arith.maximumf", elementwise(Max)},
+      {"arith.minnumf", elementwise(MinNum)},
+      {"arith.maxnumf", elementwise(MaxNum)},
+      {"math.absi", elementwise(Abs)},
+      {"math.absf", elementwise(Abs)},
+      {"math.sqrt", elementwise(Sqrt)},
+      {"arith.negf", import_negation},
+      {"arith.cmpi", import_cmpi},
+      {"arith.cmpf", import_cmpf},
+      {"arith.index_cast", conversion(true)},
+      {"arith.index_castui", conversion(false)},
+      {"arith.extsi", conversion(true)},
+      {"arith.extui", conversion(false)},
+      {"arith.trunci", conversion(true)},
+      {"arith.extf", conversion(true)},
+      {"arith.truncf", conversion(true)},
+      {"arith.sitofp", conversion(true)},
+      {"arith.uitofp", conversion(false)},
+      {"arith.fptosi", conversion(true)},
+      {"arith.fptoui", conversion(false)},
+      {"arith.bitcast", import_scalar_bitcast},
+      {"hivm.hir.get_block_idx", import_block_index},
+  };
+}
+
+}  // namespace piton::hivm
