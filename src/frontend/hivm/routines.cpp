@@ -116,6 +116,10 @@ constexpr Routine kRoutines[] = {  // NOLINT(*-avoid-c-arrays): sized by its row
   {"cumsum_ara_T",  "uu", emit_scan, Add, {}, 1},
   {"cumprod_ra_T",  "uu", emit_scan, Mul, {}, 0},
   {"cumprod_ara_T", "uu", emit_scan, Mul, {}, 1},
+  {"cumsum_ra_reverse_T",   "uu", emit_reverse_scan, Add, {}, 0},
+  {"cumsum_ara_reverse_T",  "uu", emit_reverse_scan, Add, {}, 1},
+  {"cumprod_ra_reverse_T",  "uu", emit_reverse_scan, Mul, {}, 0},
+  {"cumprod_ara_reverse_T", "uu", emit_reverse_scan, Mul, {}, 1},
 };
 // clang-format on
 #undef PITON_REDUCTIONS

@@ -62,8 +62,9 @@ void emit_gather(Call& call);
 void emit_flip(Call& call);
 void emit_sort(Call& call);
 
-void emit_reduce(Call& call);  // along the axis `variant`, like the next two
+void emit_reduce(Call& call);  // along the axis `variant`, like the next three
 void emit_arg_reduce(Call& call);
 void emit_scan(Call& call);
+void emit_reverse_scan(Call& call);
 
 }  // namespace piton::hivm

@@ -402,4 +402,10 @@ void emit_arg_reduce(Call& call) {
 
 void emit_scan(Call& call) { emit_paths(call, along_axis(call, Op::Scan, 1), Needs::Start); }
 
+void emit_reverse_scan(Call& call) {
+  Instr instr = along_axis(call, Op::Scan, 1);
+  instr.attrs.reverse = true;
+  emit_paths(call, instr, Needs::Start);
+}
+
 }  // namespace piton::hivm

@@ -181,6 +181,11 @@ def centred_sums(tile, AXIS: tl.constexpr):
 
 
 @triton.jit
+def from_the_end(tile, AXIS: tl.constexpr):
+    return tl.cumsum(tile, AXIS, reverse=True) + tl.cumprod(tile, AXIS, reverse=True)
+
+
+@triton.jit
 def moved_to_front(tile, AXIS: tl.constexpr):
     return tile.permute(AXIS, 0, 3 - AXIS)
 
@@ -200,6 +205,14 @@ def test_reductions(axis):
 def test_broadcasts_and_scans(axis):
     x = random(4, 6, 16, dtype=torch.int32).float()
     run(along_axis, [x], (x - x.amax(axis, keepdim=True)).cumsum(axis), centred_sums, axis)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reverse_scans(axis):
+    x = random(4, 6, 16, dtype=torch.int32).fmod(5).float()
+    flipped = x.flip(axis)
+    expected = (flipped.cumsum(axis) + flipped.cumprod(axis)).flip(axis)
+    assert "reverse" in run(along_axis, [x], expected, from_the_end, axis).ir
 
 
 @pytest.mark.parametrize("axis", [1, 2])
