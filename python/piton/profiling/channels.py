@@ -16,13 +16,11 @@ import secrets
 import tempfile
 import time
 import weakref
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from piton.profiling.rows import Detail, Launch, Limits
-from piton.support.files import write_whole
 
 _MESSAGES = ".jsonl"
 _COUNTER = ".count"
@@ -65,25 +63,26 @@ class Channel:
     """One end of a channel. The file's first line holds the `options` of the parent's profile."""
 
     def __init__(self, path: str) -> None:
-        self._path = Path(path)
+        self._path = path
+        self._counter_path = path.removesuffix(_MESSAGES) + _COUNTER
         self.folder = os.path.dirname(path)
         # The files stay open until this object is collected, since another thread may still be
         # using the channel when its profile ends.
         files = contextlib.ExitStack()
         weakref.finalize(self, files.close).atexit = False
-        self._reader = files.enter_context(self._path.open("rb"))
+        self._reader = files.enter_context(open(path, "rb"))  # noqa: SIM115
         # The temporary directory is shared, so another user could have made the folder.
         if os.fstat(self._reader.fileno()).st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, f"{path} belongs to another user")
         self.options: dict[str, Any] = json.loads(self._reader.readline())
         self._position = self._reader.tell()
         self._writer = files.enter_context(_open_to_append(self._path))
-        self._counter = files.enter_context(_open_to_append(self._path.with_suffix(_COUNTER)))
+        self._counter = files.enter_context(_open_to_append(self._counter_path))
 
     @classmethod
     def create(cls, folder: str, options: dict[str, Any]) -> Channel:
         try:
-            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.makedirs(folder, mode=0o700, exist_ok=True)
         except OSError as error:
             advice = "A profile needs a temporary directory: set TMPDIR to one"
             raise OSError(
@@ -91,10 +90,13 @@ class Channel:
             ) from None
         if os.lstat(folder).st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, f"{folder} belongs to another user")
-        path = Path(folder, f"{time.monotonic_ns():020}{_MESSAGES}")
-        path.with_suffix(_COUNTER).touch()
-        write_whole(path, json.dumps(options) + "\n")
-        return cls(str(path))
+        stem = os.path.join(folder, f"{time.monotonic_ns():020}")
+        os.close(os.open(stem + _COUNTER, os.O_CREAT | os.O_WRONLY, 0o600))
+        # The file gets its suffix last, so that a child never sees a channel without its options.
+        with open(stem, "wb") as file:
+            file.write(json.dumps(options).encode() + b"\n")
+        os.rename(stem, stem + _MESSAGES)
+        return cls(stem + _MESSAGES)
 
     def count_launch(self) -> int:
         """Returns a launch's number among those of all processes, from 0.
@@ -135,12 +137,13 @@ class Channel:
 
     def remove(self) -> None:
         """Deletes the channel's files, which tells the children that the profile has ended."""
-        self._path.unlink(missing_ok=True)
-        self._path.with_suffix(_COUNTER).unlink(missing_ok=True)
+        for path in (self._path, self._counter_path):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
         with contextlib.suppress(OSError):  # The folder may hold other channels.
-            self._path.parent.rmdir()
+            os.rmdir(self.folder)
 
 
-def _open_to_append(path: Path) -> io.FileIO:
+def _open_to_append(path: str) -> io.FileIO:
     """Opens a file without creating it, since the parent may just have removed it."""
     return open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab", buffering=0)

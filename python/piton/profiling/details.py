@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import bisect
 import dataclasses
+import functools
 import linecache
 import warnings
 from collections.abc import Callable, Hashable
+
+import msgspec
 
 from piton.profiling.model import MAX_OP_LEVEL_LAUNCHES, ProfileData
 from piton.profiling.rows import Detail, Launch, Limits, LineCost
@@ -20,6 +23,16 @@ _DISPLACEMENT_FACTOR = 1.25
 
 
 def limits_of(chip: Chip) -> Limits:
+    """Returns a chip's peaks and sizes, as a new value that a profile may own."""
+    shared = _read_limits(chip)
+    return msgspec.structs.replace(
+        shared, memory=dict(shared.memory), route_bytes_per_cycle=dict(shared.route_bytes_per_cycle)
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _read_limits(chip: Chip) -> Limits:
+    """The result is cached, because reading all the parameters takes longer than a small launch."""
     lanes = chip.number("vector.repeat_bytes") / 4
     sizes = (key.split(".") for key in chip.parameters if key.startswith("memories."))
     return Limits(
