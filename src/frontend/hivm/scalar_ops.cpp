@@ -1,6 +1,7 @@
 // This file imports the ops of the dialects `arith` and `math`, which HIVM uses only on scalars.
 #include <array>
 
+#include "frontend/arith/arith_ops.h"
 #include "frontend/hivm/importer.h"
 #include "support/scanner.h"
 
@@ -40,18 +41,18 @@ Handler elementwise(MathOp math) {
   };
 }
 
-Handler conversion(bool is_signed) {
-  return [is_signed](Importer& in, const Operation& op) {
+Handler conversion(MathOp how) {
+  return [how](Importer& in, const Operation& op) {
     Scalar value = in.scalar(op, 0);
     const DType from = value.operand.dtype;
     const DType to = scalar_result(in, op);
     if (to == DType::Bool) {
       if (is_float(from)) in.unsupported("it converts a float to an i1");
       value = in.equals(in.binary(MathOp::And, value, in.constant(from, 1)), 1);
-    } else if (from == DType::Bool && is_signed) {
+    } else if (from == DType::Bool && how == MathOp::Cast) {
       value = in.math(MathOp::Cast, to, {in.select(value, in.index(-1), in.index(0))});
     } else {
-      value = in.math(is_signed ? MathOp::Cast : MathOp::CastU, to, {value});
+      value = in.math(how, to, {value});
     }
     in.define(op, {value});
   };
@@ -73,12 +74,12 @@ void import_negation(Importer& in, const Operation& op) {
 }
 
 void import_cmpi(Importer& in, const Operation& op) {
-  using enum MathOp;
-  constexpr std::array kPredicates{Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU};
   const int64_t predicate = op.integer("predicate");
-  in.require_valid(predicate >= 0 && predicate < std::ssize(kPredicates), "has no such predicate");
-  refuse_signed_bits(in, kPredicates[predicate], in.scalar(op, 0));
-  in.define(op, {in.binary(kPredicates[predicate], in.scalar(op, 0), in.scalar(op, 1))});
+  in.require_valid(predicate >= 0 && predicate < std::ssize(arith::kIntegerPredicates),
+                   "has no such predicate");
+  const MathOp math = arith::kIntegerPredicates[predicate];
+  refuse_signed_bits(in, math, in.scalar(op, 0));
+  in.define(op, {in.binary(math, in.scalar(op, 0), in.scalar(op, 1))});
 }
 
 // MLIR numbers the predicates: false, oeq, ogt, oge, olt, ole, one, ord, and then their unordered
@@ -109,53 +110,19 @@ void import_block_index(Importer& in, const Operation& op) {
 
 Handlers scalar_handlers() {
   using enum MathOp;
-  return {
+  Handlers handlers{
       {"arith.constant", import_constant},
-      {"arith.addi", elementwise(Add)},
-      {"arith.addf", elementwise(Add)},
-      {"arith.subi", elementwise(Sub)},
-      {"arith.subf", elementwise(Sub)},
-      {"arith.muli", elementwise(Mul)},
-      {"arith.mulf", elementwise(Mul)},
-      {"arith.divf", elementwise(Div)},
-      {"arith.divsi", elementwise(DivS)},
-      {"arith.divui", elementwise(DivU)},
-      {"arith.remsi", elementwise(RemS)},
-      {"arith.remui", elementwise(RemU)},
-      {"arith.andi", elementwise(And)},
-      {"arith.ori", elementwise(Or)},
-      {"arith.xori", elementwise(Xor)},
-      {"arith.shli", elementwise(Shl)},
-      {"arith.shrsi", elementwise(ShrS)},
-      {"arith.shrui", elementwise(ShrU)},
-      {"arith.minsi", elementwise(Min)},
-      {"arith.maxsi", elementwise(Max)},
-      {"arith.minui", elementwise(MinU)},
-      {"arith.maxui", elementwise(MaxU)},
-      {"arith.minimumf", elementwise(Min)},
-      {"arith.maximumf", elementwise(Max)},
-      {"arith.minnumf", elementwise(MinNum)},
-      {"arith.maxnumf", elementwise(MaxNum)},
-      {"math.absi", elementwise(Abs)},
-      {"math.absf", elementwise(Abs)},
-      {"math.sqrt", elementwise(Sqrt)},
       {"arith.negf", import_negation},
       {"arith.cmpi", import_cmpi},
       {"arith.cmpf", import_cmpf},
-      {"arith.index_cast", conversion(true)},
-      {"arith.index_castui", conversion(false)},
-      {"arith.extsi", conversion(true)},
-      {"arith.extui", conversion(false)},
-      {"arith.trunci", conversion(true)},
-      {"arith.extf", conversion(true)},
-      {"arith.truncf", conversion(true)},
-      {"arith.sitofp", conversion(true)},
-      {"arith.uitofp", conversion(false)},
-      {"arith.fptosi", conversion(true)},
-      {"arith.fptoui", conversion(false)},
+      {"arith.index_cast", conversion(Cast)},
+      {"arith.index_castui", conversion(CastU)},
       {"arith.bitcast", import_scalar_bitcast},
       {"hivm.hir.get_block_idx", import_block_index},
   };
+  for (const auto& [name, op] : arith::kElementwise) handlers.emplace(name, elementwise(op));
+  for (const auto& [name, op] : arith::kConversions) handlers.emplace(name, conversion(op));
+  return handlers;
 }
 
 }  // namespace piton::hivm

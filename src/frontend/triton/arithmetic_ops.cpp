@@ -1,21 +1,22 @@
 // This file translates Triton's constants and elementwise ops.
-#include <array>
 #include <charconv>
 
+#include "frontend/arith/arith_ops.h"
 #include "frontend/triton/importer.h"
 #include "support/scanner.h"
 
 namespace piton::triton {
 namespace {
 
-template <MathOp kOp>
-void math(Importer& in, const Operation& op) {
-  in.define(op, in.b.math(kOp, in.operands(op)));
+Handler math(MathOp how) {
+  return
+      [how](Importer& in, const Operation& op) { in.define(op, in.b.math(how, in.operands(op))); };
 }
 
-template <MathOp kHow>
-void cast(Importer& in, const Operation& op) {
-  in.define(op, in.b.cast(in.operand(op, 0), in.result_type(op).dtype, kHow));
+Handler cast(MathOp how) {
+  return [how](Importer& in, const Operation& op) {
+    in.define(op, in.b.cast(in.operand(op, 0), in.result_type(op).dtype, how));
+  };
 }
 
 void bitcast(Importer& in, const Operation& op) {
@@ -46,9 +47,7 @@ void constant(Importer& in, const Operation& op) {
 }
 
 void compare_integers(Importer& in, const Operation& op) {
-  using enum MathOp;
-  constexpr std::array kPredicates{Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU};
-  in.define(op, in.b.math(kPredicates.at(op.integer("predicate")), in.operands(op)));
+  in.define(op, in.b.math(arith::kIntegerPredicates.at(op.integer("predicate")), in.operands(op)));
 }
 
 void compare_floats(Importer& in, const Operation& op) {
@@ -101,70 +100,24 @@ void select(Importer& in, const Operation& op) {
 
 Handlers arithmetic_handlers() {
   using enum MathOp;
-  return {
-      {"arith.constant", constant},
-      {"arith.cmpi", compare_integers},
-      {"arith.cmpf", compare_floats},
-      {"arith.select", select},
-      {"tt.clampf", clamp},
-      {"tt.fp_to_fp", convert_floats},
-      {"arith.addi", math<Add>},
-      {"arith.addf", math<Add>},
-      {"arith.subi", math<Sub>},
-      {"arith.subf", math<Sub>},
-      {"arith.muli", math<Mul>},
-      {"arith.mulf", math<Mul>},
-      {"arith.divf", math<Div>},
-      {"tt.precise_divf", math<Div>},
-      {"arith.divsi", math<DivS>},
-      {"arith.divui", math<DivU>},
-      {"arith.remsi", math<RemS>},
-      {"arith.remui", math<RemU>},
-      {"arith.remf", math<Rem>},
-      {"tt.mulhiui", math<MulHiU>},
-      {"arith.minsi", math<Min>},
-      {"arith.maxsi", math<Max>},
-      {"arith.minui", math<MinU>},
-      {"arith.maxui", math<MaxU>},
-      {"arith.minimumf", math<Min>},
-      {"arith.maximumf", math<Max>},
-      {"arith.minnumf", math<MinNum>},
-      {"arith.maxnumf", math<MaxNum>},
-      {"arith.andi", math<And>},
-      {"arith.ori", math<Or>},
-      {"arith.xori", math<Xor>},
-      {"arith.shli", math<Shl>},
-      {"arith.shrsi", math<ShrS>},
-      {"arith.shrui", math<ShrU>},
-      {"math.absf", math<Abs>},
-      {"math.absi", math<Abs>},
-      {"math.floor", math<Floor>},
-      {"math.ceil", math<Ceil>},
-      {"math.sqrt", math<Sqrt>},
-      {"tt.precise_sqrt", math<Sqrt>},
-      {"math.rsqrt", math<Rsqrt>},
-      {"math.fma", math<Fma>},
-      {"math.exp", math<Exp>},
-      {"math.exp2", math<Exp2>},
-      {"math.log", math<Log>},
-      {"math.log2", math<Log2>},
-      {"math.sin", math<Sin>},
-      {"math.cos", math<Cos>},
-      {"math.erf", math<Erf>},
-      {"arith.extsi", cast<Cast>},
-      {"arith.extui", cast<CastU>},
-      {"arith.trunci", cast<Cast>},
-      {"arith.extf", cast<Cast>},
-      {"arith.truncf", cast<Cast>},
-      {"arith.sitofp", cast<Cast>},
-      {"arith.uitofp", cast<CastU>},
-      {"arith.fptosi", cast<Cast>},
-      {"arith.fptoui", cast<CastU>},
-      {"arith.bitcast", bitcast},
-      {"tt.bitcast", bitcast},
-      {"tt.ptr_to_int", cast<Cast>},
-      {"tt.int_to_ptr", cast<Cast>},
+  Handlers handlers{
+      {"arith.constant", constant},   {"arith.cmpi", compare_integers},
+      {"arith.cmpf", compare_floats}, {"arith.select", select},
+      {"tt.clampf", clamp},           {"tt.fp_to_fp", convert_floats},
+      {"tt.precise_divf", math(Div)}, {"arith.remf", math(Rem)},
+      {"tt.mulhiui", math(MulHiU)},   {"math.floor", math(Floor)},
+      {"math.ceil", math(Ceil)},      {"tt.precise_sqrt", math(Sqrt)},
+      {"math.rsqrt", math(Rsqrt)},    {"math.fma", math(Fma)},
+      {"math.exp", math(Exp)},        {"math.exp2", math(Exp2)},
+      {"math.log", math(Log)},        {"math.log2", math(Log2)},
+      {"math.sin", math(Sin)},        {"math.cos", math(Cos)},
+      {"math.erf", math(Erf)},        {"arith.bitcast", bitcast},
+      {"tt.bitcast", bitcast},        {"tt.ptr_to_int", cast(Cast)},
+      {"tt.int_to_ptr", cast(Cast)},
   };
+  for (const auto& [name, op] : arith::kElementwise) handlers.emplace(name, math(op));
+  for (const auto& [name, op] : arith::kConversions) handlers.emplace(name, cast(op));
+  return handlers;
 }
 
 }  // namespace piton::triton

@@ -1,6 +1,7 @@
 // The state of one import, shared by the files that each translate a family of Triton ops.
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 
 #include "frontend/mlir/mlir.h"
@@ -82,7 +83,7 @@ class Importer {
 
 inline constexpr std::string_view kParallelLoopMarker = "parallel_loop";
 
-using Handler = void (*)(Importer& in, const Operation& op);
+using Handler = std::function<void(Importer& in, const Operation& op)>;
 using Handlers = std::unordered_map<std::string_view, Handler>;
 
 Handlers arithmetic_handlers();
