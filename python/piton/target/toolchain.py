@@ -20,6 +20,7 @@ RELEASES: list[str] = list(_TABLE["releases"])
 @dataclasses.dataclass(frozen=True, eq=False)
 class Toolchain:
     release: str
+    front_end: str  # the series of Triton-Ascend that goes with it: "3.2" or "3.6"
     choices: Mapping[str, bool]  # how it lowers a kernel, by the names in src/target/toolchain.h
     option_defaults: Mapping[str, Any]  # for the launch options that Piton models
 
@@ -41,7 +42,12 @@ def toolchain_of_release(release: str) -> Toolchain:
         )
     entry = _TABLE["releases"][release]
     choices, defaults = entry.get("choices", {}), entry.get("option_defaults", {})
-    if "extends" in entry:
-        base = toolchain_of_release(entry["extends"])
-        choices, defaults = {**base.choices, **choices}, {**base.option_defaults, **defaults}
-    return Toolchain(release, choices, defaults)
+    if "extends" not in entry:
+        return Toolchain(release, entry["front_end"], choices, defaults)
+    base = toolchain_of_release(entry["extends"])
+    return Toolchain(
+        release,
+        entry.get("front_end", base.front_end),
+        {**base.choices, **choices},
+        {**base.option_defaults, **defaults},
+    )
