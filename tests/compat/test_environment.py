@@ -47,9 +47,9 @@ def check(tmp_path, monkeypatch):
             ("triton_ascend", "triton", "3.6.0"),
             "triton-ascend 3.6.0 .* pip uninstall triton-ascend",
         ),
-        (("triton", "triton", "3.60.1"), r"triton is 3.60.1 .* 'triton==3.6.\*'"),
+        (("triton", "triton", "3.60.1"), r"triton is 3.60.1 .* 'triton>=3.6,<3.10'"),
         (("flagtree", "triton", "3.2.0"), "triton is 3.2.0"),
-        (("torch", "torch", "2.1.0+cpu"), r"torch is 2.1.0\+cpu .* 'torch==2.10.\*'"),
+        (("torch", "torch", "2.1.0+cpu"), r"torch is 2.1.0\+cpu .* 'torch>=2.10,<2.17'"),
         (("torch_npu", "torch_npu", "2.10.0"), f"torch_npu 2.10.0 .* {AUTOLOAD}=0"),
     ],
 )

@@ -9,12 +9,45 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from piton.errors import UnsupportedError
 
-TORCH_SERIES = "2.10"
-TRITON_SERIES = "3.6"
+Series = tuple[int, int]  # a release without its patch number, such as (2, 10)
+
+
+def series_of(version: str) -> Series:
+    found = re.match(r"(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+@dataclass(frozen=True)
+class Supported:
+    """The releases of a package that Piton is tested with. pyproject.toml has the same ranges."""
+
+    package: str
+    oldest: Series
+    newest: Series
+
+    @property
+    def requirement(self) -> str:
+        major, minor = self.newest
+        return f"{self.package}>={self.oldest[0]}.{self.oldest[1]},<{major}.{minor + 1}"
+
+    def complaint(self, version: str, folder: Path) -> str | None:
+        """Says what is wrong with the version that is installed in `folder`, if anything is."""
+        if self.oldest <= series_of(version) <= self.newest:
+            return None
+        oldest, newest = (f"{major}.{minor}" for major, minor in (self.oldest, self.newest))
+        return (
+            f"{self.package} is {version} (in {folder.parent}), and Piton supports {oldest} to "
+            f"{newest}. Run: pip install '{self.requirement}'"
+        )
+
+
+TORCH = Supported("torch", (2, 10), (2, 16))
+TRITON = Supported("triton", (3, 6), (3, 9))
 
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
@@ -22,7 +55,7 @@ _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 @functools.cache
 def check() -> None:
     """Raises one error that lists every conflict, without importing PyTorch or Triton."""
-    conflicts = [*_triton_conflicts(), *_version_conflicts("torch", "version.py", TORCH_SERIES)]
+    conflicts = [*_triton_conflicts(), *_version_conflicts(TORCH, "version.py")]
     conflicts += _torch_npu_conflicts()
     if conflicts:
         raise UnsupportedError(
@@ -49,21 +82,20 @@ def _triton_conflicts() -> Iterator[str]:
         yield (
             f"triton-ascend {ascend[0].version} is installed, and it and stock Triton overwrite "
             "each other's files. Run: pip uninstall triton-ascend triton && "
-            f"pip install 'triton=={TRITON_SERIES}.*'"
+            f"pip install '{TRITON.requirement}'"
         )
         return
-    yield from _version_conflicts("triton", "__init__.py", TRITON_SERIES)
+    yield from _version_conflicts(TRITON, "__init__.py")
 
 
-def _version_conflicts(package: str, file: str, series: str) -> Iterator[str]:
-    remedy = f"Run: pip install '{package}=={series}.*'"
-    if (folder := _folder_of(package)) is None:
-        yield f"{package} is not installed. {remedy}"
+def _version_conflicts(supported: Supported, file: str) -> Iterator[str]:
+    if (folder := _folder_of(supported.package)) is None:
+        yield f"{supported.package} is not installed. Run: pip install '{supported.requirement}'"
     elif (folder / file).is_file():
         # Forks install under other names, so the version is read from the source, not the metadata.
         found = re.search(rb"^__version__ = ['\"]([\w.+-]+)", (folder / file).read_bytes(), re.M)
-        if found and not (version := found[1].decode()).startswith(f"{series}."):
-            yield f"{package} is {version} (in {folder.parent}), not {series}. {remedy}"
+        if found and (complaint := supported.complaint(found[1].decode(), folder)):
+            yield complaint
 
 
 def _torch_npu_conflicts() -> Iterator[str]:

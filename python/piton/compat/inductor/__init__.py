@@ -1,4 +1,4 @@
-"""These modules adapt Inductor's and Dynamo's internals, for the one supported PyTorch version.
+"""These modules adapt Inductor's and Dynamo's internals.
 
 The rest of Piton sees only the records of `graph`, SymPy expressions and buffer names. It shares
 one more thing with Inductor: the method names of `tracing.Tracer`, which Inductor calls.
@@ -10,14 +10,6 @@ import importlib
 from typing import Any
 
 import torch
-
-from piton.compat.environment import TORCH_SERIES
-from piton.errors import UnsupportedError
-
-if not torch.__version__.startswith(TORCH_SERIES + "."):
-    raise UnsupportedError(
-        f"torch.compile on the npu needs torch {TORCH_SERIES}, and this is {torch.__version__}"
-    )
 
 
 def module(name: str) -> Any:
