@@ -22,6 +22,7 @@ def install(
     chip: str | os.PathLike[str] | None = None,
     *,
     allow_overflow: bool | None = None,
+    allow_stray_stores: bool | None = None,
     check: bool | None = None,
     time_limit: float | None = None,
     compiler: str | None = None,
@@ -34,6 +35,7 @@ def install(
 
     `chip` is a name that `piton chips` lists, or a chip file; the default is the 910B3. With
     `allow_overflow`, a kernel that overflows an on-chip memory warns and still gives its values.
+    With `allow_stray_stores`, a store outside its tensor is dropped with a warning.
     With `check`, a launch raises on out-of-bounds accesses, races and undefined values.
     `time_limit` is the seconds on this machine's clock that one compile or one launch may take;
     `math.inf` lifts it.
@@ -51,7 +53,11 @@ def install(
     from piton.target import absolute_name, load_target
     from piton.vendor.dumps import read_dump
 
-    switches = {"allow_overflow": allow_overflow, "check": check}
+    switches = {
+        "allow_overflow": allow_overflow,
+        "allow_stray_stores": allow_stray_stores,
+        "check": check,
+    }
     named: dict[str, Any] = {name: bool(on) for name, on in switches.items() if on is not None}
     if chip is not None:
         named["chip"] = absolute_name(chip)
@@ -82,6 +88,7 @@ def install(
     profiler.current()  # In a child process, it must listen from the first launch on.
     active.settings_stack.update(**changes)
     _core.set_time_limit(active.settings.time_limit)
+    active.device.drop_stray_stores(active.settings.allow_stray_stores)
     uninitialised.new_record = _core.WrittenBytes if active.settings.check else None
     inheritance.export_settings(named)
     if time_limit is not None:

@@ -158,6 +158,10 @@ class StrayLoadWarning(PitonWarning):
     """A kernel read outside its tensor and got zeros, or its row gather would do so on a chip."""
 
 
+class StrayStoreWarning(StrayLoadWarning):
+    """A kernel stored outside its tensor, and that store was dropped."""
+
+
 class ShortInputWarning(PitonWarning):
     """An input file of a SWFT kernel is shorter than its tensor."""
 

@@ -198,6 +198,10 @@ void bind_device(nb::module_& module) {
            [](SharedDevice& self, int64_t address) {
              return self.exclusively([&](Device& device) { return device.memory.holds(address); });
            })
+      .def("drop_stray_stores",
+           [](SharedDevice& self, bool drops) {
+             self.exclusively([&](Device& device) { device.drops_stray_stores = drops; });
+           })
       .def(
           "flush_l2",
           [](SharedDevice& self, bool by_writing) {

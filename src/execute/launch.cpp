@@ -79,6 +79,7 @@ LaunchResult run(const Executable& executable, const Launch& launch, GlobalMemor
   state.program = &program;
   state.grid = launch.grid;
   state.traces = launch.sink != nullptr;
+  state.drops_stray_stores = launch.drops_stray_stores;
   state.registers.resize(program.registers.size() + kSpareRegisters);
   for (const RegId reg : program.registers.ids())
     state.registers[reg.index] = program.registers[reg].constant.value_or(0);

@@ -19,6 +19,7 @@ struct Launch {
   int threads = 1;
   buffer::TraceSink* sink = nullptr;  // if not null, it receives the traces
   Watcher* watcher = nullptr;         // if not null, it sees every access to GM
+  bool drops_stray_stores = false;    // an out-of-bounds store is reported, and is not an error
 };
 
 struct LaunchResult {

@@ -147,6 +147,7 @@ struct LaunchState {
   int64_t workspace = 0;  // the device address of block 0's workspace
   int64_t workspace_bytes = 0;
   bool traces = false;  // whether the machines record traces
+  bool drops_stray_stores = false;
   Watcher* watcher = nullptr;
   // This says whether the watcher also sees the transfers that a run without values leaves out.
   bool watches_skipped_transfers = false;

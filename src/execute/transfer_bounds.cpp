@@ -12,7 +12,7 @@ using namespace buffer;
 void TransferBounds::report_unmasked(int64_t address) {
   const Instr& instr = *plan_.instr;
   const Storage* bounds = origin() ? storage_ : nullptr;
-  if (instr.op != Op::Load && !instr.attrs.may_stray)
+  if (instr.op != Op::Load && !instr.attrs.may_stray && !machine_.launch->drops_stray_stores)
     fail(Fault::Memory, instr.loc, describe(address, bounds));
   record(address, bounds, OutOfBounds::Kind::Unmasked);
 }

@@ -2,9 +2,9 @@
 // out of bounds.
 //
 // An address must lie in the memory of the argument that it derives from, or in any live storage if
-// that argument is not known. An out-of-bounds store is an error, and an out-of-bounds load is
-// recorded for a warning. Under `--check`, lanes that the source masks off are checked too wherever
-// a chip would access them.
+// that argument is not known. An out-of-bounds load is recorded for a warning. So is a store if
+// the launch drops such stores, and otherwise it is an error. Under `--check`, lanes that the
+// source masks off are checked too wherever a chip would access them.
 #pragma once
 
 #include <algorithm>

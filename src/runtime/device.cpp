@@ -71,6 +71,7 @@ execute::LaunchResult Device::dry_run(const Kernel& kernel, execute::Launch laun
 execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executable& executable,
                                   execute::Launch launch) {
   launch.ai_cores = kernel.chip->ai_cores;
+  launch.drops_stray_stores = drops_stray_stores;
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, launch.ai_cores);
   if (blocks > kernel.chip->max_blocks) {
     fail(Fault::Limit, kernel.program.loc, "the grid has ", blocks, " programs, and the ",
@@ -92,6 +93,7 @@ std::pair<execute::LaunchResult, std::optional<simulate::Timing>> Device::simula
     if (start == L2Start::Carry) scratch.l2_ = l2_;
     scratch.l2_chip_ = l2_chip_;
     scratch.starts_cold_ = starts_cold_;
+    scratch.drops_stray_stores = drops_stray_stores;
     return scratch.simulate(kernel, launch, start, LaunchMode::TimingOnly, request);
   }
   const int64_t blocks = execute::block_count(kernel.program, launch.grid, kernel.chip->ai_cores);

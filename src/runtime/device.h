@@ -94,6 +94,7 @@ class Device {
                        const L2Contents& contents);
 
   execute::GlobalMemory memory;
+  bool drops_stray_stores = false;  // applies to every launch, as in `execute::Launch`
 
  private:
   execute::LaunchResult run(const Kernel& kernel, const execute::Executable& executable,

@@ -30,6 +30,10 @@ OverflowOption = Annotated[
     bool,
     typer.Option("--allow-overflow", help="Warn of an overflow, and still compute the values."),
 ]
+StrayStoresOption = Annotated[
+    bool,
+    typer.Option("--allow-stray-stores", help="Drop a store outside its tensor, with a warning."),
+]
 TimeLimitOption = Annotated[
     float | None,
     typer.Option(

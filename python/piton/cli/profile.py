@@ -21,6 +21,7 @@ from piton.cli.options import (
     CompilerOption,
     IrOption,
     OverflowOption,
+    StrayStoresOption,
     TimeLimitOption,
     Words,
     stderr_console,
@@ -140,11 +141,19 @@ def profile(
     capture: CaptureOption = None,
     launch: LaunchOption = None,
     allow_overflow: OverflowOption = False,
+    allow_stray_stores: StrayStoresOption = False,
     time_limit: TimeLimitOption = None,
 ) -> None:
     """Run a script, and simulate each of its launches."""
     script = Script.from_words(words or [])
-    install_for_children_too(chip, allow_overflow, time_limit=time_limit, compiler=compiler, ir=ir)
+    install_for_children_too(
+        chip,
+        allow_overflow,
+        time_limit=time_limit,
+        compiler=compiler,
+        ir=ir,
+        allow_stray_stores=allow_stray_stores,
+    )
     with capturing(capture, kernel or "*", launch):
         status = profile_script(
             script,

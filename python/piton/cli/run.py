@@ -15,6 +15,7 @@ from piton.cli.options import (
     CompilerOption,
     IrOption,
     OverflowOption,
+    StrayStoresOption,
     TimeLimitOption,
     Words,
 )
@@ -31,6 +32,7 @@ def run(
         typer.Option("--check", help="Stop at out-of-bounds accesses, races and undefined values."),
     ] = False,
     allow_overflow: OverflowOption = False,
+    allow_stray_stores: StrayStoresOption = False,
     capture: CaptureOption = None,
     kernel: Annotated[
         str, typer.Option(metavar="GLOB", help="Capture only from the kernels with such names.")
@@ -42,6 +44,8 @@ def run(
     """Run a script like python, with an `npu` device."""
     with reporting(sys.stderr if as_json else None) as report:
         script = Script.from_words(words or [])
-        install_for_children_too(chip, allow_overflow, check, time_limit, compiler, ir)
+        install_for_children_too(
+            chip, allow_overflow, check, time_limit, compiler, ir, allow_stray_stores
+        )
         with capturing(capture, kernel, launch):
             report.run(script, to_exit=True)

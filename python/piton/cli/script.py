@@ -31,12 +31,14 @@ def install_for_children_too(
     time_limit: float | None = None,
     compiler: str | None = None,
     ir: list[str] | None = None,
+    allow_stray_stores: bool = False,
 ) -> None:
     """Installs Piton here and in child processes. The options override any from a parent."""
     dumps = assignments("--ir", ir) or None
     piton.install(
         chip,
         allow_overflow=allow_overflow,
+        allow_stray_stores=allow_stray_stores,
         check=check,
         time_limit=time_limit,
         compiler=compiler,

@@ -79,6 +79,8 @@ class DeferredLaunches:
         self._held: dict[int, tuple[torch.UntypedStorage, weakref.ref[Any]]] = {}
         # Launches are computed on a device of their own, so that they do not disturb the real one.
         self._device = _core.Device()
+        # A launch's addresses are checked, and reported, before it is deferred.
+        self._device.drop_stray_stores(True)
         # A fork waits for this lock, since the child could not finish a half-computed launch.
         self._lock = Lock(blocks_fork=True)
 

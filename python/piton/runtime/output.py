@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from piton import _core
-from piton.errors import StrayLoadWarning
+from piton.errors import StrayLoadWarning, StrayStoreWarning
 from piton.runtime.calls import ORIGIN, Launchable
 from piton.support.locks import Lock
 
@@ -38,7 +38,8 @@ def show_output(kernel: Launchable, output: _core.LaunchOutput, warn_once: WarnO
             continue
         if warn_once.is_first((access.file, access.line, access.is_store, access.kind)):
             reason = access.description + _consequence(access)
-            StrayLoadWarning.issue(reason, kernel.name, access.file, access.line)
+            warning = StrayStoreWarning if access.is_store else StrayLoadWarning
+            warning.issue(reason, kernel.name, access.file, access.line)
 
 
 def _consequence(access: _core.OutOfBounds) -> str:

@@ -25,6 +25,7 @@ class Settings:
     target: Target
     compiler: str = "auto"  # "auto", "vendor" or "builtin"
     allow_overflow: bool = False
+    allow_stray_stores: bool = False
     check: bool = False
     time_limit: float = math.inf  # seconds on the host's clock, for one compile or one launch
     timing_only: bool = False

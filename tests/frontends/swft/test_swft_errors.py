@@ -201,20 +201,20 @@ def stores_past_the_end(x, out):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "expected", "fate"),
+    ("kernel", "expected", "fate", "category"),
     [
-        (reads_past_the_end, [5, 6, 0, 0, 0, 0, 0, 0], "read as zero"),
-        (stores_past_the_end, [9, 9, 9, 9, 9, 1, 2, 3], "are dropped"),
+        (reads_past_the_end, [5, 6, 0, 0, 0, 0, 0, 0], "read as zero", piton.StrayLoadWarning),
+        (stores_past_the_end, [9, 9, 9, 9, 9, 1, 2, 3], "are dropped", piton.StrayStoreWarning),
     ],
 )
-def test_past_the_end_of_gm(kernel, expected, fate, turn_on_check):
+def test_past_the_end_of_gm(kernel, expected, fate, category, turn_on_check):
     x, out = np.arange(1, 7, dtype=np.int32), np.full(8, 9, np.int32)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):
             np.testing.assert_array_equal(run(kernel, x, out), expected)
     (warning,) = caught
-    assert (warning.category, warning.lineno) == (piton.StrayLoadWarning, marked_line(kernel))
+    assert (warning.category, warning.lineno) == (category, marked_line(kernel))
     assert fate in str(warning.message)
     turn_on_check()
     error_of(kernel, x, out, error=piton.MemoryFault)
