@@ -48,6 +48,8 @@ class Target:
 
 class Options:
     multibuffer: bool
+    multibuffer_ub: bool | None
+    multibuffer_l1: bool
     multibuffer_l0c: bool
     workspace_depth: int
     vector_pieces: int
@@ -246,7 +248,10 @@ class HisaBatch:
     def select(self, result: Any, *request: Any) -> None: ...
 
 def import_triton(
-    text: str, library: Sequence[str], on_notice: Callable[[str, str, int], None] | None = None
+    text: str,
+    library: Sequence[str],
+    on_notice: Callable[[str, str, int], None] | None = None,
+    marks_outside: bool = False,
 ) -> Function: ...
 
 # Makes a method of `owner` that calls `checked`. While `guarded` is empty, code that has

@@ -57,11 +57,11 @@ std::shared_ptr<Kernel> import_hivm(std::string_view text, const Target& target,
 }
 
 tile::Function import_triton(std::string_view text, const std::vector<std::string>& library,
-                             const nb::object& on_notice) {
+                             const nb::object& on_notice, bool marks_outside) {
   std::vector<triton::Notice> notices;
   tile::Function kernel = [&] {
     const Compiling guard;
-    return triton::import_kernel(text, library, &notices);
+    return triton::import_kernel(text, library, &notices, marks_outside);
   }();
   for (const auto& [loc, message] : notices) {
     if (!on_notice.is_none()) on_notice(message, loc.file, loc.line);
@@ -113,6 +113,8 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("multibuffer", &Options::multibuffer)
+      .def_rw("multibuffer_ub", &Options::multibuffer_ub)
+      .def_rw("multibuffer_l1", &Options::multibuffer_l1)
       .def_rw("multibuffer_l0c", &Options::multibuffer_l0c)
       .def_rw("workspace_depth", &Options::workspace_depth)
       .def_rw("vector_pieces", &Options::vector_pieces)
@@ -139,7 +141,8 @@ void bind_compiler(nb::module_& module) {
       .def_prop_ro("depends_on_order", depends_on_order)
       .def_prop_ro("memory", peak_memory);
 
-  module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none());
+  module.def("import_triton", import_triton, "text"_a, "library"_a, "on_notice"_a = nb::none(),
+             "marks_outside"_a = false);
   module.def("import_hivm", import_hivm, "text"_a, "target"_a, "file"_a = "HIVM",
              nb::call_guard<Compiling>());
   module.def("parse_ir", [](std::string_view text) { return tile::parse(text); }, "text"_a);

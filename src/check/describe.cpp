@@ -89,6 +89,10 @@ std::string Describer::source(const Site& site, int64_t address) const {
                element(site.origin, address, site.element_bytes));
   }
   if (site.kind == Site::FreshBuffer) return "a part of this buffer that was never written";
+  if (site.kind == Site::OutsideShape) {
+    return "lanes outside the shape that this block pointer declares. Add their axis to "
+           "`boundary_check`, or correct the shape";
+  }
   if (site.kind == Site::ZeroDivisor)
     return "this integer division by zero. It gives 0 here, but Triton leaves it undefined";
   return cat("lanes that this load", !site.origin ? "" : " from ",

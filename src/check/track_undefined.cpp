@@ -309,7 +309,8 @@ class Tracker : public Rewriter {
   Value shadow_of(const Op& op) {
     using enum Opcode;
     if (is_fresh_buffer(op)) {
-      sources.push_back({Site::FreshBuffer, op.loc, ParamId{}, 1});
+      const Site::Kind kind = op.attrs.outside != 0 ? Site::OutsideShape : Site::FreshBuffer;
+      sources.push_back({kind, op.loc, ParamId{}, 1});
       return b.constant(dtype_, std::ssize(sources));
     }
     const Value first = shadow(op.operands[0]);

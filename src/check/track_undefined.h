@@ -23,6 +23,7 @@ struct Site {
     MaskedLanes,      // the masked-off lanes of a load that has no `other`
     ZeroDivisor,      // an integer division by zero
     FreshBuffer,      // a tile that was allocated and not yet written
+    OutsideShape,     // the lanes outside a block pointer's shape, on an axis with no check
     UnwrittenMemory,  // a load, whose `watch` maps its addresses and mask to a shadow
     // These are the sinks. The `watch` of each is given a source's number and an address.
     StoredValue,

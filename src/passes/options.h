@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 namespace piton::passes {
 
@@ -8,6 +9,9 @@ namespace piton::passes {
 // names to them.
 struct Options {
   bool multibuffer = true;
+  // These three say in which memories `multibuffer` doubles buffers.
+  std::optional<bool> multibuffer_ub = {};  // if absent, the toolchain decides
+  bool multibuffer_l1 = true;
   bool multibuffer_l0c = false;
   int workspace_depth = 1;  // iterations in flight between Cube and Vector
   int vector_pieces = 1;    // into how many a pipelined Vector stage is cut

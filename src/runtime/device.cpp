@@ -76,8 +76,9 @@ execute::LaunchResult Device::run(const Kernel& kernel, const execute::Executabl
   if (blocks > kernel.chip->max_blocks) {
     fail(Fault::Limit, kernel.program.loc, "the grid has ", blocks, " programs, and the ",
          kernel.chip->name, " starts at most ", kernel.chip->max_blocks, " (coreDim=", blocks,
-         " can't be greater than UINT16_MAX). Use larger tiles, loop over tiles "
-         "inside the kernel, or set TRITON_ALL_BLOCKS_PARALLEL=1");
+         " can't be greater than UINT16_MAX). Use larger tiles, or loop over tiles "
+         "inside the kernel. Triton-Ascend 3.6 adds that loop unless the kernel has atomics, "
+         "volatile loads or inline assembly, and earlier ones if TRITON_ALL_BLOCKS_PARALLEL=1");
   }
   return blocks == 0 ? execute::LaunchResult{} : execute::run(executable, launch, memory, pool_);
 }

@@ -29,7 +29,7 @@ class Settings:
     check: bool = False
     time_limit: float = math.inf  # seconds on the host's clock, for one compile or one launch
     timing_only: bool = False
-    loop_over_grid: bool = False  # Triton-Ascend's TRITON_ALL_BLOCKS_PARALLEL
+    loop_over_grid: bool = False  # folds every grid into a loop, as TRITON_ALL_BLOCKS_PARALLEL does
     # These pair a kernel's name with a file of the vendor's IR, to use in place of a compile.
     dumps: tuple[tuple[str, str], ...] = ()
 
@@ -76,9 +76,11 @@ class SettingsStack:
         return self._resolve(loops, of_parents, of_thread)
 
     def _resolve(self, loops: bool, of_parents: Changes, of_thread: Changes) -> Settings:
-        fields: dict[str, Any] = {"loop_over_grid": loops}
+        fields: dict[str, Any] = {}
         for layer in (self._installed, of_parents, *self._blocks.values(), of_thread):
             fields.update(layer)
+        # Triton-Ascend 3.6 ignores the variable, and decides for each kernel.
+        fields.setdefault("loop_over_grid", loops and fields["target"].toolchain.front_end == "3.2")
         return Settings(**fields)
 
     def update(self, **changes: Any) -> None:

@@ -244,9 +244,9 @@ void Importer::import_kernel(const Operation& function) {
 }
 
 tile::Function import_kernel(std::string_view text, const std::vector<std::string>& library,
-                             std::vector<Notice>* notices) {
+                             std::vector<Notice>* notices, bool marks_outside) {
   const mlir::Module module = mlir::read(text, "Triton IR");
-  Import shared{module, library, notices};
+  Import shared{module, library, notices, marks_outside};
   for (const Operation& function : top_level(module))
     shared.functions[function.string("sym_name")] = &function;
   for (const Operation& function : top_level(module)) {

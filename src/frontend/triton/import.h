@@ -17,8 +17,9 @@ struct Notice {
 };
 
 // Ops from files under one of the `library` folders take the line of the user's call to them.
-// The result is verified. Notices are added to `notices`, if that is given.
+// The result is verified. Notices are added to `notices`, if that is given. `marks_outside` is for
+// the checker: lanes that a block pointer moves outside its declared shape become undefined.
 tile::Function import_kernel(std::string_view text, const std::vector<std::string>& library,
-                             std::vector<Notice>* notices = nullptr);
+                             std::vector<Notice>* notices = nullptr, bool marks_outside = false);
 
 }  // namespace piton::triton

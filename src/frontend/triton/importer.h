@@ -27,9 +27,11 @@ struct Import {
   const mlir::Module& module;
   const std::vector<std::string>& library;
   std::vector<Notice>* notices;
+  bool marks_outside;
   std::unordered_map<std::string, const Operation*> functions = {};
   int depth = 0;
   int64_t steps = 0;
+  int64_t outside_marks = 0;
 };
 
 // A handler translates one op, through this class. It may index the op's parts with `at` and no
@@ -68,6 +70,9 @@ class Importer {
   }
 
   void notice(std::string text) const;
+
+  // Returns a new number for the lanes outside a block pointer's shape, or 0 if they get no mark.
+  int64_t next_outside_mark() { return shared_.marks_outside ? ++shared_.outside_marks : 0; }
 
   // Refuses IR that Triton would not have made.
   void require(bool holds, const Operation& op, std::string_view complaint) const;

@@ -73,6 +73,26 @@ bool through_window(const Importer& in, const Operation& op) {
   return in.parse_type(op.operand_types.at(0)).is_window;
 }
 
+// Returns the tile that a load or a store moves. If the import asks for it, the lanes become
+// undefined that lie outside the block pointer's shape, and that `boundary_check` lets through.
+Value marked_outside(Importer& in, const Operation& op, Value tile, Value mask) {
+  if (!through_window(in, op)) return tile;
+  const int64_t mark = in.next_outside_mark();
+  if (mark == 0) return tile;
+  tile::Builder& b = in.b;
+  const Window window = window_of(in, op);
+  const Shape checked = op.integers("boundaryCheck");
+  Shape unchecked;
+  for (int64_t axis = 0; axis < std::ssize(window.tile.shape); ++axis) {
+    if (std::ranges::find(checked, axis) == checked.end()) unchecked.push_back(axis);
+  }
+  if (unchecked.empty()) return tile;
+  const tile::Type type = b.type(tile);
+  const Value undefined = b.emit(Opcode::Undef, {}, type, {.outside = mark});
+  const Value marked = b.math(MathOp::Select, {expand(b, window, unchecked).mask, tile, undefined});
+  return mask ? b.math(MathOp::Select, {mask, marked, tile}) : marked;
+}
+
 constexpr int64_t kOrderBase = 16;
 
 int64_t encoded_order(const Shape& order) {
@@ -149,16 +169,17 @@ void load(Importer& in, const Operation& op) {
                           .implicit_other = is_implicit,
                           .exact_mask = op.has("piton.exact_mask"),
                           .block_order = block_order(in, op)};
-  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, attrs));
+  const Value loaded = in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type, attrs);
+  in.define(op, marked_outside(in, op, loaded, lanes.mask));
 }
 
 void store(Importer& in, const Operation& op) {
   Lanes lanes{in.operand(op, 0), optional_operand(in, op, 2)};
   if (through_window(in, op)) lanes = expand(in.b, window_of(in, op), op.integers("boundaryCheck"));
-  in.b.emit({Opcode::Store,
-             {lanes.addresses, lanes.mask, in.operand(op, 1)},
-             {.block_order = block_order(in, op)}},
-            {});
+  const Value stored = marked_outside(in, op, in.operand(op, 1), {});
+  in.b.emit(
+      {Opcode::Store, {lanes.addresses, lanes.mask, stored}, {.block_order = block_order(in, op)}},
+      {});
 }
 
 void load_described(Importer& in, const Operation& op) {

@@ -65,6 +65,8 @@ struct Attrs {
   Pipe pipe = Pipe::Scalar;  // the pipe that sets a flag
   bool is_signed = false;
   bool hex = false;
+  // An `undef` that stands for the lanes outside a block pointer's shape has a number of its own.
+  int64_t outside = 0;
   int64_t site = 0;  // the checker's number for a `watch` (see check/track_undefined.h)
 
   auto operator<=>(const Attrs&) const = default;
@@ -96,6 +98,7 @@ struct Attrs {
       Field{"pipe", &Attrs::pipe, Spelling::Required},
       Field{"signed", &Attrs::is_signed},
       Field{"hex", &Attrs::hex},
+      Field{"outside", &Attrs::outside},
       Field{"site", &Attrs::site, Spelling::Required},
   };
 };

@@ -12,7 +12,7 @@
 // clang-format off
 #define PITON_IR_OPS(X)                                                                                                           \
   X(Const,          "const",           Pure,   0, "value")                                                                        \
-  X(Undef,          "undef",           Pure,   0, "")                                                                             \
+  X(Undef,          "undef",           Pure,   0, "outside")                                                                      \
   X(ProgramId,      "program_id",      Pure,   0, "axis")                                                                         \
   X(NumPrograms,    "num_programs",    Pure,   0, "axis")                                                                         \
   X(SubCore,        "sub_core",        Pure,   0, "")                                                                             \

@@ -45,7 +45,8 @@ IdVector<BufferId, unsigned> find_movers(const Program& program, const Options& 
 
 bool multibuffers_ub(const Program& program, const Toolchain& toolchain, const Options& options) {
   const bool uses_cube = std::ranges::count(program.code, Op::Mmad, &Instr::op) > 0;
-  return options.multibuffer && !(toolchain.single_buffers_mixed_ub && uses_cube);
+  return options.multibuffer &&
+         options.multibuffer_ub.value_or(!(toolchain.single_buffers_mixed_ub && uses_cube));
 }
 
 void multibuffer(Program& program, const Toolchain& toolchain, const Options& options) {
@@ -58,7 +59,9 @@ void multibuffer(Program& program, const Toolchain& toolchain, const Options& op
   std::multimap<int, Instr> rotations;  // by the position of the marker that they follow
   for (const BufferId buffer : ranges.ids()) {
     if (movers[buffer] == 0 || program.buffers[buffer].copies > 1) continue;
-    if (program.buffers[buffer].space == Space::UB && !includes_ub) continue;
+    const Space space = program.buffers[buffer].space;
+    if ((space == Space::UB && !includes_ub) || (space == Space::L1 && !options.multibuffer_l1))
+      continue;
     const Block& block = nesting[block_around(nesting, ranges[buffer])];
     if (!block.outermost_loop) continue;
     program.buffers[buffer].copies = 2;

@@ -11,6 +11,7 @@ import torch
 from piton import _core, runtime
 from piton.errors import Error, FallbackWarning, MiscompileError, RaceError, UnsupportedError
 from piton.frontends.triton.equivalence.miscompiles import find_hazard, find_miscompile
+from piton.frontends.triton.library import library_folders
 from piton.npu import uninitialised
 from piton.runtime.arguments import overlapping, span_of, tensors_among
 from piton.runtime.calls import ORIGIN
@@ -23,16 +24,19 @@ _UNKNOWN_ORIGIN = -1  # stands for an address that the kernel loads, or chooses 
 class CheckedKernel:
     """Checks the launches of `binary`, which was compiled from `tile_ir` with `options()`.
 
-    `options` returns a new object each time. The checker's own programs are compiled on first use.
+    `ttir` is the Triton IR that `tile_ir` came from, and `options` returns a new object each time.
+    The checker's own programs are compiled on first use.
     """
 
     def __init__(
         self,
+        ttir: str,
         tile_ir: _core.Function,
         binary: _core.Kernel,
         target: Target,
         options: Callable[[], _core.Options],
     ) -> None:
+        self._ttir = ttir
         self._tile_ir = tile_ir
         self._binary = binary
         self._target = target
@@ -69,7 +73,7 @@ class CheckedKernel:
             chosen.subtile = False
             return chosen
 
-        return CheckedKernel(self._tile_ir, self._binary, self._target, options)
+        return CheckedKernel(self._ttir, self._tile_ir, self._binary, self._target, options)
 
     @functools.cached_property
     def _vendor(self) -> _core.Kernel | None:
@@ -87,8 +91,9 @@ class CheckedKernel:
         if key not in self._tracked:
             options = self._options()
             options.aliases = aliases
+            marked = _core.import_triton(self._ttir, library_folders(), marks_outside=True)
             self._tracked[key] = _core.compile_tracked(
-                self._tile_ir, self._target.core, options, unwritten
+                marked, self._target.core, options, unwritten
             )
         return self._tracked[key]
 

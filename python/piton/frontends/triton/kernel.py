@@ -26,6 +26,7 @@ from piton.frontends.triton import checking, limits, overflow
 from piton.frontends.triton.arguments import Arguments
 from piton.frontends.triton.backend import codegen_hooks, module_map
 from piton.frontends.triton.compilers import Compilation, Programs
+from piton.frontends.triton.grid_folding import folds_grid
 from piton.frontends.triton.library import library_folders
 from piton.frontends.triton.options import LaunchOptions
 from piton.frontends.triton.resizing import Resizer
@@ -106,6 +107,9 @@ class CompiledKernel:
             if param.is_constexpr and (param.num,) in source.constants
         }
         self._launch_options = options
+        for complaint in options.complaints():
+            warn_of_semantics(f"in kernel {self.name}: {complaint}", self.file, self.line)
+        self.folds_grid = folds_grid(self._ttir, settings)
         dump_file = options.ir_override or settings.dump_for(self.name)
         self._dump_file = os.fspath(dump_file) if dump_file else None
         self._overflows: list[str] = []
@@ -180,7 +184,7 @@ class CompiledKernel:
         return self._variants[key]
 
     def _core_options(self) -> _core.Options:
-        options = self._launch_options.for_core(self.settings.loop_over_grid)
+        options = self._launch_options.for_core(self.folds_grid)
         options.aliases = self._aliases
         return options
 
@@ -253,7 +257,9 @@ class CompiledKernel:
     @functools.cached_property
     def _checked(self) -> checking.CheckedKernel:
         binary = self.as_builtin().binary
-        return checking.CheckedKernel(self.tile_ir, binary, self.target, self._core_options)
+        return checking.CheckedKernel(
+            self._ttir, self.tile_ir, binary, self.target, self._core_options
+        )
 
     def describe_args(self, args: Sequence[Any]) -> list[dict[str, Any]]:
         return self._arguments.describe(args)

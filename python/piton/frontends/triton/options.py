@@ -12,70 +12,13 @@ from typing import Any
 
 from piton import _core
 from piton.errors import InvalidInputError, UnsupportedError
+from piton.frontends.triton.option_names import OPTION_NAMES
 from piton.target.toolchain import Toolchain
 
 MAX_DEPTH = 16
 
-# The options that Piton models take their defaults from the toolchain. All others are listed here.
-
-# These can change the time on a chip. A launch that sets one says so under `uncalibrated`.
-_NOT_MODELLED: dict[str, Any] = {
-    "add_auto_scheduling": False,
-    "auto_blockify_size": 1,
-    "auto_tile_and_bind_subblock": True,
-    "disable_size_align_for_cast": False,
-    "enable_drop_unit_dims": None,
-    "enable_flatten": None,
-    "enable_hivm_auto_cv_balance": False,
-    "enable_mask_fallback_conversion": False,
-    "enable_mixed_cv": None,
-    "enable_nd2nz_on_vector": False,
-    "enable_select_analysis": True,
-    "enable_sync_block_lock": False,
-    "enable_ubuf_saving": False,
-    "hfusion_enable_multiple_consumer_fusion": False,
-    "inject_block_all": False,
-    "optimize_dynamic_offset": False,
-    "sync_solver": True,
-    "unit_flag": False,
-}
-
-# These select the 950's SIMT mode.
-_REFUSED: dict[str, Any] = {
-    "compile_mode": "simd",
-    "compile_on_910_95": False,
-    "force_simt_only": False,
-    "force_simt_template": False,
-    "parallel_mode": "simd",
-}
-
-# These mean nothing on an A2 or A3 chip, or are read only by Triton's front end.
-_INERT: dict[str, Any] = {
-    "allowed_dot_input_precisions": ("ieee", "hf32"),
-    "debug": False,
-    "default_dot_input_precision": "ieee",
-    "deprecated_fp8_dot_operand_dtypes": (),
-    "enable_fp_fusion": True,
-    "max_num_imprecise_acc_default": 0,
-    "num_ctas": 1,
-    "num_stages": 1,
-    "num_warps": 32,
-    "sanitize_overflow": False,
-    "supported_fp8_dtypes": ("fp8e5", "fp8e4b15", "fp8e4nv", "fp8e4b8", "fp8e5b16"),
-    "warp_size": 32,
-} | dict.fromkeys(
-    """allow_fp8e4nv arch auto_vectorize_v2_max_fused_ops_num bisheng_options cluster_dims
-    deprecated_fp8_dtypes disable_fma disable_tightly_coupled_buffer_reuse enable_auto_vectorize_v2
-    enable_bishengir_simt_optimization enable_cce_vf_auto_sync enable_cce_vf_remove_membar
-    enable_persistent enable_simt_reorder_instruction enable_vf_fusion enable_warp_specialization
-    extern_libs instrumentation_mode kernel_name launch_cooperative_grid llvm_version maxnreg
-    mix_mode num_buffers_warp_spec num_consumer_groups optimize_epilogue prevec_max_fused_ops_num
-    reg_dec_producer reg_inc_consumer shared_mem_dynamic_size simt_stack_limit stream use_bytecode
-    vf_merge_level""".split()  # noqa: SIM905
-)
-
-# `ir_override` is a file of the vendor's Linalg or HIVM, which is used in place of a compile.
-_OTHER_DEFAULTS = _NOT_MODELLED | _REFUSED | _INERT | {"ir_override": None}
+_SIMD_MODES = ("simd", "simd_simt_template", "unstructured_in_simt")  # all one on an A2 or A3
+_MEMORIES = ("gm", "l0c", "l1", "ub")  # the keys of `multibuffer_mode`
 # Triton-Ascend passes this flag for every chip, so a compiler that lacks it refuses the kernel.
 _INERT_BUT_PASSED = "enable_auto_vectorize_v2"
 
@@ -87,39 +30,52 @@ class LaunchOptions(types.SimpleNamespace):
     Triton hands a compile only `vars` of this object, in which the defaults have been filled in.
     """
 
-    # This is a slot, so that `vars` of an instance leaves it out.
-    __slots__ = ("_modelled",)
+    # These are slots, so that `vars` of an instance leaves them out.
+    __slots__ = ("_modelled", "_names", "_series")
 
     def __init__(self, given: Mapping[str, Any], toolchain: Toolchain) -> None:
-        self._modelled = dict(toolchain.option_defaults)
-        values = {}
-        for name, default in (self._modelled | _OTHER_DEFAULTS).items():
-            values[name] = default if given.get(name) is None else given[name]
-        explicit = given.get("explicit_options")
-        if explicit is None:
-            explicit = {name: given[name] for name in values if name in given}
-        super().__init__(**values, explicit_options=tuple(sorted(dict(explicit).items())))
+        self._modelled, self._series = toolchain.option_defaults, toolchain.front_end
+        self._names = OPTION_NAMES[toolchain.front_end]
+        defaults = self._defaults()
+        explicit = dict(given.get("explicit_options", given))
+        explicit = {name: value for name, value in explicit.items() if name in defaults}
+        if explicit.get("multibuffer_mode") is not None:
+            explicit["multibuffer_mode"] = _copies_by_memory(explicit)
+        chosen = {name: value for name, value in explicit.items() if value is not None}
+        super().__init__(**defaults | chosen, explicit_options=tuple(sorted(explicit.items())))
+        self._require_valid()
+
+    def _defaults(self) -> dict[str, Any]:
+        return {**self._modelled, **self._names.defaults}
+
+    def _require_valid(self) -> None:
         if not isinstance(self.ir_override, (str, os.PathLike, type(None))):
             raise InvalidInputError(f"ir_override must be a path, not {self.ir_override!r}")
-        if refused := self._changed(_REFUSED):
+        refused = self._changed(self._names.for_950)
+        if self.compile_mode == "simt_only":
+            refused.append("compile_mode")
+        if refused:
             name = refused[0]
             raise UnsupportedError(
                 f"{name}={getattr(self, name)!r} is for the Ascend 950, which Piton does not model"
             )
+        if self.compile_mode not in (None, *_SIMD_MODES):
+            raise InvalidInputError(
+                f"compile_mode must be 'simd' or 'simd_simt_template', not {self.compile_mode!r}"
+            )
 
     def changed(self, changes: Mapping[str, Any], toolchain: Toolchain) -> LaunchOptions:
-        """Returns these options with `changes`. Those left at their default take `toolchain`'s."""
-        names = self._changed(self._modelled | _OTHER_DEFAULTS)
-        kept = {name: getattr(self, name) for name in names}
-        explicit = {**dict(self.explicit_options), **changes}
-        return LaunchOptions({**kept, **changes, "explicit_options": explicit}, toolchain)
+        """Returns these options with `changes`. Those that were not given take `toolchain`'s."""
+        return LaunchOptions({**dict(self.explicit_options), **changes}, toolchain)
 
     def values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._modelled | _OTHER_DEFAULTS}
+        return {name: getattr(self, name) for name in self._defaults()}
 
     def for_vendor(self) -> dict[str, Any]:
         """Returns the options that the user gave, and that can matter to the vendor's compiler."""
-        names = {*self._modelled, *_NOT_MODELLED, _INERT_BUT_PASSED}
+        names = {*self._modelled, *self._names.not_modelled, _INERT_BUT_PASSED}
+        if not self._has_one_stage():  # Every other number of stages gives the same program.
+            names.discard("num_stages")
         # Triton-Ascend passes no flag for `multibuffer=None`, which differs from leaving it out.
         return {
             name: value
@@ -130,7 +86,7 @@ class LaunchOptions(types.SimpleNamespace):
     def hash(self) -> str:
         return repr(self)
 
-    def _changed(self, defaults: dict[str, Any]) -> list[str]:
+    def _changed(self, defaults: Mapping[str, Any]) -> list[str]:
         return [name for name, default in defaults.items() if getattr(self, name) != default]
 
     def _count(self, name: str) -> int:
@@ -142,15 +98,33 @@ class LaunchOptions(types.SimpleNamespace):
         return value
 
     def for_profile(self) -> dict[str, Any]:
-        """Returns `multibuffer` and the options that differ from their defaults."""
-        changed = self._changed(self._modelled | _NOT_MODELLED)
+        """Returns `multibuffer` and the options that differ from their defaults, and can matter."""
+        changed = self._changed({**self._modelled, **self._names.not_modelled})
         return {"multibuffer": bool(self.multibuffer)} | {
-            name: getattr(self, name) for name in changed
+            name: getattr(self, name)
+            for name in changed
+            if name != "num_stages" or self._has_one_stage()
         }
+
+    def complaints(self) -> list[str]:
+        """Returns a sentence for each option that a board would ignore or refuse."""
+        front_end = f"Triton-Ascend {self._series}"
+        return [
+            f"{front_end} ignores the launch option {name}, and so does Piton"
+            for name in self._changed(self._names.retired)
+        ] + [
+            f"{front_end} has no launch option {name}, and raises KeyError on a board. Leave it out"
+            for name, _ in self.explicit_options
+            if name in self._names.unknown
+        ]
 
     def ignored(self) -> list[str]:
         """Returns the options that are set but not modelled, as a profile lists them."""
-        return [f"option {name}" for name in self._changed(_NOT_MODELLED)]
+        names = self._changed(self._names.not_modelled)
+        # The built-in compiler gives a buffer on chip at most two copies.
+        if any(count > 2 for memory, count in self._copies().items() if memory != "gm"):
+            names.append("multibuffer_mode")
+        return [f"option {name}" for name in names]
 
     def without_effect(self) -> list[str]:
         """Returns the Cube/Vector pipelining options that are set although pipelining is off."""
@@ -159,8 +133,19 @@ class LaunchOptions(types.SimpleNamespace):
         shaping = ("set_workspace_multibuffer", "tile_mix_vector_loop", "tile_mix_cube_loop")
         return [name for name in shaping if name in self._changed(self._modelled)]
 
+    def _has_one_stage(self) -> bool:
+        return "num_stages" in self._modelled and self.num_stages == 1
+
+    def _multibuffers(self) -> bool:
+        return bool(self.multibuffer) and not self._has_one_stage()
+
+    def _copies(self) -> dict[str, int]:
+        return dict(getattr(self, "multibuffer_mode", None) or ())
+
     def _pipelines(self) -> bool:
-        return bool(self.multibuffer and not self.limit_auto_multi_buffer_only_for_local_buffer)
+        if "gm" in self._copies():
+            return self._multibuffers() and self._copies()["gm"] > 1
+        return self._multibuffers() and not self.limit_auto_multi_buffer_only_for_local_buffer
 
     def for_core(self, loop_over_grid: bool) -> _core.Options:
         scope = self.limit_auto_multi_buffer_of_local_buffer
@@ -174,17 +159,40 @@ class LaunchOptions(types.SimpleNamespace):
                 raise InvalidInputError(
                     f"{name} must be True or False, not {getattr(self, name)!r}"
                 )
+        copies = self._copies()
         options = _core.Options()
-        options.multibuffer = bool(self.multibuffer)
-        options.multibuffer_l0c = scope == "no-limit"
-        options.workspace_depth = (
-            self._count("set_workspace_multibuffer") if self._pipelines() else 1
-        )
+        options.multibuffer = self._multibuffers()
+        if "ub" in copies:
+            options.multibuffer_ub = copies["ub"] > 1
+        options.multibuffer_l1 = copies.get("l1", 2) > 1
+        options.multibuffer_l0c = copies["l0c"] > 1 if "l0c" in copies else scope == "no-limit"
+        if self._pipelines():
+            options.workspace_depth = copies.get("gm") or self._count("set_workspace_multibuffer")
         options.vector_pieces = self._count("tile_mix_vector_loop")
         options.cube_pieces = self._count("tile_mix_cube_loop")
         options.subtile = bool(self.enable_auto_bind_sub_block)
         options.barrier_all = bool(self.inject_barrier_all)
         options.order_gm_between_cores = not self.disable_auto_inject_block_sync
-        options.lock_merges = bool(self.enable_sync_block_lock)
+        options.lock_merges = self._series == "3.2" and bool(self.enable_sync_block_lock)
         options.loop_over_grid = loop_over_grid
         return options
+
+
+def _copies_by_memory(explicit: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
+    """Returns `multibuffer_mode` as sorted pairs, in which form Triton-Ascend also takes it."""
+    mode = explicit["multibuffer_mode"]
+    if explicit.get("num_stages") is not None:
+        raise InvalidInputError("give num_stages or multibuffer_mode, not both")
+    try:
+        copies = dict(mode)
+    except (TypeError, ValueError):
+        copies = {"": 0}
+    if not all(
+        memory in _MEMORIES and type(count) is int and 1 <= count <= MAX_DEPTH
+        for memory, count in copies.items()
+    ):
+        raise InvalidInputError(
+            f"multibuffer_mode must map some of {', '.join(_MEMORIES)} to whole numbers from 1 to "
+            f"{MAX_DEPTH}, not {mode!r}"
+        )
+    return tuple(sorted(copies.items()))

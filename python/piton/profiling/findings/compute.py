@@ -102,13 +102,13 @@ def _core_shares(evidence: Evidence) -> tuple[float, float] | None:
 
 def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
     """Tries the options that let Cube and Vector work at the same time, and returns the best."""
-    given = evidence.launch.options
+    given = {**what_ifs.toolchain.option_defaults, **evidence.launch.options}
     restored: dict[str, Any] = overlap_options(evidence)
     if given.get("enable_auto_bind_sub_block") is False:
         restored["enable_auto_bind_sub_block"] = True
     tried = [what_ifs.options(restored)] if restored else []
     pipelined = restored
-    if given.get(_PIPELINE, True):
+    if given[_PIPELINE]:
         pipelined = restored | {_PIPELINE: False}
         # A pipeline needs more on-chip memory. If it overflows, cut the Vector stage into pieces.
         for pieces in ({}, {"tile_mix_vector_loop": 2}, {"tile_mix_vector_loop": 4}):
@@ -116,7 +116,7 @@ def _overlap_sides(evidence: Evidence, what_ifs: WhatIfs) -> WhatIf | None:
                 pipelined |= pieces
                 break
         tried.append(fitting)
-    if given.get("set_workspace_multibuffer", 2) < 4:
+    if given["set_workspace_multibuffer"] < 4:
         tried.append(what_ifs.options(pipelined | {"set_workspace_multibuffer": 4}))
     return best(*tried)
 

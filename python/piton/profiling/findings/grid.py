@@ -19,13 +19,15 @@ def dispatch_rounds(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None:
     share = what_if.gain if what_if else starting
     if share < _MIN_GAIN:
         return None
+    action = f"Launch {cores} programs that each loop over their tiles"
+    if what_ifs.toolchain.front_end == "3.2":
+        action += ", or set TRITON_ALL_BLOCKS_PARALLEL=1"
     return Advice(
         "dispatch-rounds",
         share,
         f"{launch.blocks} programs take turns on {cores} cores. Starting them is {starting:.0%} "
         "of the time, and programs on one core never overlap",
-        f"Launch {cores} programs that each loop over their tiles, or set "
-        "TRITON_ALL_BLOCKS_PARALLEL=1",
+        action,
         what_if=what_if,
     )
 

@@ -28,7 +28,7 @@ def subject(row: LineCost) -> str:
 
 def overlap_options(evidence: Evidence) -> dict[str, Any]:
     """Returns the options that re-enable overlap between pipes, if the launch disabled it."""
-    usual = {"multibuffer": True, "inject_barrier_all": False}
+    usual = {"multibuffer": True, "num_stages": 2, "inject_barrier_all": False}
     given = evidence.launch.options
     return {name: value for name, value in usual.items() if given.get(name, value) != value}
 

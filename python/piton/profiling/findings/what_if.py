@@ -10,6 +10,7 @@ from piton import _core
 from piton.errors import Error
 from piton.profiling.rows import WhatIf
 from piton.runtime.events import SimulatedLaunch
+from piton.target.toolchain import Toolchain
 
 DryRun = Callable[..., SimulatedLaunch | None]
 
@@ -31,6 +32,10 @@ class WhatIfs:
 
     def __init__(self, run: SimulatedLaunch, dry_run: DryRun | None, cache: WhatIfCache) -> None:
         self._run, self._dry_run, self._cache = run, dry_run, cache
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return self._run.kernel.target.toolchain
 
     def options(self, options: dict[str, Any]) -> WhatIf | None:
         change = ", ".join(f"{name}={value!r}" for name, value in options.items())

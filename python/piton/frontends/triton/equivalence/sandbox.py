@@ -168,7 +168,7 @@ class Sandbox:
 def _options(call: Call, allow_overflow: bool = True) -> _core.Options:
     kernel: Any = call.kernel
     options = LaunchOptions(vars(kernel.metadata), kernel.target.toolchain).for_core(
-        kernel.settings.loop_over_grid
+        kernel.folds_grid
     )
     options.aliases = overlapping(kernel.core_args(call.args))
     options.allow_overflow = allow_overflow
