@@ -107,7 +107,7 @@ def _migrated(state: torch.Tensor) -> bytes:
     return _STATE.pack(seed, _OFFSET_STEP * zlib.crc32(bytes(state.tolist())))
 
 
-class _GeneratorType(type):
+class _GeneratorType(type(_TorchGenerator)):  # type: ignore[misc]
     """This metaclass makes `Generator(device)` return an `NpuGenerator` for the npu."""
 
     def __instancecheck__(cls, instance: object) -> bool:

@@ -2,7 +2,7 @@
 
 dispatcher     inspects ops and registers kernels     registration   adds the device to torch
 raw_storage    reads and edits c10::StorageImpl       torch_patches  replaces parts of torch
-cuda_redirect  implements `transfer_to_npu`
+cuda_redirect  implements `transfer_to_npu`         shim           builds the device's C++ parts
 """
 
 from __future__ import annotations

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from piton.compat.torch import native, untyped_torch
+from piton.compat.torch import native, shim, untyped_torch
 from piton.compat.torch.dispatcher import cpu_kernel
-from piton.errors import UnsupportedError
 
 
 def borrow_memory(address: int, device: torch.device, nbytes: int) -> torch.UntypedStorage:
@@ -36,45 +34,9 @@ ADDRESS_COMPARERS = (
 )
 
 
-class _StorageImpl(ctypes.Structure):
-    """The first fields of c10::StorageImpl, some of which Python has no way to set."""
-
-    _fields_ = (
-        ("vtable", ctypes.c_void_p),
-        ("reference_counts", ctypes.c_uint64),
-        ("data", ctypes.c_uint64),
-        ("deleter", ctypes.c_void_p),
-        ("context", ctypes.c_void_p),  # what the deleter frees
-        ("device", ctypes.c_uint64),
-        ("nbytes", ctypes.c_int64),
-        ("nbytes_is_symbolic", ctypes.c_bool),
-        ("resizable", ctypes.c_bool),
-        ("received_cuda", ctypes.c_bool),
-        ("checks_mutable_access", ctypes.c_bool),
-        ("throws_on_mutable_access", ctypes.c_bool),
-        ("throws_on_any_access", ctypes.c_bool),
-    )
-
-
-def _fields_of(storage: Any) -> _StorageImpl:
-    return _StorageImpl.from_address(storage._cdata)
-
-
-def check_storage_layout() -> None:
-    """Raises unless `_StorageImpl` matches the layout of the installed torch."""
-    probe = torch.empty(3, dtype=torch.uint8, device="cpu").untyped_storage()
-    address, fields = probe.data_ptr(), _fields_of(probe)
-    seen = [fields.data, fields.context, fields.nbytes, fields.resizable]
-    seen.append(fields.throws_on_any_access)
-    native._set_storage_data_ptr_access_error_msg(probe._cdata, "")
-    if seen != [address, address, 3, True, False] or not fields.throws_on_any_access:
-        raise UnsupportedError(f"the npu device does not know torch {torch.__version__}'s storages")
-
-
 def point_at(storage: torch.UntypedStorage, address: int, nbytes: int) -> None:
     """Changes the memory of a storage that does not own it, for all the tensors that use it."""
-    fields = _fields_of(storage)
-    fields.data, fields.nbytes = address, nbytes
+    shim.library().piton_point_at(storage._cdata, address, nbytes)
 
 
 def growable_alias(storage: torch.UntypedStorage) -> torch.UntypedStorage:
@@ -89,8 +51,7 @@ def refuse_address(storage: Any, message: str | None) -> None:
     if message is not None:
         native._set_storage_data_ptr_access_error_msg(storage._cdata, message)
     else:
-        fields = _fields_of(storage)
-        fields.throws_on_any_access = fields.checks_mutable_access = False
+        shim.library().piton_allow_address(storage._cdata)
 
 
 def untyped(storage: Any) -> torch.UntypedStorage:

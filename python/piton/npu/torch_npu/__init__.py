@@ -2,11 +2,13 @@
 
 from typing import NoReturn
 
+import torch
+
 from . import _C, _inductor, contrib, npu, ops, profiler, utils
 
 __all__ = ["_C", "_inductor", "contrib", "npu", "profiler", "utils"]
 __all__ += ops.BY_NAME
-__version__ = "2.10.0+piton"
+__version__ = f"{torch.__version__.partition('+')[0]}+piton"  # Its releases follow PyTorch's.
 
 globals().update(ops.BY_NAME)
 
