@@ -29,7 +29,7 @@ def vendor_toolchain(tmp_path_factory, monkeypatch):
     from piton.vendor import toolchains, wheels
 
     try:
-        installed = toolchains.find(wheels.DEFAULT_RELEASE)
+        folders = toolchains.find(wheels.DEFAULT_RELEASE).sealed_folders
     except piton.Error as error:
         if os.environ.get("CI"):
             raise
@@ -37,7 +37,7 @@ def vendor_toolchain(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PITON_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.delenv("PITON_TOOLCHAIN", raising=False)
     toolchains.root().mkdir()
-    for folder in (installed.front_end_folder, installed.compiler_folder):
+    for folder in folders:
         (toolchains.root() / folder.name).symlink_to(folder)
     return toolchains.find()
 

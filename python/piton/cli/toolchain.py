@@ -29,14 +29,17 @@ WheelsOption = Annotated[
 @app.command()
 def install(
     release: Annotated[
-        str, typer.Argument(help=f"One of {', '.join(wheels.COMPILERS)}.")
+        str, typer.Argument(help=f"One of {', '.join(wheels.RELEASES)}.")
     ] = wheels.DEFAULT_RELEASE,
     wheel_folder: WheelsOption = None,
 ) -> None:
     """Fetch a release through your package index into Piton's own folder, or repair it."""
     with _showing_progress() as progress:
         toolchain = installing.install(release, wheel_folder, progress)
-    _announce(toolchain, f"{toolchain} and {wheels.FRONT_END} are installed in {toolchains.root()}")
+    _announce(
+        toolchain,
+        f"{toolchain} and {toolchain.front_end_wheel} are installed in {toolchains.root()}",
+    )
 
 
 @app.command()
@@ -47,24 +50,25 @@ def add(
     """Use a compiler that you already have."""
     with _showing_progress() as progress:
         toolchain = installing.add(path, wheel_folder, progress)
-    _announce(toolchain, f"added {toolchain}. Its front end is {wheels.FRONT_END}")
+    _announce(toolchain, f"added {toolchain}. Its front end is {toolchain.front_end_wheel}")
 
 
 @app.command("list")
 def list_() -> None:
     """List the toolchains, and check their files."""
     present = toolchains.installed()
-    table = Table("toolchain", "state", box=None, pad_edge=False)
+    table = Table("toolchain", "state", "front end", box=None, pad_edge=False)
     table.add_column("folder", overflow="fold")
-    for name in dict.fromkeys([*present, *wheels.COMPILERS]):
+    for name in dict.fromkeys([*present, *wheels.RELEASES]):
+        label = f"{name} *" if _is_default(name) else name
         if toolchain := present.get(name):
-            label = f"{name} *" if _is_default(toolchain) else name
-            table.add_row(label, _state_of(toolchain), printable(str(toolchain.compiler_folder)))
+            folder = printable(str(toolchain.compiler_folder))
+            table.add_row(label, _state_of(toolchain), toolchain.front_end_wheel.version, folder)
         else:
-            table.add_row(name, "not installed")
+            front_end = wheels.FRONT_ENDS[wheels.RELEASES[name].front_end]
+            table.add_row(label, "not installed", front_end.version)
     Console(highlight=False, markup=False, emoji=False).print(table)
-    if present:
-        print(f"* the default. The front end of each is {wheels.FRONT_END}.")
+    print("* the default")
 
 
 def _state_of(toolchain: Toolchain) -> str:
@@ -75,13 +79,13 @@ def _state_of(toolchain: Toolchain) -> str:
     return "ready"
 
 
-def _is_default(toolchain: Toolchain) -> bool:
-    return toolchains.default_name() in (toolchain.name, toolchain.name.removesuffix(".0"))
+def _is_default(name: str) -> bool:
+    return toolchains.default_name() in (name, name.removesuffix(".0"))
 
 
 def _announce(toolchain: Toolchain, news: str) -> None:
     print(printable(news))
-    if not _is_default(toolchain):
+    if not _is_default(toolchain.name):
         default = toolchains.default_name()
         print(f"The default is still {default}. To use this, set PITON_TOOLCHAIN={toolchain.name}")
 

@@ -16,7 +16,7 @@ from piton.target import Target
 from piton.target.toolchain import RELEASES, toolchain_of_release
 from piton.tune.records import Trial
 from piton.tune.trials import Trials
-from piton.vendor import driver, wheels
+from piton.vendor import driver
 from piton.vendor.targets import NoVendorTargetError
 from piton.vendor.toolchains import Toolchain
 
@@ -41,7 +41,7 @@ def vendor_toolchain(target: Target) -> tuple[Toolchain | None, Provenance]:
         if compiler == "vendor":
             raise
         return None, Provenance.of_builtin(target, error.reason)
-    return toolchain, Provenance("vendor", f"{wheels.FRONT_END}, {toolchain}")
+    return toolchain, Provenance("vendor", f"{toolchain.front_end_wheel}, {toolchain}")
 
 
 def imitating(toolchain: Toolchain, target: Target) -> Target:

@@ -11,7 +11,7 @@ from piton.errors import (
 from piton.frontends.triton.overflow import MLIRCompilationError
 from piton.runtime.calls import Provenance
 from piton.units import printable
-from piton.vendor import driver, dumps, locations, wheels
+from piton.vendor import driver, dumps, locations
 from piton.vendor.source import Source
 
 
@@ -40,7 +40,7 @@ def compile_with_vendor(source: Source, dump_file: str | None, time_limit: float
         if dump and dump.is_final:
             made_by = [f"the HIVM in {dump.file}"]
         else:
-            first = f"the Linalg in {dump.file}" if dump else wheels.FRONT_END
+            first = f"the Linalg in {dump.file}" if dump else toolchain.front_end_wheel
             made_by = [f"{first}, {toolchain}", *program.notes]
     try:
         binary = _core.import_hivm(hivm, source.target.core, dump.file if dump else "HIVM")
