@@ -15,6 +15,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from piton.compat.triton import dialect
+
 
 def libtriton_ir() -> Any:
     return importlib.import_module("triton._C.libtriton").ir
@@ -39,7 +41,10 @@ def use_semantic(semantic: type) -> None:
 def to_generic_ir(
     source: Any, options: Any, codegen: dict[str, Any], modules: dict[str, Any]
 ) -> str:
-    """Runs Triton's front end, and prints its module in MLIR's generic form, with locations."""
+    """Runs Triton's front end, and prints its module in MLIR's generic form, with locations.
+
+    The text is in Triton 3.6's dialect, whichever version is installed.
+    """
     ir = libtriton_ir()
     # Reading the key records the globals that the kernel uses, so that Triton detects changes.
     _ = source.fn.cache_key
@@ -56,7 +61,7 @@ def to_generic_ir(
             raise
     # MLIR prints an invalid module in generic form. An attribute with no dialect makes it invalid.
     module.set_attr("generic", ir.builder(context).get_unit_attr())
-    return str(module)
+    return dialect.as_triton_36(str(module))
 
 
 def current_line(semantic: Any) -> tuple[str | None, int | None]:

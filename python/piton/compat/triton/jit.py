@@ -15,9 +15,12 @@ import triton
 from piton.compat import environment
 from piton.errors import UnsupportedError
 
+# Triton-Ascend's `stream` has no effect, since work runs in order. Triton 3.9 adds the other.
+_UNUSED_KEYWORDS = ("stream", "fpsan_homomorphic_casts")
+
 
 def check_version() -> None:
-    """Raises unless the installed Triton is the supported version, with its interpreter off."""
+    """Raises unless the installed Triton is a supported version, with its interpreter off."""
     environment.check()
     if triton.knobs.runtime.interpret:
         raise UnsupportedError("TRITON_INTERPRET=1 would make kernels bypass Piton: unset it")
@@ -33,26 +36,30 @@ def use_backend(backend: type, driver: type, compile_kernel: Callable[..., Any])
     triton.runtime.driver._default = triton.runtime.driver.active
     pack_args = triton.JITFunction._pack_args
 
-    def without_stream(self: Any, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
-        """Drops Triton-Ascend's `stream` keyword, which has no effect since work runs in order."""
-        return pack_args(self, backend, {k: v for k, v in kwargs.items() if k != "stream"}, *rest)
+    def pack_used(self: Any, backend: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
+        used = {name: value for name, value in kwargs.items() if name not in _UNUSED_KEYWORDS}
+        return pack_args(self, backend, used, *rest)
 
-    triton.JITFunction._pack_args = without_stream
+    triton.JITFunction._pack_args = pack_used
     triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = compile_kernel
-    generator: Any = importlib.import_module("triton.compiler.code_generator")
-    generator.get_jit_fn_file_line = _file_and_line
+    _escape_file_names()
 
 
-def _file_and_line(function: Any) -> tuple[str, int]:
-    """Returns where a jit function is defined, with undecodable bytes of its path escaped.
+def _escape_file_names() -> None:
+    """Makes the front end escape the undecodable bytes in the path of a jit function's file.
 
     MLIR accepts only Unicode, and a path from an archive made on Windows is often in GBK.
     """
-    file, line = importlib.import_module("triton.runtime.jit").get_jit_fn_file_line(function)
-    shown = os.fsencode(file).decode(errors="backslashreplace")
-    if shown != file:
-        linecache.cache[shown] = (0, None, linecache.getlines(file), shown)
-    return shown, line
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    construct = generator.__init__
+
+    def construct_escaped(self: Any, *args: Any, file_name: str, **kwargs: Any) -> None:
+        shown = os.fsencode(file_name).decode(errors="backslashreplace")
+        if shown != file_name:
+            linecache.cache[shown] = (0, None, linecache.getlines(file_name), shown)
+        construct(self, *args, file_name=shown, **kwargs)
+
+    generator.__init__ = construct_escaped
 
 
 def extend_cache_key(settings: Callable[[], Any]) -> None:
@@ -125,7 +132,8 @@ def launch_in_progress(function: Any) -> JitLaunch | None:
             if owner is not function or names["warmup"]:
                 return None
             arguments = dict(names["bound_args"])
-            options = {k: v for k, v in names["kwargs"].items() if k not in arguments}
+            others = arguments.keys() | _UNUSED_KEYWORDS
+            options = {k: v for k, v in names["kwargs"].items() if k not in others}
             launch = JitLaunch(function, arguments, options, names["grid"], {})
         elif launch and isinstance(owner, heuristics) and owner.arg_names is function.arg_names:
             launch = launch._replace(heuristics=owner.values | launch.heuristics)

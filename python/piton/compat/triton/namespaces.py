@@ -23,11 +23,15 @@ def accept_dtypes(function: Any, names: list[str]) -> None:
 
 def replace_in_language(name: str, function: Any) -> None:
     """Replaces a function of `triton.language`, in its home module and as a method of tensors."""
-    for module in (tl, tl.core, tl.standard, tl.math):
+    for module in (tl, tl.core, tl.standard, tl.math, tl.random):
         if module is tl or hasattr(module, name):
             setattr(module, name, function)
     if hasattr(tl.tensor, name):
         setattr(tl.tensor, name, function)
+
+
+def add_tensor_method(function: Any) -> None:
+    setattr(tl.tensor, function.__name__, function)
 
 
 def replace_tensor_to(method: Any) -> None:

@@ -7,7 +7,7 @@ import functools
 
 @functools.cache
 def install() -> None:
-    from piton.compat.triton import front_end, jit, jit_calls
+    from piton.compat.triton import front_end, jit, jit_calls, versions
 
     jit.check_version()
 
@@ -16,6 +16,7 @@ def install() -> None:
 
     jit.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
     jit.extend_cache_key(runtime.current().settings_stack.current)
+    versions.behave_as_triton_36()
     front_end.use_semantic(semantic.AscendSemantic)
     front_end.carry_every_assigned_variable()
     front_end.expand_inline_functions()

@@ -8,19 +8,18 @@ import triton
 import triton.language as tl
 from triton.language.core import builtin
 
-from piton.compat.triton import front_end, namespaces
-from piton.compat.triton.front_end import InlineFunction, unwrap
-from piton.frontends.triton import extension, libdevice
+from piton.compat.triton import block_pointers, front_end, namespaces
+from piton.compat.triton.front_end import unwrap
+from piton.frontends.triton import extension, libdevice, standard
 from piton.frontends.triton.extension import cores, unavailable
 from piton.frontends.triton.inline_asm import inline_asm_elementwise
 
 _stock_load = tl.load
+_stock_store = tl.store
 _stock_cast = tl.cast
 _stock_ceil = tl.ceil
-_stock_cumsum = tl.cumsum
-_stock_max = tl.max
-_stock_min = tl.min
 
+_NO_MASK = "`mask` and `other` arguments cannot be specified for block pointers"
 _HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor ceil"
 # Before version 3.2.1, the extensions were in `triton.language` itself.
 _OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
@@ -29,21 +28,67 @@ _OLD_MATH = """atan div_rz finitef flip fmod ilogb isfinited isinf isnan ldexp l
     relu rint round tan tanh trunc"""
 
 
+def _refuse_block_options(function: str, *options: Any) -> None:
+    if any(map(unwrap, options)):
+        raise ValueError(
+            f"`boundary_check` and `padding_option` are not supported in `tl.{function}` of a "
+            "tensor of pointers or a scalar. Use a mask, or a block pointer from `make_block_ptr`"
+        )
+
+
 @builtin
 def load(
     pointer: Any,
     mask: Any = None,
     other: Any = None,
-    *args: Any,
+    boundary_check: Any = (),
+    padding_option: Any = "",
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+    volatile: Any = False,
     care_padding: Any = True,
     _semantic: Any = None,
-    **kwargs: Any,
 ) -> Any:
+    if block_pointers.is_block_pointer(pointer):
+        if unwrap(mask) is not None or unwrap(other) is not None:
+            raise ValueError(_NO_MASK)
+        pointer = block_pointers.lanes(pointer, boundary_check, padding_option, _semantic)
+    else:
+        _refuse_block_options("load", boundary_check, padding_option)
     if not unwrap(care_padding) and unwrap(mask) is not None and unwrap(other) is None:
         dtype = pointer.type.scalar.element_ty
         dtype = tl.int8 if dtype == tl.int1 else dtype
         other = _semantic.undefined(dtype)
-    return _stock_load(pointer, mask, other, *args, **kwargs, _semantic=_semantic)
+    policy = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy}
+    return _stock_load(pointer, mask, other, **policy, volatile=volatile, _semantic=_semantic)
+
+
+@builtin
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+    _semantic: Any = None,
+) -> Any:
+    if block_pointers.is_block_pointer(pointer):
+        if unwrap(mask) is not None:
+            raise ValueError(_NO_MASK)
+        tile, value = pointer.type.element_ty, _semantic.to_tensor(value)
+        if not value.type.is_block():
+            value = _semantic.splat(value, tile.shape)
+        if value.type != tile:
+            raise ValueError(
+                f"Block type ({tile}) and value type ({value.type}) mismatch: a store through a "
+                "block pointer neither broadcasts nor casts"
+            )
+        pointer = block_pointers.lanes(pointer, boundary_check, None, _semantic)
+    else:
+        _refuse_block_options("store", boundary_check)
+    policy = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy}
+    return _stock_store(pointer, value, mask, **policy, _semantic=_semantic)
 
 
 @builtin
@@ -147,146 +192,25 @@ def view(input: Any, *shape: Any, _semantic: Any = None) -> Any:
     return tl.reshape(input, *shape, _semantic=_semantic)
 
 
-@triton.jit
-def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return a + b
-
-
-@triton.jit
-def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.maximum(a, b)
-
-
-@triton.jit
-def _smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.minimum(a, b)
-
-
-@triton.jit
-def _max_keeping_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
-
-
-@InlineFunction
-def sum(
-    input: Any,
-    axis: Any = None,
-    keep_dims: Any = False,
-    dtype: Any = None,
-    _semantic: Any = None,
-    _generator: Any = None,
-) -> Any:
-    """Sums in the tile's own dtype, as Triton-Ascend does. The importer warns of a bool sum."""
-    input = _semantic.to_tensor(input)
-    own, wanted = input.dtype, unwrap(dtype)
-    if wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
-        _semantic.warn(
-            f"on Ascend, tl.sum of {own} is not widened to 32 bits, so it can wrap. Cast the tile "
-            f"first, or pass dtype=tl.{own} if that is meant"
-        )
-    elif wanted is not None and wanted != own and own != tl.int1:
-        _semantic.warn(
-            f"on Ascend, tl.sum ignores dtype={wanted}, and gives {own}. Cast the tile first"
-        )
-    return tl.reduce(input, axis, _add, keep_dims, _semantic=_semantic, _generator=_generator)
-
-
-@InlineFunction
-def cumsum(
-    input: Any,
-    axis: Any = 0,
-    reverse: Any = False,
-    dtype: Any = None,
-    _semantic: Any = None,
-    _generator: Any = None,
-) -> Any:
-    def emit_own() -> Any:
-        return _generator.call_JitFunction(_stock_cumsum, [input, axis, reverse, dtype], {})
-
-    if input.dtype != tl.int1:
-        return emit_own()
-    _semantic.warn(
-        "Triton-Ascend 3.2 refuses tl.cumsum of bool, though the modelled version counts. Cast "
-        "the tile to tl.int32 first"
-    )
-    if unwrap(dtype) is not None:  # Only later releases take a dtype, and they widen the tile.
-        return emit_own()
-    counts = tl.block_type(tl.uint32, input.type.shape)
-    direction = {"axis": unwrap(axis) % len(input.shape), "reverse": bool(unwrap(reverse))}
-    vendors = _semantic.vendors_op("cumsum_of_bool", [input], counts, **direction)
-    return _semantic.substitute(vendors, emit_own)
-
-
-@InlineFunction
-def max(
-    input: Any,
-    axis: Any = None,
-    return_indices: Any = False,
-    return_indices_tie_break_left: Any = True,
-    keep_dims: Any = False,
-    propagate_nan: Any = False,
-    _semantic: Any = None,
-    _generator: Any = None,
-) -> Any:
-    """This is inline so that `propagate_nan` can be a `tl.PropagateNan`, as well as a bool."""
-    keeps_nan = unwrap(propagate_nan)
-    if isinstance(keeps_nan, tl.PropagateNan):
-        keeps_nan = keeps_nan == tl.PropagateNan.ALL
-    given = [input, axis, return_indices, return_indices_tie_break_left, keep_dims, keeps_nan]
-    return _generator.call_JitFunction(_max, given, {})
-
-
-@triton.jit
-def _max(
-    input: tl.tensor,
-    axis: tl.constexpr,
-    return_indices: tl.constexpr,
-    return_indices_tie_break_left: tl.constexpr,
-    keep_dims: tl.constexpr,
-    propagate_nan: tl.constexpr,
-) -> Any:
-    if return_indices:
-        return _stock_max(input, axis, True, return_indices_tie_break_left, keep_dims)
-    elif propagate_nan and input.dtype.is_floating():
-        return tl.reduce(input.to(tl.float32), axis, _max_keeping_nan, keep_dims=keep_dims)
-    elif input.dtype.is_floating():
-        return _stock_max(input, axis, keep_dims=keep_dims)
-    else:
-        return tl.reduce(input, axis, _larger, keep_dims=keep_dims)
-
-
-@triton.jit
-def min(
-    input: tl.tensor,
-    axis: tl.constexpr = None,
-    return_indices: tl.constexpr = False,
-    return_indices_tie_break_left: tl.constexpr = True,
-    keep_dims: tl.constexpr = False,
-) -> Any:
-    if return_indices or input.dtype.is_floating():
-        return _stock_min(input, axis, return_indices, return_indices_tie_break_left, keep_dims)
-    else:
-        return tl.reduce(input, axis, _smaller, keep_dims=keep_dims)
-
-
 def install() -> None:
     for name in _HALF_PRECISION.split():
         namespaces.accept_dtypes(getattr(tl.math, name), ["fp16", "bf16"])
     for function in (
         load,
+        store,
+        block_pointers.make_block_ptr,
+        block_pointers.advance,
         cast,
         cdiv,
         ceil,
         dot_scaled,
         view,
-        sum,
-        cumsum,
-        max,
-        min,
         inline_asm_elementwise,
+        *standard.FUNCTIONS,
     ):
         namespaces.replace_in_language(function.__name__, function)
     namespaces.replace_tensor_to(cast)
+    namespaces.add_tensor_method(block_pointers.advance)
     namespaces.add_to_language(
         {"tanh": libdevice.tanh, "index_select": unavailable.index_select}
         | {name: getattr(extension, name) for name in _OLD_NAMES.split()}
