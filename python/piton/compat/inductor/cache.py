@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from piton.compat import patching
 from piton.compat.inductor import module
 from piton.compat.inductor.graph import source_of
 from piton.support.files import write_whole
@@ -78,18 +79,17 @@ def repair_damaged_files() -> None:
         module("_inductor.codecache"),
         module("_inductor.output_code").CompiledFxGraph,
     )
-    write_new, write_cached = codecache.PyCodeCache.write, graph.write_to_disk
 
-    def write(code: str, extra: str = "") -> tuple[str, str]:
-        key, path = write_new(code, extra)
-        _repair(path, code)
+    def write(stock: Any, source_code: str, extra: str = "") -> tuple[str, str]:
+        key, path = stock(source_code, extra)
+        _repair(path, source_code)
         return key, path
 
-    def write_to_disk(self: Any) -> str:
-        path: str = write_cached(self)
+    def write_to_disk(stock: Any, self: Any) -> str:
+        path: str = stock(self)
         _repair(path, self.source_code)
         return path
 
-    codecache.write_atomic = _write
-    codecache.PyCodeCache.write = staticmethod(write)
-    graph.write_to_disk = write_to_disk
+    patching.replace(codecache, "write_atomic", "path_ content make_dirs encode_utf_8", _write)
+    patching.wrap(codecache.PyCodeCache, "write", "source_code extra", write)
+    patching.wrap(graph, "write_to_disk", "self", write_to_disk)

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from piton.compat.inductor import cache, module, on_npu
+from piton.compat import patching
+from piton.compat.inductor import cache, module, on_npu, releases
 from piton.compat.inductor.graph import Op
 from piton.errors import UnsupportedError
 
@@ -36,6 +37,7 @@ _SETTINGS = {
     "coordinate_descent_tuning": False,
     # A pool of compiler processes would have no work to do.
     "compile_threads": 1,
+    **releases.SETTINGS,
 }
 _UNCACHED = {"fx_graph_cache": False, "fx_graph_remote_cache": False}
 _compiling_for_npu = ContextVar("compiling_for_npu", default=False)
@@ -51,6 +53,8 @@ def replace_above_autograd(op: Op, replacement: Callable[..., Any]) -> None:
         result = replacement(*args, **kwargs) if _compiling_for_npu.get() else NotImplemented
         return op.decompose(*args, **kwargs) if result is NotImplemented else result
 
+    if not op._can_decompose():
+        raise patching.unknown(str(op), "autograd does not decompose it")
     op.py_impl(torch._C.DispatchKey.AutogradPrivateUse1)(choose)
 
 
@@ -85,7 +89,6 @@ def register(
     npu graph is compiled inside the context `while_compiling()`.
     """
     cache.repair_damaged_files()
-    stock = _compile_fx.compile_fx
 
     @contextlib.contextmanager
     def for_npu(key: str) -> Iterator[None]:
@@ -96,8 +99,8 @@ def register(
         finally:
             _compiling_for_npu.reset(token)
 
-    @functools.wraps(stock)
     def compile_fx(
+        stock: Any,
         graph: Any,
         inputs: Sequence[Any],
         inner_compile: Any = _compile_fx.compile_fx_inner,
@@ -123,4 +126,6 @@ def register(
                 **kwargs,
             )
 
-    _compile_fx.compile_fx = compile_fx
+    parameters = "model_ example_inputs_ inner_compile config_patches decompositions"
+    parameters += " ignore_shape_env [compile_region_name]"
+    patching.wrap(_compile_fx, "compile_fx", parameters, compile_fx)

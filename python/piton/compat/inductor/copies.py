@@ -13,6 +13,7 @@ from typing import Any, cast
 import torch
 from torch.fx import Graph, Node
 
+from piton.compat import patching
 from piton.compat.inductor import module, on_npu
 
 aten = torch.ops.aten
@@ -57,11 +58,12 @@ def _restore_copies(graph: Graph) -> None:
                 node.update_arg(1, _copy_of(source))
 
 
+def _reinplace_after_restoring(stock: Any, updater: Any, graph: Graph, **options: Any) -> None:
+    _restore_copies(graph)
+    stock(updater, graph, **options)
+
+
 def register() -> None:
-    stock = _post_grad.reinplace_inplaceable_ops
-
-    def reinplace_inplaceable_ops(updater: Any, graph: Graph) -> None:
-        _restore_copies(graph)
-        stock(updater, graph)
-
-    _post_grad.reinplace_inplaceable_ops = reinplace_inplaceable_ops
+    parameters = "fake_tensor_updater graph [rewire_auto_functionalized_outputs]"
+    for owner in (_post_grad, _reinplace):
+        patching.wrap(owner, "reinplace_inplaceable_ops", parameters, _reinplace_after_restoring)

@@ -10,7 +10,7 @@ import sympy
 import torch
 from sympy import Expr
 
-from piton.compat.inductor import module
+from piton.compat.inductor import module, releases
 
 _functions = module("utils._sympy.functions")
 _V = module("_inductor.virtualized").V
@@ -41,7 +41,7 @@ _UNBACKED_HINT = 1024  # the assumed value of a size that depends on data
 
 def hint(size: Expr | int) -> int:
     """Returns a size's value for the example inputs, or a guess if the size depends on data."""
-    return int(_V.graph.sizevars.size_hint(size, fallback=_UNBACKED_HINT))
+    return int(releases.size_hint(_V.graph.sizevars, size, _UNBACKED_HINT))
 
 
 def is_known(claim: Any) -> bool:

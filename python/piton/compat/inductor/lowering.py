@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from piton.compat import patching
 from piton.compat.inductor import module, on_npu
 from piton.compat.inductor.graph import Op, Template, holds, view_of
 
@@ -77,10 +78,11 @@ def fall_back_to_host(dtypes: Collection[torch.dtype], known_ops: Collection[str
 
     Those are the ops on any of `dtypes`, and the special functions that are not in `known_ops`.
     """
-    is_unsupported = _lowering.unsupported_input_tensor
-    _lowering.unsupported_input_tensor = lambda tensor, node=None: (
-        is_unsupported(tensor, node) or (on_npu(tensor) and tensor.dtype in dtypes)
-    )
+
+    def is_unsupported(stock: Any, tensor: torch.Tensor, node: Any = None) -> bool:
+        return stock(tensor, node) or (on_npu(tensor) and tensor.dtype in dtypes)
+
+    patching.wrap(_lowering, "unsupported_input_tensor", "t node", is_unsupported)
 
     def on_host_for_npu(name: str, when: Callable[[Any], bool] = lambda result: True) -> None:
         def choose(lower: Any, fall_back: Any, *args: Any, **kwargs: Any) -> Any:
@@ -117,9 +119,8 @@ def launch_users_kernels_as_written() -> None:
 
     Inductor would otherwise copy the kernel's source into its own autotuner.
     """
-    stock = _ir.UserDefinedTritonKernel.codegen
 
-    def codegen(self: Any, wrapper: Any) -> None:
+    def codegen(stock: Any, self: Any, wrapper: Any) -> None:
         if self.device.type != "npu":
             return stock(self, wrapper)  # type: ignore[no-any-return]
         wrapper.add_import_once(f"from {__name__} import launch_users_kernel")
@@ -127,7 +128,7 @@ def launch_users_kernels_as_written() -> None:
         grids = ", ".join(map(wrapper.codegen_python_shape_tuple, self.grid))
         wrapper.writeline(f"launch_users_kernel({self.kernel_idx}, [{grids}], {', '.join(args)})")
 
-    _ir.UserDefinedTritonKernel.codegen = codegen
+    patching.wrap(_ir.UserDefinedTritonKernel, "codegen", "self wrapper", codegen)
 
 
 def launch_users_kernel(number: int, grids: Sequence[Sequence[int]], /, **args: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from sympy import Expr
 
+from piton.compat import patching
 from piton.compat.inductor import module, on_npu
 from piton.compat.inductor.graph import Op, source_of
 
@@ -34,7 +35,12 @@ _WITHOUT_NEGATIVE_INDICES = (
 
 
 def _replace(op: Op, replacement: Callable[..., Any]) -> None:
-    """Lowers `op` on the npu with `replacement`, whose first argument is the stock lowering."""
+    """Lowers `op` on the npu with `replacement`, whose first argument is the stock lowering.
+
+    A lowering's parameters are those of its op's schema, which PyTorch keeps stable.
+    """
+    if op not in _lowering.lowerings:
+        raise patching.unknown(f"the lowering of {op}", "it is missing")
     stock = _lowering.lowerings[op]
 
     def choose(*args: Any, **kwargs: Any) -> Any:
@@ -157,37 +163,29 @@ def _copy_in_place(stock: Any, target: Any, source: Any, *args: Any, **kwargs: A
     return stock(target, source, *args, **kwargs)
 
 
-def _divide_by_constants_exactly() -> None:
-    """Keeps a division by a constant a division.
+def _constant_divisor(stock: Any, node: Any) -> Any:
+    """Hides that a divisor is constant, which keeps the division a division.
 
     On other devices than the CPU, Inductor multiplies by the reciprocal: `floor(41.0 / 41)` gives
     0.
     """
-    stock = _lowering.get_constant_value
-
-    def get_constant_value(node: Any) -> Any:
-        return None if on_npu(_V.graph.current_node.meta.get("val")) else stock(node)
-
-    _lowering.get_constant_value = get_constant_value
+    return None if on_npu(_V.graph.current_node.meta.get("val")) else stock(node)
 
 
-def _accept_sizes_as_constants() -> None:
+def _constant_or_size(stock: Any, capture: Any, value: Any, dtype: torch.dtype) -> Any:
     """Converts SymPy sizes that lowerings pass as constants into index expressions.
 
     Inductor leaves that to its index propagation, which is turned off for the npu.
     """
-    capture = module("_inductor.loop_body").CaptureIndexing
-    stock = capture.constant
-
-    def constant(self: Any, value: Any, dtype: torch.dtype) -> Any:
-        return (capture.index_expr if isinstance(value, Expr) else stock)(self, value, dtype)
-
-    capture.constant = constant
+    if isinstance(value, Expr):
+        return capture.index_expr(value, dtype)
+    return stock(capture, value, dtype)
 
 
 def register() -> None:
-    _accept_sizes_as_constants()
-    _divide_by_constants_exactly()
+    capture = module("_inductor.loop_body").CaptureIndexing
+    patching.wrap(capture, "constant", "self value dtype", _constant_or_size)
+    patching.wrap(_lowering, "get_constant_value", "x", _constant_divisor)
     _replace(prims.iota.default, _iota)
     for op in (aten.div.Tensor_mode, aten.div.Scalar_mode):
         _replace(op, _divide)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import sympy
 import torch
 from sympy import Expr
 
+from piton.compat import patching
 from piton.compat.inductor import module
 from piton.compat.inductor.graph import (
     NAME,
@@ -162,10 +164,9 @@ def _indexing_flexible_layouts() -> Iterator[None]:
 
 def _split_reductions(backend: Backend) -> None:
     """Patches Inductor to let `backend` choose how npu reductions are split."""
-    num_splits = _ir.Reduction.num_splits
 
-    def for_device(device: torch.device, *args: Any, **kwargs: Any) -> Any:
-        return (for_npu if device.type == "npu" else num_splits)(device, *args, **kwargs)
+    def for_device(stock: Any, device: torch.device, *args: Any, **kwargs: Any) -> Any:
+        return (for_npu if device.type == "npu" else stock)(device, *args, **kwargs)
 
     def for_npu(
         device: Any,
@@ -193,7 +194,8 @@ def _split_reductions(backend: Backend) -> None:
             parts = backend.split_reduction(outputs, reduced, along_rows)
         return _ir.ReductionHint.DEFAULT, parts
 
-    _ir.Reduction.num_splits = staticmethod(for_device)
+    parameters = " ".join(inspect.signature(for_npu).parameters)
+    patching.wrap(_ir.Reduction, "num_splits", parameters, for_device)
 
 
 class _Interface(_interfaces.DeviceInterface):  # type: ignore[name-defined]

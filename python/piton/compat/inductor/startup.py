@@ -9,12 +9,14 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import triton
 
+from piton.compat import patching
 from piton.compat.torch import dispatcher
+from piton.errors import Error
 
 _INDUCTOR = "torch._inductor.compile_fx"
 _is_fast_path_enabled = torch.backends.mha.get_fastpath_enabled
@@ -46,6 +48,10 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         return spec
 
 
+def _refuse(cause: BaseException, *args: Any, **kwargs: Any) -> NoReturn:
+    raise Error(f"torch.compile could not be set up in this process: {cause!r}") from cause
+
+
 def before_first_compile(register: Callable[[], None]) -> None:
     """Arranges for `register` to be called just before Inductor compiles its first graph."""
 
@@ -56,7 +62,12 @@ def before_first_compile(register: Callable[[], None]) -> None:
         def compile_fx(*args: Any, **kwargs: Any) -> Any:
             if inductor.compile_fx is compile_fx:
                 inductor.compile_fx = stock
-                register()
+                try:
+                    register()
+                except BaseException as error:
+                    # With only some of the patches, a later graph could give wrong values.
+                    inductor.compile_fx = functools.partial(_refuse, error)
+                    raise
             return inductor.compile_fx(*args, **kwargs)
 
         inductor.compile_fx = compile_fx
@@ -89,4 +100,4 @@ def disable_transformer_fast_path() -> None:
 
     In inference, their fast path is one opaque op each.
     """
-    torch.backends.mha.get_fastpath_enabled = _takes_fast_path
+    patching.replace(torch.backends.mha, "get_fastpath_enabled", "", _takes_fast_path)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from piton.compat import patching
 from piton.compat.torch import native, untyped_torch
 from piton.compat.torch.dispatcher import Kernel, hidden_from_dynamo
 from piton.compat.torch.raw_storage import untyped
@@ -24,19 +25,18 @@ def wrap_dlpack_exports(wrap: Callable[[Kernel], Kernel]) -> None:
 
 def before_profiling(callback: Callable[[], None]) -> None:
     """Calls `callback` each time that torch's profiler starts."""
-    start = untyped_torch.autograd.profiler._run_on_profiler_start
 
-    def on_start() -> None:
+    def on_start(start: Callable[[], None]) -> None:
         callback()
         start()
 
-    untyped_torch.autograd.profiler._run_on_profiler_start = on_start
+    patching.wrap(torch.autograd.profiler, "_run_on_profiler_start", "", on_start)
 
 
 def wrap_tensor_printing(readable: Callable[[torch.Tensor], torch.Tensor]) -> None:
     """Makes repr() format the values of `readable(tensor)`."""
     printer = untyped_torch._tensor_str
-    format_values = printer._tensor_str
+    format_values = patching.checked(printer, "_tensor_str", "self indent")
     printer._tensor_str = hidden_from_dynamo(
         lambda tensor, indent: format_values(readable(tensor), indent)
     )

@@ -114,6 +114,10 @@ class Tracer(Builder):
             dtype = torch.int64
         return self.index(index, dtype)
 
+    def value_expr(self, index: Expr | int, dtype: torch.dtype) -> Value:
+        """Returns an index as a value of exactly this dtype."""
+        return self.index(index, dtype)
+
     def indirect_indexing(
         self, value: Value, size: Expr, check: bool = True, wrap_neg: bool = True
     ) -> Expr:
