@@ -36,7 +36,7 @@ def test_the_profile_opens_whole(tmp_path):
     assert profile.bytes == {"gm_read": 4 * 300, "gm_write": 4 * 300, "workspace": 0}
     assert profile.sources["scale.py"]["9"].endswith("# 乘以三")
     written = profile.save(tmp_path).with_name("op_summary_simulated.csv")
-    assert written.read_text() == (STORED / "op_summary.csv").read_text()
+    assert written.read_text() == (STORED / "op_summary_block_num.csv").read_text()
 
 
 def test_the_chip_file_opens():
@@ -53,8 +53,9 @@ def test_the_measurements_open():
     assert all(each.calls() for each in (*add.candidates, *matmul.candidates))
 
 
-def test_the_op_summary_opens():
-    table = Table(STORED / "op_summary.csv", *board.DURATIONS)
+@pytest.mark.parametrize("name", ["op_summary.csv", "op_summary_block_num.csv"])
+def test_the_op_summary_opens(name):
+    table = Table(STORED / name, *board.DURATIONS)
     matches, left_out = board.match(table, piton.Profile.load(STORED))
     assert [result.measurement.time_us for result, _ in matches] == [1.829444, 1.676667]
     assert (matches[0][0].measurement.ratios["aiv.mte2"], left_out) == (0.300942, [])

@@ -21,7 +21,7 @@ from support import faults
 # This header is what msprof exported on a 910B3.
 OP_SUMMARY = (
     "Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,Task Start Time(us),"
-    "Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,Input Shapes,"
+    "Task Duration(us),Task Wait Time(us),Block Num,Mix Block Num,HF32 Eligible,Input Shapes,"
 )
 RATIOS = {"aic.cube": "aic_mac", "aiv.vector": "aiv_vec"}
 
@@ -53,7 +53,7 @@ def test_op_summary_has_msprofs_columns_and_the_profiles_numbers(three_kinds):
     assert header.endswith(",aiv_icache_miss_rate,cube_utilization(%),basis,uncalibrated")
     rows = rows_of(path)
     assert [row["Task Type"] for row in rows] == ["MIX_AIC", "AI_CORE", *["AI_VECTOR_CORE"] * 2]
-    assert [(row["Block Dim"], row["Mix Block Dim"]) for row in rows[:2]] == [
+    assert [(row["Block Num"], row["Mix Block Num"]) for row in rows[:2]] == [
         ("20", "40"),
         ("20", "0"),
     ]
@@ -108,6 +108,14 @@ def test_the_op_level_files_add_up_to_their_launch(three_kinds):
         "vector0",
         "vector1",
     ]
+
+
+def test_a_usage_rate_is_a_share_of_msprofs_ceiling(three_kinds):
+    row = rows_of(three_kinds[1] / "launches" / "2" / "Memory.csv")[0]
+    for route, ceiling in [("GM_to_UB", 214.11), ("UB_to_GM", 181.75)]:
+        gb_per_s = float(row[f"{route}_datas(KB)"]) / 2**20 / float(row["aiv_time(us)"]) * 1e6
+        usage = float(row[f"{route}_bw_usage_rate(%)"])
+        assert usage == pytest.approx(100 * gb_per_s / ceiling, rel=1e-4)
 
 
 def test_a_later_run_removes_its_stale_files_but_not_those_from_a_board(three_kinds, tmp_path):

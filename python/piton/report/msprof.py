@@ -43,7 +43,7 @@ _SIMULATION_COLUMNS = ["basis", "uncalibrated"]
 # Those two columns tell Piton's tables from a board's, which must never be overwritten.
 SIGNATURE = rb"[^\n]*,basis,uncalibrated[,\r\n]"
 _OP_SUMMARY = """Device_id,Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,
-Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,
+Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Num,Mix Block Num,HF32 Eligible,
 Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats,
 Context ID,aicore_time(us),aic_total_cycles,aic_mac_time(us),aic_mac_ratio,aic_scalar_time(us),
 aic_scalar_ratio,aic_mte1_time(us),aic_mte1_ratio,aic_mte2_time(us),aic_mte2_ratio,
@@ -143,8 +143,8 @@ def _tasks(profile: ProfileData) -> Iterator[CsvRow]:
             "Task Start Time(us)": start_us,
             "Task Duration(us)": launch.duration_us,
             "Task Wait Time(us)": 0,
-            "Block Dim": launch.blocks or math.prod(launch.grid),
-            "Mix Block Dim": vector_blocks(profile, launch),
+            "Block Num": launch.blocks or math.prod(launch.grid),
+            "Mix Block Num": vector_blocks(profile, launch),
             **_tensors(launch, "Input", launch.inputs),
             **_tensors(launch, "Output", launch.outputs),
             **_core_times(profile, launch),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from piton.profiling.model import ProfileData
-from piton.profiling.rows import CoreCost, Limits
+from piton.profiling.rows import CoreCost
 from piton.report.msprof import (
     CsvRow,
     columns_of,
@@ -12,6 +12,7 @@ from piton.report.msprof import (
     table,
     vector_blocks,
 )
+from piton.target import split_release
 
 _NO_CORE_VALUE = "NA"  # for a column that does not apply, or that Piton does not model
 _OP_BASIC_INFO = """Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,Device Id,Pid,
@@ -49,6 +50,21 @@ aic_main_mem_write_bw(GB/s),aic_mte1_instructions,aic_mte1_ratio,aic_mte2_instru
 aic_mte2_ratio,aic_mte3_instructions,aic_mte3_ratio"""
 _MSPROF_GB = 1 << 30  # what `msprof op` means by a GB
 
+_Ceilings = dict[tuple[str, str], float]
+_CUBE_ROUTES = [("GM", "L1"), ("L0C", "L1"), ("L0C", "GM")]
+_VECTOR_ROUTES = [("GM", "UB"), ("UB", "GM")]
+# `msprof op` gives a core's usage as a share of these GB/s (Ascend/msopprof d6c29df). A chip that
+# it does not list, such as an A3 part, gets those of the 910B1.
+_CEILINGS: dict[str, _Ceilings] = {
+    chip: dict(zip(_CUBE_ROUTES + _VECTOR_ROUTES, rates, strict=True))
+    for chips, rates in [
+        ("910B1", (264, 216.88, 209.32, 220.06, 186.8)),
+        ("910B2 910B2C 910B3", (256.86, 211, 203.66, 214.11, 181.75)),
+        ("910B4 910B4-1", (222, 190.7, 190.7, 195.27, 176.75)),
+    ]
+    for chip in chips.split()
+}
+
 
 def op_level(profile: ProfileData, index: int) -> dict[str, str]:
     """Returns the files of `msprof op`, by name, for a launch that has a detail."""
@@ -65,8 +81,9 @@ def op_level(profile: ProfileData, index: int) -> dict[str, str]:
         "Current Freq": round(mhz),
         "Rated Freq": round(mhz),
     }
+    ceilings = _CEILINGS.get(split_release(profile.chip)[0], _CEILINGS["910B1"])
     cores = [
-        _pipes_of(core, mhz) | _memory_of(core, mhz, profile.limits) | simulation_cells(launch)
+        _pipes_of(core, mhz) | _memory_of(core, mhz, ceilings) | simulation_cells(launch)
         for core in profile.details[index].cores
     ]
     is_shared = has_shared_core(launch)
@@ -114,24 +131,21 @@ def _pipes_of(core: CoreCost, mhz: float) -> CsvRow:
     return row | {f"{kind}_scalar_wait_time(us)": sum(waits.values()) / mhz}
 
 
-def _memory_of(core: CoreCost, mhz: float, limits: Limits) -> CsvRow:
+def _memory_of(core: CoreCost, mhz: float, ceilings: _Ceilings) -> CsvRow:
     kind, cycles = core.kind, core.cycles
     read, written = _moved(core, source="GM"), _moved(core, target="GM")
     rates = {"main_mem_read": read, "main_mem_write": written}
     rates |= {"gm_to_ub": _moved(core, "GM", "UB"), "ub_to_gm": _moved(core, "UB", "GM")}
-    if kind == "aiv":
-        routes = [("GM", "UB"), ("UB", "GM")]
-    else:
+    if kind == "aic":
         rates |= {"l1_read": _moved(core, source="L1"), "l1_write": _moved(core, target="L1")}
-        routes = [("GM", "L1"), ("L0C", "L1"), ("L0C", "GM")]
     row: CsvRow = {
         f"{kind}_{name}_bw(GB/s)": _gb_per_s(n, cycles, mhz) for name, n in rates.items()
     }
     row["read_main_memory_datas(KB)"] = read / 1024
     row["write_main_memory_datas(KB)"] = written / 1024
-    for source, target in routes:
+    for source, target in _VECTOR_ROUTES if kind == "aiv" else _CUBE_ROUTES:
         moved = _moved(core, source, target)
         row[f"{source}_to_{target}_datas(KB)"] = moved / 1024
-        if peak := limits.route_bytes_per_cycle.get(f"{source}->{target}"):
-            row[f"{source}_to_{target}_bw_usage_rate(%)"] = 100 * moved / cycles / peak
+        share = _gb_per_s(moved, cycles, mhz) / ceilings[source, target]
+        row[f"{source}_to_{target}_bw_usage_rate(%)"] = 100 * min(share, 1.0)
     return row
