@@ -144,3 +144,28 @@ def test_decode_pools_only_what_changed(target):
     assert best() == 64
     state.update(65)
     assert best() == 128
+
+
+@pytest.mark.parametrize(
+    ("owners", "seen"), [(None, [7, 8, 15, 16]), ([1, 0, 1, 1], [14, 8, 15, 16])]
+)
+def test_paged_queries_are_the_last_tokens_of_their_sequences(target, owners, seen):
+    queries, keys, weights = whole_inputs(4, 4, 32, 32, BF16)
+    result = target.run(
+        hisa.hisa_select_paged,
+        *(queries, paged(target, keys.view(2, 16, 32)), weights, int32([[0], [1]]), int32([8, 99])),
+        query_sequences=owners and int32(owners),
+        **sizes(8, 2, 16),
+    )
+    assert [sorted(set(row) - {-1}) for row in result.tolist()] == [list(range(n)) for n in seen]
+
+
+def test_a_cache_views_pages_that_lie_apart_and_skips_padding(target):
+    whole = target.put(torch.zeros(3, 2, 4, 20, dtype=torch.uint8))
+    cache = hisa.PagedKeyCache.from_bytes(whole[:, 1], page_size=4, head_dim=8, dtype=BF16)
+    written = (int32([-1, 5]), torch.ones(2, 8, dtype=BF16), torch.tensor([7.0, 3.0]))
+    cache.write(*map(target.put, written))
+    page = whole[1, 1].cpu().flatten()
+    assert page[16:32].view(BF16).tolist() == [1] * 8
+    assert page[64:].view(torch.float32).tolist() == [0, 3, 0, 0]
+    assert whole.cpu().count_nonzero() == page.count_nonzero()

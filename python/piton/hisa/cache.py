@@ -46,7 +46,7 @@ class PagedKeyCache:
         page_bytes = key_bytes + slots * _SCALE_BYTES
         if key_bytes % _SCALE_BYTES:
             raise InvalidInputError(f"a page's keys take {key_bytes} bytes: not a multiple of 4")
-        if isinstance(buffer, Tensor) and buffer.dim() > 2 and buffer.is_contiguous():
+        if isinstance(buffer, Tensor) and buffer.dim() > 2 and buffer[:1].is_contiguous():
             buffer = buffer.flatten(1)
         pages = checks.tensor("buffer", buffer, ("pages", page_bytes), (torch.uint8,))
         if pages.stride(1) != 1 or (pages.stride(0) | int(pages.storage_offset())) % _SCALE_BYTES:
@@ -61,7 +61,8 @@ class PagedKeyCache:
     def write(self, slots: Tensor, keys: Tensor, scales: Tensor | None = None) -> None:
         """Stores `keys` [N, D] and `scales` [N] at `slots` [N], each page * page_size + offset.
 
-        This synchronises with the device, to check the slots.
+        A slot of -1 is padding, as in vLLM, and stores nothing. This synchronises with the device,
+        to check the slots.
         """
         slots = checks.tensor("slots", slots, ("N",), checks.INDICES, self.keys).long()
         shape = (slots.shape[0], self.keys.shape[2])
@@ -71,10 +72,12 @@ class PagedKeyCache:
         elif scales is not None:
             raise InvalidInputError("scales were given, but this cache has none")
         capacity = self.keys.shape[0] * self.page_size
-        if ((slots < 0) | (slots >= capacity)).any():
-            raise InvalidInputError(f"slots must lie in 0..{capacity - 1}")
+        if ((slots < -1) | (slots >= capacity)).any():
+            raise InvalidInputError(f"slots must lie in 0..{capacity - 1}, or be -1 for padding")
+        kept = slots >= 0
+        slots = slots[kept]
         index = (slots // self.page_size, slots % self.page_size)
         # The keys are copied as bytes, since not every device can index fp8.
-        self.keys.view(torch.uint8)[index] = keys.contiguous().view(torch.uint8)
+        self.keys.view(torch.uint8)[index] = keys.contiguous().view(torch.uint8)[kept]
         if self.scales is not None and scales is not None:
-            self.scales[index] = scales
+            self.scales[index] = scales[kept]

@@ -32,6 +32,29 @@ def _owners(queries: Tensor, keys: Keys, query_sequences: Tensor | None) -> Tens
     return None
 
 
+def _positions(
+    queries: Tensor, keys: Keys, owners: Tensor | None, query_positions: Tensor | None
+) -> Tensor | None:
+    """Returns each query's position. By default a sequence's queries are its last tokens, in order.
+
+    None stands for one query in each sequence, which sees all of it.
+    """
+    count = queries.shape[0]
+    if query_positions is not None or not keys.sequences:
+        return query_positions
+    if count <= (keys.sequences if owners is None else 1):
+        return None
+    assert keys.lengths is not None
+    lengths = keys.lengths.long().clamp(0, keys.max_length)
+    if owners is None:
+        back = torch.arange(-(count // keys.sequences), 0, device=lengths.device)
+        return (lengths[:, None] + back).flatten()
+    ordered, order = owners.sort(stable=True)
+    ends = torch.searchsorted(ordered, ordered, right=True)
+    back = torch.empty_like(order).scatter(0, order, torch.arange(count, device=ends.device) - ends)
+    return lengths[owners.clamp(0, keys.sequences - 1)] + back
+
+
 def hisa_select_paged(
     queries: Tensor,
     cache: PagedKeyCache,
@@ -51,20 +74,21 @@ def hisa_select_paged(
 
     `page_table` is [S, pages] and `lengths` [S]; a length is cut to what the table covers. Each
     sequence has Q / S queries in a row, unless `query_sequences` [Q] names each one's sequence.
-    Positions and indices count within the sequence. Every call pools all blocks again, which
-    `DecodeState` avoids.
+    Positions and indices count within the sequence. By default a sequence's queries are its last
+    tokens, in order. Every call pools all blocks again, which `DecodeState` avoids.
     """
     keys = _paged_keys(cache, page_table, lengths)
+    owners = _owners(queries, keys, query_sequences)
     request = checks.request(
         queries,
         keys,
         weights,
-        query_positions,
+        _positions(queries, keys, owners, query_positions),
         Blocks.evenly(keys, checks.tokens("block_size", block_size, 1)),
         top_m=top_m,
         top_k=top_k,
         sorted=sorted,
-        query_sequences=_owners(queries, keys, query_sequences),
+        query_sequences=owners,
     )
     return backends.select(request, backend)
 
@@ -164,16 +188,17 @@ class DecodeState:
         sorted: bool = False,
     ) -> Tensor:
         """Like `hisa_select_paged`, but with the block means that this state keeps."""
+        owners = _owners(queries, self._keys, query_sequences)
         request = checks.request(
             queries,
             self._keys,
             weights,
-            query_positions,
+            _positions(queries, self._keys, owners, query_positions),
             self._blocks,
             top_m=top_m,
             top_k=top_k,
             sorted=sorted,
-            query_sequences=_owners(queries, self._keys, query_sequences),
+            query_sequences=owners,
             means=self.means,
         )
         return backends.select(request, self._backend)

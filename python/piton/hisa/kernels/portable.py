@@ -1,5 +1,6 @@
 """Wraps the Ascend extensions that the kernels use, with a fallback in stock Triton for each."""
 
+import inspect
 from typing import TypeAlias
 
 import triton
@@ -25,11 +26,6 @@ if hasattr(ascend, "insert_slice"):
     def sort_rows(numbers: Tile) -> Tile:
         return ascend.sort(numbers, dim=len(numbers.shape) - 1)
 
-    @triton.jit
-    def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
-        """Loads with undefined masked lanes. A fill would defeat the vendor's pipelining pass."""
-        return tl.load(pointers, mask, care_padding=False)
-
 else:
 
     @triton.jit
@@ -43,6 +39,17 @@ else:
     @triton.jit
     def sort_rows(numbers: Tile) -> Tile:
         return tl.sort(numbers)
+
+
+# Triton-Ascend 3.6 has dropped this parameter.
+if "care_padding" in inspect.signature(tl.load).parameters:
+
+    @triton.jit
+    def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
+        """Loads with undefined masked lanes. A fill would defeat the vendor's pipelining pass."""
+        return tl.load(pointers, mask, care_padding=False)
+
+else:
 
     @triton.jit
     def load_unpadded(pointers: Tile, mask: Tile) -> Tile:
