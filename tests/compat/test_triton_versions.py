@@ -6,6 +6,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+
 from values.harness import assert_same, elementwise, npu, poisoned
 
 

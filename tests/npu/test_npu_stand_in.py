@@ -116,3 +116,40 @@ def test_fresh_process_with_cuda_calls_redirected():
     )
     assert process.returncode == 0, process.stderr
     assert process.stdout == "npu:0 torch.float16 True True Ascend910B3\n"
+
+
+def test_the_names_that_serving_stacks_use(torch_npu, monkeypatch):
+    empty = torch_npu.empty_with_format((2, 3), dtype=torch.half, acl_format=torch_npu.Format.ND)
+    assert (empty.is_npu, torch_npu.get_storage_size(empty[0])) == (True, 6)
+    assert torch_npu.get_npu_format(empty) == torch_npu.Format.ND
+    with pytest.raises(UnsupportedError, match="format 29"):
+        torch_npu.empty_with_format((16, 16), acl_format=torch_npu.Format.FRACTAL_NZ)
+    assert (torch.npu.get_device_properties().major, torch.npu.get_device_capability()) == (
+        None,
+    ) * 2
+    monkeypatch.setenv("TORCH_NPU_DEVICE_CAPABILITY", "8.0")
+    assert torch.npu.get_device_capability() == (8, 0)
+
+
+def test_marks_leave_the_marked_code_as_it_is():
+    mstx = torch.npu.mstx
+    with mstx.annotate("outer"):
+        assert mstx.mstx_range("inner")(abs)(-2) == 2
+    depths = [mstx.range_push("a"), mstx.range_push("b"), *(mstx.range_pop() for _ in range(3))]
+    assert depths == [0, 1, 1, 0, -1]
+
+
+def test_analyse_refuses_a_folder_with_no_simulated_profile(torch_npu, tmp_path):
+    from torch_npu.profiler.profiler import analyse
+
+    with pytest.raises(piton.InvalidInputError, match="no profile"):
+        analyse(str(tmp_path))
+    (tmp_path / "worker" / "PROF_simulated").mkdir(parents=True)
+    analyse(str(tmp_path))
+
+
+def test_nan_fills_an_integer_tensor_with_zero():
+    numbers = torch.ones(3, dtype=torch.int32).npu()
+    numbers[1] = float("nan")
+    numbers[2:].fill_(float("nan"))
+    assert numbers.tolist() == [1, 0, 0]

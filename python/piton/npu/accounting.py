@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from piton.npu import runtime
+from piton.runtime import recording
 
 
 class _ThreadState(threading.local):
@@ -30,10 +31,19 @@ def muted() -> Iterator[None]:
         _thread.muted = previous
 
 
+def is_muted() -> bool:
+    return _thread.muted
+
+
 def report(name: str, tensors: Iterable[torch.Tensor], flops: int = 0) -> None:
     """Reports an op that read or wrote each of `tensors` once."""
-    if not _thread.muted:
-        runtime.active.host_op(name, sum(map(_footprint_bytes, tensors)), flops)
+    if _thread.muted:
+        return
+    nbytes = sum(map(_footprint_bytes, tensors))
+    if into := recording.current():
+        into.add(lambda: runtime.active.host_op(name, nbytes, flops))
+    else:
+        runtime.active.host_op(name, nbytes, flops)
 
 
 def _footprint_bytes(tensor: torch.Tensor) -> int:

@@ -14,11 +14,13 @@ from piton.npu import (
     accounting,
     generator,
     integer_fills,
+    recorded_ops,
     storage,
     uninitialised,
     widening,
 )
 from piton.npu.storage import CPU, NPU
+from piton.runtime import recording
 from piton.runtime.pins import pinned
 
 # These arguments may be CPU tensors, whatever their rank.
@@ -131,7 +133,7 @@ class HostKernel:
 
     def __init__(self, op: dispatcher.Op) -> None:
         signature = dispatcher.signature(op)
-        self._name = signature.name
+        self._op, self._name = op, signature.name
         self._call = dispatcher.entry_point(op)
         self._parameters = signature.parameters
         self._by_name = {parameter.name: parameter for parameter in signature.parameters}
@@ -167,6 +169,8 @@ class HostKernel:
                 f"{self._name} is not supported: npu ops run PyTorch's CPU kernels, and this "
                 "form of it has none"
             )
+        if recording.opened and (into := recording.current()):
+            return recorded_ops.record_op(into, self._op, self, args, kwargs)
         with dispatcher.without_autocast():
             if not self._writes:
                 return self._run(args, kwargs)

@@ -25,6 +25,8 @@ def wide_type(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.d
         return None
     if isinstance(value, int):
         return torch.int64 if value < 2**63 else torch.uint64
+    if math.isnan(value):
+        return torch.float64
     # Converting a float outside int64 depends on the host, so the CPU kernel's error is kept.
     return torch.int64 if math.isfinite(value) and abs(value) < 2**63 else None
 
@@ -37,6 +39,8 @@ def fill(
     wide: torch.dtype,
 ) -> Any:
     """Runs the fill in the dtype `wide`, and converts the values to the requested dtype."""
+    if name in _CONSTANT and math.isnan(args[-1]):
+        return call(*args[:-1], 0, **kwargs)  # This is what the chip's conversion gives.
     if name.endswith("_"):
         return args[0].copy_(call(torch.empty_like(args[0], dtype=wide), *args[1:], **kwargs))
     return call(*args, **kwargs | {"dtype": wide}).to(kwargs["dtype"])

@@ -10,10 +10,11 @@ import torch
 
 from piton.compat.torch import dispatcher
 from piton.errors import UnsupportedError
-from piton.npu import accounting, storage
+from piton.npu import accounting, recorded_ops, storage
 from piton.npu.allocation import require_capacity
 from piton.npu.storage import CPU, adopt, host_view, on_npu
 from piton.npu.uninitialised import note_empty, note_written
+from piton.runtime import recording
 from piton.runtime.pins import pinned
 
 _METADATA_ONLY = (
@@ -109,6 +110,8 @@ def _on_host(tensor: Any, writes: bool = False) -> Any:
 
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
+    if into := recording.current():
+        return recorded_ops.record_copy(into, _copy, target, source, non_blocking)
     with pinned():
         _on_host(target, writes=True).copy_(_on_host(source))
         note_written(target)
@@ -119,6 +122,8 @@ def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
 
 def _to_copy(source: torch.Tensor, **options: Any) -> torch.Tensor:
     _check_options(options | {"pin_memory": False})
+    if into := recording.current():
+        return recorded_ops.record_conversion(into, _copy, source, options)
     device = options.get("device") or source.device
     stays_off_device = device.type != "npu"
     copy: torch.Tensor = _on_host(source).to(

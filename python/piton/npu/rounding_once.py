@@ -17,6 +17,7 @@ from piton.npu import accounting, host_kernel, storage, wide_types
 from piton.npu.storage import CPU, NPU
 from piton.npu.wide_types import HALF_FLOATS
 from piton.npu.widening import deciding_dtypes, tensors_in
+from piton.runtime import recording
 
 _SLOT = object()  # a placeholder for a tensor in a call's arguments
 _WITH_RUNNING_STATISTICS = ("aten::batch_norm", "aten::instance_norm")
@@ -133,7 +134,7 @@ class RoundingOnce:
         gradients: Sequence[torch.Tensor | None],
     ) -> list[torch.Tensor | None]:
         """Computes the gradients with differentiable ops, so that higher derivatives work."""
-        device = NPU if self._aten_op is None else CPU
+        device = NPU if self._aten_op is None or recording.current() else CPU
         keeps_graph = torch.is_grad_enabled()
         with accounting.muted(), dispatcher.without_autocast():
             wide = [_widened_copy(tensor, device) for tensor in tensors]

@@ -7,6 +7,7 @@ import torch
 from piton.compat.torch import raw_storage
 from piton.npu import uninitialised
 from piton.npu.allocation import Allocation, allocation_of, guarded, require_capacity
+from piton.runtime import recording
 
 CPU = torch.device("cpu")
 NPU = torch.device("npu", 0)
@@ -99,6 +100,8 @@ def expose(storage: torch.UntypedStorage) -> None:
 
 def host_storage(storage: torch.UntypedStorage, writes: bool = True) -> torch.UntypedStorage:
     """Returns the up-to-date CPU alias of an npu storage. Without `writes` it is read-only."""
+    if recording.opened:
+        recording.before_host_waits("Reading an npu tensor's values")
     if allocation := allocation_of(storage):
         allocation.flush(writes)
         return allocation.cpu_alias()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +13,7 @@ import torch
 
 from piton import _core
 from piton.errors import PROGRAM_FAULTS, Error, FallbackWarning, UnsupportedError
-from piton.runtime import clock
+from piton.runtime import clock, recording
 from piton.runtime.calls import ORIGIN, Call, Grid, Launchable, Provenance, attribute_to
 from piton.runtime.deferred import DeferredLaunches
 from piton.runtime.events import CompileEvent, Events, LaunchEvent, Listener, SimulatedLaunch
@@ -67,6 +69,7 @@ class Runtime:
         reported, since they only reset the trial's tensors. An overflow is always an error, so that
         the autotuner skips the config.
         """
+        recording.before_host_waits("Autotuning a kernel")
         with (
             self.thread.set(in_trial=True, timed_only=without_values or self.thread.timed_only),
             self.launch_lock,
@@ -87,6 +90,11 @@ class Runtime:
         """Runs a kernel. A caller that has just read the current `settings` may pass them on."""
         if (collected := self.thread.collected) is not None:
             collected.append(Call(kernel, grid, args))
+            return
+        if recording.opened and (into := recording.current()):
+            # The copy of the context says which part of a compiled model this launch is.
+            launch = functools.partial(self.launch, kernel, grid, recording.frozen(tuple(args)))
+            into.add(functools.partial(contextvars.copy_context().run, launch))
             return
         settings = settings or self.settings_stack.current()
         listeners: Sequence[Listener] = self.events.listeners
@@ -228,6 +236,7 @@ class Runtime:
 
     def elapsed_ms(self, start: clock.Timestamp, end: clock.Timestamp) -> float:
         """Returns a timer's reading. The first one also tells the user that it is simulated."""
+        recording.before_host_waits("Reading a timer")
         if self.warn_once.is_first("timers are simulated") and not self.in_trial:
             print(f"piton: timers give simulated {self.target.name} time", file=sys.stderr)
         # A trial's own PyTorch ops are not counted, so any that were come from another thread.

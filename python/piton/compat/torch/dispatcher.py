@@ -173,3 +173,13 @@ def is_profiling() -> bool:
 def version_of(tensor: torch.Tensor) -> int:
     """Returns the counter that PyTorch increments at each of its writes to the tensor."""
     return tensor._version
+
+
+def is_in_backward_pass() -> bool:
+    return bool(native._current_graph_task_id() >= 0)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+    """Returns the leaves of nested containers, and a function that puts others in their places."""
+    leaves, structure = untyped_torch.utils._pytree.tree_flatten(tree)
+    return leaves, structure.unflatten

@@ -31,6 +31,7 @@ from piton.frontends.triton.library import library_folders
 from piton.frontends.triton.options import LaunchOptions
 from piton.frontends.triton.resizing import Resizer
 from piton.frontends.triton.semantic import warn_of_semantics
+from piton.runtime import recording
 from piton.runtime.arguments import overlapping, plain
 from piton.runtime.calls import Provenance
 from piton.runtime.settings import Settings
@@ -288,7 +289,7 @@ class CompiledKernel:
             kernel = self._recompiled(settings, {}, self._aliases)
         if kernel._is_mixed:
             kernel = kernel._for_arguments(args)
-        if kernel._must_compare and 0 not in grid:
+        if kernel._must_compare and 0 not in grid and not recording.current():
             checking.require_same_values(runtime.Call(kernel, grid, args))
             kernel._must_compare = False
         active.launch(kernel, grid, args, settings)

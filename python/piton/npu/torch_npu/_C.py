@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import torch
 
-class _NPUTaskGroupHandle:
-    """This class belongs to graph capture. It exists because type annotations name it."""
+from .npu.graphs import TaskGroup
+
+_NPUTaskGroupHandle = TaskGroup
+
+
+def _weak_ref_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a view. It keeps the memory alive, as the graph that uses that memory does anyway."""
+    return tensor.detach()
 
 
 def _npu_getCurrentRawStream(device: int) -> int:  # noqa: N802

@@ -5,8 +5,10 @@ from typing import NoReturn
 import torch
 
 from . import _C, _inductor, contrib, npu, ops, profiler, utils
+from .formats import Format, empty_with_format, get_storage_size
 
 __all__ = ["_C", "_inductor", "contrib", "npu", "profiler", "utils"]
+__all__ += ["Format", "empty_with_format", "get_storage_size"]
 __all__ += ops.BY_NAME
 __version__ = f"{torch.__version__.partition('+')[0]}+piton"  # Its releases follow PyTorch's.
 

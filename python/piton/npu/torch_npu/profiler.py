@@ -7,6 +7,7 @@ import datetime
 import enum
 import os
 import socket
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -28,19 +29,25 @@ if TYPE_CHECKING:
 __all__ = [
     "AiCMetrics",
     "ExportType",
+    "HostSystem",
     "ProfilerAction",
     "ProfilerActivity",
     "ProfilerLevel",
     "_ExperimentalConfig",
+    "analyse",
     "profile",
     "schedule",
     "supported_activities",
+    "supported_ai_core_metrics",
+    "supported_export_type",
+    "supported_profiler_level",
     "tensorboard_trace_handler",
 ]
 
 ProfilerActivity = enum.Enum("ProfilerActivity", "CPU NPU")
 ProfilerLevel = enum.Enum("ProfilerLevel", "Level_none Level0 Level1 Level2")
 ExportType = enum.Enum("ExportType", "Text Db")
+HostSystem = enum.Enum("HostSystem", "CPU MEM DISK NETWORK OSRT NUMA")
 AiCMetrics = enum.Enum(
     "AiCMetrics",
     "AiCoreNone PipeUtilization ArithmeticUtilization Memory MemoryL0 MemoryUB MemoryAccess "
@@ -55,6 +62,24 @@ class _ExperimentalConfig:
 
 def supported_activities() -> set[ProfilerActivity]:
     return set(ProfilerActivity)
+
+
+def supported_ai_core_metrics() -> set[AiCMetrics]:
+    return set(AiCMetrics)
+
+
+def supported_export_type() -> set[ExportType]:
+    return set(ExportType)
+
+
+def supported_profiler_level() -> set[ProfilerLevel]:
+    return set(ProfilerLevel)
+
+
+def analyse(profiler_path: str, max_process_number: int = 1, export_type: object = None) -> None:
+    """Only checks the folder, since the trace handler has already written the tables."""
+    if not any(Path(profiler_path).glob("**/PROF_simulated")):
+        raise InvalidInputError(f"{profiler_path} holds no profile of Piton's, so none to analyse")
 
 
 def schedule(
@@ -179,3 +204,7 @@ class profile:
         pass
 
     add_metadata_json = add_metadata
+
+
+# Scripts import `analyse` from a module of this name, inside the vendor's package.
+profiler = sys.modules[f"{__name__}.profiler"] = sys.modules[__name__]

@@ -2,7 +2,9 @@
 
 from . import amp, graphs, memory, random, streams, utils
 from .amp import get_amp_supported_dtype
+from .graphed_callables import *  # noqa: F403
 from .graphs import *  # noqa: F403
+from .markers import *  # noqa: F403
 from .memory import *  # noqa: F403
 from .options import *  # noqa: F403
 from .random import *  # noqa: F403

@@ -9,12 +9,16 @@ from .utils import DeviceLike, check_device
 
 __all__ = [
     "empty_cache",
+    "host_empty_cache",
     "max_memory_allocated",
+    "max_memory_cached",
     "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_cached",
     "memory_reserved",
     "memory_stats",
+    "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
     "reset_max_memory_cached",
     "reset_peak_memory_stats",
@@ -40,6 +44,11 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
     usage.peak_bytes = usage.current_bytes
 
 
+def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
+    """Resets nothing, since no statistic here accumulates."""
+    check_device(device)
+
+
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
     """Returns the free and the total bytes."""
     total = runtime.active.hbm_bytes
@@ -55,6 +64,7 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
     }
 
 
-memory_reserved = memory_allocated
-max_memory_reserved = max_memory_allocated
+host_empty_cache = empty_cache
+memory_cached = memory_reserved = memory_allocated
+max_memory_cached = max_memory_reserved = max_memory_allocated
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats

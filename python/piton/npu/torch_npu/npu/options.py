@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from types import SimpleNamespace
 
 __all__ = [
+    "CubeMathType",
     "aclnn",
     "config",
     "conv",
     "is_jit_compile_false",
     "matmul",
     "set_compile_mode",
+    "set_deterministic_level",
+    "set_op_timeout_ms",
     "set_option",
 ]
 
+CubeMathType = enum.IntEnum(
+    "CubeMathType", "KEEP_DTYPE ALLOW_FP32_DOWN_PRECISION USE_FP16 USE_HF32 USE_FP32_ADD", start=0
+)
+
 # HF32 is a permission to round, so full fp32 is a valid result with it on or off.
-matmul = SimpleNamespace(allow_hf32=False)
+matmul = SimpleNamespace(allow_hf32=False, cube_math_type=None)
 conv = SimpleNamespace(allow_hf32=True)
 aclnn = SimpleNamespace(allow_hf32=True)
 config = SimpleNamespace(allow_internal_format=False)
@@ -34,3 +42,11 @@ def is_jit_compile_false() -> bool:
 
 def set_option(option: Mapping[str, object]) -> None:
     _options.update(option)
+
+
+def set_deterministic_level(level: int) -> None:
+    _options["deterministic_level"] = level
+
+
+def set_op_timeout_ms(timeout: int) -> None:
+    _options["op_timeout_ms"] = timeout

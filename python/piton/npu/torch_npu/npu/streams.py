@@ -13,7 +13,9 @@ import torch
 from piton.compat.torch import registration
 from piton.npu import runtime
 from piton.npu.storage import NPU
+from piton.runtime import recording
 
+from . import queues
 from .utils import DeviceLike, check_device
 
 if TYPE_CHECKING:
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Event",
+    "ExternalEvent",
     "Stream",
+    "StreamContext",
     "current_stream",
     "default_stream",
     "is_current_stream_capturing",
@@ -32,6 +36,21 @@ __all__ = [
 _handles = itertools.count()
 
 
+class Capture(queues.Queue):
+    """The capture of a graph. A stream joins it by waiting for one that is already in it."""
+
+    def __init__(self, stream: torch.Stream) -> None:
+        super().__init__(stream)
+        self.unjoined: set[torch.Stream] = set()  # those that nothing has waited for since
+
+    def note_wait(self, waiter: torch.Stream, awaited: torch.Stream) -> None:
+        if waiter not in self.streams:
+            self.streams.add(waiter)
+            self.unjoined.add(waiter)
+        elif waiter != awaited:
+            self.unjoined.discard(awaited)
+
+
 class Event:
     def __init__(
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
@@ -40,8 +59,18 @@ class Event:
         self._timed = enable_timing
         self._recorded = False
         self._mark: object = None
+        self._stream: Stream | None = None
+        self._queue: queues.Queue | None = None  # where its last record had to wait, if it did
 
     def record(self, stream: Stream | None = None) -> None:
+        self._stream = stream or current_stream()
+        self._queue = queues.queue_of(self._stream)
+        if self._queue is None:
+            self._reach()
+        else:
+            self._queue.add(self._reach)
+
+    def _reach(self) -> None:
         self._recorded = True
         if self._timed:
             self._mark = runtime.active.mark()
@@ -55,13 +84,31 @@ class Event:
         return runtime.active.elapsed_ms(self._mark, end_event._mark)
 
     def query(self) -> bool:
-        return True
+        return self._queue not in recording.opened
 
     def wait(self, stream: Stream | None = None) -> None:
-        pass
+        if self._stream is not None and not self.query():
+            (stream or current_stream()).wait_stream(self._stream)
 
     def synchronize(self) -> None:
-        pass
+        if not self.query():
+            queues.before_waiting_for(self._stream, "Event.synchronize")
+
+
+class ExternalEvent:
+    """An event that a stream can wait for before it is recorded, even from inside a graph."""
+
+    def __init__(self) -> None:
+        self._flag = queues.Flag()
+
+    def record(self, stream: Stream | None = None) -> None:
+        queues.issue(stream or current_stream(), [self._flag.set])
+
+    def wait(self, stream: Stream | None = None) -> None:
+        queues.issue(stream or current_stream(), [self._flag])
+
+    def reset(self, stream: Stream | None = None) -> None:
+        queues.issue(stream or current_stream(), [self._flag.clear])
 
 
 class Stream(torch.Stream):
@@ -94,16 +141,20 @@ class Stream(torch.Stream):
         return event
 
     def wait_event(self, event: Event) -> None:  # type: ignore[override]
-        pass
+        event.wait(self)
 
     def wait_stream(self, stream: torch.Stream) -> None:
-        pass
+        queue = queues.queue_of(stream)
+        if isinstance(queue, Capture):
+            queue.note_wait(self, stream)
+        elif queue is not None:
+            queue.streams.add(self)
 
     def query(self) -> bool:
-        return True
+        return queues.queue_of(self) is None
 
     def synchronize(self) -> None:
-        pass
+        queues.before_waiting_for(self, "Stream.synchronize")
 
 
 class _ThreadState(threading.local):
@@ -136,8 +187,11 @@ def stream(stream: Stream | None) -> Iterator[None]:
         yield
 
 
+StreamContext = stream
+
+
 def is_current_stream_capturing() -> bool:
-    return False
+    return any(isinstance(each, Capture) and each.takes_work() for each in recording.opened)
 
 
 _DEFAULT = Stream()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import dataclass
 
 import torch
 
 from piton.errors import UnsupportedError
 from piton.npu import runtime, storage
+
+from . import queues
 
 __all__ = [
     "current_device",
@@ -90,6 +94,7 @@ def set_device(device: DeviceLike) -> None:
 def synchronize(device: DeviceLike = None) -> None:
     """Every launch has finished by the time it returns, so there is nothing to wait for."""
     check_device(device)
+    queues.before_waiting_for(None, "torch.npu.synchronize")
 
 
 class device:
@@ -118,6 +123,16 @@ class DeviceProperties:
     cube_core_num: int
     vector_core_num: int
     L2_cache_size: int
+    uuid: str = "00000000-0000-0000-0000-000000000000"
+    # A board has these fields of CUDA's too, and leaves them empty.
+    major: None = None
+    minor: None = None
+    warp_size: None = None
+    is_integrated: None = None
+    is_multi_gpu_board: None = None
+    max_threads_per_multi_processor: None = None
+    regs_per_multiprocessor: None = None
+    gcnArchName: None = None  # noqa: N815
 
     @property
     def multi_processor_count(self) -> int:
@@ -146,9 +161,11 @@ def get_device_limit(device: DeviceLike = None) -> dict[str, int]:
     return {"cube_core_num": chip.cube_cores, "vector_core_num": chip.vector_cores}
 
 
-def get_device_capability(device: DeviceLike = None) -> None:
-    """An NPU has no CUDA compute capability."""
+def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
+    """An NPU has no CUDA compute capability, unless this variable gives it one."""
     check_device(device)
+    given = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip())
+    return (int(given[1]), int(given[2])) if given else None
 
 
 def get_soc_version() -> int:

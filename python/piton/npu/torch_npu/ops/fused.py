@@ -9,8 +9,9 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from piton.compat.torch import dispatcher
-from piton.npu import accounting
+from piton.npu import accounting, recorded_ops
 from piton.npu.widening import tensors_in
+from piton.runtime import recording
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,6 +28,8 @@ def reported_as(name: str, function: Callable[P, tuple[R, int]]) -> Callable[P, 
         for operand in operands:
             if operand.device.type != "npu":
                 raise RuntimeError(f"{name} takes npu tensors, but got one on {operand.device}")
+        if into := recording.current():
+            return recorded_ops.record_fused_op(into, name, call, args, kwargs)  # type: ignore[no-any-return]
         with accounting.muted(), torch.autocast("npu", enabled=False):
             result, flops = function(*args, **kwargs)
         results = list(tensors_in(result))

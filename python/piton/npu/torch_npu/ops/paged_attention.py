@@ -19,10 +19,11 @@ def _decode(
     key_cache: torch.Tensor,
     value_cache: torch.Tensor,
     block_table: torch.Tensor,
-    lengths: list[int],
     scale: float,
     out: torch.Tensor,
+    context_lens: list[int] | torch.Tensor,
 ) -> tuple[None, int]:
+    lengths = context_lens if isinstance(context_lens, list) else context_lens.tolist()
     keys = sequences.read_pages(key_cache, block_table, lengths)
     values = sequences.read_pages(value_cache, block_table, lengths)
     flops = 0
@@ -58,8 +59,9 @@ def _npu_paged_attention(
     require_shape((*key_cache.shape[:3], None), value_cache=value_cache)
     require_shape((len(query), num_heads, value_cache.shape[3]), out=out)
     require_shape((len(query),), context_lens=context_lens)
-    lengths = context_lens.tolist()
-    _reported_decode(query, key_cache, value_cache, block_table, lengths, scale_value, out)
+    lengths = context_lens.tolist() if context_lens.is_cpu else context_lens
+    operands = (query, key_cache, value_cache, block_table)
+    _reported_decode(*operands, scale_value, out, context_lens=lengths)
 
 
 def _npu_paged_attention_get_workspace(query: torch.Tensor, *others: Any) -> torch.Tensor:
