@@ -10,9 +10,10 @@ import torch
 from piton.errors import UnsupportedError
 from piton.npu.wide_types import HALF_FLOATS
 
-from . import sequences
+from . import normalization, rotary, sequences
 from .arguments import refuse_options, require_among, require_dtype, require_shape
 from .fused import fused, reported_as
+from .inference_limits import LATENT_WIDTH, ROPE_WIDTH
 
 _FRACTAL_ROW_BYTES = 32
 
@@ -127,3 +128,53 @@ def npu_gather_pa_kv_cache(
         for target, blocks, offset in zip(targets, tables, offsets, strict=True):
             first = offset // cache.shape[1]
             target.copy_(sequences.read_blocks(cache, blocks[first:], len(target)))
+
+
+@fused
+def npu_kv_rmsnorm_rope_cache(
+    kv: torch.Tensor,
+    gamma: torch.Tensor,
+    cos: torch.Tensor,
+    sin: torch.Tensor,
+    index: torch.Tensor,
+    k_cache: torch.Tensor,
+    ckv_cache: torch.Tensor,
+    *,
+    epsilon: float = 1e-5,
+    cache_mode: str = "Norm",
+    is_output_kv: bool = False,
+    **others: Any,
+) -> tuple[torch.Tensor, ...]:
+    """Normalises MLA's latent part, rotates its rope part, and writes each to its cache."""
+    op = "npu_kv_rmsnorm_rope_cache"
+    refuse_options(op, **others)
+    modes = ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ")
+    require_among(modes, cache_mode=cache_mode)
+    if "BLK" in cache_mode:
+        raise UnsupportedError(f"{op}: cache_mode={cache_mode!r} is not supported")
+    require_dtype(HALF_FLOATS, kv=kv)
+    require_dtype([kv.dtype], gamma=gamma, cos=cos, sin=sin)
+    require_dtype([torch.int64], index=index)
+    require_shape((None, 1, None, LATENT_WIDTH + ROPE_WIDTH), kv=kv)
+    batch, _, length, _ = kv.shape
+    require_shape((batch, 1, length, ROPE_WIDTH), cos=cos, sin=sin)
+    latent = normalization.npu_rms_norm(kv[..., :LATENT_WIDTH], gamma, epsilon)[0]
+    rope = rotary.npu_interleave_rope(kv[..., LATENT_WIDTH:], cos, sin)
+
+    caches, slots = [k_cache, ckv_cache], index
+    if cache_mode == "Norm":  # Each sequence is one block.
+        require_shape((batch, length), index=index)
+        require_shape((batch, 1, None, None), k_cache=k_cache, ckv_cache=ckv_cache)
+        if (index >= (rows := k_cache.shape[2])).any():
+            raise ValueError(f"index {int(index.max())} is past the cache's {rows} rows")
+        starts = torch.arange(batch, device=kv.device)[:, None] * rows
+        slots = (index + starts).where(index >= 0, -1).flatten()
+        caches = [cache.transpose(1, 2) for cache in caches]
+    elif cache_mode == "PA_NZ":  # The caches keep the shape of ND ones.
+        row = _FRACTAL_ROW_BYTES // kv.element_size()
+        caches = [cache.view(len(cache), -1, cache.shape[1], row) for cache in caches]
+    tokens = [part.reshape(batch * length, 1, part.shape[-1]) for part in (rope, latent)]
+    _write(tokens[0], tokens[1], caches[0], caches[1], slots, cache_mode == "PA_NZ")
+    if not is_output_kv or cache_mode == "Norm":
+        rope, latent = torch.zeros_like(rope), torch.zeros_like(latent)
+    return k_cache, ckv_cache, rope, latent

@@ -10,7 +10,7 @@ import torch
 
 from piton.errors import UnsupportedError
 
-from .arguments import dtype_of, refuse_options, require_among, require_dtype, require_shape
+from .arguments import FLOATS, dtype_of, refuse_options, require_among, require_dtype, require_shape
 from .fused import fused_counting_flops
 
 _QUANTIZED_RESULTS = (torch.int8, torch.int32, torch.float16, torch.bfloat16, torch.float32)
@@ -50,6 +50,40 @@ def npu_quant_matmul(
     if dtype == torch.int8:
         total = total.round().clamp(-128, 127)
     return total.to(dtype), flops
+
+
+@fused_counting_flops
+def npu_transpose_batchmatmul(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    *,
+    perm_x1: Sequence[int] | None = None,
+    perm_x2: Sequence[int] | None = None,
+    perm_y: Sequence[int] | None = None,
+    batch_split_factor: int | None = 1,
+    **others: Any,
+) -> tuple[torch.Tensor, int]:
+    """Multiplies [B, M, K], or [M, B, K], by [B, K, N]. Unless split, the result is [M, B, N]."""
+    refuse_options("npu_transpose_batchmatmul", **others)
+    require_among((None, [0, 1, 2], [1, 0, 2]), perm_x1=perm_x1)
+    require_among((None, [0, 1, 2]), perm_x2=perm_x2)
+    require_among((None, [1, 0, 2]), perm_y=perm_y)
+    require_dtype(FLOATS, input=input)
+    require_dtype([input.dtype], weight=weight)
+    require_shape((None, None, None), input=input)
+    left = input.permute(*perm_x1 or (0, 1, 2))
+    batches, rows, depth = left.shape
+    require_shape((batches, depth, None), weight=weight)
+    if depth % 16 or weight.shape[2] % 16:
+        raise ValueError(f"K and N must be multiples of 16, not {depth} and {weight.shape[2]}")
+    if depth * (batches if perm_x1 == [1, 0, 2] else 1) >= 2**16:
+        raise ValueError("K, or B * K if input is transposed, must be less than 65536")
+    result, parts = (left @ weight).transpose(0, 1), batch_split_factor or 1
+    if parts < 1 or batches * weight.shape[2] % parts:
+        raise ValueError(f"batch_split_factor must divide B * N, but is {parts}")
+    if parts > 1:
+        result = result.reshape(rows, parts, -1).transpose(0, 1)
+    return result.contiguous(), 2 * result.numel() * depth
 
 
 def _groups(

@@ -1,4 +1,4 @@
-"""Implements `_npu_paged_attention`, in which one query of each sequence reads a paged cache."""
+"""Implements the attention ops of decoding: one query reads a paged cache, or a part of one."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import torch
 from piton.npu.wide_types import HALF_FLOATS
 
 from . import sequences
-from .arguments import require_dtype, require_shape
-from .fused import reported_as
+from .arguments import FLOATS, require_among, require_dtype, require_shape
+from .fused import fused, reported_as
 from .softmax import attend, flops_of
 
 
@@ -67,3 +67,23 @@ def _npu_paged_attention(
 def _npu_paged_attention_get_workspace(query: torch.Tensor, *others: Any) -> torch.Tensor:
     """Returns an empty tensor, since the stand-in needs no workspace."""
     return query.new_empty(0, dtype=torch.uint8)
+
+
+@fused
+def npu_attention_update(
+    lse: list[torch.Tensor], local_out: list[torch.Tensor], update_type: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Merges the results of attention over parts of the keys. Type 1 also gives the merged lse."""
+    require_among((0, 1), update_type=update_type)
+    if not 1 <= len(lse) == len(local_out) <= 16:
+        raise ValueError("lse and local_out must each hold the same 1 to 16 parts")
+    log_sums, outputs = torch.stack(lse), torch.stack(local_out)
+    require_dtype([torch.float32], lse=log_sums)
+    require_dtype(FLOATS, local_out=outputs)
+    require_shape((None,), lse=lse[0])
+    require_shape((len(lse[0]), None), local_out=local_out[0])
+    if outputs.shape[2] not in range(8, 513, 8):
+        raise ValueError(f"a head's size must be a multiple of 8 up to 512, not {outputs.shape[2]}")
+    merged = log_sums.logsumexp(0)
+    output = (outputs.float() * (log_sums - merged).exp()[..., None]).sum(0).to(outputs.dtype)
+    return output, merged if update_type else merged.new_empty(0)

@@ -39,8 +39,25 @@ SCHEMAS = f"""
 npu::get_npu_format(Tensor input) -> int
 npu::npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)
     -> (Tensor, Tensor, Tensor)
+npu::npu_add_rms_norm_dynamic_quant(Tensor x1, Tensor x2, Tensor gamma, *,
+    Tensor? smooth_scale1=None, Tensor? smooth_scale2=None, Tensor? beta=None, float epsilon=1e-6,
+    bool[2] output_mask=[], ScalarType? y_dtype=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor)
+npu::npu_add_rms_norm_quant(Tensor x1, Tensor x2, Tensor gamma, Tensor scales1,
+    Tensor? zero_points1, Tensor? beta=None, Tensor? scales2=None, Tensor? zero_points2=None, *,
+    int axis=-1, float epsilon=1e-06, bool div_mode=True, int? dst_type=None) -> (Tensor, Tensor,
+    Tensor)
+npu::npu_anti_quant(Tensor x, Tensor scale, *, Tensor? offset=None, int? dst_dtype=None,
+    int? src_dtype=None) -> Tensor
 npu::npu_apply_rotary_pos_emb(Tensor query, Tensor key, Tensor cos, Tensor sin, str layout='BSH',
     str rotary_mode='half') -> (Tensor, Tensor)
+npu::npu_attention_update(Tensor[] lse, Tensor[] local_out, int update_type) -> (Tensor, Tensor)
+npu::npu_clipped_swiglu(Tensor x, *, Tensor? group_index=None, int dim=-1, float alpha=1.702,
+    float limit=7.0, float bias=1.0, bool interleaved=True) -> Tensor
+npu::npu_dequant_swiglu_quant(Tensor x, *, Tensor? weight_scale=None, Tensor? activation_scale=None,
+    Tensor? bias=None, Tensor? quant_scale=None, Tensor? quant_offset=None,
+    Tensor? group_index=None, bool activate_left=False, int quant_mode=0, int? dst_type=None,
+    int? round_mode=None, int? activate_dim=None, int swiglu_mode=0, float clamp_limit=7.0,
+    float glu_alpha=1.702, float glu_bias=1.0) -> (Tensor, Tensor)
 npu::npu_dtype_cast(Tensor input, int dtype, int? input_dtype=None) -> Tensor
 npu::npu_dynamic_quant(Tensor input, *, Tensor? smooth_scales=None, Tensor? group_index=None,
     int? dst_type=None, str quant_mode="pertoken", float dst_type_max=0.0) -> (Tensor, Tensor)
@@ -87,6 +104,10 @@ npu::npu_grouped_matmul.List(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None
     Tensor[]? activation_quant_offset=None, int? split_item=0, int? group_type=None,
     int? group_list_type=0, int? act_type=0, ScalarType? output_dtype=None) -> Tensor[]
 npu::npu_interleave_rope(Tensor x, Tensor cos, Tensor sin) -> Tensor
+npu::npu_kv_rmsnorm_rope_cache(Tensor kv, Tensor gamma, Tensor cos, Tensor sin, Tensor index,
+    Tensor k_cache, Tensor ckv_cache, *, Tensor? k_rope_scale=None, Tensor? c_kv_scale=None,
+    Tensor? k_rope_offset=None, Tensor? c_kv_offset=None, Tensor? v=None, float epsilon=1e-5,
+    str cache_mode="Norm", bool is_output_kv=False) -> (Tensor, Tensor, Tensor, Tensor)
 npu::npu_lightning_indexer(Tensor query, Tensor key, Tensor weights, *,
     Tensor? actual_seq_lengths_query=None, Tensor? actual_seq_lengths_key=None,
     Tensor? block_table=None, str layout_query="BSND", str layout_key="BSND", int sparse_count=2048,
@@ -109,6 +130,12 @@ npu::npu_moe_token_permute(Tensor tokens, Tensor indices, int? num_out_tokens=No
     bool padded_mode=False) -> (Tensor, Tensor)
 npu::npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, Tensor? probs=None,
     bool padded_mode=False, int[]? restore_shape=None) -> Tensor
+npu::npu_quant_lightning_indexer(Tensor query, Tensor key, Tensor weights,
+    Tensor query_dequant_scale, Tensor key_dequant_scale, int query_quant_mode, int key_quant_mode,
+    *, Tensor? actual_seq_lengths_query=None, Tensor? actual_seq_lengths_key=None,
+    Tensor? block_table=None, str layout_query="BSND", str layout_key="BSND", int sparse_count=2048,
+    int sparse_mode=3, int pre_tokens=9223372036854775807, int next_tokens=9223372036854775807,
+    int? query_dtype=None, int? key_dtype=None) -> Tensor
 npu::npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None,
     Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None,
     int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None,
@@ -132,6 +159,9 @@ npu::npu_sparse_flash_attention(Tensor query, Tensor key, Tensor value, Tensor s
     bool return_softmax_lse=False) -> (Tensor, Tensor, Tensor)
 npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor
 npu::npu_top_k_top_p(Tensor logits, Tensor? p=None, Tensor? k=None) -> Tensor
+npu::npu_transpose_batchmatmul(Tensor input, Tensor weight, *, Tensor? bias=None,
+    Tensor? scale=None, int[]? perm_x1=None, int[]? perm_x2=None, int[]? perm_y=None,
+    int? batch_split_factor=1) -> Tensor
 atb::_npu_paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, int num_kv_heads,
     int num_heads, float scale_value, Tensor block_table, Tensor context_lens, Tensor(a!) out, *,
     Tensor? workspace=None) -> ()

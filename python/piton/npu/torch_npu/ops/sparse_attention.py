@@ -11,7 +11,7 @@ from piton.errors import UnsupportedError
 from piton.npu.wide_types import HALF_FLOATS
 
 from . import sequences
-from .arguments import refuse_options, require_among, require_dtype, require_shape
+from .arguments import dtype_of, refuse_options, require_among, require_dtype, require_shape
 from .fused import fused_counting_flops
 from .inference_limits import LATENT_HEADS, LATENT_WIDTH, ROPE_WIDTH
 from .masks import Mode
@@ -115,19 +115,74 @@ def npu_lightning_indexer(
     require_dtype([query.dtype], key=key)
     require_dtype([query.dtype, torch.float32], weights=weights)
     require_shape(query.shape[:-1], weights=weights)
-    if (heads := query.shape[-2]) > _MAX_INDEXER_HEADS:
-        raise ValueError(f"query may have at most {_MAX_INDEXER_HEADS} heads, not {heads}")
     if not 1 <= sparse_count <= 2048 and sparse_count not in range(3072, 8193, 1024):
         raise ValueError(
             f"sparse_count must be 1 to 2048, or a multiple of 1024 up to 8192, not {sparse_count}"
         )
 
+    indices, flops = _select(batch, query, batch.keys(key, _INDEXER_WIDTH), weights, sparse_count)
+    return (indices, query.new_empty(0)), flops
+
+
+@fused_counting_flops
+def npu_quant_lightning_indexer(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    weights: torch.Tensor,
+    query_dequant_scale: torch.Tensor,
+    key_dequant_scale: torch.Tensor,
+    query_quant_mode: int,
+    key_quant_mode: int,
+    *,
+    actual_seq_lengths_query: torch.Tensor | None = None,
+    actual_seq_lengths_key: torch.Tensor | None = None,
+    block_table: torch.Tensor | None = None,
+    layout_query: str = "BSND",
+    layout_key: str = "BSND",
+    sparse_count: int = 2048,
+    sparse_mode: int = 3,
+    pre_tokens: int = _UNLIMITED,
+    next_tokens: int = _UNLIMITED,
+    query_dtype: int | None = None,
+    key_dtype: int | None = None,
+) -> tuple[torch.Tensor, int]:
+    """Is the indexer for int8 queries and keys, with a scale for each head of each token."""
+    require_among([0], query_quant_mode=query_quant_mode, key_quant_mode=key_quant_mode)
+    require_among([_UNLIMITED], pre_tokens=pre_tokens, next_tokens=next_tokens)
+    for dtype in (query_dtype, key_dtype):
+        named = torch.int8 if dtype is None else dtype_of("npu_quant_lightning_indexer", dtype)
+        require_among([torch.int8], dtype=named)
+    lengths = (actual_seq_lengths_query, actual_seq_lengths_key)
+    batch = _Batch(layout_query, layout_key, *lengths, block_table, sparse_mode)
+    of_queries = {"weights": weights, "query_dequant_scale": query_dequant_scale}
+    require_dtype([torch.int8], query=query, key=key)
+    require_dtype([torch.float16], **of_queries, key_dequant_scale=key_dequant_scale)
+    require_shape(query.shape[:-1], **of_queries)
+    require_shape(key.shape[:-1], key_dequant_scale=key_dequant_scale)
+    batch.require_query(query.half(), _INDEXER_WIDTH)
+    if not 1 <= sparse_count <= 2048:
+        raise ValueError(f"sparse_count must be 1 to 2048, not {sparse_count}")
+    parts = (batch.keys(key, _INDEXER_WIDTH), batch.keys(key_dequant_scale[..., None], 1))
+    keys = [rows.float() * scales for rows, scales in zip(*parts, strict=True)]
+    return _select(
+        batch, query.float() * query_dequant_scale[..., None], keys, weights, sparse_count
+    )
+
+
+def _select(
+    batch: _Batch,
+    query: torch.Tensor,
+    sequences_of_keys: list[torch.Tensor],
+    weights: torch.Tensor,
+    sparse_count: int,
+) -> tuple[torch.Tensor, int]:
+    """Returns the indices that both indexers give, and the flops."""
+    if (heads := query.shape[-2]) > _MAX_INDEXER_HEADS:
+        raise ValueError(f"query may have at most {_MAX_INDEXER_HEADS} heads, not {heads}")
     indices = query.new_full((*query.shape[:-2], 1, sparse_count), _NO_KEY, dtype=torch.int32)
     columns = [batch.queries(tensor) for tensor in (query, weights, indices)]
     flops = 0
-    for queries, factors, chosen, keys in zip(
-        *columns, batch.keys(key, _INDEXER_WIDTH), strict=True
-    ):
+    for queries, factors, chosen, keys in zip(*columns, sequences_of_keys, strict=True):
         visible, keys = batch.visible(len(queries), len(keys)), keys.float()
         step = max(1, SCORES_PER_STEP // max(1, heads * len(keys)))
         for start in range(0, len(queries), step):
@@ -135,7 +190,7 @@ def npu_lightning_indexer(
             best = _best_keys(queries[rows], keys, factors[rows], visible[rows], sparse_count)
             chosen[rows, 0, : best.shape[1]] = best
         flops += 2 * queries.numel() * len(keys)
-    return (indices, query.new_empty(0)), flops
+    return indices, flops
 
 
 def _chosen_tokens(blocks: list[int], size: int, visible: int) -> list[int]:
