@@ -225,7 +225,12 @@ class BlockHazards {
     const Instr& first = *one.instr;
     const Instr& second = *other.instr;
     const bool is_duplicate = &first == &second && one.epoch.core != other.epoch.core;
-    if (first.op != Op::Atomic || second.op != Op::Atomic) return program_.imported && is_duplicate;
+    // A store that meets itself in a loop over the grid may belong to two programs. Whether those
+    // race is the kernel's affair, and not its compiler's.
+    const bool repeats = &first == &second && program_.loops_over_grid;
+    if (first.op != Op::Atomic || second.op != Op::Atomic)
+      return program_.imported &&
+             (is_duplicate || (repeats && !program_.is_workspace(first.attrs.origin)));
     const auto only_combines = [](const Instr& atomic) {
       return atomic.attrs.mode == AtomicKind::Combine && !atomic.out;
     };

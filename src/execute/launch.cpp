@@ -55,6 +55,17 @@ class Reservation {
   GlobalMemory& memory_;
 };
 
+// Returns how many programs the launcher starts for a grid that is not empty.
+int64_t merged_programs(const Program& program, Grid grid, int ai_cores) {
+  for (size_t axis = 0; axis < program.grid_divisors.size(); ++axis)
+    grid[axis] = ceil_div(grid[axis], program.grid_divisors[axis]);
+  const int64_t others = grid[1] * grid[2];
+  if (program.grid_cap > 0) grid[0] = std::min(grid[0], program.grid_cap);
+  if (program.is_persistent)
+    grid[0] = std::clamp<int64_t>(program.resident_blocks(ai_cores) / others, 1, grid[0]);
+  return grid[0] * others;
+}
+
 }  // namespace
 
 int64_t block_count(const Program& program, const Grid& grid, int ai_cores) {
@@ -67,6 +78,7 @@ int64_t block_count(const Program& program, const Grid& grid, int ai_cores) {
            ") has more than 2^30 programs. Use larger tiles, or loop over tiles inside the kernel");
     }
   }
+  if (programs > 0) programs = merged_programs(program, grid, ai_cores);
   return program.loops_over_grid ? std::min<int64_t>(programs, program.resident_blocks(ai_cores))
                                  : programs;
 }

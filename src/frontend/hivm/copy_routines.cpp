@@ -152,13 +152,22 @@ void add_transpose(Plan& plan, int64_t bits, const Count& rows, const Count& row
   plan.when(rows * row == 1, [&] { plan.scalar_loop(1); }, on_vector);
 }
 
-// The library ignores the last two operands, which would ask for padding.
+// Before release 2.1 there are two more operands, which ask for padding. The library ignores them.
 void emit_copy(Call& call) {
   for (const Value& arg : call.args) require_whole_bytes(call.in, arg);
   const Instr instr = copy_between(call.in, call.args[0], call.memref(1));
   const Tile to = call.tile(1);
   Plan plan(call.in);
   plan.when(to.elements() > 0, [&] { add_copy(plan, call.tile(0), to); });
+  call.emit(plan, instr);
+}
+
+void emit_scalar_copy(Call& call) {
+  for (const Value& arg : call.args) require_whole_bytes(call.in, arg);
+  const Instr instr = copy_between(call.in, call.args[0], call.memref(1));
+  const Tile to = call.tile(1);
+  Plan plan(call.in);
+  plan.scalar_loop((to.dtype == DType::Bool ? to.viewed_as(DType::I8) : to).elements());
   call.emit(plan, instr);
 }
 

@@ -152,7 +152,7 @@ void make_atomic(const Importer& in, Instr& store) {
 }
 
 // The operands are L0C, GM, the modes of quantisation and of ReLU, whether to split channels, and
-// the unit flag.
+// the unit flag. Release 2.1 adds the group of that flag.
 void import_fixpipe(Importer& in, const Operation& op) {
   const Memref l0c = operand_in(in, op, 0, Space::L0C);
   if (in.memref(op, 1).space != Space::GM) {
@@ -164,7 +164,7 @@ void import_fixpipe(Importer& in, const Operation& op) {
   require_form(
       in, op,
       cat("fixpipe_nz2nd_", library_name(l0c.dtype), "_to_", library_name(gm.dtype), "_4d_to_2d"),
-      6);
+      in.has_library_2_1() ? 7 : 6);
   if (!is_plain_conversion(in.known(in.scalar(op, 2)).value_or(-1), l0c.dtype, gm.dtype))
     in.unsupported("it quantises its result, with a scale that the program never sets");
   const int64_t relu = in.known(in.scalar(op, 3)).value_or(-1);

@@ -4,14 +4,12 @@
 #include <algorithm>
 
 #include "frontend/hivm/importer.h"
+#include "frontend/hivm/launcher.h"
 #include "ir/buffer/verify.h"
 #include "support/scanner.h"
 
 namespace piton::hivm {
 namespace {
-
-// The launcher passes the size of the grid on each axis after the kernel's own arguments.
-constexpr size_t kGridArguments = 3;
 
 // The function of one kind of core. A mixed kernel has two.
 struct Entry {
@@ -75,23 +73,24 @@ std::vector<std::string_view> hidden_roles(const mlir::Operation& kernel) {
   return roles;
 }
 
+// Returns all the arguments but the last ones, which describe the grid.
 Values import_arguments(Importer& in, const mlir::Operation& kernel, int64_t workspace_bytes) {
   const mlir::Block& body = kernel.regions[0][0];
   const std::vector<std::string_view> roles = hidden_roles(kernel);
-  in.require_valid(roles.size() == body.args.size() && roles.size() >= kGridArguments,
+  const size_t for_grid = read_grid_changes(in);
+  in.require_valid(roles.size() == body.args.size() && roles.size() >= for_grid,
                    "does not have the arguments of a Triton kernel");
-  const size_t grid = roles.size() - kGridArguments;
+  const size_t grid = roles.size() - for_grid;
   Values args;
   for (size_t i = 0; i < roles.size(); ++i) {
     const Type type = read_type(body.arg_types[i], in.loc);
-    if (roles[i] == "sync_block_lock") {
+    if (i >= grid) {
+      in.require_valid(!type.space && type.dtype == DType::I32 && roles[i].empty(),
+                       "does not end in the grid's size");
+    } else if (roles[i] == "sync_block_lock") {
       args.emplace_back(Memref{Space::GM, DType::I8, {{DType::I64, buffer::kBarrierCounter}}});
     } else if (!roles[i].empty()) {
       args.emplace_back(Unavailable{cat("the launcher's argument ", roles[i])});
-    } else if (i >= grid) {
-      in.require_valid(!type.space && type.dtype == DType::I32, "does not end in the grid's size");
-      const auto axis = static_cast<int64_t>(i - grid);
-      args.emplace_back(Scalar{{DType::I32, buffer::num_programs_register(axis)}});
     } else {
       in.require_valid(!type.space || (type.space == Space::GM && type.shape.size() == 1),
                        "has an argument that is neither a scalar nor a pointer");
@@ -190,7 +189,11 @@ buffer::Program import_program(std::string_view text, const Chip& chip, std::str
     in.require_valid(function->regions[0][0].arg_types == kernel.regions[0][0].arg_types,
                      "has different arguments on its two kinds of core");
     in.start_core(core);
-    in.import_region(function->regions[0], args, "func.return");
+    in.held_locks = {in.variable(DType::I64)};
+    in.assign(in.held_locks.variable, in.index(0));
+    Values all = args;
+    std::ranges::copy(grid_arguments(in), std::back_inserter(all));
+    in.import_region(function->regions[0], all, "func.return");
   }
   finish(in);
   buffer::verify(program, chip);

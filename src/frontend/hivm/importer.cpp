@@ -162,6 +162,12 @@ void Importer::define(const mlir::Operation& op, const Values& results) {
   for (size_t i = 0; i < results.size(); ++i) values_[op.results[i]] = results[i];
 }
 
+Scalar Importer::read(const Cell& cell) {
+  Scalar value = variable(cell.variable.operand.dtype);
+  assign(value, cell.variable);
+  return value;
+}
+
 Scalar Importer::block_index() {
   return math(MathOp::Cast, DType::I64,
               {{{DType::I32, buffer::program_id_register(buffer::kBlockAxis)}}});

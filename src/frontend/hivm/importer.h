@@ -21,7 +21,12 @@ struct Text {
   std::string text;
 };
 
-using Value = std::variant<Unavailable, Scalar, Memref, Text>;
+// One integer on Scalar's stack, such as a loop's counter. The back end keeps it in a register.
+struct Cell {
+  Scalar variable;
+};
+
+using Value = std::variant<Unavailable, Scalar, Memref, Text, Cell>;
 using Values = std::vector<Value>;
 
 class Importer : public Builder {
@@ -61,6 +66,13 @@ class Importer : public Builder {
   // Returns the number of the block, as HIVM reads it.
   Scalar block_index();
 
+  // Returns what a cell holds now, in a register that later stores leave alone.
+  Scalar read(const Cell& cell);
+
+  // Returns whether the program links to the library of release 2.1, whose compiler is the first to
+  // set this attribute.
+  bool has_library_2_1() const { return module.root.has("memref.memref_as_ptr"); }
+
   const mlir::Module& module;
   // For each buffer of fractals, this has the rows and columns of its matrices (see matrices.h).
   std::map<buffer::BufferId, Shape> matrix_shapes;
@@ -71,6 +83,9 @@ class Importer : public Builder {
   // For each flag of a barrier that the core has reached and not yet waited for, this has the
   // offset of its counter and the count to wait for.
   std::map<int64_t, std::pair<Scalar, Scalar>> open_barriers;
+  // This numbers the unordered locks, by their offsets. The cell has a bit for each that is held.
+  std::map<int64_t, int64_t> unordered_locks;
+  Cell held_locks;
   uint64_t control_bits = 0;  // the core's control register, which selects FixPipe's atomics
   std::map<buffer::BufferId, std::set<buffer::BufferId>> alternatives;
   std::vector<Switch> switches;

@@ -293,7 +293,29 @@ Memref accessed_element(Importer& in, const Operation& op, size_t at) {
   return element;
 }
 
+void import_alloca(Importer& in, const Operation& op) {
+  in.require_valid(op.result_types.size() == 1, "needs one result");
+  const std::string_view type = op.result_types[0];
+  if (type != "memref<1xi64>" && type != "memref<i32>")
+    in.unsupported("it puts more than a counter on the stack");
+  in.define(op, {Cell{in.variable(type == "memref<i32>" ? DType::I32 : DType::I64)}});
+}
+
+// Returns the cell that a load or a store accesses, if it accesses one.
+const Cell* accessed_cell(const Importer& in, const Operation& op, size_t at) {
+  const auto* cell = std::get_if<Cell>(&in.value(op, at));
+  for (++at; cell != nullptr && at < op.operands.size(); ++at)
+    in.require_valid(in.known(in.position(op, at)) == 0, "leaves its memref");
+  return cell;
+}
+
+void import_memref_cast(Importer& in, const Operation& op) {
+  if (std::holds_alternative<Cell>(in.value(op, 0))) return in.define(op, {in.value(op, 0)});
+  define_view(in, op, in.memref(op, 0));
+}
+
 void import_scalar_load(Importer& in, const Operation& op) {
+  if (const Cell* cell = accessed_cell(in, op, 0)) return in.define(op, {in.read(*cell)});
   const Memref element = accessed_element(in, op, 0);
   const Scalar value = in.variable(element.dtype);
   if (element.space == Space::UB) {
@@ -309,6 +331,8 @@ void import_scalar_load(Importer& in, const Operation& op) {
 }
 
 void import_scalar_store(Importer& in, const Operation& op) {
+  if (const Cell* cell = accessed_cell(in, op, 1))
+    return in.assign(cell->variable, in.scalar(op, 0));
   const buffer::Operand value = in.scalar(op, 0).operand;
   const Memref element = accessed_element(in, op, 1);
   in.require_valid(value.dtype == element.dtype, "mixes types");
@@ -333,8 +357,8 @@ Handlers memref_handlers() {
          in.unsupported("the vendor's compiler has left a buffer without an address");
        }},
       {"hivm.hir.bitcast", import_memref_bitcast},
-      {"memref.cast",
-       [](Importer& in, const Operation& op) { define_view(in, op, in.memref(op, 0)); }},
+      {"memref.alloca", import_alloca},
+      {"memref.cast", import_memref_cast},
       {"memref.reinterpret_cast", import_reinterpret_cast},
       {"memref.subview", import_subview},
       {"memref.collapse_shape", import_collapse_shape},

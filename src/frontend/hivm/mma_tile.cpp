@@ -28,10 +28,16 @@ class MatrixProduct {
     for (Scalar* size : {&m_, &k_, &n_}) *size = in.position(op, next++);
     if (callee.starts_with("mma_tile_with_")) bias_ = operand_in(in, op, next++, Space::L1);
     c_ = as_matrix(in, operand_in(in, op, next++, Space::L0C));
+    if (in.has_library_2_1()) {
+      const auto* cell = std::get_if<Cell>(&in.value(op, next++));
+      if (cell == nullptr) in.unsupported("it has no record of the half that it used last");
+      last_half_ = *cell;
+    }
     for (Scalar* event : {&a_is_ready_, &b_is_ready_, &a_is_free_, &b_is_free_, &iteration_})
       *event = in.position(op, next++);
     for (Scalar& event : half_events_) event = in.position(op, next++);
     unit_flag_ = in.scalar(op, next++);
+    if (last_half_) ++next;  // the group of the unit flag
     if (next != op.operands.size()) in.unsupported("it does not know this form of the routine");
     read_name(callee);
     choose_part_length();
@@ -127,20 +133,36 @@ class MatrixProduct {
   void emit_parts() {
     cut_to_size();
     own_half_flags(Op::SetFlag);
+    // In release 2.1, a part that takes the whole of the memories also waits for the second half.
+    const bool takes_both = last_half_ && half_bytes_ == 0;
+    if (takes_both) in_.flag(Op::WaitFlag, Pipe::Cube, Pipe::MTE1, 1);
+    for (int64_t start = 0; start < k_.most; start += part_length_) {
+      const auto in_either_half = [&] {
+        if (half_bytes_ == 0) return emit_part(start, 0);
+        in_.branch(
+            takes_first_half(start), [&] { emit_part(start, 0); }, [&] { emit_part(start, 1); });
+      };
+      in_.branch(start == 0 ? in_.truth(true) : reaches(start), in_either_half);
+    }
+    if (takes_both) in_.flag(Op::SetFlag, Pipe::Cube, Pipe::MTE1, 1);
+    own_half_flags(Op::WaitFlag);
+    if (last_half_ && bias_) in_.hand_over(Pipe::Cube, Pipe::MTE1);
+  }
+
+  // Returns whether the part that starts here goes into the first half of the memories.
+  Scalar takes_first_half(int64_t start) {
+    if (last_half_) {
+      const Scalar last = in_.read(*last_half_);
+      in_.assign(last_half_->variable, in_.untimed([&] {
+        return in_.math(MathOp::CastU, last.operand.dtype, {in_.equals(last, 0)});
+      }));
+      return in_.binary(MathOp::Ne, last, in_.constant(last.operand.dtype, 0));
+    }
     const Scalar first_part = in_.untimed([&] {
       const Scalar earlier = in_.select(in_.equals(iteration_, -1), in_.index(0), iteration_);
       return in_.mul(earlier, blocks_of(k_, part_length_));
     });
-    for (int64_t start = 0; start < k_.most; start += part_length_) {
-      const auto in_either_half = [&] {
-        if (half_bytes_ == 0) return emit_part(start, 0);
-        const Scalar part = in_.add(first_part, in_.index(start / part_length_));
-        in_.branch(
-            in_.is_multiple(part, 2), [&] { emit_part(start, 0); }, [&] { emit_part(start, 1); });
-      };
-      in_.branch(start == 0 ? in_.truth(true) : reaches(start), in_either_half);
-    }
-    own_half_flags(Op::WaitFlag);
+    return in_.is_multiple(in_.add(first_part, in_.index(start / part_length_)), 2);
   }
 
   // Returns whether K has a part that starts here.
@@ -201,7 +223,7 @@ class MatrixProduct {
     Scalar length =
         in_.binary(MathOp::Min, in_.add(k_, in_.index(-start)), in_.index(part_length_));
     length.most = std::min(part_length_, k_.most - start);
-    const Scalar& given = half_events_[half];
+    const Scalar given = last_half_ && half_bytes_ == 0 ? in_.index(0) : half_events_[half];
     const Scalar event = in_.select(in_.equals(given, -1), in_.index(half), given);
     const auto release = [&](const Scalar& is_free) {
       if (in_.known(is_free) == -1) return;
@@ -217,8 +239,12 @@ class MatrixProduct {
     release(b_is_free_);
     std::optional<Memref> table;
     if (bias_ && is_first) table = load_bias(*bias_);
-    in_.flag(Op::SetFlag, Pipe::MTE1, Pipe::Cube, event);
-    in_.flag(Op::WaitFlag, Pipe::MTE1, Pipe::Cube, event);
+    if (last_half_) {
+      in_.hand_over(Pipe::MTE1, Pipe::Cube);
+    } else {
+      in_.flag(Op::SetFlag, Pipe::MTE1, Pipe::Cube, event);
+      in_.flag(Op::WaitFlag, Pipe::MTE1, Pipe::Cube, event);
+    }
 
     if (is_first) wait_for_unit_flag(in_, unit_flag_, Pipe::FixPipe, Pipe::Cube);
     if (table) in_.untimed_branch(clears_, [&] { start_from_bias(*table); });
@@ -269,6 +295,7 @@ class MatrixProduct {
   Scalar a_is_free_;
   Scalar b_is_free_;
   Scalar iteration_;  // of the loops around the call, so that the halves alternate across calls
+  std::optional<Cell> last_half_;      // From release 2.1 on, this does that job.
   std::array<Scalar, 2> half_events_;  // between the Cube and MTE1, for each half
   Scalar unit_flag_;
   bool hf32_ = false;

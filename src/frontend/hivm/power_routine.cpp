@@ -99,7 +99,9 @@ class IntegerPower {
       add_in_turn(plan, {"vmul", "vand", "vcmps", "vmul"});
       add_select(plan, 32, row_);
       add_in_turn(plan, {"vshift"});
-      Reduction(plan, MathOp::Add, false).r(Tile::line(DType::I32, row_), Tile::of(in_, any), 0);
+      Reduction sum(plan, MathOp::Add, false);
+      sum.drains_first = !in_.has_library_2_1();
+      sum.r(Tile::line(DType::I32, row_), Tile::of(in_, any), 0);
     };
     plan.when(call_.is_aligned(), on_vector, [&] { plan.scalar_loop(row_); });
     call_.emit(plan, {buffer::Op::Work});

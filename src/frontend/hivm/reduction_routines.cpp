@@ -18,6 +18,7 @@ void emit_reduction(const Call& call, bool by_blocks) {
   const bool is_last = call.routine.variant + 1 == std::ssize(from.sizes);
   Plan plan(call.in);
   Reduction reduction(plan, call.routine.math, by_blocks);
+  reduction.drains_first = !by_blocks && !call.in.has_library_2_1();
   if (from.rank() == 1) {
     const int64_t bytes = call.scratch ? call.in.program.buffers[call.scratch].bytes : 0;
     reduction.r(from, to, bytes / byte_size(from.dtype));

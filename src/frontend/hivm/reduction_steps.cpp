@@ -261,9 +261,8 @@ void Reduction::r(const Tile& from, const Tile& to, const Count& scratch) {
              [&] { plan_.scalar_loop(depends_on_order() && !by_blocks_ ? from.row() : head); });
 }
 
-// Only the form that goes by blocks does not make Scalar wait for Vector first.
 void Reduction::ar(const Tile& from, const Tile& to) {
-  if (!by_blocks_) plan_.drain();
+  if (drains_first) plan_.drain();
   const bool is_power_of_two = std::has_single_bit(static_cast<uint64_t>(from.strides[0]));
   Count has_rows = from.is_aligned_along(0) ? 1 : 0;
   if (from.width() == 8) has_rows = has_rows | (from.row() < 2);

@@ -13,6 +13,8 @@ class Reduction {
   // halves.
   Reduction(Plan& plan, MathOp op, bool by_blocks) : plan_(plan), op_(op), by_blocks_(by_blocks) {}
 
+  bool drains_first = false;  // Scalar waits for Vector before each reduction of rows.
+
   // The form that goes by blocks fills its whole temporary, which has `scratch` elements.
   void r(const Tile& from, const Tile& to, const Count& scratch);
   void ar(const Tile& from, const Tile& to);

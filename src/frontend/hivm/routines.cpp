@@ -93,6 +93,8 @@ constexpr Routine kRoutines[] = {  // NOLINT(*-avoid-c-arrays): sized by its row
   {"broadcast_last_axis_unknown_align_N_T",  "uut", emit_last_axis_broadcast, Cast, {}, kEither},
 
   {"copy_ubuf_to_ubuf_N_T",                      "uuss", emit_copy},
+  {"copy_ubuf_to_ubuf_N_T",                      "uu",   emit_copy},
+  {"copy_ubuf_to_ubuf_N_T_by_scalar",            "uu",   emit_scalar_copy},
   {"transpose_N_with_last_axis_T",               "uut",  emit_transpose},
   {"transpose_N_without_last_axis_T",            "uu",   emit_row_transpose},
   {"deinterleave_channel_0_from_2_channels_N_T", "uu",   emit_deinterleave, Cast, {}, 0},
@@ -121,6 +123,7 @@ constexpr Routine kRoutines[] = {  // NOLINT(*-avoid-c-arrays): sized by its row
   PITON_INDEX_REDUCTIONS("reduce_max_with_index_left", emit_first_index, Max),
   PITON_INDEX_REDUCTIONS("reduce_min_with_index_right", emit_last_index, Min),
   PITON_INDEX_REDUCTIONS("reduce_max_with_index_right", emit_last_index, Max),
+  {"cumsum_N_T_dim0",       "uu", emit_row_scan,     Add},
   {"cumsum_ra_T",           "uu", emit_scan,         Add, "vadd", 0},
   {"cumsum_ara_T",          "uu", emit_scan,         Add, "vadd", 1},
   {"cumprod_ra_T",          "uu", emit_scan,         Mul, "vmul", 0},
@@ -188,6 +191,16 @@ RoutineName split_name(std::string_view name) {
   return split;
 }
 
+// A routine has several rows if its operands differ between releases.
+const Routine* find_routine(std::string_view pattern, size_t operands) {
+  const Routine* found = nullptr;
+  for (const Routine& each : kRoutines) {
+    if (each.name == pattern && (found == nullptr || each.operands.size() == operands))
+      found = &each;
+  }
+  return found;
+}
+
 // Checks the call's operands against the routine's row, and sets its temporary apart.
 void take_operands(Call& call, const Values& given, const RoutineName& name) {
   const Importer& in = call.in;
@@ -251,9 +264,9 @@ void import_call(Importer& in, const mlir::Operation& op) {
   const std::string callee = op.string("callee");
   in.subject = "the routine " + callee;
   const RoutineName name = split_name(callee);
-  const auto* const routine = std::ranges::find(kRoutines, name.pattern, &Routine::name);
+  const auto* const routine = find_routine(name.pattern, op.operands.size());
   // A name that already has the table's placeholders is not one of the library's.
-  if (routine == std::end(kRoutines) || callee.find_first_of("NT") != std::string::npos)
+  if (routine == nullptr || callee.find_first_of("NT") != std::string::npos)
     in.unsupported("it does not know this routine");
   for_each_layout(in, in.values(op), [&](const Values& operands) {
     Call call{in, *routine, callee};

@@ -72,6 +72,7 @@ void emit_middle_axis_broadcast(Call& call);
 void emit_last_axis_broadcast(Call& call);
 
 void emit_copy(Call& call);
+void emit_scalar_copy(Call& call);
 void emit_transpose(Call& call);      // swaps the first axis and the last
 void emit_row_transpose(Call& call);  // swaps the first two of three axes
 void emit_deinterleave(Call& call);   // takes the channel `variant` of two
@@ -82,6 +83,7 @@ void emit_flip(Call& call);
 
 void emit_arange(Call& call);
 void emit_sort(Call& call);
+void emit_row_scan(Call& call);
 void emit_scan(Call& call);  // along the axis `variant`, like all that follow
 void emit_reverse_scan(Call& call);
 

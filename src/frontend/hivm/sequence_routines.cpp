@@ -152,6 +152,26 @@ void emit_arange(Call& call) {
   call.emit(plan, instr);
 }
 
+// Scalar scans groups of the row in its registers, as trees. It then adds the total before each
+// group to its elements, and does so again for each span of groups. It ignores the strides.
+void emit_row_scan(Call& call) {
+  constexpr int64_t kGroup = 32;
+  constexpr int64_t kAdditionsInGroup = 80;
+  constexpr int64_t kSpan = 1024;
+  Memref from = call.memref(0);
+  Memref to = call.memref(1);
+  if (from.rank() != 1) call.in.unsupported("it has more than one axis");
+  from.strides = to.strides = {call.in.index(1)};
+  const Count row = call.tile(0).row();
+  Plan plan(call.in);
+  plan.drain();
+  plan.on_scalar("scalar_float", ceil_div(row, kGroup) * kAdditionsInGroup);
+  plan.on_scalar("scalar_element", row + max(row - kGroup, 0) + max(row - kSpan, 0));
+  plan.resume();
+  plan.estimated = true;
+  call.emit(plan, along_axis(call, Op::Scan, from, to));
+}
+
 void emit_scan(Call& call) { emit_scan_in_direction(call, false); }
 
 void emit_reverse_scan(Call& call) { emit_scan_in_direction(call, true); }

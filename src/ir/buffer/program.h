@@ -253,6 +253,13 @@ struct Properties {
   // The size of each block's workspace in an imported program. If it has one, its last parameter
   // points to the workspace of block 0, and the launch supplies that argument.
   int64_t workspace_bytes = 0;
+  // The vendor's front end may merge programs, and its launcher then starts fewer. It divides each
+  // axis of the grid by one of these, rounding up. There are three, or none.
+  Shape grid_divisors;
+  // It then starts at most this many programs along the first axis, unless this is 0.
+  int64_t grid_cap = 0;
+  // It shortens the first axis until the chip holds all the programs at once, if it can.
+  bool is_persistent = false;
 
   static constexpr std::tuple kFields{
       Field{"stage", &Properties::stage},
@@ -267,6 +274,9 @@ struct Properties {
       Field{"overflows", &Properties::overflows},
       Field{"imported", &Properties::imported},
       Field{"workspace_bytes", &Properties::workspace_bytes},
+      Field{"grid_divisors", &Properties::grid_divisors},
+      Field{"grid_cap", &Properties::grid_cap},
+      Field{"is_persistent", &Properties::is_persistent},
   };
 };
 

@@ -107,6 +107,11 @@ class Verifier {
             (program_.workspace_bytes > 0 && program_.workspace_bytes <= kMaxOverflowingBytes &&
              program_.imported && !program_.params.empty() && program_.params.back().is_pointer),
         "has a workspace_bytes that is huge, or that no imported pointer parameter stands for");
+    const Shape& divisors = program_.grid_divisors;
+    require(program_.grid_cap >= 0 &&
+                (divisors.empty() || (divisors.size() == 3 && std::ranges::min(divisors) > 0 &&
+                                      std::ranges::max(divisors) <= INT32_MAX)),
+            "needs no grid_divisors or three positive ones, and a grid_cap that is not negative");
     require(std::ranges::equal(program_.cores, chip_.cores, {}, &CoreUse::name, &CoreKind::name),
             "is for a chip with other kinds of core");
     const int most = chip_.vector_cores_per_ai_core();
