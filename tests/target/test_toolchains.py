@@ -77,3 +77,12 @@ def test_a_target_that_is_in_use_can_be_pickled():
     target = load_target("910B4@1.0")
     assert target.core is not None
     assert pickle.loads(pickle.dumps(target)).digest == target.digest
+
+
+def test_the_environment_can_choose_the_default_release(monkeypatch):
+    monkeypatch.setenv("PITON_TOOLCHAIN", "1.0.0")
+    assert load_target("910B3").toolchain.release == "1.0"
+    assert load_target("910B3@1.2").toolchain.release == "1.2"
+    monkeypatch.setenv("PITON_TOOLCHAIN", "9")
+    with pytest.raises(piton.InvalidInputError, match=r"PITON_TOOLCHAIN must be .* not '9'"):
+        load_target("910B3")

@@ -16,7 +16,7 @@ from pathlib import Path
 from piton import _core
 from piton.target import chip_files
 from piton.target.chip import Chip
-from piton.target.toolchain import Toolchain, toolchain_of_release
+from piton.target.toolchain import Toolchain, default_release, toolchain_of_release
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,9 +49,8 @@ def load_target(name: str | os.PathLike[str]) -> Target:
     """Loads a built-in chip by name, or a chip file. Either may end in `@` and a release."""
     chip, release = split_release(str(name))
     path = chip_files.find(chip)
-    if chip_files.is_built_in(path):
-        return _read_built_in(path, release)
-    return _read(path, release)
+    read = _read_built_in if chip_files.is_built_in(path) else _read
+    return read(path, release, default_release())
 
 
 def split_release(name: str) -> tuple[str, str]:
@@ -68,11 +67,11 @@ def absolute_name(name: str | os.PathLike[str]) -> str:
     return os.path.abspath(name) if os.path.isfile(chip) else str(name)
 
 
-def _read(path: Path, release: str) -> Target:
+def _read(path: Path, release: str, default: str) -> Target:
     chip, toolchain = chip_files.read(path)
     if release:
         return Target(f"{chip.name}@{release}", chip, toolchain_of_release(release))
-    return Target(chip.name, chip, toolchain)
+    return Target(chip.name, chip, toolchain or toolchain_of_release(default))
 
 
 _read_built_in = functools.cache(_read)

@@ -12,7 +12,7 @@ from piton.errors import InvalidInputError
 from piton.support.spelling import suggestion
 from piton.target import chip_toml
 from piton.target.chip import Chip, Parameter
-from piton.target.toolchain import DEFAULT_RELEASE, Toolchain, toolchain_of_release
+from piton.target.toolchain import Toolchain, toolchain_of_release
 
 FOLDER = Path(__file__).with_name("chips")
 _LONGEST_CHAIN = 32  # of files that extend each other
@@ -28,6 +28,8 @@ _ROUTE_KEY = re.compile(
 )
 
 # Version 1 of the format also lets a file set two of the toolchain's choices, under these keys.
+# Unless the file names a release, they change the one for which the format defined them.
+_RELEASE_OF_CHOICE_KEYS = "1.1"
 _CHOICE_KEYS = {
     "compiler.tests_nan": "max_tests_nan",
     "compiler.padding_stalls": "padding_always_waits",
@@ -40,7 +42,7 @@ class _Contents:
 
     name: str
     parameters: dict[str, Parameter]
-    toolchain: Toolchain
+    toolchain: Toolchain | None  # None if no file chooses one
 
 
 def built_in_names() -> list[str]:
@@ -63,8 +65,8 @@ def find(name: str) -> Path:
     return path
 
 
-def read(path: Path) -> tuple[Chip, Toolchain]:
-    """Returns a file's chip, and the toolchain that goes with it if the user names no release."""
+def read(path: Path) -> tuple[Chip, Toolchain | None]:
+    """Returns a file's chip, and the toolchain that the file chooses, if it chooses one."""
     contents = _read_chain(path, ())
     contents.parameters.setdefault("kind", _inferred_kind(contents.parameters))
     chip = Chip(contents.name, contents.parameters)
@@ -84,7 +86,7 @@ def _read_chain(path: Path, extended_by: tuple[str, ...]) -> _Contents:
     if len(chain) > _LONGEST_CHAIN:
         raise InvalidInputError(f"{path}: more than {_LONGEST_CHAIN} files extend each other")
 
-    base = _Contents("", {}, toolchain_of_release(DEFAULT_RELEASE))
+    base = _Contents("", {}, None)
     if "extends" in header:
         base = _read_chain(_extended_path(path, header["extends"]), chain)
     if "borrows" in header and is_built_in(path):
@@ -97,8 +99,8 @@ def _read_chain(path: Path, extended_by: tuple[str, ...]) -> _Contents:
 
 
 def _take_toolchain(
-    path: Path, header: dict[str, str], own: dict[str, Parameter], inherited: Toolchain
-) -> Toolchain:
+    path: Path, header: dict[str, str], own: dict[str, Parameter], inherited: Toolchain | None
+) -> Toolchain | None:
     """Returns the toolchain that a file selects, and removes its keys from `own`."""
     try:
         toolchain = (
@@ -111,6 +113,7 @@ def _take_toolchain(
             value = own.pop(key).value
             if isinstance(value, str):
                 raise InvalidInputError(f"{path}: {key} has the wrong type: it must be 0 or 1")
+            toolchain = toolchain or toolchain_of_release(_RELEASE_OF_CHOICE_KEYS)
             toolchain = toolchain.choosing({choice: value != 0})
     return toolchain
 

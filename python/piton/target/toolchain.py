@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from piton import _core
 from piton.errors import InvalidInputError
 
 _TABLE = tomllib.loads(Path(__file__).with_name("toolchains.toml").read_text(encoding="utf-8"))
-DEFAULT_RELEASE: str = _TABLE["default"]
+_NEWEST: str = _TABLE["default"]
 RELEASES: list[str] = list(_TABLE["releases"])
 
 
@@ -32,6 +33,20 @@ class Toolchain:
     def choosing(self, choices: Mapping[str, bool]) -> Toolchain:
         """Returns this toolchain with some of its lowering choices changed."""
         return dataclasses.replace(self, choices={**self.choices, **choices})
+
+
+def default_release() -> str:
+    """Returns the release of a target that names none. PITON_TOOLCHAIN can choose it."""
+    chosen = os.environ.get("PITON_TOOLCHAIN")
+    # The variable can also name a compiler of the user's own, which says nothing of the release.
+    if not chosen or chosen == "added":
+        return _NEWEST
+    for release in RELEASES:
+        if chosen in (release, f"{release}.0"):
+            return release
+    raise InvalidInputError(
+        f"PITON_TOOLCHAIN must be `added` or one of {', '.join(RELEASES)}, not {chosen!r:.60}"
+    )
 
 
 @functools.cache
