@@ -247,3 +247,21 @@ def test_integer_tensors_take_fills_that_the_cpu_refuses():
     normal = torch.randn(1000, dtype=torch.int32, device="npu")
     assert normal.dtype == torch.int32
     assert 600 < int((normal == 0).sum()) < 760  # 68% lie within one deviation
+
+
+def test_a_copy_between_overlapping_strided_views_reads_first():
+    rows = torch.arange(12.0).view(2, 3, 2)
+    moved = rows.npu()
+    moved[:, 1:] = moved[:, :-1]
+    assert torch.equal(moved.cpu(), rows[:, [0, 0, 1]])
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_a_librarys_kernels_replace_composite_ops_and_their_parts():
+    x = torch.tensor([[1.0, 3.0]]).half().npu()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("diff", lambda x, *others: x + 10, "PrivateUse1")
+        library.impl("native_layer_norm", lambda x, *others: (x + 20, x, x), "PrivateUse1")
+        assert torch.diff(x).tolist() == [[11, 13]]
+        assert torch.layer_norm(x, (2,)).tolist() == [[21, 23]]
+    assert (torch.diff(x).tolist(), torch.layer_norm(x, (2,)).tolist()) == ([[2]], [[-1, 1]])

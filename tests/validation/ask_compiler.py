@@ -121,7 +121,10 @@ def main():
         for size in sorted({round(limit * share / unit) * unit for share in AROUND_THE_LIMIT}):
             if (share := need(sweep.format(size))) is not None:
                 verdict = f"no,{share:.3f}" if share else "yes,"
-                print(f"oracle,910B3@1.1,{sweep.format(size)},{verdict},ascendnpu-ir 1.1.0", flush=True)
+                print(
+                    f"oracle,910B3@1.1,{sweep.format(size)},{verdict},ascendnpu-ir 1.1.0",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

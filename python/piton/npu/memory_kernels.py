@@ -109,11 +109,26 @@ def _on_host(tensor: Any, writes: bool = False) -> Any:
     )
 
 
+def _read_first(source: Any, target: torch.Tensor) -> Any:
+    """Returns a copy's source on the host, as it is before any of the target is written.
+
+    The CPU refuses contiguous views that overlap, but copies strided ones element by element. A
+    board gathers those into a buffer first, so `x[:, 1:] = x[:, :-1]` shifts each row.
+    """
+    values = _on_host(source)
+    may_overlap = (
+        isinstance(source, torch.Tensor)
+        and source.untyped_storage() is target.untyped_storage()
+        and not (source.is_contiguous() and target.is_contiguous())
+    )
+    return values.clone() if may_overlap else values
+
+
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
     if into := recording.current():
         return recorded_ops.record_copy(into, _copy, target, source, non_blocking)
     with pinned():
-        _on_host(target, writes=True).copy_(_on_host(source))
+        _on_host(target, writes=True).copy_(_read_first(source, target))
         note_written(target)
     if isinstance(source, torch.Tensor) and on_npu(source) and on_npu(target):
         accounting.report("aten::copy_", (source, target))

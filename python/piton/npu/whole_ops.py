@@ -117,7 +117,13 @@ def _register(names: str, make: Callable[[dispatcher.Op], Kernel]) -> None:
         return _writing_kernel(op) if writes else make(op)
 
     def run(overload: str, /, *args: Any, **kwargs: Any) -> Any:
-        return kernel_for(overload)(*args, **kwargs)
+        if not (replaced := dispatcher.replaced_overloads()):
+            return kernel_for(overload)(*args, **kwargs)
+        # A library's own kernels must run, whether they replace this op or one of its parts.
+        op = dispatcher.aten_op(overload)
+        if overload in replaced:
+            return dispatcher.call_npu_kernel(op, *args, **kwargs)
+        return op.decompose(*args, **kwargs)
 
     for name in names.split():
         for overload in (

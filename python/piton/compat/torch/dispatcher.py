@@ -183,3 +183,23 @@ def flatten(tree: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     """Returns the leaves of nested containers, and a function that puts others in their places."""
     leaves, structure = untyped_torch.utils._pytree.tree_flatten(tree)
     return leaves, structure.unflatten
+
+
+def replaced_overloads() -> frozenset[str]:
+    """Returns the ATen ops that another library has given an npu kernel, with `torch.library`."""
+    return _among(frozenset(untyped_torch.library._impls))
+
+
+@functools.lru_cache(maxsize=4)
+def _among(registrations: frozenset[str]) -> frozenset[str]:
+    parts = (key.split("/") for key in registrations)
+    return frozenset(
+        part[1].removesuffix(".default")
+        for part in parts
+        if (part[0], part[-1]) == ("aten", "PrivateUse1")
+    )
+
+
+def call_npu_kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the npu's kernel of an op directly, without the keys above it."""
+    return op.redispatch(native.DispatchKeySet(_Key.PrivateUse1), *args, **kwargs)
