@@ -6,16 +6,13 @@ import functools
 import hashlib
 import math
 import random
-import signal
 import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal
 from unittest import mock
 
 import msgspec
-import numpy as np
 import pytest
-import torch
 import triton
 
 import piton
@@ -24,6 +21,7 @@ from piton.frontends.triton.autotune import AutoTilingTuner
 from piton.frontends.triton.vendor_program import compile_with_vendor
 from piton.vendor import driver
 from piton.vendor.source import Source
+from suites_plugin import OutOfTime, cpu_limit, seed_everything, size_of_case
 
 SLOWER = 10  # A case that has passed under `builtin` then gets this multiple of the time limit.
 
@@ -50,24 +48,10 @@ class Case(msgspec.Struct):
     seconds: float = 0
 
 
-class OutOfTime(BaseException):
-    """A case has used up its CPU time. Tests do not catch this, since it is no `Exception`."""
-
-
-def size_of(value: object) -> int:
-    """Returns the product of the integers in a case's parameters."""
-    if isinstance(value, list | tuple):
-        return math.prod(map(size_of, value))
-    return max(1, value) if type(value) is int else 1
-
-
 def draw(cases: list[Any], seed: str, count: int, most_size: int) -> list[Any]:
     """Draws from one test's cases that are small enough. If none is, it takes the smallest."""
-
-    def size(case: Any) -> int:
-        return size_of(list(case.callspec.params.values())) if hasattr(case, "callspec") else 1
-
-    small = [case for case in cases if size(case) <= most_size] or [min(cases, key=size)]
+    small = [case for case in cases if size_of_case(case) <= most_size]
+    small = small or [min(cases, key=size_of_case)]
     random.Random(seed).shuffle(small)
     return small[:count]
 
@@ -90,26 +74,9 @@ def judge(source: Source) -> Kernel:
     return Kernel(source.name, "imported")
 
 
-@contextlib.contextmanager
-def cpu_limit(seconds: float) -> Iterator[None]:
-    """Limits this process's CPU time, which leaves out the vendor's programs."""
-
-    def stop(*_: object) -> None:
-        raise OutOfTime
-
-    signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
 def error_of(test: Callable[[], None], seconds: float, **settings: Any) -> str:
     """Runs a case, on the same random numbers each time. Returns how it fails, if it does."""
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)
+    seed_everything()
     try:
         with runtime.current().settings_stack.override(**settings), cpu_limit(seconds):
             test()
