@@ -26,6 +26,11 @@ constexpr std::array kChoices{
     std::pair{"selects_copy_boxes", &Toolchain::selects_copy_boxes},
     std::pair{"canonicalizes", &Toolchain::canonicalizes},
     std::pair{"follows_library", &Toolchain::follows_library},
+    std::pair{"carries_whole_addresses", &Toolchain::carries_whole_addresses},
+    std::pair{"keeps_masks", &Toolchain::keeps_masks},
+    std::pair{"locks_merged_stores", &Toolchain::locks_merged_stores},
+    std::pair{"shifts_stores_on_scalar", &Toolchain::shifts_stores_on_scalar},
+    std::pair{"multiplies_on_scalar", &Toolchain::multiplies_on_scalar},
 };
 
 }  // namespace

@@ -32,12 +32,17 @@ std::string describe_access(const Instr& instr, const Instr* before, Loc from) {
 }
 
 std::string explain_merge(const buffer::Program& program) {
+  std::string_view fix = "Keep the tiles apart, or pass enable_sync_block_lock=True";
+  if (program.shares_merge_lock) {
+    fix = "Its lock orders it only with other such stores: keep the tiles apart";
+  } else if (program.locks_merges) {
+    fix =
+        "The lock of enable_sync_block_lock orders a store only with itself: keep the tiles apart";
+  }
   return cat(
       "That store masks the element off, but its mask is not a box, so the real compiler's "
       "lowering reads the whole tile and writes all of it back. ",
-      program.locks_merges ? "The lock of enable_sync_block_lock orders a store only with itself: "
-                             "keep the tiles apart"
-                           : "Keep the tiles apart, or pass enable_sync_block_lock=True");
+      fix);
 }
 
 // Explains why two accesses within one program are unordered, and how to fix that.

@@ -12,7 +12,7 @@ bool share_lock(const buffer::Program& program, const buffer::Instr& one,
   const auto is_masked = [](const buffer::Instr& instr) {
     return instr.op == buffer::Op::Store && buffer::Transfer(instr).mask();
   };
-  return program.locks_merges && one.loc == other.loc &&
+  return program.locks_merges && (one.loc == other.loc || program.shares_merge_lock) &&
          ((one.attrs.only_to_merge && is_masked(other)) ||
           (other.attrs.only_to_merge && is_masked(one)));
 }

@@ -149,7 +149,7 @@ constexpr std::array kBufferPasses{
     BufferPass{"pad-rows",            Buffers,   Buffers,      [](Program& p, const Context& c) { pad_rows(p, c.chip, c.toolchain); }},
     BufferPass{"splat-scalars",       Buffers,   Buffers,      [](Program& p, const Context& c) { if (c.toolchain.splats_compared_scalars) splat_scalars(p); }},
     BufferPass{"assign-pipes",        Buffers,   Pipes,        [](Program& p, const Context& c) { assign_pipes(p, c.chip, c.toolchain); }},
-    BufferPass{"add-hidden-work",     Pipes,     Pipes,        [](Program& p, const Context& c) { if (c.toolchain.follows_library) add_hidden_work(p, c.chip); }},
+    BufferPass{"add-hidden-work",     Pipes,     Pipes,        [](Program& p, const Context& c) { if (c.toolchain.follows_library) add_hidden_work(p, c.chip, c.toolchain); }},
     BufferPass{"insert-select-waits", Pipes,     Pipes,        [](Program& p, const Context& c) { if (c.toolchain.select_waits_for_vector) insert_select_waits(p, c.chip, c.toolchain); }},
     BufferPass{"assign-cores",        Pipes,     Cores,        [](Program& p, const Context& c) { assign_cores(p, c.chip); }},
     // Buffers have been merged by now, so a chain from a load to a store is doubled as one buffer.
@@ -234,7 +234,8 @@ class Runner {
     Program program = bufferize(function_at(Placed, kBufferize), context_.chip);
     program.loops_over_grid = context_.options.loop_over_grid;
     program.orders_cores = context_.options.order_gm_between_cores;
-    program.locks_merges = context_.options.lock_merges;
+    program.shares_merge_lock = context_.toolchain.locks_merged_stores;
+    program.locks_merges = context_.options.lock_merges || program.shares_merge_lock;
     buffer::verify(program, context_.chip);
     ir_ = std::move(program);
   }

@@ -48,6 +48,19 @@ struct Toolchain {
   // An instruction takes the steps that the release's open source gives it, where those differ from
   // the steps that were fitted to chips. For example, a scatter waits for each element's DMA.
   bool follows_library = false;
+  // A loop carries a tile of irregular addresses whole, and so loads through it element by element.
+  bool carries_whole_addresses = false;
+
+  // The front end guards a masked scalar load, and keeps the scalar masks and the boxes of atomics
+  // and of row gathers. It also follows a range through a subtraction. A scattered atomic, however,
+  // sends a neutral value in its masked-off lanes.
+  bool keeps_masks = false;
+  // The stores that merge with old values all hold one lock while they do so.
+  bool locks_merged_stores = false;
+  // If a store's rows may start inside a block, Scalar first moves them to the start of the buffer.
+  bool shifts_stores_on_scalar = false;
+  // A reduction that multiplies is a loop on Scalar.
+  bool multiplies_on_scalar = false;
 };
 
 }  // namespace piton

@@ -245,6 +245,8 @@ struct Properties {
   bool vector_cores_can_race = false;
   // Each store that merges with old values holds a lock of its own while it does so.
   bool locks_merges = false;
+  // Those stores all hold the same lock.
+  bool shares_merge_lock = false;
   // The buffers do not fit the chip, and the user has asked to run the program all the same.
   bool overflows = false;
   // The vendor's compiler made the program, so no pass runs on it. Only such a program may use what
@@ -271,6 +273,7 @@ struct Properties {
       Field{"orders_cores", &Properties::orders_cores},
       Field{"vector_cores_can_race", &Properties::vector_cores_can_race},
       Field{"locks_merges", &Properties::locks_merges},
+      Field{"shares_merge_lock", &Properties::shares_merge_lock},
       Field{"overflows", &Properties::overflows},
       Field{"imported", &Properties::imported},
       Field{"workspace_bytes", &Properties::workspace_bytes},

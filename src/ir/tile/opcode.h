@@ -38,7 +38,7 @@
   X(Atomic,         "atomic",          Writes, 4, "math mode")                          /* as store, then [expected] */           \
   X(DmaLoad,        "dma_load",        Reads, -1, "volatile exact_mask only_to_merge whole_rows strided_rows") /* see dma.h */    \
   X(DmaStore,       "dma_store",       Writes,-1, "gm_dtype relu")                                                                \
-  X(DmaAtomic,      "dma_atomic",      Writes,-1, "math mode")                                                                    \
+  X(DmaAtomic,      "dma_atomic",      Writes,-1, "math mode exact_mask")                                                         \
   X(For,            "for",             Nested,-1, "kind")                               /* start, stop, step, initial values */   \
   X(Loop,           "loop",            Nested,-1, "")                                   /* initial values */                      \
   X(If,             "if",              Nested, 1, "")                                   /* condition */                           \

@@ -94,9 +94,21 @@ bool stores_every_other(const Program& program, const Instr& instr) {
          program.space_of(Transfer(instr).tile()) == Space::UB;
 }
 
+// Returns whether a store from UB leaves out a number of leading columns that may not be whole
+// blocks.
+bool may_start_inside_block(const Program& program, const Instr& instr, const Chip& chip) {
+  if (instr.op != Op::Store) return false;
+  const Transfer store(instr);
+  if (!store.tile().is_view() || program.space_of(store.tile()) != Space::UB || store.terms() > 0)
+    return false;
+  const std::optional<int64_t> begin = program.constant(store.begin(store.rank() - 1));
+  const int64_t per_block = chip.block_bytes / byte_size(store.tile().dtype);
+  return store.tile().shape.back() > 1 && (!begin || (*begin > 0 && *begin % per_block != 0));
+}
+
 }  // namespace
 
-void add_hidden_work(Program& program, const Chip& chip) {
+void add_hidden_work(Program& program, const Chip& chip, const Toolchain& toolchain) {
   fold_index_loops(program);
   const Unit vector = chip.unit_of(Pipe::Vector);
   std::vector<Instr> code;
@@ -121,6 +133,9 @@ void add_hidden_work(Program& program, const Chip& chip) {
       const int64_t bytes = 3 * element_count(tile.shape) * byte_size(tile.dtype);
       code.back().assigned.scratch = program.buffers.add(
           {Space::UB, lowering.scratch_bytes + bytes, "temporary of interleave", instr.loc});
+    } else if (toolchain.shifts_stores_on_scalar && may_start_inside_block(program, instr, chip)) {
+      const int64_t lanes = element_count(Transfer(instr).tile().shape);
+      add(instr, "shift", Pipe::Scalar, {{"scalar_element", 1, lanes}});
     }
     code.push_back(std::move(instr));
   }

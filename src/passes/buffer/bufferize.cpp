@@ -310,8 +310,7 @@ class Bufferizer {
     } else {
       attrs.math = op.math();
       attrs.mode = op.attrs.mode;
-      // Scalar tests the mask of each lane that it scatters, so a scatter touches no other lane.
-      attrs.touches_masked = dma.mask && dma.terms.empty();
+      attrs.touches_masked = dma.mask && !op.attrs.exact_mask;
       acquires = returns;
     }
     if (acquires) attrs.sync = buffer::Sync::Acquires;

@@ -59,6 +59,7 @@ class Lowerer {
       : instr_(instr),
         chip_(chip),
         follows_library_(toolchain.follows_library),
+        multiplies_on_scalar_(toolchain.multiplies_on_scalar),
         is_spread_(is_spread) {}
 
   Lowering run() {
@@ -296,6 +297,8 @@ class Lowerer {
         (finds_index && bits(source.dtype) > 8 && !is_float(source.dtype))) {
       return finds_index ? loop_on_scalar(row_, 5, 14) : loop_on_scalar(row_, 3, 9);
     }
+    if (multiplies_on_scalar_ && instr_.attrs.math == MathOp::Mul)
+      return loop_on_scalar(row_, 3, 2);
     const bool sums = instr_.attrs.math == MathOp::Add;
     const int width = source.dtype == DType::BF16 || (sums && is_float(source.dtype))
                           ? 32
@@ -417,6 +420,7 @@ class Lowerer {
   const Instr& instr_;
   const Chip& chip_;
   bool follows_library_;
+  bool multiplies_on_scalar_;
   bool is_spread_;
   std::vector<LoopLevel> loops_;
   int64_t rows_ = 1;

@@ -22,11 +22,13 @@ MathOp mirrored(MathOp test) {
 
 }  // namespace
 
-AffineForms::AffineForms(const Function& source, Builder& builder, Lookup get, bool as_vendor)
+AffineForms::AffineForms(const Function& source, Builder& builder, Lookup get,
+                         const Toolchain& toolchain, bool as_vendor)
     : source_(source),
       b_(builder),
       get_(std::move(get)),
       as_vendor_(as_vendor),
+      sees_more_ranges_(toolchain.keeps_masks),
       affine_(source),
       boxes_(source) {}
 
@@ -234,13 +236,13 @@ std::optional<Box> AffineForms::derive_box(const Op& op) {
 
 // Returns whether the real front end fails to see the range in a tile. It follows a range through
 // additions, but not through `-`, `where` or a narrowing cast. Nor does it take a loaded tile for a
-// scalar, even if all its lanes are the same.
+// scalar, even if all its lanes are the same. A later front end follows both `-` and such a tile.
 bool AffineForms::hides_range(Value tile) const {
   const auto is_tile = [&](Value value) {
     return !source_.type(source_.unbroadcast(value)).is_scalar();
   };
   for (const Op* op = source_.def(tile); op != nullptr && op->regions.empty();) {
-    if (op->opcode == Opcode::Load) return is_tile(op->result());
+    if (op->opcode == Opcode::Load) return is_tile(op->result()) && !sees_more_ranges_;
     const auto next =
         std::ranges::find_if(op->operands, [&](Value in) { return in && is_tile(in); });
     if (next == op->operands.end()) return false;
@@ -251,7 +253,8 @@ bool AffineForms::hides_range(Value tile) const {
     const bool narrows = op->is(MathOp::Cast) && source_.type(op->result()).dtype == DType::I32 &&
                          source_.type(*next).dtype == DType::I64 &&
                          (inner == nullptr || !inner->is(MathOp::Cast));
-    if (op->is(MathOp::Select) || (op->is(MathOp::Sub) && !cancels) || narrows) return true;
+    const bool subtracts = op->is(MathOp::Sub) && !cancels && !sees_more_ranges_;
+    if (op->is(MathOp::Select) || subtracts || narrows) return true;
     op = inner;
   }
   return false;
@@ -275,6 +278,7 @@ bool AffineForms::hides_a_range(Value mask) const {
 }
 
 bool AffineForms::is_box_when_split(Value mask) const {
+  bool splits = false;
   std::set<Value> seen;
   for (Values work{mask}; !work.empty();) {
     const Value value = work.back();
@@ -284,16 +288,18 @@ bool AffineForms::is_box_when_split(Value mask) const {
     if (op == nullptr) return false;
     using enum MathOp;
     const bool divides = (op->is(DivS) || op->is(RemS)) && source_.constant(op->operands[1]);
-    const bool offsets = (op->is(Add) || op->is(Lt) || op->is(Ge)) &&
-                         std::ranges::any_of(op->operands, [&](Value in) {
-                           return source_.type(source_.unbroadcast(in)).is_scalar();
-                         });
+    const auto is_scalar = [&](Value in) {
+      return source_.type(source_.unbroadcast(in)).is_scalar();
+    };
+    const bool offsets = (op->is(Add) && std::ranges::any_of(op->operands, is_scalar)) ||
+                         ((op->is(Lt) || op->is(Ge)) && is_scalar(op->operands[1]));
+    splits = splits || divides;
     if (!divides && !offsets && !op->is(And) && !op->is(Cast) && op->opcode != Opcode::Iota &&
         op->opcode != Opcode::Broadcast && op->opcode != Opcode::Reshape)
       return false;
     work.insert(work.end(), op->operands.begin(), op->operands.end());
   }
-  return true;
+  return splits;
 }
 
 bool AffineForms::is_gathered_by_rows(Value addresses) const {

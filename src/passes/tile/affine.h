@@ -6,6 +6,7 @@
 
 #include "ir/tile/builder.h"
 #include "ir/tile/dma.h"
+#include "target/toolchain.h"
 
 namespace piton::passes {
 
@@ -37,7 +38,8 @@ class AffineForms {
   using Lookup = std::function<tile::Value(tile::Value)>;
 
   // `get` gives the builder's value for one of `source`. `as_vendor` is as in analyze_access.h.
-  AffineForms(const tile::Function& source, tile::Builder& builder, Lookup get, bool as_vendor);
+  AffineForms(const tile::Function& source, tile::Builder& builder, Lookup get,
+              const Toolchain& toolchain, bool as_vendor);
 
   // Derives the form of the op's result from those of its operands.
   void derive(const tile::Op& op);
@@ -80,6 +82,7 @@ class AffineForms {
   tile::Builder& b_;
   Lookup get_;
   bool as_vendor_;
+  bool sees_more_ranges_;
   tile::ValueMap<std::optional<Affine>> affine_;
   tile::ValueMap<std::optional<Box>> boxes_;
 };

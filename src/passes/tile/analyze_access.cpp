@@ -21,10 +21,11 @@ class AccessAnalyzer : public Rewriter {
                  bool as_vendor)
       : Rewriter(function),
         forms_(
-            function, b, [this](Value old) { return get(old); }, as_vendor),
+            function, b, [this](Value old) { return get(old); }, toolchain, as_vendor),
         non_affine_(non_affine),
         toolchain_(toolchain),
         as_vendor_(as_vendor),
+        drops_masks_(as_vendor && !toolchain.keeps_masks),
         has_dot_(contains_op(function, Opcode::Dot)),
         uses_(count_uses(function)),
         origins_(pointer_origins(function)) {}
@@ -125,7 +126,7 @@ class AccessAnalyzer : public Rewriter {
         if (expected.size() == i) expected.push_back(form);
         // Such a release carries irregular addresses whole, and so loads them one by one.
         const bool is_carried_whole =
-            toolchain_.follows_library && op.is_loop() && !form.terms.empty();
+            toolchain_.carries_whole_addresses && op.is_loop() && !form.terms.empty();
         if (is_carried_whole || !form.differs_only_in_offset(expected[i]))
           non_affine_.insert(op.results[slots[i]]);
         values.push_back(form.offset);
@@ -151,7 +152,7 @@ class AccessAnalyzer : public Rewriter {
   Dma describe(const Op& op, const Shape& shape) {
     Affine address = forms_.affine(op.operands[0], shape.size());
     Box box = forms_.box(op.operands[1], shape.size());
-    if (as_vendor_ && box.is_discrete && op.opcode == Opcode::Atomic)
+    if (drops_masks_ && box.is_discrete && op.opcode == Opcode::Atomic)
       box = {Values(shape.size()), Values(shape.size()), {}, true};
     if (toolchain_.masks_by_select && op.opcode != Opcode::Atomic && op.operands[1] &&
         op.attrs.block_order.empty() && forms_.hides_a_range(op.operands[1]))
@@ -255,7 +256,7 @@ class AccessAnalyzer : public Rewriter {
     if (!enabled) return b.broadcast(load(), type.shape);
     const Value other = get(op.operands[2]);
     // The real compiler loads a scalar whatever its mask is, and then selects.
-    if (as_vendor_ && type.is_scalar() && !op.attrs.exact_mask)
+    if (drops_masks_ && type.is_scalar() && !op.attrs.exact_mask)
       return b.math(MathOp::Select,
                     {enabled, load(enabled), other ? other : b.constant(type.dtype, 0)});
     const Value loaded = b.branch(
@@ -285,10 +286,11 @@ class AccessAnalyzer : public Rewriter {
     Attrs attrs{.is_volatile = op.attrs.is_volatile, .strided_rows = has_strided_rows(dma, type)};
     const Shape order = to_memory_order(op, dma, type);
     if (toolchain_.spreads_strided_lanes) attrs.strided_rows = has_strided_rows(dma, type);
+    const bool may_split = dma.mask && (gathers || toolchain_.keeps_masks);
     attrs.exact_mask =
-        op.attrs.exact_mask || (gathers && dma.mask && forms_.is_box_when_split(op.operands[1]));
-    attrs.whole_rows =
-        gathers && mask && !attrs.exact_mask && forms_.is_gathered_by_rows(op.operands[0]);
+        op.attrs.exact_mask || (may_split && forms_.is_box_when_split(op.operands[1]));
+    attrs.whole_rows = !toolchain_.keeps_masks && gathers && mask && !attrs.exact_mask &&
+                       forms_.is_gathered_by_rows(op.operands[0]);
     const Value loaded =
         b.emit(Opcode::DmaLoad, dma.pack(), {type.dtype, permuted(type.shape, order)}, attrs);
     const Value tile = b.transpose(loaded, inverse_of(order));
@@ -351,8 +353,10 @@ class AccessAnalyzer : public Rewriter {
         b.broadcast(inside == inside_box_.end() ? get(op.operands[2]) : inside->second, type.shape);
     // The time of such a scatter depends on how many lanes are on, so its loop is spelled out.
     const bool returns = op.opcode == Opcode::Atomic && (op.operands[3] || uses_[op.result()] > 0);
+    const bool sends_all_lanes =
+        as_vendor_ && toolchain_.keeps_masks && op.opcode == Opcode::Atomic;
     if (toolchain_.follows_library && dma.mask && !dma.terms.empty() && !returns &&
-        origins_[op.operands[0]] && !has_dot_)
+        origins_[op.operands[0]] && !has_dot_ && !sends_all_lanes)
       return scatter_by_lanes(op, dma, {});
     const auto moves = [&](const Dma::Axis& axis) { return !forms_.is_zero(axis.stride); };
     if (op.opcode == Opcode::Atomic) {
@@ -360,14 +364,17 @@ class AccessAnalyzer : public Rewriter {
       if (dma.mask)
         dma.value = b.math(MathOp::Select, {dma.mask, dma.value, b.constant(type.dtype, 0)});
       // The real compiler ignores a scalar mask here. It stays on the DMA, for the checker to see.
-      if (as_vendor_ && is_condition(op.operands[1]) && dma.terms.empty() &&
+      if (drops_masks_ && is_condition(op.operands[1]) && dma.terms.empty() &&
           (element_count(type.shape) == 1 || std::ranges::any_of(dma.axes, moves))) {
         dma.mask = b.broadcast(get(op.operands[1]), type.shape);
         dma.axes[0].end = b.i64(type.shape[0]);
       }
       const Shape order = to_memory_order(op, dma, type);
-      const Value old = b.emit(Opcode::DmaAtomic, dma.pack(),
-                               {type.dtype, permuted(type.shape, order)}, op.attrs);
+      // Scalar tests the mask of each lane that it scatters, unless it sends them all.
+      Attrs attrs = op.attrs;
+      attrs.exact_mask = dma.mask && !dma.terms.empty() && !sends_all_lanes;
+      const Value old =
+          b.emit(Opcode::DmaAtomic, dma.pack(), {type.dtype, permuted(type.shape, order)}, attrs);
       return map(op.result(), b.reshape(b.transpose(old, inverse_of(order)), written.shape));
     }
     const Type moved{type.dtype, permuted(type.shape, to_memory_order(op, dma, type))};
@@ -386,6 +393,7 @@ class AccessAnalyzer : public Rewriter {
   std::set<Value>& non_affine_;
   const Toolchain& toolchain_;
   bool as_vendor_;
+  bool drops_masks_;  // whether to leave out the masks that the real compiler leaves out
   bool has_dot_;
   ValueMap<int> uses_;
   ValueMap<ParamId> origins_;

@@ -173,7 +173,7 @@ class LaunchOptions(types.SimpleNamespace):
         options.subtile = bool(self.enable_auto_bind_sub_block)
         options.barrier_all = bool(self.inject_barrier_all)
         options.order_gm_between_cores = not self.disable_auto_inject_block_sync
-        options.lock_merges = self._series == "3.2" and bool(self.enable_sync_block_lock)
+        options.lock_merges = bool(self.enable_sync_block_lock)
         options.loop_over_grid = loop_over_grid
         return options
 
