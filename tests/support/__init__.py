@@ -5,6 +5,7 @@ import inspect
 
 import piton
 from piton import runtime
+from piton.target import load_target
 
 
 def line_of(kernel, text):
@@ -19,6 +20,11 @@ def checking():
         yield
     finally:
         piton.install(check=False)
+
+
+def targeting(name):
+    """Returns a context in which kernels compile for a target, such as "910B3@2.1"."""
+    return runtime.current().settings_stack.override(target=load_target(name))
 
 
 def profiled(launch, **settings):

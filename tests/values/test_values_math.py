@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.language.extra.cann import libdevice
 
 from piton import _core
+from piton.frontends.triton.routines import ROUTINES
 from values.harness import FLOATS, all_pairs, assert_same, edge_values, elementwise, every_pattern
 
 
@@ -184,5 +185,5 @@ def test_relu_keeps_large_unsigned_values():
 
 
 def test_each_float_op_is_compared_with_a_reference():
-    in_other_tests = {"div", "fma", "fmod", "maxnum", "minnum"}
+    in_other_tests = {"div", "fma", "fmod", "maxnum", "minnum"} | ROUTINES.keys()
     assert not _core.math_ops().keys() - UNARY.keys() - BINARY.keys() - in_other_tests

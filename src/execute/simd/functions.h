@@ -8,6 +8,7 @@
 #include <xsimd/xsimd.hpp>
 
 #include "execute/simd/lanes.h"
+#include "execute/simd/special_functions.h"
 
 namespace piton::simd {
 namespace {  // NOLINT(cert-dcl59-cpp,google-build-namespaces)
@@ -151,23 +152,6 @@ V shift_right(V a, V b) {
   constexpr Lane<V> kLongest = 8 * sizeof(Lane<V>) - 1;
   const V beyond = std::is_signed_v<Lane<V>> ? static_cast<V>(a >> kLongest) : V{};
   return (b & kLongest) != b ? beyond : static_cast<V>(a >> (b & kLongest));
-}
-
-inline float log_gamma(float x) {
-  int sign = 0;
-  return ::lgammaf_r(x, &sign);
-}
-
-// Inverts erf by Newton's method on log(erfc), which stays well behaved in the tails.
-inline float inverse_erf(float y) {
-  const double tail = 1.0 - ::fabsf(y);
-  if (!(tail > 0)) return tail == 0 ? y * HUGE_VALF : NAN;
-  if (tail > 0.9999) return static_cast<float>(y / M_2_SQRTPI);
-  double x = ::sqrt(-::log(tail));
-  for (int step = 0; step < 8; ++step) {
-    x += (::log(::erfc(x)) - ::log(tail)) * ::erfc(x) * ::exp(x * x) / M_2_SQRTPI;
-  }
-  return ::copysignf(static_cast<float>(x), y);
 }
 
 // Converts floats to integers. NaN gives 0. A value that is out of range saturates at 32 or 64

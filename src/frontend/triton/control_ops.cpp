@@ -16,9 +16,10 @@ bool is_marked_parallel(const Operation& loop) {
 }
 
 void for_loop(Importer& in, const Operation& op) {
-  const Values operands = in.operands(op);
+  Values operands = in.operands(op);
   in.require(operands.size() == 3 + in.operands(op, 3).size(), op,
              "needs a start, a stop and a step");
+  for (size_t i = 0; i < 3; ++i) operands[i] = in.uniform(operands[i]);
   const auto kind = is_marked_parallel(op) ? tile::LoopKind::Parallel : tile::LoopKind::Serial;
   in.define_all(op, in.b.control({Opcode::For, operands, {.kind = kind}}, in.operands(op, 3).size(),
                                  [&](size_t, tile::Block& body) {
@@ -43,7 +44,7 @@ void while_loop(Importer& in, const Operation& op) {
 }
 
 void branch(Importer& in, const Operation& op) {
-  in.define_all(op, in.b.branch(in.operand(op, 0), [&](bool taken) {
+  in.define_all(op, in.branch(in.operand(op, 0), [&](bool taken) {
     return in.inline_region(op.regions.at(taken ? 0 : 1), {});
   }));
 }

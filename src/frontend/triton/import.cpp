@@ -1,6 +1,7 @@
 #include "frontend/triton/import.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "frontend/triton/importer.h"
@@ -21,6 +22,7 @@ const Handlers& handlers() {
   static const Handlers all = [] {
     Handlers merged = arithmetic_handlers();
     merged.merge(control_handlers());
+    merged.merge(map_handlers());
     merged.merge(memory_handlers());
     merged.merge(reduction_handlers());
     merged.merge(tile_handlers());
@@ -42,6 +44,14 @@ std::string param_name(const mlir::Module& module, const mlir::Block& entry, siz
   const std::string given = module.variable_at(entry.arg_locs[index]);
   const bool is_ascii = std::ranges::all_of(given, [](uint8_t byte) { return byte < 0x80; });
   return is_ascii ? std::string(entry.args[index]) : given;
+}
+
+// Returns whether an op may run for lanes that do not reach it, and ends after a known time.
+bool runs_on_lanes(const Operation& op) {
+  constexpr std::array<std::string_view, 7> kOthers{"tt.load",       "tt.store",  "tt.atomic_rmw",
+                                                    "tt.atomic_cas", "tt.assert", "tt.print",
+                                                    "scf.while"};
+  return std::ranges::count(kOthers, op.name) == 0;
 }
 
 }  // namespace
@@ -71,6 +81,10 @@ SourceType Importer::parse_type(std::string_view text) const {
       }
       elements *= extent;
     }
+  }
+  if (!lanes_.empty()) {
+    if (!parsed.type.is_scalar()) unsupported("tl.map_elementwise's function must not make tiles");
+    parsed.type.shape = lanes_;
   }
   const bool is_pointer = in.accept("!tt.ptr<");
   if (is_pointer && in.peek() == '!') return {{DType::I64, parsed.type.shape}, DType::I64};
@@ -115,6 +129,7 @@ void Importer::bind(const Names& names, const mlir::Names& types, const Values& 
     const auto count = static_cast<ptrdiff_t>(type.is_window ? window_parts(type.type.rank()) : 1);
     if (flat.end() - next < count) fail(Fault::Invalid, b.loc, "Triton IR: too few values");
     scope_[names[i]] = {next, next + count};
+    if (!lanes_.empty()) scope_[names[i]] = {b.broadcast(*next, lanes_)};
     next += count;
   }
 }
@@ -142,6 +157,8 @@ void Importer::locate(const Operation& op) {
 void Importer::translate(const Operation& op) {
   const auto found = handlers().find(op.name);
   if (found == handlers().end()) unsupported("the op ", op.name, " is not supported");
+  if (!lanes_.empty() && !runs_on_lanes(op))
+    unsupported("tl.map_elementwise's function cannot use ", op.name);
   try {
     found->second(*this, op);
   } catch (const std::out_of_range&) {
@@ -182,8 +199,8 @@ Values Importer::run_block(const mlir::Region& region, const mlir::Block& block,
   } else if (last.name == "cf.cond_br") {
     require(last.successors.size() == 2 && !results.empty(), last,
             "needs a condition and two blocks");
-    results = b.branch(
-        results[0], [&](bool taken) { return jump(region, last.successors[taken ? 0 : 1], {}); });
+    results = branch(results[0],
+                     [&](bool taken) { return jump(region, last.successors[taken ? 0 : 1], {}); });
   }
   --shared_.depth;
   return results;
@@ -195,6 +212,30 @@ Values Importer::inline_region(const mlir::Region& region, const Values& args) {
   Values results = run_block(region, region[0], args);
   b.loc = caller;
   return results;
+}
+
+Values Importer::inline_for_lanes(const mlir::Region& region, const Values& tiles) {
+  Shape outer = std::exchange(lanes_, b.type(tiles.at(0)).shape);
+  Values results = inline_region(region, tiles);
+  lanes_ = std::move(outer);
+  return results;
+}
+
+Values Importer::branch(Value condition, const std::function<Values(bool taken)>& side) {
+  if (lanes_.empty()) return b.branch(condition, side);
+  Values chosen = side(true);
+  const Values otherwise = side(false);
+  for (size_t i = 0; i < chosen.size(); ++i)
+    chosen[i] = b.math(MathOp::Select, {condition, chosen[i], otherwise.at(i)});
+  return chosen;
+}
+
+Value Importer::uniform(Value value) const {
+  if (lanes_.empty()) return value;
+  const Value shared = b.function().unbroadcast(value);
+  if (!b.type(shared).is_scalar())
+    unsupported("in tl.map_elementwise, a loop's bounds must not depend on the elements");
+  return shared;
 }
 
 Values Importer::call(const Operation& op) {

@@ -63,6 +63,12 @@ class Importer {
   // Imports the combiner of a reduction or a scan as a function of its own, which yields its
   // results.
   tile::Function combiner_of(const Operation& op);
+  // Translates a region of scalar ops for all the lanes of its arguments at once.
+  Values inline_for_lanes(const mlir::Region& region, const Values& tiles);
+  // Emits a branch. If it is for all lanes, both sides are computed, and then selected between.
+  Values branch(Value condition, const std::function<Values(bool taken)>& side);
+  // Returns a value that all lanes share, such as a loop's bound, as a scalar.
+  Value uniform(Value value) const;
 
   template <class... Parts>
   [[noreturn]] void unsupported(const Parts&... parts) const {
@@ -90,6 +96,7 @@ class Importer {
   Import& shared_;
   std::unordered_map<std::string_view, Values> scope_;
   std::map<Value, Value> initial_values_;
+  Shape lanes_;  // within `inline_for_lanes`, the shape that stands for a scalar
 };
 
 inline constexpr std::string_view kParallelLoopMarker = "parallel_loop";
@@ -99,6 +106,7 @@ using Handlers = std::unordered_map<std::string_view, Handler>;
 
 Handlers arithmetic_handlers();
 Handlers control_handlers();
+Handlers map_handlers();
 Handlers memory_handlers();
 Handlers reduction_handlers();
 Handlers tile_handlers();

@@ -45,11 +45,13 @@ Window moved_window(Importer& in, const Operation& op, size_t first) {
   return window;
 }
 
-Lanes expand(tile::Builder& b, Window window, const Shape& checked_axes) {
+// `rows`, if it is given, has the position of each row, in place of 0, 1, 2, ...
+Lanes expand(tile::Builder& b, Window window, const Shape& checked_axes, Value rows = {}) {
   const Shape& shape = window.tile.shape;
   Lanes lanes{window.parts[0], {}};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const Value counter = b.cast(b.iota(shape[axis], axis, shape.size()), DType::I64);
+    const Value positions = axis == 0 && rows ? rows : b.iota(shape[axis], axis, shape.size());
+    const Value counter = b.cast(positions, DType::I64);
     const Value index = b.add(counter, window.offset(axis));
     lanes.addresses =
         offset_by(b, lanes.addresses, b.mul(index, window.stride(axis)), window.tile.dtype);
@@ -67,6 +69,17 @@ Lanes expand_descriptor(Importer& in, const Operation& op, size_t first_index) {
   Shape axes(window.tile.rank());
   std::iota(axes.begin(), axes.end(), 0);
   return expand(in.b, window, axes);
+}
+
+// Returns the lanes of a descriptor's gather or scatter, whose operands 1 and 2 are the rows and
+// the first column.
+Lanes expand_rows(Importer& in, const Operation& op) {
+  Window window = window_of(in, op);
+  const tile::Type rows = in.b.type(in.operand(op, 1));
+  in.require(window.tile.rank() == 2 && rows.rank() == 1, op, "takes a matrix and a list of rows");
+  window.tile.shape[0] = rows.shape[0];
+  window.offset(1) = in.b.cast(in.operand(op, 2), DType::I64);
+  return expand(in.b, window, {0, 1}, in.b.reshape(in.operand(op, 1), {rows.shape[0], 1}));
 }
 
 bool through_window(const Importer& in, const Operation& op) {
@@ -194,6 +207,18 @@ void store_described(Importer& in, const Operation& op) {
   in.b.emit({Opcode::Store, {lanes.addresses, lanes.mask, in.operand(op, 1)}}, {});
 }
 
+void gather_described(Importer& in, const Operation& op) {
+  const tile::Type type = in.result_type(op);
+  const Lanes lanes = expand_rows(in, op);
+  const Value other = padding(in.b, type.dtype, in.parts(op, 0).at(1));
+  in.define(op, in.b.emit(Opcode::Load, {lanes.addresses, lanes.mask, other}, type));
+}
+
+void scatter_described(Importer& in, const Operation& op) {
+  const Lanes lanes = expand_rows(in, op);
+  in.b.emit({Opcode::Store, {lanes.addresses, lanes.mask, in.operand(op, 3)}}, {});
+}
+
 Value emit_atomic(tile::Builder& b, const Lanes& lanes, Value value, MathOp combiner,
                   AtomicKind kind = AtomicKind::Combine, Value expected = {}) {
   return b.emit(Opcode::Atomic, {lanes.addresses, lanes.mask, value, expected}, b.type(value),
@@ -243,6 +268,8 @@ Handlers memory_handlers() {
       {"tt.store", store},
       {"tt.descriptor_load", load_described},
       {"tt.descriptor_store", store_described},
+      {"tt.descriptor_gather", gather_described},
+      {"tt.descriptor_scatter", scatter_described},
       {"tt.descriptor_reduce", reduce_described},
       {"tt.atomic_rmw", atomic},
       {"tt.atomic_cas", compare_and_swap},

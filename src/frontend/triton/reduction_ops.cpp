@@ -9,6 +9,9 @@
 namespace piton::triton {
 namespace {
 
+// This attribute marks a reduction for Triton-Ascend 3.6, where 3.2 gives another result.
+constexpr std::string_view kAsIn36 = "piton.as_in_3_6";
+
 // Returns the op that a combiner applies to its two arguments, if that is all it does.
 std::optional<MathOp> as_single_op(const tile::Function& combiner) {
   const tile::Op* op = combiner.def(combiner.body.yields.at(0), Opcode::Math);
@@ -88,6 +91,21 @@ bool counts_along(const tile::Function& function, Value tile, int64_t axis) {
   return op != nullptr && op->opcode == Opcode::Iota;
 }
 
+// Returns whether a tile holds 0, 1, 2, ... along an axis, plus something that is constant along
+// it.
+bool rises_along(const tile::Function& function, Value tile, int64_t axis) {
+  const auto varies = [&](Value value) {
+    const Shape& shape = function.type(function.unbroadcast(value)).shape;
+    return !shape.empty() && shape.at(axis) > 1;
+  };
+  const auto rank = function.type(tile).rank();
+  const tile::Op* op = function.def(function.unbroadcast(tile));
+  if (op == nullptr || !op->is(MathOp::Add) || function.type(op->results[0]).rank() != rank)
+    return counts_along(function, tile, axis);
+  if (varies(op->operands[0]) == varies(op->operands[1])) return false;
+  return rises_along(function, op->operands[varies(op->operands[0]) ? 0 : 1], axis);
+}
+
 Value reduce_by(Importer& in, const Operation& op, MathOp combiner) {
   const Value input = in.operand(op, 0);
   const int64_t axis = op.integer("axis");
@@ -119,16 +137,25 @@ Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& com
   const Value indices = in.operand(op, 1);
   in.require(in.b.type(indices).shape == in.b.type(in.operand(op, 0)).shape, op,
              "takes tiles of one shape");
-  if (!counts_along(in.b.function(), indices, axis)) {
+  const Value position =
+      in.b.emit(Opcode::ArgReduce, {in.operand(op, 0)}, {DType::I32, in.b.type(best).shape},
+                {.math = *picks, .axis = axis, .takes_last = choice->takes_last});
+  const DType index_type = in.result_type(op, 1).dtype;
+  if (counts_along(in.b.function(), indices, axis)) return {best, in.b.cast(position, index_type)};
+  if (!op.has(kAsIn36)) {
     in.notice(
         "on Ascend, a tl.reduce of (value, index) pairs gives the position along the axis, "
         "whatever the index tile holds. Pass tl.arange as that tile, and add any offset to "
         "the result");
+    return {best, in.b.cast(position, index_type)};
   }
-  const Value position =
-      in.b.emit(Opcode::ArgReduce, {in.operand(op, 0)}, {DType::I32, in.b.type(best).shape},
-                {.math = *picks, .axis = axis, .takes_last = choice->takes_last});
-  return {best, in.b.cast(position, in.result_type(op, 1).dtype)};
+  if (!rises_along(in.b.function(), indices, axis)) {
+    in.notice(
+        "on Ascend, a tl.reduce of (value, index) pairs breaks ties by the position along the "
+        "axis, and not by the indices. That matters unless the indices rise along the axis");
+  }
+  return {best, in.b.emit(Opcode::Gather, {indices, position}, {index_type, in.b.type(best).shape},
+                          {.axis = axis})};
 }
 
 bool adds_bools(const Importer& in, const Operation& op, std::optional<MathOp> combiner) {
@@ -142,7 +169,9 @@ void reduce(Importer& in, const Operation& op) {
   if (op.operands.size() == 2) return define_reshaped(in, op, reduce_pairs(in, op, function));
   std::optional<MathOp> combiner = as_single_op(function);
   if (!combiner) return define_reshaped(in, op, combine_in_loops(in, op, false));
-  if (adds_bools(in, op, combiner)) {
+  if (adds_bools(in, op, combiner) && op.has(kAsIn36)) {
+    combiner = MathOp::Xor;  // The sum wraps, as on a GPU.
+  } else if (adds_bools(in, op, combiner)) {
     in.notice(
         "on Ascend, the sum of a bool tile is not a count: it is 1 if any lane is true, and "
         "else 0. To count, cast the tile first, as in tl.sum(mask.to(tl.int32))");

@@ -10,7 +10,7 @@ import urllib.parse
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -111,13 +111,21 @@ class InlineFunction(triton.JITFunction):
 
 
 def expand_inline_functions() -> None:
-    """Makes the front end call an `InlineFunction` as it calls a builtin."""
+    """Makes the front end call an `InlineFunction` as it calls a builtin.
+
+    It also lets a kernel pass a `tl.PropagateNan` to a jit function, as Triton-Ascend does.
+    """
     generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
     call_jit_function = generator.call_JitFunction
+
+    def constant(arg: Any) -> Any:
+        return tl.constexpr(arg) if isinstance(arg, tl.PropagateNan) else arg
 
     def call(self: Any, fn: Any, args: Any, kwargs: Any, caller_context: Any = None) -> Any:
         if isinstance(fn, InlineFunction):
             return fn.fn(*args, **kwargs, _semantic=self.semantic, _generator=self)
+        args = [constant(arg) for arg in args]
+        kwargs = {name: constant(arg) for name, arg in kwargs.items()}
         return call_jit_function(self, fn, args, kwargs, caller_context)
 
     generator.call_JitFunction = call
@@ -136,6 +144,54 @@ def around_statements(context: Callable[[ast.stmt, str, int], Any]) -> None:
                 break
 
     generator.visit_compound_statement = visit
+
+
+class Call(NamedTuple):
+    """A call in a kernel's source. A method's tensor is the first of its `args`."""
+
+    function: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    def argument(self, position: int, name: str) -> Any:
+        """Returns an argument without any `tl.constexpr` around it, or None if it is not given."""
+        return unwrap(self.args[position] if position < len(self.args) else self.kwargs.get(name))
+
+
+def watch_source(
+    on_call: Callable[[Call, Any], None],
+    on_attribute: Callable[[Any, str, Any], None],
+    library: tuple[str, ...],
+) -> None:
+    """Reports each call and each attribute that a kernel uses, with the semantic object.
+
+    Code in the `library` folders is left out.
+    """
+    generator = importlib.import_module("triton.compiler.code_generator").CodeGenerator
+    call_function, get_attribute = generator.call_Function, generator.get_Attribute
+
+    def call(self: Any, node: ast.AST, fn: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(node, ast.Call) and not self.file_name.startswith(library):
+            owner = getattr(fn, "__self__", None)
+            if isinstance(owner, tl.tensor):
+                on_call(Call(fn.__func__, [owner, *args], kwargs), self.semantic)
+            else:
+                on_call(Call(fn, args, kwargs), self.semantic)
+        return call_function(self, node, fn, args, kwargs)
+
+    def attribute(self: Any, owner: Any, name: str) -> Any:
+        if not self.file_name.startswith(library):
+            on_attribute(owner, name, self.semantic)
+        return get_attribute(self, owner, name)
+
+    generator.call_Function, generator.get_Attribute = call, attribute
+
+
+def call_again(generator: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """Lets a builtin pass its call on to a builtin or a jit function."""
+    # The node is not an `ast.Call`, so `watch_source` does not report this call.
+    node = ast.copy_location(ast.Pass(), generator.cur_node)
+    return generator.call_Function(node, function, list(args), kwargs)
 
 
 def on_static_range(callback: Callable[[int], None]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import inspect
 import sys
@@ -30,13 +31,9 @@ def replace_in_language(name: str, function: Any) -> None:
         setattr(tl.tensor, name, function)
 
 
-def add_tensor_method(function: Any) -> None:
-    setattr(tl.tensor, function.__name__, function)
-
-
-def replace_tensor_to(method: Any) -> None:
-    """Replaces `tl.tensor.to`, the method form of a cast."""
-    tl.tensor.to = method
+def add_tensor_methods(functions: Mapping[str, Any]) -> None:
+    for name, function in functions.items():
+        setattr(tl.tensor, name, function)
 
 
 def add_to_language(functions: Mapping[str, Any]) -> None:
@@ -67,6 +64,18 @@ def add_compilation_error(error: type) -> None:
 
 def replace_autotune(decorator: Callable[..., Any]) -> None:
     triton.autotune = decorator
+
+
+def adjust_configs(adjust: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Passes the arguments of each `triton.Config`, by name, through `adjust`."""
+    construct = triton.Config.__init__
+    signature = inspect.signature(construct)
+
+    @functools.wraps(construct)
+    def construct_adjusted(*args: Any, **kwargs: Any) -> None:
+        construct(**adjust(signature.bind(*args, **kwargs).arguments))
+
+    triton.Config.__init__ = construct_adjusted
 
 
 def replace_benchmarks(do_bench: Callable[..., Any], do_bench_npu: Callable[..., Any]) -> None:

@@ -61,7 +61,7 @@ PREDICATES = {
     **{name: f"{{0}} {operator} {{1}}" for name, operator in COMPARISONS.items()},
     "isinf": "libdevice.isinf({0})",
     "isnan": "{0} != {0}",
-    "signbit": "libdevice.signbit({0})",
+    "signbit": "(libdevice.signbit({0}) != 0)",
 }
 # On bools, these ops become bitwise ones.
 ON_BOOLS = {"add": "or_", "maximum": "or_", "mul": "and_", "minimum": "and_", "bitwise_and": "and_"}

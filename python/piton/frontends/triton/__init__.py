@@ -12,7 +12,16 @@ def install() -> None:
     jit.check_version()
 
     from piton import runtime
-    from piton.frontends.triton import backend, kernel, language, limits, modules, semantic, timing
+    from piton.frontends.triton import (
+        backend,
+        kernel,
+        language,
+        limits,
+        modules,
+        refusals,
+        semantic,
+        timing,
+    )
 
     jit.use_backend(backend.Backend, backend.Driver, kernel.compile_kernel)
     jit.extend_cache_key(runtime.current().settings_stack.current)
@@ -25,4 +34,5 @@ def install() -> None:
     language.install()
     limits.install()
     modules.install()
+    refusals.install()
     timing.install()

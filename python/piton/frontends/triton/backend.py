@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Any
 
 import torch
@@ -9,9 +11,11 @@ from triton.backends.compiler import BaseBackend, GPUTarget
 from triton.backends.driver import DriverBase
 
 from piton import runtime
-from piton.errors import UnsupportedError
-from piton.frontends.triton import libdevice, timing
+from piton.errors import InvalidInputError, UnsupportedError
+from piton.frontends.triton import refusals, timing
 from piton.frontends.triton.options import LaunchOptions
+
+_L2_BYTES = 192 << 20
 
 
 def codegen_hooks(ignored: list[str]) -> dict[str, Any]:
@@ -20,7 +24,7 @@ def codegen_hooks(ignored: list[str]) -> dict[str, Any]:
 
 
 def module_map() -> dict[str, Any]:
-    return {"triton.language.extra.libdevice": libdevice}
+    return {"triton.language.extra.libdevice": refusals.STOCK_LIBDEVICE}
 
 
 class Backend(BaseBackend):
@@ -56,18 +60,39 @@ class DeviceUtils:
     def get_arch(self) -> str:
         return f"Ascend{runtime.current().target.name}"
 
+    def get_device_core(self) -> tuple[int, int]:
+        """Returns the chip's numbers of Cube and Vector cores."""
+        chip = runtime.current().chip
+        return chip.cube_cores, chip.vector_cores
+
+    def _get_npu_device_limit_form_env(self) -> tuple[int, int]:
+        """Returns the numbers of cores that kernels are told of. The name is Triton-Ascend's."""
+        cubes, vectors = self.get_device_core()
+        if (limit := os.environ.get("NPU_DEVICE_LIMIT")) is None:
+            return cubes, vectors
+        found = re.fullmatch(r"(\d+) *, *(\d+)", limit.strip())
+        asked = (int(found[1]), int(found[2])) if found else (0, 0)
+        if not 0 < asked[0] <= cubes or asked[0] * vectors != asked[1] * cubes:
+            raise InvalidInputError(
+                f"NPU_DEVICE_LIMIT={limit} is malformed, non-positive or too large: give the "
+                f"numbers of Cube and Vector cores, in the ratio of {cubes},{vectors} and no more"
+            )
+        return asked
+
+    def get_device_limit(self) -> tuple[bool, int, int]:
+        """Returns whether `NPU_DEVICE_LIMIT` hides any cores, and how many it leaves."""
+        cubes, vectors = self._get_npu_device_limit_form_env()
+        return (cubes, vectors) != self.get_device_core(), cubes, vectors
+
     def get_aicore_num(self) -> int:
-        return runtime.current().chip.cube_cores
+        return self._get_npu_device_limit_form_env()[0]
 
     def get_aivector_core_num(self) -> int:
-        return runtime.current().chip.vector_cores
+        return self._get_npu_device_limit_form_env()[1]
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
-        return {
-            "max_shared_mem": 1,
-            "num_aicore": self.get_aicore_num(),
-            "num_vectorcore": self.get_aivector_core_num(),
-        }
+        cubes, vectors = self._get_npu_device_limit_form_env()
+        return {"max_shared_mem": 1, "num_aicore": cubes, "num_vectorcore": vectors}
 
 
 class Driver(DriverBase):
@@ -100,3 +125,11 @@ class Driver(DriverBase):
 
     def get_benchmarker(self) -> Any:
         return timing.do_bench
+
+    def get_empty_cache_for_benchmark(self) -> torch.Tensor:
+        """Returns a buffer that is as large as the L2 of a 910B."""
+        return torch.empty(_L2_BYTES // 4, dtype=torch.int32, device="npu")
+
+    def clear_cache(self, cache: torch.Tensor) -> None:
+        """Fills the simulated L2 with dirty lines, as writing to `cache` does on a chip."""
+        runtime.current().device.flush_l2(by_writing=True)

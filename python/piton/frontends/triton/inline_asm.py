@@ -30,11 +30,7 @@ def inline_asm_elementwise(
 ) -> Any:
     has_several = isinstance(unwrap(dtype), (tuple, list, tl.tuple))
     results = [unwrap(each) for each in (unwrap(dtype) if has_several else [dtype])]
-    inputs = [_semantic.to_tensor(arg) for arg in args]
-    # The first round broadcasts input 0 to the common shape, and the second all the others.
-    for _ in range(2):
-        for i in range(1, len(inputs)):
-            inputs[0], inputs[i] = _semantic.broadcast_impl_value(inputs[0], inputs[i])
+    inputs = _semantic.broadcast_all([_semantic.to_tensor(arg) for arg in args])
     text = unwrap(asm)
     if unwrap(pack) != 1 or any(t != tl.int64 for t in [*results, *(x.dtype for x in inputs)]):
         refuse("inline assembly on anything but single int64 elements", _semantic)

@@ -22,7 +22,7 @@ from piton.errors import (
     InvalidInputError,
     UnsupportedError,
 )
-from piton.frontends.triton import checking, limits, overflow
+from piton.frontends.triton import checking, limits, overflow, refusals
 from piton.frontends.triton.arguments import Arguments
 from piton.frontends.triton.backend import codegen_hooks, module_map
 from piton.frontends.triton.compilers import Compilation, Programs
@@ -53,8 +53,9 @@ _MAX_TRANSLATIONS = 512
 
 def _translate(source: Any, options: LaunchOptions, target: Target) -> _Translation:
     """Runs the front end, which takes most of a compile. The cache ignores most options."""
-    # A kernel can query the chip's name and its number of Vector cores per AI Core.
-    queried = (target.name, target.chip.vector_cores_per_ai_core)
+    # A kernel can query the chip's name and its number of Vector cores per AI Core, and the
+    # language depends on the release.
+    queried = (target.name, target.chip.vector_cores_per_ai_core, target.toolchain.release)
     read = (options.debug, options.sanitize_overflow, options.default_dot_input_precision)
     key = (source.fn, source.hash(), repr(source.constants), read, queried)
     if (known := _TRANSLATIONS.get(key)) is not None:
@@ -70,8 +71,10 @@ def _translate(source: Any, options: LaunchOptions, target: Target) -> _Translat
             cause = cause.__cause__
         if cause is None:
             raise
+        error.__cause__ = error.__context__ = None  # or else the two would cause each other
         raise cause from None
     tile_ir = _core.import_triton(text, library_folders(), warn_of_semantics)
+    refusals.check_target(target, tile_ir.file, tile_ir.line)
     translation = _Translation(text, tile_ir, hints)
     if len(_TRANSLATIONS) >= _MAX_TRANSLATIONS:
         _TRANSLATIONS.clear()

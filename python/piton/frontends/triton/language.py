@@ -22,10 +22,13 @@ _stock_ceil = tl.ceil
 _NO_MASK = "`mask` and `other` arguments cannot be specified for block pointers"
 _HALF_PRECISION = "exp exp2 log log2 cos sin sqrt sqrt_rn rsqrt div_rn erf floor ceil"
 # Before version 3.2.1, the extensions were in `triton.language` itself.
-_OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
+OLD_NAMES = """compile_hint extract_slice get_element insert_slice multibuffer parallel
     sync_block_all sync_block_set sync_block_wait"""
-_OLD_MATH = """atan div_rz finitef flip fmod ilogb isfinited isinf isnan ldexp log1p pow reciprocal
+OLD_MATH = """atan div_rz finitef flip fmod ilogb isfinited isinf isnan ldexp log1p pow reciprocal
     relu rint round tan tanh trunc"""
+_MATH_EXTENSIONS = ("atan2", "finitef", "isfinited")
+_EXTENSION_METHODS = """extract_slice gather_out_to_ub get_element index_put index_select_simd
+    insert_slice scatter_ub_to_out"""
 
 
 def _refuse_block_options(function: str, *options: Any) -> None:
@@ -105,6 +108,18 @@ def cast(
 
 
 @builtin
+def _to_method(*args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+    """This is `x.to(...)`, which accepts more types than `tl.cast` in Triton-Ascend 3.6."""
+    return cast(*args, **kwargs, _semantic=_semantic)
+
+
+@builtin
+def _cast_method(*args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+    """This is `x.cast(...)`, which in Triton-Ascend 3.6 is the extension's `cast`."""
+    return (extension.cast if _semantic.is_3_6 else cast)(*args, **kwargs, _semantic=_semantic)
+
+
+@builtin
 def cdiv(x: Any, div: Any, _semantic: Any = None) -> Any:
     x, div = unwrap(x), unwrap(div)
     if not isinstance(x, tl.tensor) and not isinstance(div, tl.tensor):
@@ -122,11 +137,20 @@ def ceil(x: Any, _semantic: Any = None) -> Any:
 
 
 @triton.jit
-def _scaled(tile: tl.tensor, exponents: tl.tensor) -> tl.tensor:
-    """Scales each run of 32 along a row by its exponent: 2**e if signed, else 2**(e - 127)."""
+def _scaled(tile: tl.tensor, exponents: tl.tensor, kind: tl.constexpr) -> tl.tensor:
+    """Scales each run of 32 along a row by its exponent.
+
+    The kind "e8m0" is a byte with a bias of 127, where 255 is NaN, and "fast" skips that test. With
+    "by type", an int8 has no bias.
+    """
     if exponents is not None:
-        biased = exponents.to(tl.int32) + (127 if exponents.dtype == tl.int8 else 0)
-        factors = (biased << 23).to(tl.float32, bitcast=True).to(tile.dtype)
+        if kind == "by type":
+            bits = (exponents.to(tl.int32) + (127 if exponents.dtype == tl.int8 else 0)) << 23
+        else:
+            bits = tl.maximum((exponents.to(tl.int32) & 0xFF) << 23, 1 << 22)
+        if kind == "e8m0":
+            bits = tl.where(bits == 0xFF << 23, -1, bits)
+        factors = bits.to(tl.float32, bitcast=True).to(tile.dtype)
         runs = tl.reshape(
             tile, (tile.shape[0], exponents.shape[1], tile.shape[1] // exponents.shape[1])
         )
@@ -142,10 +166,11 @@ def _scale_and_dot(
     rhs_scale: tl.tensor,
     acc: tl.tensor,
     out_dtype: tl.constexpr,
+    kind: tl.constexpr,
 ) -> tl.tensor:
     if rhs_scale is not None:
-        rhs = tl.trans(_scaled(tl.trans(rhs), rhs_scale))
-    return tl.dot(_scaled(lhs, lhs_scale), rhs, acc, out_dtype=out_dtype)
+        rhs = tl.trans(_scaled(tl.trans(rhs), rhs_scale, kind))
+    return tl.dot(_scaled(lhs, lhs_scale, kind), rhs, acc, out_dtype=out_dtype)
 
 
 @builtin
@@ -170,20 +195,23 @@ def dot_scaled(
         raise ValueError("operands must be alike, and packed along K")
 
     def emit_own() -> Any:
-        operands = [lhs, lhs_scale, rhs, rhs_scale, acc, out_dtype]
+        kind = ("fast" if unwrap(fast_math) else "e8m0") if _semantic.is_3_6 else "by type"
+        operands = [lhs, lhs_scale, rhs, rhs_scale, acc, out_dtype, tl.constexpr(kind)]
         return _generator.call_JitFunction(_scale_and_dot, operands, {})
 
     scales = [scale for scale in (lhs_scale, rhs_scale) if unwrap(scale) is not None]
     result_dtype = unwrap(out_dtype) if unwrap(acc) is None else acc.dtype
     # Triton-Ascend 3.2.0 needs a scale on the left, takes int8 scales, and gives fp32.
-    is_signed = all(scale.dtype == tl.int8 for scale in scales)
-    is_plain = is_signed and lhs.dtype.name == unwrap(lhs_format) and result_dtype == tl.float32
+    is_taken = _semantic.is_3_6 or all(scale.dtype == tl.int8 for scale in scales)
+    is_plain = is_taken and lhs.dtype.name == unwrap(lhs_format) and result_dtype == tl.float32
     if unwrap(lhs_scale) is None or not is_plain:
         _semantic.note_for_vendor(emulated="this form of dot_scaled")
         return emit_own()
     shape = [*lhs.type.shape[:-1], rhs.type.shape[-1]]
     start = _semantic.full(shape, 0, tl.float32) if unwrap(acc) is None else acc
-    vendors = _semantic.vendors_op("dot_scaled", [lhs, rhs, start, *scales], start.type)
+    vendors = _semantic.vendors_op(
+        "dot_scaled", [lhs, rhs, start, *scales], start.type, fast_math=bool(unwrap(fast_math))
+    )
     return _semantic.substitute(vendors, emit_own)
 
 
@@ -209,15 +237,19 @@ def install() -> None:
         *standard.FUNCTIONS,
     ):
         namespaces.replace_in_language(function.__name__, function)
-    namespaces.replace_tensor_to(cast)
-    namespaces.add_tensor_method(block_pointers.advance)
+    namespaces.add_tensor_methods(
+        {"advance": block_pointers.advance, "cast": _cast_method, "to": _to_method}
+        | {name: getattr(extension, name) for name in _EXTENSION_METHODS.split()}
+        | {name: getattr(libdevice, name) for name in _MATH_EXTENSIONS}
+    )
     namespaces.add_to_language(
         {"tanh": libdevice.tanh, "index_select": unavailable.index_select}
-        | {name: getattr(extension, name) for name in _OLD_NAMES.split()}
+        | {"hifloat8": unavailable.hifloat8}
+        | {name: getattr(extension, name) for name in OLD_NAMES.split()}
     )
     namespaces.add_to_math(
-        {"cdiv": cdiv} | {name: getattr(libdevice, name) for name in _OLD_MATH.split()}
+        {"cdiv": cdiv} | {name: getattr(libdevice, name) for name in OLD_MATH.split()}
     )
-    for name in ("atan2", "finitef", "isfinited"):
+    for name in _MATH_EXTENSIONS:
         setattr(extension, name, getattr(libdevice, name))
     front_end.loop_like_range(extension.parallel, cores.mark_parallel_loop)

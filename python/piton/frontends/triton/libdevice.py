@@ -12,6 +12,7 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from piton import _core
+from piton.compat.triton import front_end
 from piton.frontends.triton.bessel import cyl_bessel_i0 as cyl_bessel_i0
 from piton.frontends.triton.extension import flip as flip
 from piton.frontends.triton.extension import gather_out_to_ub as gather_out_to_ub
@@ -19,6 +20,34 @@ from piton.frontends.triton.extension import index_put as index_put
 from piton.frontends.triton.extension import index_select_simd as index_select_simd
 from piton.frontends.triton.extension import scatter_ub_to_out as scatter_ub_to_out
 from piton.frontends.triton.formulas import FORMULAS
+from piton.frontends.triton.routines import ROUTINES, Routine, as_builtin
+
+# Triton-Ascend 3.6 gives fp32 for these, whatever the argument's type.
+_ALWAYS_FP32 = ("acos", "cosh", "sinh")
+_RESULT_TYPES = {"finitef": tl.int1, "float_as_int": tl.int32, "signbit": tl.int32}
+
+
+def _from_library(
+    name: str, operands: list[Any], emit_own: Callable[[], Any], semantic: Any
+) -> Any:
+    """Emits a function of fp32, which for Triton-Ascend 3.6 is a call into its library."""
+    result = operands[0].type.with_element_ty(_RESULT_TYPES.get(name, tl.float32))
+    vendors = semantic.vendors_op(f"libdevice.{name}", operands, result)
+    return semantic.substitute(vendors, lambda: semantic.cast(emit_own(), result.scalar))
+
+
+def _in_library(name: str, function: Any) -> Any:
+    """Returns the builtin `name`, which is `function` except to the vendor's compiler."""
+
+    def call(*args: Any, _semantic: Any = None, _generator: Any = None, **named: Any) -> Any:
+        operands = [_semantic.to_tensor(arg) for arg in args]
+        emit_own = functools.partial(front_end.call_again, _generator, function, args, named)
+        if named or not _semantic.is_3_6 or any(x.dtype != tl.float32 for x in operands):
+            return emit_own()
+        return _from_library(name, _semantic.broadcast_all(operands), emit_own, _semantic)
+
+    call.__name__ = call.__qualname__ = name
+    return builtin(call)
 
 
 def _with_formula(
@@ -29,6 +58,8 @@ def _with_formula(
     formula, dtypes = FORMULAS.get(name, (None, ()))
     if dtype not in dtypes or any(operand.type != operands[0].type for operand in operands):
         return emit_own()
+    if semantic.is_3_6 and dtype == tl.float32:
+        return _from_library(name, operands, emit_own, semantic)
     vendors = generator.call_JitFunction(formula, operands, {})
     if vendors.dtype.is_floating():
         vendors = semantic.cast(vendors, dtype)
@@ -46,23 +77,45 @@ def _float_op(name: str, symbol: str) -> Any:
         if len(operands) == 2:
             operands = list(_semantic.broadcast_impl_value(*operands))
         emit_own = functools.partial(_semantic.external, symbol, operands, operands[0].type)
-        return _with_formula(name, operands, emit_own, _semantic, _generator)
+        result = _with_formula(name, operands, emit_own, _semantic, _generator)
+        is_widened = _semantic.is_3_6 and name in _ALWAYS_FP32
+        return _semantic.cast(result, tl.float32) if is_widened else result
 
     call.__name__ = call.__qualname__ = name
     return builtin(call)
 
 
-_FROM_TL_MATH = (
-    "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
-)
+_FROM_TL_MATH = "abs ceil cos div_rn erf exp exp2 floor fma log log2 rsqrt sin sqrt sqrt_rn"
 globals().update({name: _float_op(name, name) for name in _core.math_ops()})
-globals().update({name: getattr(tl.math, name) for name in _FROM_TL_MATH.split()})
-tanh = _float_op("tanh", "tanh")
+globals().update({name: as_builtin(name, routine) for name, routine in ROUTINES.items()})
+globals().update(
+    {name: _in_library(name, getattr(tl.math, name)) for name in _FROM_TL_MATH.split()}
+)
 trunc = _float_op("trunc", "trunc")
-_float_pow = _float_op("pow", "pow")
 nearbyint = _float_op("nearbyint", "rint")
-fast_expf, fast_logf, fast_log2f = tl.math.exp, tl.math.log, tl.math.log2
-fast_dividef = tl.math.fdiv
+fdiv = tl.math.fdiv
+fast_dividef = _in_library("fast_dividef", tl.math.fdiv)
+fast_expf = _in_library("fast_expf", tl.math.exp)
+fast_logf = _in_library("fast_logf", tl.math.log)
+fast_log2f = _in_library("fast_log2f", tl.math.log2)
+_float_pow = _float_op("pow", "pow")
+_tanh = _float_op("tanh", "tanh")
+_div_rz = as_builtin("div_rz", ROUTINES["div_rz"])
+_mulhi = as_builtin("mulhi", ROUTINES["mulhi"])
+
+
+@builtin
+def tanh(x: Any, high_precision: Any = False, _semantic: Any = None, _generator: Any = None) -> Any:
+    """`high_precision` matters only on an Ascend 950."""
+    return _tanh(x, _semantic=_semantic, _generator=_generator)
+
+
+@builtin
+def umulhi(x: Any, y: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+    """In Triton-Ascend 3.6 this is `mulhi`, which reads int32 as signed."""
+    if _semantic.is_3_6:
+        return _mulhi(x, y, _semantic=_semantic, _generator=_generator)
+    return tl.math.umulhi(x, y, _semantic=_semantic)
 
 
 @builtin
@@ -119,24 +172,34 @@ def isfinited(x: tl.tensor) -> tl.tensor:
     return ~isnan(x) & ~isinf(x)
 
 
-finitef = isfinited
+finitef = _in_library("finitef", isfinited)
 
 
-@triton.jit
-def float_as_int(x: tl.tensor) -> tl.tensor:
-    return x.to(tl.int32, bitcast=True)
+@builtin
+def _bits(x: Any, _semantic: Any = None) -> Any:
+    return _semantic.bitcast(_semantic.to_tensor(x), tl.int32)
+
+
+float_as_int = _in_library("float_as_int", _bits)
 
 
 @_has_formula
 @triton.jit
 def signbit(x: tl.tensor) -> tl.tensor:
-    return float_as_int(x.to(tl.float32)) < 0
+    return _bits(x.to(tl.float32)) < 0
 
 
 @triton.jit
-def div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """Returns the quotient, rounded towards zero."""
+def _integer_div_rz(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return trunc(x / y).to(x.dtype)
+
+
+@builtin
+def div_rz(x: Any, y: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+    """Divides. Before Triton-Ascend 3.6, the quotient is also truncated to a whole number."""
+    if _semantic.is_3_6:
+        return _div_rz(x, y, _semantic=_semantic, _generator=_generator)
+    return _generator.call_JitFunction(_integer_div_rz, [x, y], {})
 
 
 @triton.jit
@@ -165,6 +228,9 @@ def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     integer = tl.minimum(tl.maximum(exponent.to(tl.int32), -300), 300)
     third = tl.exp2((integer // 3).to(tl.float32))
     return (x * tl.exp2((integer % 3 + integer // 3).to(tl.float32)) * third * third).to(x.dtype)
+
+
+scalbn = as_builtin("scalbn", Routine(ldexp))
 
 
 @triton.jit

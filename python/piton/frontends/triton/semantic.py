@@ -9,6 +9,7 @@ from typing import Any
 
 import triton.language as tl
 
+from piton import runtime
 from piton.compat.triton import bases, front_end
 from piton.errors import SemanticsWarning
 
@@ -25,8 +26,22 @@ def is_loaded_bool(value: Any) -> bool:
     return getattr(value, "was_bool_to_int8", False)
 
 
+def is_bool(value: Any) -> bool:
+    """Whether `value` has the type bool, was loaded as bool, or is an `&` of such values."""
+    if not isinstance(value, tl.tensor):
+        return isinstance(value, bool)
+    return (
+        value.dtype.is_bool() or is_loaded_bool(value) or vars(value).get("is_and_of_bools", False)
+    )
+
+
 class AscendSemantic(bases.Semantic):
     """Builds the IR for each op of `triton.language`, as Triton-Ascend defines it."""
+
+    @property
+    def is_3_6(self) -> bool:
+        """Whether the target's front end is Triton-Ascend 3.6, and not 3.2."""
+        return runtime.current().target.toolchain.front_end == "3.6"
 
     def external(self, symbol: str, args: list[Any], result: Any) -> Any:
         """Emits an op that Triton lacks. `symbol` is a tile IR op, such as "sort{max, axis=1}"."""
@@ -35,6 +50,15 @@ class AscendSemantic(bases.Semantic):
             "", "", symbol, handles, result.to_ir(self.builder), True
         )
         return tl.tensor(handle, result)
+
+    def broadcast_all(self, tiles: list[Any]) -> list[Any]:
+        """Broadcasts tiles and scalars to their common shape."""
+        tiles = list(tiles)
+        # The first round brings tile 0 to that shape, and the second all the others.
+        for _ in range(2):
+            for i in range(1, len(tiles)):
+                tiles[0], tiles[i] = self.broadcast_impl_value(tiles[0], tiles[i])
+        return tiles
 
     def undefined(self, of_type: Any) -> Any:
         return tl.tensor(self.builder.create_poison(of_type.to_ir(self.builder)), of_type)
@@ -83,6 +107,11 @@ class AscendSemantic(bases.Semantic):
 
     def as_bool(self, value: Any) -> Any:
         return value if value is None else self.cast(value, tl.int1)
+
+    def and_(self, input: Any, other: Any) -> Any:
+        result = super().and_(input, other)
+        result.is_and_of_bools = all(map(is_bool, (input, other)))
+        return result
 
     def logical_and(self, input: Any, other: Any) -> Any:
         return self.and_(self.as_bool(input), self.as_bool(other))
@@ -151,6 +180,13 @@ class AscendSemantic(bases.Semantic):
             ptr.handle, cmp.handle, val.handle, *self.ordering_and_scope(sem, scope)
         )
         return tl.tensor(handle, val.type)
+
+    def reduction(self, inputs: Any, *rest: Any) -> Any:
+        """Emits a reduction. One of pairs or of bools has a mark if it has the meaning of 3.6."""
+        results = super().reduction(inputs, *rest)
+        if self.is_3_6 and (len(inputs) == 2 or inputs[0].dtype.is_bool()):
+            results[0].handle.set_attr("piton.as_in_3_6", self.builder.get_unit_attr())
+        return results
 
     def dot(
         self, lhs: Any, rhs: Any, acc: Any, precision: Any, imprecise: Any, out_dtype: Any

@@ -23,6 +23,13 @@ def _without_bf16(input: Any, _semantic: Any = None) -> Any:
     return _semantic.without_bf16(input)
 
 
+@builtin
+def _for_extreme(input: Any, _semantic: Any = None) -> Any:
+    """Widens narrow integers for `max` or `min`, which Triton-Ascend 3.2 does not do."""
+    is_narrow = input.dtype.int_bitwidth < 32 and _semantic.is_3_6
+    return _semantic.cast(input, tl.int32) if is_narrow else input
+
+
 @triton.jit
 def _multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a * b
@@ -57,10 +64,14 @@ def sum(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> Any:
-    """Sums in the tile's own dtype, as Triton-Ascend does. The importer warns of a bool sum."""
+    """Sums a tile. Triton-Ascend 3.2 keeps its dtype, and the importer warns of a bool sum."""
     input = _semantic.to_tensor(input)
     own, wanted = input.dtype, unwrap(dtype)
-    if wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
+    if _semantic.is_3_6:
+        if wanted is None and own.is_int() and own.int_bitwidth < 32:
+            wanted = tl.int32 if own.is_int_signed() else tl.uint32
+        input = _semantic.cast(input, wanted or own)
+    elif wanted is None and own.is_int() and own.int_bitwidth in (8, 16):
         _semantic.warn(
             f"on Ascend, tl.sum of {own} is not widened to 32 bits, so it can wrap. Cast the tile "
             f"first, or pass dtype=tl.{own} if that is meant"
@@ -85,7 +96,7 @@ def cumsum(
         wide = _semantic.without_bf16(input)
         return _generator.call_JitFunction(_stock_cumsum, [wide, axis, reverse, dtype], {})
 
-    if input.dtype != tl.int1:
+    if input.dtype != tl.int1 or _semantic.is_3_6:
         return emit_own()
     _semantic.warn(
         "Triton-Ascend 3.2 refuses tl.cumsum of bool, though the modelled version counts. Cast "
@@ -136,7 +147,7 @@ def _max(
     elif input.dtype.is_floating():
         return _stock_max(input, axis, keep_dims=keep_dims)
     else:
-        return tl.reduce(input, axis, _larger, keep_dims=keep_dims)
+        return tl.reduce(_for_extreme(input), axis, _larger, keep_dims=keep_dims)
 
 
 @triton.jit
@@ -151,7 +162,7 @@ def min(
         wide = _without_bf16(input)
         return _stock_min(wide, axis, return_indices, return_indices_tie_break_left, keep_dims)
     else:
-        return tl.reduce(input, axis, _smaller, keep_dims=keep_dims)
+        return tl.reduce(_for_extreme(input), axis, _smaller, keep_dims=keep_dims)
 
 
 @triton.jit

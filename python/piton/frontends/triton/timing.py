@@ -48,6 +48,7 @@ def do_bench_npu(
     clear_l2_cache: bool = False,
     prof_dir: str | None = None,
     keep_res: bool = False,
+    target_kernel_name: str | None = None,
 ) -> float | list[float]:
     """Returns the simulated milliseconds of each function, with L2 as its previous call left it.
 

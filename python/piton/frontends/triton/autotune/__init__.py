@@ -6,6 +6,7 @@ See docs/how-to/tune.md.
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -28,6 +29,15 @@ from piton.errors import (
     UnsupportedError,
 )
 from piton.frontends.triton import timing
+from piton.frontends.triton.autotune import expand
+from piton.frontends.triton.autotune.expand import (
+    get_autotune_cube_config as get_autotune_cube_config,
+)
+from piton.frontends.triton.autotune.expand import get_autotune_cv_config as get_autotune_cv_config
+from piton.frontends.triton.autotune.expand import (
+    get_autotune_vector_config as get_autotune_vector_config,
+)
+from piton.frontends.triton.autotune.expand import get_max_configs as get_max_configs
 from piton.frontends.triton.autotune.generate import Generated, Hints, generate_configs
 from piton.frontends.triton.autotune.updates import report_updates
 from piton.frontends.triton.autotune.verify import Verifier
@@ -61,6 +71,8 @@ class AutoTilingTuner(bases.Autotuner):
         **kwargs: Any,
     ) -> None:
         self._hints = Hints.checked(key, hints or {})
+        self._listed = expand.listed_values(innermost(fn), hints or {})
+        configs = expand.by_hints(list(configs or ()), self._listed, are_users=True)
         names = list(key.values() if isinstance(key, dict) else key)
         super().__init__(fn, arg_names, configs, names, *args, **kwargs)
         # A trial is quicker than Triton's disk cache, which would go stale if the model changed.
@@ -98,11 +110,12 @@ class AutoTilingTuner(bases.Autotuner):
     def prune_configs(self, kwargs: dict[str, Any]) -> Any:
         if self.auto_gen_config:
             supplied = {name for below in _layers(self.fn) for name in getattr(below, "values", ())}
+            supplied |= self._listed.keys()
             self._generated = generate_configs(
                 innermost(self.fn), self.nargs | kwargs, supplied, self.keys, self._hints
             )
             self.cache = self._caches.setdefault(self._cache_key((), self.nargs | kwargs), {})
-            self.gen_configs = self._generated.configs
+            self.gen_configs = expand.by_hints(self._generated.configs, self._listed, False)
             self.configs = self.gen_configs + self.user_configs
         try:
             self._candidates = super().prune_configs(kwargs)
@@ -256,3 +269,17 @@ def autotune(
         auto_profile_dir=auto_prof_dir,
         hints=hints,
     )
+
+
+def max_autotune(
+    configs: list[Any], key: list[str], kernel_type: str = "mixcv", *args: Any, **kwargs: Any
+) -> Callable[[Any], AutoTilingTuner]:
+    """Autotunes over `get_max_configs` of each config. Other keywords are those of `autotune`."""
+    if not configs:
+        raise InvalidInputError("max_autotune's 'configs' cannot be empty")
+    own = {
+        name: kwargs.pop(name)
+        for name in inspect.signature(autotune).parameters.keys() & kwargs.keys()
+    }
+    expanded = [each for base in configs for each in get_max_configs(base, kernel_type, **kwargs)]
+    return autotune(expanded, key, *args, **own)

@@ -34,14 +34,22 @@ class Hints:
 
     @classmethod
     def checked(cls, key: list[str] | dict[str, str], hints: dict[str, Any]) -> Hints:
-        """Validates the hints. Errors use Triton-Ascend's wording, which its tests match."""
+        """Validates the hints. Errors use Triton-Ascend's wording, which its tests match.
+
+        Version 3.6 names the axes in the hint `axes`, and version 3.2 in `key`.
+        """
+        source = "hints.axes" if "axes" in hints else "key"
+        key = hints.get("axes", key)
         if not isinstance(key, dict):
-            if any(hints.get(name) for name in _HINT_TYPES):
-                raise InvalidInputError("with hints on axes, 'key' must be a dict, not a list")
+            if "axes" in hints or any(hints.get(name) for name in _HINT_TYPES):
+                raise InvalidInputError(
+                    "hints.axes must be provided when axis metadata is supplied, as a dict. "
+                    "Otherwise 'key' must be a dict, not a list"
+                )
             return cls({}, {}, set())
         if not key.keys() <= set(_AXES):
             raise InvalidInputError(
-                f"All keys in 'key' must be valid axis names: {' '.join(_AXES)}"
+                f"All keys in '{source}' must be valid axis names: {' '.join(_AXES)}"
             )
         has_axis_hints = bool(hints.keys() & _HINT_TYPES.keys())
         required = _HINT_TYPES if has_axis_hints else {}
@@ -49,7 +57,7 @@ class Hints:
             if not isinstance(hints.get(name), kind):
                 raise InvalidInputError(f"{name} must be a {kind.__name__}, not {hints.get(name)}")
             if unknown := [axis for axis in hints[name] if axis.removeprefix("r") not in key]:
-                raise InvalidInputError(f"{name} has axes that are not in 'key': {unknown}")
+                raise InvalidInputError(f"{name} has axes missing from '{source}': {unknown}")
         splits, tiles = (
             {param: key[axis.removeprefix("r")] for axis, param in hints.get(name, {}).items()}
             for name in ("split_params", "tiling_params")

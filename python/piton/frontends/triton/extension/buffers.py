@@ -13,6 +13,7 @@ from typing import Any
 
 import triton.language as tl
 from triton.language.core import builtin
+from triton.language.core import is_builtin as is_builtin
 
 from piton.compat.triton import bases, front_end
 from piton.compat.triton.front_end import unwrap
@@ -133,5 +134,13 @@ def to_buffer(
     return rebound(target)  # type: ignore[no-any-return]
 
 
-subview = buffer.subview
-to_tensor = buffer.to_tensor
+@builtin
+def subview(src: buffer, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None) -> Any:
+    return src.subview(offsets, sizes, strides, _semantic=_semantic)
+
+
+@builtin
+def to_tensor(
+    memref: buffer, writable: Any = True, target_shape: Any = None, _semantic: Any = None
+) -> Any:
+    return memref.to_tensor(writable, target_shape, _semantic=_semantic)
