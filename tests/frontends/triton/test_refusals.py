@@ -3,6 +3,7 @@
 What version 3.6 refuses here was found by running its own front end on the same expressions.
 """
 
+import inspect
 import linecache
 import warnings
 
@@ -77,6 +78,12 @@ def test_each_release_warns_of_what_it_refuses(statement, dtype, newest, older, 
     for release, expected in (("2.1", newest), ("1.1", older)):
         found = warnings_of(statement, dtype, f"910B3@{release}")
         assert [(line, expected in text) for line, text in found] == [(4, True)] * bool(expected)
+
+
+@pytest.mark.parametrize(("release", "is_listed"), [("2.1", False), ("1.2", True)])
+def test_the_signature_of_load_has_care_padding_where_the_target_does(release, is_listed):
+    with targeting(f"910B3@{release}"):
+        assert ("care_padding" in inspect.signature(tl.load).parameters) == is_listed
 
 
 def test_a_print_that_is_turned_on_does_not_warn(monkeypatch):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import triton
 import triton.language as tl
 from triton.language.core import builtin
 
+from piton import runtime
 from piton.compat.triton import block_pointers, front_end, namespaces
 from piton.compat.triton.front_end import unwrap
 from piton.frontends.triton import extension, libdevice, standard
@@ -64,6 +66,20 @@ def load(
         other = _semantic.undefined(dtype)
     policy = {"cache_modifier": cache_modifier, "eviction_policy": eviction_policy}
     return _stock_load(pointer, mask, other, **policy, volatile=volatile, _semantic=_semantic)
+
+
+class _SignatureOfLoad(inspect.Signature):
+    """Lists `care_padding` only if the target has it, since portable kernels test for it so."""
+
+    @property
+    def parameters(self) -> Any:
+        listed = dict(super().parameters)
+        if runtime.current().target.toolchain.front_end != "3.2":
+            del listed["care_padding"]
+        return listed
+
+
+load.__signature__ = _SignatureOfLoad.from_callable(load)
 
 
 @builtin
