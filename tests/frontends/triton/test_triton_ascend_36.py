@@ -1,5 +1,6 @@
 """Tests what Triton-Ascend 3.6 adds to the language, and where it means something else than 3.2."""
 
+import contextlib
 import math
 
 import pytest
@@ -199,7 +200,9 @@ def test_scales_are_e8m0_bytes(dtype):
     x = small((32, 32), torch.bfloat16)
     scales = torch.tensor([0, 255, *range(112, 142)], dtype=torch.uint8)
     factors = scales.view(torch.float8_e8m0fnu).float()[:, None]
-    assert_tiles(scale_rows, [x], [x.float() @ x.float() * factors], dtype)
+    warns = pytest.warns(piton.SemanticsWarning, match="where 3.2 gave")
+    with warns if dtype == tl.int8 else contextlib.nullcontext():
+        assert_tiles(scale_rows, [x], [x.float() @ x.float() * factors], dtype)
 
 
 @triton.jit

@@ -37,6 +37,7 @@ def behave_as_triton_36() -> None:
         _hold_nested_pointers_as_integers()
         _promote_numbers_as_tensors()
         _accept_unknown_autotune_names()
+        tl.standard._compare_and_swap = _compare_and_swap
         tl.core.warn_once = lambda message: None
 
 
@@ -111,6 +112,16 @@ def _promote_numbers_as_tensors() -> None:
     tl.core.binary_op_type_legalization = lambda lhs, rhs, semantic: legalize(
         semantic.to_tensor(lhs), semantic.to_tensor(rhs), semantic
     )
+
+
+@triton.jit
+def _compare_and_swap(x: tl.tensor, flip: tl.tensor, i: tl.constexpr) -> tl.tensor:
+    """Does one step of a bitonic sort, and compares the directions as int32 and not as bool."""
+    rank: tl.constexpr = tl.standard._log2(x.numel)
+    bits = x.to(tl.standard._get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+    partner = (bits ^ tl.xor_sum(bits, rank - 1 - i, True)).to(x.dtype, bitcast=True)
+    is_second = tl.standard._indicator(rank, i)
+    return tl.where((x > partner) != (flip ^ is_second), partner, x)
 
 
 def _accept_unknown_autotune_names() -> None:

@@ -216,6 +216,11 @@ def dot_scaled(
         return _generator.call_JitFunction(_scale_and_dot, operands, {})
 
     scales = [scale for scale in (lhs_scale, rhs_scale) if unwrap(scale) is not None]
+    if _semantic.is_3_6 and any(scale.dtype == tl.int8 for scale in scales):
+        _semantic.warn(
+            "Triton-Ascend 3.6 reads an int8 scale e as an E8M0 byte, which gives 2**(e - 127), "
+            "where 3.2 gave 2**e. Add 127 for the old meaning, and pass the scales as uint8"
+        )
     result_dtype = unwrap(out_dtype) if unwrap(acc) is None else acc.dtype
     # Triton-Ascend 3.2.0 needs a scale on the left, takes int8 scales, and gives fp32.
     is_taken = _semantic.is_3_6 or all(scale.dtype == tl.int8 for scale in scales)
