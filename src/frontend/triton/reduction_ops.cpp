@@ -114,6 +114,11 @@ Value reduce_by(Importer& in, const Operation& op, MathOp combiner) {
   return in.b.emit(Opcode::Reduce, {input}, reduced, {.math = combiner, .axis = axis});
 }
 
+MathOp keeping_nan(MathOp op) {
+  if (op == MathOp::MaxNum) return MathOp::Max;
+  return op == MathOp::MinNum ? MathOp::Min : op;
+}
+
 Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& combiner) {
   const std::optional<Choice> choice = choice_by_form(combiner);
   if (!choice) {
@@ -122,7 +127,7 @@ Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& com
         "tl.argmax's or tl.argmin's is. It runs here, but would not compile for a chip");
     return combine_in_loops(in, op, false);
   }
-  const std::optional<MathOp> picks = op_if_it_chooses(combiner, *choice);
+  std::optional<MathOp> picks = op_if_it_chooses(combiner, *choice);
   if (!picks) {
     in.unsupported(
         "Triton-Ascend looks only at the order of a combiner's comparisons, and would take this "
@@ -132,6 +137,8 @@ Values reduce_pairs(Importer& in, const Operation& op, const tile::Function& com
         ", which is not what it computes. Use tl.max or "
         "tl.min with return_indices=True, or reduce each tile on its own");
   }
+  // The compiler of 3.6 lets a NaN win, whatever the combiner says.
+  if (op.has(kAsIn36)) picks = keeping_nan(*picks);
   const int64_t axis = op.integer("axis");
   const Value best = reduce_by(in, op, *picks);
   const Value indices = in.operand(op, 1);

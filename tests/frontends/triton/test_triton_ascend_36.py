@@ -232,6 +232,17 @@ def test_a_reduction_of_pairs_gives_the_index_at_the_first_best_position(axis):
 
 
 @triton.jit
+def extremes_with_indices(x):
+    value, index = tl.max(x, 1, return_indices=True)
+    return value, index, tl.argmin(x, 1)
+
+
+def test_the_first_nan_wins_an_argmax():
+    x = torch.tensor([[1, math.nan, 5, math.nan], [3, 7, 2, 4]])
+    assert_tiles(extremes_with_indices, [x], [*x.max(1), x.argmin(1)])
+
+
+@triton.jit
 def move_rows(x, out, sources, targets):
     at = tl.arange(0, 8)
     rows = tl.make_tensor_descriptor(x, (10, 12), (12, 1), (1, 8)).gather(tl.load(sources + at), 8)
