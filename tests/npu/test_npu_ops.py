@@ -265,3 +265,9 @@ def test_a_librarys_kernels_replace_composite_ops_and_their_parts():
         assert torch.diff(x).tolist() == [[11, 13]]
         assert torch.layer_norm(x, (2,)).tolist() == [[21, 23]]
     assert (torch.diff(x).tolist(), torch.layer_norm(x, (2,)).tolist()) == ([[2]], [[-1, 1]])
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_histc_counts_integers(dtype):
+    counts = torch.histc(torch.tensor([0, 3, 3, 1, 9], dtype=dtype).npu(), 4, 0, 3)
+    assert (counts.tolist(), counts.dtype) == ([1, 1, 0, 2], dtype)

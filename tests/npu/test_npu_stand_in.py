@@ -153,3 +153,12 @@ def test_nan_fills_an_integer_tensor_with_zero():
     numbers[1] = float("nan")
     numbers[2:].fill_(float("nan"))
     assert numbers.tolist() == [1, 0, 0]
+
+
+def test_the_old_tensor_types_make_and_recognise_npu_tensors():
+    made = torch.npu.LongTensor([1, 2])
+    assert (made.tolist(), made.type()) == ([1, 2], "torch.npu.LongTensor")
+    assert torch.npu.HalfTensor(2, 3).shape == (2, 3)
+    assert isinstance(made, torch.npu.LongTensor)
+    assert not isinstance(made.cpu(), torch.npu.LongTensor | torch.npu.IntTensor)
+    assert "MiB allocated" in torch.npu.memory_summary()

@@ -16,6 +16,7 @@ def _names(words: str) -> frozenset[str]:
 
 HALF_FLOATS = (torch.float16, torch.bfloat16)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _UNSIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
 # These copy or compare bits in any dtype, or are defined by the dtype that they are given.
@@ -125,6 +126,10 @@ def wide_types(stem: str, accumulates: bool) -> dict[torch.dtype, torch.dtype]:
             wide |= dict.fromkeys(HALF_FLOATS, torch.float32)
     if stem in _MISSING_FOR_UNSIGNED:
         wide |= _UNSIGNED
+    if (
+        stem == "histc"
+    ):  # Mixtures of experts count their tokens with it. The CPU takes only floats.
+        wide |= dict.fromkeys(_INTEGERS, torch.float64)
     if stem in _ADDING_FOR_BOOL:
         wide[torch.bool] = torch.int32
     elif stem in _MISSING_FOR_BOOL:

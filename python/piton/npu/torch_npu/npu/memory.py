@@ -18,6 +18,7 @@ __all__ = [
     "memory_cached",
     "memory_reserved",
     "memory_stats",
+    "memory_summary",
     "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
     "reset_max_memory_cached",
@@ -62,6 +63,11 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
         for kind in ("active", "allocated", "requested", "reserved")
         for moment, nbytes in totals.items()
     }
+
+
+def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
+    now, peak = (n / 2**20 for n in (memory_allocated(device), max_memory_allocated(device)))
+    return f"npu:0 has {now:.2f} MiB allocated, and had at most {peak:.2f} MiB"
 
 
 host_empty_cache = empty_cache
