@@ -11,7 +11,7 @@ WORST_ROWS = 10
 
 def describe(results: list[Result], time_of: scoring.TimeOf = scoring.simulated) -> str:
     errors = scoring.errors(results, time_of)
-    return f"{errors.median_text}, {errors.close:.0%}"
+    return f"{errors.median_text}, {errors.close:.0%}" if errors else ""
 
 
 def add_times() -> None:
@@ -30,7 +30,8 @@ def add_times() -> None:
         error = result.error(result.held_out_us)
         record.add_row("worst", result.measurement.id, f"`{result.workload}`", f"{error:+.0%}")
 
-    for result in scored:
+    compared = [result for result in scored if result.vendor_us is not None]
+    for result in compared:
         if scoring.CLOSE < abs(error := result.error(result.vendor_us)) < math.inf:
             row = result.measurement.id, f"`{result.workload}`"
             record.add_row("vendor_worst", *row, f"{result.error():+.0%}", f"{error:+.0%}")
@@ -40,6 +41,7 @@ def add_times() -> None:
         launches=len(scored),
         held_out_median=f"{scoring.errors(scored, scoring.held_out).median:.1%}",
         vendor_median=f"{scoring.errors(scored, scoring.vendor).median:.1%}",
+        vendor_rows=len(compared),
         vendor_refused=sum(result.vendor_us == math.inf for result in scored),
         ranked_vendor="{} of {}".format(*scoring.rankings(scored, scoring.vendor)),
         ranked="{} of {}".format(*scoring.rankings(scored)),

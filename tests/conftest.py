@@ -17,6 +17,20 @@ def _repeatable():
 
 
 @pytest.fixture
+def release_1_1(monkeypatch):
+    """Makes 1.1 the default release, in this process and its children."""
+    from piton import runtime
+    from piton.target import load_target
+
+    active = runtime.current()
+    before = active.target
+    monkeypatch.setenv("PITON_TOOLCHAIN", "1.1")
+    active.settings_stack.update(target=load_target("910B3"))
+    yield
+    active.settings_stack.update(target=before)
+
+
+@pytest.fixture
 def turn_on_check():
     """A function that turns on `--check` for the rest of the test."""
     yield lambda: piton.install(check=True)

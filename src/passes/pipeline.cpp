@@ -87,6 +87,11 @@ bool if_any(const Function& function, const Context& /*context*/) {
   return tile::contains_op(function, kOpcode);
 }
 
+// The lock only adds time, and would hide races from the checker.
+bool if_locks_atomics(const Function& /*function*/, const Context& context) {
+  return context.toolchain.follows_library && !context.options.as_vendor;
+}
+
 bool if_has_routes(const Function& function, const Context& context) {
   return context.may_route_hand_overs && has_hand_over_routes(context.chip) &&
          tile::contains_op(function, Opcode::Move);
@@ -137,7 +142,7 @@ constexpr std::array kTilePasses{
     // This pass follows the split, which decides how many cores arrive at a grid barrier.
     TilePass{"lower-meetings",  Placed, Placed, if_any<Opcode::GridBarrier>,         [](const Function& f, const Context& c) { return lower_grid_barriers(f, c.chip.vector_cores_per_ai_core()); }},
     // This pass follows the grid barriers' spin loops, so that it never shares their counter.
-    TilePass{"lock-atomics",    Placed, Placed, if_choice<&Toolchain::follows_library>, [](const Function& f, const Context&) { return lock_atomics(f); }},
+    TilePass{"lock-atomics",    Placed, Placed, if_locks_atomics,                    [](const Function& f, const Context&) { return lock_atomics(f); }},
     // This pass is last, since the others take every `move` for a hand-over.
     TilePass{"expand-math",     Placed, Placed, if_choice<&Toolchain::expands_math>, [](const Function& f, const Context&) { return expand_math(f); }},
 };

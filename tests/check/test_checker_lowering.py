@@ -1,7 +1,7 @@
 """Tests the faults that only the real compiler's lowering has.
 
 A plain run gives the source's values, and `--check` reports the faults. Which masks are boxes
-follows Triton-Ascend's mask analysis, and which kernels are split follows AscendNPU-IR 1.1.0.
+follows Triton-Ascend 3.2's mask analysis, and which kernels are split follows AscendNPU-IR 1.1.0.
 """
 
 import warnings
@@ -15,7 +15,9 @@ import triton.language.extra.cann.extension as al
 import piton
 from piton import runtime
 from piton.runtime.output import WarnOnce
-from support import checking, hazards_of, line_of
+from support import at_release_1_1, checking, hazards_of, line_of
+
+pytestmark = at_release_1_1
 
 
 def found(kind, launch):

@@ -9,7 +9,7 @@ import triton.language as tl
 import triton.language.extra.cann.extension as extension
 
 import piton
-from support import line_of
+from support import at_release_1_1, line_of
 
 
 @triton.jit
@@ -119,6 +119,7 @@ def test_no_pointer_reaches_the_host_or_a_freed_tensor():
     assert not host.any()
 
 
+@at_release_1_1
 def test_too_many_programs_are_refused_with_a_fix(monkeypatch):
     x = ones(70000)
     with pytest.raises(piton.LimitError, match="TRITON_ALL_BLOCKS_PARALLEL=1"):

@@ -21,7 +21,7 @@ import piton
 from piton import _core, runtime
 from piton.frontends.swft import trace
 from piton.frontends.triton import limits
-from support import line_of
+from support import at_release_1_1, line_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap reads /proc")
 
@@ -68,6 +68,7 @@ def test_tile_elements(side, text):
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 
 
+@at_release_1_1
 @pytest.mark.parametrize("grid", [(65536,), (2**20, 2**20, 2**20), (2**31, 2**31, 2**31), (2**70,)])
 def test_programs_in_the_grid(grid):
     error = refusal(outer_sum[grid], zeros(), 2)

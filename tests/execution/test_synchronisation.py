@@ -10,7 +10,7 @@ import triton.language as tl
 
 import piton
 from piton import _core, runtime
-from support import captured_launches, profiled
+from support import at_release_1_1, captured_launches, profiled
 
 
 @triton.jit
@@ -77,6 +77,7 @@ def without_each_flag(program):
     ]
 
 
+@at_release_1_1
 @pytest.mark.parametrize("multibuffer", [True, False])
 def test_removing_any_flag_is_caught(multibuffer):
     @triton.jit
@@ -213,6 +214,7 @@ def test_both_vector_cores_read_a_state_before_either_overwrites_it(given_twice)
     assert torch.equal(state.cpu(), start + 1)
 
 
+@at_release_1_1
 def test_an_option_without_effect_is_pointed_out():
     x, out = torch.ones(2, 2048).npu()
     launch = profiled(lambda: two_dots[(1,)](x, out, 2, 32, 32, set_workspace_multibuffer=4))

@@ -13,7 +13,7 @@ from piton.cli.opt import pass_options
 from piton.target import load_target
 from random_kernels.compare import Arguments
 from random_kernels.statements import generate
-from support import profiled
+from support import at_release_1_1, profiled
 
 SEEDS = Path(__file__).parents[1] / "fuzz" / "seeds"
 TARGET = load_target("910B3").core
@@ -46,6 +46,7 @@ def run(text, names, target=TARGET):
     return _core.run_passes(text, "text", target, pass_options(SETTINGS), names, "", "")
 
 
+@at_release_1_1
 def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program():
     changing = set()
     sources = [path for path in (SEEDS / "tile").iterdir() if path.suffix != ".placed"]
@@ -79,6 +80,7 @@ def products_and_others(count):
 
 
 @pytest.mark.filterwarnings("ignore::piton.SemanticsWarning")
+@at_release_1_1
 def test_a_program_that_is_read_back_gives_the_same_values_and_cycles(tmp_path):
     for number, case in enumerate(products_and_others(3)):
         arguments = Arguments(case)

@@ -24,6 +24,9 @@ import pytest
 from piton import CapacityError, Error, _core
 from piton.cli.opt import pass_options
 from piton.target import load_target
+from support import at_release_1_1
+
+pytestmark = at_release_1_1
 
 TARGET = load_target("910B3").core
 FILES = sorted(Path(__file__).parent.glob("*.ir"))

@@ -12,8 +12,10 @@ import triton.language as tl
 import piton
 from stage1_vector import add, row_reduce
 from stage4_attention import online_softmax
-from support import faults, profiled
+from support import at_release_1_1, faults, profiled
 from support.faults import CASES, GOOD, VECTOR_CORES, empty
+
+pytestmark = at_release_1_1
 
 NOTHING_TO_FIX = {"at-hardware-limit", "launch-bound"}
 

@@ -14,7 +14,7 @@ from triton.backends.ascend.testing import do_bench_npu
 import piton
 from piton.report.summary import print_summary
 from piton.target import load_target
-from support import profiled
+from support import at_release_1_1, profiled
 
 
 @triton.jit
@@ -35,6 +35,7 @@ def summary_of(profile):
     return console.file.getvalue()
 
 
+@at_release_1_1
 def test_the_saved_profile_has_the_documented_fields(launch, tmp_path):
     with piton.profile() as profile:
         launch()

@@ -119,7 +119,7 @@ def test_an_interrupted_run_showed_a_bar_and_leaves_a_whole_profile(tmp_path, nu
         os.close(terminal)
         shown = b""
         try:
-            while b"2 launches; count: 0/60000 programs" not in shown:
+            while b"2 launches; count: 0/40 blocks" not in shown:
                 shown += os.read(ours, 4096)
             process.send_signal(number)
             with contextlib.suppress(OSError):  # Reading a closed terminal raises this.

@@ -15,7 +15,7 @@ from triton.language.target_info import current_target
 import piton
 from piton import runtime
 from piton.capture.watch import Watcher
-from support import checking, profiled
+from support import at_release_1_1, checking, profiled
 
 LOOP = "TRITON_ALL_BLOCKS_PARALLEL"
 
@@ -128,6 +128,7 @@ def test_blocks_of_two_threads_may_end_in_any_order():
     assert not runtime.current().settings.timing_only
 
 
+@at_release_1_1
 def test_the_grid_variable_is_read_for_each_launch(monkeypatch):
     out = zeros(70_000)
     with pytest.raises(piton.LimitError, match=LOOP):
@@ -139,6 +140,7 @@ def test_the_grid_variable_is_read_for_each_launch(monkeypatch):
     assert profiled(lambda: fill[(100,)](out, 1)).blocks == 100
 
 
+@at_release_1_1
 def test_a_replay_does_not_keep_the_captured_grid_variable(monkeypatch):
     watcher = Watcher()
     with monkeypatch.context() as patch, watcher.watching():

@@ -3,9 +3,15 @@
 import contextlib
 import inspect
 
+import pytest
+
 import piton
 from piton import runtime
 from piton.target import load_target
+
+# This marks a test whose expected figures or faults are those of release 1.1, with which the public
+# measurements were made.
+at_release_1_1 = pytest.mark.usefixtures("release_1_1")
 
 
 def line_of(kernel, text):

@@ -20,7 +20,7 @@ def saved(folder, text):
 
 def test_a_release_changes_the_toolchain_and_not_the_chip():
     default, old = load_target("910B3"), load_target("910B3@2025")
-    assert (default.toolchain.release, old.toolchain.release) == ("1.1", "2025")
+    assert (default.toolchain.release, old.toolchain.release) == ("2.1", "2025")
     assert old.chip.parameters == default.chip.parameters
     assert default.toolchain.choices["max_tests_nan"]
     assert not old.toolchain.choices["max_tests_nan"]

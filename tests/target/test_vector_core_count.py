@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 import piton
-from support import hazards_of, profiled
+from support import at_release_1_1, hazards_of, profiled
 
 
 @triton.jit
@@ -37,6 +37,7 @@ def run_on(chip):
     return record
 
 
+@at_release_1_1
 def test_more_vector_cores_give_the_same_values_sooner(tmp_path):
     one, two, four = (run_on(chip_with(tmp_path, count)) for count in (1, 2, 4))
     assert one.cycles > two.cycles > four.cycles

@@ -10,7 +10,9 @@ import triton.language as tl
 import piton
 from piton.target import load_target
 from stage3_fusion import linear_fused, linear_two_kernels
-from support import profiled
+from support import at_release_1_1, profiled
+
+pytestmark = at_release_1_1
 
 # These are the 910B3's parameters, from its chip file.
 CORES = 20

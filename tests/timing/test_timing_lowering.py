@@ -9,7 +9,9 @@ import triton.language as tl
 
 import piton
 from piton.target import load_target
-from support import profiled
+from support import at_release_1_1, profiled
+
+pytestmark = at_release_1_1
 
 figure = load_target("910B3").chip.number
 TILE = 4096

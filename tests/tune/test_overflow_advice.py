@@ -13,7 +13,7 @@ from tune_support import ints, randn, zeros
 import piton
 from piton.cli import diagnostics
 from piton.frontends.triton import resizing
-from support import line_of
+from support import at_release_1_1, line_of
 
 N = 200_000
 
@@ -90,11 +90,13 @@ def counted(x, out, n, num_blocks, BLOCK: tl.constexpr):
         tl.store(out + at, tl.load(x + at, at < n) * 2, at < n)
 
 
+@at_release_1_1
 def test_a_count_of_tiles_follows_the_size():
     error = overflow_of(counted[(1,)], randn(N), zeros(N), N, 4, BLOCK=65_536)
     assert error.suggestion == {"BLOCK": 16_384, "num_blocks": 13}
 
 
+@at_release_1_1
 def test_heuristics_follow_the_size():
     kernel = triton.heuristics({"num_blocks": lambda args: by_block(args)[0]})(counted)
     assert overflow_of(kernel[(1,)], randn(N), zeros(N), N, BLOCK=65_536).suggestion == {
@@ -150,6 +152,7 @@ def test_the_suggestion_is_found_even_if_the_message_timed_out():
         assert f"BLOCK={patient.suggestion['BLOCK']}" in str(patient)
 
 
+@at_release_1_1
 def test_a_size_that_need_not_shrink_stays():
     @triton.jit
     def matmul(a, b, c, n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):

@@ -18,7 +18,7 @@ import piton
 from piton.capture.watch import Watcher
 from piton.tune import SearchSpec, Settings, records, save, summary, tune
 from piton.tune.bench import Bench
-from support import profiled
+from support import at_release_1_1, profiled
 
 HERE = Settings(jobs=1, top=2)
 
@@ -143,6 +143,7 @@ def test_a_grid_function_and_heuristics_are_followed():
     assert (tuning.best[0].grid, tuning.best[0].derived) == ([9, 1, 1], {"num_blocks": 18})
 
 
+@at_release_1_1
 def test_a_faster_config_that_breaks_the_kernel_does_not_win():
     capture = captured(lambda: row_sum[(40,)](randn(40, 5000), randn(40), 5000, 16384))
     tuning = tune(capture, SearchSpec({"BLOCK": [64, 8192], "multibuffer": [True, False]}), HERE)
@@ -167,6 +168,7 @@ def test_faults_reject_a_config_without_stopping_the_search():
     assert "is the original" in summary.verdict(tuning)
 
 
+@at_release_1_1
 def test_a_start_that_a_chip_would_refuse_can_be_tuned():
     n = 70_000 * 8
     with pytest.raises(piton.LimitError), (watcher := Watcher()).watching():
@@ -225,6 +227,7 @@ def test_a_config_that_kills_its_worker_loses_no_other(monkeypatch):
     assert [trial.reason for trial in tuning.trials] == [None, None, "crashed", None]
 
 
+@at_release_1_1
 def test_the_files_hold_every_trial_and_the_configs_can_be_pasted():
     tuning = tune(doubling(), SearchSpec({"BLOCK": [2504, 2512, 65536]}), HERE)
     (kernel,) = json.loads(records.as_json([tuning]))["kernels"]

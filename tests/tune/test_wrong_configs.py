@@ -13,7 +13,7 @@ from piton import runtime
 from piton.frontends.triton.equivalence import Reference, WrongResultError
 from piton.frontends.triton.equivalence.sandbox import Sandbox
 from piton.tune import summary
-from support import line_of
+from support import at_release_1_1, line_of
 
 
 def outcomes(tuning, name="BLOCK"):
@@ -267,6 +267,7 @@ def test_one_set_of_inputs_has_negative_rows_too():
         Reference(original, extra_inputs=1).check(padded)
 
 
+@at_release_1_1
 def test_configs_that_differ_only_in_options_share_the_runs_on_extra_inputs():
     variants = [{"BLOCK": 1000}, {"BLOCK": 1024}, {"BLOCK": 1024, "multibuffer": False}]
     original, first, second = collected(randn(12, 1000), "sum", *variants)

@@ -12,6 +12,7 @@ import piton
 from piton.cli.commands import app
 from piton.validation import measurements, scoring, simulation
 from piton.validation.kernels.elementwise import map_span
+from support import at_release_1_1
 
 HEADER = "Device_id,Op Name,Task Start Time(us),Task Duration(us),Block Dim,aiv_mte2_ratio"
 
@@ -46,6 +47,7 @@ def board(tmp_path_factory):
     return folder, [each.duration_us for each in measured]
 
 
+@at_release_1_1
 def test_a_chip_file_fitted_to_a_board_predicts_it(board):
     folder, measured = board
     fitted, plot = folder / "mine.toml", folder / "plot.svg"

@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+from support import at_release_1_1
 from values.harness import (
     FLOATS,
     INTEGERS,
@@ -191,6 +192,7 @@ def _lesser(a, i, b, j):
     return tl.where(a < b, a, b), tl.where(a < b, i, j)
 
 
+@at_release_1_1
 def test_a_reduction_of_loaded_bf16_starts_no_chain():
     """A copy in fp32 would take UB that the real compiler does not."""
     x, out = torch.randn(8, 16).bfloat16(), torch.zeros(8).bfloat16().npu()

@@ -270,11 +270,17 @@ def _print_vendors_summary(console: Console, scored: Sequence[Result]) -> None:
 
     ranked = scoring.rankings(scored, scoring.vendor)
     refused = [result for result in scored if result.vendor_us == math.inf]
+    left_out = sum(result.vendor_us is None for result in scored)
     console.print(
         f"The vendor's programs, from {printable(str(toolchains.find()))}, rank {ranked.right} of "
         f"{ranked.pairs} device-timed pairs as measured. It gives no program for {len(refused)} "
         "of the rows, which count as misses. All other figures are of the built-in compiler."
     )
+    if left_out:
+        console.print(
+            f"The vendor's column leaves out {left_out} of the rows: that release lacks their "
+            "chip, or folds a grid which the measured launch started whole."
+        )
 
 
 def _print_pipes(console: Console, results: Sequence[Result]) -> None:

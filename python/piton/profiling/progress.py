@@ -48,7 +48,7 @@ class _SharedTerminal:
         elif 0 < finished < blocks:
             fraction = finished / blocks
         launches = count(len(recording.profile.launches), "launch")
-        status = f"{launches}; {recording.latest_kernel}: {finished}/{blocks} programs"
+        status = f"{launches}; {recording.latest_kernel}: {finished}/{blocks} blocks"
         self._bar.show(status, fraction)
 
     def write(self, stream: TextIO, text: str) -> int:

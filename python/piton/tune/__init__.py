@@ -86,7 +86,7 @@ def tune(
     setup = Setup(capture, modelled, target, settings.l2, settings.tolerance, settings.timeout_s)
     bench = Bench(setup)
     kernel, grid, args = bench.original
-    space = find_space(capture, bench.function, kernel.binary.kind, modelled, spec)
+    space = find_space(capture, bench.function, kernel, modelled, spec)
     reference = bench.reference  # before the workers fork, so that they share its runs
     workers: Workers = (
         RayWorkers(setup)

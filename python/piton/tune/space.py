@@ -114,10 +114,10 @@ def ineffective_options(config: Config) -> list[str]:
 
 
 def find_space(
-    capture: Capture, function: Any, kind: str, target: Target, spec: SearchSpec
+    capture: Capture, function: Any, kernel: Any, target: Target, spec: SearchSpec
 ) -> Space:
     """Builds the space from the user's spec, and infers what that leaves open from the source."""
-    roles = read_roles(function)
+    roles, kind = read_roles(function), kernel.binary.kind
     options = LaunchOptions(capture.options, target.toolchain).values()
     grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
@@ -131,7 +131,11 @@ def find_space(
         parameters = size_candidates(capture, function, roles, target.chip, cores, derived)
         if spec.grid is None:
             parameters |= grid_candidates(capture, roles, cores)
-        parameters |= _OPTIONS[kind] if roles.has_loop or capture.loops_over_grid else {}
+        if roles.has_loop or kernel.folds_grid:
+            parameters |= _OPTIONS[kind]
+            # With one stage, `multibuffer` has no effect.
+            if "num_stages" in target.toolchain.option_defaults and options["num_stages"] == 1:
+                parameters["num_stages"] = [1, 2]
         tunable = (capture.args.keys() | _MIX_OPTIONS.keys()) - derived.keys()
         for config in capture.configs:
             for name in filter(tunable.__contains__, config):

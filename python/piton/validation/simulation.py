@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -137,10 +138,12 @@ def result_of(row: Measurement, held_out_us: float | None = None) -> Result:
 def with_vendors_time(result: Result) -> Result:
     """Adds the time of the program that the vendor's compiler emits, if it knows the row's chip.
 
-    That is the release in use, whatever release the row names, since users get its times.
+    That is the release in use, whatever release the row names, since users get its times. A row
+    gets no such time if that release folds a grid which the measured launch started whole.
     """
     row = result.measurement
     target = load_target(split_release(row.chip)[0])
+    started_whole = load_target(row.chip).toolchain.front_end == "3.2"
     best_us = math.inf
     for workload in row.candidates:
         try:
@@ -149,8 +152,18 @@ def with_vendors_time(result: Result) -> Result:
             return result
         except (CapacityError, UnsupportedError):
             continue
+        if started_whole and any(map(_is_folded, calls)):
+            return result
         best_us = min(best_us, time_calls(calls, target, row.l2).time_us)
     return dataclasses.replace(result, vendor_us=best_us)
+
+
+def _is_folded(call: runtime.Call) -> bool:
+    """Tells whether a launch starts fewer blocks than its grid has programs."""
+    kernel: Any = call.kernel
+    chip = kernel.target.chip
+    cores = chip.vector_cores if kernel.binary.kind == "vector" else chip.cube_cores
+    return bool(kernel.folds_grid and math.prod(call.grid) > cores)
 
 
 def built_in_results(*uses: str) -> list[Result]:

@@ -227,7 +227,8 @@ Function split_subtiles(const Function& function, int vector_cores, const Toolch
                         bool as_vendor) {
   if (vector_cores == 1 || (toolchain.splits_cautiously && !vendor_can_split(function, toolchain)))
     return Rewriter(function).run();
-  const bool may_race = as_vendor && vendor_can_split(function, toolchain);
+  const bool may_race =
+      as_vendor && vendor_can_split(function, toolchain) && !reduces_product_to_one(function);
   // The loads that every core needs whole are known only after dead-code elimination.
   Function split = eliminate_dead_code(SubtileSplitter(function, vector_cores, may_race).run());
   return !may_race && overwrites_shared_load(split) ? Rewriter(function).run() : std::move(split);

@@ -8,7 +8,7 @@ import triton.language as tl
 import triton.language.extra.cann.extension as al
 
 import piton
-from support import hazards_of, profiled
+from support import at_release_1_1, hazards_of, profiled
 
 PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
 
@@ -64,6 +64,7 @@ def wide_epilogue(a, b, out, tiles, M: tl.constexpr, N: tl.constexpr):
         tl.store(out + (i * M + rows) * N + columns, tl.abs(product) * product + product * 3)
 
 
+@at_release_1_1
 @pytest.mark.parametrize(
     ("M", "memory", "options"),
     [
@@ -260,6 +261,12 @@ def test_all_programs_synchronise_at_a_barrier(mode, dot, check):
     assert launch.pipes["aiv.scalar"]["waits"]["other-program"] > 0
 
 
+def test_a_barrier_in_a_folded_grid_with_more_programs_than_cores_is_a_deadlock():
+    with pytest.raises(piton.DeadlockError):
+        rotate_tiles[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
+
+
+@at_release_1_1
 def test_a_barrier_among_more_programs_than_cores_is_a_deadlock():
     with pytest.raises(piton.DeadlockError, match="holds 40 at once"):
         rotate_tiles[(41,)](torch.zeros(41, 256).npu(), 1, "all_vector", False)
