@@ -116,8 +116,9 @@ class Stage:
 
     def fused_tiles(self, keeps_scores: bool) -> dict[str, int]:
         span = padded(self.window, _MIN_SPAN)
-        # If scores outlive the selection, to be carried or sorted, only half as many fit.
-        if keeps_scores or span > _TILE_ELEMENTS:
+        # Only half as many scores fit if they outlive the selection, to be carried or sorted, or
+        # beside the tiles of the most winners.
+        if keeps_scores or span > _TILE_ELEMENTS or padded(self.k) == _MAX_BEST:
             span = min(span, _TILE_ELEMENTS // 2)
         group = min(span // self.tile, PIPELINE_DEPTH)
         carry = 0 if self.window <= span else padded(self.k, group * self.tile)
