@@ -72,8 +72,9 @@ void add_on_planes(Plan& plan, std::string_view name, const std::vector<Tile>& i
 }
 
 // Returns how many elements of each row Scalar computes: none, those before the first block, or
-// all. The library tests the addresses of masks as if their elements were bytes.
-Count elements_on_scalar(const std::vector<Tile>& ins, const Tile& out) {
+// all. The library tests the addresses of masks as if their elements were bytes. Before release
+// 2.1, it tests no stride between rows if any input is broadcast.
+Count elements_on_scalar(const Importer& in, const std::vector<Tile>& ins, const Tile& out) {
   const int64_t per_block = std::min(out.per_block(), kBlockBits / 8);
   std::vector<Tile> all = ins;
   all.push_back(out);
@@ -82,8 +83,10 @@ Count elements_on_scalar(const std::vector<Tile>& ins, const Tile& out) {
   Count start_alike = 1;
   for (const Tile& tile : all) {
     if (tile.strides.back() != 1) return out.row();
-    for (const int64_t stride : tile.strides) {
-      if (!broadcasts && stride != 1 && stride % per_block != 0) return out.row();
+    for (size_t axis = 0; axis < tile.rank(); ++axis) {
+      const int64_t stride = tile.strides[axis];
+      const bool is_tested = in.has_library_2_1() ? tile.sizes[axis].known() != 1 : !broadcasts;
+      if (is_tested && stride != 1 && stride % per_block != 0) return out.row();
     }
     start_alike = start_alike & (tile.skew % per_block == out.skew % per_block);
   }
@@ -96,7 +99,7 @@ void emit_with_fallback(const Call& call, const Instr& instr) {
   const Tile out = ins.back();
   ins.pop_back();
   const std::string_view name = call.routine.intrinsic;
-  const Count head = elements_on_scalar(ins, out);
+  const Count head = elements_on_scalar(call.in, ins, out);
   Plan plan(call.in);
   plan.when(head > 0, [&] {
     plan.drain();
