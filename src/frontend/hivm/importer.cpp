@@ -11,7 +11,8 @@ constexpr int kMaxLocationParts = 256;
 void import_any_call(Importer& in, const mlir::Operation& op) {
   const std::string callee = op.string("callee");
   in.subject = "the routine " + callee;
-  for (const auto import : {import_cube_call, import_lock_call, import_debug_call}) {
+  for (const auto import :
+       {import_cube_call, import_lock_call, import_debug_call, import_libdevice_call}) {
     if (import(in, op, callee)) return in.define(op, {});
   }
   if ((in.control_bits & kAtomicTypeBits) != 0 && callee.starts_with("store_"))

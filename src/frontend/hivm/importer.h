@@ -115,6 +115,7 @@ void note_loop_over_grid(Importer& in);
 // Each of these imports a call and returns true, if the routine is of its kind.
 bool import_cube_call(Importer& in, const mlir::Operation& op, std::string_view callee);
 bool import_lock_call(Importer& in, const mlir::Operation& op, std::string_view callee);
+bool import_libdevice_call(Importer& in, const mlir::Operation& op, std::string_view callee);
 bool import_debug_call(Importer& in, const mlir::Operation& op, std::string_view callee);
 // Imports a call of any other routine.
 void import_call(Importer& in, const mlir::Operation& op);
