@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -37,15 +38,14 @@ def turn_on_check():
     piton.install(check=False)
 
 
-@pytest.fixture
-def vendor_toolchain(tmp_path_factory, monkeypatch):
-    """The default release of the vendor's compiler, linked into a PITON_HOME of the test's own."""
+def _linked_toolchain(release, tmp_path_factory, monkeypatch):
+    """Links a release into a PITON_HOME of the test's own. CI has only the default release."""
     from piton.vendor import toolchains, wheels
 
     try:
-        folders = toolchains.find(wheels.DEFAULT_RELEASE).sealed_folders
+        folders = toolchains.find(release).sealed_folders
     except piton.Error as error:
-        if os.environ.get("CI"):
+        if os.environ.get("CI") and release == wheels.DEFAULT_RELEASE:
             raise
         pytest.skip(str(error))
     monkeypatch.setenv("PITON_HOME", str(tmp_path_factory.mktemp("home")))
@@ -53,7 +53,39 @@ def vendor_toolchain(tmp_path_factory, monkeypatch):
     toolchains.root().mkdir()
     for folder in folders:
         (toolchains.root() / folder.name).symlink_to(folder)
-    return toolchains.find()
+    return toolchains.find(release)
+
+
+@pytest.fixture
+def vendor_toolchain(tmp_path_factory, monkeypatch):
+    """The default release of the vendor's compiler."""
+    from piton.vendor import wheels
+
+    return _linked_toolchain(wheels.DEFAULT_RELEASE, tmp_path_factory, monkeypatch)
+
+
+@pytest.fixture
+def use_release(tmp_path_factory, monkeypatch):
+    """A function that makes a release the default for the test, and returns its toolchain."""
+    from piton import runtime
+    from piton.target import load_target
+
+    def use(release):
+        toolchain = _linked_toolchain(release, tmp_path_factory, monkeypatch)
+        monkeypatch.setenv("PITON_TOOLCHAIN", release)
+        cleanup.enter_context(
+            runtime.current().settings_stack.override(target=load_target("910B3"))
+        )
+        return toolchain
+
+    with contextlib.ExitStack() as cleanup:
+        yield use
+
+
+@pytest.fixture
+def old_vendor_toolchain(use_release):
+    """Release 1.2.0, behind Triton-Ascend 3.2.0. The test is skipped without it."""
+    return use_release("1.2.0")
 
 
 @pytest.fixture

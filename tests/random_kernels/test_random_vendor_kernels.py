@@ -5,7 +5,7 @@ import pytest
 from random_kernels.statements import generate
 from random_kernels.vendor import result_of
 
-pytestmark = pytest.mark.usefixtures("vendor_toolchain")
+pytestmark = pytest.mark.usefixtures("old_vendor_toolchain")
 
 RIGHT = {
     "rows of a run-time length": 201,

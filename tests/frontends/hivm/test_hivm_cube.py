@@ -50,7 +50,8 @@ def run_matmul(m, n, k, tiles, dtype=torch.float16, result=torch.float32, **opti
 )
 def test_ragged_matmul(dtype, result):
     program = run_matmul(70, 99, 150, (32, 64, 64), dtype, result)
-    assert program.kind == "cube"
+    # Vector stores the zeros if the loop over K does not run.
+    assert program.kind == "mix"
 
 
 def test_k_is_cut_into_parts_that_fit_l0():
@@ -63,14 +64,17 @@ def test_the_unit_flag_orders_the_cube_and_fixpipe():
     run_matmul(70, 99, 150, (32, 64, 64), unit_flag=True)
 
 
-def test_a_short_tile_costs_only_its_own_products():
+@pytest.mark.parametrize(("release", "depths"), [("2.1.0", (64, 64)), ("1.2.0", (64, 16))])
+def test_a_short_tile_costs_its_own_products_unless_it_is_padded(use_release, release, depths):
+    use_release(release)
+
     def flops(k):
         with importing(), piton.profile() as profile:
             a, b, out = small(32, k).npu(), small(k, 64).npu(), torch.zeros(32, 64).npu()
             matmul[1, 1](a, b, out, 32, 64, k, 32, 64, 64)
         return profile.launches[0].flops["cube"]
 
-    assert [flops(k) for k in (64, 16)] == [2 * 32 * 64 * k for k in (64, 16)]
+    assert [flops(k) for k in (64, 16)] == [2 * 32 * 64 * k for k in depths]
 
 
 @triton.jit
@@ -169,8 +173,8 @@ def test_the_workspace_is_reported_apart_from_the_tensors():
         chain[(2,)](a, b, out, 6)
     [launch] = profile.launches
     assert launch.bytes["gm_write"] == out.nbytes
-    # The compiler does not share this loop, so both Vector cores read each product.
-    assert launch.bytes["workspace"] == 2 * a.nbytes + 3 * out.nbytes
+    # Each operand and each product is written once and read once.
+    assert launch.bytes["workspace"] == 2 * a.nbytes + 2 * out.nbytes
 
 
 @triton.jit
@@ -249,9 +253,8 @@ def split_k(a, b, out, SCALE: tl.constexpr):
     tl.atomic_add(out + line[:, None] * 32 + line[None, :], product * SCALE if SCALE else product)
 
 
-def test_a_product_reaches_an_atomic_only_through_vector():
+def test_a_product_reaches_an_atomic():
     a, b = small(32, 64), small(64, 32, seed=1)
     expected = a.float() @ b.float()
     run(split_k, [a, b], expected * 2, 2, grid=(2,))
-    with pytest.raises(piton.UnsupportedError, match="straight into an atomic"):
-        run(split_k, [a, b], expected, None, grid=(2,))
+    assert run(split_k, [a, b], expected, None, grid=(2,)).kind == "cube"
