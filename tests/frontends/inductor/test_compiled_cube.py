@@ -119,3 +119,10 @@ def test_convolutions_of_other_kinds():
 def test_gradients_of_a_convolution():
     args = randn(2, 6, 8, 9), randn(4, 3, 3, 3), randn(4)
     check(lambda *args: functional.conv2d(*args, 2, 1, groups=2), *args, gradients=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_the_vendors_compiler_finds_room_for_a_relu_of_the_largest_tile(vendor_compiler, dtype):
+    args = randn(1024, 64).to(dtype), randn(1024, 64).to(dtype) / 8
+    (launch,) = check(lambda x, w: functional.linear(x, w).relu(), *args).launches
+    assert launch.kind == ("cube" if dtype == torch.float16 else "mix")

@@ -1,7 +1,7 @@
 """Generates the kernels for matrix products on the Cube, with elementwise epilogues.
 
-FixPipe adds a bias, applies a ReLU and casts at no cost. Any other epilogue runs on the Vector
-cores, a strip of rows at a time, so that UB does not limit the Cube's tile.
+FixPipe adds a bias, casts and applies an fp16 ReLU at no cost. Any other epilogue runs on the
+Vector cores, a strip of rows at a time, so that UB does not limit the Cube's tile.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from piton.compat.inductor import graph
 from piton.compat.inductor.graph import NAME, Group, Kernel, Loop, Template
 from piton.frontends.inductor import ops, vector
 from piton.frontends.inductor.axes import Space, index_symbol
-from piton.frontends.inductor.loop_nest import LoopNest
+from piton.frontends.inductor.loop_nest import LoopNest, Value
 from piton.frontends.inductor.products import CUBE_DTYPES, PRODUCT, SHIFTED_PRODUCT
 from piton.frontends.inductor.ranges import Ranges
 from piton.frontends.inductor.source import Function, as_tuple, type_name
@@ -126,11 +126,29 @@ def can_fuse(template: Template, loops: Sequence[Loop]) -> bool:
     )
 
 
+def _suits_fixpipe(nest: LoopNest) -> bool:
+    """Whether FixPipe can apply an epilogue. In release 2.1 an fp32 ReLU is a Vector routine."""
+    found = {value.op for value in nest.values}
+    stores_half = all(effect.args[0].dtype == torch.float16 for effect in nest.effects)
+    return found <= {"given", "cast", "store"} | ({"relu"} if stores_half else set())
+
+
+class _FixPipeWriter(ValueWriter):
+    """Rounds to fp16 before a ReLU, which gives the same values as rounding after it."""
+
+    def write_one(self, value: Value) -> None:
+        if value.op != "relu":
+            super().write_one(value)
+            return
+        relu = ops.FORMATS["relu"].format(f"{self.name(value.args[0])}.to(tl.float16)")
+        self.function.line(f"{self.name(value)} = {relu}")
+
+
 def write(group: Group, unneeded: Collection[str]) -> Kernel:
     assert group.template is not None
     problem, operand = _problem(group.template), group.template.args[0].dtype
     nest = _epilogue(group.template, group.loops, unneeded)
-    in_strips = any(value.op not in ("given", "cast", "relu", "store") for value in nest.values)
+    in_strips = not _suits_fixpipe(nest)
     extents = {
         _M: problem.sizes[1],
         _K: problem.k,
@@ -199,7 +217,7 @@ def _write_epilogue(function: Function, nest: LoopNest, rows: str, in_strips: bo
     line = function.line
     if not in_strips:
         line("product, x1, x1_mask = total, m, m_mask")
-        ValueWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
+        _FixPipeWriter(nest, function, {_ROW: "BLOCK_M", _COLUMN: "BLOCK_N"}).write(nest.effects)
         return
     with function.block("for strip in range(0, BLOCK_M, STRIP)"):
         line("x1 = top + strip + tl.arange(0, STRIP)[:, None]")
