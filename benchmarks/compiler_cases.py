@@ -26,7 +26,7 @@ from piton.validation import measurements, simulation
 from piton.vendor import driver
 
 ROOT = Path(__file__).resolve().parents[1]
-TARGET = load_target("910B3@1.2")
+TARGET = load_target("910B3@2.1")
 RANDOM_KERNELS = 100
 MOST_DOUBLINGS = 12
 # Larger storages are not kept, and read as zeros. Only integers are likely to decide an address.

@@ -1,4 +1,4 @@
-"""Measures the built-in compiler against the vendor's compiler, at release 1.2.
+"""Measures the built-in compiler against the vendor's compiler, at release 2.1.
 
 python benchmarks/compilers.py                        the examples, validation and random kernels
 python benchmarks/compilers.py model.py               the kernels that a script launches
@@ -25,8 +25,10 @@ import piton
 import record
 from compiler_cases import Case, Collector, read_cases
 from piton import _core, runtime
+from piton.frontends.triton.grid_folding import folds_grid
 from piton.frontends.triton.options import LaunchOptions
 from piton.runtime.arguments import overlapping
+from piton.runtime.settings import Settings
 from piton.target import Target, load_target
 
 TOLERANCE = 0.25
@@ -54,7 +56,8 @@ class Comparison:
 
 def compare(case: Case, target: Target) -> Comparison:
     arguments = case.arguments()
-    options = LaunchOptions(case.options, target.toolchain).for_core(case.loop_over_grid)
+    folds = folds_grid(case.ttir, Settings(target, loop_over_grid=case.loop_over_grid))
+    options = LaunchOptions(case.options, target.toolchain).for_core(folds)
     options.aliases = overlapping(arguments)
     try:
         built_in = _core.compile(_core.import_triton(case.ttir, []), target.core, options)
@@ -107,14 +110,14 @@ def print_differences(comparisons: Sequence[Comparison]) -> None:
             print(f"{case.kernel} [{case.constants}]: {each.time_ratio:.2f} of the vendor's time")
 
 
-def print_table(newest: Sequence[Comparison], default: Sequence[Comparison]) -> None:
+def print_table(newest: Sequence[Comparison], older: Sequence[Comparison]) -> None:
     groups = collections.defaultdict(list)
     for each in newest:
         groups[each.case.suite].append(each)
     groups["all"] = list(newest)
     groups["held out"] = [each for each in newest if each.is_held_out]
-    groups["all, at release 1.1"] = list(default)
-    groups["held out, at release 1.1"] = [each for each in default if each.is_held_out]
+    groups["all, at release 1.1"] = list(older)
+    groups["held out, at release 1.1"] = [each for each in older if each.is_held_out]
     row = "{:<26} {:<20} {:<20} {}"
     print(row.format("", "same verdict", "near the limit", "time within 25%"))
     for name, group in groups.items():
@@ -160,12 +163,12 @@ def main() -> None:
         cases = read_cases(folder)
     if not cases:
         parser.error(f"{folder} has no cases: collect some with --keep")
-    newest, default = (
+    newest, older = (
         [compare(case, target) for case in cases if case.verdict != "refused"]
-        for target in map(load_target, ("910B3@1.2", "910B3@1.1"))
+        for target in map(load_target, ("910B3@2.1", "910B3@1.1"))
     )
     print_differences(newest)
-    print_table(newest, default)
+    print_table(newest, older)
     print_summary(cases, newest)
 
 

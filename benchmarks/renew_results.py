@@ -46,6 +46,11 @@ COMMANDS = {
 }
 # These time the vendor's programs. The others use the built-in compiler, or choose for themselves.
 USE_VENDOR = ("model_llama", "hisa_ascend")
+# These use the release with which the public measurements were made.
+AT_RELEASE_1_1 = (
+    *("speed", "overheads", "report", "scaling", "model_speed", "swft_unpermute"),
+    *("tuning_silicon", "tuning_quality", "tuning_speed"),
+)
 
 Result = dict[str, Any]  # the `machine`, the `values` and the `tables` of one file
 
@@ -88,6 +93,8 @@ def describe_machine() -> str:
 def measure(name: str) -> Result:
     script, *arguments = COMMANDS[name]
     os.environ["PITON_COMPILER"] = "vendor" if name in USE_VENDOR else "builtin"
+    if name in AT_RELEASE_1_1:
+        os.environ["PITON_TOOLCHAIN"] = "1.1"
     sys.argv = [str(BENCHMARKS / script), *arguments]
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")

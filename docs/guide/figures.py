@@ -16,7 +16,7 @@ from stage2_cube import matmul_strided, matmul_tilings
 from stage3_fusion import linear_fused, linear_two_kernels
 from stage4_attention import online_softmax
 
-PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False}
+IN_TURNS = {"limit_auto_multi_buffer_only_for_local_buffer": True}
 Run = Callable[[], object]
 
 
@@ -103,13 +103,12 @@ def _vectors() -> list[torch.Tensor]:
 
 
 def slow_add() -> str:
-    return _summary(lambda: add_gpu_style.add(*_vectors()), "dispatch-rounds")
+    return _summary(lambda: add_gpu_style.add(*_vectors()), "write-back-heavy")
 
 
 def add_gains() -> str:
     runs = {
         "a program for each tile of 512": lambda: add_gpu_style.add(*_vectors()),
-        "a loop over tiles of 512": lambda: add.add(*_vectors(), 512),
         "a loop over tiles of 4096, `multibuffer=False`": lambda: add.add(
             *_vectors(), 4096, multibuffer=False
         ),
@@ -194,12 +193,11 @@ def slow_attention() -> str:
 
 
 def attention_gains() -> str:
-    deep = PIPELINED | {"set_workspace_multibuffer": 4}
     runs = {
+        "32 x 128, not pipelined": _attention(tiles=(32, 128), **IN_TURNS),
         "32 x 128": _attention(tiles=(32, 128)),
-        "32 x 128, pipelined": _attention(tiles=(32, 128), **PIPELINED),
-        "64 x 128, pipelined": _attention(tiles=(64, 128), **PIPELINED),
-        "64 x 128, pipelined 4 deep": _attention(tiles=(64, 128), **deep),
+        "64 x 128": _attention(tiles=(64, 128)),
+        "128 x 128": _attention(tiles=(128, 128)),
     }
     return _comparison(runs, "UB", "L1", "Cube busy", "Vector busy")
 

@@ -4,7 +4,7 @@
 
 A page marks each generated part with `<!-- code: FILE NAME... -->` or `<!-- figure: NAME -->`, and
 ends it with `<!-- end -->`. The figures are the functions of figures.py. `--screenshot` also renews
-the picture of the report, and needs Playwright and chromium.
+the picture of the report, and needs Playwright and chromium. The figures need the vendor's compiler.
 """
 
 import ast
@@ -62,7 +62,7 @@ def screenshot() -> None:
 
 def main() -> None:
     sys.path.append(str(EXAMPLES))
-    piton.install(compiler="builtin")
+    piton.install(compiler="vendor")
     for path, text in files().items():
         path.write_text(text)
     if "--screenshot" in sys.argv:

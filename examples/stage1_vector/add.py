@@ -18,7 +18,7 @@ def vector_cores() -> int:
 
 @triton.jit
 def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
-    # One program for each core, striding over the tiles. Only a loop can be multibuffered.
+    # One program for each core, striding over the tiles.
     for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):
         at = start + tl.arange(0, BLOCK)
         inside = at < n  # becomes the length of the transfer, and costs no Vector work

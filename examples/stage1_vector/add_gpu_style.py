@@ -1,7 +1,7 @@
 """x + y as one would write it for a GPU: a small program for each tile. Compare with add.py.
 
-In the profile: the critical path is start-up. The chip starts programs one at a time, and those on
-one core do not overlap, so the time goes to starting them.
+In the profile: the compiler folds the grid into a loop, and the time goes to the latency of small
+transfers. Under `--chip 910B3@1.1` nothing is folded, and the time goes to starting the programs.
 """
 
 import torch

@@ -2,8 +2,8 @@
 
 In the profile: the tail and column masks only shorten transfers. The index mask depends on loaded
 data, so it is a tile in UB, and Vector computes and applies it. A chip reads the rows that it
-masks off too, so the index is also clamped. It also gathers all BLOCK columns of each row, so the
-table needs room after its last row.
+masks off too, so the index is also clamped. Before Triton-Ascend 3.6 it also gathers all BLOCK
+columns of each row, so the table gets room after its last row.
 """
 
 import torch

@@ -4,7 +4,7 @@ Each query keeps a running max of its scores, a running sum of its weights and i
 When the max rises, both sums are multiplied by a rescale factor, so no full row of scores exists.
 
 In the profile: on-chip memory does not depend on the length. In the first launch, Cube and Vector
-alternate at every step. The second pipelines the workspace so that they overlap, and the third
+alternate at every step. The second has the usual pipeline, in which they overlap, and the third
 is causal and skips the tiles above the diagonal.
 """
 
@@ -19,7 +19,7 @@ def ai_cores() -> int:
     return driver.active.utils.get_device_properties(torch.npu.current_device())["num_aicore"]
 
 
-PIPELINED = {"limit_auto_multi_buffer_only_for_local_buffer": False, "set_workspace_multibuffer": 2}
+IN_TURNS = {"limit_auto_multi_buffer_only_for_local_buffer": True}
 
 
 @triton.jit
@@ -81,7 +81,7 @@ def attention(
 
 def main() -> None:
     q, k, v = torch.randn(3, 2, 1900, 64).half()
-    for causal, options in ((False, {}), (False, PIPELINED), (True, PIPELINED)):
+    for causal, options in ((False, IN_TURNS), (False, {}), (True, {})):
         expected = torch.nn.functional.scaled_dot_product_attention(
             q.float(), k.float(), v.float(), is_causal=causal
         )

@@ -97,7 +97,10 @@ def main() -> None:
     k_pages, v_pages = torch.randn(2, sequences * pages_each, page_size, kv_heads, D).half()
     page_table = torch.randperm(len(k_pages), dtype=torch.int32).view(sequences, pages_each)
     lengths = torch.randint(1, pages_each * page_size, (sequences,), dtype=torch.int32)
-    out = decode(*(x.npu() for x in (q, k_pages, v_pages, page_table, lengths))).cpu()
+    # Each Vector core has 8 heads. By default the compiler would halve that again, and a column of
+    # 4 floats starts inside a block of 32 bytes, which leaves its work to Scalar.
+    tensors = (x.npu() for x in (q, k_pages, v_pages, page_table, lengths))
+    out = decode(*tensors, tile_mix_vector_loop=1).cpu()
 
     for query, pages, length, result in zip(q, page_table, lengths, out, strict=True):
         k, v = (x[pages].flatten(0, 1)[:length].transpose(0, 1).float() for x in (k_pages, v_pages))

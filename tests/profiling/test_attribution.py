@@ -32,8 +32,8 @@ LAUNCHES = {
     "rounds": lambda: faults.add(40 << 13, 1024, 320),
     "gather": lambda: faults.gather(8),
     "cube": lambda: faults.matmul((640, 512, 512), (128, 128, 128)),
-    "mix": attention,
-    "pipelined": lambda: attention(**online_softmax.PIPELINED),
+    "mix": lambda: attention(**online_softmax.IN_TURNS),
+    "pipelined": attention,
     "lock": lambda: locked[(50,)](empty(1, dtype=torch.int32), empty(1)),
 }
 

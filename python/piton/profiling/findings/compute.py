@@ -154,7 +154,11 @@ def vector_waits_on_cube(evidence: Evidence, what_ifs: WhatIfs) -> Advice | None
     """Finds a mixed kernel in which the Cube side is the bottleneck, but not at its limit."""
     cube_side, vector_side = _core_shares(evidence) or (0, 0)
     dots = evidence.rows("cube", activity="compute")
-    if cube_side <= max(vector_side, SIGNIFICANT) or not dots:
+    # A plain matmul can be a mixed kernel whose Vector side only serves a loop that never runs.
+    has_two_sides = evidence.rows(activity="hand-over") or evidence.rows(
+        "vector", activity="compute"
+    )
+    if cube_side <= max(vector_side, SIGNIFICANT) or not dots or not has_two_sides:
         return None
     what_if = _overlap_sides(evidence, what_ifs)
     spare = 1 - limits.cube_use(evidence)
