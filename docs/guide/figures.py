@@ -16,7 +16,7 @@ from stage2_cube import matmul_strided, matmul_tilings
 from stage3_fusion import linear_fused, linear_two_kernels
 from stage4_attention import online_softmax
 
-IN_TURNS = {"limit_auto_multi_buffer_only_for_local_buffer": True}
+IN_TURNS = {"set_workspace_multibuffer": 1}
 Run = Callable[[], object]
 
 

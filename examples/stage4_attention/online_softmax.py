@@ -19,7 +19,7 @@ def ai_cores() -> int:
     return driver.active.utils.get_device_properties(torch.npu.current_device())["num_aicore"]
 
 
-IN_TURNS = {"limit_auto_multi_buffer_only_for_local_buffer": True}
+IN_TURNS = {"set_workspace_multibuffer": 1}
 
 
 @triton.jit

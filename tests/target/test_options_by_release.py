@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 import piton
+from stage4_attention import online_softmax
 
 NEW, OLD = "910B3@2.1", "910B3@1.1"
 TILE = 2048
@@ -47,20 +48,25 @@ def test_a_finding_says_to_restore_the_stages():
     assert any("num_stages=2" in action for action in actions)
 
 
+def in_ub(copies):
+    return {"gm": 1, "l1": 1, "l0c": 1, "ub": copies}
+
+
 def test_multibuffer_mode_sets_the_copies_in_a_memory():
-    assert launch(NEW, multibuffer_mode={"ub": 1}).cycles == launch(NEW, multibuffer=False).cycles
-    assert launch(NEW, multibuffer_mode={"ub": 2}).cycles == launch(NEW).cycles
-    assert "option multibuffer_mode" in launch(NEW, multibuffer_mode={"ub": 3}).uncalibrated
+    assert launch(NEW, multibuffer_mode=in_ub(1)).cycles == launch(NEW, multibuffer=False).cycles
+    assert launch(NEW, multibuffer_mode=in_ub(2)).cycles == launch(NEW).cycles
+    assert "option multibuffer_mode" in launch(NEW, multibuffer_mode=in_ub(3)).uncalibrated
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"multibuffer_mode": {"l2": 2}},
-        {"multibuffer_mode": {"ub": 0}},
+        {"multibuffer_mode": {"ub": 2}},
+        {"multibuffer_mode": in_ub(2) | {"l2": 2}},
+        {"multibuffer_mode": in_ub(0)},
         {"multibuffer_mode": "ub"},
         {"multibuffer_mode": 2},
-        {"multibuffer_mode": {"ub": 2}, "num_stages": 2},
+        {"multibuffer_mode": in_ub(2), "num_stages": 2},
         {"compile_mode": "fast"},
     ],
 )
@@ -99,6 +105,20 @@ def test_a_retired_option_warns():
 def test_an_option_that_a_board_refuses_warns(chip):
     with pytest.warns(piton.SemanticsWarning, match="no launch option maxnreg"):
         launch(chip, maxnreg=64)
+
+
+@pytest.mark.parametrize("compiler", ["builtin", "vendor"])
+def test_only_a_depth_of_one_stops_the_pipeline(compiler, vendor_toolchain):
+    def cycles(**options):
+        q, k, v = torch.zeros(3, 1, 1024, 32, dtype=torch.float16).npu()
+        with piton.profile(NEW, compiler=compiler, l2="warm", detail="times") as profile:
+            online_softmax.attention(q, k, v, tiles=(32, 64), **options)
+        return profile.cycles
+
+    usual = cycles()
+    assert cycles(limit_auto_multi_buffer_only_for_local_buffer=True) == usual
+    assert cycles(multibuffer=False) < 1.2 * usual
+    assert cycles(set_workspace_multibuffer=1) > 1.3 * usual
 
 
 @triton.jit

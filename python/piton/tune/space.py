@@ -133,9 +133,11 @@ def find_space(
             parameters |= grid_candidates(capture, roles, cores)
         if roles.has_loop or kernel.folds_grid:
             parameters |= _OPTIONS[kind]
-            # With one stage, `multibuffer` has no effect.
-            if "num_stages" in target.toolchain.option_defaults and options["num_stages"] == 1:
-                parameters["num_stages"] = [1, 2]
+            if target.toolchain.front_end == "3.6":
+                # That release ignores this option, and with one stage it ignores `multibuffer`.
+                parameters.pop("limit_auto_multi_buffer_only_for_local_buffer", None)
+                if options["num_stages"] == 1:
+                    parameters["num_stages"] = [1, 2]
         tunable = (capture.args.keys() | _MIX_OPTIONS.keys()) - derived.keys()
         for config in capture.configs:
             for name in filter(tunable.__contains__, config):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 
 import piton
 from piton import _core, runtime
-from piton.errors import CapacityError, InvalidInputError, UnsupportedError
+from piton.errors import CapacityError, InvalidInputError, SemanticsWarning, UnsupportedError
 from piton.target import Target, load_target, split_release
 from piton.target.chip import Chip
 from piton.validation import measurements, scoring
@@ -147,7 +148,9 @@ def with_vendors_time(result: Result) -> Result:
     best_us = math.inf
     for workload in row.candidates:
         try:
-            calls = _collect(workload, target, "vendor")
+            # The kernels use the names of the release with which they were measured.
+            with warnings.catch_warnings(action="ignore", category=SemanticsWarning):
+                calls = _collect(workload, target, "vendor")
         except NoVendorTargetError:
             return result
         except (CapacityError, UnsupportedError):

@@ -143,8 +143,9 @@ class LaunchOptions(types.SimpleNamespace):
         return dict(getattr(self, "multibuffer_mode", None) or ())
 
     def _pipelines(self) -> bool:
-        if "gm" in self._copies():
-            return self._multibuffers() and self._copies()["gm"] > 1
+        """Whether Cube and Vector are pipelined. In 3.6, only a depth of 1 prevents that."""
+        if self._series == "3.6":
+            return True
         return self._multibuffers() and not self.limit_auto_multi_buffer_only_for_local_buffer
 
     def for_core(self, loop_over_grid: bool) -> _core.Options:
@@ -162,12 +163,15 @@ class LaunchOptions(types.SimpleNamespace):
         copies = self._copies()
         options = _core.Options()
         options.multibuffer = self._multibuffers()
-        if "ub" in copies:
+        options.multibuffer_l0c = scope == "no-limit"
+        if copies:
             options.multibuffer_ub = copies["ub"] > 1
-        options.multibuffer_l1 = copies.get("l1", 2) > 1
-        options.multibuffer_l0c = copies["l0c"] > 1 if "l0c" in copies else scope == "no-limit"
-        if self._pipelines():
-            options.workspace_depth = copies.get("gm") or self._count("set_workspace_multibuffer")
+            options.multibuffer_l1 = copies["l1"] > 1
+            options.multibuffer_l0c = copies["l0c"] > 1
+        if copies.get("gm", 1) > 1:
+            options.workspace_depth = copies["gm"]
+        elif self._pipelines():
+            options.workspace_depth = self._count("set_workspace_multibuffer")
         options.vector_pieces = self._count("tile_mix_vector_loop")
         options.cube_pieces = self._count("tile_mix_cube_loop")
         options.subtile = bool(self.enable_auto_bind_sub_block)
@@ -186,13 +190,12 @@ def _copies_by_memory(explicit: Mapping[str, Any]) -> tuple[tuple[str, int], ...
     try:
         copies = dict(mode)
     except (TypeError, ValueError):
-        copies = {"": 0}
-    if not all(
-        memory in _MEMORIES and type(count) is int and 1 <= count <= MAX_DEPTH
-        for memory, count in copies.items()
+        copies = {}
+    if copies.keys() != set(_MEMORIES) or not all(
+        type(count) is int and 1 <= count <= MAX_DEPTH for count in copies.values()
     ):
         raise InvalidInputError(
-            f"multibuffer_mode must map some of {', '.join(_MEMORIES)} to whole numbers from 1 to "
+            f"multibuffer_mode must map each of {', '.join(_MEMORIES)} to a whole number from 1 to "
             f"{MAX_DEPTH}, not {mode!r}"
         )
     return tuple(sorted(copies.items()))
