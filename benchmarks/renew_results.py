@@ -31,6 +31,7 @@ COMMANDS = {
     "overheads": ["overheads.py"],
     "vendor_speed": ["vendor_speed.py"],
     "compilers": ["compilers.py", "--again", str(BENCHMARKS.parent / "build" / "compiler-cases")],
+    "library_suites": ["suites.py", "show"],
     "vendor_suites": ["vendor_suites.py", "show"],
     "report": ["report.py"],
     "scaling": ["scaling.py"],
