@@ -52,7 +52,7 @@ CASES = [
     ("tl.math.atan(x)", "float32", "tl.math.atan", None),
     ("tl.math.tanh(x)", "float32", None, None),
     ("tl.mul(x, x)", "float32", None, "tl.mul"),
-    ("tl.cumsum(x, reverse=True)", "float32", None, "reversed scan"),
+    ("tl.cumsum(x, reverse=True)", "float32", None, None),
     ("tl.device_print('', x[:, None].sum())", "float32", "TRITON_DEVICE_PRINT", "TRITON_DEVICE"),
 ]
 
@@ -84,6 +84,11 @@ def test_each_release_warns_of_what_it_refuses(statement, dtype, newest, older, 
 def test_the_signature_of_load_has_care_padding_where_the_target_does(release, is_listed):
     with targeting(f"910B3@{release}"):
         assert ("care_padding" in inspect.signature(tl.load).parameters) == is_listed
+
+
+def test_a_reversed_scan_warns_for_the_compilers_of_2025():
+    ((_, text),) = warnings_of("tl.cumsum(x, reverse=True)", "float32", "910B3@2025")
+    assert "reversed scan" in text
 
 
 def test_a_print_that_is_turned_on_does_not_warn(monkeypatch):

@@ -28,8 +28,9 @@ _Complaint = tuple[str, str] | None
 _Rule = Callable[[Call], _Complaint]
 
 _CANN = "triton.language.extra.cann"
-# The vendor's tests for these compilers leave reversed scans out as unsupported.
-_WITHOUT_REVERSED_SCANS = ("2025", "1.0", "1.1")
+# The vendor's tests of that time leave reversed scans out as unsupported. One was timed on a board
+# with release 1.0.
+_WITHOUT_REVERSED_SCANS = "2025"
 _MASKED_WRITES = """store atomic_add atomic_and atomic_max atomic_min atomic_or atomic_xchg
     atomic_xor"""
 
@@ -129,7 +130,7 @@ def _raises_to_own_type(call: Call) -> _Complaint:
 def _scans_forwards(position: int) -> _Rule:
     def rule(call: Call) -> _Complaint:
         release = runtime.current().target.toolchain.release
-        if release not in _WITHOUT_REVERSED_SCANS or not call.argument(position, "reverse"):
+        if release != _WITHOUT_REVERSED_SCANS or not call.argument(position, "reverse"):
             return None
         return f"a reversed scan with compiler {release}", "Flip the tile before and after"
 
