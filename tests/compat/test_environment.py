@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import tomllib
 import types
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,7 @@ def check(tmp_path, monkeypatch):
         (("triton", "triton", "3.60.1"), r"triton is 3.60.1 .* 'triton>=3.6,<3.10'"),
         (("flagtree", "triton", "3.2.0"), "triton is 3.2.0"),
         (("torch", "torch", "2.1.0+cpu"), r"torch is 2.1.0\+cpu .* 'torch>=2.10,<2.17'"),
+        (("torch", "torch", "2.17.0"), "torch is 2.17.0 .* supports 2.10 to 2.16"),
         (("torch_npu", "torch_npu", "2.10.0"), f"torch_npu 2.10.0 .* {AUTOLOAD}=0"),
     ],
 )
@@ -57,6 +60,13 @@ def test_a_conflict_names_the_package_and_the_fix(check, tmp_path, installed, co
     fake(tmp_path, *installed)
     with pytest.raises(piton.UnsupportedError, match=complaint):
         check()
+
+
+def test_the_package_asks_for_the_supported_releases():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert {environment.TORCH.requirement, environment.TRITON.requirement} <= {
+        *project["dependencies"]
+    }
 
 
 def test_a_real_torch_npu_may_stay_if_nothing_loads_it(check, tmp_path, monkeypatch):

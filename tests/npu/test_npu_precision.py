@@ -142,7 +142,8 @@ def test_autocast_still_gives_losses_in_fp32():
         assert functional.cross_entropy(logits, labels).dtype == torch.float32
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_wrapped_functions_can_be_scripted():
     x = torch.rand(2, 3)
     assert torch.jit.script(nn.L1Loss())(x, 2 * x) == x.mean()

@@ -78,6 +78,15 @@ def _nodes(graph: torch.nn.Module) -> list[torch.fx.Node]:
     return [node for each in graphs for node in each.graph.nodes]
 
 
+def _forget_streams(nodes: Sequence[torch.fx.Node]) -> None:
+    """Removes the stream that Dynamo notes on each node, since the npu has one timeline.
+
+    Inductor would otherwise switch streams with CUDA's calls.
+    """
+    for node in nodes:
+        node.meta.get("custom", {}).pop("stream", None)
+
+
 def register(
     ours: Mapping[Op, Callable[..., Any]],
     cache_key: Callable[[object], str],
@@ -114,6 +123,7 @@ def register(
             return stock(graph, inputs, inner_compile, config_patches, decompositions, **kwargs)
         if (config_patches or {}).get("cpp_wrapper", _config.cpp_wrapper):
             raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
+        _forget_streams(nodes)
         key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
         settings = _SETTINGS if cache.is_cacheable(nodes) else _SETTINGS | _UNCACHED
         with for_npu(key):

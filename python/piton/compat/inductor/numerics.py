@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 from sympy import Expr
 
 from piton.compat import patching
 from piton.compat.inductor import module, on_npu
-from piton.compat.inductor.graph import Op, source_of
+from piton.compat.inductor.graph import Op, is_known, source_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -102,10 +104,23 @@ def _compare(stock: Any, *operands: Any) -> Any:
     return stock(*(_rounded(each, dtype) if converted else each for each, converted in pairs))
 
 
+def _remainder(stock: Any, *operands: Any) -> Any:
+    """Keeps a number in fp32, as the npu's eager mode does. Inductor may round it to 16 bits."""
+    is_half = _V.graph.current_node.meta["val"].dtype in _HALVES
+    return stock(*(_lowering.promote_constants(operands) if is_half else operands))
+
+
 def _any(stock: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """Lowers `any`, whose result for a uint8 tensor is uint8 and not bool."""
     result = stock(tensor, *args, **kwargs)
     return _lowering.to_dtype(result, torch.uint8) if tensor.dtype == torch.uint8 else result
+
+
+def _var_mean(stock: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Lowers `var_mean`. The mean of no elements is NaN, where Inductor gives 0."""
+    variance, mean = stock(tensor, *args, **kwargs)
+    is_empty = is_known(sympy.Eq(tensor.get_numel(), 0))
+    return variance, _lowering.full_like(mean, math.nan) if is_empty else mean
 
 
 def _checked(index: Any, size: Any) -> Any:
@@ -199,6 +214,9 @@ def register() -> None:
     _replace(aten.copy_.default, _copy_in_place)
     for op in (aten.any.default, aten.any.dim, aten.any.dims):
         _replace(op, _any)
+    for op in (aten.remainder.Scalar, aten.remainder.Tensor, aten.remainder.Scalar_Tensor):
+        _replace(op, _remainder)
+    _replace(aten.var_mean.correction, _var_mean)
     _replace(aten.embedding.default, _embedding)
     _replace(aten.gather.default, _gather)
     for op in (aten.index.Tensor, aten.index_put.default, aten.index_put_.default):

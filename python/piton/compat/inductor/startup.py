@@ -15,10 +15,9 @@ import torch
 import triton
 
 from piton.compat import patching
-from piton.compat.torch import dispatcher
+from piton.compat.torch import dispatcher, native
 from piton.errors import Error
 
-_INDUCTOR = "torch._inductor.compile_fx"
 _is_fast_path_enabled = torch.backends.mha.get_fastpath_enabled
 
 
@@ -48,6 +47,13 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         return spec
 
 
+def _when_imported(name: str, action: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, action))
+
+
 def _refuse(cause: BaseException, *args: Any, **kwargs: Any) -> NoReturn:
     raise Error(f"torch.compile could not be set up in this process: {cause!r}") from cause
 
@@ -72,10 +78,23 @@ def before_first_compile(register: Callable[[], None]) -> None:
 
         inductor.compile_fx = compile_fx
 
-    if _INDUCTOR in sys.modules:
-        intercept(sys.modules[_INDUCTOR])
-    else:
-        sys.meta_path.insert(0, _AfterImport(_INDUCTOR, intercept))
+    _when_imported("torch._inductor.compile_fx", intercept)
+
+
+def trace_generators_as_objects() -> None:
+    """Makes Dynamo treat the npu's generator as it does the CPU's, and break the graph at its use.
+
+    From 2.13, it takes any subclass of `Generator` for an opaque object, whose use is an error.
+    """
+
+    def wrap(stock: Any, builder: Any, value: Any) -> Any:
+        is_ours = issubclass(type(value), native.Generator) and value.device.type == "npu"
+        return builder.wrap_user_defined(value) if is_ours else stock(builder, value)
+
+    _when_imported(
+        "torch._dynamo.variables.builder",
+        lambda module: patching.wrap(module.VariableBuilder, "_wrap", "self value", wrap),
+    )
 
 
 def break_graphs_at_launches() -> None:

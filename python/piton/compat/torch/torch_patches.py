@@ -50,6 +50,19 @@ def answer_accelerator_memory_queries(npu: ModuleType) -> None:
     torch.accelerator.get_memory_info = npu.mem_get_info
 
 
+def predict_results_as_on_cpu() -> None:
+    """Makes fake tensors predict the layouts that the CPU's kernels give, since npu ops run those.
+
+    For some ops, PyTorch assumes that any other device behaves as CUDA does.
+    """
+
+    def device_hint(stock: Kernel, *args: Any, **kwargs: Any) -> Any:
+        device = stock(*args, **kwargs)
+        return "cpu" if device == "npu" else device
+
+    patching.wrap(untyped_torch._meta_registrations, "device_hint", "tensor [default]", device_hint)
+
+
 def replace_generator_class(generator: type) -> None:
     untyped_torch.Generator = generator
 

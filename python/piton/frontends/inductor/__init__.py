@@ -22,4 +22,5 @@ def install() -> None:
 
     startup.before_first_compile(_register)
     startup.break_graphs_at_launches()
+    startup.trace_generators_as_objects()
     startup.disable_transformer_fast_path()

@@ -29,6 +29,19 @@ def remainder(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _power_of_two(exponent: tl.tensor) -> tl.tensor:
+    return ((exponent + 127) << 23).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """Multiplies by 2**exponent in three steps, since that factor alone may not fit fp32."""
+    whole = tl.minimum(tl.maximum(exponent, -300.0), 300.0).to(tl.int32)
+    third = _power_of_two(whole // 3)
+    return x * _power_of_two(whole - whole // 3 * 2) * third * third
+
+
+@triton.jit
 def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     whole = a // b
     return tl.where((whole * b != a) & ((a < 0) != (b < 0)), whole - 1, whole)

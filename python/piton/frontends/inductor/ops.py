@@ -43,6 +43,7 @@ ARITHMETIC = {
     "float_floordiv": "helpers.floor_divide_floats({0}, {1})",
     "fma": "{0} * {1} + {2}",
     "i0": "libdevice.cyl_bessel_i0({0})",
+    "ldexp": "helpers.ldexp({0}, {1})",
     "modified_bessel_i0": "libdevice.cyl_bessel_i0({0})",
     # These propagate NaN as PyTorch does, which is also the cheapest form on the chip.
     "maximum": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",

@@ -150,10 +150,12 @@ class Tracer(Builder):
         size = f" for a dimension of size {end}" if end.is_number else ""
         self.device_assert_async(condition, f"index out of bounds{size}")
 
-    def device_assert_async(self, condition: Value, message: str) -> None:
+    def device_assert_async(self, condition: Value, message: str) -> Value:
+        """Asserts the condition, and returns it, since Inductor stores a result for the op."""
         args = (self.cast(condition, torch.bool), *self._guards)
         if not any(effect.op == "assert" and effect.args == args for effect in self.nest.effects):
             self.make("assert", message, args, torch.bool)
+        return condition
 
     # Memory.
 

@@ -54,12 +54,11 @@ def attend(
         scores *= scale
         if masking and (hidden := masking.hidden(batch, rows, queries, keys)) is not None:
             scores.masked_fill_(hidden, -torch.inf)
-        # The clamps make a row that sees no key come out as zeros.
+        # The clamp and the fill make a row that sees no key come out as zeros.
         maxima = scores.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
         weights = scores.sub_(maxima).exp_()
         sums = weights.sum(-1, keepdim=True)
-        output = _grouped_product(functional.dropout(weights, 1 - keep_prob), value) / sums.clamp(
-            min=1
-        )
+        divisors = sums.masked_fill(sums == 0, 1)  # A clamp to 1 would have no gradient at 1.
+        output = _grouped_product(functional.dropout(weights, 1 - keep_prob), value) / divisors
         steps.append((output, maxima, sums.detach()))
     return [torch.cat(parts, 1) for parts in zip(*steps, strict=True)]
