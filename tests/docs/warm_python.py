@@ -5,6 +5,7 @@ and answers with the exit status.
 """
 
 import argparse
+import atexit
 import gc
 import importlib
 import json
@@ -51,6 +52,7 @@ def serve():
     for name in ("torch", "triton"):
         importlib.import_module(name)
     gc.freeze()  # A child's garbage collector would otherwise copy every page of these modules.
+    atexit.register(gc.unfreeze)  # Triton reports the objects that outlive Python as leaks.
     for line in sys.stdin:
         child = os.fork()
         if child == 0:

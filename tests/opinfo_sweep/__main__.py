@@ -22,7 +22,8 @@ def checks_for(info, is_enlarged):
     name = info.full_name
     yield compare.check_values, info.op
     if not is_enlarged:
-        yield compare.check_dtypes, info.op
+        if not ops.is_among(name, ops.DTYPES_LEFT_OUT):
+            yield compare.check_dtypes, info.op
         if info.inplace_variant:
             yield compare.check_values, info.inplace_variant
         if info.supports_out and not name.startswith("_foreach"):

@@ -20,13 +20,17 @@ LEFT_OUT = {
     "it exists only for CUDA": "jiterator_* torch.ops.aten._*_attention_forward",
     "npu tensors are dense": "sparse.* to_sparse",
     "it is a program of many ops, each of which is rounded once": (
-        "linalg.pinv.singular nn.functional.multi_head_attention_forward pca_lowrank svd_lowrank"
+        "linalg.pinv.singular nn.functional.multi_head_attention_forward pca_lowrank svd_lowrank "
+        "nn.functional.linear_cross_entropy*"
     ),
     "its samples all bring a distance function of their own, which gets 16-bit tensors": (
         "nn.functional.triplet_margin_with_distance_loss"
     ),
     "the CPU's own fp32 result differs from one call to the next": "linalg.lstsq linalg.lstsq.*",
 }
+
+# The device gives complex64 for these on every release, where later CPU kernels give complex32.
+DTYPES_LEFT_OUT = "polar"
 
 # Samples that are dropped from ops which are otherwise compared: (op, test, reason).
 SAMPLES_LEFT_OUT = [
@@ -83,7 +87,7 @@ GRADIENTS_LEFT_OUT = {
     "a step of the formula overflows fp16, near a pole or in a power or a product": (
         "__rpow__ digamma pow polygamma.* special.polygamma.* special.erfcx tan *prod "
         "_foreach_div _foreach_pow _foreach_tan _foreach_reciprocal _segment_reduce.* "
-        "_foreach_norm linalg.vector_norm norm"
+        "_foreach_norm linalg.vector_norm norm hypot"
     ),
     "the formula subtracts the rounded result from a number close to it": (
         "dist logcumsumexp native_layer_norm nn.functional.pdist sigmoid _foreach_sigmoid "
@@ -92,7 +96,7 @@ GRADIENTS_LEFT_OUT = {
     "the formula solves a system, which may be ill-conditioned": (
         "linalg.cond linalg.householder_product linalg.solve* linalg.svd linalg.tensorsolve "
         "linalg.eigh linalg.inv* linalg.lu_solve linalg.pinv* lu_solve ormqr pinverse "
-        "svd triangular_solve"
+        "svd triangular_solve cholesky_solve linalg.polar"
     ),
     "the formula compares with a number, which PyTorch first rounds to 16 bits": (
         "_foreach_clamp_m?? _foreach_m??imum"

@@ -1,6 +1,7 @@
 """Checks a range of seeds, or shows one. Run it from `tests`."""
 
 import argparse
+import atexit
 import collections
 import gc
 import logging
@@ -99,6 +100,7 @@ def main():
         # The first compile takes seconds of imports, which the child processes then inherit.
         torch.compile(torch.neg)(torch.ones(2, device="npu"))
         gc.freeze()  # or each collection walks all of PyTorch
+        atexit.register(gc.unfreeze)  # Triton reports the objects that outlive Python as leaks.
         if args.shrink:
             program, failure = shrink(prepare(args.start, args.check))
             print(f"{program}\n# {failure or 'passes'}")

@@ -151,7 +151,7 @@ def over(storage):
 def through_file(tensor, **options):
     file = io.BytesIO()
     torch.save(tensor, file, **options)
-    return torch.load(io.BytesIO(file.getvalue()))
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=not options)
 
 
 def in_forked_child(tensor):

@@ -40,12 +40,12 @@ def _applied(op: Any, left: Any, right: Any) -> _Symbol:
     first, second = _node_of(left), _node_of(right)
     if isinstance(op, ast.cmpop):
         return _Symbol(ast.Compare(first, [op], [second]))
-    # Recognise `(whole + part - 1) // part` as `cdiv(whole, part)`.
-    match first, op:
-        case ast.BinOp(
-            ast.BinOp(whole, ast.Add(), part), ast.Sub(), ast.Constant(1)
-        ), ast.FloorDiv():
-            if ast.dump(part) == ast.dump(second):
+    # Recognise `(whole + part - 1) // part` as `cdiv(whole, part)`, however the sum is grouped.
+    match first:
+        case ast.BinOp(ast.BinOp(whole, ast.Add(), part), ast.Sub(), ast.Constant(1)) | ast.BinOp(
+            whole, ast.Add(), ast.BinOp(part, ast.Sub(), ast.Constant(1))
+        ):
+            if isinstance(op, ast.FloorDiv) and ast.dump(part) == ast.dump(second):
                 return _called("cdiv", _Symbol(whole), right)
     return _Symbol(ast.BinOp(first, op, second))
 

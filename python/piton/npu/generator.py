@@ -113,7 +113,7 @@ class _GeneratorType(type(_TorchGenerator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
         if cls is Generator:
             return isinstance(instance, _TorchGenerator)
-        return super().__instancecheck__(instance)
+        return bool(super().__instancecheck__(instance))
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not Generator:

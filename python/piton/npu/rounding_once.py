@@ -95,7 +95,7 @@ class RoundingOnce:
             if not self._keeps_operands:
                 with accounting.muted():
                     tensors = [tensor.clone() for tensor in tensors]
-            return _Recomputed.apply(self, call, *tensors)  # type: ignore[no-untyped-call]
+            return _Recomputed.apply(self, call, *tensors)  # type: ignore[no-untyped-call, unused-ignore]
         return self.forward(call, tensors)
 
     def _narrow_type(self, tensors: list[torch.Tensor]) -> torch.dtype | None:

@@ -196,6 +196,8 @@ class Builder:
             raise UnsupportedError(f"torch.compile on the npu has no kernel for `{op}`")
         args = self.promoted(operands)
         dtype = args[0].dtype
+        if op == "relu" and not dtype.is_floating_point:  # Triton-Ascend's is only for floats.
+            return self.apply("maximum", args[0], self.constant(0, dtype))
         if all(map(is_index, args)) and (folded := self._fold_indices(op, args)):
             return folded
         if dtype == torch.int64 and (narrow := self._in_int32(op, args)):
