@@ -207,12 +207,12 @@ class Decoder {
       const Operand& value = instr->ins[0];
       const Shape strides = dense_strides(value.shape);
       std::string& printed = machine.launch->printed;
+      const std::string program = machine.program_id();
       for (int64_t i = 0; i < element_count(value.shape); ++i) {
         size_t axis = 0;
         const std::string index =
             join(strides, ", ", [&](int64_t stride) { return i / stride % value.shape[axis++]; });
-        printed +=
-            cat("pid ", machine.program_id(), value ? cat(" idx (", index, ')') : "", instr->text);
+        printed += cat("pid ", program, value ? cat(" idx (", index, ')') : "", instr->text);
         if (value) {
           printed += show_element(machine.at(in) + offset_of(value, i), value.dtype,
                                   instr->attrs.is_signed, instr->attrs.hex);

@@ -17,6 +17,26 @@ using namespace buffer;
 // hundreds of times too low, as for a sort or under a watcher.
 constexpr int64_t kWorkBetweenStops = 1 << 18;
 
+namespace {
+
+// Returns the counter of a loop over the grid that runs one program in each iteration. A pipelined
+// loop has none, since it interleaves several programs.
+RegId grid_counter(const Program& program) {
+  std::vector<RegId> start_at_block;
+  for (const Instr& instr : program.code) {
+    if (instr.op != Op::Math || !instr.out.is_register()) continue;
+    if (instr.attrs.math == MathOp::Cast && instr.ins[0].reg == program_id_register(kBlockAxis))
+      start_at_block.push_back(instr.out.reg);
+    const bool steps_by_blocks = instr.attrs.math == MathOp::Add && instr.ins[0] == instr.out &&
+                                 instr.ins[1].reg == num_programs_register(kBlockAxis);
+    if (steps_by_blocks && std::ranges::count(start_at_block, instr.out.reg) > 0)
+      return instr.out.reg;
+  }
+  return {};
+}
+
+}  // namespace
+
 void Arena::Free::operator()(void* memory) const { std::free(memory); }  // NOLINT(*-no-malloc)
 
 std::byte* Arena::reserve(int64_t bytes) {
@@ -126,6 +146,22 @@ void Machine::start(int64_t number) {
 std::string program_id(const Grid& grid, int64_t block) {
   return cat('(', block / (grid[1] * grid[2]), ", ", block / grid[2] % grid[1], ", ",
              block % grid[2], ')');
+}
+
+std::string Machine::program_id() const {
+  const Grid& grid = launch->grid;
+  const int64_t programs = grid[0] * grid[1] * grid[2];
+  const int64_t blocks = reg(num_programs_register(kBlockAxis));
+  if (blocks >= programs) return execute::program_id(grid, block);
+  // The vendor's programs may merge programs, and number them in another order.
+  if (launch->program->imported) return cat("of block ", block);
+  if (block + blocks >= programs) return execute::program_id(grid, block);
+  const RegId counter = grid_counter(*launch->program);
+  if (!counter) return cat("of block ", block);
+  // Before and after the loop, the counter holds none of this block's programs.
+  const int64_t current = static_cast<int32_t>(reg(counter));
+  const bool is_in_loop = current >= 0 && current < programs && current % blocks == block;
+  return execute::program_id(grid, is_in_loop ? current : block);
 }
 
 void Machine::outside_tile(const Place& place) const {

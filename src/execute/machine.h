@@ -235,8 +235,9 @@ class Machine {
   const Storage& storage_of(ParamId param) const {
     return param == workspace_param_ ? workspace_storage_ : launch->arguments[param];
   }
-  // Returns "(x, y, z)" for the program that the block runs, or for the first if it runs several.
-  std::string program_id() const { return execute::program_id(launch->grid, block); }
+  // Returns "(x, y, z)" for the program that the core is running. If the block runs several, and
+  // its code does not show which one that is, the result is "of block N".
+  std::string program_id() const;
   // Returns the source line at which the machine last yielded.
   Loc waiting_at() const { return yielded_at_->loc; }
   const std::string& kind() const { return launch->program->cores[image_->kind].name; }

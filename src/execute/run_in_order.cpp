@@ -31,7 +31,10 @@ struct ActiveBlock {
   const Loc first{blocks_at.begin()->first.first, blocks_at.begin()->first.second};
   const std::string lines = join(blocks_at, "; ", [&](const auto& entry) {
     const auto& [place, blocks] = entry;
-    return cat("program ", program_id(job.launch.grid, *blocks.begin()),
+    const Grid& grid = job.launch.grid;
+    const bool runs_several = job.blocks < grid[0] * grid[1] * grid[2];
+    return cat(runs_several ? cat("block ", *blocks.begin())
+                            : cat("program ", program_id(grid, *blocks.begin())),
                blocks.size() == 1 ? " waits" : cat(" and ", blocks.size() - 1, " more wait"),
                " at ", line_of({place.first, place.second}, first));
   });

@@ -95,9 +95,12 @@ def test_a_new_option_is_named_in_the_result_and_unknown_to_older_releases():
         launch(OLD, enable_preload=True)
 
 
-def test_a_retired_option_warns():
-    with pytest.warns(piton.SemanticsWarning, match="3.6 ignores the launch option auto_blockify"):
-        retired = launch(NEW, auto_blockify_size=4)
+@pytest.mark.parametrize(
+    ("name", "value"), [("auto_blockify_size", 4), ("enable_auto_blockify", False)]
+)
+def test_a_retired_option_warns(name, value):
+    with pytest.warns(piton.SemanticsWarning, match=f"3.6 ignores the launch option {name}"):
+        retired = launch(NEW, **{name: value})
     assert retired.cycles == launch(NEW).cycles
 
 

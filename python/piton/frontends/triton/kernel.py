@@ -22,11 +22,10 @@ from piton.errors import (
     InvalidInputError,
     UnsupportedError,
 )
-from piton.frontends.triton import checking, limits, overflow, refusals
+from piton.frontends.triton import checking, grid_folding, limits, overflow, refusals
 from piton.frontends.triton.arguments import Arguments
 from piton.frontends.triton.backend import codegen_hooks, module_map
 from piton.frontends.triton.compilers import Compilation, Programs
-from piton.frontends.triton.grid_folding import folds_grid
 from piton.frontends.triton.library import library_folders
 from piton.frontends.triton.options import LaunchOptions
 from piton.frontends.triton.resizing import Resizer
@@ -113,7 +112,10 @@ class CompiledKernel:
         self._launch_options = options
         for complaint in options.complaints():
             warn_of_semantics(f"in kernel {self.name}: {complaint}", self.file, self.line)
-        self.folds_grid = folds_grid(self._ttir, settings)
+        self.folds_grid = grid_folding.folds_grid(self._ttir, settings)
+        self._folds_barrier = self.folds_grid and grid_folding.has_barrier_between_blocks(
+            self._ttir
+        )
         dump_file = options.ir_override or settings.dump_for(self.name)
         self._dump_file = os.fspath(dump_file) if dump_file else None
         self._overflows: list[str] = []
@@ -292,10 +294,17 @@ class CompiledKernel:
             kernel = self._recompiled(settings, {}, self._aliases)
         if kernel._is_mixed:
             kernel = kernel._for_arguments(args)
+        if kernel._folds_barrier:
+            kernel._warn_of_folded_barrier(grid)
         if kernel._must_compare and 0 not in grid and not recording.current():
             checking.require_same_values(runtime.Call(kernel, grid, args))
             kernel._must_compare = False
         active.launch(kernel, grid, args, settings)
+
+    def _warn_of_folded_barrier(self, grid: runtime.Grid) -> None:
+        complaint = grid_folding.barrier_complaint(self.values_binary, grid, self.target.chip)
+        if complaint and runtime.current().warn_once.is_first((self.file, self.line, complaint)):
+            warn_of_semantics(f"in kernel {self.name}: {complaint}", self.file, self.line)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         def launch(*args: Any, stream: Any = None) -> None:

@@ -104,7 +104,7 @@ _SERIES_3_6 = OptionNames(
     | _ONLY_FOR_950_IN_3_6
     | _unset(
         """backend_name buf_slot_num_of_crosscore buf_slot_num_of_gm buf_slot_num_of_veccore
-        code_motion compile_on_910_95 enable_auto_blockify enable_buffer_insert_optimization
+        code_motion compile_on_910_95 enable_buffer_insert_optimization
         enable_cross_if_fusion enable_cube_block_merge enable_dynamic_cv_pipeline enable_linearize
         enable_outer_main_loop enable_ub_refine_opt enable_vf_stack_limit
         force_explicit_load_transpose graph_optimize_emit_remarks
@@ -115,7 +115,7 @@ _SERIES_3_6 = OptionNames(
         simt_optimization_mode simt_reorder_instruction storage_align superblock_factor
         vf_fusion_mode"""
     ),
-    retired=_RETIRED_IN_3_6,
+    retired=_RETIRED_IN_3_6 | {"enable_auto_blockify": None},
     unknown=_REMOVED_IN_3_6 | {"maxnreg": None},
     for_950={"force_simt_only": False},
 )
