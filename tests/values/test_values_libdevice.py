@@ -200,3 +200,16 @@ def test_a_directed_rounding_is_to_nearest_and_warns(name):
         expected = reference(*inputs)
     with pytest.warns(piton.SemanticsWarning, match=f"rounding that libdevice.{name} names"):
         assert_same(apply(name, torch.float32, *inputs), expected)
+
+
+@pytest.mark.parametrize(("name", "count"), [("norm3d", 3), ("norm4d", 4)])
+def test_a_norm_survives_squares_that_do_not_fit(name, count):
+    parts = [torch.tensor([1e30, -1e-30, 3e20, 2.0]) * (i + 1) for i in range(count)]
+    expected = norm(*(part.double() for part in parts)).float()
+    torch.testing.assert_close(apply(name, torch.float32, *parts), expected, rtol=1e-6, atol=0)
+
+
+def test_an_integer_operand_does_not_truncate_a_float():
+    whole, x = torch.zeros(4, dtype=torch.int32), torch.tensor([0.5, 1.5, -2.5, 7.25])
+    with pytest.warns(piton.SemanticsWarning, match="max of int32 and fp32"):
+        assert apply("max", torch.float32, whole, x).tolist() == [0.5, 1.5, 0, 7.25]

@@ -34,6 +34,8 @@ CASES = [
     ("libdevice.pow(x, 2)", "float16", None, None),
     ("libdevice.pow(x, 2.0)", "float16", "pow of fp16 and fp32", None),
     ("libdevice.erfc(x)", "float16", "erfc of fp16", "came with"),
+    ("libdevice.max(0, x)", "float32", "max of int32 and fp32", "came with"),
+    ("libdevice.max(0.0, x)", "float32", None, "came with"),
     ("stock_libdevice.tanh(x)", "float32", None, "extra.cann.libdevice"),
     ("stock_libdevice.tan(x)", "bfloat16", "tan of bf16", "extra.cann.libdevice"),
     ("tl.atomic_add(p + i, x)", "float16", None, None),

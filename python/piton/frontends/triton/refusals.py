@@ -56,6 +56,7 @@ _TYPES_IN_LIBDEVICE = {
     "int32 uint32": "hadd mul24 mulhi rhadd sad uhadd umul24 umulhi urhadd usad",
     "fp32 int32": "max min",
 }
+_OF_MIXED_TYPES = {"jn", "sad", "usad", "yn"}
 
 
 def _refuse(semantic: Any, what: str, remedy: str) -> None:
@@ -116,15 +117,26 @@ def _accumulates_in_out_dtype(call: Call) -> _Complaint:
     return f"tl.dot with an accumulator of {acc.dtype}", "Give that type as out_dtype too"
 
 
+def _type_of(operand: Any) -> Any:
+    operand = unwrap(operand)
+    return getattr(operand, "dtype", tl.float32 if isinstance(operand, float) else tl.int32)
+
+
 def _raises_to_own_type(call: Call) -> _Complaint:
-    base, power = call.argument(0, "x"), call.argument(1, "y")
-    kinds = [
-        getattr(each, "dtype", tl.float32 if isinstance(each, float) else tl.int32)
-        for each in (base, power)
-    ]
+    kinds = [_type_of(call.argument(0, "x")), _type_of(call.argument(1, "y"))]
     if kinds[1] in (kinds[0], tl.int32):
         return None
     return f"libdevice.pow of {kinds[0]} and {kinds[1]}", "Cast the base to tl.float32"
+
+
+def _takes_one_type(name: str) -> _Rule:
+    def rule(call: Call) -> _Complaint:
+        kinds = dict.fromkeys(str(_type_of(each)) for each in (*call.args, *call.kwargs.values()))
+        if len(kinds) < 2:
+            return None
+        return f"{name} of {' and '.join(kinds)}", "Give all its operands one type"
+
+    return rule
 
 
 def _scans_forwards(position: int) -> _Rule:
@@ -154,6 +166,8 @@ def _rules_of_3_6() -> Iterator[tuple[list[Any], _Rule]]:
     of_routines = {name: str(routine.takes) for name, routine in ROUTINES.items()}
     for name, dtypes in (of_routines | _by_name(_TYPES_IN_LIBDEVICE)).items():
         yield [getattr(libdevice, name)], _takes_only(f"libdevice.{name}", dtypes)
+    for name in ROUTINES.keys() - _OF_MIXED_TYPES:
+        yield [getattr(libdevice, name)], _takes_one_type(f"libdevice.{name}")
     yield [libdevice.pow], _raises_to_own_type
     yield [extension.sort], _takes_only("sort", "fp32 fp16 bf16 int8 int16 int32 int64")
     yield [tl.load], _has_no_keyword("care_padding", "Leave it out")

@@ -126,12 +126,13 @@ def rhypot(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def norm3d(x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
-    return tl.sqrt(x * x + y * y + z * z)
+    """Goes through `hypot`, since a square can overflow or underflow where the norm does not."""
+    return _op("hypot", _op("hypot", x, y), z)
 
 
 @triton.jit
 def norm4d(x: tl.tensor, y: tl.tensor, z: tl.tensor, w: tl.tensor) -> tl.tensor:
-    return tl.sqrt(x * x + y * y + z * z + w * w)
+    return _op("hypot", norm3d(x, y, z), w)
 
 
 @triton.jit
@@ -195,7 +196,7 @@ class Routine(NamedTuple):
 
     body: Any
     constants: tuple[Any, ...] = ()
-    takes: Any = tl.float32  # the type that the operands are cast to; None is the first one's
+    takes: Any = tl.float32  # the type that the operands are cast to; None is their common type
     gives: Any = None  # None is the operands' type
     # The name promises a directed rounding, which the library of an A2 or A3 chip does not keep to.
     ignores_rounding: bool = False
@@ -238,12 +239,20 @@ def _routines() -> Iterator[tuple[str, Routine]]:
 ROUTINES = dict(_routines())
 
 
+def _common_type(operands: list[Any]) -> Any:
+    """Returns the widest operand's type, where floats beat integers and the first wins a tie."""
+    widest = max(
+        operands, key=lambda each: (each.dtype.is_floating(), each.dtype.primitive_bitwidth)
+    )
+    return widest.dtype
+
+
 def as_builtin(name: str, routine: Routine) -> Any:
     """Returns a routine as a builtin. The vendor's compiler gets a note that names it."""
 
     def call(*args: Any, _semantic: Any = None, _generator: Any = None, **named: Any) -> Any:
         given = [_semantic.to_tensor(arg) for arg in (*args, *map(named.get, sorted(named)))]
-        dtype = routine.takes or given[0].dtype
+        dtype = routine.takes or _common_type(given)
         given = _semantic.broadcast_all(given)
 
         def emit_own() -> Any:
