@@ -16,6 +16,7 @@ import piton
 from piton.report import model
 from piton.report.diff import print_diff
 from piton.report.summary import print_summary
+from support import at_release_1_1
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +40,7 @@ def test_a_training_step_matches_pytorch_and_leaves_nothing_to_the_host():
     assert 0 < down.backward_us < down.duration_us
 
 
+@at_release_1_1
 def test_two_versions_and_two_chips_compare_by_module(tmp_path):
     import compare
 
