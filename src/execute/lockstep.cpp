@@ -11,8 +11,7 @@ std::vector<bool> find_lockstep_points(const Program& program, const CoreCode& c
   std::vector<bool> in_lockstep(code.instrs.size());
   if (!program.splits_subtiles || program.cores[kind].instances < 2) return in_lockstep;
   // A core that holds one of the vendor's locks must not wait for one that wants it.
-  if (program.imported && program.registers[kBarrierCounter].dtype == DType::I64)
-    return in_lockstep;
+  if (program.vector_cores_take_turns) return in_lockstep;
 
   // First find the tensors that the kernel overwrites. Atomics that combine values, such as an add,
   // give the same result in any order, so they do not count.

@@ -1,5 +1,7 @@
 """Random kernels that each show one thing about the vendor's programs, in release 1.2.0."""
 
+import dataclasses
+
 import pytest
 
 from random_kernels.statements import generate
@@ -41,8 +43,14 @@ def test_a_load_that_feeds_a_write_of_the_second_vector_core_is_a_hazard(result)
     assert found.outcome == "right" and "(on aiv1.mte2) reads" in found.hazard
 
 
-def test_a_race_between_vector_cores_that_the_vendors_program_lacks_is_not_reported(result):
-    found = result(232)
+def test_a_race_between_vector_cores_that_the_vendors_program_lacks_is_not_reported(tmp_path):
+    case = generate(232)
+    # The block pointers must stay inside their shapes on unchecked axes, or `--check` stops there.
+    body = tuple(
+        line.replace("(7, n1, 7)", "(7, 64, 7)").replace("(13, 5, 7)", "(13, 5, 8)")
+        for line in case.body
+    )
+    found = result_of(dataclasses.replace(case, body=body), tmp_path / "random_kernel.py")
     assert found.outcome == "right" and not found.under_check
 
 

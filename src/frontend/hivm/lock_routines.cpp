@@ -106,6 +106,7 @@ bool import_lock_call(Importer& in, const mlir::Operation& op, std::string_view 
   const bool is_unordered = strip("_unordered");
   if (callee != "sync_block_lock" && callee != "sync_block_unlock" && callee != "free_lock_var")
     return false;
+  in.program.vector_cores_take_turns |= is_unordered || counts_sub_cores;
   if (is_unordered) {
     import_unordered(in, offset_of_lock(in, op), callee, counts_sub_cores);
     return true;

@@ -247,6 +247,8 @@ struct Properties {
   bool locks_merges = false;
   // Those stores all hold the same lock.
   bool shares_merge_lock = false;
+  // A block's Vector cores hold one of the vendor's locks one after the other, and not together.
+  bool vector_cores_take_turns = false;
   // The buffers do not fit the chip, and the user has asked to run the program all the same.
   bool overflows = false;
   // The vendor's compiler made the program, so no pass runs on it. Only such a program may use what
@@ -274,6 +276,7 @@ struct Properties {
       Field{"vector_cores_can_race", &Properties::vector_cores_can_race},
       Field{"locks_merges", &Properties::locks_merges},
       Field{"shares_merge_lock", &Properties::shares_merge_lock},
+      Field{"vector_cores_take_turns", &Properties::vector_cores_take_turns},
       Field{"overflows", &Properties::overflows},
       Field{"imported", &Properties::imported},
       Field{"workspace_bytes", &Properties::workspace_bytes},
