@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 
 import msgspec
@@ -103,6 +104,13 @@ def _detail_of(tables: _core.Tables, lines: list[LineCost], index: int) -> Detai
     )
 
 
+def _uncalibrated(run: SimulatedLaunch) -> list[str]:
+    names = run.timing.uncalibrated.union(run.kernel.ignored)
+    limit = run.kernel.batches_above
+    may_batch = limit is not None and math.prod(run.grid) > limit
+    return sorted(names | {"block batching"} if may_batch else names)
+
+
 def describe(run: SimulatedLaunch) -> Launch:
     """Makes a launch's row, without the stalls, the critical path and the findings on them."""
     kernel, timing, origin = run.kernel, run.timing, ORIGIN.get()
@@ -121,7 +129,7 @@ def describe(run: SimulatedLaunch) -> Launch:
         cycles=cycles,
         duration_us=cycles / kernel.target.chip.mhz,
         basis="simulated",
-        uncalibrated=sorted(timing.uncalibrated.union(kernel.ignored)),
+        uncalibrated=_uncalibrated(run),
         bytes={
             "gm_read": timing.gm_read_bytes,
             "gm_write": timing.gm_write_bytes,

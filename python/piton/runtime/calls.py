@@ -42,6 +42,7 @@ class Launchable(Protocol):
     constants: dict[str, Any]
     options: dict[str, Any]
     ignored: list[str]  # options and hints that would change the time, but are not modelled
+    batches_above: int | None  # a board may merge the programs of a larger grid, and Piton does not
     idle_options: list[str]  # options that have no effect in the real compiler either
     # Converts a launch's arguments to the flat list of parameters that `binary` takes.
     core_args: Callable[[Sequence[Any]], Sequence[Any]]

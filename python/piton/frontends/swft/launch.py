@@ -40,6 +40,7 @@ class CompiledStage:
         self.params = stage.params
         self.constants = {name: plain(value) for name, value in stage.constants.items()}
         self.ignored: list[str] = []
+        self.batches_above: int | None = None
         self.idle_options: list[str] = []
         self.core_args: Callable[[Sequence[Any]], Sequence[Any]] = list
         self.target = swft_target()

@@ -35,6 +35,7 @@ class Programs(NamedTuple):
     binary: _core.Kernel
     values_binary: _core.Kernel
     provenance: Provenance
+    batches_above: int | None = None
 
 
 class Compilation:
@@ -77,7 +78,7 @@ class Compilation:
         if self._dump_file and timed.parameter_types != self.builtin.parameter_types:
             raise InvalidInputError(f"{self._dump_file} has other parameters than this launch")
         values = self._builtin_or(timed) if self._settings.compiler == "auto" else timed
-        return Programs(timed, values, self._provenance)
+        return Programs(timed, values, self._provenance, self._vendor.batches_above)
 
     @functools.cached_property
     def builtin(self) -> _core.Kernel:

@@ -133,7 +133,7 @@ class CompiledKernel:
 
     def _use(self, programs: Programs) -> None:
         """Sets the programs, and all that follows from which compiler made them."""
-        self.binary, self.values_binary, self.provenance = programs
+        self.binary, self.values_binary, self.provenance, self.batches_above = programs
         self._is_mixed = "mix" in (self.binary.kind, self.values_binary.kind)
         # A dump may be of another variant of the kernel, so `auto` compares its first launch.
         self._must_compare = bool(self._dump_file) and self.binary is not self.values_binary

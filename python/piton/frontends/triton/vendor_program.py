@@ -23,11 +23,13 @@ class RefusalError(errors.RefusalError, MLIRCompilationError):
 class VendorProgram:
     binary: _core.Kernel
     provenance: Provenance
+    batches_above: int | None
 
 
 def compile_with_vendor(source: Source, dump_file: str | None, time_limit: float) -> VendorProgram:
     """Compiles and imports a kernel. A dump, if there is one, takes the place of its source."""
     dump = dumps.read_dump(dump_file, source.name) if dump_file else None
+    batches_above = None
     if dump and dump.is_final and dump.is_generic:
         hivm, made_by = dump.text, [f"the HIVM in {dump.file}"]
     else:
@@ -36,7 +38,7 @@ def compile_with_vendor(source: Source, dump_file: str | None, time_limit: float
             program = driver.compile_kernel(source, toolchain, time_limit, dump)
         except errors.RefusalError as error:
             raise RefusalError(error.reason, error.kernel, error.file, error.line) from None
-        hivm = program.hivm
+        hivm, batches_above = program.hivm, program.batches_above
         if dump and dump.is_final:
             made_by = [f"the HIVM in {dump.file}"]
         else:
@@ -48,7 +50,7 @@ def compile_with_vendor(source: Source, dump_file: str | None, time_limit: float
         if not dump and error.file in (None, "HIVM"):
             error.file, error.line = source.file, source.line
         raise
-    return VendorProgram(binary, Provenance("vendor", ". ".join(made_by)))
+    return VendorProgram(binary, Provenance("vendor", ". ".join(made_by)), batches_above)
 
 
 def text_of_stage(source: Source, stage: str, dump_file: str | None, time_limit: float) -> str:
