@@ -307,3 +307,50 @@ def test_check_counts_a_result_as_unwritten_until_a_replay(turn_on_check):
     graph.replay()
     add_to[(1,)](y, 1.0, 8)
     assert y.tolist() == [2] * 8
+
+
+def _sparse_attention(x):
+    query, key = x[:, :2].expand(1, 2, 4, 512), x[:, :, :1]
+    narrow = (query[..., :128], key[..., :128], query[..., 0])
+    indices = torch_npu.npu_lightning_indexer(*narrow, sparse_count=16)[0]
+    ropes = {"query_rope": query[..., :64], "key_rope": key[..., :64], "attention_mode": 2}
+    return torch_npu.npu_sparse_flash_attention(query, key, key + 0, indices, 0.1, **ropes)[0]
+
+
+def _masked_attention(x, size, **options):
+    mask = torch.ones(size, size, dtype=torch.bool, device="npu").triu(1)
+    return torch_npu.npu_fusion_attention(x, x, x, 4, "BSND", atten_mask=mask, **options)[0]
+
+
+def _grown(x):
+    y = x.flatten() + 1
+    y.resize_(2 * x.numel())[x.numel() :] = 2
+    return y
+
+
+CHAINS = {
+    "indexer and sparse attention": _sparse_attention,
+    "causal pattern": lambda x: _masked_attention(x, 2048, sparse_mode=2),
+    "band": lambda x: _masked_attention(x, 8, next_tockens=0),
+    "top k": lambda x: torch_npu.npu_top_k_top_p(x[0, 0], k=x.new_full((4,), 3).int()),
+    "batch norm": lambda x: torch.nn.functional.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 1].abs()),
+    "layer norm": lambda x: torch.native_layer_norm(x, [512], None, None, 1e-5),
+    "embedding bag": lambda x: torch.nn.functional.embedding_bag(x[0].argmax(1) % 4, x[0, 0]),
+    "resize": _grown,
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_an_op_takes_what_earlier_ops_of_the_capture_compute(name):
+    x = torch.zeros(1, 8, 4, 512, dtype=torch.bfloat16, device="npu")
+    graph, result = captured(lambda: CHAINS[name](x))
+    x.normal_()
+    graph.replay()
+    assert_close(result, CHAINS[name](x), rtol=0, atol=0)
+
+
+def test_a_replay_checks_the_values_that_the_capture_could_not():
+    logits, k = torch.randn(2, 8).npu(), torch.zeros(2).int().npu()
+    graph, _ = captured(lambda: torch_npu.npu_top_k_top_p(logits, k=k))
+    with pytest.raises(ValueError, match="each k must be from 1 to the 8"):
+        graph.replay()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,6 +26,20 @@ Kernel = dispatcher.Kernel
 
 _META = torch.device("meta")
 _READS_VALUES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+# The meta kernels of these families give other shapes or dtypes than their CPU kernels do.
+_UNLIKE_META = ("batch_norm", "embedding_bag", "group_norm", "layer_norm")
+
+
+class _ThreadState(threading.local):
+    is_rehearsing = False
+
+
+_thread = _ThreadState()
+
+
+def values_are_real() -> bool:
+    """Whether an op may judge its operands' values. In a capture, many are not computed yet."""
+    return not _thread.is_rehearsing
 
 
 @dataclasses.dataclass
@@ -95,11 +110,12 @@ class _Rehearsal:
 
     def run(self, function: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the op's result, in which each new tensor is still unwritten."""
-        offset = generator.default.get_offset()
         with recording.suspended(), accounting.muted(), dispatcher.without_autocast():
+            offset, _thread.is_rehearsing = generator.default.get_offset(), True
             try:
                 result = function(*_map(args, self._stand_in), **_map(kwargs, self._stand_in))
             finally:
+                _thread.is_rehearsing = False
                 generator.default.set_offset(offset)
             for operand, stand_in in self._operands:
                 if operand.shape != stand_in.shape:
@@ -151,13 +167,17 @@ def record_op(
     if (device := kwargs.get("device")) is not None and device.type != "npu":
         with recording.suspended():  # It makes a tensor elsewhere, and only looks at a shape.
             return kernel(*args, **kwargs)
-    try:
-        rehearsal = _Rehearsal(has_values=False)
-        result = rehearsal.run(op, args, kwargs)
-    except Exception:
-        if any(tag in op.tags for tag in _READS_VALUES):
-            into.refuse(f"{name}, whose result depends on values on the device,")
-        # The op has no meta kernel, or its own kernel will say what is wrong with the call.
+    needs_values = any(family in name for family in _UNLIKE_META)
+    if not needs_values:
+        try:
+            rehearsal = _Rehearsal(has_values=False)
+            result = rehearsal.run(op, args, kwargs)
+        except Exception:
+            if any(tag in op.tags for tag in _READS_VALUES):
+                into.refuse(f"{name}, whose result depends on values on the device,")
+            # The op has no meta kernel, or its own kernel will say what is wrong with the call.
+            needs_values = True
+    if needs_values:
         rehearsal = _Rehearsal(has_values=True)
         with torch.no_grad():
             result = rehearsal.run(kernel, args, kwargs)

@@ -48,7 +48,8 @@ def resize(storage: torch.UntypedStorage, nbytes: int) -> None:
     require_capacity(nbytes - storage.nbytes())
     memory, kept = _new_memory(nbytes), min(nbytes, storage.nbytes())
     if kept:
-        memory[:kept].copy_(host_storage(storage)[:kept])
+        with recording.suspended():  # Recorded steps follow the storage to its new memory.
+            memory[:kept].copy_(host_storage(storage)[:kept])
     resize_to(storage, memory)
 
 

@@ -6,6 +6,10 @@ import math
 
 import torch
 
+from piton.compat.torch import dispatcher
+from piton.npu.recorded_ops import values_are_real
+
+from .arguments import FLOATS, require_dtype, require_shape
 from .fused import fused
 
 
@@ -35,9 +39,16 @@ def npu_top_k_top_p(
     logits: torch.Tensor, p: torch.Tensor | None = None, k: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Keeps each row's best `k`, then the fewest of those whose probability reaches `p`."""
+    require_dtype(FLOATS, logits=logits)
+    require_shape((None, None), logits=logits)
+    require_shape((len(logits),), p=p, k=k)
     ascending, order = logits.sort(stable=True, dim=-1)
     if k is not None:
-        least = ascending.gather(-1, ascending.shape[-1] - k.long()[:, None])
+        width = logits.shape[1]
+        kept = k.long().clamp(1, width)
+        if values_are_real() and not dispatcher.is_traced(k) and (kept != k).any():
+            raise ValueError(f"each k must be from 1 to the {width} logits of a row")
+        least = ascending.gather(-1, width - kept[:, None])
         ascending = ascending.masked_fill(ascending < least, -math.inf)
     if p is not None:
         dropped = ascending.float().softmax(-1).cumsum(-1) <= 1 - p.float()[:, None]

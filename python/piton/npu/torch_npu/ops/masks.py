@@ -11,6 +11,7 @@ import torch
 
 from piton.compat.torch import dispatcher
 from piton.errors import UnsupportedError
+from piton.npu.recorded_ops import values_are_real
 
 UNLIMITED = 2**31 - 1
 
@@ -48,7 +49,7 @@ def _pattern(rows: int, columns: int) -> torch.Tensor:
 
 
 def _require_pattern(mask: torch.Tensor, mode: Mode) -> None:
-    if dispatcher.is_traced(mask):  # The mask has no values yet.
+    if dispatcher.is_traced(mask) or not values_are_real():  # The mask has no values yet.
         return
     if not bool((mask.cpu().bool() == _pattern(*PATTERN_SHAPES[mode])).all()):
         below = ", and below it 1024 rows with 1 in their right half"
@@ -118,7 +119,7 @@ class Masking:
 
 def _require_hidden(outside: torch.Tensor, hidden: torch.Tensor, region: str) -> None:
     """Raises unless the mask hides all keys outside the region, since the chip skips such tiles."""
-    if (outside & ~hidden).any():
+    if values_are_real() and (outside & ~hidden).any():
         raise UnsupportedError(
             f"atten_mask shows keys outside {region}, for which the chip's result is undefined"
         )

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from piton.errors import UnsupportedError
+from piton.npu.recorded_ops import values_are_real
 
 from .arguments import FLOATS, dtype_of, refuse_options, require_among, require_dtype, require_shape
 from .fused import fused_counting_flops
@@ -93,7 +94,8 @@ def _groups(
     ends = list(itertools.accumulate(ends)) if holds_lengths else ends
     bounds = list(itertools.pairwise([0, *ends]))
     if len(x) > 1:
-        if [end - begin for begin, end in bounds] != [len(rows) for rows in x]:
+        lengths = [end - begin for begin, end in bounds]
+        if values_are_real() and lengths != [len(rows) for rows in x]:
             raise ValueError(f"the groups end at {ends}, which is not where the tensors of x do")
         return list(x)
     if any(not begin <= end <= len(x[0]) for begin, end in bounds):

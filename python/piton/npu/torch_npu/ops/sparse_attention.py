@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from piton.errors import UnsupportedError
+from piton.npu.recorded_ops import values_are_real
 from piton.npu.wide_types import HALF_FLOATS
 
 from . import sequences
@@ -199,7 +200,7 @@ def _chosen_tokens(blocks: list[int], size: int, visible: int) -> list[int]:
     The chip stops at the first -1, and reads no more entries than the query has visible blocks.
     """
     read = list(itertools.takewhile(lambda block: block >= 0, blocks[: -(-visible // size)]))
-    if any(0 <= block * size < visible for block in blocks[len(read) :]):
+    if values_are_real() and any(0 <= block * size < visible for block in blocks[len(read) :]):
         raise ValueError("each row of sparse_indices must list its visible blocks first, once each")
     spans = (range(block * size, min((block + 1) * size, visible)) for block in read)
     return list(itertools.chain.from_iterable(spans))
@@ -255,7 +256,7 @@ def npu_sparse_flash_attention(
     columns += [latents, batch.keys(key_rope, ROPE_WIDTH), batch.keys(value, LATENT_WIDTH)]
     flops = 0
     for queries, indices, results, latent, rope, values in zip(*columns, strict=True):
-        if not torch.allclose(latent, values, rtol=0, atol=0, equal_nan=True):
+        if values_are_real() and not torch.allclose(latent, values, rtol=0, atol=0, equal_nan=True):
             raise UnsupportedError("npu_sparse_flash_attention: value must be the same as key")
         keys = torch.cat((latent, rope), -1).float()
         for row, visible in enumerate(batch.visible(len(queries), len(keys))):
