@@ -8,6 +8,7 @@ import torch_npu
 import triton
 import triton.language as tl
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import piton
 from piton.runtime import recording
@@ -81,6 +82,65 @@ def test_each_replay_draws_what_an_eager_call_would():
         assert_close(numbers, eager)
 
 
+def test_a_checkpoint_drops_the_same_elements_in_both_passes():
+    x = torch.ones(64, device="npu", requires_grad=True)
+
+    def step():
+        y = checkpoint(lambda x: torch.nn.functional.dropout(x) * x, x, use_reentrant=False)
+        return y.detach(), torch.autograd.grad(y.sum(), x)[0]
+
+    torch.manual_seed(0)
+    expected = [step(), step()]
+    torch.manual_seed(0)
+    graph, results = captured(step)
+    for eager in expected:
+        graph.replay()
+        assert_close(results, eager)
+
+
+def test_each_replay_moves_the_offset_as_the_captured_states_did():
+    def reserve():
+        state = torch.npu.get_rng_state()
+        state.view(torch.int64)[1] += 40
+        torch.npu.set_rng_state(state)
+
+    generator = torch.npu.default_generators[0].set_offset(8)
+    graph, _ = captured(lambda: (reserve(), reserve()))
+    assert generator.get_offset() == 8
+    graph.replay()
+    assert generator.get_offset() == 88
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda generator: generator.get_offset(),
+        lambda generator: generator.set_offset(4),
+        lambda generator: generator.seed(),
+        lambda generator: generator.clone_state(),
+        lambda generator: generator.manual_seed(generator.initial_seed() + 1),
+    ],
+)
+def test_a_capture_refuses_what_would_fix_a_generators_state(call):
+    with pytest.raises(RuntimeError, match="while a graph is captured"):
+        captured(lambda: call(torch.npu.default_generators[0]))
+
+
+def test_another_generator_must_be_registered():
+    def draw():
+        return torch.rand(8, device="npu", generator=generator)
+
+    generator, graph = torch.Generator("npu").manual_seed(1), torch.npu.NPUGraph()
+    with pytest.raises(RuntimeError, match="register_generator_state"):
+        captured(draw)
+    graph.register_generator_state(generator)
+    with torch.npu.graph(graph):
+        numbers = draw()
+    graph.replay()
+    generator.manual_seed(1)
+    assert_close(numbers, draw())
+
+
 tuned = triton.autotune([triton.Config({"BLOCK": n}) for n in (4, 8)], [], restore_value=["x"])
 WAITS = {
     "item": lambda x: x.sum().item(),
@@ -93,6 +153,7 @@ WAITS = {
     "mask": lambda x: x[x > 0],
     "equal": lambda x: torch.equal(x, x + 1),
     "device": lambda x: torch.npu.synchronize(),
+    "accelerator": lambda x: torch.accelerator.synchronize(),
     "stream": lambda x: torch.npu.current_stream().synchronize(),
     "event": lambda x: torch.npu.current_stream().record_event().synchronize(),
     "autotuning": lambda x: tuned(add_to)[(1,)](x, 1.0),

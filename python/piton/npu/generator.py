@@ -13,6 +13,7 @@ import torch
 
 from piton.compat.torch import dispatcher
 from piton.npu.storage import CPU, NPU, require_device
+from piton.runtime import recording
 from piton.support.locks import Lock
 
 _TorchGenerator = torch.Generator
@@ -24,6 +25,42 @@ _offset_lock = Lock()
 _live: weakref.WeakValueDictionary[int, NpuGenerator] = weakref.WeakValueDictionary()
 
 
+def _capture() -> recording.Recording | None:
+    into = recording.current()
+    return into if into is not None and into.is_replayed else None
+
+
+def _refuse_in_capture(method: str) -> None:
+    if _capture():
+        raise RuntimeError(f"Cannot call Generator.{method} while a graph is captured")
+
+
+class _CapturedOffsets:
+    """The offsets in the states that one capture reads from one generator, and writes to it.
+
+    They count from the start of the capture, as on a board. Each stands for the offset that the
+    generator has at that point of a replay, so restoring a state repeats that replay's numbers.
+    """
+
+    def __init__(self, owner: NpuGenerator) -> None:
+        self._owner = owner
+        self._next = 0
+        self._in_replay: dict[int, int] = {}
+
+    def read(self, into: recording.Recording) -> int:
+        offset, self._next = self._next, self._next + _OFFSET_STEP
+        self._in_replay[offset] = 0
+        into.add(lambda: self._in_replay.update({offset: self._owner.get_offset()}))
+        return offset
+
+    def write(self, into: recording.Recording, offset: int) -> None:
+        if not self._in_replay:
+            self.read(into)
+        base = max(each for each in self._in_replay if each <= offset)
+        self._next = max(self._next, offset)
+        into.add(lambda: self._owner.set_offset((self._in_replay[base] + offset - base) % 2**64))
+
+
 class NpuGenerator(_TorchGenerator):
     """A generator whose state is a seed and an offset, as Philox's is on a board.
 
@@ -33,31 +70,46 @@ class NpuGenerator(_TorchGenerator):
     def __init__(self) -> None:
         _live[dispatcher.generator_identity(self)] = self
         self._offset = 0
+        self._captured: weakref.WeakKeyDictionary[recording.Recording, _CapturedOffsets] = (
+            weakref.WeakKeyDictionary()
+        )
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
         return NPU
 
     def manual_seed(self, seed: int) -> NpuGenerator:
+        if _capture():
+            self._require_same_seed(seed % 2**64)
+            return self
         super().manual_seed(seed)  # Checks the range, and maps negative seeds.
         self._offset = 0
         return self
 
+    def _require_same_seed(self, seed: int) -> None:
+        if seed != self.initial_seed():
+            raise RuntimeError("A generator's seed cannot change while a graph is captured")
+
+    def _offsets_in(self, into: recording.Recording) -> _CapturedOffsets:
+        return self._captured.setdefault(into, _CapturedOffsets(self))
+
     def seed(self) -> int:
+        _refuse_in_capture("seed")
         self._offset = 0
         return super().seed()
 
     def get_offset(self) -> int:
+        _refuse_in_capture("get_offset")
         return self._offset
 
     def set_offset(self, offset: int) -> NpuGenerator:
-        if offset % _OFFSET_STEP or not 0 <= offset < 2**64:
-            raise RuntimeError(f"offset must be a multiple of 4 that fits 64 bits, not {offset}")
-        self._offset = offset
+        _refuse_in_capture("set_offset")
+        self._offset = _checked(offset)
         return self
 
     def get_state(self) -> torch.Tensor:
-        packed = bytearray(_STATE.pack(self.initial_seed(), self._offset))
+        offset = self._offsets_in(into).read(into) if (into := _capture()) else self._offset
+        packed = bytearray(_STATE.pack(self.initial_seed(), offset))
         with dispatcher.without_modes():
             return torch.frombuffer(packed, dtype=torch.uint8).clone()
 
@@ -69,8 +121,12 @@ class NpuGenerator(_TorchGenerator):
             if len(packed) != _STATE.size:
                 packed = _migrated(new_state)
         seed, offset = _STATE.unpack(packed)
-        self.set_offset(offset)
-        super().manual_seed(seed)
+        if into := _capture():
+            self._require_same_seed(seed)
+            self._offsets_in(into).write(into, _checked(offset))
+        else:
+            self.set_offset(offset)
+            super().manual_seed(seed)
         return self
 
     def next_stream(self) -> torch.Generator:
@@ -89,6 +145,7 @@ class NpuGenerator(_TorchGenerator):
                 self._offset = offset
 
     def clone_state(self) -> NpuGenerator:
+        _refuse_in_capture("clone_state")
         clone = NpuGenerator()
         clone.set_state(self.get_state())
         return clone
@@ -98,6 +155,12 @@ class NpuGenerator(_TorchGenerator):
 
     def __setstate__(self, state: Any) -> None:
         self.set_state(state)
+
+
+def _checked(offset: int) -> int:
+    if offset % _OFFSET_STEP or not 0 <= offset < 2**64:
+        raise RuntimeError(f"offset must be a multiple of 4 that fits 64 bits, not {offset}")
+    return offset
 
 
 def _migrated(state: torch.Tensor) -> bytes:
@@ -135,13 +198,16 @@ _swap_lock = Lock(blocks_fork=True)
 
 def for_op(requested: torch.Generator | None) -> torch.Generator:
     """Returns the CPU generator from which an npu op draws. `requested` must be of the npu."""
-    if requested is None:
-        return default.next_stream()
+    return (default if requested is None else owner_of(requested)).next_stream()
+
+
+def owner_of(requested: torch.Generator) -> NpuGenerator:
+    """Returns the npu's generator behind the wrapper that PyTorch hands to a kernel."""
     if (own := _live.get(dispatcher.generator_identity(requested))) is None:
         raise RuntimeError(
             f"Expected a 'npu' device type for generator but found '{requested.device.type}'"
         )
-    return own.next_stream()
+    return own
 
 
 @contextmanager

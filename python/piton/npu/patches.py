@@ -17,7 +17,7 @@ def _printable(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def apply(npu: ModuleType) -> None:
-    torch_patches.answer_accelerator_memory_queries(npu)
+    torch_patches.answer_accelerator_queries(npu)
     torch_patches.wrap_tensor_printing(_printable)
     torch_patches.predict_results_as_on_cpu()
     storage_methods.apply()

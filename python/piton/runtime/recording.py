@@ -13,6 +13,8 @@ Step = Callable[[], object]
 
 
 class Recording(Protocol):
+    is_replayed: bool  # Otherwise its work is only delayed, and runs once.
+
     def takes_work(self) -> bool:
         """Whether the work that this thread now issues belongs to the recording."""
 

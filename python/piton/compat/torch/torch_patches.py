@@ -42,12 +42,13 @@ def wrap_tensor_printing(readable: Callable[[torch.Tensor], torch.Tensor]) -> No
     )
 
 
-def answer_accelerator_memory_queries(npu: ModuleType) -> None:
-    """Makes `torch.accelerator` ask `npu` about memory, since the device has no C++ allocator."""
+def answer_accelerator_queries(npu: ModuleType) -> None:
+    """Makes `torch.accelerator` ask `npu`, since C++ knows neither its memory nor its captures."""
     for name in npu.memory.__all__:
         if hasattr(torch.accelerator, name):
             setattr(torch.accelerator, name, getattr(npu, name))
     torch.accelerator.get_memory_info = npu.mem_get_info
+    torch.accelerator.synchronize = npu.synchronize
 
 
 def predict_results_as_on_cpu() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from piton.npu import generator as generators
 from piton.npu.recorded_ops import OpStep
 from piton.runtime import recording
 from piton.runtime.recording import Step
@@ -43,11 +44,29 @@ def graph_pool_handle() -> Pool:
     return 0, next(_pool_numbers)
 
 
-class _Updatable(Capture):
+class _GraphCapture(Capture):
+    """A capture whose ops may draw only from the generators that its graph has registered."""
+
+    def __init__(self, stream: Stream, registered: list[torch.Generator]) -> None:
+        super().__init__(stream)
+        self._registered = registered
+
+    def add(self, step: Step) -> None:
+        for value in (*step.args, *step.kwargs.values()) if isinstance(step, OpStep) else ():
+            is_generator = isinstance(value, torch.Generator)
+            if is_generator and generators.owner_of(value) not in self._registered:
+                raise RuntimeError(
+                    "A captured op draws from a generator that the graph does not know. Pass it "
+                    "to NPUGraph.register_generator_state before the capture"
+                )
+        super().add(step)
+
+
+class _Updatable(_GraphCapture):
     """A capture in which each attention op waits for the graph's next `update`."""
 
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
+    def __init__(self, stream: Stream, registered: list[torch.Generator]) -> None:
+        super().__init__(stream, registered)
         self.ops: list[tuple[OpStep, ExternalEvent]] = []
 
     def add(self, step: Step) -> None:
@@ -64,6 +83,7 @@ class NPUGraph:
         self.auto_dispatch_capture = False
         self._capture: Capture | None = None
         self._pool: Pool | None = None
+        self._generators: list[torch.Generator] = [generators.default]
 
     def capture_begin(self, pool: Pool | None = None, capture_error_mode: str = "global") -> None:
         stream = streams.current_stream()
@@ -74,7 +94,8 @@ class NPUGraph:
         if stream == streams.default_stream():
             raise RuntimeError("NPU graphs must be captured on a non-default stream")
         queues.before_waiting_for(stream, "Beginning a capture")
-        self._capture = (_Updatable if self.auto_dispatch_capture else Capture)(stream)
+        kind = _Updatable if self.auto_dispatch_capture else _GraphCapture
+        self._capture = kind(stream, self._generators)
         self._pool = pool or graph_pool_handle()
         recording.opened.append(self._capture)
 
@@ -124,7 +145,10 @@ class NPUGraph:
         self._capture = None
 
     def register_generator_state(self, generator: torch.Generator) -> None:
-        """Does nothing, since each replay draws from a generator as it then is."""
+        """Lets captured ops draw from a generator other than the default one."""
+        if streams.is_current_stream_capturing():
+            raise RuntimeError("A generator cannot be registered while a graph is captured")
+        self._generators.append(generators.owner_of(generator))
 
     def _close(self) -> None:
         """Ends the capture, and any task group in it."""

@@ -32,6 +32,8 @@ class Flag:
 class Queue:
     """A recording of the work on some streams."""
 
+    is_replayed = True
+
     def __init__(self, stream: torch.Stream) -> None:
         self.origin = stream
         self.streams = {stream}
@@ -54,6 +56,8 @@ class Queue:
 
 class _Backlog(Queue):
     """The work of a stream that waits for an `ExternalEvent`."""
+
+    is_replayed = False
 
     def refuse(self, action: str) -> NoReturn:
         raise RuntimeError(
