@@ -102,6 +102,8 @@ def npu_dynamic_quant(
         raise UnsupportedError(
             f"npu_dynamic_quant supports int8 per token, not {wanted} with {quant_mode!r}"
         )
+    if input.dim() < 2:
+        raise ValueError(f"input must have at least 2 axes, not {input.dim()}")
     rows = input.float().flatten(0, -2)
     if smooth_scales is not None:
         if group_index is not None:  # The row at which each expert's group ends.

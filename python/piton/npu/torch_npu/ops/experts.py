@@ -6,7 +6,10 @@ import torch
 
 from piton.errors import UnsupportedError
 
+from .arguments import FLOATS, require_dtype, require_shape
 from .fused import fused
+
+_MAX_K = 1024
 
 
 @fused
@@ -14,6 +17,12 @@ def npu_moe_gating_top_k_softmax(
     x: torch.Tensor, finished: torch.Tensor | None = None, k: int = 1
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Returns the top `k` probabilities, their experts, and each choice's column-major index."""
+    require_dtype(FLOATS, x=x)
+    require_dtype([torch.bool], finished=finished)
+    if x.dim() not in (2, 3):
+        raise ValueError(f"x must have 2 or 3 axes, not {x.dim()}")
+    if not 1 <= k <= (limit := min(x.shape[-1], _MAX_K)):
+        raise ValueError(f"k must be from 1 to {limit}, not {k}")
     best, experts = x.float().softmax(-1).sort(stable=True, dim=-1, descending=True)
     best, experts = best[..., :k], experts[..., :k]
     if finished is not None:
@@ -33,6 +42,8 @@ def npu_moe_token_permute(
     """Returns a copy of each token for each of its experts, sorted by expert, and their rows."""
     if padded_mode:
         raise UnsupportedError("npu_moe_token_permute: padded_mode is not supported")
+    require_dtype([torch.int32, torch.int64], indices=indices)
+    require_shape((len(tokens), None)[: max(indices.dim(), 1)], indices=indices)
     order = indices.flatten().argsort(stable=True)
     copies = indices.shape[1] if indices.dim() > 1 else 1
     return tokens[order[: num_out_tokens or None] // copies], order.argsort().int()

@@ -40,6 +40,10 @@ def npu_quant_matmul(
         raise ValueError("an int32 result is not scaled: it takes no pertoken_scale or float bias")
     if {x1.dtype, x2.dtype} != {torch.int8} or not scale.is_floating_point():
         raise UnsupportedError("npu_quant_matmul supports int8 operands with a float scale")
+    require_dtype([torch.float32, torch.bfloat16], scale=scale)
+    require_dtype([torch.float32], pertoken_scale=pertoken_scale)
+    require_shape((1,) if scale.numel() == 1 else x2.shape[-1:], scale=scale)
+    require_shape(x1.shape[-2:-1], pertoken_scale=pertoken_scale)
     total = x1.double() @ x2.double()
     flops = 2 * total.numel() * x1.shape[-1]
     if bias is not None and not bias.is_floating_point():
@@ -108,6 +112,17 @@ def _per_group(rows: Sequence[torch.Tensor] | None, groups: int) -> list[torch.T
     return list(rows[0] if rows[0].dim() == 2 else rows) if rows else [None] * groups
 
 
+def _float_product(
+    rows: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None, *, dtype: torch.dtype
+) -> torch.Tensor:
+    require_dtype(FLOATS, x=rows)
+    require_dtype([rows.dtype], weight=matrix)
+    require_among([rows.dtype], output_dtype=dtype)
+    require_dtype([torch.float32 if dtype == torch.bfloat16 else dtype], bias=bias)
+    require_shape((matrix.shape[1],), bias=bias)
+    return (rows.float() @ matrix.float() + (0 if bias is None else bias)).to(dtype)
+
+
 def _int8_product(
     rows: torch.Tensor,
     matrix: torch.Tensor,
@@ -166,6 +181,11 @@ def npu_grouped_matmul(
         raise ValueError("npu_grouped_matmul needs a group_type unless group_list is a list")
     if split_item not in (None, 0, 1, 2, 3):
         raise ValueError(f"split_item must be 0, 1, 2 or 3, not {split_item}")
+    if isinstance(group_list, torch.Tensor):
+        require_dtype([torch.int64], group_list=group_list)
+        require_shape((None,), group_list=group_list)
+        if group_type == -1:
+            raise ValueError("group_type=-1 takes no group_list")
 
     def grouped(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if group_list is None:
@@ -174,12 +194,19 @@ def npu_grouped_matmul(
 
     weights = list(weight[0] if len(weight) == 1 and weight[0].dim() == 3 else weight)
     groups, biases = grouped(x), _per_group(bias, len(weights))
+    if not len(groups) == len(biases) == len(weights):
+        raise ValueError(
+            f"each of the {len(weights)} weights needs one group of rows, and one bias if any has, "
+            f"but there are {len(groups)} groups"
+        )
+    for rows, matrix in zip(groups, weights, strict=True):
+        require_shape((rows.shape[-1], None), weight=matrix)
     dtype = x[0].dtype if output_dtype is None else dtype_of("npu_grouped_matmul", output_dtype)
     if is_float:
         refuse_options("npu_grouped_matmul on floats", scale=scale, per_token_scale=per_token_scale)
         products = [
-            (rows.float() @ matrix.float() + (0 if row is None else row)).to(dtype)
-            for rows, matrix, row in zip(groups, weights, biases, strict=True)
+            _float_product(*operands, dtype=dtype)
+            for operands in zip(groups, weights, biases, strict=True)
         ]
     else:
         if isinstance(group_list, list):
