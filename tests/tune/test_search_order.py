@@ -22,11 +22,11 @@ def capture():
 
 def test_an_autotuners_options_keep_their_order_whatever_the_hash_seed(capture):
     options = {
+        "multibuffer": True,
         "tile_mix_cube_loop": 1,
         "set_workspace_multibuffer": 2,
         "tile_mix_vector_loop": 1,
         "limit_auto_multi_buffer_of_local_buffer": "no-l0c",
-        "multibuffer": True,
     }
     tuning = tune(dataclasses.replace(capture, configs=[options]), settings=HERE)
     assert list(tuning.space) == ["BLOCK", *options]

@@ -235,3 +235,46 @@ def test_it_keeps_the_kernels_own_config_values_and_an_unaffected_grid(hook):
     assert torch.equal(out, x * 2)
     again = tuned(lambda: kernel[(5,)](x, out, 900), BLOCK=[512])
     assert again.config_hook == ("clear_out" if hook is clear_out else "own_pre_hook")
+
+
+def assert_pasted_as_timed(tuning, kernel, *args):
+    """Launches each printed config as an autotuner does, and compares it with its trial."""
+    scope = {"triton": triton}
+    exec(summary.as_python(tuning), scope)
+    configs = scope[f"{tuning.kernel}_configs"]
+    grid = scope.get(f"{tuning.kernel}_grid", tuple(tuning.original.grid))
+    timed = {trial.measures["cycles"] for trial in tuning.best}
+    assert len(timed) > 1
+    launches = [triton.autotune([config], [])(kernel)[grid] for config in configs]
+    assert {profiled(lambda each=each: each(*args)).cycles for each in launches} == timed
+
+
+def test_a_pasted_config_keeps_its_stages():
+    args = randn(N), zeros(N), N
+    varied = tuned(lambda: strided[(3,)](*args, 512), num_stages=[1, 2])
+    assert_pasted_as_timed(varied, strided, *args, 512)
+    kernel = triton.autotune([triton.Config({"BLOCK": 512}, num_stages=1)], [])(strided)
+    assert_pasted_as_timed(tuned(lambda: kernel[(3,)](*args), BLOCK=[512, 1024]), strided, *args)
+
+
+@triton.jit
+def mixed(x, out):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    for trip in range(16):
+        tile = tl.load(x + trip * 1024 + at)
+        tl.store(out + trip * 1024 + at, tl.abs(tl.dot(tile, tile)))
+
+
+def test_a_pasted_config_keeps_the_pipelines_depth_without_multibuffering():
+    args = randn(16 * 1024), zeros(16 * 1024)
+    tuning = tuned(
+        lambda: mixed[(1,)](*args), multibuffer=[False], set_workspace_multibuffer=[1, 4]
+    )
+    assert_pasted_as_timed(tuning, mixed, *args)
+
+
+def test_a_launch_with_multibuffer_mode_can_be_tuned():
+    args, mode = (randn(N), zeros(N), N), {"gm": 1, "l1": 1, "l0c": 1, "ub": 1}
+    tuning = tuned(lambda: strided[(3,)](*args, 512, multibuffer_mode=mode), BLOCK=[512])
+    single = profiled(lambda: strided[(3,)](*args, 512, multibuffer=False))
+    assert tuning.original.measures["cycles"] == single.cycles

@@ -123,6 +123,15 @@ class Capture:
         except _MALFORMED as error:
             raise InvalidInputError(f"the capture of {self.kernel} is damaged: {error}") from None
 
+    def decoded_options(self) -> dict[str, Any]:
+        """Returns the launch's options as it was given them."""
+        import torch
+
+        from piton.capture.values import Decoder
+
+        decoder = Decoder(self.functions, lambda index: torch.from_numpy(self.storages[index]))
+        return {name: decoder.decode(value) for name, value in self.options.items()}
+
     def replay(self) -> dict[str, Any]:
         """Launches it on the `npu` device, with L2 as it was, and returns its arguments."""
         import torch

@@ -37,6 +37,8 @@ def capture_of(call: jit_calls.JitCall) -> Capture:
         LaunchOptions({}, settings.target.toolchain).values().keys() - {"stream"} - args.keys()
     )
     options = {name: value for name, value in call.kwargs.items() if name in option_names}
+    if isinstance(mode := options.get("multibuffer_mode"), dict):
+        options["multibuffer_mode"] = tuple(mode.items())  # A capture holds no dicts.
     encoder = Encoder()
     encoder.encode(function, function.__name__)
     return Capture(

@@ -134,6 +134,7 @@ def tune(
         chip=target.name,
         compiler=provenance.compiler,
         toolchain=provenance.toolchain,
+        front_end=space.front_end,
         disagreement=disagreement,
         l2=settings.l2,
         args=kernel.describe_args(args),
@@ -187,6 +188,9 @@ def _supplied(capture: Capture, space: Space) -> dict[str, Any]:
     """
     known = capture.args | capture.options
     names = dict.fromkeys(name for config in capture.configs for name in config)
+    # A config holds this outside its dict, and its default is not 1.
+    if capture.configs and known.get("num_stages") == 1:
+        names["num_stages"] = None
     return {
         name: known[name]
         for name in names

@@ -116,6 +116,7 @@ class Tuning:
     chip: str
     compiler: str  # the one whose programs the best configs were timed with
     toolchain: str
+    front_end: str  # the series of Triton-Ascend, which decides what the options mean
     disagreement: str | None  # why the search was repeated with the vendor's compiler, if it was
     l2: str
     args: list[dict[str, Any]]
@@ -160,13 +161,21 @@ class Tuning:
 
         Default options are included, as toolkits' defaults differ.
         """
-        hidden = (*GRID_PARAMETERS, *self.heuristics, *ineffective_options(trial.config))
+        ineffective = ineffective_options(trial.config, self.front_end)
+        hidden = (*GRID_PARAMETERS, *self.heuristics, *ineffective)
         given = self.supplied | trial.config | trial.derived
         return {k: v for k, v in given.items() if k not in hidden}
 
     def config_line(self, trial: Trial) -> str:
         hook = f", pre_hook={self.kernel}_check" if self.needs_guard else ""
-        return f"triton.Config({self.keywords(trial)!r}{hook})"
+        keywords = self.keywords(trial)
+        # A config has defaults for these two, which override the entries in its dict.
+        own = "".join(
+            f", {name}={keywords[name]!r}"
+            for name in ("num_warps", "num_stages")
+            if name in keywords
+        )
+        return f"triton.Config({keywords!r}{own}{hook})"
 
     def to_dict(self) -> dict[str, Any]:
         best = [

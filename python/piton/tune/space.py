@@ -69,6 +69,7 @@ class Space:
     grid: list[str]
     derived: dict[str, str]
     args: dict[str, Any]  # the captured launch's arguments
+    front_end: str  # the series of Triton-Ascend, which decides what the options mean
     seeds: list[Config] = dataclasses.field(default_factory=list)
     is_user_defined: bool = False
 
@@ -86,7 +87,7 @@ class Space:
 
     def simplified(self, config: Config) -> Config:
         """Gives each option that has no effect its first value."""
-        ineffective = () if self.is_user_defined else ineffective_options(config)
+        ineffective = () if self.is_user_defined else ineffective_options(config, self.front_end)
         return config | {name: self.parameters[name][0] for name in ineffective}
 
     def point(self, config: Config) -> Point:
@@ -104,8 +105,11 @@ class Space:
         )
 
 
-def ineffective_options(config: Config) -> list[str]:
+def ineffective_options(config: Config, front_end: str) -> list[str]:
     """Returns the options that have no effect, given the config's other options."""
+    if front_end == "3.6":  # That series pipelines Cube and Vector whatever `multibuffer` is.
+        scope = "limit_auto_multi_buffer_of_local_buffer"
+        return [scope] if scope in config and not config.get("multibuffer", True) else []
     ineffective = [name for name in _MIX_OPTIONS if name in config and name != "multibuffer"]
     if not config.get("multibuffer", True):
         return ineffective
@@ -118,7 +122,7 @@ def find_space(
 ) -> Space:
     """Builds the space from the user's spec, and infers what that leaves open from the source."""
     roles, kind = read_roles(function), kernel.binary.kind
-    options = LaunchOptions(capture.options, target.toolchain).values()
+    options = LaunchOptions(capture.decoded_options(), target.toolchain).values()
     grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
     derived = capture.derived | {k: v for k, v in spec.derived.items() if k in capture.args}
@@ -165,7 +169,10 @@ def find_space(
     counts = infer_counts(capture, roles, sizes, parameters)
     original = {name: known[name] for name in parameters}
     derived = _in_dependency_order(counts | derived)
-    space = Space(parameters, original, axes, derived, capture.args, [], bool(spec.values))
+    front_end = target.toolchain.front_end
+    space = Space(
+        parameters, original, axes, derived, capture.args, front_end, [], bool(spec.values)
+    )
     if not spec.values:
         listed = (
             {k: v for k, v in config.items() if k in parameters} for config in capture.configs
