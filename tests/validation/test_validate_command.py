@@ -81,6 +81,7 @@ def test_a_table_of_ones_own(tmp_path):
     table.write_text("id;chip;workload;time_us\n<a>;910B3;elementwise.add n=4096 tile=1024;2,5")
     said = validate(table, "--rows", "--plot", tmp_path / "plot.svg")
     assert "2.50" in said and "stored" not in said
+    assert "names no release were simulated for 2.1" in said
     assert ET.parse(tmp_path / "plot.svg").find(".//{*}title").text.startswith("<a>: ")
     table.write_text("chip,workload,time_us\n910B3,elementwise.nothing,2")
     with pytest.raises(piton.InvalidInputError, match="cannot build the workload"):

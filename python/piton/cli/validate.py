@@ -107,6 +107,7 @@ def _score_own_table(
     console: Console, table: tables.Table, lists_rows: bool, compiler: str | None
 ) -> list[Result]:
     environment.check()
+    from piton.target import load_target, split_release
     from piton.validation import measurements, simulation
 
     uses_vendor = _uses_vendor(compiler)
@@ -115,7 +116,14 @@ def _score_own_table(
         results = [simulation.result_of(row) for row in rows]
     if uses_vendor:
         results = _with_vendors_times(results)
-    return _print_scores(console, results, lists_rows)
+    scored = _print_scores(console, results, lists_rows)
+    if unnamed := [row for row in rows if not split_release(row.chip)[1]]:
+        releases = sorted({load_target(row.chip).toolchain.release for row in unnamed})
+        console.print(
+            f"Rows whose chip names no release were simulated for {' or '.join(releases)}. If the "
+            "board had another, add it to the chip's name, as in 910B3@1.1."
+        )
+    return scored
 
 
 def _uses_vendor(compiler: str | None) -> bool:
