@@ -4,7 +4,8 @@
 
 A page marks each generated part with `<!-- code: FILE NAME... -->` or `<!-- figure: NAME -->`, and
 ends it with `<!-- end -->`. The figures are the functions of figures.py. `--screenshot` also renews
-the picture of the report, and needs Playwright and chromium. The figures need the vendor's compiler.
+the picture of the report, and needs Playwright and chromium.
+The figures need the vendor's compiler.
 """
 
 import ast

@@ -1,5 +1,6 @@
 """Capture and replay with `torch.npu.NPUGraph`. Eager calls give the expected values."""
 
+import concurrent.futures
 import copy
 
 import pytest
@@ -415,3 +416,14 @@ def test_a_replay_checks_the_values_that_the_capture_could_not():
     graph, _ = captured(lambda: torch_npu.npu_top_k_top_p(logits, k=k))
     with pytest.raises(ValueError, match="each k must be from 1 to the 8"):
         graph.replay()
+
+
+def test_another_threads_backward_pass_runs_during_a_capture():
+    x = torch.arange(4.0).npu().requires_grad_()
+
+    def gradient():
+        return torch.autograd.grad((x * x).sum(), x)[0].tolist()
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        _, found = captured(lambda: pool.submit(gradient).result())
+    assert found == [0, 2, 4, 6]

@@ -83,6 +83,7 @@ class NPUGraph:
         self.auto_dispatch_capture = False
         self._capture: Capture | None = None
         self._pool: Pool | None = None
+        self._until_closed = contextlib.ExitStack()
         self._generators: list[torch.Generator] = [generators.default]
 
     def capture_begin(self, pool: Pool | None = None, capture_error_mode: str = "global") -> None:
@@ -98,6 +99,8 @@ class NPUGraph:
         self._capture = kind(stream, self._generators)
         self._pool = pool or graph_pool_handle()
         recording.opened.append(self._capture)
+        # This thread then runs its own backward passes, on its streams. Other threads' stay apart.
+        self._until_closed.enter_context(torch.autograd.set_multithreading_enabled(False))
 
     def capture_end(self) -> None:
         capture = self._capture
@@ -152,6 +155,7 @@ class NPUGraph:
 
     def _close(self) -> None:
         """Ends the capture, and any task group in it."""
+        self._until_closed.close()
         if self._capture is not None and self._capture in recording.opened:
             while queue := queues.queue_of(self._capture.origin):
                 recording.opened.remove(queue)

@@ -40,9 +40,7 @@ class Queue:
         self.steps: collections.deque[Step] = collections.deque()
 
     def takes_work(self) -> bool:
-        # Autograd's own thread has no current stream of the script's.
-        is_backward = dispatcher.is_in_backward_pass()
-        return is_backward or torch.npu.current_stream() in self.streams  # type: ignore[attr-defined]
+        return torch.npu.current_stream() in self.streams  # type: ignore[attr-defined]
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
@@ -58,6 +56,10 @@ class _Backlog(Queue):
     """The work of a stream that waits for an `ExternalEvent`."""
 
     is_replayed = False
+
+    def takes_work(self) -> bool:
+        # Autograd's own thread has no current stream of the script's.
+        return dispatcher.is_in_backward_pass() or super().takes_work()
 
     def refuse(self, action: str) -> NoReturn:
         raise RuntimeError(
