@@ -43,6 +43,19 @@ void unpair_lanes(Program& program) {
   }
 }
 
+// Returns, for each buffer, whether anything but a hand-over reads it. A tile that only passes
+// through UB on its way to the Cube stays dense.
+IdVector<BufferId, int> find_used_in_place(const Program& program) {
+  IdVector<BufferId, int> is_used(program.buffers.size());
+  for (const Instr& instr : program.code) {
+    if (instr.op == Op::Copy && program.space_of(instr.out) == Space::Workspace) continue;
+    for (const Operand& in : instr.ins) {
+      if (in.is_view()) is_used[in.buffer] = 1;
+    }
+  }
+  return is_used;
+}
+
 }  // namespace
 
 void spread_lanes(Program& program, const Chip& chip) {
@@ -62,10 +75,13 @@ void spread_lanes(Program& program, const Chip& chip) {
     is_apart[view.buffer] = 1;
     changed = true;
   };
+  const IdVector<BufferId, int> is_used_in_place = find_used_in_place(program);
   for (const Instr& instr : program.code) {
     if (instr.is_transfer() && Transfer(instr).terms() == 0 && burst_length(program, instr) == 1 &&
-        !skips_odd_lanes(program, instr))
-      spread(Transfer(instr).tile());
+        !skips_odd_lanes(program, instr)) {
+      const Operand& tile = Transfer(instr).tile();
+      if (tile.is_view() && is_used_in_place[tile.buffer] != 0) spread(tile);
+    }
     if (instr.op == Op::Copy) pad_transposed(program, instr, chip);
   }
   while (std::exchange(changed, false)) {
