@@ -47,7 +47,7 @@ def test_a_race_between_vector_cores_that_the_vendors_program_lacks_is_not_repor
     case = generate(232)
     # The block pointers must stay inside their shapes on unchecked axes, or `--check` stops there.
     body = tuple(
-        line.replace("(7, n1, 7)", "(7, 64, 7)").replace("(13, 5, 7)", "(13, 5, 8)")
+        line.replace("(7, n1, 7,)", "(7, 64, 7,)").replace("(13, 5, 7,)", "(13, 5, 8,)")
         for line in case.body
     )
     found = result_of(dataclasses.replace(case, body=body), tmp_path / "random_kernel.py")
