@@ -30,6 +30,8 @@ def access(x, y, index, n, HOW: tl.constexpr):
         tl.store(y + i, tl.load(x + i, i - 2 < n - 2, other=0))
     elif HOW == "quotient":
         tl.store(y + i, tl.load(x + i, i // 2 < n // 2, other=0))
+    elif HOW == "remainder":
+        tl.store(y + i, tl.load(x + i // 32 * 32 + i % 32, i % 32 < 8, other=0))
     elif HOW == "scalar load":
         tl.store(y, tl.load(x + n, n < 0, other=0))
     elif HOW == "atomic under a scalar":
@@ -42,7 +44,7 @@ def access(x, y, index, n, HOW: tl.constexpr):
         tl.store(y + rows * 16 + columns, tl.load(x + at, columns < n // 4, other=0))
 
 
-TOUCHING = ["scalar first", "float bound", "gather", "scattered atomic"]
+TOUCHING = ["scalar first", "float bound", "gather", "scattered atomic", "remainder"]
 KEPT = ["difference", "quotient", "scalar load", "atomic under a scalar", "atomic in a box", "rows"]
 
 

@@ -278,6 +278,8 @@ bool AffineForms::hides_a_range(Value mask) const {
 }
 
 bool AffineForms::is_box_when_split(Value mask) const {
+  // In a tile of one axis, the later front end makes no box of a remainder alone.
+  const bool splits_at_remainder = !sees_more_ranges_ || source_.type(mask).rank() > 1;
   bool splits = false;
   std::set<Value> seen;
   for (Values work{mask}; !work.empty();) {
@@ -293,7 +295,7 @@ bool AffineForms::is_box_when_split(Value mask) const {
     };
     const bool offsets = (op->is(Add) && std::ranges::any_of(op->operands, is_scalar)) ||
                          ((op->is(Lt) || op->is(Ge)) && is_scalar(op->operands[1]));
-    splits = splits || divides;
+    splits = splits || (divides && (op->is(DivS) || splits_at_remainder));
     if (!divides && !offsets && !op->is(And) && !op->is(Cast) && op->opcode != Opcode::Iota &&
         op->opcode != Opcode::Broadcast && op->opcode != Opcode::Reshape)
       return false;
