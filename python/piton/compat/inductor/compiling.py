@@ -125,7 +125,8 @@ def register(
             raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
         _forget_streams(nodes)
         key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
-        settings = _SETTINGS if cache.is_cacheable(nodes) else _SETTINGS | _UNCACHED
+        is_cached = releases.CAN_CACHE and cache.is_cacheable(nodes)
+        settings = _SETTINGS if is_cached else _SETTINGS | _UNCACHED
         with for_npu(key):
             return stock(
                 graph,

@@ -26,6 +26,9 @@ _LATER_SETTINGS = {
 }
 SETTINGS = {name: False for name, first in _LATER_SETTINGS.items() if first <= SERIES}
 
+# This release cannot make a cache key for a graph with its own decompositions, and logs each try.
+CAN_CACHE = SERIES != (2, 12)
+
 
 def size_hint(sizes: Any, size: Any, fallback: int) -> Any:
     """Asks a graph's `SizeVarAllocator` for a size's example value, without adding a guard."""
