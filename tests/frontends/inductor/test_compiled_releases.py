@@ -8,7 +8,7 @@ from against_eager import check
 from torch.nn import functional
 
 import piton
-from piton.compat.inductor import startup
+from piton.compat.inductor import releases, startup
 
 
 def test_ldexp():
@@ -75,6 +75,16 @@ def test_streams_work_inside_a_compiled_function():
         return y * 2
 
     assert torch.compile(overlapped)(torch.ones(2).npu()).tolist() == [4, 4]
+
+
+@pytest.mark.skipif(not releases.CAN_CACHE, reason="this torch cannot cache npu graphs")
+def test_a_second_compile_comes_from_the_disk_cache():
+    counters, x = torch._dynamo.utils.counters, torch.ones(3).npu()
+    for _ in range(2):
+        torch.compiler.reset()
+        counters.clear()
+        assert torch.compile(lambda x: x * 3 + 17)(x).tolist() == [20] * 3
+    assert counters["inductor"]["fxgraph_cache_hit"] == 1, counters
 
 
 def test_nothing_compiles_after_a_patch_has_failed(monkeypatch):

@@ -58,6 +58,16 @@ def replace_above_autograd(op: Op, replacement: Callable[..., Any]) -> None:
     op.py_impl(torch._C.DispatchKey.AutogradPrivateUse1)(choose)
 
 
+class _Decompositions(dict[Op, Callable[..., Any]]):
+    """A table that is left out of cache keys, which already cover Piton's source and PyTorch's.
+
+    Later releases pickle the table into the key, and silently skip the cache if they cannot.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
+
+
 def _with_decompositions(
     ours: Mapping[Op, Callable[..., Any]], theirs: Mapping[Op, Callable[..., Any]]
 ) -> dict[Op, Callable[..., Any]]:
@@ -67,7 +77,7 @@ def _with_decompositions(
         result = ours[op](*args, **kwargs) if on_npu(args) else NotImplemented
         return theirs[op](*args, **kwargs) if result is NotImplemented and op in theirs else result
 
-    return {**theirs, **{op: functools.partial(decompose, op) for op in ours}}
+    return _Decompositions({**theirs, **{op: functools.partial(decompose, op) for op in ours}})
 
 
 def _nodes(graph: torch.nn.Module) -> list[torch.fx.Node]:
@@ -125,7 +135,7 @@ def register(
             raise UnsupportedError("torch.compile on the npu has no C++ wrapper")
         _forget_streams(nodes)
         key = torch.compiler.config.cache_key_tag + cache_key(cache.missing_from_keys(nodes))
-        is_cached = releases.CAN_CACHE and cache.is_cacheable(nodes)
+        is_cached = releases.CAN_CACHE and not decompositions and cache.is_cacheable(nodes)
         settings = _SETTINGS if is_cached else _SETTINGS | _UNCACHED
         with for_npu(key):
             return stock(
