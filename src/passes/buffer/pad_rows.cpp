@@ -5,6 +5,7 @@
 
 #include "ir/buffer/bursts.h"
 #include "ir/buffer/loops.h"
+#include "passes/buffer/spread_lanes.h"
 #include "support/stop.h"
 
 namespace piton::passes {
@@ -40,6 +41,7 @@ void spread_elements(Program& program, const Instr& instr, const Chip& chip) {
 
 void pad_rows(Program& program, const Chip& chip, const Toolchain& toolchain) {
   IdVector<BufferId, int64_t> rows_of(program.buffers.size());  // 0 until it is padded
+  const IdVector<BufferId, int> handed_over = only_handed_over(program);
   bool changed = true;
   const auto pad = [&](const Operand& view, int64_t row) {
     if (!view.is_view() || row == 0 || rows_of[view.buffer] != 0 || !view.is_dense()) return;
@@ -59,7 +61,9 @@ void pad_rows(Program& program, const Chip& chip, const Toolchain& toolchain) {
         // Scalar moves the elements of such rows one by one, and needs no padding.
         if (toolchain.follows_library && Transfer(instr).terms() > 0) continue;
         if (row == 1) {
-          spread_elements(program, instr, chip);
+          const bool stays_dense =
+              toolchain.spreads_strided_lanes && handed_over[Transfer(instr).tile().buffer] != 0;
+          if (!stays_dense) spread_elements(program, instr, chip);
         } else {
           pad(Transfer(instr).tile(), row);
         }

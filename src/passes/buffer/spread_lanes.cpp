@@ -43,23 +43,28 @@ void unpair_lanes(Program& program) {
   }
 }
 
-// Returns, for each buffer, whether anything but a hand-over reads it. A tile that only passes
-// through UB on its way to the Cube stays dense.
-IdVector<BufferId, int> find_used_in_place(const Program& program) {
-  IdVector<BufferId, int> is_used(program.buffers.size());
+}  // namespace
+
+IdVector<BufferId, int> only_handed_over(const Program& program) {
+  IdVector<BufferId, int> found(program.buffers.size());
+  const auto hands_over = [&](const Instr& instr) {
+    return instr.op == Op::Copy && instr.ins[0].is_view() &&
+           program.space_of(instr.out) == Space::Workspace;
+  };
   for (const Instr& instr : program.code) {
-    if (instr.op == Op::Copy && program.space_of(instr.out) == Space::Workspace) continue;
+    if (hands_over(instr)) found[instr.ins[0].buffer] = 1;
+  }
+  for (const Instr& instr : program.code) {
     for (const Operand& in : instr.ins) {
-      if (in.is_view()) is_used[in.buffer] = 1;
+      if (in.is_view() && !hands_over(instr)) found[in.buffer] = 0;
     }
   }
-  return is_used;
+  return found;
 }
-
-}  // namespace
 
 void spread_lanes(Program& program, const Chip& chip) {
   unpair_lanes(program);
+  const IdVector<BufferId, int> stays_dense = only_handed_over(program);
   IdVector<BufferId, int> is_apart(program.buffers.size());
   bool changed = false;
   // A view that repeats along its last axis has no lanes there to keep apart.
@@ -69,19 +74,16 @@ void spread_lanes(Program& program, const Chip& chip) {
            program.space_of(view) == Space::UB;
   };
   const auto spread = [&](const Operand& view) {
-    if (!has_lanes(view) || is_apart[view.buffer] != 0) return;
+    if (!has_lanes(view) || is_apart[view.buffer] != 0 || stays_dense[view.buffer] != 0) return;
     int64_t& bytes = program.buffers[view.buffer].bytes;
     bytes = std::max(bytes, bytes * 8 / bits(view.dtype) * chip.block_bytes);
     is_apart[view.buffer] = 1;
     changed = true;
   };
-  const IdVector<BufferId, int> is_used_in_place = find_used_in_place(program);
   for (const Instr& instr : program.code) {
     if (instr.is_transfer() && Transfer(instr).terms() == 0 && burst_length(program, instr) == 1 &&
-        !skips_odd_lanes(program, instr)) {
-      const Operand& tile = Transfer(instr).tile();
-      if (tile.is_view() && is_used_in_place[tile.buffer] != 0) spread(tile);
-    }
+        !skips_odd_lanes(program, instr))
+      spread(Transfer(instr).tile());
     if (instr.op == Op::Copy) pad_transposed(program, instr, chip);
   }
   while (std::exchange(changed, false)) {

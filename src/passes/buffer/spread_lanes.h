@@ -27,4 +27,8 @@ inline bool packs_lanes(const buffer::Program& program, const buffer::Instr& cop
          !is_spread(program, copy.out);
 }
 
+// Marks the buffers that nothing but a hand-over reads. Such a tile only passes through UB on its
+// way to the Cube, and stays dense.
+IdVector<buffer::BufferId, int> only_handed_over(const buffer::Program& program);
+
 }  // namespace piton::passes
