@@ -12,6 +12,7 @@ from typing import Any
 
 from piton import _core
 from piton.errors import InvalidInputError
+from piton.target.added_toolchain import ADDED, added_front_end
 
 _TABLE = tomllib.loads(Path(__file__).with_name("toolchains.toml").read_text(encoding="utf-8"))
 _NEWEST: str = _TABLE["default"]
@@ -38,9 +39,11 @@ class Toolchain:
 def default_release() -> str:
     """Returns the release of a target that names none. PITON_TOOLCHAIN can choose it."""
     chosen = os.environ.get("PITON_TOOLCHAIN")
-    # The variable can also name a compiler of the user's own, which says nothing of the release.
-    if not chosen or chosen == "added":
-        return _NEWEST
+    if not chosen or chosen == ADDED:
+        # A compiler of the user's own counts as the newest release that has its front end.
+        series = added_front_end()
+        suiting = (each for each in RELEASES if toolchain_of_release(each).front_end == series)
+        return next(suiting, _NEWEST)
     for release in RELEASES:
         if chosen in (release, f"{release}.0"):
             return release

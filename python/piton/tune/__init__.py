@@ -80,13 +80,12 @@ def tune(
         )
     target = runtime.current().target
     vendor, provenance = finalists.vendor_toolchain(target)
-    modelled = target if vendor is None else finalists.imitating(vendor, target)
     if runtime.current().settings.loop_over_grid:
         capture = dataclasses.replace(capture, loops_over_grid=True)
-    setup = Setup(capture, modelled, target, settings.l2, settings.tolerance, settings.timeout_s)
+    setup = Setup(capture, target, settings.l2, settings.tolerance, settings.timeout_s)
     bench = Bench(setup)
     kernel, grid, args = bench.original
-    space = find_space(capture, bench.function, kernel, modelled, spec)
+    space = find_space(capture, bench.function, kernel, target, spec)
     reference = bench.reference  # before the workers fork, so that they share its runs
     workers: Workers = (
         RayWorkers(setup)
@@ -95,7 +94,7 @@ def tune(
     )
     with contextlib.closing(workers):
         results = Journal(
-            journal, _fingerprint(capture, bench, modelled, settings) if journal else ""
+            journal, _fingerprint(capture, bench, target, settings) if journal else ""
         )
         inputs_key = (
             f"{bench.digest(address_inputs_only=False)}-{settings.tolerance}" if journal else ""
@@ -122,7 +121,7 @@ def tune(
             trials.screen_fastest()
             disagreement, reason = finalists.compare_compilers(trials, settings.top)
             if reason and runtime.current().settings.compiler == "auto":
-                provenance, disagreement = Provenance.of_builtin(modelled, reason), None
+                provenance, disagreement = Provenance.of_builtin(target, reason), None
                 search_with("builtin")
             elif disagreement:
                 method = search_with("vendor")

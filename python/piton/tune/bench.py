@@ -42,8 +42,7 @@ class Setup:
     """Everything that a worker needs to build a bench, in a form that can be pickled."""
 
     capture: Capture
-    target: Target  # for the built-in compiler
-    vendor_target: Target
+    target: Target
     l2: str
     tolerance: float | None
     timeout_s: float
@@ -157,7 +156,7 @@ class Bench:
 
     def _settings(self, compiler: str, **changes: Any) -> contextlib.AbstractContextManager[None]:
         return runtime.current().settings_stack.override_in_thread(
-            target=self.target if compiler == "builtin" else self._setup.vendor_target,
+            target=self.target,
             compiler=compiler,
             loop_over_grid=self._setup.capture.loops_over_grid,
             **changes,

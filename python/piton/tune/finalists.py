@@ -6,14 +6,12 @@ with it on the finalists, only those are ranked again. Otherwise the whole searc
 
 from __future__ import annotations
 
-import dataclasses
 from typing import NamedTuple
 
 from piton import runtime
 from piton.errors import ToolchainError
 from piton.runtime.calls import Provenance
 from piton.target import Target
-from piton.target.toolchain import RELEASES, toolchain_of_release
 from piton.tune.records import Trial
 from piton.tune.trials import Trials
 from piton.vendor import driver
@@ -42,14 +40,6 @@ def vendor_toolchain(target: Target) -> tuple[Toolchain | None, Provenance]:
             raise
         return None, Provenance.of_builtin(target, error.reason)
     return toolchain, Provenance("vendor", f"{toolchain.front_end_wheel}, {toolchain}")
-
-
-def imitating(toolchain: Toolchain, target: Target) -> Target:
-    """Returns the target with the modelled release that is closest to a real toolchain."""
-    release = toolchain.name.removesuffix(".0")
-    newest = RELEASES[0]
-    modelled = toolchain_of_release(release if release in RELEASES else newest)
-    return dataclasses.replace(target, toolchain=modelled)
 
 
 def compare_compilers(trials: Trials, top: int) -> Comparison:
