@@ -16,7 +16,7 @@ def root() -> Path:
 
 
 def added_front_end() -> str | None:
-    """Returns the series of Triton-Ascend that suits the added compiler, or None if there is none."""
+    """Returns the series of Triton-Ascend that suits the added compiler, if there is one."""
     if not (root() / ADDED).is_file():
         return None
     recorded = root() / ADDED_FRONT_END

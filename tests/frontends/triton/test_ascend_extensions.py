@@ -135,6 +135,7 @@ def test_indexed_transfers_match_pytorch(which):
     assert torch.equal(out.cpu(), expected)
 
 
+@at_release_1_1
 def test_dot_scaled_scales_each_run_of_32():
     @triton.jit
     def scaled(x, exponents, out):

@@ -294,7 +294,7 @@ def test_max_autotune_tries_the_options_of_a_kernel_type():
 
 
 def test_a_multibuffer_mode_takes_the_place_of_num_stages():
-    config = triton.Config({"BLOCK": 32, "multibuffer_mode": {"ub": 2}})
+    config = triton.Config({"BLOCK": 32, "multibuffer_mode": {"gm": 1, "l1": 1, "l0c": 1, "ub": 2}})
     assert config.num_stages is None
     tune_fill(triton.autotune([config, triton.Config({"BLOCK": 64})], ["n"]))
     with pytest.raises(piton.InvalidInputError, match="together"):
