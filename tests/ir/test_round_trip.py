@@ -16,9 +16,9 @@ from random_kernels.statements import generate
 from support import at_release_1_1, profiled
 
 SEEDS = Path(__file__).parents[1] / "fuzz" / "seeds"
-TARGET = load_target("910B3").core
+TARGET = load_target("910B3@1.1").core
 WITH_ROUTES = load_target(Path(__file__).parents[1] / "passes" / "direct-routes.toml").core
-NEWEST = load_target("910B3@1.2").core
+NEWER = [load_target(f"910B3@{release}").core for release in ("1.2", "2.1")]
 SETTINGS = ["workspace_depth=2", "vector_pieces=2", "cube_pieces=2", "loop_over_grid=true"]
 
 
@@ -46,7 +46,6 @@ def run(text, names, target=TARGET):
     return _core.run_passes(text, "text", target, pass_options(SETTINGS), names, "", "")
 
 
-@at_release_1_1
 def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program():
     changing = set()
     sources = [path for path in (SEEDS / "tile").iterdir() if path.suffix != ".placed"]
@@ -54,7 +53,7 @@ def test_a_kernel_that_is_read_back_after_each_pass_compiles_to_the_same_program
         "bf16": BF16_MATH,
         "irregular": IRREGULAR,
     }
-    targets = (TARGET, WITH_ROUTES, NEWEST)
+    targets = (TARGET, WITH_ROUTES, *NEWER)
     for (kernel, source), target in itertools.product(kernels.items(), targets):
         text = run(source, [])
         at_once = run(text, _core.pass_names(), target)
