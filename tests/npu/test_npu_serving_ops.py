@@ -101,6 +101,13 @@ def test_attention_update_merges_the_parts_of_a_softmax(torch_npu):
     assert_close(merged, [scores.softmax(1) @ values, scores.logsumexp(1)])
 
 
+@pytest.mark.parametrize("empty", [torch.inf, -torch.inf])
+def test_attention_update_gives_no_weight_to_a_part_without_keys(torch_npu, empty):
+    lse, output = torch.randn(3), torch.randn(3, 8)
+    lses, outputs = [torch.full((3,), empty), lse], [torch.zeros(3, 8), output]
+    assert_close(on_npu(torch_npu.npu_attention_update, lses, outputs, 1), [output, lse])
+
+
 @pytest.mark.parametrize("mode", ["Norm", "PA", "PA_NZ"])
 def test_kv_rmsnorm_rope_cache(torch_npu, mode):
     kv, gamma, angles = torch.randn(2, 1, 1, 576).half(), torch.rand(512).half(), torch.rand(32)

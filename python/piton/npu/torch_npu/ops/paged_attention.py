@@ -84,6 +84,8 @@ def npu_attention_update(
     require_shape((len(lse[0]), None), local_out=local_out[0])
     if outputs.shape[2] not in range(8, 513, 8):
         raise ValueError(f"a head's size must be a multiple of 8 up to 512, not {outputs.shape[2]}")
+    # Attention gives an lse of +inf for a part without keys, which the chip reads as -inf.
+    log_sums = log_sums.masked_fill(log_sums.isposinf(), -torch.inf)
     merged = log_sums.logsumexp(0)
     output = (outputs.float() * (log_sums - merged).exp()[..., None]).sum(0).to(outputs.dtype)
     return output, merged if update_type else merged.new_empty(0)
