@@ -2,8 +2,10 @@
 
 import importlib
 import json
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jinja2
 import pytest
@@ -48,7 +50,8 @@ def test_a_benchmark_renews_its_file_only_with_all_its_figures(renew, monkeypatc
         (tmp_path / "scaling.py").write_text(f"import record\n{source}")
         monkeypatch.setattr(renew.record, "tables", {})
         monkeypatch.setattr("sys.argv", ["renew_results.py", "scaling"])
-        renew.main()
+        with mock.patch.dict(os.environ):
+            renew.main()
 
     before = (results / "scaling.json").read_text()
     with pytest.raises(jinja2.UndefinedError, match="growth"):

@@ -36,14 +36,17 @@ def launches(chip):
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
-    """A board whose HBM and dispatch are slower than the chip file says."""
+    """A board whose HBM and dispatch are slower than the chip file says.
+
+    It has release 1.1, where every program of a grid is dispatched.
+    """
     folder = tmp_path_factory.mktemp("board")
     real = folder / "real.toml"
     real.write_text('format = 1\nextends = "910B3"\nhbm.gb_per_s = 1100\nlaunch.dispatch_us = 0.05')
-    measured = launches(real).launches
+    measured = launches(f"{real}@1.1").launches
     lines = [f"0,map_span,{i}.5\t,{e.duration_us},{e.blocks},N/A" for i, e in enumerate(measured)]
     (folder / "op.csv").write_text("\n".join([HEADER, "0,aclnnAdd,9,3.0,40,0.5", *lines]))
-    launches("910B3").save(folder / "profile")
+    launches("910B3@1.1").save(folder / "profile")
     return folder, [each.duration_us for each in measured]
 
 

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 import piton
+from support import at_release_1_1
 from values.harness import assert_same, npu, poisoned
 
 pytestmark = pytest.mark.filterwarnings("error::piton.SemanticsWarning")
@@ -132,6 +133,7 @@ def test_nan_wins_if_the_combiner_says_so():
 
 
 @pytest.mark.parametrize(("combiner", "position"), [(first_max, 2), (last_max, 4)], ids=_name)
+@at_release_1_1
 def test_the_result_is_the_position_and_the_author_is_told(combiner, position):
     with pytest.warns(piton.SemanticsWarning, match="position along the axis"):
         _assert_best(ROW.float(), combiner, position, start=100)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import piton
-from support import line_of
+from support import at_release_1_1, line_of
 from values.harness import (
     FLOATS,
     INTEGERS,
@@ -95,6 +95,7 @@ def _total_as(x, DTYPE: tl.constexpr):
     ("dtype", "asked", "words"),
     [(torch.int8, None, "int8 is not widened"), (torch.int8, tl.int32, "ignores dtype=int32")],
 )
+@at_release_1_1
 def test_small_integer_sums_wrap_and_the_author_is_told(dtype, asked, words):
     with pytest.warns(piton.SemanticsWarning, match=words) as told:
         assert_tiles(_total_as, [torch.full((3,), 100, dtype=dtype)], [torch.tensor(44)], asked)
@@ -111,6 +112,7 @@ def _positives(x):
     return tl.sum(x > 0, 1), tl.sum((x > 0).to(tl.int32), 1)
 
 
+@at_release_1_1
 def test_a_sum_of_bool_is_0_or_1_and_the_author_is_told():
     """AscendNPU-IR lowers a sum of bool to a maximum."""
     x = torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 0]])
@@ -129,6 +131,7 @@ def _ranks(x, WIDENS: tl.constexpr):
     return tl.cumsum(x > 0, axis=0) if WIDENS else tl.associative_scan(x > 0, 0, _add)
 
 
+@at_release_1_1
 def test_running_sums_of_bool():
     x, ranks = torch.tensor([1, 0, 1, 1]), torch.tensor([1, 1, 2, 3])
     with pytest.warns(piton.SemanticsWarning, match="3.2 refuses"):
