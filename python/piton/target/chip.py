@@ -78,6 +78,10 @@ class Chip:
     def vector_cores(self) -> int:
         return self.cube_cores * self.vector_cores_per_ai_core
 
+    def cores_for(self, kind: str) -> int:
+        """Returns how many blocks of a "vector", "cube" or "mix" kernel run at once."""
+        return self.vector_cores if kind == "vector" else self.cube_cores
+
     @functools.cached_property
     def cube_tflops(self) -> float:
         """The peak rate of all Cube cores together, on fp16 operands."""

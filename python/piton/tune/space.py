@@ -126,7 +126,7 @@ def find_space(
     grid = dict(zip(GRID_PARAMETERS, [*capture.grid, 1, 1], strict=False))
     known = options | grid | capture.args
     derived = capture.derived | {k: v for k, v in spec.derived.items() if k in capture.args}
-    cores = target.chip.vector_cores if kind == "vector" else target.chip.cube_cores
+    cores = target.chip.cores_for(kind)
 
     if spec.values:
         parameters = {name: list(values) for name, values in spec.values.items() if name in known}

@@ -164,8 +164,7 @@ def with_vendors_time(result: Result) -> Result:
 def _is_folded(call: runtime.Call) -> bool:
     """Tells whether a launch starts fewer blocks than its grid has programs."""
     kernel: Any = call.kernel
-    chip = kernel.target.chip
-    cores = chip.vector_cores if kernel.binary.kind == "vector" else chip.cube_cores
+    cores = kernel.target.chip.cores_for(kernel.binary.kind)
     return bool(kernel.folds_grid and math.prod(call.grid) > cores)
 
 

@@ -31,7 +31,7 @@ def has_barrier_between_blocks(ttir: str) -> bool:
 
 def barrier_complaint(binary: _core.Kernel, grid: Grid, chip: Chip) -> str | None:
     """Says why a folded kernel's grid barrier does not order all its programs, if it does not."""
-    blocks = chip.vector_cores if binary.kind == "vector" else chip.cube_cores
+    blocks = chip.cores_for(binary.kind)
     if math.prod(grid) <= blocks:
         return None
     return (

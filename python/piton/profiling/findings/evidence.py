@@ -129,7 +129,7 @@ class Evidence:
     @property
     def available_cores(self) -> int:
         """The number of cores that the chip has for this kind of kernel."""
-        return self.chip.vector_cores if self.launch.kind == "vector" else self.chip.cube_cores
+        return self.chip.cores_for(self.launch.kind)
 
     def activity_share(self, *activities: str) -> float:
         """Returns the share of the critical path that these activities take."""
