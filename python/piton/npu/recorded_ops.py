@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from piton.npu.storage import CPU, NPU, on_npu
 from piton.npu.widening import tensors_in
 from piton.runtime import recording
 from piton.runtime.pins import pinned
-from piton.runtime.recording import Recording, frozen
+from piton.runtime.recording import Recording, frozen, map_leaves
 
 Kernel = dispatcher.Kernel
 
@@ -82,15 +82,6 @@ def _deliver(name: str, computed: Any, results: list[torch.Tensor | None]) -> No
             uninitialised.note_written(result)
 
 
-def _map(value: Any, replace: Callable[[Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {name: _map(item, replace) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_map(item, replace) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return replace(value)
-
-
 def _unwritten_like(layout: torch.Tensor) -> torch.Tensor:
     blank = torch.empty_like(layout, device=CPU, requires_grad=False).zero_()
     return uninitialised.note_empty(storage.adopt(blank))
@@ -113,14 +104,15 @@ class _Rehearsal:
         with recording.suspended(), accounting.muted(), dispatcher.without_autocast():
             offset, _thread.is_rehearsing = generator.default.get_offset(), True
             try:
-                result = function(*_map(args, self._stand_in), **_map(kwargs, self._stand_in))
+                args, kwargs = map_leaves((args, kwargs), self._stand_in)
+                result = function(*args, **kwargs)
             finally:
                 _thread.is_rehearsing = False
                 generator.default.set_offset(offset)
             for operand, stand_in in self._operands:
                 if operand.shape != stand_in.shape:
                     operand.resize_(stand_in.shape)
-            return _map(result, self._real)
+            return map_leaves(result, self._real)
 
     def _stand_in(self, value: Any) -> Any:
         if isinstance(value, torch.Generator):
@@ -226,7 +218,7 @@ class _TrainingStep(OpStep):
             is_tensor = isinstance(value, torch.Tensor)
             return value.detach().requires_grad_(next(wanted)) if is_tensor else value
 
-        args, kwargs = _map((self.args, self.kwargs), leaf)
+        args, kwargs = map_leaves((self.args, self.kwargs), leaf)
         self._leaves = [t for t in tensors_in((*args, *kwargs.values())) if t.requires_grad]
         with torch.enable_grad():
             self._outputs = list(tensors_in(self.function(*args, **kwargs)))
@@ -279,4 +271,4 @@ def record_fused_op(
     sources = [operand for operand in operands if operand.requires_grad]
     apply: Kernel = _RecordedGradients.apply
     connected = iter(apply(step, list(tensors_in(result)), *sources))
-    return _map(result, lambda v: next(connected) if isinstance(v, torch.Tensor) else v)
+    return map_leaves(result, lambda v: next(connected) if isinstance(v, torch.Tensor) else v)

@@ -58,14 +58,23 @@ def before_host_waits(action: str) -> None:
         recording.refuse(action)
 
 
+def map_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """Returns new lists, dicts and tuples like those in `value`, with each leaf replaced."""
+    if isinstance(value, dict):
+        return {name: map_leaves(item, replace) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(item, replace) for item in value]
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map_leaves(item, replace) for item in value)
+    return replace(value)
+
+
 def frozen(value: Any) -> Any:
     """Returns an argument as it is now: a view of the same device memory, or a copy of the rest."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone() if value.is_cpu else value.detach()
-    if isinstance(value, list):
-        return [frozen(item) for item in value]
-    if isinstance(value, dict):
-        return {name: frozen(item) for name, item in value.items()}
-    if isinstance(value, tuple):
-        return getattr(type(value), "_make", tuple)(map(frozen, value))
-    return value
+    return map_leaves(value, _frozen_leaf)
+
+
+def _frozen_leaf(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.detach().clone() if value.is_cpu else value.detach()
