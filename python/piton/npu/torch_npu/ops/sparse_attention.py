@@ -70,8 +70,7 @@ class _Batch:
             return [keys] * queries
         return [max(0, keys - queries + row + 1) for row in range(queries)]
 
-    def require_query(self, query: torch.Tensor, width: int) -> None:
-        require_dtype(HALF_FLOATS, query=query)
+    def require_query_shape(self, query: torch.Tensor, width: int) -> None:
         require_shape((*[None] * (len(self.query_layout) - 1), width), query=query)
 
 
@@ -112,7 +111,8 @@ def npu_lightning_indexer(
     require_among([_UNLIMITED], pre_tokens=pre_tokens, next_tokens=next_tokens)
     lengths = (actual_seq_lengths_query, actual_seq_lengths_key)
     batch = _Batch(layout_query, layout_key, *lengths, block_table, sparse_mode)
-    batch.require_query(query, _INDEXER_WIDTH)
+    require_dtype(HALF_FLOATS, query=query)
+    batch.require_query_shape(query, _INDEXER_WIDTH)
     require_dtype([query.dtype], key=key)
     require_dtype([query.dtype, torch.float32], weights=weights)
     require_shape(query.shape[:-1], weights=weights)
@@ -160,7 +160,7 @@ def npu_quant_lightning_indexer(
     require_dtype([torch.float16], **of_queries, key_dequant_scale=key_dequant_scale)
     require_shape(query.shape[:-1], **of_queries)
     require_shape(key.shape[:-1], key_dequant_scale=key_dequant_scale)
-    batch.require_query(query.half(), _INDEXER_WIDTH)
+    batch.require_query_shape(query, _INDEXER_WIDTH)
     if not 1 <= sparse_count <= 2048:
         raise ValueError(f"sparse_count must be 1 to 2048, not {sparse_count}")
     parts = (batch.keys(key, _INDEXER_WIDTH), batch.keys(key_dequant_scale[..., None], 1))
@@ -236,7 +236,8 @@ def npu_sparse_flash_attention(
         raise ValueError("only MLA exists, which needs attention_mode=2, query_rope and key_rope")
     lengths = (actual_seq_lengths_query, actual_seq_lengths_kv)
     batch = _Batch(layout_query, layout_kv, *lengths, block_table, sparse_mode)
-    batch.require_query(query, LATENT_WIDTH)
+    require_dtype(HALF_FLOATS, query=query)
+    batch.require_query_shape(query, LATENT_WIDTH)
     require_among(LATENT_HEADS, heads=query.shape[-2])
     require_dtype([query.dtype], key=key, value=value, query_rope=query_rope, key_rope=key_rope)
     require_dtype([torch.int32], sparse_indices=sparse_indices)
