@@ -126,9 +126,8 @@ def wide_types(stem: str, accumulates: bool) -> dict[torch.dtype, torch.dtype]:
             wide |= dict.fromkeys(HALF_FLOATS, torch.float32)
     if stem in _MISSING_FOR_UNSIGNED:
         wide |= _UNSIGNED
-    if (
-        stem == "histc"
-    ):  # Mixtures of experts count their tokens with it. The CPU takes only floats.
+    # Mixtures of experts count their tokens with this op. The CPU takes only floats.
+    if stem == "histc":
         wide |= dict.fromkeys(_INTEGERS, torch.float64)
     if stem in _ADDING_FOR_BOOL:
         wide[torch.bool] = torch.int32

@@ -14,7 +14,9 @@ from typing import Any
 import triton
 import triton.language as tl
 
-INSTALLED = tuple(int(part) for part in triton.__version__.split(".")[:2])
+from piton.compat.environment import series_of
+
+INSTALLED = series_of(triton.__version__)
 
 # Kernels test for these with `hasattr`, and must take the path that they take on a board.
 _LATER_NAMES = """aggregate_replace atomic_load atomic_poll atomic_store expect_zero squeeze
